@@ -1,0 +1,1 @@
+"""Fast kernels for each device, loaded on first use."""

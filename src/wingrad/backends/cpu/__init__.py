@@ -1,0 +1,1 @@
+"""Native CPU kernels. Importing this package registers them with their ops."""

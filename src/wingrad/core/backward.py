@@ -1,0 +1,196 @@
+"""The backward pass. It knows no calculus, only the order in which to run the ops' rules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from wingrad.core.mode import grad_mode
+from wingrad.core.spec import Spec
+from wingrad.core.tape import Edge, Hook, Step, edge_of
+from wingrad.core.tensor import Tensor, register_method
+from wingrad.errors import AutogradError, ShapeError
+
+Tensors = Tensor | Iterable[Tensor]
+Seeds = Tensor | Iterable[Tensor | None] | None
+
+# Tensors compare elementwise, so edges are told apart by the identity of their source.
+_Key = tuple[int, int]
+
+
+def _key(edge: Edge) -> _Key:
+    return id(edge[0]), edge[1]
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+) -> None:
+    """Add the gradient of `tensors` to the `.grad` of every leaf that they depend on."""
+    roots = _roots(tensors, grad_tensors)
+    steps, leaves = _ancestors(edge for edge, _ in roots)
+    targets: list[Edge] = [(leaf, 0) for leaf in leaves if leaf._requires_grad]
+    gradients = _propagate(roots, steps, targets, retain_graph, create_graph)
+    with grad_mode(create_graph):
+        for (leaf, _), gradient in zip(targets, gradients, strict=True):
+            if gradient is not None and isinstance(leaf, Tensor):
+                leaf._accumulate_grad(gradient)
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    allow_unused: bool = False,
+) -> tuple[Tensor | None, ...]:
+    """The gradients of `outputs` with respect to `inputs`. No `.grad` changes."""
+    roots = _roots(outputs, grad_outputs)
+    targets = [_required_edge(tensor, "input") for tensor in _listed(inputs)]
+    steps, _ = _ancestors(edge for edge, _ in roots)
+    gradients = _propagate(roots, steps, targets, retain_graph, create_graph)
+    for position, gradient in enumerate(gradients):
+        if gradient is None and not allow_unused:
+            raise AutogradError(
+                f"the outputs do not depend on input {position}; pass allow_unused=True to get None"
+            )
+    with grad_mode(create_graph):
+        return tuple(None if gradient is None else gradient.clone() for gradient in gradients)
+
+
+@register_method("backward")
+def _backward_method(
+    self: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+) -> None:
+    backward(self, gradient, retain_graph, create_graph)
+
+
+def _listed(tensors: Tensors) -> list[Tensor]:
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def _required_edge(tensor: Tensor, role: str) -> Edge:
+    edge = edge_of(tensor._current())
+    if edge is None:
+        raise AutogradError(
+            f"the {role} {tensor._spec} does not require a gradient: it was made under no_grad(), "
+            "detached, or computed from tensors without requires_grad=True"
+        )
+    return edge
+
+
+def _roots(outputs: Tensors, seeds: Seeds) -> list[tuple[Edge, Tensor]]:
+    outputs = _listed(outputs)
+    if seeds is None:
+        seeds = [None] * len(outputs)
+    seeds = [seeds] if isinstance(seeds, Tensor) else list(seeds)
+    if len(seeds) != len(outputs):
+        raise AutogradError(f"{len(outputs)} outputs need as many gradients, not {len(seeds)}")
+    roots = []
+    for output, seed in zip(outputs, seeds, strict=True):
+        edge = _required_edge(output, "output")
+        if seed is None:
+            if output.numel() != 1:
+                raise AutogradError(
+                    f"backward of {output._spec} needs a gradient of that shape, as the output "
+                    "is not a scalar; reduce it first, for example with .sum()"
+                )
+            seed = output.new_ones(output.shape)
+        elif seed.shape != output.shape:
+            raise ShapeError(
+                f"backward of {output._spec}: the gradient must have its shape, not {seed.shape}"
+            )
+        roots.append((edge, seed.to(output.dtype)))
+    return roots
+
+
+def _ancestors(edges: Iterable[Edge]) -> tuple[list[Step], list[Tensor]]:
+    """The steps behind `edges`, oldest first, and the leaves behind those."""
+    found: dict[int, Step | Tensor] = {}
+    pending = [source for source, _ in edges]
+    while pending:
+        source = pending.pop()
+        if id(source) not in found:
+            found[id(source)] = source
+            if isinstance(source, Step):
+                pending += [edge[0] for edge in source.edges if edge]
+    steps = [source for source in found.values() if isinstance(source, Step)]
+    leaves = [source for source in found.values() if isinstance(source, Tensor)]
+    return sorted(steps, key=lambda step: step.time), leaves
+
+
+def _propagate(
+    roots: Sequence[tuple[Edge, Tensor]],
+    steps: Sequence[Step],
+    targets: Sequence[Edge],
+    retain_graph: bool | None,
+    create_graph: bool,
+) -> list[Tensor | None]:
+    """Run the rules of the steps that lie between `roots` and `targets`, latest first."""
+    wanted = set(map(_key, targets))
+    leads_to_target: set[int] = set()
+
+    def is_needed(edge: Edge | None) -> bool:
+        return edge is not None and (id(edge[0]) in leads_to_target or _key(edge) in wanted)
+
+    for step in steps:
+        if any(map(is_needed, step.edges)):
+            leads_to_target.add(id(step))
+
+    sums: dict[_Key, Tensor] = {}
+
+    def send(edge: Edge, gradient: Tensor) -> None:
+        key = _key(edge)
+        sums[key] = sums[key] + gradient if key in sums else gradient
+
+    def collect(source: Step | Tensor, index: int, hooks: Sequence[Hook]) -> Tensor | None:
+        gradient = sums.pop((id(source), index), None)
+        if gradient is not None:
+            gradient = _run_hooks(hooks, gradient)
+            if (id(source), index) in wanted:
+                results[id(source), index] = gradient
+        return gradient
+
+    results: dict[_Key, Tensor] = {}
+    with grad_mode(create_graph):
+        for edge, seed in roots:
+            send(edge, seed)
+        for step in reversed(steps):
+            hooks = step.hooks or {}
+            arrived = [collect(step, i, hooks.get(i, ())) for i in range(step.output_count)]
+            if id(step) not in leads_to_target or all(gradient is None for gradient in arrived):
+                continue
+            needs = list(map(is_needed, step.edges))
+            assert step.op.gradient is not None
+            gradients = step.op.gradient(step.call(needs), *arrived, **step.attrs)
+            for index, (destination, gradient) in enumerate(zip(step.edges, gradients, strict=True)):
+                if destination and needs[index] and gradient is not None:
+                    send(destination, conform(gradient, step.specs[index]))
+            if not (create_graph if retain_graph is None else retain_graph):
+                step.free()
+        for source, _ in targets:
+            if isinstance(source, Tensor):
+                collect(source, 0, source._hooks or ())
+    return [results.get(_key(target)) for target in targets]
+
+
+def conform(gradient: Tensor, spec: Spec) -> Tensor:
+    """Undo the broadcasting and promotion that an input of `spec` went through."""
+    if gradient.shape != spec.shape:
+        gradient = gradient.sum_to_size(spec.shape)
+    return gradient if gradient.dtype is spec.dtype else gradient.to(spec.dtype)
+
+
+def _run_hooks(hooks: Sequence[Hook], gradient: Tensor) -> Tensor:
+    for hook in tuple(hooks):
+        replacement = hook(gradient.clone())
+        if replacement is not None:
+            if replacement._spec != gradient._spec:
+                raise AutogradError(f"a hook turned a {gradient._spec} into a {replacement._spec}")
+            gradient = replacement
+    return gradient

@@ -1,0 +1,91 @@
+"""Element types and PyTorch's rules for promoting them."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from wingrad.errors import DTypeError
+
+
+class Kind(IntEnum):
+    """Promotion never goes down this ladder."""
+
+    BOOL = 0
+    INTEGER = 1
+    FLOAT = 2
+
+
+_BY_NUMPY: dict[np.dtype[Any], DType] = {}
+
+
+class DType:
+    """An element type. There is one instance of each, so they compare by identity."""
+
+    __slots__ = ("is_floating_point", "itemsize", "kind", "name", "numpy")
+
+    def __init__(self, name: str, kind: Kind) -> None:
+        self.name = name
+        self.kind = kind
+        self.numpy: np.dtype[Any] = np.dtype(name)
+        self.itemsize: int = self.numpy.itemsize
+        self.is_floating_point = kind is Kind.FLOAT
+        _BY_NUMPY[self.numpy] = self
+
+    def __repr__(self) -> str:
+        return f"wingrad.{self.name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_dtype, (self.name,)
+
+
+bool_ = DType("bool", Kind.BOOL)
+uint8 = DType("uint8", Kind.INTEGER)
+uint16 = DType("uint16", Kind.INTEGER)
+uint32 = DType("uint32", Kind.INTEGER)
+uint64 = DType("uint64", Kind.INTEGER)
+int8 = DType("int8", Kind.INTEGER)
+int16 = DType("int16", Kind.INTEGER)
+int32 = DType("int32", Kind.INTEGER)
+int64 = DType("int64", Kind.INTEGER)
+float16 = DType("float16", Kind.FLOAT)
+float32 = DType("float32", Kind.FLOAT)
+float64 = DType("float64", Kind.FLOAT)
+
+DEFAULT_OF_KIND = {Kind.BOOL: bool_, Kind.INTEGER: int64, Kind.FLOAT: float32}
+
+
+def as_dtype(dtype: Any) -> DType:
+    """The DType for a DType, a NumPy dtype or its name."""
+    if isinstance(dtype, DType):
+        return dtype
+    try:
+        return _BY_NUMPY[np.dtype(dtype).newbyteorder("=")]
+    except (KeyError, TypeError):
+        names = ", ".join(known.name for known in _BY_NUMPY.values())
+        raise DTypeError(f"the element type {dtype} is not supported; use one of {names}") from None
+
+
+def promote_types(first: DType, second: DType) -> DType:
+    """The type in which two tensors of equal standing are combined."""
+    if first is second:
+        return first
+    if first.kind != second.kind:
+        return first if first.kind > second.kind else second
+    promoted = as_dtype(np.promote_types(first.numpy, second.numpy))
+    if promoted.kind != first.kind:
+        raise DTypeError(f"no integer type holds both {first.name} and {second.name}; cast one")
+    return promoted
+
+
+def kind_of_number(number: object) -> Kind:
+    """Where a Python or NumPy scalar stands on the promotion ladder."""
+    if isinstance(number, float | np.floating):
+        return Kind.FLOAT
+    if isinstance(number, bool | np.bool_):
+        return Kind.BOOL
+    if isinstance(number, int | np.integer):
+        return Kind.INTEGER
+    raise DTypeError(f"expected a tensor or a number, not {type(number).__name__}")

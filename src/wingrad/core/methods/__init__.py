@@ -1,0 +1,22 @@
+"""The signatures of the Tensor methods that `wingrad.ops` supplies through `register_method`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from wingrad.core.methods.arithmetic import ArithmeticMethods
+from wingrad.core.methods.structure import StructureMethods
+
+if TYPE_CHECKING:
+    from wingrad.core.tensor import Tensor
+
+
+class TensorMethods(ArithmeticMethods, StructureMethods):
+    if TYPE_CHECKING:
+
+        def backward(
+            self,
+            gradient: Tensor | None = None,
+            retain_graph: bool | None = None,
+            create_graph: bool = False,
+        ) -> None: ...

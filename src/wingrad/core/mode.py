@@ -1,0 +1,112 @@
+"""Each thread's switches: whether gradients are taped, and whether ops run or are recorded."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
+
+if TYPE_CHECKING:
+    from wingrad.core.op import Op
+    from wingrad.core.tensor import Tensor
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Symbol:
+    """Stands in a Tensor where an array would, when there are no values to hold."""
+
+    __slots__ = ()
+
+    def recorder(self) -> Recorder:
+        """What records an op on this symbol when no recorder is active."""
+        raise NotImplementedError
+
+    def read(self) -> Any:
+        """The array behind the symbol. Most have none, and raise an error that says why."""
+        raise NotImplementedError
+
+
+class Recorder(Protocol):
+    """Takes the place of the kernels while a graph is built."""
+
+    def twin(self, tensor: Tensor) -> Tensor:
+        """The tensor that stands for `tensor` in the recording, and takes its reads and writes."""
+
+    def record(self, op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
+        """Add a node, and return its outputs."""
+
+
+class _Mode(threading.local):
+    grad_enabled = True
+    recorder: Recorder | None = None
+
+
+mode = _Mode()
+
+
+@contextmanager
+def recording(recorder: Recorder | None) -> Iterator[None]:
+    """Send this thread's ops to `recorder`; with None, run them even inside a recording."""
+    previous, mode.recorder = mode.recorder, recorder
+    try:
+        yield
+    finally:
+        mode.recorder = previous
+
+
+@contextmanager
+def grad_mode(enabled: bool) -> Iterator[None]:
+    previous, mode.grad_enabled = mode.grad_enabled, enabled
+    try:
+        yield
+    finally:
+        mode.grad_enabled = previous
+
+
+class _GradSwitch(AbstractContextManager[None]):
+    """A context manager that also decorates functions."""
+
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
+        self._previous: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._previous.append(mode.grad_enabled)
+        mode.grad_enabled = self._enabled
+
+    def __exit__(self, *_: object) -> None:
+        mode.grad_enabled = self._previous.pop()
+
+    def __call__(self, function: _Function) -> _Function:
+        return cast(_Function, grad_mode(self._enabled)(function))
+
+
+def no_grad() -> _GradSwitch:
+    """Do not tape ops for the backward pass. A context manager or a decorator."""
+    return _GradSwitch(False)
+
+
+def enable_grad() -> _GradSwitch:
+    """Tape ops again inside `no_grad`. A context manager or a decorator."""
+    return _GradSwitch(True)
+
+
+class set_grad_enabled(_GradSwitch):  # noqa: N801
+    """Switch taping at once; as a context manager, switch it back on leaving."""
+
+    def __init__(self, enabled: bool) -> None:
+        super().__init__(enabled)
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __call__(self, function: _Function) -> _Function:
+        self.__exit__()
+        return super().__call__(function)
+
+
+def is_grad_enabled() -> bool:
+    return mode.grad_enabled

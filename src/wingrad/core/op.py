@@ -1,0 +1,116 @@
+"""The definition of an op, and the registry through which backends supply faster kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import lru_cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from wingrad.core.device import BACKEND_MODULES
+from wingrad.core.spec import Spec
+from wingrad.errors import DeviceError, WingradError
+
+if TYPE_CHECKING:
+    from wingrad.core.tensor import Tensor
+
+Array = np.ndarray[Any, np.dtype[Any]]
+Kernel = Callable[..., Any]
+KernelFactory = Callable[..., Kernel | None]
+Gradients = Sequence["Tensor | None"]
+
+_Factory = TypeVar("_Factory", bound=KernelFactory)
+
+OPS: dict[str, Op] = {}
+
+
+class Call(NamedTuple):
+    """One application of an op, as its gradient rule sees it.
+
+    Tensors that the op does not keep are here too, with a shape and a dtype but no values.
+    """
+
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    needs: Sequence[bool]  # for each input, whether its gradient is wanted
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+
+@dataclass(eq=False, repr=False)
+class Op:
+    """A pure function of tensors. Each rule takes the op's attributes, all hashable, by keyword.
+
+    infer: `(*specs) -> Spec`, or a list of them for several outputs. It raises the user's errors
+        and need only state the broken rule; the op's name and its inputs are added here.
+    reference: `(*arrays) -> array`, or a sequence of them. Plain NumPy. It never writes to an
+        input, and may return a view of one.
+    gradient: `(call, *output_gradients) -> one gradient or None for each input`, written in ops.
+        The backward pass sums each over broadcast dimensions and casts it. An output that
+        nothing used has the gradient None. Without a rule, the outputs are constants.
+    keeps: the inputs whose values the gradient rule reads, or True for all. The tape holds these,
+        the outputs if `keeps_outputs`, and nothing else.
+    """
+
+    name: str
+    infer: Callable[..., Spec | list[Spec]]
+    reference: Kernel
+    gradient: Callable[..., Gradients] | None = None
+    _: KW_ONLY
+    keeps: tuple[int, ...] | bool = ()
+    keeps_outputs: bool = False
+    factories: dict[str, KernelFactory] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        if OPS.setdefault(self.name, self) is not self:
+            raise ValueError(f"the op {self.name!r} is defined twice")
+        # Overflow and 0/0 are ordinary values here, as in PyTorch, not warnings.
+        self.reference = np.errstate(all="ignore")(self.reference)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def kernel(self, device_type: str) -> Callable[[_Factory], _Factory]:
+        """Register `factory(*specs, **attrs)`, which returns `kernel(*arrays)` or, to decline, None.
+
+        The factory runs once for each signature, so choices made in it cost nothing per call.
+        """
+
+        def register(factory: _Factory) -> _Factory:
+            self.factories[device_type] = factory
+            return factory
+
+        return register
+
+    def output_specs(self, specs: Sequence[Spec], attrs: dict[str, Any]) -> Spec | list[Spec]:
+        """Run the shape rule, and name the op and its inputs in any error."""
+        try:
+            if len({spec.device for spec in specs}) > 1:
+                devices = ", ".join(str(spec.device) for spec in specs)
+                raise DeviceError(f"the inputs must be on one device, not on {devices}")
+            return self.infer(*specs, **attrs)
+        except WingradError as error:
+            inputs = f" of {', '.join(map(str, specs))}" if specs else ""
+            raise type(error)(f"{self.name}{inputs}: {error}") from None
+
+
+class Plan(NamedTuple):
+    """What an op does with inputs of certain specs."""
+
+    outputs: Spec | list[Spec]
+    kernel: Kernel | None  # None where the reference kernel serves
+
+
+@lru_cache(maxsize=8192)
+def plan(op: Op, /, *specs: Spec, **attrs: Any) -> Plan:
+    """Check a signature and choose its kernel. Backends clear the cache when their settings change."""
+    outputs = op.output_specs(specs, attrs)
+    device = (outputs[0] if isinstance(outputs, list) else outputs).device
+    import_module(BACKEND_MODULES[device.type])
+    factory = op.factories.get(device.type)
+    return Plan(outputs, factory(*specs, **attrs) if factory else None)

@@ -1,0 +1,101 @@
+"""The record that the forward pass leaves for the backward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any, NoReturn, Protocol
+
+from wingrad.core.mode import Symbol
+from wingrad.core.op import Call, Gradients
+from wingrad.core.spec import Spec
+from wingrad.core.tensor import Tensor, wrap
+from wingrad.errors import AutogradError
+
+# Where a gradient goes: to one output of a step, or to a leaf (with the index 0).
+Edge = tuple["Step | Tensor", int]
+Hook = Callable[[Tensor], Tensor | None]
+
+_clock = count()
+
+
+class Differentiable(Protocol):
+    """The part of an Op that the tape uses. User-defined functions offer it too."""
+
+    name: str
+    gradient: Callable[..., Gradients] | None
+    keeps: tuple[int, ...] | bool
+    keeps_outputs: bool
+
+
+class _NotKept(Symbol):
+    def read(self) -> NoReturn:
+        raise AutogradError("a gradient rule read a tensor that its op does not list in `keeps`")
+
+    recorder = read
+
+
+_NOT_KEPT = _NotKept()
+
+
+class Step:
+    """One taped op. It holds arrays, not Tensors, so later writes to a Tensor cannot reach it."""
+
+    __slots__ = ("attrs", "edges", "hooks", "kept", "op", "specs", "time")
+
+    op: Differentiable
+    attrs: dict[str, Any]
+    edges: list[Edge | None]  # one for each input
+    specs: list[Spec]  # of the inputs, then of the outputs
+    kept: list[Any] | None  # likewise; None once a backward pass has freed them
+    hooks: dict[int, list[Hook]] | None  # by output
+    time: int  # every step is later than the steps that feed it
+
+    @property
+    def output_count(self) -> int:
+        return len(self.specs) - len(self.edges)
+
+    def call(self, needs: Sequence[bool]) -> Call:
+        """The op's inputs and outputs as they were, attached to the tape for higher derivatives."""
+        if self.kept is None:
+            raise AutogradError(
+                f"an earlier backward pass freed what {self.op.name} kept for its gradient; "
+                "pass retain_graph=True to that one"
+            )
+        edges = [*self.edges, *((self, index) for index in range(self.output_count))]
+        tensors = list(map(wrap, self.kept, self.specs))
+        for tensor, edge in zip(tensors, edges, strict=True):
+            if edge is not None and tensor.dtype.is_floating_point:
+                tensor._edge, tensor._requires_grad = edge, True
+        return Call(tensors[: len(self.edges)], tensors[len(self.edges) :], needs)
+
+    def free(self) -> None:
+        if self.op.keeps or self.op.keeps_outputs:
+            self.kept = None
+
+    def __repr__(self) -> str:
+        return f"<gradient of {self.op.name}>"
+
+
+def edge_of(tensor: Tensor) -> Edge | None:
+    return tensor._edge or ((tensor, 0) if tensor._requires_grad else None)
+
+
+def tape(
+    op: Differentiable, inputs: Sequence[Tensor], outputs: Sequence[Tensor], attrs: dict[str, Any]
+) -> None:
+    """Make the floating-point `outputs` remember how they came from `inputs`."""
+    step = Step()
+    step.op, step.attrs, step.hooks, step.time = op, attrs, None, next(_clock)
+    edges, specs, kept, keeps = [], [], [], op.keeps
+    for index, tensor in enumerate(inputs):
+        edges.append(edge_of(tensor))
+        specs.append(tensor._spec)
+        is_kept = keeps if isinstance(keeps, bool) else index in keeps
+        kept.append(tensor._data if is_kept else _NOT_KEPT)
+    for index, tensor in enumerate(outputs):
+        specs.append(tensor._spec)
+        kept.append(tensor._data if op.keeps_outputs else _NOT_KEPT)
+        if tensor._spec.dtype.is_floating_point:
+            tensor._edge, tensor._requires_grad = (step, index), True
+    step.edges, step.specs, step.kept = edges, specs, kept

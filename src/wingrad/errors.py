@@ -1,0 +1,48 @@
+"""The errors that Wingrad raises for a caller's mistake.
+
+Each kind also derives from the built-in exception that Python or PyTorch code would catch.
+"""
+
+
+class WingradError(RuntimeError):
+    """Base of every error below. The message names the cause and, where one exists, the remedy."""
+
+
+class ArgumentError(WingradError, ValueError):
+    """An argument is out of range or not supported."""
+
+
+class ShapeError(WingradError, ValueError):
+    """Tensor shapes break an op's rule."""
+
+
+class DTypeError(WingradError, TypeError):
+    """An op does not take this element type, or this mix of them."""
+
+
+class DeviceError(WingradError):
+    """A device is unavailable, or tensors that must share one do not."""
+
+
+class IndexingError(WingradError, IndexError):
+    """An index or a dimension number is out of range."""
+
+
+class WriteError(WingradError):
+    """An in-place write that cannot have the effect that it has in PyTorch."""
+
+
+class AutogradError(WingradError):
+    """A gradient was asked for that cannot be computed."""
+
+
+class GraphError(WingradError):
+    """A dataflow graph was built, traced or run wrongly."""
+
+
+class FileError(WingradError):
+    """A file cannot be read or written, or does not hold what it should."""
+
+
+class MissingDependencyError(WingradError):
+    """An optional package or program is not installed."""
