@@ -1,0 +1,245 @@
+"""`x[key]` and `x[key] = values`, by PyTorch's rules.
+
+Integers, slices and None act first, as one SLICE. Index tensors then act on what is left, as one
+TAKE. Their dimensions take the place of the indexed axes if those are neighbours, and come first
+if not. Unlike NumPy, PyTorch does not count an integer among the index tensors for that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple, overload
+
+import numpy as np
+
+from wingrad.core.aliases import AliasKind
+from wingrad.core.dim import Dim, differ
+from wingrad.core.dispatch import apply
+from wingrad.core.dtype import Kind, bool_, int64, uint8
+from wingrad.core.spec import broadcast_shapes, require_same_dtype
+from wingrad.core.tensor import Tensor, register_method
+from wingrad.errors import ArgumentError, DTypeError, IndexingError
+from wingrad.ops.creation import tensor
+from wingrad.ops.sizes import as_size, below, require_stretches
+from wingrad.ops.slicing import SLICE, SLICE_PUT, WHOLE, Key, Span
+from wingrad.ops.taking import PUT, TAKE, Lookup, positions_of_nonzero
+
+__all__ = ["index_put", "masked_select", "nonzero"]
+
+
+class _Selection(NamedTuple):
+    key: Key
+    tensors: dict[int, Tensor]  # indices and masks, by their first axis in the result of `key`
+
+    def sliced(self, x: Tensor) -> Tensor:
+        return apply(SLICE, x, key=self.key) if self.key else x
+
+    def lookup(self) -> tuple[list[Tensor], Lookup]:
+        """The index tensors, with each mask turned into one for each of its axes."""
+        indices: dict[int, Tensor] = {}
+        for axis, index in self.tensors.items():
+            columns = nonzero(index, as_tuple=True) if index.dtype is bool_ else [index]
+            indices.update(enumerate(columns, axis))
+        # An index tensor without dimensions counts as an integer, whose axis is already gone.
+        integers = [axis for axis, index in indices.items() if not index.ndim]
+        places = [
+            axis - sum(gone < axis for gone in integers) for axis in indices if axis not in integers
+        ]
+        are_neighbours = bool(places) and places[-1] - places[0] == len(places) - 1
+        position = places[0] if are_neighbours else 0
+        return list(indices.values()), Lookup(tuple(indices), position, from_end=True)
+
+
+def _span(item: slice) -> Span:
+    start, stop, step = (
+        None if bound is None else as_size(bound) for bound in (item.start, item.stop, item.step)
+    )
+    if step is not None and below(step, 1):
+        raise ArgumentError(f"a slice's step must be positive, not {step}; to reverse, use .flip()")
+    return Span(None if start == 0 else start, stop, 1 if step is None else step)
+
+
+def _canonical_item(item: Any, x: Tensor) -> Any:
+    """One part of a key as an int, a Dim, a Span, None, Ellipsis or a tensor."""
+    if type(item) is int or item is None or item is ... or isinstance(item, Dim):
+        return item
+    if isinstance(item, slice):
+        return _span(item)
+    if isinstance(item, np.integer):
+        return int(item)
+    if isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
+        was_array = isinstance(item, np.ndarray)
+        item = tensor(list(item) if isinstance(item, range) else item, device=x.device)
+        if not was_array and not item.numel():
+            item = item.to(int64)
+    if not isinstance(item, Tensor) or item.dtype.kind is Kind.FLOAT:
+        raise IndexingError(
+            "an index is an integer, a slice, None, ..., or a tensor or list of integers or "
+            f"booleans, not {item._spec if isinstance(item, Tensor) else type(item).__name__}"
+        )
+    return item.to(bool_) if item.dtype is uint8 else item  # PyTorch's older kind of mask
+
+
+def _axes_used(item: Any) -> int:
+    if isinstance(item, Tensor):
+        return item.ndim if item.dtype is bool_ else 1
+    return item is not None and item is not ...
+
+
+def _means_tuple(key: object) -> bool:
+    """PyTorch reads a short list that holds more than numbers, `x[[rows, columns]]`, as a tuple."""
+    return isinstance(key, tuple) or (
+        isinstance(key, list)
+        and len(key) < 32
+        and any(not isinstance(item, int | float | np.generic) for item in key)
+    )
+
+
+def _parse(x: Tensor, key: Any) -> _Selection:
+    items = [_canonical_item(item, x) for item in (key if _means_tuple(key) else [key])]
+    spare = x.ndim - sum(map(_axes_used, items))
+    if spare < 0:
+        raise IndexingError(f"{x.ndim - spare} indices are too many for a {x._spec}")
+    if sum(item is ... for item in items) > 1:
+        raise IndexingError("an index can have only one ...; write the other as : or as several")
+
+    basic: list[int | Span | None] = []
+    tensors: dict[int, Tensor] = {}
+    for item in items:
+        if item is ...:
+            basic += [WHOLE] * spare
+        elif isinstance(item, Tensor):
+            axis = sum(part is None or isinstance(part, Span) for part in basic)
+            if item.dtype is bool_:
+                _require_mask_fits(item, x, sum(part is not None for part in basic))
+            # A lone True or False masks a new axis.
+            tensors[axis] = item if _axes_used(item) else item.reshape(1)
+            basic += [WHOLE] * _axes_used(item) or [None]
+        else:
+            basic.append(item)
+    while basic and basic[-1] == WHOLE:
+        basic.pop()
+    return _Selection(tuple(basic), tensors)
+
+
+def _require_mask_fits(mask: Tensor, x: Tensor, axis: int) -> None:
+    masked = x.shape[axis : axis + mask.ndim]
+    if any(map(differ, mask.shape, masked)):
+        raise IndexingError(
+            f"a mask at dimension {axis} of a {x._spec} must have the shape {masked}, "
+            f"not {mask.shape}"
+        )
+
+
+@register_method("__getitem__")
+def _getitem(self: Tensor, key: Any) -> Tensor:
+    selection = _parse(self, key)
+    if not selection.tensors:
+        return apply(SLICE, self, key=selection.key)._as_alias(self, AliasKind.INDEX)
+    indices, lookup = selection.lookup()
+    result = apply(TAKE, selection.sliced(self), *indices, lookup=lookup)
+    if any(index.ndim for index in indices):
+        return result
+    return result._as_alias(self, AliasKind.INDEX)
+
+
+def _without_leading_ones(values: Tensor) -> Tensor:
+    """An assignment may have more dimensions than its target, if the extra ones have size 1."""
+    shape = values.shape
+    while shape and shape[0] == 1:
+        shape = shape[1:]
+    return values if shape == values.shape else values.reshape(shape)
+
+
+def _written(x: Tensor, selection: _Selection, values: Tensor, reduce: str | None) -> Tensor:
+    """A copy of `x` with `values` in the selected places."""
+    values = _without_leading_ones(values)
+    if selection.tensors:
+        values = _written_at_tensors(selection.sliced(x), selection, values, reduce)
+        if not selection.key:
+            return values
+    return apply(SLICE_PUT, x, values, key=selection.key)
+
+
+def _written_at_tensors(
+    part: Tensor, selection: _Selection, values: Tensor, reduce: str | None
+) -> Tensor:
+    (axis, mask), *others = selection.tensors.items()
+    trailing = part.shape[axis + mask.ndim :]
+    if mask.dtype is bool_ and not others and not reduce and values.ndim <= len(trailing):
+        # The same values go wherever the mask is true, so nothing depends on how often that is.
+        require_stretches(values.shape, trailing)
+        return values.where(mask.reshape(mask.shape + (1,) * len(trailing)), part)
+    indices, lookup = selection.lookup()
+    return apply(PUT, part, values, *indices, lookup=lookup, reduce=reduce)
+
+
+@register_method("__setitem__")
+def _setitem(self: Tensor, key: Any, value: Any) -> None:
+    if isinstance(value, Tensor):
+        values = value.to(self.dtype)
+    else:
+        values = tensor(value, dtype=self.dtype, device=self.device)
+    self._assign(_written(self, _parse(self, key), values, None))
+
+
+@register_method("index_put")
+def index_put(
+    input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    """A copy after `input[indices] = values`. With `accumulate`, every value is added instead."""
+    if (
+        isinstance(indices, Tensor)
+        or not indices
+        or not all(isinstance(i, Tensor) for i in indices)
+    ):
+        raise DTypeError("index_put takes a tuple of index tensors, one for each indexed dimension")
+    require_same_dtype(input._spec, values._spec)
+    return _written(input, _parse(input, tuple(indices)), values, "sum" if accumulate else None)
+
+
+@register_method("index_put_")
+def _index_put_(
+    self: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    return self._assign(index_put(self, indices, values, accumulate))
+
+
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor: ...
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
+@register_method("nonzero")
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
+    """The coordinates of the nonzero entries: a row for each, or a tensor for each dimension."""
+    if as_tuple:
+        return positions_of_nonzero(input if input.ndim else input.reshape(1)).unbind(1)
+    return positions_of_nonzero(input)
+
+
+@register_method("masked_select")
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """The entries where `mask`, which broadcasts with `input`, is true, as a vector."""
+    if mask.dtype is not bool_:
+        raise DTypeError(f"masked_select needs a bool mask, not {mask._spec}; use .bool()")
+    shape = broadcast_shapes(input.shape, mask.shape)
+    return input.expand(shape)[mask.expand(shape)]
+
+
+@register_method("__len__")
+def _len(self: Tensor) -> int:
+    if not self.ndim:
+        raise DTypeError("a tensor without dimensions has no len(); read it with .item()")
+    return self.shape[0]
+
+
+@register_method("__iter__")
+def _iter(self: Tensor) -> Iterator[Tensor]:
+    if not self.ndim:
+        raise DTypeError("a tensor without dimensions cannot be iterated; read it with .item()")
+    return iter(self.unbind())
+
+
+@register_method("__contains__")
+def _contains(self: Tensor, element: Tensor | float) -> bool:
+    return bool((self == element).any())

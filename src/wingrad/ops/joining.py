@@ -1,0 +1,170 @@
+"""Joining tensors along an axis, and cutting them apart. Each is the other's gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from itertools import accumulate
+
+import numpy as np
+
+from wingrad.core.aliases import AliasKind
+from wingrad.core.dim import deferred, differ, known
+from wingrad.core.dispatch import apply, apply_multi
+from wingrad.core.dtype import promote_types
+from wingrad.core.op import Array, Call, Gradients, Op
+from wingrad.core.spec import Shape, Spec, canonical_axis, require_same_dtype
+from wingrad.core.tensor import Tensor, register_method
+from wingrad.errors import ArgumentError, DTypeError, ShapeError
+from wingrad.ops.sizes import Sizes, as_size, as_sizes, existing_axis, replaced, require_sizes
+
+__all__ = ["cat", "chunk", "roll", "split", "stack", "unbind"]
+
+
+def _infer_cat(first: Spec, *others: Spec, axis: int) -> Spec:
+    require_same_dtype(first, *others)
+    shape = list(first.shape)
+    for position, other in enumerate(others, 1):
+        rest = replaced(other.shape, axis)
+        if other.ndim != first.ndim or any(map(differ, rest, replaced(first.shape, axis))):
+            raise ShapeError(
+                f"the shapes may differ only in dimension {axis}, but tensor 0 has {first.shape} "
+                f"and tensor {position} has {other.shape}"
+            )
+        shape[axis] += other.shape[axis]
+    return first.with_shape(tuple(shape))
+
+
+def _cat_gradient(call: Call, grad: Tensor, *, axis: int) -> Gradients:
+    return apply_multi(SPLIT, grad, axis=axis, sizes=tuple(x.shape[axis] for x in call.inputs))
+
+
+def _infer_split(x: Spec, *, axis: int, sizes: Shape) -> list[Spec]:
+    require_sizes(sizes)
+    if not sizes or differ(sum(sizes), x.shape[axis]):
+        raise ShapeError(f"the sizes {sizes} must add up to {x.shape[axis]}, dimension {axis}")
+    return [x.with_shape(replaced(x.shape, axis, size)) for size in sizes]
+
+
+def _split_gradient(call: Call, *grads: Tensor | None, axis: int, sizes: Shape) -> Gradients:
+    used = next(grad for grad in grads if grad is not None)
+    zero = used.new_zeros(())
+    pieces = [
+        zero.expand(output.shape) if grad is None else grad
+        for grad, output in zip(grads, call.outputs, strict=True)
+    ]
+    return [apply(CAT, *pieces, axis=axis)]
+
+
+def _split(x: Array, *, axis: int, sizes: Shape) -> list[Array]:
+    return np.split(x, list(accumulate(sizes[:-1])), axis)
+
+
+# np.concatenate keeps a memory order on which its inputs agree, such as channels-last.
+CAT = Op("cat", _infer_cat, lambda *xs, axis: np.concatenate(xs, axis), _cat_gradient)
+SPLIT = Op("split", _infer_split, _split, _split_gradient)
+
+
+def _listed(name: str, tensors: Iterable[Tensor]) -> list[Tensor]:
+    if isinstance(tensors, Tensor):
+        raise DTypeError(f"{name} takes a list of tensors, not a tensor; write {name}([a, b])")
+    listed = list(tensors)
+    if not listed:
+        raise ArgumentError(f"{name} needs at least one tensor")
+    for item in listed:
+        if not isinstance(item, Tensor):
+            raise DTypeError(
+                f"{name} takes tensors, not {type(item).__name__}; convert with wg.tensor()"
+            )
+    return listed
+
+
+def cat(tensors: Iterable[Tensor], dim: int = 0) -> Tensor:
+    """Join tensors along an existing dimension, in their common dtype."""
+    tensors = _listed("cat", tensors)
+    dtype = reduce(promote_types, (tensor.dtype for tensor in tensors))
+    # As in PyTorch, an empty vector joins anything, so that a loop can start from tensor([]).
+    tensors = [tensor for tensor in tensors if tensor.shape != (0,)] or tensors
+    axis = existing_axis("cat", dim, tensors[0].ndim)
+    return apply(CAT, *(tensor.to(dtype) for tensor in tensors), axis=axis)
+
+
+def stack(tensors: Iterable[Tensor], dim: int = 0) -> Tensor:
+    """Join tensors of one shape along a new dimension."""
+    first, *_ = tensors = _listed("stack", tensors)
+    for position, other in enumerate(tensors):
+        if other.ndim != first.ndim or any(map(differ, other.shape, first.shape)):
+            raise ShapeError(
+                f"stack needs tensors of one shape, but tensor 0 has {first.shape} "
+                f"and tensor {position} has {other.shape}"
+            )
+    return cat([tensor.unsqueeze(dim) for tensor in tensors], dim)
+
+
+def split(tensor: Tensor, split_size_or_sections: Sizes, dim: int = 0) -> tuple[Tensor, ...]:
+    """Cut along `dim` into pieces of the given sizes, or of one size and a shorter last one."""
+    axis = existing_axis("split", dim, tensor.ndim)
+    sizes = as_sizes(split_size_or_sections)
+    if not isinstance(split_size_or_sections, Sequence) and tensor.shape[axis] != sizes[0]:
+        if sizes[0] < 1:
+            raise ArgumentError(f"split: the size of a piece must be positive, not {sizes[0]}")
+        starts = range(0, max(tensor.shape[axis], 1), sizes[0])
+        sizes = tuple(min(sizes[0], tensor.shape[axis] - start) for start in starts)
+    pieces = apply_multi(SPLIT, tensor, axis=axis, sizes=sizes)
+    return tuple(piece._as_alias(tensor, AliasKind.INDEX) for piece in pieces)
+
+
+@register_method("split")
+def _split_method(self: Tensor, split_size: Sizes, dim: int = 0) -> tuple[Tensor, ...]:
+    return split(self, split_size, dim)
+
+
+def last_chunk_size(total: int, chunks: int) -> int:
+    """A graph has a fixed number of outputs, so a symbolic size must give all the chunks."""
+    size = total - (chunks - 1) * -(-total // chunks)
+    if total and size < 1:
+        raise ShapeError(f"chunk: the size {total} gives fewer than the {chunks} traced chunks")
+    return size
+
+
+@register_method("chunk")
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """Cut along `dim` into at most `chunks` pieces of one size and a shorter last one."""
+    total = input.shape[existing_axis("chunk", dim, input.ndim)]
+    if as_size(chunks) < 1:
+        raise ArgumentError(f"chunk: the number of chunks must be positive, not {chunks}")
+    size = (total + chunks - 1) // chunks
+    if size * chunks == total:
+        return split(input, [size] * chunks, dim)
+    if known(total):
+        return split(input, size, dim)
+    return split(input, [size] * (chunks - 1) + [deferred(last_chunk_size, total, chunks)], dim)
+
+
+@register_method("unbind")
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """Every slice along `dim`, without that dimension."""
+    axis = existing_axis("unbind", dim, input.ndim)
+    if not input.shape[axis]:
+        return ()
+    return tuple(piece.squeeze(axis) for piece in split(input, 1, axis))
+
+
+def wrapped_shift(shift: int, size: int) -> int:
+    return shift % size if size else 0
+
+
+@register_method("roll")
+def roll(input: Tensor, shifts: Sizes, dims: Sizes | None = None) -> Tensor:
+    """Shift entries along `dims`, wrapping around. Without `dims`, shift in row-major order."""
+    if dims is None or not as_sizes(dims):
+        return roll(input.flatten(), shifts, 0).reshape_as(input).clone()
+    shifts, dims = as_sizes(shifts), as_sizes(dims)
+    if len(shifts) != len(dims):
+        raise ArgumentError(f"roll needs one shift for each dimension, not {shifts} for {dims}")
+    for shift, dim in zip(shifts, dims, strict=True):
+        axis = canonical_axis(dim, input.ndim)
+        size = input.size(axis)
+        moved = deferred(wrapped_shift, shift, size)
+        input = apply(CAT, *split(input, (size - moved, moved), axis)[::-1], axis=axis)
+    return input

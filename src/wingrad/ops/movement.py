@@ -1,0 +1,334 @@
+"""Ops that rearrange or repeat elements and compute nothing, and `sum_to_size`, which undoes one."""
+
+from __future__ import annotations
+
+from math import prod
+
+import numpy as np
+
+from wingrad.core.aliases import AliasKind
+from wingrad.core.dim import deferred, differ
+from wingrad.core.dispatch import apply
+from wingrad.core.dtype import int64
+from wingrad.core.op import Array, Call, Gradients, Op
+from wingrad.core.spec import Shape, Spec, canonical_axis
+from wingrad.core.tensor import Tensor, register_method
+from wingrad.errors import ArgumentError, ShapeError
+from wingrad.ops.sizes import (
+    Sizes,
+    as_size,
+    as_sizes,
+    below,
+    distinct_axes,
+    existing_axis,
+    replaced,
+    require_sizes,
+    require_stretches,
+)
+from wingrad.ops.slicing import SLICE, Span, along
+
+__all__ = [
+    "broadcast_to",
+    "diagonal",
+    "flatten",
+    "movedim",
+    "permute",
+    "pixel_shuffle",
+    "pixel_unshuffle",
+    "reshape",
+    "squeeze",
+    "t",
+    "tile",
+    "transpose",
+    "unflatten",
+    "unsqueeze",
+]
+
+
+def _infer_reshape(x: Spec, *, shape: Shape) -> Spec:
+    require_sizes(shape)
+    if differ(prod(shape), prod(x.shape)):
+        raise ShapeError(f"the shape {shape} holds {prod(shape)} elements, not {prod(x.shape)}")
+    return x.with_shape(shape)
+
+
+def _infer_permute(x: Spec, *, axes: tuple[int, ...]) -> Spec:
+    if sorted(axes) != list(range(x.ndim)):
+        raise ShapeError(f"{axes} must name each of the {x.ndim} dimensions once")
+    return x.with_shape(tuple(x.shape[axis] for axis in axes))
+
+
+def _permute_gradient(call: Call, grad: Tensor, *, axes: tuple[int, ...]) -> Gradients:
+    return [apply(PERMUTE, grad, axes=tuple(map(axes.index, range(len(axes)))))]
+
+
+def _infer_expand(x: Spec, *, shape: Shape) -> Spec:
+    require_stretches(x.shape, shape)
+    return x.with_shape(shape)
+
+
+def _infer_sum_to_size(x: Spec, *, shape: Shape) -> Spec:
+    require_stretches(shape, x.shape)
+    return x.with_shape(shape)
+
+
+def _sum_to_size(x: Array, *, shape: Shape) -> Array:
+    # Which axes were stretched is settled here, because a symbolic size may turn out to be 1.
+    aligned = (1,) * (x.ndim - len(shape)) + shape
+    axes = tuple(axis for axis, size in enumerate(aligned) if size != x.shape[axis])
+    if not axes:
+        return x.reshape(shape)
+    # NumPy sums pairwise only along the innermost axis; elsewhere float32 would drift.
+    total: Array = x.sum(axes, dtype=np.float64 if x.dtype.kind == "f" else None, keepdims=True)
+    return total.astype(x.dtype, copy=False).reshape(shape)
+
+
+RESHAPE: Op = Op(
+    "reshape",
+    _infer_reshape,
+    lambda x, shape: x.reshape(shape),
+    lambda call, grad, shape: [apply(RESHAPE, grad, shape=call.inputs[0].shape)],
+)
+PERMUTE = Op("permute", _infer_permute, lambda x, axes: x.transpose(axes), _permute_gradient)
+EXPAND = Op(
+    "expand",
+    _infer_expand,
+    lambda x, shape: np.broadcast_to(x, shape),
+    lambda call, grad, shape: [grad],
+)
+SUM_TO_SIZE = Op(
+    "sum_to_size",
+    _infer_sum_to_size,
+    _sum_to_size,
+    lambda call, grad, shape: [apply(EXPAND, grad, shape=call.inputs[0].shape)],
+)
+
+
+def _reshaped(input: Tensor, shape: Shape) -> Tensor:
+    return apply(RESHAPE, input, shape=shape)._as_alias(input, AliasKind.VIEW)
+
+
+def _permuted(input: Tensor, axes: Sizes) -> Tensor:
+    return apply(PERMUTE, input, axes=as_sizes(axes))._as_alias(input, AliasKind.VIEW)
+
+
+def _with_free_size(name: str, input: Tensor, shape: Shape, count: int) -> Shape:
+    """`shape`, with its -1 replaced by the size that makes it hold `count` elements."""
+    if -1 not in shape:
+        return shape
+    position = shape.index(-1)
+    others = replaced(shape, position)
+    if any(below(size, 1) for size in others):
+        raise ShapeError(
+            f"{name} of {input._spec}: beside -1, all sizes in {shape} must be positive"
+        )
+    if differ(count % prod(others), 0):
+        raise ShapeError(
+            f"{name} of {input._spec}: no size for -1 makes {shape} hold {count} elements"
+        )
+    return replaced(shape, position, count // prod(others))
+
+
+@register_method("reshape")
+def reshape(input: Tensor, *sizes: Sizes, shape: Sizes = ()) -> Tensor:
+    """The same elements, in row-major order, in another shape. One size may be -1."""
+    wanted = as_sizes(*sizes) if sizes else as_sizes(shape)
+    return _reshaped(input, _with_free_size("reshape", input, wanted, input.numel()))
+
+
+@register_method("view")
+def _view(self: Tensor, *sizes: Sizes, size: Sizes = ()) -> Tensor:
+    """`reshape`. Strides cannot be observed, so every tensor can be viewed in every shape."""
+    return reshape(self, *sizes, shape=size)
+
+
+@register_method("reshape_as", "view_as")
+def _reshape_as(self: Tensor, other: Tensor) -> Tensor:
+    return _reshaped(self, other.shape)
+
+
+@register_method("flatten")
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Merge the dimensions from `start_dim` to `end_dim`, both included."""
+    shape = input.shape
+    first, last = canonical_axis(start_dim, len(shape)), canonical_axis(end_dim, len(shape))
+    if first > last:
+        raise ArgumentError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
+    if first == last and shape:
+        return input
+    return _reshaped(input, (*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :]))
+
+
+@register_method("unflatten")
+def unflatten(input: Tensor, dim: int, sizes: Sizes) -> Tensor:
+    """Split the dimension `dim` into several. One of `sizes` may be -1."""
+    axis = existing_axis("unflatten", dim, input.ndim)
+    size = input.shape[axis]
+    parts = _with_free_size("unflatten", input, as_sizes(sizes), size)
+    if not parts or differ(prod(parts), size):
+        raise ShapeError(f"unflatten of {input._spec}: the sizes {parts} must multiply to {size}")
+    return _reshaped(input, replaced(input.shape, axis, *parts))
+
+
+@register_method("squeeze")
+def squeeze(input: Tensor, dim: Sizes | None = None) -> Tensor:
+    """Drop the dimensions of size 1: all of them, or those among `dim`. Symbolic ones stay."""
+    axes = range(input.ndim) if dim is None else distinct_axes(dim, input.ndim)
+    kept = (size for axis, size in enumerate(input.shape) if size != 1 or axis not in axes)
+    return _reshaped(input, tuple(kept))
+
+
+@register_method("unsqueeze")
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """Insert a dimension of size 1, which becomes the result's dimension `dim`."""
+    axis = canonical_axis(dim, input.ndim + 1)
+    return _reshaped(input, (*input.shape[:axis], 1, *input.shape[axis:]))
+
+
+@register_method("permute")
+def permute(input: Tensor, *order: Sizes, dims: Sizes = ()) -> Tensor:
+    """Reorder the dimensions: the result's i-th is the input's `dims[i]`."""
+    return _permuted(input, distinct_axes(as_sizes(*order) if order else dims, input.ndim))
+
+
+@register_method("transpose")
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """Swap two dimensions."""
+    first, second = canonical_axis(dim0, input.ndim), canonical_axis(dim1, input.ndim)
+    swapped = {first: second, second: first}
+    return _permuted(input, [swapped.get(axis, axis) for axis in range(input.ndim)])
+
+
+@register_method("t")
+def t(input: Tensor) -> Tensor:
+    """The transpose of a matrix. Vectors and scalars stay as they are."""
+    if input.ndim > 2:
+        raise ShapeError(f"t() takes up to 2 dimensions, not {input._spec}; use .transpose(a, b)")
+    return _reverse_axes(input)
+
+
+def _reverse_axes(input: Tensor) -> Tensor:
+    return _permuted(input, range(input.ndim)[::-1])
+
+
+def _transpose_matrices(input: Tensor) -> Tensor:
+    if input.ndim < 2:
+        raise ShapeError(f".mT needs a matrix or a batch of them, not {input._spec}")
+    return transpose(input, -2, -1)
+
+
+Tensor.T = property(_reverse_axes)  # type: ignore[assignment, method-assign]
+Tensor.mT = property(_transpose_matrices)  # type: ignore[assignment, method-assign]
+
+
+@register_method("movedim")
+def movedim(input: Tensor, source: Sizes, destination: Sizes) -> Tensor:
+    """Move dimensions to new positions. The others keep their order."""
+    origins, targets = distinct_axes(source, input.ndim), distinct_axes(destination, input.ndim)
+    if len(origins) != len(targets):
+        raise ArgumentError(f"movedim: {source} and {destination} must be equally long")
+    moved = dict(zip(targets, origins, strict=True))
+    others = (axis for axis in range(input.ndim) if axis not in origins)
+    return _permuted(input, [moved[i] if i in moved else next(others) for i in range(input.ndim)])
+
+
+@register_method("expand")
+def _expand(self: Tensor, *sizes: Sizes, size: Sizes = ()) -> Tensor:
+    return broadcast_to(self, as_sizes(*sizes) if sizes else size)
+
+
+@register_method("expand_as")
+def _expand_as(self: Tensor, other: Tensor) -> Tensor:
+    return broadcast_to(self, other.shape)
+
+
+@register_method("broadcast_to")
+def broadcast_to(input: Tensor, size: Sizes) -> Tensor:
+    """Stretch dimensions of size 1, and add leading ones, without a copy. -1 keeps a size."""
+    shape = as_sizes(size)
+    added = len(shape) - input.ndim
+    shape = tuple(
+        input.shape[axis - added] if wanted == -1 and 0 <= added <= axis else wanted
+        for axis, wanted in enumerate(shape)
+    )
+    return apply(EXPAND, input, shape=shape)._as_alias(input, AliasKind.VIEW)
+
+
+@register_method("sum_to_size")
+def _sum_to_size_method(self: Tensor, *size: Sizes) -> Tensor:
+    """Sum over the dimensions along which a tensor of `size` would be stretched to this one."""
+    shape = as_sizes(*size)
+    if shape == self.shape:
+        return self
+    return apply(SUM_TO_SIZE, self if self.is_floating_point() else self.to(int64), shape=shape)
+
+
+@register_method("repeat")
+def _repeat(self: Tensor, *repeats: Sizes) -> Tensor:
+    counts = as_sizes(*repeats)
+    if len(counts) < self.ndim:
+        raise ShapeError(f"repeat of {self._spec} needs a count for each dimension, not {counts}")
+    return tile(self, counts)
+
+
+@register_method("tile")
+def tile(input: Tensor, *repeats: Sizes, dims: Sizes = ()) -> Tensor:
+    """Lay copies of `input` side by side: `dims` counts them, from the last dimension back."""
+    counts = as_sizes(*repeats) if repeats else as_sizes(dims)
+    if any(below(count, 0) for count in counts):
+        raise ArgumentError(f"the numbers of repeats cannot be negative, as in {counts}")
+    counts = (1,) * (input.ndim - len(counts)) + counts
+    sizes = (1,) * (len(counts) - input.ndim) + input.shape
+    pairs = list(zip(counts, sizes, strict=True))
+    spaced = _reshaped(input, sum(((1, size) for size in sizes), ()))
+    copies = apply(EXPAND, spaced, shape=sum(pairs, ()))
+    return _reshaped(copies, tuple(map(prod, pairs))).clone()
+
+
+def diagonal_length(rows: int, columns: int, offset: int) -> int:
+    return max(0, min(rows + min(offset, 0), columns - max(offset, 0)))
+
+
+@register_method("diagonal")
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """The entries with `index[dim2] - index[dim1] == offset`, as a new last dimension."""
+    offset = as_size(offset)
+    matrices = movedim(input, (dim1, dim2), (-2, -1))
+    rows, columns = matrices.shape[-2:]
+    # In a flattened matrix, a diagonal is a slice.
+    start, step = offset if offset >= 0 else -offset * columns, columns + 1
+    stop = start + step * deferred(diagonal_length, rows, columns, offset)
+    key = along(input.ndim - 2, Span(start, stop, step))
+    return apply(SLICE, flatten(matrices, -2), key=key)._as_alias(input, AliasKind.VIEW)
+
+
+def _require_blocks(name: str, input: Tensor, factor: int, blocks: Shape) -> None:
+    """The last three sizes of `input` are multiples of `blocks`."""
+    if as_size(factor) < 1:
+        raise ArgumentError(f"{name}: the factor must be positive, not {factor}")
+    sizes = input.shape[-3:]
+    if len(sizes) < 3 or any(differ(s % block, 0) for s, block in zip(sizes, blocks, strict=True)):
+        raise ShapeError(
+            f"{name} of {input._spec} by {factor}: the input must end in (channels, height, "
+            f"width) that are multiples of {blocks}"
+        )
+
+
+def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+    """(..., C * r * r, H, W) to (..., C, H * r, W * r)."""
+    r = upscale_factor
+    _require_blocks("pixel_shuffle", input, r, (r * r, 1, 1))
+    *batch, channels, height, width = input.shape
+    blocks = reshape(input, *batch, channels // (r * r), r, r, height, width)
+    blocks = movedim(blocks, (-4, -3), (-3, -1))
+    return reshape(blocks, *batch, channels // (r * r), height * r, width * r).clone()
+
+
+def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
+    """(..., C, H * r, W * r) to (..., C * r * r, H, W)."""
+    r = downscale_factor
+    _require_blocks("pixel_unshuffle", input, r, (1, r, r))
+    *batch, channels, height, width = input.shape
+    blocks = reshape(input, *batch, channels, height // r, r, width // r, r)
+    blocks = movedim(blocks, (-3, -1), (-4, -3))
+    return reshape(blocks, *batch, channels * r * r, height // r, width // r).clone()

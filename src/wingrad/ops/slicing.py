@@ -1,0 +1,144 @@
+"""Basic indexing: integers, slices and new axes. `indexing` parses what users write into these."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wingrad.core.aliases import AliasKind
+from wingrad.core.dim import deferred, known
+from wingrad.core.dispatch import apply
+from wingrad.core.op import Array, Call, Gradients, Op
+from wingrad.core.spec import Shape, Spec, require_same_dtype
+from wingrad.core.tensor import Tensor, register_method
+from wingrad.errors import IndexingError
+from wingrad.ops.sizes import (
+    Sizes,
+    as_size,
+    as_sizes,
+    below,
+    distinct_axes,
+    existing_axis,
+    require_stretches,
+)
+
+__all__ = ["flip", "narrow", "select"]
+
+
+class Span(NamedTuple):
+    """A Python slice that can be hashed. The step may be negative."""
+
+    start: int | None = None
+    stop: int | None = None
+    step: int = 1
+
+
+WHOLE = Span()
+
+# As in NumPy: an int drops an axis, None adds one, and axes past the key's end stay whole.
+Key = tuple[int | Span | None, ...]
+
+
+def along(axis: int, item: int | Span) -> Key:
+    """The key that indexes `axis` alone."""
+    return (*[WHOLE] * axis, item)
+
+
+def out_of_range(index: int, axis: int, size: int) -> IndexingError:
+    return IndexingError(f"index {index} is out of range for dimension {axis}, of size {size}")
+
+
+def span_length(size: int, start: int | None, stop: int | None, step: int) -> int:
+    return len(range(size)[start:stop:step])
+
+
+def sliced_shape(shape: Shape, key: Key) -> Shape:
+    result, axis = [], 0
+    for item in key:
+        if item is None:
+            result.append(1)
+            continue
+        size = shape[axis]
+        if isinstance(item, Span):
+            is_whole = item in (WHOLE, Span(step=-1))
+            result.append(size if is_whole else deferred(span_length, size, *item))
+        elif known(item, size) and not -size <= item < size:
+            raise out_of_range(item, axis, size)
+        axis += 1
+    return (*result, *shape[axis:])
+
+
+def _numpy_key(key: Key) -> tuple[Any, ...]:
+    return tuple([slice(*item) if isinstance(item, Span) else item for item in key])
+
+
+def _unslice(part: Array, *, key: Key, shape: Shape) -> Array:
+    result = np.zeros_like(part, shape=shape)
+    result[_numpy_key(key)] = part
+    return result
+
+
+def _infer_slice_put(x: Spec, values: Spec, *, key: Key) -> Spec:
+    require_same_dtype(x, values)
+    require_stretches(values.shape, sliced_shape(x.shape, key))
+    return x
+
+
+def _slice_put(x: Array, values: Array, *, key: Key) -> Array:
+    result = x.copy(order="K")
+    result[_numpy_key(key)] = values
+    return result
+
+
+def _slice_put_gradient(call: Call, grad: Tensor, *, key: Key) -> Gradients:
+    return (
+        apply(SLICE_PUT, grad, grad.new_zeros(()), key=key) if call.needs[0] else None,
+        apply(SLICE, grad, key=key) if call.needs[1] else None,
+    )
+
+
+SLICE: Op = Op(
+    "slice",
+    lambda x, key: x.with_shape(sliced_shape(x.shape, key)),
+    lambda x, key: x[_numpy_key(key)],
+    lambda call, grad, key: [apply(UNSLICE, grad, key=key, shape=call.inputs[0].shape)],
+)
+# The adjoint of SLICE: the part in its place among zeros.
+UNSLICE: Op = Op(
+    "unslice",
+    lambda part, key, shape: part.with_shape(shape),
+    _unslice,
+    lambda call, grad, key, shape: [apply(SLICE, grad, key=key)],
+)
+SLICE_PUT: Op = Op("slice_put", _infer_slice_put, _slice_put, _slice_put_gradient)
+
+
+@register_method("select")
+def select(input: Tensor, dim: int, index: int) -> Tensor:
+    """The slice at `index` along `dim`, without that dimension."""
+    key = along(existing_axis("select", dim, input.ndim), as_size(index))
+    return apply(SLICE, input, key=key)._as_alias(input, AliasKind.INDEX)
+
+
+@register_method("narrow")
+def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """`length` entries along `dim`, from `start`."""
+    axis = existing_axis("narrow", dim, input.ndim)
+    size, start, length = input.shape[axis], as_size(start), as_size(length)
+    first = start + size if below(start, 0) else start
+    if below(first, 0) or below(length, 0) or below(size, first + length):
+        raise IndexingError(
+            f"narrow: {length} entries from index {start} do not fit dimension {dim}, "
+            f"of size {size}"
+        )
+    key = along(axis, Span(first, first + length))
+    return apply(SLICE, input, key=key)._as_alias(input, AliasKind.INDEX)
+
+
+@register_method("flip")
+def flip(input: Tensor, *axes_to_flip: Sizes, dims: Sizes = ()) -> Tensor:
+    """`input` in reverse order along each of `dims`."""
+    axes = distinct_axes(as_sizes(*axes_to_flip) if axes_to_flip else dims, input.ndim)
+    key = tuple(Span(step=-1) if axis in axes else WHOLE for axis in range(input.ndim))
+    return apply(SLICE, input, key=key).clone()

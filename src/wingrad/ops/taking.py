@@ -1,0 +1,158 @@
+"""Reading and writing at positions that tensors hold: the two ops behind all advanced indexing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from wingrad.core.dispatch import apply
+from wingrad.core.dtype import Kind, int64
+from wingrad.core.op import Array, Call, Gradients, Op
+from wingrad.core.spec import Shape, Spec, broadcast_shapes, require_same_dtype
+from wingrad.core.tensor import Tensor
+from wingrad.errors import DTypeError, IndexingError, ShapeError
+from wingrad.ops.creation import arange
+from wingrad.ops.sizes import require_stretches
+from wingrad.ops.slicing import out_of_range
+
+
+class Lookup(NamedTuple):
+    """How index tensors, which broadcast together, select from a tensor."""
+
+    axes: tuple[int, ...]  # the axis that each one indexes, in rising order
+    position: int  # how many of the other axes come before the indices' dimensions in the result
+    from_end: bool = False  # whether a negative index counts from the end, or is an error
+
+
+_REDUCERS: dict[str, np.ufunc] = {"sum": np.add, "amax": np.maximum, "amin": np.minimum}
+
+
+def _infer_take(x: Spec, *indices: Spec, lookup: Lookup) -> Spec:
+    for index in indices:
+        if index.dtype.kind is not Kind.INTEGER:
+            raise DTypeError(f"indices must be integers, not {index.dtype.name}; use .long()")
+    try:
+        selected = broadcast_shapes(*(index.shape for index in indices))
+    except ShapeError as error:
+        raise IndexingError(f"the indices must broadcast together, but {error}") from None
+    others = [size for axis, size in enumerate(x.shape) if axis not in lookup.axes]
+    return x.with_shape((*others[: lookup.position], *selected, *others[lookup.position :]))
+
+
+def _in_range(indices: Sequence[Array], shape: Shape, lookup: Lookup) -> tuple[Array, ...]:
+    """`indices`, broadcast together, once each is known to lie inside its axis."""
+    broadcast = np.broadcast_arrays(*indices)
+    if broadcast[0].size:
+        for index, axis in zip(indices, lookup.axes, strict=True):
+            size = shape[axis]
+            for extreme in (int(index.max()), int(index.min())):
+                if not (-size if lookup.from_end else 0) <= extreme < size:
+                    raise out_of_range(extreme, axis, size)
+    return tuple(broadcast)
+
+
+def _moved_to_front(array: Array, axes: Sequence[int]) -> Array:
+    return array.transpose(*axes, *(axis for axis in range(array.ndim) if axis not in axes))
+
+
+def _take(x: Array, *indices: Array, lookup: Lookup) -> Array:
+    indices = _in_range(indices, x.shape, lookup)
+    taken: Array = np.asarray(_moved_to_front(x, lookup.axes)[indices])
+    rank = indices[0].ndim
+    return _moved_to_front(taken, range(rank, rank + lookup.position))
+
+
+def _take_gradient(call: Call, grad: Tensor, *, lookup: Lookup) -> Gradients:
+    x, *indices = call.inputs
+    zeros = grad.new_zeros(()).expand(x.shape)
+    return [apply(PUT, zeros, grad, *indices, lookup=lookup, reduce="sum"), *[None] * len(indices)]
+
+
+def _infer_put(x: Spec, values: Spec, *indices: Spec, lookup: Lookup, reduce: str | None) -> Spec:
+    require_same_dtype(x, values)
+    require_stretches(values.shape, _infer_take(x, *indices, lookup=lookup).shape)
+    return x
+
+
+def _put(x: Array, values: Array, *indices: Array, lookup: Lookup, reduce: str | None) -> Array:
+    indices = _in_range(indices, x.shape, lookup)
+    if not indices[0].size:
+        return x.copy(order="K")
+    # Seen with the indexed axes in front, x is a table, and each index names one of its rows.
+    result = _moved_to_front(x, lookup.axes).copy(order="C")
+    sizes, others = result.shape[: len(indices)], result.shape[len(indices) :]
+    rows = np.ravel_multi_index([index.astype(np.intp) for index in indices], sizes, mode="wrap")
+    first, width = lookup.position, prod(others)
+    values = np.broadcast_to(values, (*others[:first], *indices[0].shape, *others[first:]))
+    values = _moved_to_front(values, range(first, first + rows.ndim)).reshape(rows.size, width)
+    if reduce is None:
+        result.reshape(prod(sizes), width)[rows.ravel()] = values
+    else:
+        # ufunc.at is some ten times faster on flat arrays than on rows.
+        cells = rows.reshape(-1, 1) * width + np.arange(width)
+        _REDUCERS[reduce].at(result.reshape(-1), cells.ravel(), values.ravel())
+    return np.moveaxis(result, range(len(indices)), lookup.axes)
+
+
+def _is_last_write(x: Tensor, indices: Sequence[Tensor], lookup: Lookup) -> Tensor:
+    """For each value of an assignment, whether no later one overwrites it."""
+    selected = broadcast_shapes(*(index.shape for index in indices))
+    order = arange(prod(selected), device=x.device).reshape(selected)
+    cells = order.new_zeros([x.shape[axis] for axis in lookup.axes])
+    all_axes = Lookup(tuple(range(cells.ndim)), 0, lookup.from_end)
+    winners = apply(PUT, cells, order, *indices, lookup=all_axes, reduce=None)
+    is_last = apply(TAKE, winners, *indices, lookup=all_axes) == order
+    return is_last.reshape((*selected, *[1] * (x.ndim - cells.ndim - lookup.position)))
+
+
+def _put_gradient(call: Call, grad: Tensor, *, lookup: Lookup, reduce: str | None) -> Gradients:
+    x, _, *indices = call.inputs
+    of_x = of_values = None
+    if call.needs[0]:
+        zero = grad.new_zeros(())
+        of_x = grad if reduce else apply(PUT, grad, zero, *indices, lookup=lookup, reduce=None)
+    if call.needs[1]:
+        of_values = apply(TAKE, grad, *indices, lookup=lookup)
+        if not reduce:
+            of_values = of_values.masked_fill(~_is_last_write(x, indices, lookup), 0)
+    return [of_x, of_values, *[None] * len(indices)]
+
+
+def _put_extreme_gradient(call: Call, grad: Tensor, *, lookup: Lookup, reduce: str) -> Gradients:
+    """Entries that tie for an extreme share its gradient evenly."""
+    x, values, *indices = call.inputs
+    x_wins = (x == call.output).to(grad.dtype)
+    value_wins = (values == apply(TAKE, call.output, *indices, lookup=lookup)).to(grad.dtype)
+    share = grad / apply(PUT, x_wins, value_wins, *indices, lookup=lookup, reduce="sum")
+    of_values = value_wins * apply(TAKE, share, *indices, lookup=lookup)
+    return [x_wins * share, of_values, *[None] * len(indices)]
+
+
+class _From(tuple[int, ...]):
+    """As an op's `keeps`: every input from one on, however many there are."""
+
+    def __contains__(self, position: object) -> bool:
+        return isinstance(position, int) and position >= self[0]
+
+
+TAKE = Op("index", _infer_take, _take, _take_gradient, keeps=_From([1]))
+# With `reduce` None the last write to a cell stays; with "sum" all of them are added to it.
+PUT = Op("index_put", _infer_put, _put, _put_gradient, keeps=_From([2]))
+# The same for "amax" and "amin", whose gradient has to keep more.
+PUT_EXTREME = Op(
+    "index_put_extreme", _infer_put, _put, _put_extreme_gradient, keeps=True, keeps_outputs=True
+)
+
+NONZERO = Op(
+    "nonzero",
+    lambda x, count: Spec((count, x.ndim), int64, x.device),
+    lambda x, count: np.argwhere(x).astype(np.int64, copy=False),
+)
+
+
+def positions_of_nonzero(x: Tensor) -> Tensor:
+    """One row of coordinates for each nonzero entry. Its shape depends on the values of `x`."""
+    return apply(NONZERO, x, count=int(np.count_nonzero(x._array())))
