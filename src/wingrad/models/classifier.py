@@ -1,0 +1,48 @@
+"""From a photo's path to class names and probabilities."""
+
+import os
+import warnings
+from typing import NamedTuple
+
+from wingrad.core.mode import no_grad
+from wingrad.data.images import read_image
+from wingrad.errors import ArgumentError, FileError
+from wingrad.models.hub import Source
+from wingrad.models.pretrained import Pretrained
+
+
+class Prediction(NamedTuple):
+    label: int
+    name: str
+    probability: float
+
+
+class Classifier:
+    """A pretrained model together with its preprocessing and its class names."""
+
+    def __init__(self, source: Source) -> None:
+        pretrained = Pretrained(source)
+        self.model = pretrained.model()
+        self.preprocessing = pretrained.preprocessing
+        self.class_names = [f"class {label}" for label in range(pretrained.num_classes)]
+        try:
+            self.class_names = pretrained.class_names() or self.class_names
+        except FileError as error:
+            warnings.warn(f"the classes get numbers in place of names: {error}", stacklevel=2)
+
+    def __call__(self, photo: str | os.PathLike[str], top: int = 5) -> list[Prediction]:
+        """The `top` likeliest classes, the likeliest first."""
+        if top < 1:
+            raise ArgumentError(f"top must be at least 1, not {top}")
+        with no_grad():
+            logits = self.model(self.preprocessing(read_image(photo))[None])[0]
+        if not logits.isfinite().all():
+            raise FileError(
+                f"the model's output for {os.fspath(photo)} is not finite; its weights are damaged "
+                "or come from a training run that diverged"
+            )
+        probabilities, labels = logits.softmax(0).topk(min(top, len(self.class_names)))
+        return [
+            Prediction(label, self.class_names[label], probability)
+            for label, probability in zip(labels.tolist(), probabilities.tolist(), strict=True)
+        ]
