@@ -1,0 +1,95 @@
+"""The inference engines, each given a converted PyTorch twin and its best float32 settings."""
+
+import os
+import subprocess
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+
+from wingrad.backends.cpu.runtime import get_num_threads
+from wingrad.bench.method import Contender
+from wingrad.bench.options import Peer
+from wingrad.core.op import Array
+from wingrad.errors import MissingDependencyError
+
+Predict = Callable[[], Array]
+
+
+def load_engines(peers: Sequence[Peer], twin: torch.nn.Module, image: Array) -> list[Contender]:
+    with TemporaryDirectory(prefix="wingrad-bench-") as folder, warnings.catch_warnings():
+        # PyTorch deprecates its tracing exporters, but their successor needs further packages.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return [Contender(peer, _LOADERS[peer](twin, image, Path(folder))) for peer in peers]
+
+
+def _onnx_file(twin: torch.nn.Module, image: Array, folder: Path) -> str:
+    path = folder / "twin.onnx"
+    if not path.exists():
+        torch.onnx.export(twin, (torch.from_numpy(image),), path, input_names=["x"], dynamo=False)
+    return str(path)
+
+
+def _onnxruntime(twin: torch.nn.Module, image: Array, folder: Path) -> Predict:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    settings = onnxruntime.SessionOptions()
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    settings.intra_op_num_threads = get_num_threads()
+    path = _onnx_file(twin, image, folder)
+    session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+    return lambda: session.run(None, {"x": image})[0]
+
+
+def _openvino(twin: torch.nn.Module, image: Array, folder: Path) -> Predict:
+    import openvino
+
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": get_num_threads(),
+    }
+    model = openvino.Core().compile_model(_onnx_file(twin, image, folder), "CPU", settings)
+    request = model.create_infer_request()
+    return lambda: request.infer([image], share_inputs=True)[0]
+
+
+def _ncnn(twin: torch.nn.Module, image: Array, folder: Path) -> Predict:
+    import ncnn
+    import pnnx
+
+    torch.jit.trace(twin, torch.from_numpy(image)).save(str(folder / "twin.pt"))  # type: ignore[no-untyped-call]
+    command = [
+        pnnx.EXEC_PATH,
+        "twin.pt",
+        f"inputshape={list(image.shape)}".replace(" ", ""),
+        "fp16=0",
+    ]
+    converter = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if converter.returncode:
+        raise MissingDependencyError(
+            "pnnx could not convert the network for ncnn; choose the other peers, "
+            f"or reinstall it. It said: {converter.stderr[-500:]}"
+        )
+    net = ncnn.Net()
+    net.opt.num_threads = get_num_threads()
+    net.opt.use_vulkan_compute = False
+    for option in dir(net.opt):
+        if option.startswith(("use_fp16", "use_bf16")):
+            setattr(net.opt, option, False)
+    net.load_param(str(folder / "twin.ncnn.param"))
+    net.load_model(str(folder / "twin.ncnn.bin"))
+
+    def predict() -> Array:
+        with net.create_extractor() as extractor:
+            extractor.input("in0", ncnn.Mat(image[0]).clone())  # in-place layers would write to it
+            return np.array(extractor.extract("out0")[1])[None]
+
+    return predict
+
+
+_LOADERS = {Peer.ONNXRUNTIME: _onnxruntime, Peer.OPENVINO: _openvino, Peer.NCNN: _ncnn}

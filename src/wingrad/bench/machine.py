@@ -1,0 +1,34 @@
+"""The hardware and the versions that a timing belongs to."""
+
+import platform
+import re
+from importlib import import_module, metadata
+from pathlib import Path
+from typing import Any
+
+from wingrad.backends.cpu import runtime
+from wingrad.bench.options import WINGRAD, installed_peers
+
+
+def describe_machine() -> dict[str, Any]:
+    return {
+        "processor": _processor(),
+        "system": f"{platform.system()} {platform.machine()}",
+        "threads": runtime.get_num_threads(),
+        "instruction_set": runtime.instruction_set(),
+        "instruction_sets": runtime.instruction_sets(),
+        "versions": {
+            WINGRAD: import_module(WINGRAD).__version__,
+            "python": platform.python_version(),
+            "numpy": metadata.version("numpy"),
+        },
+        "peers": {str(peer): metadata.version(peer.packages[0]) for peer in installed_peers()},
+    }
+
+
+def _processor() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    found = (
+        re.search(r"^model name\s*: (.+)", cpuinfo.read_text(), re.M) if cpuinfo.exists() else None
+    )
+    return found[1] if found else platform.processor() or platform.machine()

@@ -1,0 +1,148 @@
+"""The method: check every contender's answer, then time them in turn and take medians."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from statistics import geometric_mean, median
+from time import perf_counter, sleep
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wingrad.bench.options import WINGRAD, Options, Peer
+from wingrad.core.op import Array
+
+_WARM_UP_SHARE = 0.2  # of each turn, for the threads to wake and the caches to fill
+
+
+@dataclass
+class Contender:
+    """One runtime in one setting, ready to do a case's work."""
+
+    runtime: str
+    run: Callable[[], Any]
+    _: KW_ONLY
+    setting: str = ""
+    read: Callable[[Any], Array] = np.asarray  # the answer to check, from what `run` returns
+    calls: int = 1  # for each reading of the clock
+
+    def time(self) -> float:
+        """The seconds that one run takes."""
+        run, start = self.run, perf_counter()
+        for _ in range(self.calls):
+            run()
+        return (perf_counter() - start) / self.calls
+
+
+class Trial(NamedTuple):
+    """The contenders of a case, and the answer that they must give (None: nothing to check)."""
+
+    contenders: Sequence[Contender]
+    expected: Array | None
+    algorithm: str = ""
+
+
+@dataclass(frozen=True)
+class Case:
+    group: str  # cases whose ratios are averaged together
+    name: str
+    prepare: Callable[[], Trial]
+    tolerance: float = 1e-4  # relative L2; it catches wrong answers and reduced precision
+    flops: int | None = None  # of the direct algorithm
+
+    @property
+    def title(self) -> str:
+        return f"{self.group}: {self.name}"
+
+
+@dataclass(frozen=True)
+class Timing:
+    runtime: str
+    setting: str
+    error: float | None  # relative L2; None if there was nothing to check against
+    seconds: float | None  # None if the answer was wrong
+
+
+@dataclass(frozen=True)
+class Result:
+    group: str
+    name: str
+    algorithm: str
+    flops: int | None
+    timings: list[Timing]
+
+    def best(self, runtime: str) -> Timing | None:
+        """A runtime's timing in its fastest setting."""
+        timed = [t for t in self.timings if t.runtime == runtime and t.seconds is not None]
+        return min(timed, key=lambda timing: timing.seconds or 0, default=None)
+
+    @property
+    def wrong(self) -> list[Timing]:
+        return [timing for timing in self.timings if timing.seconds is None]
+
+    @property
+    def speedup(self) -> float | None:
+        """The time of the fastest peer over Wingrad's."""
+        ours = self.best(WINGRAD)
+        theirs = [t.seconds for t in self.timings if t.runtime in tuple(Peer) and t.seconds]
+        return min(theirs) / ours.seconds if theirs and ours and ours.seconds else None
+
+
+@dataclass(frozen=True)
+class Summary:
+    group: str
+    geometric_mean: float
+    worst: float
+    worst_case: str
+
+
+def relative_error(actual: Array, expected: Array) -> float:
+    if actual.shape != expected.shape:
+        return float("inf")
+    expected = expected.astype(np.float64, copy=False)
+    return float(np.sqrt(np.square(actual - expected).sum() / np.square(expected).sum()))
+
+
+def measure(case: Case, options: Options) -> Result:
+    contenders, expected, algorithm = case.prepare()
+    errors: list[float | None] = []
+    for contender in contenders:
+        answer = contender.run()  # also the call that plans, packs and allocates
+        errors.append(
+            None if expected is None else relative_error(contender.read(answer), expected)
+        )
+    samples: dict[int, list[float]] = {
+        index: [] for index, error in enumerate(errors) if error is None or error <= case.tolerance
+    }
+    # Short turns, round after round, spread a machine's slow spells over all the contenders.
+    for _ in range(options.rounds):
+        for index, taken in samples.items():
+            sleep(options.pause)
+            taken += _take_turn(contenders[index], options.seconds / options.rounds)
+    medians = {index: median(taken) for index, taken in samples.items()}
+    timings = [
+        Timing(contender.runtime, contender.setting, errors[index], medians.get(index))
+        for index, contender in enumerate(contenders)
+    ]
+    return Result(case.group, case.name, algorithm, case.flops, timings)
+
+
+def _take_turn(contender: Contender, seconds: float) -> list[float]:
+    samples: list[float] = []
+    warm = perf_counter() + _WARM_UP_SHARE * seconds
+    while not samples or perf_counter() < warm + seconds:
+        sample = contender.time()
+        if perf_counter() >= warm:
+            samples.append(sample)
+    return samples
+
+
+def summarise(results: Iterable[Result]) -> list[Summary]:
+    """The speed-ups of each group."""
+    groups: dict[str, list[tuple[float, str]]] = {}
+    for result in results:
+        if result.speedup is not None:
+            groups.setdefault(result.group, []).append((result.speedup, result.name))
+    return [
+        Summary(group, geometric_mean(ratio for ratio, _ in ratios), *min(ratios))
+        for group, ratios in groups.items()
+    ]

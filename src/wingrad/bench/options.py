@@ -1,0 +1,74 @@
+"""What there is to benchmark, and what a caller has chosen of it."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from importlib.util import find_spec
+
+from wingrad.errors import ArgumentError, MissingDependencyError
+
+WINGRAD = "wingrad"
+
+
+class Suite(StrEnum):
+    LAYERS = "layers"
+    INFERENCE = "inference"
+    TRAINING = "training"
+    OVERHEAD = "overhead"
+
+
+class NetworkName(StrEnum):
+    RESNET18 = "resnet18"
+    RESNET50 = "resnet50"
+    VGG16 = "vgg16"
+    UNET = "unet"
+
+
+class Peer(StrEnum):
+    PYTORCH = "pytorch"
+    ONNXRUNTIME = "onnxruntime"
+    OPENVINO = "openvino"
+    NCNN = "ncnn"
+
+    @property
+    def packages(self) -> tuple[str, ...]:
+        """The peer's own package, then those that convert a network for it."""
+        return _PACKAGES[self]
+
+    def missing_packages(self) -> list[str]:
+        return [package for package in self.packages if find_spec(package) is None]
+
+
+_PACKAGES = {
+    Peer.PYTORCH: ("torch",),
+    Peer.ONNXRUNTIME: ("onnxruntime", "torch", "onnx"),
+    Peer.OPENVINO: ("openvino", "torch", "onnx"),
+    Peer.NCNN: ("ncnn", "torch", "pnnx"),
+}
+
+
+def installed_peers() -> tuple[Peer, ...]:
+    return tuple(peer for peer in Peer if not peer.missing_packages())
+
+
+@dataclass(frozen=True)
+class Options:
+    suites: tuple[Suite, ...] = tuple(Suite)
+    networks: tuple[NetworkName, ...] = tuple(NetworkName)
+    peers: tuple[Peer, ...] = field(default_factory=installed_peers)
+    filter: str = ""  # words that the title of a case must all contain
+    seconds: float = 0.5  # of timing, for each runtime in each case
+    rounds: int = 3
+    pause: float = 0.2  # between runtimes, whose thread pools spin for a while after their work
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seconds < float("inf") or self.rounds < 1:
+            raise ArgumentError(
+                f"a measurement needs a finite time and at least one round, "
+                f"not {self.seconds} s and {self.rounds}"
+            )
+        for peer in self.peers:
+            if missing := peer.missing_packages():
+                raise MissingDependencyError(
+                    f"timing {peer} needs {' and '.join(missing)}; "
+                    "install the peers with `make peers`, or leave this one out"
+                )

@@ -1,0 +1,24 @@
+"""From a caller's choices to the cases that they select."""
+
+from importlib import import_module
+
+from wingrad.bench.method import Case
+from wingrad.bench.options import Options
+from wingrad.errors import ArgumentError
+
+
+def cases(options: Options) -> list[Case]:
+    """Each suite is the module of its name. A case does no work until it is measured."""
+    offered = [
+        case
+        for suite in dict.fromkeys(options.suites)
+        for case in import_module(f"wingrad.bench.{suite}").cases(options)
+    ]
+    words = options.filter.lower().split()
+    chosen = [case for case in offered if all(word in case.title.lower() for word in words)]
+    if offered and not chosen:
+        raise ArgumentError(
+            f"no case has all of {options.filter!r} in its title; "
+            f"titles look like {offered[0].title!r}"
+        )
+    return chosen

@@ -1,0 +1,72 @@
+"""A training step: forward, backward, and SGD with momentum."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from wingrad.bench.frameworks import OURS, Framework, frameworks, random_array, to_array
+from wingrad.bench.method import Case, Contender, Trial
+from wingrad.bench.networks import NETWORKS, Network, feed
+from wingrad.bench.options import Options
+from wingrad.core.op import Array
+
+# Rounding flips the few ReLUs that sit at zero, and batch-norm amplifies that through a deep,
+# untrained network: PyTorch's own two memory orders disagree by up to a hundredth.
+_TOLERANCE = 0.05
+_SAMPLE = 1024  # values of each parameter whose update is checked
+
+
+def cases(options: Options) -> Iterator[Case]:
+    for name in options.networks:
+        yield case(name, NETWORKS[name], options)
+
+
+def case(name: str, network: Network, options: Options) -> Case:
+    title = f"{name}, batch {network.training_batch}"
+    return Case("training step", title, partial(_prepare, network, options), _TOLERANCE)
+
+
+def _prepare(network: Network, options: Options) -> Trial:
+    model = network.build()
+    images = random_array(network.training_batch, 3, network.side, network.side)
+    with OURS.api.no_grad():
+        _, classes, *pixels = model.eval()(OURS.api.tensor(images[:1])).shape
+    labels = np.random.default_rng(0).integers(classes, size=(len(images), *pixels))
+
+    def contender(framework: Framework) -> Contender:
+        own = model if framework is OURS else network.twin(model, framework)
+        return _trainer(framework, own.train(), images, labels)
+
+    # A step in float64 would take minutes, so the first update is checked against PyTorch's.
+    _, *peers = everyone = frameworks(options)
+    expected = None
+    if peers:
+        oracle = contender(peers[0])
+        expected = oracle.read(oracle.run())
+    return Trial([contender(framework) for framework in everyone], expected)
+
+
+def _trainer(framework: Framework, model: Any, images: Array, labels: Array) -> Contender:
+    api = framework.api
+    optimizer = api.optim.SGD(model.parameters(), lr=0.001, momentum=0.9)
+    targets, initial = api.tensor(labels), _sample(model)
+
+    def step(batch: Any) -> Any:
+        optimizer.zero_grad()
+        loss = api.nn.functional.cross_entropy(model(batch), targets)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return Contender(
+        framework.runtime,
+        lambda: step(feed(framework, images)).item(),
+        setting=framework.setting,
+        read=lambda _: _sample(model) - initial,
+    )
+
+
+def _sample(model: Any) -> Array:
+    return np.concatenate([to_array(parameter).flat[:_SAMPLE] for parameter in model.parameters()])

@@ -1,0 +1,49 @@
+from itertools import groupby
+
+import numpy as np
+import pytest
+
+from wingrad.bench import Options, Result, measure, options, summarise
+from wingrad.bench.method import Case, Contender, Timing, Trial
+from wingrad.errors import MissingDependencyError
+
+RIGHT = np.ones(4)
+
+
+@pytest.mark.parametrize("wrong", [RIGHT * 1.001, RIGHT * np.nan, RIGHT[:1]])
+def test_contenders_take_turns_and_a_wrong_one_gets_none(wrong):
+    calls = []
+
+    def contender(runtime, answer):
+        return Contender(runtime, lambda: calls.append(runtime) or answer)
+
+    contenders = [
+        contender("wingrad", RIGHT),
+        contender("ncnn", wrong),
+        contender("pytorch", RIGHT),
+    ]
+    case = Case("group", "name", lambda: Trial(contenders, RIGHT))
+    result = measure(case, Options(seconds=0.001, rounds=2, pause=0))
+    turns = [runtime for runtime, _ in groupby(calls)]
+    assert turns == ["wingrad", "ncnn", "pytorch", *["wingrad", "pytorch"] * 2]
+    assert [timing.runtime for timing in result.wrong] == ["ncnn"]
+
+
+def test_ratios_are_against_the_best_setting_of_the_best_peer():
+    def result(name, *seconds):
+        runtimes = "wingrad", "pytorch", "pytorch", "ncnn"
+        timings = [Timing(each, "", 0, time) for each, time in zip(runtimes, seconds, strict=False)]
+        return Result("group", name, "", None, timings)
+
+    results = [result("a", 1, 9, 8, None), result("b", 2, 6, 5, 4), result("alone", 1)]
+    assert [each.speedup for each in results] == [8, 2, None]
+    assert results[1].best("pytorch").seconds == 5
+    (summary,) = summarise(results)
+    assert (summary.geometric_mean, summary.worst, summary.worst_case) == (pytest.approx(4), 2, "b")
+
+
+def test_a_missing_peer_is_left_out_unless_it_is_asked_for(monkeypatch):
+    monkeypatch.setattr(options, "find_spec", lambda package: None if package == "pnnx" else True)
+    assert Options().peers == ("pytorch", "onnxruntime", "openvino")
+    with pytest.raises(MissingDependencyError, match=r"ncnn needs pnnx.*make peers"):
+        Options(peers=(options.Peer.NCNN,))
