@@ -1,0 +1,3 @@
+from wingrad.cli import main
+
+main()

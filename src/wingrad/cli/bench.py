@@ -1,0 +1,150 @@
+"""`wingrad bench`"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from itertools import groupby
+from math import isfinite
+from typing import Annotated, Any
+
+import typer
+
+from wingrad.bench import Options, Result, Suite, cases, describe_machine, measure, summarise
+from wingrad.bench.method import Case, Timing
+from wingrad.bench.options import WINGRAD, NetworkName, Peer, installed_peers
+from wingrad.cli.common import FINDING, Json, Threads, console, print_error, print_json, use_threads
+from wingrad.cli.info import print_machine
+from wingrad.errors import ArgumentError
+
+EXAMPLE = (
+    'Example: wingrad bench layers --filter "3x3 forward (16,"\n\n'
+    "Example: wingrad bench inference training --network resnet18 --peer pytorch"
+)
+
+
+def bench(
+    suites: Annotated[
+        list[Suite] | None, typer.Argument(help="What to time.", show_default="all")
+    ] = None,
+    networks: Annotated[
+        list[NetworkName] | None,
+        typer.Option("--network", "-n", help="A network to time; repeatable.", show_default="all"),
+    ] = None,
+    peers: Annotated[
+        list[Peer] | None,
+        typer.Option("--peer", "-p", help="A peer to time; repeatable.", show_default="installed"),
+    ] = None,
+    no_peers: Annotated[bool, typer.Option("--no-peers", help="Time only Wingrad.")] = False,
+    words: Annotated[
+        str, typer.Option("--filter", "-k", help="Only cases with all these words in their title.")
+    ] = "",
+    seconds: Annotated[
+        float, typer.Option(min=0, help="Time spent on each runtime in each case.")
+    ] = Options.seconds,
+    rounds: Annotated[
+        int, typer.Option(min=1, help="Turns into which that time is split.")
+    ] = Options.rounds,
+    threads: Threads = None,
+    as_json: Json = False,
+) -> None:
+    """Time Wingrad beside PyTorch, ONNX Runtime, OpenVINO and ncnn.
+
+    Times are medians in float32, with each peer in its best setting.
+    The speed-up is over the fastest peer, and the error is Wingrad's, in relative L2.
+    A wrong answer is not timed, and makes the exit status 1.
+    """
+    if no_peers and peers:
+        raise ArgumentError("--no-peers contradicts --peer; give one of them")
+    use_threads(threads)
+    options = Options(
+        suites=tuple(suites or Suite),
+        networks=tuple(dict.fromkeys(networks or NetworkName)),
+        peers=() if no_peers else tuple(dict.fromkeys(peers or installed_peers())),
+        filter=words,
+        seconds=seconds,
+        rounds=rounds,
+    )
+    chosen, machine = cases(options), describe_machine()
+    if not as_json:
+        print_machine(machine)
+    results: list[Result] = []
+    for _, group in groupby(chosen, lambda case: case.group):
+        measured = list(_measure_with_progress(list(group), options))
+        results += measured
+        if not as_json:
+            _print_group(measured)
+    if as_json:
+        summaries = [asdict(summary) for summary in summarise(results)]
+        print_json(machine=machine, results=list(map(_as_json, results)), summaries=summaries)
+    wrong = [(result, timing) for result in results for timing in result.wrong]
+    for result, timing in wrong:
+        runtime = f"{timing.runtime} {timing.setting}".strip()
+        print_error(f"{runtime} is off by {timing.error:.1e} in {result.group}: {result.name}")
+    if wrong:
+        raise typer.Exit(FINDING)
+
+
+def _measure_with_progress(group: Sequence[Case], options: Options) -> Iterator[Result]:
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+    columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
+    screen = console(stderr=True)
+    # A thread that redrew the bar would compete with the work that is timed.
+    with Progress(
+        *columns, console=screen, auto_refresh=False, transient=True, disable=not screen.is_terminal
+    ) as progress:
+        task = progress.add_task("", total=len(group))
+        for done, case in enumerate(group):
+            progress.update(task, completed=done, description=case.title, refresh=True)
+            yield measure(case, options)
+
+
+def _as_json(result: Result) -> dict[str, Any]:
+    fields = asdict(result)
+    for timing in fields["timings"]:
+        timing["correct"] = timing["seconds"] is not None
+        if not isfinite(timing["error"] or 0):
+            timing["error"] = None  # JSON has no NaN
+    return {**fields, "speedup": result.speedup}
+
+
+def _print_group(results: Sequence[Result]) -> None:
+    from rich.table import Column, Table
+
+    rows = [_row(result) for result in results]
+    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+    columns = [Column(heading, justify="right") for heading in headings[1:]]
+    table = Table(headings[0], *columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(row[heading] for heading in headings))
+    out = console()
+    out.line()
+    out.print(table, soft_wrap=False)
+    for summary in summarise(results) if len(results) > 1 else ():
+        out.print(
+            f"geometric mean {summary.geometric_mean:.2f}x, "
+            f"worst {summary.worst:.2f}x at {summary.worst_case}",
+            style="bold",
+        )
+
+
+def _row(result: Result) -> dict[str, str]:
+    ours = result.best(WINGRAD)
+    rate = result.flops / ours.seconds / 1e9 if result.flops and ours and ours.seconds else None
+    runtimes = dict.fromkeys(timing.runtime for timing in result.timings)
+    error = result.timings[0].error
+    return {
+        result.group: result.name,
+        "algorithm": result.algorithm,
+        "error": "" if error is None else f"{error:.1e}",
+        "GFLOP/s": "" if rate is None else f"{rate:.0f}",
+        **{runtime: _duration(result.best(runtime)) for runtime in runtimes},
+        "speed-up": "" if result.speedup is None else f"{result.speedup:.2f}x",
+    }
+
+
+def _duration(timing: Timing | None) -> str:
+    if timing is None or timing.seconds is None:
+        return "wrong"
+    if timing.seconds < 1e-4:
+        return f"{timing.seconds * 1e6:.2f} us"
+    return f"{timing.seconds * 1e3:.{3 if timing.seconds < 0.01 else 1}f} ms"

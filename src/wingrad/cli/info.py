@@ -1,0 +1,31 @@
+"""`wingrad info`"""
+
+from typing import Any
+
+from wingrad.cli.common import Json, console, print_json
+
+EXAMPLE = "Example: WINGRAD_ISA=avx2 wingrad info --json"
+
+
+def info(as_json: Json = False) -> None:
+    """Show the version, the processor, the kernels in use and the installed peers."""
+    from wingrad.bench import describe_machine
+
+    if as_json:
+        print_json(**describe_machine())
+    else:
+        print_machine(describe_machine())
+
+
+def print_machine(machine: dict[str, Any]) -> None:
+    def listed(versions: dict[str, str]) -> str:
+        return ", ".join(f"{name} {version}" for name, version in versions.items())
+
+    rows = {
+        "versions": listed(machine["versions"]),
+        "processor": f"{machine['processor']} ({machine['system']})",
+        "kernels": f"{machine['instruction_set']} (of {', '.join(machine['instruction_sets'])})",
+        "threads": machine["threads"],
+        "peers": listed(machine["peers"]) or "none installed (`make peers` installs them)",
+    }
+    console().print("\n".join(f"{label:<10} {value}" for label, value in rows.items()))

@@ -1,0 +1,118 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from models.published import write_model
+from PIL import Image
+
+import wingrad as wg
+from wingrad.bench import overhead
+from wingrad.cli import main
+
+NAMES = ["[/red] :smile:", "[bold]猫", "dog"]
+
+
+@pytest.fixture
+def wingrad(capsys):
+    def invoke(*arguments):
+        with pytest.raises(SystemExit) as stopped:
+            main(list(map(str, arguments)))
+        return stopped.value.code, *capsys.readouterr()
+
+    threads = wg.get_num_threads()
+    yield invoke
+    wg.set_num_threads(threads)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return write_model(tmp_path_factory.mktemp("model"), label_names=NAMES)
+
+
+@pytest.fixture
+def photo(tmp_path):
+    path = tmp_path / f"[red]{'a long name ' * 10}.PNG"
+    Image.new("RGB", (40, 30)).save(path)
+    return path
+
+
+@pytest.mark.parametrize("command", [[], ["run"], ["bench"], ["info"]])
+def test_help_has_an_example(wingrad, command):
+    status, out, _ = wingrad(*command, "--help")
+    assert status == 0
+    assert "Example:" in out
+
+
+def test_the_module_runs_and_starts_without_heavy_imports():
+    command = [sys.executable, "-X", "importtime", "-m", "wingrad", "--version"]
+    process = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert process.stdout == f"wingrad {wg.__version__}\n"
+    imported = {line.rpartition("|")[2].strip() for line in process.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "PIL", "huggingface_hub", "safetensors"}
+
+
+def test_info_names_the_kernels(wingrad):
+    machine = json.loads(wingrad("info", "--json")[1])
+    assert machine["instruction_set"] in machine["instruction_sets"]
+    assert machine["versions"]["wingrad"] == wg.__version__
+    assert machine["instruction_set"] in wingrad("info")[1]
+
+
+def test_run_prints_names_as_they_are(wingrad, model, photo):
+    status, out, err = wingrad("run", model, photo)
+    assert (status, err) == (0, "")
+    lines = [str(photo), f"   66.5%  {NAMES[1]}", f"   24.5%  {NAMES[2]}", f"    9.0%  {NAMES[0]}"]
+    assert out.splitlines() == lines
+
+
+def test_run_goes_on_after_a_bad_photo(wingrad, model, photo):
+    status, out, err = wingrad("run", model, "[/x].jpg", photo, "--json", "--top=1", "--threads=1")
+    assert status == 2
+    assert err.startswith("error: cannot read the photo [/x].jpg")
+    bad, good = json.loads(out)["photos"]
+    assert "No such file" in bad["error"]
+    probability = pytest.approx(np.exp(2) / np.exp([0, 2, 1]).sum())
+    assert good["predictions"] == [{"label": 1, "name": NAMES[1], "probability": probability}]
+    assert wg.get_num_threads() == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "resnet18", "photo.jpg"], "timm/resnet18.a1_in1k"),
+        (["run", "model", "photo.jpg", "--top", "0"], "range"),
+        (["run", "model"], "PHOTO"),
+        (["bench", "layer"], "layers"),
+        (["bench", "layers", "--filter", "[/9x9]"], "[/9x9]"),
+        (["bench", "--no-peers", "--peer", "pytorch"], "contradicts"),
+        (["bench", "--seconds", "inf"], "finite"),
+    ],
+)
+def test_bad_input_is_a_message_and_status_2(wingrad, arguments, message):
+    status, out, err = wingrad(*arguments)
+    assert (status, out) == (2, "")
+    assert message in err
+
+
+QUICK_BENCH = "bench", "overhead", "--filter", "sum", "--seconds", "0", "--rounds", "1"
+
+
+def test_bench_prints_a_table_or_json(wingrad):
+    status, out, _ = wingrad(*QUICK_BENCH, "--peer", "pytorch")
+    assert status == 0
+    assert all(word in out for word in ("processor", "x.sum()", "pytorch", "speed-up"))
+    report = json.loads(wingrad(*QUICK_BENCH, "--peer", "pytorch", "--json")[1])
+    (result,), (summary,) = report["results"], report["summaries"]
+    ours, theirs = result["timings"]
+    assert result["speedup"] == summary["worst"] == theirs["seconds"] / ours["seconds"]
+
+
+@pytest.mark.parametrize("output", [[], ["--json"]])
+def test_bench_reports_a_wrong_answer_as_a_finding(wingrad, monkeypatch, output):
+    monkeypatch.setattr(overhead, "to_array", lambda tensor: tensor.numpy() * np.nan)
+    status, _, err = wingrad(*QUICK_BENCH, "--no-peers", *output)
+    assert status == 1
+    assert "wingrad is off by nan in small op: x.sum()" in err
