@@ -1,3 +1,276 @@
 """Wingrad: deep learning on Winograd convolution."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from wingrad import autograd, ops  # noqa: F401  # `ops` gives Tensor its methods
+from wingrad.autograd import gradient_function as grad
+from wingrad.core.device import as_device as device
+from wingrad.core.dtype import DType as dtype  # noqa: N813
+from wingrad.core.dtype import bool_ as bool
+from wingrad.core.dtype import (
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    promote_types,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from wingrad.core.mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from wingrad.core.tensor import Tensor
+from wingrad.errors import (
+    ArgumentError,
+    AutogradError,
+    DeviceError,
+    DTypeError,
+    FileError,
+    GraphError,
+    IndexingError,
+    MissingDependencyError,
+    ShapeError,
+    WingradError,
+    WriteError,
+)
+from wingrad.ops.activations import log_softmax, relu, sigmoid, softmax, tanh
+from wingrad.ops.cast import clone
+from wingrad.ops.convolution import conv_algorithm
+from wingrad.ops.creation import (
+    arange,
+    empty,
+    empty_like,
+    eye,
+    full,
+    full_like,
+    linspace,
+    ones,
+    ones_like,
+    tensor,
+    zeros,
+    zeros_like,
+)
+from wingrad.ops.einsum import einsum
+from wingrad.ops.elementwise import (
+    add,
+    addcdiv,
+    addcmul,
+    atan2,
+    clamp,
+    clamp_max,
+    clamp_min,
+    div,
+    floor_divide,
+    fmod,
+    lerp,
+    masked_fill,
+    maximum,
+    minimum,
+    mul,
+    nan_to_num,
+    pow,
+    remainder,
+    sub,
+    true_divide,
+    where,
+)
+from wingrad.ops.exchange import as_tensor, from_dlpack, from_numpy, is_tensor
+from wingrad.ops.gathering import (
+    gather,
+    index_add,
+    index_select,
+    repeat_interleave,
+    scatter,
+    scatter_add,
+    scatter_reduce,
+    take_along_dim,
+)
+from wingrad.ops.generator import (
+    Generator,
+    default_generator,
+    get_rng_state,
+    initial_seed,
+    manual_seed,
+    seed,
+    set_rng_state,
+)
+from wingrad.ops.indexing import index_put, masked_select, nonzero
+from wingrad.ops.joining import cat, chunk, roll, split, stack, unbind
+from wingrad.ops.linalg import bmm, dot, matmul, mm, outer, tril, triu
+from wingrad.ops.logic import (
+    allclose,
+    bitwise_and,
+    bitwise_left_shift,
+    bitwise_not,
+    bitwise_or,
+    bitwise_right_shift,
+    bitwise_xor,
+    eq,
+    equal,
+    ge,
+    gt,
+    isclose,
+    isfinite,
+    isinf,
+    isnan,
+    le,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+    lt,
+    ne,
+)
+from wingrad.ops.movement import (
+    broadcast_to,
+    diagonal,
+    flatten,
+    movedim,
+    permute,
+    pixel_shuffle,
+    pixel_unshuffle,
+    reshape,
+    squeeze,
+    t,
+    tile,
+    transpose,
+    unflatten,
+    unsqueeze,
+)
+from wingrad.ops.normalization import group_norm, layer_norm
+from wingrad.ops.promotion import result_type
+from wingrad.ops.random import (
+    bernoulli,
+    multinomial,
+    normal,
+    rand,
+    rand_like,
+    randint,
+    randint_like,
+    randn,
+    randn_like,
+    randperm,
+)
+from wingrad.ops.reductions import (
+    all,
+    amax,
+    amin,
+    any,
+    argmax,
+    argmin,
+    count_nonzero,
+    logsumexp,
+    max,
+    mean,
+    min,
+    norm,
+    prod,
+    std,
+    sum,
+    var,
+)
+from wingrad.ops.scans import cumprod, cumsum
+from wingrad.ops.slicing import flip, narrow, select
+from wingrad.ops.sorting import argsort, sort, topk
+from wingrad.ops.unary import (
+    abs,
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atanh,
+    ceil,
+    cos,
+    cosh,
+    erf,
+    exp,
+    expm1,
+    floor,
+    frac,
+    log,
+    log1p,
+    log2,
+    log10,
+    neg,
+    reciprocal,
+    round,
+    rsqrt,
+    sign,
+    sin,
+    sinh,
+    sqrt,
+    square,
+    tan,
+    trunc,
+)
+
+if TYPE_CHECKING:
+    from wingrad import data, io, models, nn, optim
+    from wingrad.backends.cpu.runtime import get_num_threads, set_num_threads
+    from wingrad.io import load, save
+
 __version__ = "0.1.0"
+
+half, float, double = float16, float32, float64
+short, int, long = int16, int32, int64
+clip = clamp
+
+# These are imported on first use, so that `import wingrad` stays quick.
+_LAZY_PACKAGES = ("data", "io", "models", "nn", "optim")
+_LAZY_FUNCTIONS = {
+    "get_num_threads": "backends.cpu.runtime",
+    "set_num_threads": "backends.cpu.runtime",
+    "load": "io",
+    "save": "io",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY_PACKAGES:
+        return import_module(f"wingrad.{name}")
+    if name in _LAZY_FUNCTIONS:
+        return getattr(import_module(f"wingrad.{_LAZY_FUNCTIONS[name]}"), name)
+    raise AttributeError(f"module 'wingrad' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+# fmt: off
+__all__ = [
+    "ArgumentError", "AutogradError", "DTypeError", "DeviceError", "FileError", "Generator",
+    "GraphError", "IndexingError", "MissingDependencyError", "ShapeError", "Tensor", "WingradError",
+    "WriteError", "abs", "acos", "acosh", "add", "addcdiv", "addcmul", "all", "allclose", "amax",
+    "amin", "any", "arange", "argmax", "argmin", "argsort", "as_tensor", "asin", "asinh", "atan",
+    "atan2", "atanh", "autograd", "bernoulli", "bitwise_and", "bitwise_left_shift", "bitwise_not",
+    "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bmm", "bool", "broadcast_to", "cat",
+    "ceil", "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone", "conv_algorithm", "cos",
+    "cosh", "count_nonzero", "cumprod", "cumsum", "data", "default_generator", "device", "diagonal",
+    "div", "dot", "double", "dtype", "einsum", "empty", "empty_like", "enable_grad", "eq", "equal",
+    "erf", "exp", "expm1", "eye", "flatten", "flip", "float", "float16", "float32", "float64",
+    "floor", "floor_divide", "fmod", "frac", "from_dlpack", "from_numpy", "full", "full_like",
+    "gather", "ge", "get_num_threads", "get_rng_state", "grad", "group_norm", "gt", "half",
+    "index_add", "index_put", "index_select", "initial_seed", "int", "int8", "int16", "int32",
+    "int64", "io", "is_grad_enabled", "is_tensor", "isclose", "isfinite", "isinf", "isnan",
+    "layer_norm", "le", "lerp", "linspace", "load", "log", "log1p", "log2", "log10", "log_softmax",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp", "long", "lt",
+    "manual_seed", "masked_fill", "masked_select", "matmul", "max", "maximum", "mean", "min",
+    "minimum", "mm", "models", "movedim", "mul", "multinomial", "nan_to_num", "narrow", "ne", "neg",
+    "nn", "no_grad", "nonzero", "norm", "normal", "ones", "ones_like", "optim", "outer", "permute",
+    "pixel_shuffle", "pixel_unshuffle", "pow", "prod", "promote_types", "rand", "rand_like",
+    "randint", "randint_like", "randn", "randn_like", "randperm", "reciprocal", "relu", "remainder",
+    "repeat_interleave", "reshape", "result_type", "roll", "round", "rsqrt", "save", "scatter",
+    "scatter_add", "scatter_reduce", "seed", "select", "set_grad_enabled", "set_num_threads",
+    "set_rng_state", "short", "sigmoid", "sign", "sin", "sinh", "softmax", "sort", "split", "sqrt",
+    "square", "squeeze", "stack", "std", "sub", "sum", "t", "take_along_dim", "tan", "tanh",
+    "tensor", "tile", "topk", "transpose", "tril", "triu", "true_divide", "trunc", "uint8",
+    "uint16", "uint32", "uint64", "unbind", "unflatten", "unsqueeze", "var", "where", "zeros",
+    "zeros_like",
+]
+# fmt: on

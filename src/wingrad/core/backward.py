@@ -49,7 +49,11 @@ def grad(
     """The gradients of `outputs` with respect to `inputs`. No `.grad` changes."""
     roots = _roots(outputs, grad_outputs)
     targets = [_required_edge(tensor, "input") for tensor in _listed(inputs)]
-    steps, _ = _ancestors(edge for edge, _ in roots)
+    # Steps older than every target cannot lead to one, so the search stops at them.
+    since = min(
+        (source.time if isinstance(source, Step) else 0 for source, _ in targets), default=0
+    )
+    steps, _ = _ancestors((edge for edge, _ in roots), since)
     gradients = _propagate(roots, steps, targets, retain_graph, create_graph)
     for position, gradient in enumerate(gradients):
         if gradient is None and not allow_unused:
@@ -109,7 +113,12 @@ def _roots(outputs: Tensors, seeds: Seeds) -> list[tuple[Edge, Tensor]]:
     return roots
 
 
-def _ancestors(edges: Iterable[Edge]) -> tuple[list[Step], list[Tensor]]:
+def leaves_of(tensor: Tensor) -> list[Tensor]:
+    """The leaves to which a backward pass from `tensor` would reach."""
+    return _ancestors([_required_edge(tensor, "output")])[1]
+
+
+def _ancestors(edges: Iterable[Edge], since: int = 0) -> tuple[list[Step], list[Tensor]]:
     """The steps behind `edges`, oldest first, and the leaves behind those."""
     found: dict[int, Step | Tensor] = {}
     pending = [source for source, _ in edges]
@@ -117,7 +126,7 @@ def _ancestors(edges: Iterable[Edge]) -> tuple[list[Step], list[Tensor]]:
         source = pending.pop()
         if id(source) not in found:
             found[id(source)] = source
-            if isinstance(source, Step):
+            if isinstance(source, Step) and source.time > since:
                 pending += [edge[0] for edge in source.edges if edge]
     steps = [source for source in found.values() if isinstance(source, Step)]
     leaves = [source for source in found.values() if isinstance(source, Tensor)]
@@ -168,7 +177,9 @@ def _propagate(
             needs = list(map(is_needed, step.edges))
             assert step.op.gradient is not None
             gradients = step.op.gradient(step.call(needs), *arrived, **step.attrs)
-            for index, (destination, gradient) in enumerate(zip(step.edges, gradients, strict=True)):
+            for index, (destination, gradient) in enumerate(
+                zip(step.edges, gradients, strict=True)
+            ):
                 if destination and needs[index] and gradient is not None:
                     send(destination, conform(gradient, step.specs[index]))
             if not (create_graph if retain_graph is None else retain_graph):

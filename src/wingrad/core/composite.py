@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from wingrad.core.backward import grad
 from wingrad.core.mode import Symbol, grad_mode, mode, recording
-from wingrad.core.op import Array, Call, Gradients, Op
+from wingrad.core.op import Array, Call, Gradients, Keeps, Op
 from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor, from_array, wrap
 
@@ -52,8 +52,8 @@ class Composite(Op):
         *,
         infer: Callable[..., Spec | list[Spec]] | None = None,
         gradient: Callable[..., Gradients] | None = None,
-        keeps: tuple[int, ...] | bool = (),
-        keeps_outputs: bool = False,
+        keeps: Keeps = (),
+        keeps_outputs: tuple[int, ...] | bool = False,
     ) -> None:
         self.expand = expand
         super().__init__(

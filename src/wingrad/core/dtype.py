@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from wingrad.core.dim import Dim
 from wingrad.errors import DTypeError
 
 
@@ -81,11 +82,11 @@ def promote_types(first: DType, second: DType) -> DType:
 
 
 def kind_of_number(number: object) -> Kind:
-    """Where a Python or NumPy scalar stands on the promotion ladder."""
+    """Where a Python or NumPy scalar, or a Dim, stands on the promotion ladder."""
     if isinstance(number, float | np.floating):
         return Kind.FLOAT
     if isinstance(number, bool | np.bool_):
         return Kind.BOOL
-    if isinstance(number, int | np.integer):
+    if isinstance(number, int | np.integer | Dim):
         return Kind.INTEGER
     raise DTypeError(f"expected a tensor or a number, not {type(number).__name__}")

@@ -21,6 +21,7 @@ Array = np.ndarray[Any, np.dtype[Any]]
 Kernel = Callable[..., Any]
 KernelFactory = Callable[..., Kernel | None]
 Gradients = Sequence["Tensor | None"]
+Keeps = tuple[int, ...] | bool | Callable[[list[bool]], tuple[int, ...]]
 
 _Factory = TypeVar("_Factory", bound=KernelFactory)
 
@@ -53,8 +54,9 @@ class Op:
     gradient: `(call, *output_gradients) -> one gradient or None for each input`, written in ops.
         The backward pass sums each over broadcast dimensions and casts it. An output that
         nothing used has the gradient None. Without a rule, the outputs are constants.
-    keeps: the inputs whose values the gradient rule reads, or True for all. The tape holds these,
-        the outputs if `keeps_outputs`, and nothing else.
+    keeps: the inputs whose values the gradient rule reads, True for all, or a function that picks
+        them given which inputs require gradients. The tape holds these, likewise the outputs in
+        `keeps_outputs`, and nothing else.
     """
 
     name: str
@@ -62,8 +64,8 @@ class Op:
     reference: Kernel
     gradient: Callable[..., Gradients] | None = None
     _: KW_ONLY
-    keeps: tuple[int, ...] | bool = ()
-    keeps_outputs: bool = False
+    keeps: Keeps = ()
+    keeps_outputs: tuple[int, ...] | bool = False
     factories: dict[str, KernelFactory] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -97,6 +99,11 @@ class Op:
         except WingradError as error:
             inputs = f" of {', '.join(map(str, specs))}" if specs else ""
             raise type(error)(f"{self.name}{inputs}: {error}") from None
+
+
+def other_factor(needs: list[bool]) -> tuple[int, ...]:
+    """The `keeps` of a product, where the gradient of each factor reads only the other."""
+    return (0, 1) if needs[0] and needs[1] else (1,) if needs[0] else (0,)
 
 
 class Plan(NamedTuple):

@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any, NoReturn, Protocol
 
 from wingrad.core.mode import Symbol
-from wingrad.core.op import Call, Gradients
+from wingrad.core.op import Call, Gradients, Keeps
 from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor, wrap
 from wingrad.errors import AutogradError
@@ -16,7 +16,7 @@ from wingrad.errors import AutogradError
 Edge = tuple["Step | Tensor", int]
 Hook = Callable[[Tensor], Tensor | None]
 
-_clock = count()
+_clock = count(1)
 
 
 class Differentiable(Protocol):
@@ -24,8 +24,8 @@ class Differentiable(Protocol):
 
     name: str
     gradient: Callable[..., Gradients] | None
-    keeps: tuple[int, ...] | bool
-    keeps_outputs: bool
+    keeps: Keeps
+    keeps_outputs: tuple[int, ...] | bool
 
 
 class _NotKept(Symbol):
@@ -88,6 +88,8 @@ def tape(
     step = Step()
     step.op, step.attrs, step.hooks, step.time = op, attrs, None, next(_clock)
     edges, specs, kept, keeps = [], [], [], op.keeps
+    if callable(keeps):
+        keeps = keeps([tensor._requires_grad for tensor in inputs])
     for index, tensor in enumerate(inputs):
         edges.append(edge_of(tensor))
         specs.append(tensor._spec)

@@ -1,0 +1,233 @@
+"""Gradients: of tensors, of functions, and of operations that users define."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
+
+from wingrad.core.backward import backward, grad, leaves_of
+from wingrad.core.dim import differ
+from wingrad.core.mode import grad_mode, mode
+from wingrad.core.op import Call, Gradients, Keeps
+from wingrad.core.spec import Spec
+from wingrad.core.tape import tape
+from wingrad.core.tensor import Tensor
+from wingrad.errors import ArgumentError, AutogradError, ShapeError
+from wingrad.ops.creation import tensor, zeros_like
+
+__all__ = ["Function", "backward", "grad"]
+
+
+class FunctionContext:
+    """What a Function's `forward` leaves for its `backward`. It takes attributes of any name."""
+
+    def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
+        self.needs_input_grad = needs_input_grad
+        self._saved: Sequence[Tensor | None] = ()
+        self._constant_outputs: Sequence[Tensor] = ()
+        self._materialize_grads = True
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        if not all(saved is None or isinstance(saved, Tensor) for saved in tensors):
+            raise ArgumentError("save_for_backward takes tensors; keep other things as ctx.name")
+        self._saved = tensors
+
+    @property
+    def saved_tensors(self) -> tuple[Any, ...]:
+        return tuple(self._saved)
+
+    def mark_non_differentiable(self, *outputs: Tensor) -> None:
+        self._constant_outputs = outputs
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """Whether the gradient of an unused output reaches `backward` as zeros, or as None."""
+        self._materialize_grads = value
+
+
+class Function:
+    """An operation with a gradient of your own: give a subclass two static methods, call `apply`.
+
+    `forward(ctx, *arguments)` returns a tensor or a tuple. `backward(ctx, *output_gradients)`
+    returns a gradient or None for each argument. Written in tensor operations, it can itself be
+    differentiated.
+    """
+
+    forward: Callable[..., Any]
+    backward: Callable[..., Any]
+    setup_context: Callable[..., None] | None = None  # if given, `forward` takes no ctx
+
+    @classmethod
+    def apply(cls, *arguments: Any) -> Any:
+        if not (hasattr(cls, "forward") and hasattr(cls, "backward")):
+            raise AutogradError(
+                f"{cls.__name__} must define the static methods forward and backward"
+            )
+        needs = tuple(isinstance(value, Tensor) and value.requires_grad for value in arguments)
+        ctx = FunctionContext(needs)
+        with grad_mode(False):
+            if cls.setup_context is None:
+                returned = cls.forward(ctx, *arguments)
+            else:
+                returned = cls.forward(*arguments)
+                cls.setup_context(ctx, arguments, returned)
+        computed = returned if isinstance(returned, tuple) else (returned,)
+        results = [value._snapshot() if isinstance(value, Tensor) else value for value in computed]
+        if mode.grad_enabled and any(needs):
+            _tape_function(cls, ctx, arguments, computed, results)
+        return tuple(results) if isinstance(returned, tuple) else results[0]
+
+
+def _tensor_positions(values: Sequence[Any]) -> list[int]:
+    return [position for position, value in enumerate(values) if isinstance(value, Tensor)]
+
+
+def _find(wanted: Tensor, values: Sequence[Any]) -> int | None:
+    return next((position for position, value in enumerate(values) if value is wanted), None)
+
+
+def _tape_function(
+    function: type[Function],
+    ctx: FunctionContext,
+    arguments: Sequence[Any],
+    computed: Sequence[Any],
+    results: Sequence[Any],
+) -> None:
+    """Put a Function on the tape like an op, so that it keeps and frees saved tensors like one.
+
+    Saved outputs are kept as outputs, and the other saved tensors become further inputs. Both come
+    back attached to the tape, which second derivatives need.
+    """
+    input_positions, output_positions = _tensor_positions(arguments), _tensor_positions(computed)
+    inputs = [arguments[position] for position in input_positions]
+    outputs = [computed[position] for position in output_positions]
+    is_constant = [_find(output, ctx._constant_outputs) is not None for output in outputs]
+    saved_at: list[tuple[bool, int] | None] = []
+    for saved in ctx._saved:
+        if saved is None:
+            saved_at.append(None)
+        elif (index := _find(saved, outputs)) is not None and not is_constant[index]:
+            saved_at.append((True, index))
+        else:
+            saved_at.append((False, len(inputs)))
+            inputs.append(saved)
+    ctx._saved = ctx._constant_outputs = ()
+
+    def gradient(call: Call, *arrived: Tensor | None) -> Gradients:
+        incoming: list[Tensor | None] = [None] * output_count
+        for position, output, value in zip(output_positions, call.outputs, arrived, strict=True):
+            if value is not None:
+                incoming[position] = value.clone()  # `backward` may write to it
+            elif ctx._materialize_grads:
+                incoming[position] = zeros_like(output)
+        ctx._saved = [at and (call.outputs if at[0] else call.inputs)[at[1]] for at in saved_at]  # type: ignore[misc]
+        try:
+            returned = function.backward(ctx, *incoming)
+        finally:
+            ctx._saved = ()
+        found = list(returned) if isinstance(returned, tuple | list) else [returned]
+        count = len(ctx.needs_input_grad)
+        if len(found) < count or any(extra is not None for extra in found[count:]):
+            raise AutogradError(
+                f"{function.__name__}.backward must return a gradient or None for each of the "
+                f"{count} arguments of forward, not {len(found)} values"
+            )
+        gradients = [found[position] for position in input_positions]
+        for value, input in zip(gradients, call.inputs, strict=False):
+            if value is not None and input.requires_grad:
+                _check_gradient(function, value, input._spec)
+        return gradients + [None] * (len(call.inputs) - len(gradients))
+
+    output_count = len(computed)
+    keeps = tuple(range(len(input_positions), len(inputs)))
+    keeps_outputs = tuple(at[1] for at in saved_at if at and at[0])
+    taped = [
+        results[position]._snapshot() if constant else results[position]
+        for position, constant in zip(output_positions, is_constant, strict=True)
+    ]
+    rule = _Rule(function.__name__, gradient, keeps, keeps_outputs)
+    tape(rule, [input._current() for input in inputs], taped, {})
+
+
+@dataclass
+class _Rule:
+    name: str
+    gradient: Callable[..., Gradients] | None
+    keeps: Keeps
+    keeps_outputs: tuple[int, ...] | bool
+
+
+def _check_gradient(function: type[Function], gradient: object, spec: Spec) -> None:
+    if not isinstance(gradient, Tensor):
+        raise AutogradError(
+            f"{function.__name__}.backward must return tensors, not {type(gradient).__name__}"
+        )
+    sizes = zip(reversed(spec.shape), reversed(gradient.shape), strict=False)
+    if gradient.ndim < spec.ndim or any(own != 1 and differ(own, given) for own, given in sizes):
+        raise ShapeError(
+            f"{function.__name__}.backward returned a {gradient._spec} as the gradient of a {spec}"
+        )
+
+
+def _map_nested(function: Callable[[Any], Tensor], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _map_nested(function, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_map_nested(function, item) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return function(value)
+
+
+def gradient_function(
+    function: Callable[..., Tensor], argnums: int | Sequence[int] = 0
+) -> Callable[..., Any]:
+    """The function that gives the gradient of `function` with respect to the arguments `argnums`.
+
+    `function` returns a scalar. Those arguments are tensors or numbers, or lists, tuples and dicts
+    of them, and the result has their structure. It nests: `wg.grad(wg.grad(f))`.
+    """
+    positions = [argnums] if isinstance(argnums, int) else list(argnums)
+
+    @wraps(function)
+    def gradient(*given: Any, **options: Any) -> Any:
+        count = len(given)
+        chosen = [position % count for position in positions if -count <= position < count]
+        if len(set(chosen)) != len(positions):
+            raise ArgumentError(f"argnums={argnums} must name distinct ones of {count} arguments")
+        arguments, may_tape = list(given), mode.grad_enabled
+        variables: list[Tensor] = []
+
+        def track(value: Any) -> Tensor:
+            variable = value.clone() if isinstance(value, Tensor) else tensor(value)
+            variables.append(variable.requires_grad_())
+            with grad_mode(True):
+                return variable.clone()  # which `function` may write to
+
+        for position in chosen:
+            arguments[position] = _map_nested(track, given[position])
+        with grad_mode(True):
+            output = function(*arguments, **options)
+        found = iter(_gradients(output, variables, may_tape))
+        results = [_map_nested(lambda _: next(found), given[position]) for position in chosen]
+        return results[0] if isinstance(argnums, int) else tuple(results)
+
+    return gradient
+
+
+def _gradients(output: object, variables: list[Tensor], may_tape: bool) -> list[Tensor]:
+    if not isinstance(output, Tensor) or output.shape:
+        returned = output._spec if isinstance(output, Tensor) else type(output).__name__
+        raise AutogradError(
+            f"wg.grad needs a function that returns a scalar tensor, not {returned}; use .sum()"
+        )
+    if not output.requires_grad:
+        return list(map(zeros_like, variables))
+    # The result goes on the tape only if something outside this call could differentiate it.
+    own = {id(variable._current()) for variable in variables}
+    create_graph = may_tape and any(id(leaf) not in own for leaf in leaves_of(output))
+    found = grad(output, variables, create_graph=create_graph, allow_unused=True)
+    return [
+        zeros_like(variable) if gradient is None else gradient
+        for variable, gradient in zip(variables, found, strict=True)
+    ]

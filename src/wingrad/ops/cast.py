@@ -1,0 +1,112 @@
+"""Changing a tensor's element type or device, and copying it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from wingrad.core import dtype as dtypes
+from wingrad.core.aliases import AliasKind
+from wingrad.core.device import Device, as_device
+from wingrad.core.dispatch import apply
+from wingrad.core.dtype import DType, as_dtype
+from wingrad.core.mode import mode
+from wingrad.core.op import Array, Op
+from wingrad.core.sharing import is_shared, owner_of
+from wingrad.core.tensor import Tensor, register_method, wrap
+from wingrad.errors import ArgumentError
+
+
+def _clone(array: Array) -> Array:
+    # An array that cannot change is its own copy, unless it keeps a far larger one alive.
+    if is_shared(array) or (array.base is not None and owner_of(array).nbytes > 2 * array.nbytes):
+        return array.copy(order="K")
+    return array
+
+
+CLONE = Op("clone", lambda spec: spec, _clone, lambda call, grad: [grad])
+CAST = Op(
+    "cast",
+    lambda spec, *, dtype: spec.with_dtype(dtype),
+    lambda array, *, dtype: array.astype(dtype.numpy),
+    lambda call, grad, *, dtype: [grad],
+)
+
+
+@register_method("clone")
+def clone(input: Tensor) -> Tensor:
+    """The same values in a tensor that can be written to without regard to `input`."""
+    is_plain = isinstance(input, Tensor) and type(input._data) is np.ndarray
+    if is_plain and mode.recorder is None and not (input._requires_grad and mode.grad_enabled):
+        return wrap(_clone(input._data), input._spec)
+    return apply(CLONE, input)
+
+
+@register_method("contiguous")
+def contiguous(input: Tensor) -> Tensor:
+    """The tensor itself, or a clone where PyTorch would copy a view. No op minds the strides."""
+    alias, array = input._alias, input._data
+    if alias is None or alias.kind not in (AliasKind.VIEW, AliasKind.INDEX, AliasKind.FOREIGN):
+        return input
+    return input if isinstance(array, np.ndarray) and array.flags.c_contiguous else clone(input)
+
+
+def cast(input: Tensor, dtype: DType) -> Tensor:
+    return input if input._spec.dtype is dtype else apply(CAST, input, dtype=dtype)
+
+
+@register_method("to")
+def to(
+    input: Tensor,
+    *targets: DType | Device | str | Tensor | None,
+    device: Device | str | None = None,
+    dtype: DType | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+) -> Tensor:
+    """`to(dtype)`, `to(device)`, `to(device, dtype)` or `to(other)`.
+
+    `non_blocking` permits a transfer to return early, and does not require it.
+    """
+    for target in targets:
+        if isinstance(target, DType):
+            dtype = target
+        elif isinstance(target, Tensor):
+            device, dtype = target.device, target.dtype
+        elif isinstance(target, Device | str):
+            device = target
+        elif target is not None:
+            raise ArgumentError(f"to() takes a Wingrad dtype, a device or a tensor, not {target!r}")
+    if device is not None:
+        as_device(device)  # refuses every device but the CPU, where the tensor already is
+    result = input if dtype is None else cast(input, as_dtype(dtype))
+    return clone(input) if copy and result is input else result
+
+
+@register_method("type_as")
+def type_as(input: Tensor, other: Tensor) -> Tensor:
+    return to(input, other)
+
+
+@register_method("cpu")
+def cpu(input: Tensor) -> Tensor:
+    return to(input, "cpu")
+
+
+def _cast_to(dtype: DType) -> Callable[[Tensor], Tensor]:
+    return lambda input: cast(input, dtype)
+
+
+for _name, _dtype in {
+    "half": dtypes.float16,
+    "float": dtypes.float32,
+    "double": dtypes.float64,
+    "byte": dtypes.uint8,
+    "char": dtypes.int8,
+    "short": dtypes.int16,
+    "int": dtypes.int32,
+    "long": dtypes.int64,
+    "bool": dtypes.bool_,
+}.items():
+    register_method(_name)(_cast_to(_dtype))

@@ -1,0 +1,304 @@
+"""Making tensors from data, from a shape and from a range."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from wingrad.core.device import CPU, Device, as_device
+from wingrad.core.dim import Dim, deferred, known
+from wingrad.core.dispatch import apply
+from wingrad.core.dtype import (
+    DEFAULT_OF_KIND,
+    DType,
+    Kind,
+    as_dtype,
+    float16,
+    float32,
+    float64,
+    int64,
+    kind_of_number,
+)
+from wingrad.core.mode import Symbol, mode, recording
+from wingrad.core.op import Array, Op
+from wingrad.core.spec import Shape, Spec
+from wingrad.core.tensor import Tensor, from_array, register_method, wrap
+from wingrad.errors import ArgumentError, DTypeError, ShapeError
+
+Size = int | Sequence[int]
+DeviceLike = Device | str | None
+
+
+def as_shape(sizes: Sequence[Size]) -> Shape:
+    """The shape that a caller wrote as `f(2, 3)` or as `f((2, 3))`."""
+    listed: Any = sizes[0] if len(sizes) == 1 and isinstance(sizes[0], Sequence) else sizes
+    try:
+        return tuple(size if isinstance(size, Dim) else operator.index(size) for size in listed)  # type: ignore[misc]
+    except TypeError:
+        raise DTypeError(f"sizes must be integers, not {tuple(listed)}") from None
+
+
+def fits(number: Any, dtype: DType) -> bool:
+    """Whether `number` is within the range of `dtype`. Floats overflow to infinity, so they fit."""
+    if dtype.kind is not Kind.INTEGER or isinstance(number, Dim):
+        return True
+    limits = np.iinfo(dtype.numpy)
+    return bool(limits.min - 1 < number < limits.max + 1)
+
+
+def _require_fit(number: Any, dtype: DType) -> None:
+    if not fits(number, dtype):
+        raise ArgumentError(f"{number} is out of range for {dtype.name}; use a wider dtype")
+
+
+def _infer_filled(*, shape: Shape, dtype: DType, device: Device, **_: Any) -> Spec:
+    if any(known(size) and size < 0 for size in shape):
+        raise ShapeError(f"sizes cannot be negative, as they are in {shape}")
+    return Spec(shape, dtype, device)
+
+
+def _full(*, shape: Shape, value: float, dtype: DType, device: Device) -> Array:
+    _require_fit(value, dtype)
+    return np.full(shape, value, dtype.numpy)
+
+
+def _arange(*, shape: Shape, start: float, step: float, dtype: DType, device: Device) -> Array:
+    return (start + step * np.arange(shape[0])).astype(dtype.numpy, copy=False)
+
+
+def _linspace(*, shape: Shape, start: float, end: float, dtype: DType, device: Device) -> Array:
+    return np.linspace(start, end, shape[0]).astype(dtype.numpy, copy=False)
+
+
+FULL = Op("full", _infer_filled, _full)
+ARANGE = Op("arange", _infer_filled, _arange)
+LINSPACE = Op("linspace", _infer_filled, _linspace)
+
+
+def _create(
+    op: Op,
+    shape: Shape,
+    dtype: DType,
+    device: DeviceLike,
+    requires_grad: bool = False,
+    **attrs: Any,
+) -> Tensor:
+    result = apply(op, shape=shape, dtype=as_dtype(dtype), device=as_device(device), **attrs)
+    return result.requires_grad_() if requires_grad else result
+
+
+def _number(value: Any) -> Any:
+    """`value` as a Python number or a Dim, which is what an attribute may be."""
+    if isinstance(value, Tensor | np.generic):
+        return value.item()
+    if not isinstance(value, int | float | Dim):
+        raise DTypeError(f"expected a number, not {type(value).__name__}")
+    return value
+
+
+def graph_of(tensor: Tensor, *sizes: Any) -> AbstractContextManager[None]:
+    """Lets an op without inputs find the graph of `tensor`, if `sizes` has Dims from it."""
+    if mode.recorder is None and isinstance(tensor._data, Symbol) and not known(*sizes):
+        return recording(tensor._data.recorder())
+    return nullcontext()
+
+
+_SCALAR_SPECS = {dtype: Spec((), dtype) for dtype in (float16, float32, float64)}
+_FITS_EVERY_FLOAT = 65504
+
+
+def scalar(number: Any, dtype: DType, beside: Tensor) -> Tensor:
+    """A number or a Dim as a tensor without dimensions, to be combined with `beside`."""
+    is_small = type(number) in (float, int) and -_FITS_EVERY_FLOAT <= number <= _FITS_EVERY_FLOAT
+    if is_small and dtype.is_floating_point and beside._spec.device is CPU:
+        return wrap(np.array(number, dtype.numpy), _SCALAR_SPECS[dtype])
+    return new_full(beside, (), number, dtype=dtype)
+
+
+def tensor(
+    data: Any, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """A copy of `data`. Python floats give float32; an array keeps its dtype."""
+    if isinstance(data, Tensor):
+        result = data._snapshot().clone().to(device=device, dtype=dtype)
+    elif isinstance(data, Dim):
+        result = full((), data, dtype=dtype, device=device)
+    else:
+        result = from_array(_copy(data, dtype and as_dtype(dtype))).to(device=device)
+    return result.requires_grad_() if requires_grad else result
+
+
+def _copy(data: Any, dtype: DType | None) -> Array:
+    try:
+        array = np.array(data)
+    except ValueError as error:
+        raise ShapeError(f"the data must be rectangular: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise DTypeError(
+            f"a tensor holds real numbers of up to 64 bits, not the {array.dtype} data in this "
+            f"{type(data).__name__}"
+        )
+    if dtype is None:
+        is_python_float = array.dtype == np.float64 and not any(_float64_leaves(data))
+        dtype = float32 if is_python_float else as_dtype(array.dtype)
+    elif isinstance(data, int | float | list | tuple) and array.size:
+        _require_fit(array.min().item(), dtype)
+        _require_fit(array.max().item(), dtype)
+    with np.errstate(all="ignore"):
+        return array.astype(dtype.numpy, copy=False)
+
+
+def _float64_leaves(data: Any) -> Iterator[bool]:
+    """For each item of nested `data` that has a dtype of its own, whether that is float64."""
+    if isinstance(data, list | tuple):
+        for item in data:
+            if type(item) is not float:
+                yield from _float64_leaves(item)
+    elif type(data) is not float:
+        yield np.asarray(data).dtype.type is np.float64
+
+
+def full(
+    size: Sequence[int],
+    fill_value: float,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    value = _number(fill_value)
+    dtype = dtype or DEFAULT_OF_KIND[kind_of_number(value)]
+    return _create(FULL, as_shape([size]), dtype, device, requires_grad, value=value)
+
+
+def zeros(*size: Size, dtype: DType | None = None, **options: Any) -> Tensor:
+    """`options` are `device` and `requires_grad`, here and in the functions like it."""
+    return full(options.pop("size", as_shape(size)), 0.0, dtype=dtype, **options)
+
+
+def ones(*size: Size, dtype: DType | None = None, **options: Any) -> Tensor:
+    return full(options.pop("size", as_shape(size)), 1.0, dtype=dtype, **options)
+
+
+def empty(*size: Size, dtype: DType | None = None, **options: Any) -> Tensor:
+    """Zeros: a tensor never exposes stale memory."""
+    return zeros(*size, dtype=dtype, **options)
+
+
+@register_method("new_full")
+def new_full(
+    input: Tensor,
+    size: Sequence[int],
+    fill_value: float,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    shape, dtype, device = as_shape([size]), dtype or input.dtype, device or input.device
+    with graph_of(input, fill_value, *shape):
+        return _create(FULL, shape, dtype, device, requires_grad, value=_number(fill_value))
+
+
+@register_method("new_zeros", "new_empty")
+def new_zeros(input: Tensor, *size: Size, **options: Any) -> Tensor:
+    return new_full(input, as_shape(size), 0, **options)
+
+
+@register_method("new_ones")
+def new_ones(input: Tensor, *size: Size, **options: Any) -> Tensor:
+    return new_full(input, as_shape(size), 1, **options)
+
+
+@register_method("new_tensor")
+def new_tensor(
+    input: Tensor,
+    data: Any,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    dtype, device = dtype or input.dtype, device or input.device
+    return tensor(data, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+def full_like(input: Tensor, fill_value: float, **options: Any) -> Tensor:
+    return new_full(input, input.shape, fill_value, **options)
+
+
+def zeros_like(input: Tensor, **options: Any) -> Tensor:
+    return full_like(input, 0, **options)
+
+
+def ones_like(input: Tensor, **options: Any) -> Tensor:
+    return full_like(input, 1, **options)
+
+
+empty_like = zeros_like
+
+
+def arange(
+    start: float = 0,
+    end: float | None = None,
+    step: float = 1,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`start`, `start + step`, ... short of `end`. One argument alone is the end."""
+    start, end, step = map(_number, (0, start, step) if end is None else (start, end, step))
+    default = float32 if any(isinstance(bound, float) for bound in (start, end, step)) else int64
+    counts_up = (start, step) == (0, 1) and isinstance(end, Dim)
+    length: Any = end if counts_up else deferred(_range_length, start, end, step)
+    return _create(
+        ARANGE, (length,), dtype or default, device, requires_grad, start=start, step=step
+    )
+
+
+def _range_length(start: float, end: float, step: float) -> int:
+    if step == 0 or not math.isfinite(end - start) or not (end - start) * step >= 0:
+        raise ArgumentError(f"arange cannot get from {start} to {end} in steps of {step}")
+    if isinstance(end - start + step, int):
+        return -int((start - end) // step)
+    return math.ceil((end - start) / step)
+
+
+def linspace(
+    start: float,
+    end: float,
+    steps: int,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    bounds = {"start": _number(start), "end": _number(end)}
+    return _create(LINSPACE, as_shape([steps]), dtype or float32, device, requires_grad, **bounds)
+
+
+def diagonal_offsets(rows: int, columns: int, beside: Tensor) -> Tensor:
+    """For each entry of a matrix, how far above the main diagonal it lies."""
+    with graph_of(beside, rows, columns):
+        return arange(columns, device=beside.device) - arange(rows, device=beside.device).unsqueeze(
+            1
+        )
+
+
+def eye(
+    n: int,
+    m: int | None = None,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    rows, columns = as_shape([n, n if m is None else m])
+    on_diagonal = arange(rows, device=device).unsqueeze(1) == arange(columns, device=device)
+    return on_diagonal.to(dtype or float32).requires_grad_(requires_grad)

@@ -1,0 +1,195 @@
+"""Tensors to and from NumPy, DLPack, Python's numbers and text, and `copy` and `pickle`."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from wingrad.core.aliases import Alias, AliasKind
+from wingrad.core.device import Device
+from wingrad.core.dtype import DEFAULT_OF_KIND, DType
+from wingrad.core.mode import Symbol
+from wingrad.core.op import Array
+from wingrad.core.sharing import mark_shared, owner_of
+from wingrad.core.tensor import Tensor, from_array, register_method
+from wingrad.errors import ArgumentError, AutogradError, DTypeError, ShapeError
+from wingrad.ops.creation import tensor
+
+# Memory that another library can write already, so that lending it out risks nothing more.
+_lendable: WeakValueDictionary[int, Array] = WeakValueDictionary()
+
+
+def _share(array: Array) -> None:
+    mark_shared(array)
+    if array.flags.writeable:
+        owner = owner_of(array)
+        _lendable[id(owner)] = owner
+
+
+def from_numpy(array: Array) -> Tensor:
+    """A tensor on the memory of `array`. It sees writes to the array, and refuses its own."""
+    if not isinstance(array, np.ndarray):
+        raise DTypeError(f"from_numpy takes an array, not {type(array).__name__}; use wg.tensor()")
+    if not (array.dtype.isnative and array.flags.aligned):
+        raise DTypeError("a byte-swapped or misaligned array cannot be shared; use wg.tensor()")
+    result = from_array(array.view(np.ndarray))
+    result._alias = Alias(AliasKind.FOREIGN, lambda: None)
+    _share(result._data)
+    return result
+
+
+def from_dlpack(source: Any) -> Tensor:
+    """Like `from_numpy`, for anything with `__dlpack__`, such as a PyTorch tensor."""
+    try:
+        array = np.from_dlpack(source)
+    except (AttributeError, BufferError, RuntimeError) as error:
+        raise ArgumentError(
+            f"this {type(source).__name__} cannot be shared through DLPack: {error}"
+        ) from error
+    return from_numpy(array)
+
+
+def as_tensor(data: Any, dtype: DType | None = None, device: Device | str | None = None) -> Tensor:
+    """`data` as a tensor, sharing its memory and keeping its history where it can."""
+    if isinstance(data, np.ndarray) and data.dtype.isnative and data.flags.aligned:
+        data = from_numpy(data)
+    if isinstance(data, Tensor):
+        return data.to(device=device, dtype=dtype)
+    return tensor(data, dtype=dtype, device=device)
+
+
+def is_tensor(obj: object) -> bool:
+    return isinstance(obj, Tensor)
+
+
+def _require_detached(self: Tensor) -> None:
+    if self.requires_grad:
+        raise AutogradError("a tensor that requires a gradient cannot leave Wingrad; use .detach()")
+
+
+@register_method("numpy")
+def _numpy(self: Tensor, *, force: bool = False) -> Array:
+    """A read-only view, which keeps its values whatever is later written to the tensor."""
+    if not force:
+        _require_detached(self)
+    view = self._array().view()
+    view.flags.writeable = False
+    return view
+
+
+@register_method("__array__")
+def _as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
+    return np.array(self.numpy(), dtype=dtype, copy=copy)
+
+
+@register_method("__dlpack__")
+def _export(self: Tensor, *, copy: bool | None = None, **options: Any) -> Any:
+    """Share this tensor's memory with a consumer, until the tensor is next written to.
+
+    Consumers may write, while clones, snapshots and the tape may all hold the same array. So the
+    tensor first moves to memory of its own, which costs one copy on its first export.
+    """
+    _require_detached(self)
+    array = self._array()
+    is_portable = array.flags.writeable and min(array.strides, default=0) >= 0
+    is_lendable = id(owner_of(array)) in _lendable
+    if copy or (is_lendable and not is_portable):
+        if copy is False:
+            raise BufferError("a reversed or read-only view can be exported only as a copy")
+        array = array.copy(order="K")
+    elif not is_lendable:
+        array = self._current()._data = array.copy(order="K")
+        _share(array)
+        if self._alias and self._alias.kind is AliasKind.DATA:
+            self._assign(self)
+    return array.__dlpack__(**options)
+
+
+@register_method("__dlpack_device__")
+def _export_device(self: Tensor) -> tuple[int, int]:
+    return self._array().__dlpack_device__()
+
+
+@register_method("item")
+def _item(self: Tensor) -> Any:
+    array = self._array()
+    if array.size != 1:
+        raise ShapeError(
+            f"only a tensor with one element is a number or a truth value, not {self._spec}; "
+            "reduce it first, with .sum(), .any() or .all(), or use .tolist()"
+        )
+    return array.item()
+
+
+@register_method("__index__")
+def _index(self: Tensor) -> int:
+    if self.is_floating_point() or self.numel() != 1:
+        raise DTypeError(f"only a tensor of one integer can be an index, not {self._spec}")
+    return int(self.item())
+
+
+register_method("tolist")(lambda self: self._array().tolist())
+register_method("__bool__")(lambda self: bool(self.item()))
+register_method("__int__")(lambda self: int(self.item()))
+register_method("__float__")(lambda self: float(self.item()))
+
+
+@register_method("__format__")
+def _format(self: Tensor, format_spec: str) -> str:
+    is_number = not self.shape and not isinstance(self._current()._data, Symbol)
+    return format(self.item(), format_spec) if is_number else object.__format__(self, format_spec)
+
+
+@register_method("__repr__")
+def _repr(self: Tensor) -> str:
+    data = self._current()._data
+    if isinstance(data, Symbol):
+        return f"tensor(<symbolic {self._spec}>)"
+    parts = [np.array2string(data, precision=4, separator=", ", prefix="tensor(")]
+    if data.size == 0 and data.ndim != 1:
+        parts.append(f"size={self.shape}")
+    if self.dtype is not DEFAULT_OF_KIND[self.dtype.kind]:
+        parts.append(f"dtype={self.dtype}")
+    if self.requires_grad:
+        parts.append(f"grad_fn={self.grad_fn}" if self.grad_fn else "requires_grad=True")
+    return f"tensor({', '.join(parts)})"
+
+
+_INTERNAL = frozenset(Tensor.__annotations__)
+
+
+def _user_attributes(self: Tensor) -> dict[str, Any]:
+    return {name: value for name, value in vars(self).items() if name not in _INTERNAL}
+
+
+def _rebuild(kind: type[Tensor], array: Array, requires_grad: bool) -> Tensor:
+    values = from_array(array).clone()
+    result = object.__new__(kind)
+    result._data, result._spec, result._requires_grad = values._data, values._spec, requires_grad
+    return result
+
+
+@register_method("__reduce__")
+def _reduce(self: Tensor) -> tuple[Any, ...]:
+    """A copy is a leaf of the same class, with no hooks and no tie to another tensor."""
+    return (
+        _rebuild,
+        (type(self), self.numpy(force=True), self.requires_grad),
+        _user_attributes(self),
+    )
+
+
+@register_method("__deepcopy__")
+def _deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    if not self.is_leaf:
+        raise AutogradError(
+            "only a leaf can be deep-copied, not its history; use .detach().clone()"
+        )
+    result = memo[id(self)] = _rebuild(type(self), self._array(), self.requires_grad)
+    vars(result).update(deepcopy(_user_attributes(self), memo))
+    if type(self) is Tensor:  # as in PyTorch, the copy of a Parameter starts without a gradient
+        result.grad = deepcopy(self.grad, memo)
+    return result

@@ -1,0 +1,97 @@
+"""In-place operations: each computes a new array and points the tensor at it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from wingrad.core.aliases import AliasKind, stores_back
+from wingrad.core.dim import differ
+from wingrad.core.dtype import bool_
+from wingrad.core.methods.arithmetic import Operand
+from wingrad.core.mode import mode
+from wingrad.core.spec import broadcast_shapes
+from wingrad.core.tensor import Tensor, register_method
+from wingrad.errors import DTypeError, ShapeError
+from wingrad.ops import activations, elementwise, linalg, logic, unary
+from wingrad.ops.cast import cast
+from wingrad.ops.promotion import as_operand
+
+
+def _fitted(result: Tensor, target: Tensor, name: str) -> Tensor:
+    """`result` with the spec of `target`, which an in-place operation cannot change."""
+    if result._spec == target._spec:
+        return result
+    if result.ndim != target.ndim or any(map(differ, result.shape, target.shape)):
+        raise ShapeError(
+            f"{name} cannot write a {result._spec} into a {target._spec}: only the other operands "
+            "of an in-place operation may broadcast"
+        )
+    if result.dtype.kind > target.dtype.kind:
+        raise DTypeError(
+            f"{name} cannot write a {result._spec} into a {target._spec}; cast the tensor first, "
+            "or compute a new one"
+        )
+    return cast(result, target.dtype)
+
+
+def _register_in_place(name: str, function: Callable[..., Tensor]) -> None:
+    @register_method(name)
+    def method(self: Tensor, *arguments: Any, **options: Any) -> Tensor:
+        return self._assign(_fitted(function(self, *arguments, **options), self, name))
+
+
+def _register_augmented(symbol: str) -> None:
+    name, function = f"__i{symbol}__", getattr(Tensor, f"__{symbol}__")
+
+    @register_method(name)
+    def operator(self: Tensor, other: Operand) -> Tensor:
+        result = _fitted(function(self, other), self, name)
+        if self._alias and self._alias.kind is AliasKind.INDEX and stores_back(sys._getframe(1)):
+            return result
+        return self._assign(result)
+
+
+for _module, _names in {
+    elementwise: "add sub mul div floor_divide remainder fmod pow addcmul addcdiv lerp "
+    "clamp clamp_min clamp_max masked_fill nan_to_num",
+    unary: "neg abs sign floor ceil trunc round square reciprocal sqrt rsqrt exp log log1p sin cos",
+    activations: "relu sigmoid tanh",
+    linalg: "tril triu",
+    logic: "logical_not",
+}.items():
+    for _name in _names.split():
+        _register_in_place(f"{_name}_", getattr(_module, _name))
+_register_in_place("clip_", elementwise.clamp)
+
+for _symbol in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
+    _register_augmented(_symbol)
+for _symbol in ("and", "or", "xor", "lshift", "rshift"):
+    _register_augmented(_symbol)
+
+
+@register_method("copy_")
+def _copy(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
+    """Take the values of `src`, cast and broadcast."""
+    value = as_operand(src, self.dtype, self)
+    if value.shape != self.shape:
+        value = _fitted(value.expand(broadcast_shapes(value.shape, self.shape)), self, "copy_")
+    if self.requires_grad and mode.grad_enabled:
+        # The tensor stays on the tape, and what it was computed from gets a gradient of zero.
+        return self._assign(self.masked_fill(self.new_ones((), dtype=bool_), value))
+    return self._assign(value.clone())
+
+
+@register_method("fill_")
+def _fill(self: Tensor, value: Operand) -> Tensor:
+    if not isinstance(value, Tensor):
+        return _copy(self, self.new_full(self.shape, value))  # type: ignore[arg-type]
+    if value.ndim:
+        raise ShapeError(f"fill_ takes a single value, not {value._spec}; use copy_")
+    return _copy(self, value)
+
+
+@register_method("zero_")
+def _zero(self: Tensor) -> Tensor:
+    return _fill(self, 0)

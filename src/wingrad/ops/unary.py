@@ -1,0 +1,126 @@
+"""Mathematical functions of one tensor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from wingrad.core.dispatch import apply
+from wingrad.core.dtype import Kind
+from wingrad.core.op import Array, Kernel, Op
+from wingrad.core.tensor import Tensor, register_method
+from wingrad.ops.pointwise import (
+    FLOATING,
+    NUMERIC,
+    as_float,
+    pointwise,
+    unary_function,
+    zero_gradient,
+)
+
+Chain = Callable[[Tensor, Tensor], Tensor]
+
+
+def _from_input(name: str, kernel: Kernel, chain: Chain, kinds: tuple[Kind, ...] = FLOATING) -> Op:
+    """An op whose gradient is `chain(grad, input)`."""
+    return Op(
+        name, pointwise(kinds), kernel, lambda call, grad: [chain(grad, call.inputs[0])], keeps=True
+    )
+
+
+def _from_output(name: str, kernel: Kernel, chain: Chain) -> Op:
+    """An op whose gradient is `chain(grad, output)`."""
+    return Op(
+        name,
+        pointwise(FLOATING),
+        kernel,
+        lambda call, grad: [chain(grad, call.output)],
+        keeps_outputs=True,
+    )
+
+
+def map_values(function: Callable[[float], float], array: Array) -> Array:
+    """The kernel for a function that Python's `math` has and NumPy lacks."""
+    values = np.fromiter(map(function, array.ravel().tolist()), array.dtype, array.size)
+    return values.reshape(array.shape)
+
+
+EXP = _from_output("exp", np.exp, lambda grad, y: grad * y)
+EXPM1 = _from_output("expm1", np.expm1, lambda grad, y: grad * (y + 1))
+SQRT = _from_output("sqrt", np.sqrt, lambda grad, y: grad / (y * 2))
+RSQRT = _from_output("rsqrt", lambda x: 1 / np.sqrt(x), lambda grad, y: grad * (y * y * y * -0.5))
+RECIPROCAL = _from_output("reciprocal", np.reciprocal, lambda grad, y: -grad * (y * y))
+TAN = _from_output("tan", np.tan, lambda grad, y: grad * (y * y + 1))
+LOG = _from_input("log", np.log, lambda grad, x: grad / x)
+LOG2 = _from_input("log2", np.log2, lambda grad, x: grad / (x * math.log(2)))
+LOG10 = _from_input("log10", np.log10, lambda grad, x: grad / (x * math.log(10)))
+LOG1P = _from_input("log1p", np.log1p, lambda grad, x: grad / (x + 1))
+SIN = _from_input("sin", np.sin, lambda grad, x: grad * x.cos())
+COS = _from_input("cos", np.cos, lambda grad, x: -grad * x.sin())
+ASIN = _from_input("asin", np.arcsin, lambda grad, x: grad * (1 - x * x).rsqrt())
+ACOS = _from_input("acos", np.arccos, lambda grad, x: -grad * (1 - x * x).rsqrt())
+ATAN = _from_input("atan", np.arctan, lambda grad, x: grad / (x * x + 1))
+SINH = _from_input("sinh", np.sinh, lambda grad, x: grad * x.cosh())
+COSH = _from_input("cosh", np.cosh, lambda grad, x: grad * x.sinh())
+ASINH = _from_input("asinh", np.arcsinh, lambda grad, x: grad * (x * x + 1).rsqrt())
+ACOSH = _from_input("acosh", np.arccosh, lambda grad, x: grad * (x * x - 1).rsqrt())
+ATANH = _from_input("atanh", np.arctanh, lambda grad, x: grad / (1 - x * x))
+ERF = _from_input(
+    "erf",
+    lambda x: map_values(math.erf, x),
+    lambda grad, x: grad * (-x * x).exp() * (2 / math.sqrt(math.pi)),
+)
+
+exp, expm1, log, log2, log10, log1p = map(unary_function, (EXP, EXPM1, LOG, LOG2, LOG10, LOG1P))
+sqrt, rsqrt, reciprocal, erf = map(unary_function, (SQRT, RSQRT, RECIPROCAL, ERF))
+sin, cos, tan, asin, acos, atan = map(unary_function, (SIN, COS, TAN, ASIN, ACOS, ATAN))
+sinh, cosh, asinh, acosh, atanh = map(unary_function, (SINH, COSH, ASINH, ACOSH, ATANH))
+
+
+def _sign(x: Array) -> Array:
+    return (x > 0).astype(x.dtype) - (x < 0)  # unlike np.sign, this gives 0 for NaN
+
+
+def _round(x: Array) -> Array:
+    return np.rint(x) if x.dtype.kind == "f" else x.copy(order="K")
+
+
+NEG = Op("neg", pointwise(NUMERIC), np.negative, lambda call, grad: [-grad])
+ABS = _from_input("abs", np.absolute, lambda grad, x: grad * x.sign(), NUMERIC)
+SIGN = Op("sign", pointwise(NUMERIC), _sign, zero_gradient)
+FLOOR = Op("floor", pointwise(NUMERIC), np.floor, zero_gradient)
+CEIL = Op("ceil", pointwise(NUMERIC), np.ceil, zero_gradient)
+TRUNC = Op("trunc", pointwise(NUMERIC), np.trunc, zero_gradient)
+ROUND = Op("round", pointwise(NUMERIC), _round, zero_gradient)
+
+neg = unary_function(NEG, "__neg__", to_float=False)
+abs = unary_function(ABS, "__abs__", to_float=False)
+sign, floor, ceil, trunc = (unary_function(op, to_float=False) for op in (SIGN, FLOOR, CEIL, TRUNC))
+
+
+@register_method("round")
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """Halves go to the even neighbour."""
+    if decimals == 0:
+        return apply(ROUND, input)
+    wide = input.float() if input.dtype.itemsize < 4 else as_float(input)
+    if decimals > 0:
+        return (round(wide * 10.0**decimals) / 10.0**decimals).to(input.dtype)
+    return (round(wide / 10.0**-decimals) * 10.0**-decimals).to(input.dtype)
+
+
+@register_method("frac")
+def frac(input: Tensor) -> Tensor:
+    return input - trunc(input)
+
+
+@register_method("square")
+def square(input: Tensor) -> Tensor:
+    return input * input
+
+
+@register_method("__pos__")
+def _positive(input: Tensor) -> Tensor:
+    return input
