@@ -95,9 +95,11 @@ def tape(
         specs.append(tensor._spec)
         is_kept = keeps if isinstance(keeps, bool) else index in keeps
         kept.append(tensor._data if is_kept else _NOT_KEPT)
+    keeps = op.keeps_outputs
     for index, tensor in enumerate(outputs):
         specs.append(tensor._spec)
-        kept.append(tensor._data if op.keeps_outputs else _NOT_KEPT)
+        is_kept = keeps if isinstance(keeps, bool) else index in keeps
+        kept.append(tensor._data if is_kept else _NOT_KEPT)
         if tensor._spec.dtype.is_floating_point:
             tensor._edge, tensor._requires_grad = (step, index), True
     step.edges, step.specs, step.kept = edges, specs, kept

@@ -1,0 +1,149 @@
+"""Batch normalisation, as two kinds of pass over the activations: sums by channel, and an affine map.
+
+Training costs one of each forward and one of each backward. All else is arithmetic on one value
+per channel.
+"""
+
+from __future__ import annotations
+
+from math import prod
+
+from wingrad.core.composite import Composite
+from wingrad.core.dim import differ
+from wingrad.core.dispatch import apply, apply_multi
+from wingrad.core.op import Call, Gradients
+from wingrad.core.spec import Spec, require_float
+from wingrad.core.tensor import Tensor
+from wingrad.errors import ShapeError
+
+__all__: list[str] = []
+
+
+def _other_axes(x: Tensor) -> tuple[int, ...]:
+    return (0, *range(2, x.ndim))
+
+
+def _along_channels(values: Tensor, x: Tensor) -> Tensor:
+    return values.reshape(values.shape[0], *[1] * (x.ndim - 2))
+
+
+def _check_per_channel(x: Spec, *per_channel: Spec, eps: float = 0.0) -> Spec:
+    require_float(x, *per_channel)
+    if x.ndim < 2:
+        raise ShapeError("the input must have a batch and a channel dimension")
+    if any(spec.ndim != 1 or differ(spec.shape[0], x.shape[1]) for spec in per_channel):
+        raise ShapeError(
+            f"the input has {x.shape[1]} channels, so the weight, bias and statistics must each "
+            f"have the shape ({x.shape[1]},)"
+        )
+    return x
+
+
+def _affine(x: Tensor, center: Tensor, scale: Tensor, shift: Tensor, *addend: Tensor) -> Tensor:
+    """`(x - center) * scale + shift` by channel; with an addend (g, factor), plus `g * factor`."""
+    result = (x - _along_channels(center, x)) * _along_channels(scale, x) + _along_channels(
+        shift, x
+    )
+    return result + addend[0] * _along_channels(addend[1], x) if addend else result
+
+
+def _sums(grad: Tensor, x: Tensor, center: Tensor) -> list[Tensor]:
+    axes = _other_axes(x)
+    return [grad.sum(axes), (grad * (x - _along_channels(center, x))).sum(axes)]
+
+
+CHANNEL_AFFINE = Composite("channel_affine", _affine)
+CHANNEL_SUMS = Composite("channel_sums", _sums)
+
+
+def _inference(
+    x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, *, eps: float
+) -> Tensor:
+    return apply(CHANNEL_AFFINE, x, mean, weight * (variance + eps).rsqrt(), bias)
+
+
+def _inference_gradient(call: Call, grad: Tensor, *, eps: float) -> Gradients:
+    x, mean, variance, weight, _ = call.inputs
+    inverse_std = (variance + eps).rsqrt()
+    scale, zero = weight * inverse_std, mean.new_zeros(mean.shape)
+    x_grad = apply(CHANNEL_AFFINE, grad, zero, scale, zero) if call.needs[0] else None
+    if not any(call.needs[1:]):
+        return x_grad, None, None, None, None
+    total, moment = apply_multi(CHANNEL_SUMS, grad, x, mean)
+    weight_grad = moment * inverse_std
+    return x_grad, -total * scale, weight_grad * scale * inverse_std * -0.5, weight_grad, total
+
+
+def _training_specs(x: Spec, weight: Spec, bias: Spec, *, eps: float) -> list[Spec]:
+    return [_check_per_channel(x, weight, bias), weight, weight]
+
+
+def _training(x: Tensor, weight: Tensor, bias: Tensor, *, eps: float) -> list[Tensor]:
+    mean = x.mean(_other_axes(x))
+    deviation = x - _along_channels(mean, x)
+    variance = (deviation * deviation).mean(_other_axes(x))
+    if 0 in x.shape:
+        # An empty batch has no statistics, and 0/0 would reach the weight's gradient.
+        mean = variance = weight.new_zeros(weight.shape)
+    return [_inference(x, mean, variance, weight, bias, eps=eps), mean, variance]
+
+
+def _training_gradient(
+    call: Call,
+    grad: Tensor | None,
+    mean_grad: Tensor | None,
+    variance_grad: Tensor | None,
+    *,
+    eps: float,
+) -> Gradients:
+    """The inference rule, plus the paths from x through the two statistics.
+
+    With n values in a channel, d(mean)/dx = 1/n and d(variance)/dx = 2 (x - mean) / n, so the whole
+    gradient of x is again an affine map of x and `grad`.
+    """
+    x, weight, _ = call.inputs
+    _, mean, variance = call.outputs
+    if grad is None:
+        grad = x.new_zeros(x.shape)
+    total, moment = apply_multi(CHANNEL_SUMS, grad, x, mean)
+    inverse_std = (variance + eps).rsqrt()
+    weight_grad = moment * inverse_std
+    if not call.needs[0]:
+        return None, weight_grad, total
+    scale = weight * inverse_std
+    slope, shift = weight_grad * scale * inverse_std, total * scale
+    if variance_grad is not None:
+        slope = slope - 2 * variance_grad
+    if mean_grad is not None:
+        shift = shift - mean_grad
+    count = prod(x.shape[axis] for axis in _other_axes(x))
+    x_grad = apply(CHANNEL_AFFINE, x, mean, slope / -count, shift / -count, grad, scale)
+    return x_grad, weight_grad, total
+
+
+BATCH_NORM = Composite(
+    "batch_norm", _inference, infer=_check_per_channel, gradient=_inference_gradient, keeps=True
+)
+BATCH_NORM_TRAINING = Composite(
+    "batch_norm_training",
+    _training,
+    infer=_training_specs,
+    gradient=_training_gradient,
+    keeps=(0, 1),
+    keeps_outputs=(1, 2),
+)
+
+
+def batch_norm_inference(
+    x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, eps: float
+) -> Tensor:
+    """Normalise each channel (axis 1) with the given statistics."""
+    return apply(BATCH_NORM, x, mean, variance, weight, bias, eps=float(eps))
+
+
+def batch_norm_training(
+    x: Tensor, weight: Tensor, bias: Tensor, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Normalise each channel with the batch's own statistics: (y, mean, biased variance)."""
+    y, mean, variance = apply_multi(BATCH_NORM_TRAINING, x, weight, bias, eps=float(eps))
+    return y, mean, variance

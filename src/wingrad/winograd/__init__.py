@@ -1,0 +1,1 @@
+"""The mathematics of Winograd convolution: exact matrices, their error, and when they pay."""
