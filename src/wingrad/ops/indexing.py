@@ -51,6 +51,8 @@ class _Selection(NamedTuple):
 
 
 def _span(item: slice) -> Span:
+    if item.start is item.stop is item.step is None:
+        return WHOLE
     start, stop, step = (
         None if bound is None else as_size(bound) for bound in (item.start, item.stop, item.step)
     )
@@ -133,6 +135,8 @@ def _require_mask_fits(mask: Tensor, x: Tensor, axis: int) -> None:
 
 @register_method("__getitem__")
 def _getitem(self: Tensor, key: Any) -> Tensor:
+    if type(key) is int and self.ndim:  # the commonest key needs no parsing
+        return apply(SLICE, self, key=(key,))._as_alias(self, AliasKind.INDEX)
     selection = _parse(self, key)
     if not selection.tensors:
         return apply(SLICE, self, key=selection.key)._as_alias(self, AliasKind.INDEX)

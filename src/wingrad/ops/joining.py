@@ -16,6 +16,7 @@ from wingrad.core.op import Array, Call, Gradients, Op
 from wingrad.core.spec import Shape, Spec, canonical_axis, require_same_dtype
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
+from wingrad.ops.cast import cast
 from wingrad.ops.sizes import Sizes, as_size, as_sizes, existing_axis, replaced, require_sizes
 
 __all__ = ["cat", "chunk", "roll", "split", "stack", "unbind"]
@@ -82,11 +83,11 @@ def _listed(name: str, tensors: Iterable[Tensor]) -> list[Tensor]:
 def cat(tensors: Iterable[Tensor], dim: int = 0) -> Tensor:
     """Join tensors along an existing dimension, in their common dtype."""
     tensors = _listed("cat", tensors)
-    dtype = reduce(promote_types, (tensor.dtype for tensor in tensors))
+    dtype = reduce(promote_types, [tensor.dtype for tensor in tensors])
     # As in PyTorch, an empty vector joins anything, so that a loop can start from tensor([]).
     tensors = [tensor for tensor in tensors if tensor.shape != (0,)] or tensors
     axis = existing_axis("cat", dim, tensors[0].ndim)
-    return apply(CAT, *(tensor.to(dtype) for tensor in tensors), axis=axis)
+    return apply(CAT, *[cast(tensor, dtype) for tensor in tensors], axis=axis)
 
 
 def stack(tensors: Iterable[Tensor], dim: int = 0) -> Tensor:

@@ -1,7 +1,9 @@
-"""Ops that rearrange or repeat elements and compute nothing, and `sum_to_size`, which undoes one."""
+"""Ops that rearrange or repeat elements, and `sum_to_size`, which undoes a repetition."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -108,24 +110,21 @@ def _reshaped(input: Tensor, shape: Shape) -> Tensor:
     return apply(RESHAPE, input, shape=shape)._as_alias(input, AliasKind.VIEW)
 
 
-def _permuted(input: Tensor, axes: Sizes) -> Tensor:
-    return apply(PERMUTE, input, axes=as_sizes(axes))._as_alias(input, AliasKind.VIEW)
+def _permuted(input: Tensor, axes: Iterable[int]) -> Tensor:
+    return apply(PERMUTE, input, axes=tuple(axes))._as_alias(input, AliasKind.VIEW)
 
 
-def _with_free_size(name: str, input: Tensor, shape: Shape, count: int) -> Shape:
+@lru_cache(maxsize=1024)
+def _with_free_size(name: str, x: Spec, shape: Shape, count: int) -> Shape:
     """`shape`, with its -1 replaced by the size that makes it hold `count` elements."""
     if -1 not in shape:
         return shape
     position = shape.index(-1)
     others = replaced(shape, position)
     if any(below(size, 1) for size in others):
-        raise ShapeError(
-            f"{name} of {input._spec}: beside -1, all sizes in {shape} must be positive"
-        )
+        raise ShapeError(f"{name} of {x}: beside -1, all sizes in {shape} must be positive")
     if differ(count % prod(others), 0):
-        raise ShapeError(
-            f"{name} of {input._spec}: no size for -1 makes {shape} hold {count} elements"
-        )
+        raise ShapeError(f"{name} of {x}: no size for -1 makes {shape} hold {count} elements")
     return replaced(shape, position, count // prod(others))
 
 
@@ -133,7 +132,7 @@ def _with_free_size(name: str, input: Tensor, shape: Shape, count: int) -> Shape
 def reshape(input: Tensor, *sizes: Sizes, shape: Sizes = ()) -> Tensor:
     """The same elements, in row-major order, in another shape. One size may be -1."""
     wanted = as_sizes(*sizes) if sizes else as_sizes(shape)
-    return _reshaped(input, _with_free_size("reshape", input, wanted, input.numel()))
+    return _reshaped(input, _with_free_size("reshape", input._spec, wanted, input.numel()))
 
 
 @register_method("view")
@@ -164,7 +163,7 @@ def unflatten(input: Tensor, dim: int, sizes: Sizes) -> Tensor:
     """Split the dimension `dim` into several. One of `sizes` may be -1."""
     axis = existing_axis("unflatten", dim, input.ndim)
     size = input.shape[axis]
-    parts = _with_free_size("unflatten", input, as_sizes(sizes), size)
+    parts = _with_free_size("unflatten", input._spec, as_sizes(sizes), size)
     if not parts or differ(prod(parts), size):
         raise ShapeError(f"unflatten of {input._spec}: the sizes {parts} must multiply to {size}")
     return _reshaped(input, replaced(input.shape, axis, *parts))

@@ -12,6 +12,7 @@ from wingrad.core.op import Array, Call, Gradients, Op
 from wingrad.core.spec import Shape, Spec
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
+from wingrad.ops.creation import fits
 from wingrad.ops.sizes import as_sizes, below
 from wingrad.ops.slicing import SLICE, Span
 
@@ -32,10 +33,8 @@ def _infer_pad(x: Spec, *, padding: Padding, mode: str, value: float) -> Spec:
                     f"{mode} padding by {amount} needs at least {needed} entries in "
                     f"dimension {axis}, not {size}"
                 )
-    if not x.dtype.is_floating_point and x.dtype.name != "bool":
-        limits = np.iinfo(x.dtype.numpy)
-        if not limits.min <= value <= limits.max:
-            raise DTypeError(f"the value {value} does not fit {x.dtype.name}")
+    if not fits(value, x.dtype):
+        raise DTypeError(f"the value {value} does not fit {x.dtype.name}")
     return x.with_shape(tuple(sum(pair, size) for size, pair in zip(x.shape, padding, strict=True)))
 
 
@@ -137,6 +136,6 @@ def pad(
     padding = tuple((deferred(max, a, 0), deferred(max, b, 0)) for a, b in amounts)
     # As in PyTorch, reflection and replication see the entries that are cropped; wrapping does not.
     if mode in ("constant", "circular"):
-        fill = 0 if value is None else value
+        fill = value if isinstance(value, int) else float(value or 0)
         return apply(PAD, _cropped(input, amounts), padding=padding, mode=mode, value=fill)
     return _cropped(apply(PAD, input, padding=padding, mode=mode, value=0), amounts)

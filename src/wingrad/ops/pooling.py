@@ -99,7 +99,7 @@ MAX_POOL = Op(
     keeps=(0,),
 )
 # It finds the maxima again, which costs less than keeping an int64 for every output.
-MAX_POOL_GRAD = Op(
+MAX_POOL_GRAD: Op = Op(
     "max_pool_grad", _infer_max_pool_grad, _max_pool_grad, _max_pool_grad_gradient, keeps=(1,)
 )
 MAX_POOL_INDICES = Op(
@@ -164,7 +164,7 @@ def _adaptive_max_indices(x: Array, *, size: Shape) -> Array:
     spans = (map(slice, *edges) for edges in map(adaptive_windows, x.shape[2:], size))
     for cell, region in zip(np.ndindex(size), product(*spans), strict=True):
         candidates = positions[region].ravel()
-        entries = x[(..., *region)].reshape(*x.shape[:2], candidates.size)
+        entries = x[(slice(None), slice(None), *region)].reshape(*x.shape[:2], candidates.size)
         result[(..., *cell)] = candidates[entries.argmax(-1)]
     return result
 

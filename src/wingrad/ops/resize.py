@@ -74,8 +74,8 @@ def _taps(size: int, count: int, scale: float | None, sampling: Sampling) -> tup
         step = 1 / scale if scale else size / count
     if mode.startswith("nearest"):
         # PyTorch rounds this product to float32, which decides the pixel at an exact boundary.
-        centres = (outputs + (0.5 if mode == "nearest-exact" else 0)).astype(np.float32)
-        return (centres * np.float32(step)).astype(np.intp), np.ones((count, 1))
+        points = (outputs + (0.5 if mode == "nearest-exact" else 0)).astype(np.float32)
+        return (points * np.float32(step)).astype(np.intp), np.ones((count, 1))
 
     aligned = sampling.align_corners and not sampling.antialias
     centres = outputs * step if aligned else (outputs + 0.5) * step - 0.5
@@ -155,7 +155,7 @@ def _resample(x: Array, size: Shape, sampling: Sampling, transposed: bool) -> Ar
 
 def _scale_counts_at_equal_size(sampling: Sampling) -> bool:
     """PyTorch's other modes copy an axis that keeps its size, even if its scale is not quite 1."""
-    return sampling.mode == "cubic" and not sampling.antialias
+    return sampling.mode in ("cubic", "nearest-exact") and not sampling.antialias
 
 
 def _infer_resize(x: Spec, *, size: Shape, sampling: Sampling) -> Spec:

@@ -27,9 +27,8 @@ def as_size(value: Any) -> Any:
 
 def as_sizes(*sizes: Sizes) -> Shape:
     """One tuple for both `f(2, 3)` and `f((2, 3))`."""
-    if len(sizes) == 1 and isinstance(sizes[0], Sequence):
-        return tuple(map(as_size, sizes[0]))
-    return tuple(map(as_size, sizes))
+    listed = sizes[0] if len(sizes) == 1 and isinstance(sizes[0], (tuple, list, range)) else sizes
+    return tuple([size if type(size) is int else as_size(size) for size in listed])
 
 
 def size_per_axis(name: str, sizes: Sizes, rank: int) -> Shape:
@@ -57,7 +56,8 @@ def existing_axis(name: str, dim: int, ndim: int) -> int:
 
 def below(size: int, limit: int) -> bool:
     """Whether `size` is certain to be less than `limit`."""
-    return known(size - limit) and size - limit < 0
+    excess = size - limit
+    return not isinstance(excess, Dim) and excess < 0
 
 
 def require_sizes(shape: Shape) -> None:

@@ -42,7 +42,8 @@ def _argsort(x: Array, *, axis: int, descending: bool, count: int) -> Array:
         )
     else:
         order = np.argsort(rows, stable=True)[..., :count]
-    return np.moveaxis(order.astype(np.int64), -1, axis)
+    indices: Array = np.moveaxis(order.astype(np.int64), -1, axis)
+    return indices
 
 
 # The positions of the first `count` entries in sorted order.

@@ -131,16 +131,14 @@ def _put_extreme_gradient(call: Call, grad: Tensor, *, lookup: Lookup, reduce: s
     return [x_wins * share, of_values, *[None] * len(indices)]
 
 
-class _From(tuple[int, ...]):
-    """As an op's `keeps`: every input from one on, however many there are."""
-
-    def __contains__(self, position: object) -> bool:
-        return isinstance(position, int) and position >= self[0]
+def _inputs_from(first: int) -> tuple[int, ...]:
+    """The positions of the index tensors, of which there are at most as many as NumPy has axes."""
+    return tuple(range(first, first + 64))
 
 
-TAKE = Op("index", _infer_take, _take, _take_gradient, keeps=_From([1]))
+TAKE = Op("index", _infer_take, _take, _take_gradient, keeps=_inputs_from(1))
 # With `reduce` None the last write to a cell stays; with "sum" all of them are added to it.
-PUT = Op("index_put", _infer_put, _put, _put_gradient, keeps=_From([2]))
+PUT = Op("index_put", _infer_put, _put, _put_gradient, keeps=_inputs_from(2))
 # The same for "amax" and "amin", whose gradient has to keep more.
 PUT_EXTREME = Op(
     "index_put_extreme", _infer_put, _put, _put_extreme_gradient, keeps=True, keeps_outputs=True
