@@ -1,0 +1,5 @@
+"""Weights and checkpoints on disk."""
+
+from wingrad.io.weights import load, save
+
+__all__ = ["load", "save"]

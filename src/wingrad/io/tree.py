@@ -1,0 +1,66 @@
+"""Nested containers as named tensors plus JSON, which is all that a safetensors file can hold.
+
+None, bools, numbers, strings and lists stand for themselves. Every JSON object has one key, which
+says what it is: {"tensor": name}, {"tuple": [...]} or {"dict": [[key, value], ...]}.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from wingrad.core.tensor import Tensor
+from wingrad.errors import DTypeError
+
+_RESERVED_NAME = "__metadata__"  # safetensors' own
+
+
+def flatten(value: object) -> tuple[Any, dict[str, Tensor]]:
+    """The structure of `value`, and its tensors under their dotted paths."""
+    tensors: dict[str, Tensor] = {}
+
+    def encode(node: object, path: tuple[object, ...]) -> Any:
+        if isinstance(node, np.generic):
+            node = node.item()
+        if node is None or isinstance(node, int | float | str):
+            return node
+        if isinstance(node, Mapping):
+            pairs = node.items()
+            return {
+                "dict": [[encode(key, path), encode(item, (*path, key))] for key, item in pairs]
+            }
+        if isinstance(node, list | tuple):
+            items = [encode(item, (*path, index)) for index, item in enumerate(node)]
+            return items if isinstance(node, list) else {"tuple": items}
+        name = ".".join(map(str, path)) if path else "tensor"
+        if not isinstance(node, Tensor):
+            place = f" at {name!r}" if path else ""
+            raise DTypeError(
+                f"cannot save the {type(node).__module__}.{type(node).__name__}{place}: a file "
+                "holds tensors, numbers, strings and None, in dicts, lists and tuples; save a "
+                "model's or an optimiser's state_dict(), and convert an array with wg.tensor()"
+            )
+        while name in tensors or name == _RESERVED_NAME:  # {"a.b": x, "a": {"b": y}}
+            name += "'"
+        tensors[name] = node
+        return {"tensor": name}
+
+    return encode(value, ()), tensors
+
+
+def unflatten(structure: Any, tensors: Mapping[str, Tensor]) -> Any:
+    """The inverse of `flatten`. A malformed structure raises KeyError, TypeError or ValueError."""
+    match structure:
+        case {"tensor": name}:
+            return tensors[name]
+        case {"tuple": items}:
+            return tuple(unflatten(item, tensors) for item in items)
+        case {"dict": pairs}:
+            return {unflatten(key, tensors): unflatten(item, tensors) for key, item in pairs}
+        case dict():
+            raise ValueError(f"unknown entry {list(structure)}")
+        case list():
+            return [unflatten(item, tensors) for item in structure]
+    return structure

@@ -1,0 +1,154 @@
+"""`save` and `load`, on safetensors files.
+
+A dict of tensors is stored under its own keys, so any safetensors reader can load it. The metadata
+holds the format version, and the structure that gives back order and nesting.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any
+
+import numpy as np
+
+from wingrad.core.device import Device, as_device
+from wingrad.core.tensor import Tensor, from_array
+from wingrad.errors import DTypeError, FileError
+from wingrad.io.atomic import atomic_write
+from wingrad.io.tree import flatten, unflatten
+
+FORMAT_VERSION = 1
+_VERSION_KEY = "wingrad.format"
+_STRUCTURE_KEY = "wingrad.structure"
+
+# The format is little-endian. NumPy has no bfloat16, so its bits are read as integers.
+_STORAGE = {"BOOL": "?", "BF16": "<u2"} | {
+    f"{kind}{bits}": f"<{kind.lower()}{bits // 8}"
+    for kind, widths in (("F", (16, 32, 64)), ("I", (8, 16, 32, 64)), ("U", (8, 16, 32, 64)))
+    for bits in widths
+}
+
+_PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+
+Path = str | os.PathLike[str]
+
+
+def save(obj: object, f: Path) -> None:
+    """Write a state dict, or any dicts, lists and tuples of tensors, numbers, strings and None.
+
+    If this fails, a file that was at `f` is still whole.
+    """
+    from safetensors import SafetensorError
+    from safetensors.numpy import save_file
+
+    _require_path(f)
+    structure, tensors = flatten(obj)
+    # The library writes an array's memory as it lies, whatever the strides.
+    arrays = {
+        name: np.asarray(tensor.cpu()._array(), order="C") for name, tensor in tensors.items()
+    }
+    metadata = {
+        "format": "pt",  # PyTorch's layouts, which Hugging Face's loaders ask for
+        _VERSION_KEY: str(FORMAT_VERSION),
+        _STRUCTURE_KEY: json.dumps(structure, separators=(",", ":")),
+    }
+    with atomic_write(f) as temporary:
+        try:
+            save_file(arrays, temporary, metadata)
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+
+
+def load(f: Path, map_location: Device | str | None = None) -> Any:
+    """Read what `save` wrote, or any safetensors file as a dict. bfloat16 becomes float32."""
+    from safetensors import SafetensorError, deserialize
+
+    _require_path(f)
+    device = as_device(map_location)
+    # One read, in place of a mapping, so that no tensor depends on the file afterwards.
+    content = _read(f)
+    try:
+        entries = dict(deserialize(content))
+    except SafetensorError as error:
+        raise FileError(f"cannot load {f}: {_diagnosis(content, error)}") from None
+    header = json.loads(content[8 : _header_end(content)])
+    del content
+    metadata = header.pop("__metadata__", None) or {}
+
+    version = metadata.get(_VERSION_KEY, str(FORMAT_VERSION))
+    if version != str(FORMAT_VERSION):
+        raise FileError(
+            f"cannot load {f}: it has format version {version}, and this Wingrad reads version "
+            f"{FORMAT_VERSION}; upgrade Wingrad"
+        )
+    tensors = {name: _tensor(f, name, entries.pop(name)).to(device) for name in header}
+    if _STRUCTURE_KEY not in metadata:
+        return tensors
+    try:
+        return unflatten(json.loads(metadata[_STRUCTURE_KEY]), tensors)
+    except (KeyError, TypeError, ValueError) as error:
+        raise FileError(
+            f"cannot load {f}: its metadata does not describe its tensors ({error!r}); "
+            "save it again"
+        ) from None
+
+
+def _require_path(path: object) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise DTypeError(
+            f"expected the path of a file, not {type(path).__name__}: "
+            "the calls are wg.save(state, path) and wg.load(path)"
+        )
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except FileNotFoundError:
+        problem = "there is no such file; check the path"
+    except IsADirectoryError:
+        problem = "it is a folder; give the path of the .safetensors file in it"
+    except OSError as error:
+        problem = f"{error.strerror}; check the path and the file's permissions"
+    raise FileError(f"cannot load {path}: {problem}")
+
+
+def _header_end(content: bytes) -> int:
+    """A file starts with the length of its JSON header, in 8 bytes, and then the header."""
+    return 8 + int.from_bytes(content[:8], "little")
+
+
+def _diagnosis(content: bytes, error: Exception) -> str:
+    """What a file that safetensors refuses is, and the remedy."""
+    if len(content) <= 8 or content[8:9] == b"{":
+        return (
+            f"the file is cut off or damaged ({len(content):,} bytes; {error}); "
+            "download or save it again"
+        )
+    if content.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer, not the weights; fetch them with `git lfs pull`"
+    if content.startswith(_PICKLE_STARTS):
+        return (
+            "it is a pickle or zip checkpoint, such as torch.save writes. Loading one can run "
+            "code, so Wingrad does not. Use the model's .safetensors file, or convert this one: "
+            "safetensors.torch.save_file(torch.load(path, weights_only=True), new_path)"
+        )
+    return (
+        f"it is not a safetensors file (it starts with {content[:16]!r}); "
+        "use one that wg.save or the safetensors library wrote"
+    )
+
+
+def _tensor(path: Path, name: str, entry: dict[str, Any]) -> Tensor:
+    if entry["dtype"] not in _STORAGE:
+        raise FileError(
+            f"cannot load {path}: {name!r} has the element type {entry['dtype']}, which Wingrad "
+            "lacks; save the weights as float32, float16 or bfloat16"
+        )
+    array = np.frombuffer(entry["data"], _STORAGE[entry["dtype"]])
+    if entry["dtype"] == "BF16":  # the upper half of a float32
+        array = (array.astype(np.uint32) << 16).view(np.float32)
+    # The copy is aligned, in the machine's byte order, and owns its memory.
+    return from_array(array.reshape(entry["shape"]).astype(array.dtype.newbyteorder("=")))

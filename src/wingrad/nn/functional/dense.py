@@ -1,0 +1,91 @@
+"""Linear maps, table look-ups and attention."""
+
+from __future__ import annotations
+
+import math
+
+from wingrad.core.dim import differ
+from wingrad.core.dtype import Kind, bool_
+from wingrad.core.spec import broadcast_shapes
+from wingrad.core.tensor import Tensor
+from wingrad.errors import ArgumentError, DTypeError, ShapeError
+from wingrad.nn.functional.checks import require_tensors
+from wingrad.nn.functional.dropping import dropout
+from wingrad.ops.creation import arange
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """(..., in_features) with a weight (out_features, in_features)."""
+    require_tensors("linear", input, weight)
+    if not input.ndim or weight.ndim not in (1, 2) or differ(input.shape[-1], weight.shape[-1]):
+        raise ShapeError(
+            f"linear of {input._spec}, {weight._spec}: the weight must be "
+            "(out_features, in_features), and the input's last size in_features"
+        )
+    output = input @ weight.T
+    return output if bias is None else output + bias
+
+
+def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
+    """The rows of `weight` that `input` numbers. The row `padding_idx` gets no gradient."""
+    require_tensors("embedding", input, weight)
+    if input.dtype.kind is not Kind.INTEGER:
+        raise DTypeError(f"embedding takes integer indices, not {input._spec}; use .long()")
+    if weight.ndim != 2:
+        raise ShapeError(f"embedding takes a weight (rows, features), not {weight._spec}")
+    indices = input.long().reshape(input.numel())
+    rows = weight.index_select(0, indices)
+    if padding_idx is not None:
+        is_trained = indices != padding_row(padding_idx, weight.shape[0])
+        rows = rows.where(is_trained.unsqueeze(1), rows.detach())
+    return rows.reshape(*input.shape, weight.shape[1])
+
+
+def padding_row(padding_idx: int, rows: int) -> int:
+    if not -rows <= padding_idx < rows:
+        raise ArgumentError(f"padding_idx must be in [{-rows}, {rows - 1}], not {padding_idx}")
+    return padding_idx % rows
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """softmax(scale * query @ keyᵀ + mask) @ value, for (..., L, E), (..., S, E), (..., S, V).
+
+    A bool mask is True where a query may see a key; any other is added to the scores. A query that
+    may see no key gives zeros.
+    """
+    if enable_gqa:
+        key, value = (t.repeat_interleave(query.shape[-3] // t.shape[-3], -3) for t in (key, value))
+    scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
+    scores = (query * scale) @ key.transpose(-2, -1)
+    if is_causal:
+        queries, keys = (arange(size, device=scores.device) for size in scores.shape[-2:])
+        scores = scores.where(keys <= queries.unsqueeze(1), -math.inf)
+    if attn_mask is None:
+        weights = scores.softmax(-1)
+    else:
+        scores = _masked(scores, attn_mask)
+        # The softmax of a row of -inf is NaN, as is its gradient, so such rows go round it.
+        sees_a_key = (scores != -math.inf).any(-1, keepdim=True)
+        weights = scores.where(sees_a_key, 0.0).softmax(-1).where(sees_a_key, 0.0)
+    return dropout(weights, dropout_p) @ value
+
+
+def _masked(scores: Tensor, mask: Tensor) -> Tensor:
+    stretched = broadcast_shapes(scores.shape, mask.shape)
+    if len(stretched) > scores.ndim or any(map(differ, stretched, scores.shape)):
+        raise ShapeError(f"attn_mask {mask.shape} must broadcast to the scores' {scores.shape}")
+    if mask.dtype is bool_:
+        return scores.where(mask, -math.inf)
+    if not mask.is_floating_point():
+        raise DTypeError(f"attn_mask must be bool or floating-point, not {mask._spec}; use .bool()")
+    return scores + mask.to(scores.dtype)

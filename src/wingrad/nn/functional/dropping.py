@@ -1,0 +1,47 @@
+"""Dropout of elements and of whole channels."""
+
+from __future__ import annotations
+
+from wingrad.core.spec import Shape
+from wingrad.core.tensor import Tensor
+from wingrad.errors import ArgumentError, DTypeError, ShapeError
+from wingrad.nn.functional.inplace import deliver
+from wingrad.ops.random import rand
+
+
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Zero each element with probability `p`, and scale the others by 1 / (1 - p)."""
+    return _drop(input, input.shape, p, training, inplace)
+
+
+def dropout1d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """Dropout of whole channels of (N, C, L) or (C, L)."""
+    if input.ndim not in (2, 3):
+        raise ShapeError(f"dropout1d takes (N, C, L) or (C, L), not the shape {input.shape}")
+    return _drop(input, (*input.shape[:-1], 1), p, training, inplace)
+
+
+def dropout2d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """Dropout of whole channels of (N, C, H, W). As in PyTorch, three dimensions are (N, C, L)."""
+    if input.ndim < 2:
+        raise ShapeError(f"dropout2d takes (N, C, H, W), not the shape {input.shape}")
+    return _drop(input, input.shape[:2] + (1,) * (input.ndim - 2), p, training, inplace)
+
+
+def check_probability(p: float) -> None:
+    if not 0 <= p <= 1:
+        raise ArgumentError(f"the dropout probability must be between 0 and 1, not {p}")
+
+
+def _drop(input: Tensor, mask_shape: Shape, p: float, training: bool, inplace: bool) -> Tensor:
+    check_probability(p)
+    if not training or p == 0:
+        return input
+    if not input.is_floating_point():
+        raise DTypeError(f"dropout needs a floating-point input, not {input._spec}; use .float()")
+    kept = (rand(mask_shape, device=input.device) >= p).to(input.dtype)
+    return deliver(input, input * (kept * (1 / (1 - p)) if p < 1 else kept), inplace)

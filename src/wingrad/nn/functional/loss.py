@@ -1,0 +1,239 @@
+"""Losses. `reduction` is "mean", "sum" or "none".
+
+PyTorch's deprecated `size_average` and `reduce` are absent, so what follows them there is taken
+by keyword only.
+"""
+
+from __future__ import annotations
+
+import warnings
+
+from wingrad.core.dim import differ
+from wingrad.core.dtype import Kind
+from wingrad.core.spec import Shape, broadcast_shapes
+from wingrad.core.tensor import Tensor
+from wingrad.errors import ArgumentError, DTypeError, ShapeError
+from wingrad.nn.functional.checks import require_tensors
+from wingrad.ops.activations import logsigmoid
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """Logits (N, C, ...) or (C,) against class numbers (N, ...), or probabilities (N, C, ...)."""
+    axis = _class_axis("cross_entropy", input, target, weight)
+    if not 0 <= label_smoothing <= 1:
+        raise ArgumentError(f"label_smoothing must be between 0 and 1, not {label_smoothing}")
+    log_probabilities = input.log_softmax(axis)
+    if not (target.is_floating_point() and _alike(input.shape, target.shape)):
+        _check_classes("cross_entropy", input, target, axis)
+        return _class_loss(
+            log_probabilities, target, axis, weight, ignore_index, reduction, label_smoothing
+        )
+    if ignore_index >= 0:
+        raise ArgumentError("ignore_index needs a target of class numbers, not of probabilities")
+    weighted = _weighted(log_probabilities, weight, axis)
+    likelihood = _smoothed((weighted * target).sum(axis), weighted, axis, label_smoothing)
+    return _reduced(-likelihood, reduction)
+
+
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+) -> Tensor:
+    """Log-probabilities (N, C, ...) or (C,) against class numbers (N, ...)."""
+    axis = _class_axis("nll_loss", input, target, weight)
+    _check_classes("nll_loss", input, target, axis)
+    return _class_loss(input, target, axis, weight, ignore_index, reduction, 0.0)
+
+
+def mse_loss(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", weight: Tensor | None = None
+) -> Tensor:
+    error = _error("mse_loss", input, target)
+    return _reduced_with(weight, error * error, reduction)
+
+
+def l1_loss(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", weight: Tensor | None = None
+) -> Tensor:
+    return _reduced_with(weight, _error("l1_loss", input, target).abs(), reduction)
+
+
+def smooth_l1_loss(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0
+) -> Tensor:
+    """Quadratic in errors below `beta`, and linear in the others."""
+    if beta < 0:
+        raise ArgumentError(f"beta must not be negative, and is {beta}")
+    size = _error("smooth_l1_loss", input, target).abs()
+    if beta == 0:
+        return _reduced(size, reduction)
+    return _reduced((size * size / (2 * beta)).where(size < beta, size - beta / 2), reduction)
+
+
+def huber_loss(
+    input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0
+) -> Tensor:
+    if delta <= 0:
+        raise ArgumentError(f"delta must be positive, not {delta}")
+    return delta * smooth_l1_loss(input, target, reduction=reduction, beta=delta)
+
+
+def kl_div(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False
+) -> Tensor:
+    """Log-probabilities against probabilities. Only reduction="batchmean" is the divergence."""
+    require_tensors("kl_div", input, target)
+    if log_target:
+        losses = target.exp() * (target - input)
+    else:
+        losses = target * (target.where(target != 0, 1.0).log() - input)
+    if reduction == "batchmean":
+        return (losses.flatten(1).sum(1) if losses.ndim > 1 else losses).mean()
+    return _reduced(losses, reduction)
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    _check_binary("binary_cross_entropy_with_logits", input, target, weight, pos_weight)
+    # Each term is computed apart, so that a confident right answer does not cancel to zero.
+    positive = target if pos_weight is None else target * pos_weight
+    losses = -(positive * logsigmoid(input) + (1 - target) * logsigmoid(-input))
+    return _reduced(losses if weight is None else losses * weight, reduction)
+
+
+def binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+) -> Tensor:
+    """Probabilities against probabilities. As in PyTorch, logarithms stop at -100."""
+    _check_binary("binary_cross_entropy", input, target, weight)
+    losses = -(target * _bounded_log(input) + (1 - target) * _bounded_log(1 - input))
+    return _reduced(losses if weight is None else losses * weight, reduction)
+
+
+def _bounded_log(probability: Tensor) -> Tensor:
+    possible = probability != 0
+    return probability.where(possible, 1.0).log().where(possible, -100.0).clamp(min=-100.0)
+
+
+def _class_loss(
+    log_probabilities: Tensor,
+    target: Tensor,
+    axis: int,
+    weight: Tensor | None,
+    ignore_index: int,
+    reduction: str,
+    smoothing: float,
+) -> Tensor:
+    target = target.long()
+    counts = target != ignore_index
+    classes = target.where(counts, 0)
+    weighted = _weighted(log_probabilities, weight, axis)
+    likelihood = weighted.gather(axis, classes.unsqueeze(axis)).squeeze(axis)
+    losses = (-_smoothed(likelihood, weighted, axis, smoothing)).where(counts, 0.0)
+    if reduction != "mean":
+        return _reduced(losses, reduction)
+    shares = counts if weight is None else weight[classes].where(counts, 0.0)
+    return losses.sum() / shares.sum()
+
+
+def _weighted(log_probabilities: Tensor, weight: Tensor | None, axis: int) -> Tensor:
+    if weight is None:
+        return log_probabilities
+    trailing = (1,) * (log_probabilities.ndim - axis - 1)
+    return log_probabilities * weight.reshape(*weight.shape, *trailing)
+
+
+def _smoothed(likelihood: Tensor, weighted: Tensor, axis: int, smoothing: float) -> Tensor:
+    """Mix in the log-likelihood of a target that is spread evenly over the classes."""
+    if smoothing == 0:
+        return likelihood
+    return (1 - smoothing) * likelihood + smoothing * weighted.mean(axis)
+
+
+def _reduced(losses: Tensor, reduction: str) -> Tensor:
+    if reduction == "mean":
+        return losses.mean()
+    if reduction == "sum":
+        return losses.sum()
+    if reduction == "none":
+        return losses
+    raise ArgumentError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+
+
+def _reduced_with(weight: Tensor | None, losses: Tensor, reduction: str) -> Tensor:
+    if weight is None:
+        return _reduced(losses, reduction)
+    if not _alike(weight.shape, losses.shape):
+        raise ShapeError(f"the weight must have the shape {losses.shape}, not {weight.shape}")
+    if reduction == "mean":
+        return (losses * weight).sum() / weight.sum()
+    return _reduced(losses * weight, reduction)
+
+
+def _alike(first: Shape, second: Shape) -> bool:
+    return len(first) == len(second) and not any(map(differ, first, second))
+
+
+def _error(name: str, input: Tensor, target: Tensor) -> Tensor:
+    require_tensors(name, input, target)
+    if not _alike(input.shape, target.shape):
+        warnings.warn(
+            f"{name} broadcasts the input {input.shape} against the target {target.shape}, "
+            "which is seldom meant; give them one shape",
+            stacklevel=3,
+        )
+    return input - target
+
+
+def _class_axis(name: str, input: Tensor, target: Tensor, weight: Tensor | None) -> int:
+    require_tensors(name, input, target)
+    if input.ndim == 0:
+        raise ShapeError(f"{name} of {input._spec}: the input must be (N, C, ...) or (C,)")
+    axis = min(1, input.ndim - 1)
+    if weight is not None and not _alike(weight.shape, (input.shape[axis],)):
+        raise ShapeError(
+            f"{name} of {input._spec}: the weight needs one value for each of the "
+            f"{input.shape[axis]} classes, not the shape {weight.shape}"
+        )
+    return axis
+
+
+def _check_classes(name: str, input: Tensor, target: Tensor, axis: int) -> None:
+    expected = input.shape[:axis] + input.shape[axis + 1 :]
+    call = f"{name} of {input._spec}, {target._spec}"
+    if not _alike(target.shape, expected):
+        raise ShapeError(f"{call}: a target of class numbers must have the shape {expected}")
+    if target.dtype.kind is not Kind.INTEGER:
+        raise DTypeError(f"{call}: class numbers must be integers; use target.long()")
+
+
+def _check_binary(name: str, input: Tensor, target: Tensor, *weights: Tensor | None) -> None:
+    require_tensors(name, input, target)
+    call = f"{name} of {input._spec}, {target._spec}"
+    if not _alike(input.shape, target.shape):
+        raise ShapeError(f"{call}: the input and the target must have one shape")
+    if not target.is_floating_point():
+        raise DTypeError(f"{call}: the target must be floating-point; use target.float()")
+    for weight in weights:
+        if weight is not None and not _alike(
+            broadcast_shapes(weight.shape, input.shape), input.shape
+        ):
+            raise ShapeError(f"{call}: a weight {weight.shape} must broadcast to the input's shape")

@@ -1,0 +1,156 @@
+"""Normalisation, and the running statistics that go with it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from wingrad.core.dim import differ, known
+from wingrad.core.dtype import float64
+from wingrad.core.mode import no_grad
+from wingrad.core.spec import Shape, broadcast_shapes
+from wingrad.core.tensor import Tensor
+from wingrad.errors import ArgumentError, ShapeError
+from wingrad.nn.functional.checks import require_tensors
+from wingrad.ops import normalization
+from wingrad.ops.batch_norm import batch_norm_inference, batch_norm_training
+
+
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float | Tensor = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each channel of (N, C, ...). In training, also update the running statistics."""
+    channels = _channels("batch_norm", input, running_mean, running_var)
+    weight, bias = _affine(input, channels, weight, bias)
+    if not training:
+        if running_mean is None or running_var is None:
+            raise ArgumentError("outside training, running_mean and running_var must be given")
+        return batch_norm_inference(input, running_mean, running_var, weight, bias, eps)
+    count = input.shape[0] * prod(input.shape[2:])
+    if count == 1:
+        raise ShapeError(
+            f"batch_norm of {input._spec}: training needs more than 1 value per channel; "
+            "call .eval(), or drop a last batch of one sample"
+        )
+    output, mean, variance = batch_norm_training(input, weight, bias, eps)
+    _track(running_mean, running_var, mean, variance, count, momentum)
+    return output
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each channel of each sample of (N, C, ...)."""
+    if not use_input_stats:
+        return batch_norm(input, running_mean, running_var, weight, bias, eps=eps)
+    (channels,) = _channels("instance_norm", input, running_mean, running_var)
+    count = prod(input.shape[2:])
+    if count == 1:
+        raise ShapeError(f"instance_norm of {input._spec}: a channel needs more than 1 value")
+    output = group_norm(input, channels, weight, bias, eps)
+    if (running_mean is not None or running_var is not None) and input.shape[0] != 0:
+        axes = tuple(range(2, input.ndim))
+        with no_grad():
+            mean, variance = input.mean(axes).mean(0), input.var(axes, correction=0).mean(0)
+        _track(running_mean, running_var, mean, variance, count, momentum)
+    return output
+
+
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each group of channels of each sample of (N, C, ...)."""
+    weight, bias = _affine(input, _channels("group_norm", input), weight, bias)
+    return normalization.group_norm(input, weight, bias, num_groups, eps)
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise over the last dimensions, whose sizes `normalized_shape` gives."""
+    require_tensors("layer_norm", input)
+    shape = tuple(normalized_shape)
+    weight, bias = _affine(input, shape, weight, bias)
+    if weight.shape != shape:
+        raise ShapeError(f"layer_norm over {shape} needs a weight of that shape: {weight._spec}")
+    return normalization.layer_norm(input, weight, bias, eps)
+
+
+def normalize(
+    input: Tensor, p: float = 2.0, dim: int | tuple[int, ...] = 1, eps: float = 1e-12
+) -> Tensor:
+    """Divide by the `p`-norm along `dim`, or by `eps` where that is larger."""
+    return input / input.norm(p, dim, keepdim=True).clamp(min=eps)
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    shape = broadcast_shapes(x1.shape, x2.shape)
+    first, second = (normalize(x.expand(shape), 2.0, dim, eps) for x in (x1, x2))
+    return (first * second).sum(dim)
+
+
+def _channels(name: str, input: Tensor, *statistics: Tensor | None) -> Shape:
+    require_tensors(name, input)
+    if input.ndim < 2:
+        raise ShapeError(f"{name} of {input._spec}: the input must be (N, C, ...)")
+    for running in statistics:
+        if running is not None and (running.ndim != 1 or differ(running.shape[0], input.shape[1])):
+            raise ShapeError(
+                f"{name} of {input._spec}: the input has {input.shape[1]} channels, "
+                f"but the running statistics have the shape {running.shape}"
+            )
+    return input.shape[1:2]
+
+
+def _affine(
+    input: Tensor, shape: Shape, weight: Tensor | None, bias: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    return (
+        input.new_ones(shape) if weight is None else weight,
+        input.new_zeros(shape) if bias is None else bias,
+    )
+
+
+@no_grad()
+def _track(
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    mean: Tensor,
+    biased_variance: Tensor,
+    count: int,
+    momentum: float | Tensor,
+) -> None:
+    """Move the running statistics towards those of `count` values; with none, leave them."""
+    if count == 0:
+        return
+    size = count if known(count) else mean.new_full((), count, dtype=float64)
+    updates = (
+        (running_mean, mean, momentum),
+        (running_var, biased_variance, momentum * size / (size - 1)),
+    )
+    for running, observed, share in updates:
+        if running is not None:
+            moved = (running * (1 - momentum) + observed * share).to(running.dtype)
+            running._assign(moved.where(size > 1, running) if isinstance(size, Tensor) else moved)

@@ -1,0 +1,353 @@
+"""Module: a tree of layers with their parameters and buffers."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from textwrap import indent
+from typing import Any, ClassVar, Self
+
+from wingrad.core.aliases import AliasKind
+from wingrad.core.dtype import float16, float32, float64
+from wingrad.core.mode import no_grad
+from wingrad.core.tensor import RemovableHandle, Tensor
+from wingrad.errors import ArgumentError, DTypeError
+from wingrad.nn.parameter import Parameter
+from wingrad.nn.state import IncompatibleKeys, load_state
+from wingrad.ops.creation import zeros, zeros_like
+
+_REGISTRIES = {"_parameters": "parameter", "_modules": "module", "_buffers": "buffer"}
+
+
+@dataclass(eq=False)
+class _Hook:
+    function: Callable[..., Any]
+    with_kwargs: bool
+
+    def add_to(self, hooks: list[_Hook], prepend: bool) -> RemovableHandle:
+        handle = RemovableHandle(hooks, self)
+        if prepend:
+            hooks.insert(0, hooks.pop())
+        return handle
+
+
+class Module:
+    """Base of all layers and models.
+
+    A subclass calls `super().__init__()`, assigns its parameters and submodules to attributes,
+    and defines `forward`.
+    """
+
+    _shown: ClassVar[tuple[str, ...]] = ()  # the attributes that `repr` lists
+    _optional_state: ClassVar[tuple[str, ...]] = ()  # entries that a state dict may lack
+
+    forward: Callable[..., Any]
+
+    def __init__(self) -> None:
+        self._parameters: dict[str, Parameter | None] = {}
+        self._modules: dict[str, Module | None] = {}
+        self._buffers: dict[str, Tensor | None] = {}
+        self._transient_buffers: set[str] = set()
+        self._forward_pre_hooks: list[_Hook] = []
+        self._forward_hooks: list[_Hook] = []
+        self.training = True
+
+    # Calling
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not (self._forward_pre_hooks or self._forward_hooks):
+            return self.forward(*args, **kwargs)
+        for hook in tuple(self._forward_pre_hooks):
+            if hook.with_kwargs:
+                args, kwargs = hook.function(self, args, kwargs) or (args, kwargs)
+            elif (changed := hook.function(self, args)) is not None:
+                args = changed if isinstance(changed, tuple) else (changed,)
+        output = self.forward(*args, **kwargs)
+        for hook in tuple(self._forward_hooks):
+            inputs = (args, kwargs) if hook.with_kwargs else (args,)
+            if (changed := hook.function(self, *inputs, output)) is not None:
+                output = changed
+        return output
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args)` before `forward`. What it returns replaces the arguments."""
+        return _Hook(hook, with_kwargs).add_to(self._forward_pre_hooks, prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args, output)` after `forward`. What it returns is the output."""
+        return _Hook(hook, with_kwargs).add_to(self._forward_hooks, prepend)
+
+    # Registering members
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        self._register("_parameters", name, param, Parameter)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Add a tensor that is not trained. It is in `state_dict()` if `persistent`."""
+        self._register("_buffers", name, tensor, Tensor)
+        if persistent:
+            self._transient_buffers.discard(name)
+        else:
+            self._transient_buffers.add(name)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        self._register("_modules", name, module, Module)
+
+    register_module = add_module
+
+    def _register(self, registry: str, name: str, member: object, kind: type) -> None:
+        members = getattr(self, registry)
+        role = _REGISTRIES[registry]
+        if not isinstance(name, str) or not name or "." in name:
+            raise ArgumentError(f"a {role}'s name must be a string without dots, not {name!r}")
+        if name not in members and hasattr(self, name):
+            raise ArgumentError(f"{type(self).__name__} already has a {name!r}; use another name")
+        if member is not None and not isinstance(member, kind):
+            remedy = "; wrap it in nn.Parameter(), or write to .data" if kind is Parameter else ""
+            raise DTypeError(
+                f"the {role} {name!r} must be a {kind.__name__} or None, "
+                f"not {type(member).__name__}{remedy}"
+            )
+        members[name] = member
+
+    def _registry_of(self, name: str) -> str | None:
+        return next((key for key in _REGISTRIES if name in vars(self).get(key, ())), None)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        registry = self._registry_of(name)
+        if isinstance(value, Parameter):
+            if registry != "_parameters":
+                self._forget(name)
+            self.register_parameter(name, value)
+        elif registry == "_parameters":
+            self.register_parameter(name, value)
+        elif isinstance(value, Module) or registry == "_modules":
+            if registry != "_modules":
+                self._forget(name)
+            self.add_module(name, value)
+        elif registry == "_buffers":
+            self._register(registry, name, value, Tensor)
+        else:
+            super().__setattr__(name, value)
+
+    def _forget(self, name: str) -> None:
+        if name in vars(self) or self._registry_of(name):
+            delattr(self, name)
+
+    def __getattr__(self, name: str) -> Any:
+        attributes = self.__dict__
+        for registry in _REGISTRIES:
+            if name in attributes.get(registry, ()):
+                return attributes[registry][name]
+        owner = type(self).__name__
+        if name in _REGISTRIES or name in ("_forward_pre_hooks", "_forward_hooks"):
+            raise ArgumentError(f"{owner}.__init__ must call super().__init__() first")
+        raise AttributeError(f"{owner!r} object has no attribute {name!r}", name=name, obj=self)
+
+    def __delattr__(self, name: str) -> None:
+        if registry := self._registry_of(name):
+            del vars(self)[registry][name]
+            self._transient_buffers.discard(name)
+        else:
+            super().__delattr__(name)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._parameters, *self._modules, *self._buffers]
+
+    # Walking the tree. A member that is registered twice comes once, unless asked otherwise.
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        seen = set()
+        for name, child in self._modules.items():
+            if child is not None and id(child) not in seen:
+                seen.add(id(child))
+                yield name, child
+
+    def named_modules(
+        self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        memo = set() if memo is None else memo
+        if self in memo:
+            return
+        if remove_duplicate:
+            memo.add(self)
+        yield prefix, self
+        for name, child in self._modules.items():
+            if child is not None:
+                yield from child.named_modules(memo, _joined(prefix, name), remove_duplicate)
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        return self._named_tensors("_parameters", prefix, recurse, remove_duplicate)
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        return self._named_tensors("_buffers", prefix, recurse, remove_duplicate)
+
+    def _named_tensors(
+        self, registry: str, prefix: str, recurse: bool, remove_duplicate: bool
+    ) -> Iterator[tuple[str, Any]]:
+        seen = set()
+        owners = self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]
+        for path, owner in owners:
+            for name, tensor in getattr(owner, registry).items():
+                if tensor is not None and not (remove_duplicate and tensor in seen):
+                    seen.add(tensor)
+                    yield _joined(path, name), tensor
+
+    def children(self) -> Iterator[Module]:
+        return (child for _, child in self.named_children())
+
+    def modules(self) -> Iterator[Module]:
+        return (module for _, module in self.named_modules())
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def get_submodule(self, target: str) -> Module:
+        """The module at a dotted path such as "layer1.0.conv1"."""
+        module = self
+        for name in target.split(".") if target else ():
+            if (child := module._modules.get(name)) is None:
+                raise AttributeError(
+                    f"there is no module {target!r}: {type(module).__name__} has the children "
+                    f"{list(module._modules)}, and no {name!r}"
+                )
+            module = child
+        return module
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Call `fn` on every module of the tree, children first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    # Saving and loading
+
+    def state_dict(
+        self,
+        *,
+        destination: dict[str, Tensor] | None = None,
+        prefix: str = "",
+        keep_vars: bool = False,
+    ) -> dict[str, Tensor]:
+        """The present values of parameters and persistent buffers. Training does not move them."""
+        state = OrderedDict() if destination is None else destination
+        for name, tensor in self._own_state().items():
+            snapshot = tensor._snapshot()._as_alias(tensor, AliasKind.STATE)
+            state[prefix + name] = tensor if keep_vars else snapshot
+        for name, child in self._modules.items():
+            if child is not None:
+                child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        return state
+
+    def _own_state(self) -> dict[str, Tensor]:
+        return {
+            name: tensor
+            for name, tensor in (*self._parameters.items(), *self._buffers.items())
+            if tensor is not None and name not in self._transient_buffers
+        }
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Tensor], strict: bool = True
+    ) -> IncompatibleKeys:
+        """Copy values into the parameters and buffers. If this raises, none has changed."""
+        modules = list(self.named_modules(remove_duplicate=False))
+        optional = {
+            _joined(path, name) for path, module in modules for name in module._optional_state
+        }
+        targets = {
+            _joined(path, name): tensor
+            for path, module in modules
+            for name, tensor in module._own_state().items()
+        }
+        return load_state(type(self).__name__, targets, state_dict, optional, strict)
+
+    # Changing the whole tree
+
+    def train(self, mode: bool = True) -> Self:
+        if not isinstance(mode, bool):
+            raise ArgumentError(
+                f"train() takes True or False, not {type(mode).__name__}: it only sets the mode"
+            )
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for parameter in self.parameters():
+            gradient = parameter.grad
+            parameter.grad = None if set_to_none or gradient is None else zeros_like(gradient)
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Move and cast as `Tensor.to` does, but in place. Integer buffers keep their dtype."""
+        probe = zeros((), dtype=float32).to(*args, **kwargs)
+        if not probe.is_floating_point():
+            raise DTypeError(f"a module's weights must be floating-point, not {probe.dtype.name}")
+
+        def convert(tensor: Tensor) -> Tensor:
+            converted = tensor.to(*args, **kwargs)
+            return converted if tensor.is_floating_point() else tensor.to(converted.device)
+
+        with no_grad():
+            for parameter in self.parameters():
+                gradient = parameter.grad
+                parameter.data = convert(parameter)
+                parameter.grad = None if gradient is None else convert(gradient)
+            for module in self.modules():
+                for name, buffer in module._buffers.items():
+                    module._buffers[name] = None if buffer is None else convert(buffer)
+        return self
+
+    def half(self) -> Self:
+        return self.to(float16)
+
+    def float(self) -> Self:
+        return self.to(float32)
+
+    def double(self) -> Self:
+        return self.to(float64)
+
+    def cpu(self) -> Self:
+        return self.to("cpu")
+
+    # Printing
+
+    def extra_repr(self) -> str:
+        """What `repr` shows of this module's own settings."""
+        return ", ".join(f"{name}={self._setting(name)!r}" for name in self._shown)
+
+    def _setting(self, name: str) -> object:
+        return self._parameters[name] is not None if name == "bias" else getattr(self, name)
+
+    def __repr__(self) -> str:
+        lines = self.extra_repr().splitlines()
+        if not self._modules and len(lines) < 2:
+            return f"{type(self).__name__}({''.join(lines)})"
+        lines += [f"({name}): {child!r}" for name, child in self._modules.items()]
+        body = indent("\n".join(lines), "  ")
+        return f"{type(self).__name__}(\n{body}\n)"
+
+
+def _joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name

@@ -1,0 +1,96 @@
+"""Adam, and AdamW."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from wingrad.core.tensor import Tensor
+from wingrad.errors import ArgumentError
+from wingrad.ops.joining import stack
+from wingrad.ops.optimizer import adam_update, live_numbers
+from wingrad.optim.optimizer import (
+    Group,
+    Optimizer,
+    Params,
+    StepCounter,
+    initial_state,
+    require_non_negative,
+)
+
+
+class Adam(Optimizer):
+    """Steps by the gradient's running mean over the root of its running square."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        decoupled_weight_decay: bool = False,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "betas": betas,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "amsgrad": amsgrad,
+            "maximize": maximize,
+            "decoupled_weight_decay": decoupled_weight_decay,
+        }
+        super().__init__(params, defaults)
+
+    def _check_group(self, group: Group) -> None:
+        require_non_negative(group, "lr", "eps", "weight_decay")
+        if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
+            raise ArgumentError(f"betas must be two numbers in [0, 1), not {group['betas']}")
+        if group["amsgrad"]:
+            raise ArgumentError("amsgrad=True is not supported")
+
+    def _update(self, group: Group, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
+        lr, beta1, beta2, eps, penalty, shrink = live_numbers(lambda: _settings(group)).unbind()
+
+        def coefficients_at(step: Tensor) -> Tensor:
+            step_size, correction = lr / (1 - beta1**step), (1 - beta2**step).sqrt()
+            return stack([step_size, beta1, beta2, eps, correction, penalty, shrink])
+
+        counter = StepCounter(coefficients_at)
+        for parameter, gradient in pairs:
+            state = self.state[parameter]
+            if not state:
+                state["step"] = counter.new_count()
+                state["exp_avg"] = initial_state(parameter)
+                state["exp_avg_sq"] = initial_state(parameter)
+            mean, square = state["exp_avg"], state["exp_avg_sq"]
+            updated = adam_update(parameter, gradient, mean, square, counter.advance(state["step"]))
+            for tensor, value in zip((parameter, mean, square), updated, strict=True):
+                tensor._assign(value)
+
+
+def _settings(group: Group) -> list[float]:
+    """Weight decay either adds a penalty to the gradient, or shrinks the parameter."""
+    lr, decay = group["lr"], group["weight_decay"]
+    penalty, shrink = (0, 1 - lr * decay) if group["decoupled_weight_decay"] else (decay, 1)
+    return [lr, *group["betas"], group["eps"], penalty, shrink]
+
+
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the parameters directly, and stays out of the averages."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        settings = lr, betas, eps, weight_decay, amsgrad
+        super().__init__(params, *settings, maximize=maximize, decoupled_weight_decay=True)

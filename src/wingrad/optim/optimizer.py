@@ -1,0 +1,231 @@
+"""What all optimisers share: parameter groups, state, and saving both.
+
+A step can be traced into a graph. So whatever changes from step to step, the count of steps too,
+is a tensor, and a group's settings are read through `live_numbers`.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
+from numbers import Real
+from typing import Any
+
+from wingrad.core.aliases import AliasKind
+from wingrad.core.dtype import float64
+from wingrad.core.mode import grad_mode, recording
+from wingrad.core.tensor import Tensor
+from wingrad.errors import ArgumentError, DTypeError, ShapeError
+from wingrad.ops.creation import zeros, zeros_like
+
+Group = dict[str, Any]
+Params = Iterable[Tensor] | Iterable[Group]
+
+_SHAPED_LIKE_PARAMETER = ("momentum_buffer", "exp_avg", "exp_avg_sq")
+
+
+class Optimizer:
+    """Base of the optimisers. `params` lists tensors, or groups: dicts with "params" and settings.
+
+    A subclass defines `step`, or `_update` for one group.
+    """
+
+    def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
+        if isinstance(params, Tensor | Mapping | set) or not isinstance(params, Iterable):
+            raise DTypeError(
+                f"an optimiser takes model.parameters(), or a list of tensors or of groups, "
+                f"not a {type(params).__name__}"
+            )
+        self.defaults = defaults
+        self.param_groups: list[Group] = []
+        self.state: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
+        listed: list[Any] = list(params)
+        if not listed:
+            raise ArgumentError(
+                "the optimiser got no parameters; an iterator such as model.parameters() can be "
+                "used only once, and layers in a plain list need nn.ModuleList"
+            )
+        for group in listed if isinstance(listed[0], dict) else [{"params": listed}]:
+            self.add_param_group(group)
+
+    def add_param_group(self, param_group: Group) -> None:
+        if not isinstance(param_group, dict) or "params" not in param_group:
+            raise ArgumentError('a parameter group must be a dict with the key "params"')
+        given = param_group["params"]
+        if isinstance(given, set):
+            raise DTypeError("a group's parameters need an order: pass a list, not a set")
+        parameters = [given] if isinstance(given, Tensor) else list(given)
+        seen = {id(parameter) for parameter in self._parameters()}
+        for parameter in parameters:
+            if not isinstance(parameter, Tensor):
+                raise DTypeError(f"only tensors can be optimised, not {type(parameter).__name__}")
+            if not parameter.is_leaf:
+                raise ArgumentError(
+                    f"the {parameter._spec} was computed from other tensors, so it cannot be "
+                    "optimised; use .detach().requires_grad_()"
+                )
+            if id(parameter) in seen:
+                raise ArgumentError(
+                    f"the parameter {parameter._spec} is listed twice, and would be updated twice"
+                )
+            seen.add(id(parameter))
+        self._check_group(self.defaults | param_group)
+        param_group.update(self.defaults | param_group, params=parameters)
+        self.param_groups.append(param_group)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for parameter in self._parameters():
+            gradient = parameter.grad
+            parameter.grad = None if set_to_none or gradient is None else zeros_like(gradient)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a gradient. Call `closure` first; return its result."""
+        loss = None
+        if closure is not None:
+            with grad_mode(True):
+                loss = closure()
+        with grad_mode(False):
+            for group in self.param_groups:
+                pairs = [(p, grad) for p in group["params"] if (grad := p.grad) is not None]
+                if group.get("maximize"):
+                    pairs = [(parameter, -gradient) for parameter, gradient in pairs]
+                if pairs:
+                    self._update(group, pairs)
+        return loss
+
+    def _update(self, group: Group, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
+        """Update the parameters of one group, given with their gradients."""
+        raise NotImplementedError(f"{type(self).__name__} must define step()")
+
+    def _check_group(self, group: Group) -> None:
+        """Raise if a setting is out of range."""
+
+    def _parameters(self) -> list[Tensor]:
+        return [parameter for group in self.param_groups for parameter in group["params"]]
+
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot of the state and the groups, with numbers in place of the parameters."""
+        numbers = {parameter: number for number, parameter in enumerate(self._parameters())}
+        return {
+            "state": {
+                number: {name: _snapshot(value) for name, value in self.state[parameter].items()}
+                for parameter, number in numbers.items()
+                if self.state.get(parameter)
+            },
+            "param_groups": [
+                deepcopy(group | {"params": [numbers[parameter] for parameter in group["params"]]})
+                for group in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` returned. If this raises, nothing has changed."""
+        if not isinstance(state_dict, Mapping) or {"state", "param_groups"} - state_dict.keys():
+            raise ArgumentError('an optimiser\'s state dict has "state" and "param_groups"')
+        saved_groups = state_dict["param_groups"]
+        saved_sizes, sizes = (
+            [len(group["params"]) for group in groups]
+            for groups in (saved_groups, self.param_groups)
+        )
+        if saved_sizes != sizes:
+            raise ArgumentError(
+                f"the state dict has groups of {saved_sizes} parameters, but this optimiser of "
+                f"{sizes}; build it with the same groups as the one that was saved"
+            )
+        for saved in saved_groups:
+            if missing := sorted(self.defaults.keys() - saved.keys()):
+                raise ArgumentError(
+                    f"the state dict lacks the settings {missing}; was it saved by another "
+                    f"optimiser than {type(self).__name__}?"
+                )
+            self._check_group(saved)
+        numbers = [number for saved in saved_groups for number in saved["params"]]
+        steps: dict[float, Tensor] = {}
+        state = {
+            parameter: _restored(state_dict["state"][number], parameter, steps)
+            for number, parameter in zip(numbers, self._parameters(), strict=True)
+            if number in state_dict["state"]
+        }
+        self.state.clear()
+        self.state.update(state)
+        # The dicts stay the same objects, as a traced step goes on reading them.
+        for group, saved in zip(self.param_groups, saved_groups, strict=True):
+            group.update(deepcopy(saved), params=group["params"])
+
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__} ("]
+        for number, group in enumerate(self.param_groups):
+            lines.append(f"Parameter Group {number}")
+            lines += [f"    {name}: {group[name]}" for name in sorted(group) if name != "params"]
+        return "\n".join([*lines, ")"])
+
+
+def require_non_negative(group: Group, *names: str) -> None:
+    for name in names:
+        if not isinstance(group[name], Real) or not float(group[name]) >= 0:
+            raise ArgumentError(f"{name} must be a number of at least 0, not {group[name]!r}")
+
+
+def initial_state(parameter: Tensor) -> Tensor:
+    """Zeros like `parameter`: real ones even while a step is traced, which they must outlast."""
+    with recording(None):
+        return zeros(parameter.shape, dtype=parameter.dtype, device=parameter.device)
+
+
+class StepCounter:
+    """Advances the step counts of a group, and gives each the coefficients that go with it.
+
+    Each parameter has a count of its own, as one without a gradient sits a step out. Counts that
+    have always moved together hold the very same array, which shows that they are equal without
+    reading them, and the arithmetic is done once for them all.
+    """
+
+    def __init__(self, coefficients_at: Callable[[Tensor], Tensor]) -> None:
+        self._coefficients_at = coefficients_at
+        self._zero: Tensor | None = None
+        # By the id of a count's old array, which is kept so that the id stays unique.
+        self._done: dict[int, tuple[object, Tensor, Tensor]] = {}
+
+    def new_count(self) -> Tensor:
+        with recording(None):
+            if self._zero is None:
+                self._zero = zeros((), dtype=float64)
+            return self._zero._snapshot()
+
+    def advance(self, count: Tensor) -> Tensor:
+        """Add 1 to `count`, and return the coefficients for the new value."""
+        old = count._current()._data
+        if id(old) not in self._done:
+            new = count + 1
+            self._done[id(old)] = old, new, self._coefficients_at(new)
+        _, new, coefficients = self._done[id(old)]
+        count._assign(new)
+        return coefficients
+
+
+def _snapshot(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value._snapshot()._as_alias(value, AliasKind.STATE)
+    return deepcopy(value)
+
+
+def _restored(
+    saved: Mapping[str, Any], parameter: Tensor, steps: dict[float, Tensor]
+) -> dict[str, Any]:
+    """One parameter's state. Equal step counts come to share their array through `steps`."""
+    state = {}
+    for name, value in saved.items():
+        if not isinstance(value, Tensor):
+            state[name] = deepcopy(value)
+        elif name == "step":
+            state[name] = steps.setdefault(float(value), value.double().clone())._snapshot()
+        elif name in _SHAPED_LIKE_PARAMETER and value.shape != parameter.shape:
+            raise ShapeError(
+                f"the saved {name} has the shape {value.shape}, but its parameter "
+                f"{parameter.shape}; list the same parameters, in the same order, as when saving"
+            )
+        else:
+            dtype = parameter.dtype if value.is_floating_point() else value.dtype
+            state[name] = value.detach().to(parameter.device, dtype).clone()
+    return state
