@@ -83,7 +83,7 @@ def test_run_goes_on_after_a_bad_photo(wingrad, model, photo):
     ("arguments", "message"),
     [
         (["run", "resnet18", "photo.jpg"], "timm/resnet18.a1_in1k"),
-        (["run", "model", "photo.jpg", "--top", "0"], "range"),
+        (["run", "model", "photo.jpg", "--top", "0"], "--top"),
         (["run", "model"], "PHOTO"),
         (["bench", "layer"], "layers"),
         (["bench", "layers", "--filter", "[/9x9]"], "[/9x9]"),

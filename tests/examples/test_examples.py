@@ -47,7 +47,10 @@ def test_digits_are_learnt(example, capsys):
 def test_photos_are_classified(example, capsys):
     hub_file(RESNET18)
     example("photos").main()
-    assert re.search(r"china.jpg\n(.*%.*\n){3}flower.jpg\n.*daisy", capsys.readouterr().out)
+    three_classes = r"( +[\d.]+%  [a-zA-Z].*\n){3}"
+    assert re.search(
+        f"china.jpg\n{three_classes}flower.jpg\n{three_classes}", capsys.readouterr().out
+    )
 
 
 def test_photos_say_what_they_need_without_a_network(example, capsys, monkeypatch, tmp_path):

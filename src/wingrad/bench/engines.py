@@ -62,7 +62,7 @@ def _ncnn(twin: torch.nn.Module, image: Array, folder: Path) -> Predict:
     import ncnn
     import pnnx
 
-    torch.jit.trace(twin, torch.from_numpy(image)).save(str(folder / "twin.pt"))  # type: ignore[no-untyped-call]
+    torch.jit.trace(twin, torch.from_numpy(image)).save(str(folder / "twin.pt"))
     command = [
         pnnx.EXEC_PATH,
         "twin.pt",

@@ -30,7 +30,9 @@ class _SelfTimed(Contender):
 
 
 def cases(options: Options) -> Iterator[Case]:
-    yield Case("import", "in a new process", partial(_prepare_import, options))
+    # Wingrad loads its layers on first use, and PyTorch at once, so both ways are timed.
+    for name, modules in (("the package", "{0}"), ("with nn and optim", "{0}.nn, {0}.optim")):
+        yield Case("import", name, partial(_prepare_import, modules, options))
     for name, op in _SMALL_OPS.items():
         yield Case("small op", name, partial(_prepare_op, op, False, options))
     yield Case("small op", "x + y, taped", partial(_prepare_op, _SMALL_OPS["x + y"], True, options))
@@ -41,17 +43,19 @@ def _one_of_each(options: Options) -> list[Framework]:
     return [framework for framework in frameworks(options) if framework.channels_last]
 
 
-def _prepare_import(options: Options) -> Trial:
+def _prepare_import(modules: str, options: Options) -> Trial:
     contenders = [
-        _SelfTimed(framework.runtime, partial(_import_seconds, framework.api.__name__))
+        _SelfTimed(
+            framework.runtime, partial(_import_seconds, modules.format(framework.api.__name__))
+        )
         for framework in _one_of_each(options)
     ]
     return Trial(contenders, expected=None)
 
 
-def _import_seconds(module: str) -> float:
+def _import_seconds(modules: str) -> float:
     """Timed in the child, to leave out the interpreter's start and its exit."""
-    code = f"from time import perf_counter as now; t = now(); import {module}; print(now() - t)"
+    code = f"from time import perf_counter as now; t = now(); import {modules}; print(now() - t)"
     return float(subprocess.check_output([sys.executable, "-c", code]))
 
 

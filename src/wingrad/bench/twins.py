@@ -29,4 +29,4 @@ def tune(twin: torch.nn.Module, channels_last: bool) -> None:
         if isinstance(layer, torch.nn.ReLU):
             layer.inplace = True
     if channels_last:
-        twin.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        twin.to(memory_format=torch.channels_last)

@@ -49,7 +49,7 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may be in any encoding
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: print_warning(message)  # type: ignore[assignment]
+        warnings.showwarning = lambda message, *_: print_warning(message)
         try:
             app(arguments, prog_name="wingrad")
         except WingradError as error:

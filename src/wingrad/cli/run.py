@@ -26,7 +26,7 @@ def run(
             help="A timm ResNet: its name on the Hugging Face hub, or a folder with its files.",
         ),
     ],
-    photos: Annotated[list[str], typer.Argument(metavar="PHOTO...", help="Image files.")],
+    photos: Annotated[list[str], typer.Argument(metavar="PHOTO", help="Image files.")],
     top: Annotated[int, typer.Option(min=1, help="Classes to print for each photo.")] = 5,
     as_json: Json = False,
     threads: Threads = None,

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from wingrad import nn
 from wingrad.core.tensor import Tensor
-from wingrad.ops import cat
+from wingrad.ops.joining import cat
 
 
 def _level(inputs: int, outputs: int) -> nn.Sequential:
