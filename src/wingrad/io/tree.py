@@ -50,11 +50,14 @@ def flatten(value: object) -> tuple[Any, dict[str, Tensor]]:
     return encode(value, ()), tensors
 
 
-def unflatten(structure: Any, tensors: Mapping[str, Tensor]) -> Any:
-    """The inverse of `flatten`. A malformed structure raises KeyError, TypeError or ValueError."""
+def unflatten(structure: Any, tensors: dict[str, Tensor]) -> Any:
+    """The inverse of `flatten`. It takes the tensors that it uses out of `tensors`.
+
+    A malformed structure raises KeyError, TypeError or ValueError.
+    """
     match structure:
         case {"tensor": name}:
-            return tensors[name]
+            return tensors.pop(name)
         case {"tuple": items}:
             return tuple(unflatten(item, tensors) for item in items)
         case {"dict": pairs}:

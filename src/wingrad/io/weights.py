@@ -14,7 +14,7 @@ import numpy as np
 
 from wingrad.core.device import Device, as_device
 from wingrad.core.tensor import Tensor, from_array
-from wingrad.errors import DTypeError, FileError
+from wingrad.errors import ArgumentError, DTypeError, FileError
 from wingrad.io.atomic import atomic_write
 from wingrad.io.tree import flatten, unflatten
 
@@ -60,16 +60,21 @@ def save(obj: object, f: Path) -> None:
             raise OSError(str(error)) from error
 
 
-def load(f: Path, map_location: Device | str | None = None) -> Any:
-    """Read what `save` wrote, or any safetensors file as a dict. bfloat16 becomes float32."""
+def load(f: Path, map_location: Device | str | None = None, *, weights_only: bool = True) -> Any:
+    """Read what `save` wrote, or any safetensors file as a dict. bfloat16 becomes float32.
+
+    Nothing is ever unpickled, so PyTorch's `weights_only=False` is refused.
+    """
     from safetensors import SafetensorError, deserialize
 
     _require_path(f)
+    if not weights_only:
+        raise ArgumentError("Wingrad never unpickles a file; leave out weights_only=False")
     device = as_device(map_location)
     # One read, in place of a mapping, so that no tensor depends on the file afterwards.
     content = _read(f)
     try:
-        entries = dict(deserialize(content))
+        entries = dict(deserialize(content))  # type: ignore[no-untyped-call]
     except SafetensorError as error:
         raise FileError(f"cannot load {f}: {_diagnosis(content, error)}") from None
     header = json.loads(content[8 : _header_end(content)])
@@ -86,12 +91,15 @@ def load(f: Path, map_location: Device | str | None = None) -> Any:
     if _STRUCTURE_KEY not in metadata:
         return tensors
     try:
-        return unflatten(json.loads(metadata[_STRUCTURE_KEY]), tensors)
+        value = unflatten(json.loads(metadata[_STRUCTURE_KEY]), tensors)
+        if tensors:
+            raise KeyError(*tensors)
     except (KeyError, TypeError, ValueError) as error:
         raise FileError(
             f"cannot load {f}: its metadata does not describe its tensors ({error!r}); "
             "save it again"
         ) from None
+    return value
 
 
 def _require_path(path: object) -> None:

@@ -40,6 +40,7 @@ class Module:
     """
 
     _shown: ClassVar[tuple[str, ...]] = ()  # the attributes that `repr` lists
+    _shown_first: ClassVar[tuple[str, ...]] = ()  # and those before them, without their names
     _optional_state: ClassVar[tuple[str, ...]] = ()  # entries that a state dict may lack
 
     forward: Callable[..., Any]
@@ -335,10 +336,11 @@ class Module:
 
     def extra_repr(self) -> str:
         """What `repr` shows of this module's own settings."""
-        return ", ".join(f"{name}={self._setting(name)!r}" for name in self._shown)
+        bare = [repr(self._setting(name)) for name in self._shown_first]
+        return ", ".join(bare + [f"{name}={self._setting(name)!r}" for name in self._shown])
 
     def _setting(self, name: str) -> object:
-        return self._parameters[name] is not None if name == "bias" else getattr(self, name)
+        return self.bias is not None if name == "bias" else getattr(self, name)
 
     def __repr__(self) -> str:
         lines = self.extra_repr().splitlines()

@@ -44,7 +44,8 @@ class Linear(Module):
 class Embedding(Module):
     """A table of vectors. The row `padding_idx` starts as zeros and gets no gradient."""
 
-    _shown = ("num_embeddings", "embedding_dim", "padding_idx")
+    _shown_first = ("num_embeddings", "embedding_dim")
+    _shown = ("padding_idx",)
 
     def __init__(
         self,

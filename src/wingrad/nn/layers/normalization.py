@@ -48,7 +48,8 @@ class _Norm(Module):
 class LayerNorm(_Norm):
     """Normalises over the last dimensions, whose sizes `normalized_shape` gives."""
 
-    _shown = ("normalized_shape", "eps", "elementwise_affine", "bias")
+    _shown_first = ("normalized_shape",)
+    _shown = ("eps", "elementwise_affine", "bias")
 
     def __init__(
         self,
@@ -72,7 +73,8 @@ class LayerNorm(_Norm):
 class GroupNorm(_Norm):
     """Normalises each sample of (N, C, ...) over each of `num_groups` groups of channels."""
 
-    _shown = ("num_groups", "num_channels", "eps", "affine", "bias")
+    _shown_first = ("num_groups", "num_channels")
+    _shown = ("eps", "affine", "bias")
 
     def __init__(
         self,
@@ -98,7 +100,8 @@ class GroupNorm(_Norm):
 class _TrackingNorm(_Norm):
     """A normalisation by channel that can keep running statistics for use outside training."""
 
-    _shown = ("num_features", "eps", "momentum", "affine", "bias", "track_running_stats")
+    _shown_first = ("num_features",)
+    _shown = ("eps", "momentum", "affine", "bias", "track_running_stats")
     _optional_state = ("num_batches_tracked",)  # older checkpoints have none
     _ranks: ClassVar[tuple[int, ...]]  # of the inputs that the layer takes
 
