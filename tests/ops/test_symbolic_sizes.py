@@ -1,54 +1,21 @@
-"""Structural ops recorded with symbolic sizes give, on any size, what they give when run at once."""
+"""Structural ops recorded with symbolic sizes give, at any size, what they give eagerly."""
 
 import numpy as np
 import pytest
+from ops.recorders import Graph
 
 import wingrad as wg
 from wingrad.core.backward import grad
-from wingrad.core.dim import named_dim, substitute
-from wingrad.core.dispatch import apply_multi
-from wingrad.core.mode import Symbol, recording
+from wingrad.core.dim import named_dim
+from wingrad.core.mode import recording
 from wingrad.core.spec import Spec
-from wingrad.core.tensor import wrap
 from wingrad.ops import gathering, movement, padding, pooling, resize
 
 
-class Value(Symbol):
-    pass
-
-
-class Script:
-    """The least that a recorder can be: a list of ops to replay."""
-
-    def __init__(self):
-        self.nodes = []
-
-    def twin(self, tensor):
-        return tensor
-
-    def record(self, op, inputs, attrs):
-        specs = op.output_specs([tensor._spec for tensor in inputs], attrs)
-        outputs = [wrap(Value(), spec) for spec in (specs if isinstance(specs, list) else [specs])]
-        snapshots = [[tensor._snapshot() for tensor in group] for group in (inputs, outputs)]
-        self.nodes.append((op, attrs, *snapshots))
-        return outputs
-
-    def replay(self, values, sizes):
-        for op, attrs, inputs, outputs in self.nodes:
-            operands = [values[x._data] if isinstance(x._data, Value) else x for x in inputs]
-            attrs = {name: substitute(value, sizes) for name, value in attrs.items()}
-            for output, result in zip(outputs, apply_multi(op, *operands, **attrs), strict=True):
-                assert (
-                    substitute(output.shape, sizes) == result.shape == result.detach().numpy().shape
-                )
-                values[output._data] = result
-        return values
-
-
-def assigned(x, key, value):
-    x = x.clone()
-    x[key] = value
-    return x
+def written(x, key, value):
+    copy = x.clone()
+    copy[key] = value
+    return copy
 
 
 FUNCTIONS = {
@@ -64,9 +31,9 @@ FUNCTIONS = {
     "pixel_shuffle": lambda x: movement.pixel_unshuffle(movement.pixel_shuffle(x, 2), 2),
     "slice": lambda x: x[-1, :, 1 : x.shape[2] - 1, None, ::2],
     "index": lambda x: x[wg.arange(x.shape[0]), :, [0]],
-    "assign slice": lambda x: assigned(x, (..., slice(1, None)), x[..., :-1]),
-    "assign index": lambda x: assigned(x, (slice(None), [0, 0]), x[:, 2:]),
-    "assign mask": lambda x: assigned(x, x > 0, 0.5),
+    "assign slice": lambda x: written(x, (..., slice(1, None)), x[..., :-1]),
+    "assign index": lambda x: written(x, (slice(None), [0, 0]), x[:, 2:]),
+    "assign mask": lambda x: written(x, x > 0, 0.5),
     "scatter": lambda x: x.scatter(1, x.argsort(1), x),
     "one_hot": lambda x: x * gathering.one_hot(x.argmax(1), 4).movedim(-1, 1),
     "sort": lambda x: x.sort(2).values.topk(2).values,
@@ -88,14 +55,14 @@ def with_gradient(function, x):
 
 @pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
 def test_values_and_gradients(function):
-    n, h, w = map(named_dim, "nhw")
-    placeholder = wrap(Value(), Spec((n, 4, h, w), wg.float64))
-    with recording(script := Script()):
+    graph, (n, h, w) = Graph(), map(named_dim, "nhw")
+    placeholder = graph.placeholder(Spec((n, 4, h, w), wg.float64))
+    with recording(graph):
         outputs = with_gradient(function, placeholder)
     for n, h, w in [(1, 6, 3), (3, 5, 8)]:
         array = np.random.default_rng(0).standard_normal((n, 4, h, w))
-        values = script.replay({placeholder._data: wg.tensor(array)}, {"n": n, "h": h, "w": w})
-        for output, expected in zip(
-            outputs, with_gradient(function, wg.tensor(array)), strict=True
+        results = graph.run(outputs, {placeholder._data: array}, {"n": n, "h": h, "w": w})
+        for result, expected in zip(
+            results, with_gradient(function, wg.tensor(array)), strict=True
         ):
-            np.testing.assert_allclose(values[output._data].numpy(), expected.detach().numpy())
+            np.testing.assert_allclose(result, expected.detach().numpy(), strict=True)
