@@ -30,6 +30,8 @@ class Network:
             if isinstance(layer, OURS.api.nn.BatchNorm2d):
                 for key, low, high in _BATCH_NORM_RANGES:
                     values = random.uniform(low, high, layer.num_features).astype(np.float32)
+                    if key == "weight" and name.endswith(".bn3"):
+                        values *= _BOTTLENECK_GAIN
                     weights[f"{name}.{key}"] = OURS.api.tensor(values)
         model.load_state_dict(weights, strict=False)
         return model
@@ -51,6 +53,10 @@ _BATCH_NORM_RANGES = (
     ("running_mean", -0.1, 0.1),
     ("running_var", 0.5, 1.0),
 )
+
+# Small, as in a trained network. At full strength, rounding errors grow from block to block until
+# no two implementations agree on ResNet-50's gradients.
+_BOTTLENECK_GAIN = 0.1
 
 NETWORKS = {
     NetworkName.RESNET18: Network(resnet, lambda source: source.resnet18(), 224, 16),
