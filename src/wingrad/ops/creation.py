@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -29,18 +28,9 @@ from wingrad.core.op import Array, Op
 from wingrad.core.spec import Shape, Spec
 from wingrad.core.tensor import Tensor, from_array, register_method, wrap
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
+from wingrad.ops.sizes import Sizes, as_sizes, require_sizes
 
-Size = int | Sequence[int]
 DeviceLike = Device | str | None
-
-
-def as_shape(sizes: Sequence[Size]) -> Shape:
-    """The shape that a caller wrote as `f(2, 3)` or as `f((2, 3))`."""
-    listed: Any = sizes[0] if len(sizes) == 1 and isinstance(sizes[0], Sequence) else sizes
-    try:
-        return tuple(size if isinstance(size, Dim) else operator.index(size) for size in listed)  # type: ignore[misc]
-    except TypeError:
-        raise DTypeError(f"sizes must be integers, not {tuple(listed)}") from None
 
 
 def fits(number: Any, dtype: DType) -> bool:
@@ -57,8 +47,7 @@ def _require_fit(number: Any, dtype: DType) -> None:
 
 
 def _infer_filled(*, shape: Shape, dtype: DType, device: Device, **_: Any) -> Spec:
-    if any(known(size) and size < 0 for size in shape):
-        raise ShapeError(f"sizes cannot be negative, as they are in {shape}")
+    require_sizes(shape)
     return Spec(shape, dtype, device)
 
 
@@ -173,19 +162,19 @@ def full(
 ) -> Tensor:
     value = _number(fill_value)
     dtype = dtype or DEFAULT_OF_KIND[kind_of_number(value)]
-    return _create(FULL, as_shape([size]), dtype, device, requires_grad, value=value)
+    return _create(FULL, as_sizes(size), dtype, device, requires_grad, value=value)
 
 
-def zeros(*size: Size, dtype: DType | None = None, **options: Any) -> Tensor:
+def zeros(*size: Sizes, dtype: DType | None = None, **options: Any) -> Tensor:
     """`options` are `device` and `requires_grad`, here and in the functions like it."""
-    return full(options.pop("size", as_shape(size)), 0.0, dtype=dtype, **options)
+    return full(options.pop("size", as_sizes(*size)), 0.0, dtype=dtype, **options)
 
 
-def ones(*size: Size, dtype: DType | None = None, **options: Any) -> Tensor:
-    return full(options.pop("size", as_shape(size)), 1.0, dtype=dtype, **options)
+def ones(*size: Sizes, dtype: DType | None = None, **options: Any) -> Tensor:
+    return full(options.pop("size", as_sizes(*size)), 1.0, dtype=dtype, **options)
 
 
-def empty(*size: Size, dtype: DType | None = None, **options: Any) -> Tensor:
+def empty(*size: Sizes, dtype: DType | None = None, **options: Any) -> Tensor:
     """Zeros: a tensor never exposes stale memory."""
     return zeros(*size, dtype=dtype, **options)
 
@@ -200,19 +189,19 @@ def new_full(
     device: DeviceLike = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    shape, dtype, device = as_shape([size]), dtype or input.dtype, device or input.device
+    shape, dtype, device = as_sizes(size), dtype or input.dtype, device or input.device
     with graph_of(input, fill_value, *shape):
         return _create(FULL, shape, dtype, device, requires_grad, value=_number(fill_value))
 
 
 @register_method("new_zeros", "new_empty")
-def new_zeros(input: Tensor, *size: Size, **options: Any) -> Tensor:
-    return new_full(input, as_shape(size), 0, **options)
+def new_zeros(input: Tensor, *size: Sizes, **options: Any) -> Tensor:
+    return new_full(input, as_sizes(*size), 0, **options)
 
 
 @register_method("new_ones")
-def new_ones(input: Tensor, *size: Size, **options: Any) -> Tensor:
-    return new_full(input, as_shape(size), 1, **options)
+def new_ones(input: Tensor, *size: Sizes, **options: Any) -> Tensor:
+    return new_full(input, as_sizes(*size), 1, **options)
 
 
 @register_method("new_tensor")
@@ -280,7 +269,7 @@ def linspace(
     requires_grad: bool = False,
 ) -> Tensor:
     bounds = {"start": _number(start), "end": _number(end)}
-    return _create(LINSPACE, as_shape([steps]), dtype or float32, device, requires_grad, **bounds)
+    return _create(LINSPACE, as_sizes(steps), dtype or float32, device, requires_grad, **bounds)
 
 
 def diagonal_offsets(rows: int, columns: int, beside: Tensor) -> Tensor:
@@ -299,6 +288,6 @@ def eye(
     device: DeviceLike = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    rows, columns = as_shape([n, n if m is None else m])
+    rows, columns = as_sizes(n, n if m is None else m)
     on_diagonal = arange(rows, device=device).unsqueeze(1) == arange(columns, device=device)
     return on_diagonal.to(dtype or float32).requires_grad_(requires_grad)
