@@ -2,10 +2,10 @@
 
 from math import ceil
 
-import wingrad.nn.functional as F
 from rich.progress import track
 
 import wingrad as wg
+import wingrad.nn.functional as F
 from wingrad import nn, optim
 
 Examples = tuple[wg.Tensor, wg.Tensor]  # images (count, 1, side, side) and their labels (count,)
