@@ -103,11 +103,12 @@ def _tape_function(
     inputs = [arguments[position] for position in input_positions]
     outputs = [computed[position] for position in output_positions]
     is_constant = [_find(output, ctx._constant_outputs) is not None for output in outputs]
+    is_own = [_find(output, [*arguments, *ctx._constant_outputs]) is None for output in outputs]
     saved_at: list[tuple[bool, int] | None] = []
     for saved in ctx._saved:
         if saved is None:
             saved_at.append(None)
-        elif (index := _find(saved, outputs)) is not None and not is_constant[index]:
+        elif (index := _find(saved, outputs)) is not None and is_own[index]:
             saved_at.append((True, index))
         else:
             saved_at.append((False, len(inputs)))
@@ -121,7 +122,7 @@ def _tape_function(
                 incoming[position] = value.clone()  # `backward` may write to it
             elif ctx._materialize_grads:
                 incoming[position] = zeros_like(output)
-        ctx._saved = [at and (call.outputs if at[0] else call.inputs)[at[1]] for at in saved_at]  # type: ignore[misc]
+        ctx._saved = [at and (call.outputs if at[0] else call.inputs)[at[1]] for at in saved_at]
         try:
             returned = function.backward(ctx, *incoming)
         finally:

@@ -1,14 +1,15 @@
 """The checks that every sample in `samples/` goes through."""
 
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
 import pytest
 import torch
-
-import wingrad as wg
 from ops.recorders import Graph, KernelChecker, assert_close
 from ops.samples import all_samples
+
+import wingrad as wg
 from wingrad.core.dim import named_dim
 from wingrad.core.mode import recording
 from wingrad.core.op import OPS
@@ -76,6 +77,7 @@ def assert_all_close(actual, expected, tolerance):
         assert_close(to_numpy(a), to_numpy(b), tolerance, f"result {position}")
 
 
+@pytest.mark.filterwarnings("ignore:.*degrees of freedom")  # PyTorch's, for an empty batch
 @for_each(sample for sample in VALID if sample.oracle)
 def test_values_and_gradients_match_pytorch(sample):
     for dtype in (np.float64, np.float32) if sample.variables else (None,):
@@ -145,6 +147,15 @@ def test_memory_layout_does_not_matter(sample):
         assert_all_close(actual, expected, sample.tolerance)
 
 
+@for_each(sample for sample in VALID if sample.inputs)
+def test_only_views_follow_memory_that_another_library_changes(sample):
+    arrays = arrays_of(sample, np.float32)
+    tensors = [wg.from_numpy(array) for array in arrays]
+    with suppress(wg.WriteError):  # which an in-place sample rightly gets
+        for output in filter(wg.is_tensor, flatten(sample.call(wg, *tensors))):
+            assert output._alias or not any(np.shares_memory(output._data, x) for x in arrays)
+
+
 def check_kernels(sample, dtype, order):
     checker = KernelChecker(sample.tolerance)
     tensors = list(map(wg.tensor, arrays_of(sample, dtype)))
@@ -193,4 +204,5 @@ def test_bad_input_is_refused(sample):
 
 
 def test_every_op_has_a_sample():
-    assert not set(OPS).difference(*map(ops_reached_by, VALID))
+    missing = sorted(set(OPS).difference(*map(ops_reached_by, VALID)))
+    assert not missing, f"no sample reaches {', '.join(missing)}"

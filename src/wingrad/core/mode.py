@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from wingrad.core.op import Op
@@ -80,7 +80,7 @@ class _GradSwitch(AbstractContextManager[None]):
         mode.grad_enabled = self._previous.pop()
 
     def __call__(self, function: _Function) -> _Function:
-        return cast(_Function, grad_mode(self._enabled)(function))
+        return grad_mode(self._enabled)(function)
 
 
 def no_grad() -> _GradSwitch:

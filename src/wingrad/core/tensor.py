@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import threading
 import weakref
 from collections.abc import Callable
 from math import prod
@@ -20,6 +22,14 @@ if TYPE_CHECKING:
     from wingrad.core.tape import Edge, Hook, Step
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# Backward passes in several threads may reach one leaf. A forked child must find the lock free.
+_accumulating = threading.Lock()
+os.register_at_fork(
+    before=_accumulating.acquire,
+    after_in_parent=_accumulating.release,
+    after_in_child=_accumulating.release,
+)
 
 
 class RemovableHandle:
@@ -136,10 +146,11 @@ class Tensor(TensorMethods):
 
     def _accumulate_grad(self, gradient: Tensor) -> None:
         # A rule may hand one Tensor to several inputs, and each needs a `.grad` of its own.
-        if self.grad is None:
-            self.grad = gradient.clone()
-        else:
-            self.grad._current()._become(self.grad + gradient)
+        with _accumulating:
+            if self.grad is None:
+                self.grad = gradient.clone()
+            else:
+                self.grad._current()._become(self.grad + gradient)
 
     def register_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(gradient)` in the backward pass. A tensor that it returns takes its place."""
@@ -212,6 +223,11 @@ class Tensor(TensorMethods):
         if alias and alias.kind is not AliasKind.DATA and alias.is_live():
             raise WriteError(f"this write would be lost: the tensor is {alias.kind.value}")
         tensor, value = self._current(), value._current()
+        source = alias.source() if alias else None
+        if source is not None and source._current()._data is not tensor._data:
+            raise WriteError(
+                "this .data is out of date, as its tensor was written to since; take .data again"
+            )
         if not mode.grad_enabled:
             tensor._data = value._data
         elif tensor._requires_grad and tensor._edge is None:
@@ -221,7 +237,7 @@ class Tensor(TensorMethods):
             )
         else:
             tensor._become(value)
-        if alias and (source := alias.source()) is not None:
+        if source is not None:
             source._current()._data = value._data
         return self
 
@@ -244,7 +260,7 @@ def from_array(array: Array) -> Tensor:
 
 
 def register_method(*names: str) -> Callable[[_Function], _Function]:
-    """Make a function a Tensor method under each of `names`, which `core/methods.py` declares."""
+    """Make a function a Tensor method under each of `names`, which `core/methods` declares."""
 
     def register(function: _Function) -> _Function:
         for name in names:

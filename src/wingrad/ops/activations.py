@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -46,28 +46,35 @@ def _activation(
 
 @widened
 def _sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
+    return 1 / (1 + np.exp(-x))  # type: ignore[no-any-return]
 
 
+_Values = TypeVar("_Values", Array, Tensor)
 _GELU_SCALE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
+
+
+def _gelu_logit(x: _Values) -> _Values:
+    """The approximation `(1 + tanh(u)) / 2` is `sigmoid(2 * u)`, which does not cancel."""
+    return 2 * _GELU_SCALE * (x + _GELU_CUBIC * x * x * x)
 
 
 @widened
 def _gelu(x: Array, *, approximate: str) -> Array:
     if approximate == "tanh":
-        return 0.5 * x * (1 + np.tanh(_GELU_SCALE * (x + _GELU_CUBIC * x * x * x)))  # type: ignore[no-any-return]
+        return x * _sigmoid(_gelu_logit(x))
     return 0.5 * x * map_values(math.erfc, -math.sqrt(0.5) * x)
 
 
 def _gelu_chain(grad: Tensor, x: Tensor, *, approximate: str) -> Tensor:
     # gelu(x) = x * cdf(x), where cdf is the normal distribution's or approximates it.
     if approximate == "tanh":
-        inner = tanh(_GELU_SCALE * (x + _GELU_CUBIC * x * x * x))
-        density = (1 - inner * inner) * (1 + 3 * _GELU_CUBIC * x * x) * (_GELU_SCALE / 2)
+        logit = _gelu_logit(x)
+        cdf = sigmoid(logit)
+        density = cdf * sigmoid(-logit) * (1 + 3 * _GELU_CUBIC * x * x) * (2 * _GELU_SCALE)
     else:
-        inner = (x * math.sqrt(0.5)).erf()
+        cdf = ((x * math.sqrt(0.5)).erf() + 1) * 0.5
         density = (x * x * -0.5).exp() * (_GELU_SCALE / 2)
-    return grad * ((inner + 1) * 0.5 + x * density)
+    return grad * (cdf + x * density)
 
 
 def _silu_chain(grad: Tensor, x: Tensor) -> Tensor:
@@ -192,23 +199,23 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 
 
 def _shifted(x: Array, axis: int) -> Array:
-    return x - np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)  # type: ignore[no-any-return]
+    return x - np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
 
 
 def _total(x: Array, axis: int) -> Array:
-    return np.add.reduce(x, axis, accumulator(x), keepdims=True).astype(x.dtype)  # type: ignore[no-any-return]
+    return np.add.reduce(x, axis, accumulator(x), keepdims=True).astype(x.dtype)
 
 
 @widened
 def _softmax(x: Array, *, axis: int) -> Array:
     weights = np.exp(_shifted(x, axis))
-    return weights / _total(weights, axis)  # type: ignore[no-any-return]
+    return weights / _total(weights, axis)
 
 
 @widened
 def _log_softmax(x: Array, *, axis: int) -> Array:
     shifted = _shifted(x, axis)
-    return shifted - np.log(_total(np.exp(shifted), axis))  # type: ignore[no-any-return]
+    return shifted - np.log(_total(np.exp(shifted), axis))
 
 
 def _softmax_gradient(call: Call, grad: Tensor, *, axis: int) -> Gradients:

@@ -115,7 +115,7 @@ def tensor(
     """A copy of `data`. Python floats give float32; an array keeps its dtype."""
     if isinstance(data, Tensor):
         result = data._snapshot().clone().to(device=device, dtype=dtype)
-    elif isinstance(data, Dim):
+    elif not known(data):
         result = full((), data, dtype=dtype, device=device)
     else:
         result = from_array(_copy(data, dtype and as_dtype(dtype))).to(device=device)
@@ -270,14 +270,6 @@ def linspace(
 ) -> Tensor:
     bounds = {"start": _number(start), "end": _number(end)}
     return _create(LINSPACE, as_sizes(steps), dtype or float32, device, requires_grad, **bounds)
-
-
-def diagonal_offsets(rows: int, columns: int, beside: Tensor) -> Tensor:
-    """For each entry of a matrix, how far above the main diagonal it lies."""
-    with graph_of(beside, rows, columns):
-        return arange(columns, device=beside.device) - arange(rows, device=beside.device).unsqueeze(
-            1
-        )
 
 
 def eye(

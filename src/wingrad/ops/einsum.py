@@ -12,7 +12,7 @@ from wingrad.core.dim import differ
 from wingrad.core.spec import require_same_dtype
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
-from wingrad.ops.creation import diagonal_offsets
+from wingrad.ops.movement import diagonal
 from wingrad.ops.promotion import require_tensor
 
 # A letter, or for a dimension under an ellipsis its position counted from the ellipsis's end.
@@ -102,9 +102,8 @@ def _diagonal(term: _Term) -> _Term:
             shape = term.tensor.shape
             if differ(shape[first], shape[axis]):
                 raise ShapeError(f"{label!r} labels sizes {shape[first]} and {shape[axis]}")
-            is_off = diagonal_offsets(shape[first], shape[axis], term.tensor) != 0
-            is_off = is_off.reshape([n if i in (first, axis) else 1 for i, n in enumerate(shape)])
-            return _diagonal(_Term(term.tensor.masked_fill(is_off, 0), term.labels).summed([axis]))
+            others = [other for i, other in enumerate(term.labels) if i not in (first, axis)]
+            return _diagonal(_Term(diagonal(term.tensor, 0, first, axis), [*others, label]))
     return term
 
 

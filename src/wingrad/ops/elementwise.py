@@ -107,7 +107,7 @@ def _refusing_zero(divide: Kernel) -> Kernel:
 
 
 def _trunc_divide(a: Array, b: Array) -> Array:
-    return np.trunc(a / b) if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b  # type: ignore[no-any-return]
+    return np.trunc(a / b) if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
 def _division(name: str, kernel: Kernel) -> Op:
@@ -149,7 +149,7 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
 
 def _power(base: Array, exponent: Array) -> Array:
     if base.dtype.kind != "i":
-        return np.power(base, exponent)  # type: ignore[no-any-return]
+        return np.power(base, exponent)
     # A negative power of an integer truncates to 0, but for those of 1 and -1.
     is_negative = exponent < 0
     power = np.power(base, np.where(is_negative, exponent & 1, exponent))

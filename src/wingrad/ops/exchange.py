@@ -101,10 +101,11 @@ def _export(self: Tensor, *, copy: bool | None = None, **options: Any) -> Any:
             raise BufferError("a reversed or read-only view can be exported only as a copy")
         array = array.copy(order="K")
     elif not is_lendable:
-        array = self._current()._data = array.copy(order="K")
+        array = array.copy(order="K")
         _share(array)
         if self._alias and self._alias.kind is AliasKind.DATA:
-            self._assign(self)
+            self._assign(from_array(array))
+        self._current()._data = array
     return array.__dlpack__(**options)
 
 

@@ -14,7 +14,7 @@ from wingrad.core.op import Call, Gradients, Op, other_factor
 from wingrad.core.spec import Spec, broadcast_shapes, require_same_dtype
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import DTypeError, ShapeError
-from wingrad.ops.creation import diagonal_offsets
+from wingrad.ops.creation import arange, graph_of
 from wingrad.ops.pointwise import widened
 from wingrad.ops.promotion import array_as_tensor, require_tensor
 
@@ -118,9 +118,12 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 
 
 def _offsets(function: str, input: Tensor) -> Tensor:
+    """For each entry of the matrices in `input`, how far above the main diagonal it lies."""
     if require_tensor(input, function).ndim < 2:
         raise ShapeError(f"{function} takes a matrix or a batch of them, not {input._spec}")
-    return diagonal_offsets(input.shape[-2], input.shape[-1], input)
+    with graph_of(input, *input.shape[-2:]):
+        rows, columns = (arange(size, device=input.device) for size in input.shape[-2:])
+    return columns - rows.unsqueeze(1)
 
 
 @register_method("tril")

@@ -44,7 +44,7 @@ eq, ne, lt, le, gt, ge = map(_comparison, (EQ, NE, LT, LE, GT, GE))
 
 def _equality_operator(compare: BinaryFunction) -> Callable[[Tensor, Any], Any]:
     """`==` or `!=`, which Python also asks of unrelated objects, as in `tensor in [None]`."""
-    operands = Tensor | int | float | np.ndarray | np.number | np.bool_ | Dim
+    operands: Any = Tensor | int | float | np.ndarray | np.number | np.bool_ | Dim
     return lambda self, other: (
         compare(self, other) if isinstance(other, operands) else NotImplemented
     )

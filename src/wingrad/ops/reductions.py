@@ -13,24 +13,25 @@ from wingrad.core.dispatch import apply
 from wingrad.core.dtype import DType, bool_, float16, float32, int64, uint8
 from wingrad.core.methods.arithmetic import Axes, Extremum
 from wingrad.core.op import Array, Call, Gradients, Op
-from wingrad.core.spec import Shape, Spec, canonical_axis, require_float
+from wingrad.core.spec import Shape, Spec, canonical_axis
 from wingrad.core.tensor import Tensor, register_method
-from wingrad.errors import ArgumentError, ShapeError
+from wingrad.errors import ArgumentError, DTypeError, ShapeError
+from wingrad.ops.cast import cast
 from wingrad.ops.creation import scalar
 from wingrad.ops.elementwise import maximum, minimum, where
 from wingrad.ops.pointwise import as_float
 from wingrad.ops.promotion import require_tensor
 from wingrad.ops.scans import accumulator, in_total_dtype, product_of_others
+from wingrad.ops.sizes import distinct_axes
 
 
 def _axes(input: Tensor, dim: Axes) -> Shape:
     """The axes to reduce, sorted. None and, as in PyTorch, an empty list mean all."""
-    require_tensor(input, "a reduction")
-    listed = dim if isinstance(dim, tuple | list) else () if dim is None else (dim,)
-    axes = sorted(canonical_axis(axis, input.ndim) for axis in listed)
-    if len(set(axes)) != len(axes):
-        raise ArgumentError(f"dim={dim} names a dimension of {input._spec} twice")
-    return tuple(axes) if axes and input.ndim else tuple(range(input.ndim))
+    ndim = len(require_tensor(input, "a reduction")._spec.shape)
+    if dim is None:
+        return tuple(range(ndim))
+    axes = (canonical_axis(dim, ndim),) if type(dim) is int else sorted(distinct_axes(dim, ndim))
+    return tuple(axes if axes and ndim else range(ndim))
 
 
 def _infer(spec: Spec, *, axes: Shape, keepdims: bool) -> Spec:
@@ -56,8 +57,8 @@ def _with_axes(reduced: Tensor, call: Call, axes: Shape) -> Tensor:
 
 def _accumulating(ufunc: np.ufunc) -> Callable[..., Array]:
     def kernel(array: Array, *, axes: Shape, keepdims: bool) -> Array:
-        total: Array = ufunc.reduce(array, axes, accumulator(array), keepdims=keepdims)
-        return total.astype(array.dtype, copy=False)
+        total = ufunc.reduce(array, axes, accumulator(array), keepdims=keepdims)
+        return np.asanyarray(total, array.dtype)
 
     return kernel
 
@@ -107,23 +108,25 @@ def _count(input: Tensor, dim: Axes) -> int:
 
 def _widened(input: Tensor, function: str) -> Tensor:
     """A floating-point `input` in a dtype whose intermediate sums do not overflow."""
-    require_tensor(input, function)
-    require_float(input._spec)
-    return input.to(float32) if input.dtype is float16 else input
+    spec = require_tensor(input, function)._spec
+    if not spec.dtype.is_floating_point:
+        raise DTypeError(f"{function} of {spec}: the input must be floating-point; use .float()")
+    return cast(input, float32) if spec.dtype is float16 else input
 
 
 @register_method("sum")
 def sum(
     input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
-    return _reduce(SUM, in_total_dtype(input, dtype), dim, keepdim)
+    axes = _axes(input, dim)
+    return apply(SUM, in_total_dtype(input, dtype), axes=axes, keepdims=bool(keepdim))
 
 
 @register_method("prod")
 def prod(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
-    input = in_total_dtype(input, dtype)
+    input = in_total_dtype(require_tensor(input, "prod"), dtype)
     return _along_one_axis(
         lambda x, axis, keep: apply(PROD, x, axes=(axis,), keepdims=keep), input, dim, keepdim
     )
@@ -147,7 +150,9 @@ def mean(
     input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     input = input.to(dtype) if dtype else input
-    return (sum(_widened(input, "mean"), dim, keepdim) / _count(input, dim)).to(input.dtype)
+    axes = _axes(input, dim)
+    total = apply(SUM, _widened(input, "mean"), axes=axes, keepdims=bool(keepdim))
+    return cast(total / math.prod(map(input.shape.__getitem__, axes)), input.dtype)
 
 
 @register_method("amax")

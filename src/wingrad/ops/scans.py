@@ -15,21 +15,23 @@ from wingrad.core.tensor import Tensor, register_method
 from wingrad.ops.joining import cat
 from wingrad.ops.pointwise import FLOATING, pointwise
 from wingrad.ops.promotion import require_tensor
+from wingrad.ops.sizes import replaced
 
 
-def accumulator(array: Array) -> np.dtype[Any]:
+def accumulator(array: Array) -> Any:
     """The dtype in which a kernel totals `array`.
 
     NumPy sums pairwise only along the axis that is contiguous in memory. Along the others, a
     running float32 sum stops growing at 2**24 times its terms.
     """
-    return np.dtype(np.float64) if array.dtype.kind == "f" else array.dtype
+    return np.float64 if array.dtype.kind == "f" else array.dtype
 
 
 def in_total_dtype(input: Tensor, dtype: DType | None) -> Tensor:
     """`input` in the dtype of its sum or product, which for integers and bools is int64."""
-    require_tensor(input, "a sum or product")
-    return input.to(dtype or (input.dtype if input.is_floating_point() else int64))
+    if dtype is None and input._spec.dtype.is_floating_point:
+        return input
+    return input.to(dtype or int64)
 
 
 def _running(ufunc: np.ufunc) -> Callable[..., Array]:
@@ -48,7 +50,7 @@ def _recurrence(factors: Array, terms: Array, *, axis: int) -> Array:
 
 def _delayed(input: Tensor, axis: int, first: float) -> Tensor:
     """`input` moved one place along `axis`, with `first` in the place that this leaves."""
-    edge = input.new_full((*input.shape[:axis], 1, *input.shape[axis + 1 :]), first)
+    edge = input.new_full(replaced(input.shape, axis, 1), first)
     return cat([edge, input], axis).narrow(axis, 0, input.shape[axis])
 
 
@@ -93,7 +95,7 @@ RECURRENCE = Op(
 
 
 def _scan(op: Op, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
-    input = in_total_dtype(input, dtype)
+    input = in_total_dtype(require_tensor(input, op.name), dtype)
     axis = canonical_axis(dim, input.ndim)
     return apply(op, input, axis=axis) if input.ndim else input.clone()
 

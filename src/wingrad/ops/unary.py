@@ -80,7 +80,7 @@ sinh, cosh, asinh, acosh, atanh = map(unary_function, (SINH, COSH, ASINH, ACOSH,
 
 
 def _sign(x: Array) -> Array:
-    return (x > 0).astype(x.dtype) - (x < 0)  # unlike np.sign, this gives 0 for NaN
+    return np.where(np.isnan(x), 0, np.sign(x))
 
 
 def _round(x: Array) -> Array:

@@ -1,7 +1,9 @@
+from functools import partial
+
 import numpy as np
+from ops.samples import Sample, integers, normal
 
 import wingrad as wg
-from ops.samples import Sample, integers, normal
 
 
 def functional(name, *arguments, **options):
@@ -10,31 +12,53 @@ def functional(name, *arguments, **options):
 
 ACTIVATIONS = {
     name: functional(name)
-    for name in "relu leaky_relu elu selu celu gelu silu mish sigmoid tanh softplus logsigmoid "
-    "hardtanh relu6 hardsigmoid hardswish".split()
+    for name in [
+        "relu",
+        "leaky_relu",
+        "elu",
+        "selu",
+        "celu",
+        "gelu",
+        "silu",
+        "mish",
+        "sigmoid",
+        "tanh",
+        "softplus",
+        "logsigmoid",
+        "hardtanh",
+        "relu6",
+        "hardsigmoid",
+        "hardswish",
+    ]
 } | {
     "leaky_relu_steep": functional("leaky_relu", -1.5),
     "elu_alpha": functional("elu", 0.3),
-    "celu_alpha": functional("celu", 0.3),
+    "celu_alpha": functional("celu", 0.25),
     "gelu_tanh": functional("gelu", approximate="tanh"),
     "softplus_sharp": functional("softplus", 3, 2),
     "hardtanh_bounds": functional("hardtanh", 0.5, 2),
     "softmax": functional("softmax", -1),
     "log_softmax": functional("log_softmax", -1),
 }
+# PyTorch's own gradients are the less exact: the first rounds 1/6 to float32, the second cancels.
+ORACLES = {
+    "hardsigmoid": lambda m, x: m.nn.functional.relu6(x + 3) / 6,
+    "gelu_tanh": lambda m, x: ACTIVATIONS["gelu_tanh"](m, x.double()).to(x.dtype),
+}
 KINKS = np.array([-3.0, -1, 0, 0.5, 1, 2, 3, 6])
 EXTREMES = np.array([-1e4, -200, -88, -30, -1e-20, 1e-20, 30, 88, 200, 1e4])
 
 SAMPLES = []
 for name, call in ACTIVATIONS.items():
+    sample = partial(Sample, oracle=ORACLES.get(name))
     SAMPLES += [
         # 210 elements fill several vectors of every width, and leave a remainder.
-        Sample(name, call, normal(2, 3, 5, 7) * 3),
-        Sample(f"{name}_of_scalar", call, normal()),
-        Sample(f"{name}_empty", call, normal(0, 3)),
-        Sample(f"{name}_kinks", call, KINKS, smooth=False),
-        Sample(f"{name}_extremes", call, EXTREMES, smooth=False),
-        Sample(f"{name}_nan", call, [np.nan, 1.0], order=0),
+        sample(name, call, normal(2, 3, 5, 7) * 3),
+        sample(f"{name}_of_scalar", call, normal()),
+        sample(f"{name}_empty", call, normal(0, 3)),
+        sample(f"{name}_kinks", call, KINKS, smooth=False),
+        sample(f"{name}_extremes", call, EXTREMES, smooth=False),
+        sample(f"{name}_nan", call, [np.nan, 1.0], order=0),
     ]
 for name in ("softmax", "log_softmax"):
     masked = np.array([[0, -np.inf, 1], [-np.inf] * 3, [np.inf, 0, 0]])

@@ -1,10 +1,10 @@
 import numpy as np
-
-import wingrad as wg
 from ops.samples import Sample, integers, normal
 
+import wingrad as wg
+
 X, INTEGERS = normal(3, 4) * 9, integers(-300, 300, 3, 4)
-CASTS = "half float double char short int long bool".split()
+CASTS = ["half", "float", "double", "char", "short", "int", "long", "bool"]
 
 
 def calls(name, *argument_lists, **options):

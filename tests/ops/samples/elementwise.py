@@ -1,9 +1,9 @@
 import operator
 
 import numpy as np
+from ops.samples import Sample, booleans, integers, normal, uniform
 
 import wingrad as wg
-from ops.samples import Sample, booleans, integers, normal, uniform
 
 SPECIAL = np.array([0.0, -0.0, 1.0, -1.0, 0.5, 2.5, np.inf, -np.inf, np.nan])
 TIES = np.array([0.0, 1.0, 2.0, -1.0]), np.array([0.0, 1.0, 1.0, 3.0])
@@ -27,7 +27,7 @@ def nonzero(*shape, dtype=np.int64):
 
 SAMPLES = []
 
-for name in "add sub mul truediv floordiv mod pow".split():
+for name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow"]:
     function = getattr(operator, name)
     a, b = uniform(0.5, 3, 3, 1, 4), uniform(0.5, 2, 2, 4)
     # PyTorch has no gradient for floor division, nor for a number modulo a tensor.
@@ -43,20 +43,34 @@ for name in "add sub mul truediv floordiv mod pow".split():
         Sample(f"{name}_in_place", with_operator(getattr(operator, f"i{name}")), b, a[0], order=0),
     ]
 
-for name in "add sub mul div atan2 maximum minimum eq ne lt le gt ge".split():
+for name in [
+    "add",
+    "sub",
+    "mul",
+    "div",
+    "atan2",
+    "maximum",
+    "minimum",
+    "eq",
+    "ne",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+]:
     SAMPLES.append(Sample(f"{name}_special", named(name), SPECIAL[:, None], SPECIAL, order=0))
-for name in "atan2 maximum minimum fmod remainder true_divide".split():
+for name in ["atan2", "maximum", "minimum", "fmod", "remainder", "true_divide"]:
     SAMPLES.append(Sample(f"{name}_signed", named(name), normal(3, 4) * 3, normal(4) + 0.1))
-for name in "maximum minimum clamp_min clamp_max".split():
+for name in ["maximum", "minimum", "clamp_min", "clamp_max"]:
     SAMPLES.append(Sample(f"{name}_ties", named(name), *TIES, smooth=False))
-for name in "eq ne lt le gt ge".split():
+for name in ["eq", "ne", "lt", "le", "gt", "ge"]:
     SAMPLES.append(Sample(f"{name}_number", both_ways(getattr(operator, name), 0.5), nonzero(5)))
-for name in "and_ or_ xor lshift rshift iand ior ixor ilshift irshift".split():
+for name in ["and_", "or_", "xor", "lshift", "rshift", "iand", "ior", "ixor", "ilshift", "irshift"]:
     shifts = integers(0, 10, 4, dtype=np.int8)
     SAMPLES.append(Sample(name, with_operator(getattr(operator, name)), nonzero(3, 4), shifts))
-for name in "add mul maximum bitwise_and bitwise_or bitwise_xor".split():
+for name in ["add", "mul", "maximum", "bitwise_and", "bitwise_or", "bitwise_xor"]:
     SAMPLES.append(Sample(f"{name}_bool", named(name), booleans(4, 4), booleans(4)))
-for name in "logical_and logical_or logical_xor".split():
+for name in ["logical_and", "logical_or", "logical_xor"]:
     SAMPLES.append(Sample(name, named(name), SPECIAL, booleans(2, 9), order=0))
 
 DOMAINS = {
@@ -75,7 +89,7 @@ for names, domain in DOMAINS.items():
         ]
         if name != "frac":
             SAMPLES.append(Sample(f"{name}_of_integers", named(name), nonzero(5, dtype=np.int16)))
-for name in "isnan isinf isfinite logical_not".split():
+for name in ["isnan", "isinf", "isfinite", "logical_not"]:
     SAMPLES.append(Sample(name, named(name), SPECIAL, order=0))
 
 X, Y, Z, MASK = normal(3, 4), normal(3, 4), uniform(0.5, 2, 4), booleans(3, 4)

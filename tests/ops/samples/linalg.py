@@ -1,5 +1,6 @@
-import wingrad as wg
 from ops.samples import Sample, integers, normal
+
+import wingrad as wg
 
 
 def named(name, *arguments):

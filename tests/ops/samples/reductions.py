@@ -1,7 +1,7 @@
 import numpy as np
+from ops.samples import Sample, booleans, integers, normal, uniform
 
 import wingrad as wg
-from ops.samples import Sample, booleans, integers, normal, uniform
 
 
 def method(name, *arguments, **options):
@@ -15,7 +15,23 @@ ZEROS = np.array([[2.0, 0, 3, 0.5], [0, 2, 0, 3], [1, 2, 3, 0], [0, 0, 0, 0]])
 BYTES = integers(0, 256, 3, 4, dtype=np.uint8)
 
 SAMPLES = []
-for name in "sum mean prod amax amin max min argmax argmin var std any all norm logsumexp".split():
+for name in [
+    "sum",
+    "mean",
+    "prod",
+    "amax",
+    "amin",
+    "max",
+    "min",
+    "argmax",
+    "argmin",
+    "var",
+    "std",
+    "any",
+    "all",
+    "norm",
+    "logsumexp",
+]:
     whole = method(name, (0, 1, 2)) if name == "logsumexp" else method(name)
     SAMPLES += [
         Sample(name, whole, uniform(0.7, 1.4, 3, 4, 5)),
@@ -28,20 +44,32 @@ for name in "sum mean prod amax amin max min argmax argmin var std any all norm 
     ]
     if name not in ("var", "std"):
         SAMPLES.append(Sample(f"{name}_of_scalar", method(name, dim=0), normal()))
-for name in "sum mean amax amin var std any all norm logsumexp".split():
+for name in ["sum", "mean", "amax", "amin", "var", "std", "any", "all", "norm", "logsumexp"]:
     SAMPLES += [
         Sample(f"{name}_axes", method(name, dim=(2, 0)), X),
         Sample(f"{name}_axes_kept", method(name, dim=[0, -1], keepdim=True), X),
         Sample(f"{name}_twice", method(name, dim=(0, -3)), X, error=wg.ArgumentError),
     ]
-for name in "sum mean prod any all norm logsumexp cumsum cumprod".split():
+for name in ["sum", "mean", "prod", "any", "all", "norm", "logsumexp", "cumsum", "cumprod"]:
     SAMPLES.append(Sample(f"{name}_empty", method(name, dim=1), normal(3, 0), smooth=False))
-for name in "sum prod amax max argmin any all cumsum cumprod count_nonzero logsumexp".split():
+for name in [
+    "sum",
+    "prod",
+    "amax",
+    "max",
+    "argmin",
+    "any",
+    "all",
+    "cumsum",
+    "cumprod",
+    "count_nonzero",
+    "logsumexp",
+]:
     SAMPLES += [
         Sample(f"{name}_bytes", method(name, dim=1), BYTES // 8),
         Sample(f"{name}_bool", method(name.replace("argmin", "min"), dim=0), booleans(2, 6)),
     ]
-for name in "amax amin max min argmax argmin".split():
+for name in ["amax", "amin", "max", "min", "argmax", "argmin"]:
     SAMPLES += [
         Sample(f"{name}_ties", method(name), TIES, smooth=False),
         Sample(f"{name}_ties_along", method(name, 1), TIES, smooth=False),
