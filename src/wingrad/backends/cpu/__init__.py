@@ -1,1 +1,23 @@
-"""Native CPU kernels. Importing this package registers them with their ops."""
+"""Native CPU kernels for float32. Importing this package registers them with their ops."""
+
+from wingrad.backends.cpu import (
+    batch_norm,
+    convolution,
+    elementwise,
+    matmul,
+    movement,
+    optimizer,
+    pooling,
+    runtime,
+)
+
+__all__ = [
+    "batch_norm",
+    "convolution",
+    "elementwise",
+    "matmul",
+    "movement",
+    "optimizer",
+    "pooling",
+    "runtime",
+]

@@ -1,0 +1,110 @@
+// What every kernel file needs: the declarations, and the arithmetic of blocks.
+#pragma once
+
+#include <cstring>
+#include <type_traits>
+
+#include "kernels/simd.h"
+#include "runtime/memory.h"
+#include "runtime/threads.h"
+
+#include <cstdlib>
+#define TUNE(name, value) ([&] { const char* e = getenv(name); return e && *e ? Index(atol(e)) : Index(value); }())
+
+namespace wingrad::WG_ISA {
+
+#define WG_DECLARE(name, Result, parameters) Result name parameters;
+WG_FOR_EACH_KERNEL(WG_DECLARE)
+#undef WG_DECLARE
+
+// Not the standard library's, whose out-of-line copies all instruction sets would share.
+constexpr Index min(Index a, Index b) { return a < b ? a : b; }
+constexpr Index max(Index a, Index b) { return a > b ? a : b; }
+constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
+
+// An odd number of cache lines. Rows at this stride spread over all the cache's sets.
+constexpr Index unaliased(Index floats) { return (ceil_div(floats, kLine) | 1) * kLine; }
+
+struct Range {
+  Index begin, end;
+  constexpr Index size() const { return end - begin; }
+};
+
+// One of `parts` nearly equal ranges that cover `size`, with boundaries at multiples of `unit`.
+constexpr Range share(Index size, Index parts, Index part, Index unit = 1) {
+  const Index units = ceil_div(size, unit);
+  return {min(size, units * part / parts * unit), min(size, units * (part + 1) / parts * unit)};
+}
+
+// Splits `size` items of about `floats_each` work over the threads, unless waking them costs more.
+template <class Body>
+WG_INLINE void parallel_ranges(Index size, Index floats_each, Index unit, const Body& body) {
+  const Index worthwhile = size * floats_each / 8192;
+  const Index parts = max(1, min(min(worthwhile, ceil_div(size, unit)), 4 * thread_count()));
+  if (size > 0) parallel_for(parts, [&](Index part) { body(share(size, parts, part, unit)); });
+}
+
+// Calls body(std::integral_constant<int, value>), for a value from 1 to Largest.
+template <int Largest, class Body>
+WG_INLINE void with_constant(Index value, const Body& body) {
+  if constexpr (Largest > 1)
+    if (value < Largest) return with_constant<Largest - 1>(value, body);
+  body(std::integral_constant<int, Largest>());
+}
+
+// Walks the cells of [batch][height][width] in order, without a division for each.
+struct Cursor {
+  Index n, y, x, height, width;
+
+  Cursor(Index start, Index height, Index width)
+      : n(start / width / height), y(start / width % height), x(start % width), height(height), width(width) {}
+
+  WG_INLINE void advance() {
+    if (++x < width) return;
+    x = 0;
+    if (++y < height) return;
+    y = 0;
+    ++n;
+  }
+};
+
+// The taps of a window that fall inside an axis, when tap 0 is at `start`.
+WG_INLINE Range taps_inside(Index start, Index taps, Index dilation, Index size) {
+  Range inside{0, taps};
+  if (start < 0) inside.begin = min(taps, ceil_div(-start, dilation));
+  if (start + (taps - 1) * dilation >= size) inside.end = start < size ? ceil_div(size - start, dilation) : 0;
+  return {inside.begin, max(inside.begin, inside.end)};
+}
+
+WG_INLINE void copy_floats(const float* from, float* to, Index count) {
+  for (Index i = 0; i < count; i += kLanes) store(to + i, load(from + i, count - i), count - i);
+}
+
+WG_INLINE void zero_floats(float* to, Index count) { std::memset(to, 0, count * sizeof(float)); }
+
+// to[column][row] = from[row][column]. Rows of `to` are filled with zeros up to `padded_rows`.
+void transpose_block(const float* from, Index from_stride, float* to, Index to_stride, Index rows,
+                     Index columns, Index padded_rows);
+
+// `activate` on this thread alone.
+void activate_span(const float* x, float* y, Index size, Activation activation);
+
+// An epilogue's activation, as the part that fits in a kernel's registers and the part left over.
+struct SplitActivation {
+  float lower = -kInfinity, upper = kInfinity;
+  Activation rest;
+
+  explicit SplitActivation(Activation activation) : rest(activation) {
+    if (activation.function != Unary::clamp) return;
+    lower = activation.first;
+    upper = activation.second;
+    rest.function = Unary::identity;
+  }
+  WG_INLINE bool has_rest() const { return rest.function != Unary::identity; }
+  WG_INLINE void finish(float* values, Index size) const {
+    if (has_rest()) activate_span(values, values, size, rest);
+  }
+};
+
+}  // namespace wingrad::WG_ISA

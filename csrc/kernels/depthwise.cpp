@@ -1,0 +1,100 @@
+// Depthwise convolution: each channel with a filter of its own, a vector of channels at a time.
+#include "kernels/common.h"
+
+namespace wingrad::WG_ISA {
+namespace {
+
+constexpr int kPixels = 6;  // neighbours that share each loaded weight, and hide the adders' latency
+
+// `Pixels` outputs from `left` on. Unless `Inside`, their windows may leave the input sideways.
+template <int Pixels, bool Inside>
+WG_INLINE void convolve_pixels(const Convolution& conv, const SplitActivation& activation, Index n, Index y, Index left) {
+  const Input& x = conv.x;
+  const Window& window = conv.window;
+  const Input& residual = conv.epilogue.residual;
+  const Index channels = x.channels, step = window.stride.x * x.x_stride;
+  const Index top = y * window.stride.y - window.padding.y, start = left * window.stride.x - window.padding.x;
+  const Range rows = taps_inside(top, window.kernel.y, window.dilation.y, x.height);
+  const Range columns = Inside ? Range{0, window.kernel.x} : taps_inside(start, window.kernel.x, window.dilation.x, x.width);
+  const Vec lower = splat(activation.lower), upper = splat(activation.upper);
+  const auto vector = [&](Index channel, Index count) WG_LAMBDA {
+    Vec sums[Pixels];
+    WG_UNROLL for (int i = 0; i < Pixels; ++i) sums[i] = conv.epilogue.bias ? load(conv.epilogue.bias + channel, count) : Vec{};
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      for (Index column = columns.begin; column < columns.end; ++column) {
+        const Vec weight = load(conv.weights + (row * window.kernel.x + column) * channels + channel, count);
+        const float* from = x.pixel(n, top + row * window.dilation.y, start + column * window.dilation.x) + channel;
+        WG_UNROLL for (int i = 0; i < Pixels; ++i) sums[i] += weight * load(from + i * step, count);
+      }
+    }
+    WG_UNROLL for (int i = 0; i < Pixels; ++i) {
+      if (residual.data) sums[i] += load(residual.pixel(n, y, left + i) + channel, count);
+      store(conv.y.pixel(n, y, left + i) + channel, clamp(sums[i], lower, upper), count);
+    }
+  };
+  Index channel = 0;
+  for (; channel + kLanes <= channels; channel += kLanes) vector(channel, kLanes);
+  if (channel < channels) vector(channel, channels - channel);
+  for (int i = 0; i < Pixels; ++i) activation.finish(conv.y.pixel(n, y, left + i), channels);
+}
+
+}  // namespace
+
+void depthwise_convolution(const Convolution& shared) {
+  const Index row_size = shared.y.width * shared.y.channels;
+  parallel_ranges(shared.y.batch * shared.y.height, 4 * row_size, 1, [&](Range rows) {
+    const Convolution conv = shared;  // a local copy stays in registers across stores
+    const Window& window = conv.window;
+    const SplitActivation activation(conv.epilogue.activation);
+    const Index reach = (kPixels - 1) * window.stride.x + (window.kernel.x - 1) * window.dilation.x;
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      const Index n = row / conv.y.height, y = row % conv.y.height;
+      for (Index x = 0; x < conv.y.width;) {
+        const Index start = x * window.stride.x - window.padding.x;
+        if (x + kPixels <= conv.y.width && start >= 0 && start + reach < conv.x.width) {
+          convolve_pixels<kPixels, true>(conv, activation, n, y, x);
+          x += kPixels;
+        } else {
+          convolve_pixels<1, false>(conv, activation, n, y, x++);
+        }
+      }
+    }
+  });
+}
+
+// Each part is [tap][channel].
+void depthwise_weight_gradient(const Input& x, const Input& grad, const Window& window, PartialSums partial) {
+  const Index channels = x.channels, size = window.kernel.y * window.kernel.x * channels;
+  parallel_for(partial.parts, [&](Index part) {
+    double* totals = partial.data + part * size;
+    for (Index i = 0; i < size; ++i) totals[i] = 0;
+    const Range rows = share(grad.batch * grad.height, partial.parts, part);
+    const Index x_step = window.stride.x * x.x_stride, grad_step = grad.x_stride;
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      const Index n = row / grad.height, y = row % grad.height;
+      for (Index tap = 0; tap < window.kernel.y * window.kernel.x; ++tap) {
+        const Index iy = y * window.stride.y - window.padding.y + tap / window.kernel.x * window.dilation.y;
+        const Index start = tap % window.kernel.x * window.dilation.x - window.padding.x;
+        if (iy < 0 || iy >= x.height) continue;
+        const Range outputs = taps_inside(start, grad.width, window.stride.x, x.width);
+        constexpr Index kRun = 256;  // the longest sum in single precision
+        for (Index first = outputs.begin; first < outputs.end; first += kRun) {
+          const Index length = min(kRun, outputs.end - first);
+          for (Index channel = 0; channel < channels; channel += kLanes) {
+            const Index count = min(kLanes, channels - channel);
+            const float* a = x.pixel(n, iy, start + first * window.stride.x) + channel;
+            const float* b = grad.pixel(n, y, first) + channel;
+            const auto product = [&](Index i) WG_LAMBDA { return load(a + i * x_step, count) * load(b + i * grad_step, count); };
+            Vec sums[4] = {};
+            Index i = 0;
+            for (; i + 4 <= length; i += 4) WG_UNROLL for (int j = 0; j < 4; ++j) sums[j] += product(i + j);
+            for (; i < length; ++i) sums[0] += product(i);
+            add_to(totals + tap * channels + channel, widen((sums[0] + sums[1]) + (sums[2] + sums[3])), count);
+          }
+        }
+      }
+    }
+  });
+}
+
+}  // namespace wingrad::WG_ISA

@@ -1,0 +1,52 @@
+// The output rows of a gathered product, and their epilogue.
+#pragma once
+
+#include "kernels/microkernel.h"
+
+namespace wingrad::WG_ISA {
+
+// A long sum is taken in chunks, which keeps its operands in cache and its rounding error low.
+// The output itself holds the total so far.
+constexpr Index kChunkDepth = 256;
+
+class Destination {
+ public:
+  static constexpr Index kMostRows = 384;
+
+  // Pixels `rows` of y, from channel `first_channel` on.
+  Destination(const Output& y, const Epilogue& epilogue, Range rows, Index first_channel)
+      : activation_(epilogue.activation),
+        bias_(epilogue.bias ? epilogue.bias + first_channel : nullptr),
+        has_residual_(epilogue.residual.data),
+        rows_(rows.size()) {
+    Cursor at(rows.begin, y.height, y.width);
+    for (Index row = 0; row < rows_; ++row, at.advance()) {
+      y_[row] = y.pixel(at.n, at.y, at.x) + first_channel;
+      if (has_residual_) residual_[row] = epilogue.residual.pixel(at.n, at.y, at.x) + first_channel;
+    }
+  }
+
+  // Adds one chunk, of which `product` gives the operands.
+  void add(GatheredProduct product, Range columns, bool is_first, bool is_last) const {
+    product.y = y_;
+    product.rows = rows_;
+    product.columns = columns;
+    product.addend = !is_first ? y_ : has_residual_ ? residual_ : nullptr;
+    product.bias = is_first ? bias_ : nullptr;
+    product.lower = is_last ? activation_.lower : -kInfinity;
+    product.upper = is_last ? activation_.upper : kInfinity;
+    multiply_gathered(product);
+    if (is_last && activation_.has_rest())
+      for (Index row = 0; row < rows_; ++row) activation_.finish(y_[row] + columns.begin, columns.size());
+  }
+
+ private:
+  const SplitActivation activation_;
+  const float* const bias_;
+  const bool has_residual_;
+  const Index rows_;
+  float* y_[kMostRows];
+  const float* residual_[kMostRows];
+};
+
+}  // namespace wingrad::WG_ISA

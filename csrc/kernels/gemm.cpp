@@ -1,0 +1,69 @@
+// Batched matrix products of operands that are not packed beforehand.
+#include "kernels/destination.h"
+#include "kernels/grid.h"
+
+namespace wingrad::WG_ISA {
+namespace {
+
+constexpr Index kRowStride = unaliased(kChunkDepth);
+
+void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
+  const Index *a_stride = gemm.a.stride, *b_stride = gemm.b.stride;
+  const Index outer = matrix / gemm.c.height, inner = matrix % gemm.c.height, depth = gemm.a.shape[3];
+  const float* a = gemm.a.data + outer * a_stride[0] + inner * a_stride[1] + rows.begin * a_stride[2];
+  const float* b = gemm.b.data + outer * b_stride[0] + inner * b_stride[1];
+  const bool a_is_transposed = a_stride[3] != 1 && depth > 1;
+  const bool b_is_transposed = b_stride[3] != 1 && gemm.c.channels > 1;
+
+  float* packed_b = scratch(kChunkDepth * kPanel + rows.size() * kRowStride);
+  float* packed_a = packed_b + kChunkDepth * kPanel;
+  const float* row_starts[Destination::kMostRows];
+  for (Index row = 0; row < rows.size(); ++row)
+    row_starts[row] = a_is_transposed ? packed_a + row * kRowStride : a + row * a_stride[2];
+  const Index first_row = matrix * gemm.c.width;
+  const Destination destination(gemm.c, gemm.epilogue, {first_row + rows.begin, first_row + rows.end}, 0);
+
+  const auto add_chunk = [&](Index k, Index column) {
+    const Index length = min(kChunkDepth, depth - k);
+    const Range panel{column, min(column + kPanel, columns.end)};
+    const Index width = round_up(panel.size(), kLanes);
+    const float* from = b + k * b_stride[2] + column * b_stride[3];
+    if (b_is_transposed)
+      transpose_block(from, b_stride[3], packed_b, width, panel.size(), length, width);
+    else
+      for (Index i = 0; i < length; ++i)
+        for (Index j = 0; j < width; j += kLanes)
+          store(packed_b + i * width + j, load(from + i * b_stride[2] + j, panel.size() - j));
+    destination.add({row_starts, 0, a_is_transposed ? 0 : k, 1, length, packed_b}, panel, k == 0, k + length == depth);
+  };
+
+  // Walk B along its memory, unless A has to be packed, which is done once for all panels.
+  if (b_is_transposed && !a_is_transposed) {
+    for (Index column = columns.begin; column < columns.end; column += kPanel)
+      for (Index k = 0; k < depth; k += kChunkDepth) add_chunk(k, column);
+    return;
+  }
+  for (Index k = 0; k < depth; k += kChunkDepth) {
+    if (a_is_transposed) {
+      const Index length = min(kChunkDepth, depth - k);
+      transpose_block(a + k * a_stride[3], a_stride[3], packed_a, kRowStride, length, rows.size(), length);
+    }
+    for (Index column = columns.begin; column < columns.end; column += kPanel) add_chunk(k, column);
+  }
+}
+
+}  // namespace
+
+void gemm(const Gemm& gemm) {
+  const Index matrices = gemm.c.batch * gemm.c.height;
+  const Grid grid(gemm.c.width, Destination::kMostRows, gemm.c.channels, matrices);
+  const Index work = gemm.c.width * gemm.c.channels * gemm.a.shape[3] / grid.tasks() / kLanes;
+  parallel_ranges(matrices * grid.tasks(), work, 1, [&](Range tasks) {
+    for (Index index = tasks.begin; index < tasks.end; ++index) {
+      const Index task = index % grid.tasks();
+      multiply_block(gemm, index / grid.tasks(), grid.rows(task), grid.columns(task));
+    }
+  });
+}
+
+}  // namespace wingrad::WG_ISA

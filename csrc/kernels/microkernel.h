@@ -1,0 +1,67 @@
+// The innermost matrix product, in which every convolution and GEMM spends its time.
+//
+// A few rows of A meet one panel of B. The sums stay in registers: each step loads a row of the
+// panel and multiplies it by one broadcast element from each row of A. Only B has to be packed.
+// Nothing here allocates or starts a thread.
+#pragma once
+
+#include "kernels/common.h"
+
+namespace wingrad::WG_ISA {
+
+constexpr int kRows = 6;
+constexpr int kVectors = kRegisters / 8;      // so the sums fill three quarters of the registers
+constexpr Index kPanel = kVectors * kLanes;  // columns in a panel; the last may have fewer vectors
+
+// Memory that a later call will read, fetched a little at each step so that it costs no time.
+struct Lookahead {
+  Address next;
+  Index stride;  // in bytes
+
+  Lookahead() : next(address(&kInfinity)), stride(0) {}
+  // Covers `floats` from `start` in the course of `steps` steps, at up to `lines` lines a step.
+  Lookahead(Address start, Index floats, Index steps, Index lines)
+      : next(start), stride(min(ceil_div(floats * Index(sizeof(float)), steps), 64 * lines)) {}
+};
+
+// The steps that a product of this size takes.
+constexpr Index steps_of(Index rows, Index depth) { return ceil_div(rows, kRows) * depth; }
+
+// c = a @ b, or c += a @ b.
+struct DenseProduct {
+  const float *a, *b;
+  float* c;  // rows of kPanel floats
+  Index rows, depth, vectors;
+  bool accumulate;
+  Lookahead next_a, next_b;
+};
+
+// y = clamp(a @ b + bias + addend). Each row of A is `segments` separate runs of `length` floats,
+// which is how a convolution reads its patches without copying them.
+struct GatheredProduct {
+  const float* const* a;  // [segment][row]
+  Index a_stride;         // between segments
+  Index a_offset;         // added to each pointer
+  Index segments, length;
+  const float* b;
+  float* const* y;             // [row]
+  const float* const* addend;  // [row], or null
+  const float* bias;           // or null
+  Index rows;
+  Range columns;  // of y, addend and bias; at most a panel
+  float lower, upper;
+  Lookahead next_b;
+};
+
+// A is [row][kBlockDepth].
+constexpr Index kBlockDepth = 64;
+void multiply_by_rows(const DenseProduct& product);
+
+// A is [k][kTransposedStride].
+constexpr Index kMostTransposedRows = 128;
+constexpr Index kTransposedStride = unaliased(kMostTransposedRows);
+void multiply_transposed(const DenseProduct& product);
+
+void multiply_gathered(const GatheredProduct& product);
+
+}  // namespace wingrad::WG_ISA

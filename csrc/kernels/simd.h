@@ -1,0 +1,145 @@
+// One vector type for every instruction set, on the compilers' vector extensions.
+// Intrinsics appear only where those have no equivalent.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "kernels.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#else
+#include <arm_neon.h>
+#endif
+
+#define WG_UNROLL _Pragma("GCC unroll 64")
+#define WG_LAMBDA __attribute__((always_inline))
+
+namespace wingrad::WG_ISA {
+
+#if defined(__AVX512F__)
+constexpr int kLanes = 16, kRegisters = 32;
+#elif defined(__AVX2__)
+constexpr int kLanes = 8, kRegisters = 16;
+#elif defined(__x86_64__)
+constexpr int kLanes = 4, kRegisters = 16;
+#else
+constexpr int kLanes = 4, kRegisters = 32;
+#endif
+
+constexpr Index kLine = 16;  // floats in a cache line
+constexpr float kInfinity = __builtin_inff();
+
+using Vec = float __attribute__((vector_size(4 * kLanes)));
+using IntVec = std::int32_t __attribute__((vector_size(4 * kLanes)));
+using UnalignedVec = float __attribute__((vector_size(4 * kLanes), aligned(4)));
+
+WG_INLINE Vec splat(float value) { return value - Vec{}; }
+WG_INLINE Vec load(const float* from) { return *reinterpret_cast<const UnalignedVec*>(from); }
+WG_INLINE void store(float* to, Vec value) { *reinterpret_cast<UnalignedVec*>(to) = value; }
+
+template <int... Lane>
+WG_INLINE IntVec lane_numbers(std::integer_sequence<int, Lane...>) { return IntVec{Lane...}; }
+WG_INLINE IntVec lanes_below(Index count) {
+  return lane_numbers(std::make_integer_sequence<int, kLanes>()) < std::int32_t(count);
+}
+
+// The first `count` floats, or a whole vector if there are more. The rest is zero, and not touched.
+WG_INLINE Vec load(const float* from, Index count) {
+  if (__builtin_expect(count >= kLanes, 1)) return load(from);
+#if defined(__AVX512F__)
+  return _mm512_maskz_loadu_ps(__mmask16((1u << count) - 1), from);
+#elif defined(__AVX2__)
+  return _mm256_maskload_ps(from, __m256i(lanes_below(count)));
+#else
+  return Vec{count > 0 ? from[0] : 0, count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+#endif
+}
+
+WG_INLINE void store(float* to, Vec value, Index count) {
+  if (__builtin_expect(count >= kLanes, 1)) return store(to, value);
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_ps(to, __mmask16((1u << count) - 1), value);
+#elif defined(__AVX2__)
+  _mm256_maskstore_ps(to, __m256i(lanes_below(count)), value);
+#else
+  for (int lane = 0; lane < kLanes - 1; ++lane)
+    if (lane < count) to[lane] = value[lane];
+#endif
+}
+
+WG_INLINE Vec square_root(Vec x) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_sqrt_ps(0xffff, x);
+#elif defined(__AVX2__)
+  return _mm256_sqrt_ps(x);
+#elif defined(__x86_64__)
+  return _mm_sqrt_ps(x);
+#else
+  return vsqrtq_f32(x);
+#endif
+}
+
+// A NaN in `x` passes through these.
+WG_INLINE Vec at_least(Vec x, Vec bound) { return bound > x ? bound : x; }
+WG_INLINE Vec at_most(Vec x, Vec bound) { return bound < x ? bound : x; }
+WG_INLINE Vec clamp(Vec x, Vec lower, Vec upper) { return at_most(at_least(x, lower), upper); }
+
+WG_INLINE float sum_of_lanes(Vec x) {
+  float sum = 0;
+  for (int lane = 0; lane < kLanes; ++lane) sum += x[lane];
+  return sum;
+}
+
+// Long sums are carried in double precision.
+using WideVec = double __attribute__((vector_size(8 * kLanes), aligned(8)));
+
+WG_INLINE WideVec widen(Vec x) { return __builtin_convertvector(x, WideVec); }
+
+WG_INLINE void add_to(double* totals, const WideVec& values, Index count) {
+  if (count >= kLanes)
+    *reinterpret_cast<WideVec*>(totals) += values;
+  else
+    for (Index lane = 0; lane < count; ++lane) totals[lane] += values[lane];
+}
+
+// Notices any NaN or infinity among the values shown to it, at one multiply-add each.
+struct FiniteCheck {
+  Vec poison{};
+  WG_INLINE void see(Vec value) { poison += value * 0.0f; }
+  WG_INLINE bool passed() const { return sum_of_lanes(poison) == 0; }
+};
+
+// Alternates the lanes of a and b, from lane `First` on.
+template <int First, int... Lane>
+WG_INLINE Vec zip(Vec a, Vec b, std::integer_sequence<int, Lane...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, (First + Lane / 2 + Lane % 2 * kLanes)...);
+#else
+  return __builtin_shuffle(a, b, IntVec{(First + Lane / 2 + Lane % 2 * kLanes)...});
+#endif
+}
+
+// A transposition is log2(lanes) perfect shuffles.
+WG_INLINE void transpose(Vec (&rows)[kLanes]) {
+  constexpr auto lanes = std::make_integer_sequence<int, kLanes>();
+  WG_UNROLL for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
+    Vec shuffled[kLanes];
+    WG_UNROLL for (int i = 0; i < kLanes / 2; ++i) {
+      shuffled[2 * i] = zip<0>(rows[i], rows[i + kLanes / 2], lanes);
+      shuffled[2 * i + 1] = zip<kLanes / 2>(rows[i], rows[i + kLanes / 2], lanes);
+    }
+    WG_UNROLL for (int i = 0; i < kLanes; ++i) rows[i] = shuffled[i];
+  }
+}
+
+// A prefetch never faults, so addresses are integers: they may lie past the end of any array.
+using Address = std::uintptr_t;
+WG_INLINE Address address(const float* base, Index offset = 0) {
+  return reinterpret_cast<Address>(base) + offset * sizeof(float);
+}
+WG_INLINE void prefetch(Address at) { __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 3); }
+WG_INLINE void prefetch_to_l2(Address at) { __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 2); }
+
+}  // namespace wingrad::WG_ISA

@@ -1,0 +1,78 @@
+"""Batch normalisation, and the sum by channel that is a bias's gradient."""
+
+from __future__ import annotations
+
+from math import prod
+
+import numpy as np
+
+from wingrad.backends.cpu import _native
+from wingrad.backends.cpu.arrays import are_native, empty_channels_last, flat, partial_sums, rows
+from wingrad.core.op import Array, Kernel
+from wingrad.core.spec import Spec
+from wingrad.ops.batch_norm import BATCH_NORM_TRAINING, CHANNEL_AFFINE, CHANNEL_SUMS
+from wingrad.ops.reductions import SUM
+
+_quietly = np.errstate(all="ignore")
+
+
+def _affine(x: Array, center: Array, scale: Array, shift: Array, *addend: Array) -> Array:
+    y = empty_channels_last(x.shape)
+    grad, factor = (rows(addend[0]), flat(addend[1])) if addend else (None, None)
+    _native.channel_affine(
+        rows(x), flat(center), flat(scale), flat(shift), grad, factor, None, rows(y)
+    )
+    return y
+
+
+@_quietly
+def _sums(grad: Array, x: Array | None = None, center: Array | None = None) -> list[Array]:
+    sums = partial_sums(grad.size, 2 * grad.shape[1])
+    if x is None or center is None:
+        _native.channel_sums(rows(grad), None, None, sums)
+    else:
+        _native.channel_sums(rows(grad), rows(x), flat(center), sums)
+    return list(sums.sum(0).astype(np.float32).reshape(2, -1))
+
+
+@CHANNEL_AFFINE.kernel("cpu")
+def _channel_affine(*specs: Spec) -> Kernel | None:
+    return _affine if are_native(*specs) else None
+
+
+@CHANNEL_SUMS.kernel("cpu")
+def _channel_sums(*specs: Spec) -> Kernel | None:
+    return _sums if are_native(*specs) else None
+
+
+@BATCH_NORM_TRAINING.kernel("cpu")
+def _training(x: Spec, *_: Spec, eps: float) -> Kernel | None:
+    @_quietly
+    def kernel(x: Array, weight: Array, bias: Array) -> list[Array]:
+        matrix = rows(x)
+        sums = partial_sums(x.size, 2 * len(weight))
+        _native.channel_moments(matrix, sums)
+        offset, square = sums.sum(0).reshape(2, -1) / len(matrix)
+        mean, variance = matrix[0] + offset, np.maximum(square - offset * offset, 0)
+        scale = weight / np.sqrt(variance + eps)
+        mean, variance, scale = np.array([mean, variance, scale], np.float32)
+        y = empty_channels_last(x.shape)
+        _native.channel_affine(matrix, mean, scale, flat(bias), None, None, None, rows(y))
+        return [y, mean, variance]
+
+    return kernel if are_native(x) else None
+
+
+@SUM.kernel("cpu")
+def _sum(x: Spec, *, axes: tuple[int, ...], keepdims: bool) -> Kernel | None:
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    if not are_native(x) or len(kept) != 1 or x.ndim < 2 or prod(x.shape) < 8192:
+        return None
+    shape = tuple(x.shape[axis] if axis in kept else 1 for axis in range(x.ndim))
+
+    def kernel(x: Array) -> Array:
+        if x.strides[kept[0]] != 4:
+            return SUM.reference(x, axes=axes, keepdims=keepdims)  # type: ignore[no-any-return]
+        return _sums(np.moveaxis(x, kept[0], 1))[0].reshape(shape if keepdims else -1)
+
+    return kernel

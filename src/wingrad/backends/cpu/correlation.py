@@ -1,0 +1,143 @@
+"""One sliding of a kernel over channels-last images: its algorithm, its weights and its launch."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from wingrad.backends.cpu import _native
+from wingrad.backends.cpu.activations import Activation
+from wingrad.backends.cpu.arrays import (
+    channels_last_order,
+    copy_into,
+    empty,
+    empty_channels_last,
+    flat,
+    images,
+    partial_sums,
+    planar,
+    planar_pair,
+)
+from wingrad.core.op import Array
+from wingrad.core.spec import Shape
+from wingrad.winograd.cost import Problem, choose_tile
+from wingrad.winograd.tiles import TILES
+
+Pair = tuple[int, int]
+
+_FEW_CHANNELS = 16
+
+
+class Window(NamedTuple):
+    """Output (y, x) meets input `(y, x) * stride - padding + tap * dilation`; outside it is zero."""
+
+    kernel: Pair
+    stride: Pair
+    padding: Pair
+    dilation: Pair
+
+    @classmethod
+    def of(cls, kernel: Shape, stride: Shape, padding: tuple[Pair, ...], dilation: Shape) -> Window:
+        """From the 1-D or 2-D attributes of an op."""
+        before = planar_pair(tuple(pads[0] for pads in padding), 0)
+        return cls(planar_pair(kernel, 1), planar_pair(stride, 1), before, planar_pair(dilation, 1))
+
+
+class Epilogue(NamedTuple):
+    """`activation(result + bias + residual)`, computed while the result is in cache."""
+
+    bias: Array | None = None
+    residual: Array | None = None
+    activation: Activation | None = None
+
+
+class Correlation:
+    """Takes `inputs` channels to planar images of the shape `output`."""
+
+    def __init__(
+        self,
+        inputs: int,
+        output: Shape,
+        window: Window,
+        groups: int,
+        algorithm: str,
+        *,
+        transforms_weights: bool,
+    ) -> None:
+        batch, outputs, height, width = output
+        self.inputs, self.output, self.window, self.groups = inputs, output, window, groups
+        self.is_depthwise = groups == inputs == outputs > 1
+        self.tile = None
+        if groups == 1 and window.stride == window.dilation == (1, 1):
+            self.tile = choose_tile(
+                Problem(batch, height, width, inputs, outputs, window.kernel),
+                _native.lanes(),
+                algorithm=algorithm,
+                transforms_weights=transforms_weights,
+            )
+        self._tile_index = TILES.index(self.tile) if self.tile else _native.DIRECT
+        # What tells this packing of a weight from any other.
+        self.form = (self.tile, groups, _native.lanes())
+        # With few channels, the direct kernels are fast only on whole rows of taps, which they can
+        # read from an input that holds its own padding.
+        self._pads_input = (
+            inputs < _FEW_CHANNELS and groups == window.dilation[1] == 1 < window.kernel[1]
+        ) and not self.tile
+
+    @property
+    def algorithm(self) -> str:
+        return "depthwise" if self.is_depthwise else str(self.tile or "direct")
+
+    def pack(self, weight: Array) -> Array:
+        """The weight, (outputs, inputs / groups, *kernel), in the order that the kernel reads."""
+        if self.is_depthwise:
+            return flat(planar(weight), (1, 2, 3, 0))
+        return self._pack(weight, self._tile_index)
+
+    def _pack(self, weight: Array, tile: int) -> Array:
+        is_usable = weight.strides[0] == 4 and weight.flags.aligned
+        weight = planar(weight) if is_usable else images(weight)
+        packed = _native.allocate(_native.packed_size(weight, self.groups, tile))
+        _native.pack_weights(weight, self.groups, tile, packed)
+        return packed
+
+    def run(self, x: Array, weight: Array, packed: Array, y: Array, epilogue: Epilogue) -> None:
+        """Write the correlation of `x` with `weight`, which `packed` was made from, into `y`."""
+        x, window = self._input(x)
+        if self.is_depthwise:
+            _native.convolve_depthwise(x, packed, y, window, *epilogue)
+        elif not _native.convolve(x, packed, y, window, self.groups, self._tile_index, *epilogue):
+            # A transform spreads a NaN or an infinity over its tile, and may overflow where the
+            # sum would not. Both are rare enough to simply start again without it.
+            packed = self._pack(weight, _native.DIRECT)
+            _native.convolve(x, packed, y, window, self.groups, _native.DIRECT, *epilogue)
+
+    def weight_gradient(self, x: Array, y_grad: Array) -> Array:
+        """The gradient of the planar weight, channels-last."""
+        x, window = self._input(x)
+        y_grad = images(y_grad)
+        shape = (self.output[1], self.inputs // self.groups, *window.kernel)
+        if self.is_depthwise:
+            sums = partial_sums(y_grad.size, self.inputs * shape[2] * shape[3])
+            _native.depthwise_weight_gradient(x, y_grad, window, sums)
+            with np.errstate(all="ignore"):
+                taps = sums.sum(0).astype(np.float32)
+            return taps.reshape(1, *window.kernel, self.inputs).transpose(3, 0, 1, 2)
+        result = empty_channels_last(shape)
+        values = flat(result, channels_last_order(4))
+        if not _native.weight_gradient(x, y_grad, values, window, self.groups, self._tile_index):
+            _native.weight_gradient(x, y_grad, values, window, self.groups, _native.DIRECT)
+        return result
+
+    def _input(self, x: Array) -> tuple[Array, Window]:
+        if not self._pads_input:
+            return images(x), self.window
+        x = planar(x)
+        kernel, stride, (top, left), dilation = self.window
+        start, width = max(left, 0), x.shape[3]
+        end = max((self.output[3] - 1) * stride[1] + kernel[1] - left, width) + start
+        padded = empty((*x.shape[:3], end), channels_last_order(4))
+        padded[..., :start] = padded[..., start + width :] = 0
+        copy_into(padded[..., start : start + width], x)
+        return padded, Window(kernel, stride, (top, left - start), dilation)

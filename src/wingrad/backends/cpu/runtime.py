@@ -1,0 +1,99 @@
+"""How many threads the kernels use, and which build of them runs."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from wingrad.backends.cpu import _native
+from wingrad.core.op import plan
+from wingrad.errors import ArgumentError, DeviceError
+
+
+def get_num_threads() -> int:
+    return _native.thread_count()
+
+
+def set_num_threads(count: int) -> None:
+    """Run the CPU kernels on `count` threads, the caller's included."""
+    if not isinstance(count, int) or not 1 <= count <= _native.MOST_THREADS:
+        raise ArgumentError(
+            f"the number of threads must be from 1 to {_native.MOST_THREADS}, not {count!r}"
+        )
+    _native.set_thread_count(count)
+
+
+def instruction_set() -> str:
+    return _native.instruction_set()
+
+
+def instruction_sets() -> list[str]:
+    """The builds of the kernels that this processor can run, the fastest first."""
+    return _native.instruction_sets()
+
+
+@contextmanager
+def use_instruction_set(name: str) -> Iterator[None]:
+    """Switch builds for the whole process. No other thread may be computing meanwhile."""
+    previous = instruction_set()
+    _set_instruction_set(name)
+    try:
+        yield
+    finally:
+        _set_instruction_set(previous)
+
+
+def _set_instruction_set(name: str) -> None:
+    if name not in instruction_sets():
+        raise DeviceError(
+            f"this processor has no instruction set {name!r}; "
+            f"set WINGRAD_ISA to one of {', '.join(instruction_sets())}, or unset it"
+        )
+    _native.set_instruction_set(name)
+    plan.cache_clear()
+
+
+def available_cores(root: Path = Path("/")) -> int:
+    """The physical cores that this process may run on, or fewer under a container's CPU quota."""
+    if not hasattr(os, "sched_getaffinity"):
+        return os.cpu_count() or 1
+    # Two hardware threads of one core share its multipliers and its cache.
+    cores = {
+        _read(root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu
+        for cpu in os.sched_getaffinity(0)
+    }
+    return max(1, min([len(cores), *map(math.floor, _quotas(root))]))
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    """The limits, in cores, of this process's control groups and their ancestors."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        relative = Path(group.lstrip("/"))
+        for ancestor in (relative, *relative.parents):
+            folder = root / "sys/fs/cgroup" / controllers / ancestor
+            version_1 = [_read(folder / f"cpu.cfs_{name}_us") for name in ("quota", "period")]
+            quota, period = _read(folder / "cpu.max").split() or version_1
+            if quota.isdigit():
+                yield int(quota) / int(period)
+
+
+def _read(path: Path) -> str:
+    with suppress(OSError):
+        return path.read_text().strip()
+    return ""
+
+
+def _configure() -> None:
+    if forced := os.environ.get("WINGRAD_ISA"):
+        _set_instruction_set(forced.lower())
+    threads = os.environ.get("WINGRAD_NUM_THREADS", "")
+    if threads and not threads.isdecimal():
+        raise ArgumentError(f"WINGRAD_NUM_THREADS must be a whole number, not {threads!r}")
+    set_num_threads(int(threads) if threads else min(available_cores(), _native.MOST_THREADS))
+
+
+_configure()

@@ -1,0 +1,63 @@
+"""The choice between direct and Winograd convolution.
+
+It comes from a model and not from a timing run, so that a program gives the same bits every time.
+Costs are in the time that one core takes for one vector multiply-add.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from wingrad.winograd.tiles import TILES, Tile
+
+# For one point of a tile and one vector of channels, loads and stores included.
+_INPUT_TRANSFORM = 7.0
+_OUTPUT_TRANSFORM = 6.0
+_WEIGHT_TRANSFORM = 14.0
+# For one float of packed weights that does not stay in cache between calls.
+_WEIGHT_STREAM = 1.1
+_CACHED_FLOATS = 1 << 18
+
+
+class Problem(NamedTuple):
+    """A convolution with a stride and a dilation of 1, and one group."""
+
+    batch: int
+    height: int  # of the output
+    width: int
+    inputs: int  # channels
+    outputs: int
+    kernel: tuple[int, int]
+
+
+def cost(problem: Problem, tile: Tile | None, lanes: int, *, transforms_weights: bool) -> float:
+    """The modelled time with `tile`, or with None of direct convolution."""
+    inputs, outputs = (-(-channels // lanes) for channels in (problem.inputs, problem.outputs))
+    if tile is None:
+        rows, points = problem.height * problem.width, problem.kernel[0] * problem.kernel[1]
+        transforms = 0.0
+    else:
+        rows, points = tile.count(problem.height, problem.width), tile.points
+        transforms = _INPUT_TRANSFORM * inputs + _OUTPUT_TRANSFORM * outputs
+    weight_vectors = points * problem.inputs * outputs
+    arithmetic = problem.batch * rows * (weight_vectors + points * transforms)
+    if transforms_weights:
+        return arithmetic + _WEIGHT_TRANSFORM * weight_vectors
+    # Winograd's weights are up to four times as large. With few tiles to use each, the time goes
+    # to reading them, and prefetching hides only the smaller of the two costs.
+    streaming = _WEIGHT_STREAM * max(weight_vectors * lanes - _CACHED_FLOATS, 0)
+    return max(arithmetic, streaming) + min(arithmetic, streaming) / 4
+
+
+def choose_tile(
+    problem: Problem, lanes: int, *, algorithm: str, transforms_weights: bool
+) -> Tile | None:
+    """The cheapest tile that `algorithm` allows, or None for direct convolution."""
+    tiles = [tile for tile in TILES if tile.taps == problem.kernel and algorithm != "direct"]
+    candidates: list[Tile | None] = (
+        [*tiles] if tiles and algorithm == "winograd" else [None, *tiles]
+    )
+    return min(
+        candidates,
+        key=lambda tile: cost(problem, tile, lanes, transforms_weights=transforms_weights),
+    )

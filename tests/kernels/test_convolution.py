@@ -1,0 +1,198 @@
+"""The native convolutions, in all three passes, against PyTorch in float64."""
+
+import numpy as np
+import pytest
+import torch
+
+import wingrad as wg
+from wingrad.backends.cpu import _native, correlation, runtime
+from wingrad.bench.layers import LAYERS
+from wingrad.core.op import plan
+from wingrad.winograd.tiles import TILES
+
+TOLERANCE = 2e-6
+
+
+def passes(api, x, weight, grad=None, name=None, **options):
+    """The output, the data gradient and the weight gradient."""
+    dtype = torch.float64 if api is torch else wg.float32
+    x, weight = (api.tensor(array, dtype=dtype, requires_grad=True) for array in (x, weight))
+    y = getattr(api.nn.functional, name or f"conv{x.ndim - 2}d")(x, weight, **options)
+    if grad is None:
+        grad = normal(tuple(y.shape), seed=2)
+    y.backward(api.tensor(grad, dtype=dtype))
+    return [tensor.detach().numpy() for tensor in (y, x.grad, weight.grad)]
+
+
+def normal(shape, seed):
+    return np.random.default_rng(seed).standard_normal(shape, dtype=np.float32)
+
+
+def assert_accurate(x_shape, weight_shape, x=None, **options):
+    x, weight = normal(x_shape, 0) if x is None else x, normal(weight_shape, 1)
+    results = zip(
+        passes(wg, x, weight, **options), passes(torch, x, weight, **options), strict=True
+    )
+    for name, (ours, exact) in zip(("forward", "data", "weight"), results, strict=True):
+        assert ours.shape == exact.shape
+        error = np.linalg.norm(ours - exact)
+        assert error <= TOLERANCE * np.linalg.norm(exact), (name, x_shape, weight_shape, options)
+
+
+@pytest.fixture(params=runtime.instruction_sets())
+def each_instruction_set(request):
+    with runtime.use_instruction_set(request.param):
+        yield
+
+
+@pytest.fixture(params=TILES, ids=str)
+def tile(request, monkeypatch):
+    monkeypatch.setattr(correlation, "choose_tile", lambda *_, **__: request.param)
+    plan.cache_clear()
+    yield request.param
+    plan.cache_clear()
+
+
+@pytest.fixture
+def threads():
+    before = wg.get_num_threads()
+    yield wg.set_num_threads
+    wg.set_num_threads(before)
+
+
+@pytest.mark.usefixtures("each_instruction_set")
+def test_every_tile_on_odd_shapes(tile, threads):
+    rng = np.random.default_rng(0)
+    rank = 1 if tile.taps[0] == 1 else 2
+    for _ in range(12):
+        threads(int(rng.integers(1, 6)))
+        batch, inputs, outputs = rng.integers(1, [4, 150, 150]).tolist()
+        size = rng.integers(3, 20 if rank == 2 else 200, rank).tolist()
+        padding = rng.integers(0, 5, rank).tolist()
+        assert_accurate((batch, inputs, *size), (outputs, inputs, *[3] * rank), padding=padding)
+
+
+@pytest.mark.usefixtures("each_instruction_set")
+@pytest.mark.parametrize("transposed", [False, True])
+def test_any_geometry(transposed, threads):
+    rng = np.random.default_rng(1)
+    for _ in range(80):
+        threads(int(rng.integers(1, 6)))
+        rank = int(rng.integers(1, 3))
+        kernel, stride, dilation, padding = (
+            rng.choice(choices, rank).tolist()
+            for choices in ([1, 2, 3, 3, 3, 5, 7], [1, 1, 2, 3], [1, 1, 1, 2, 3], [0, 1, 2, 4])
+        )
+        groups, inputs, outputs = [
+            (1, *rng.integers(1, 90, 2).tolist()),
+            (1, int(rng.integers(1, 5)), int(rng.integers(1, 90))),
+            (1, int(rng.integers(1, 90)), int(rng.integers(1, 5))),
+            (int(rng.integers(2, 5)), *rng.integers(1, 24, 2).tolist()),
+            (int(rng.integers(2, 50)), 1, 1),
+        ][rng.integers(5)]
+        size = [
+            (k - 1) * d + int(rng.integers(9, 20)) for k, d in zip(kernel, dilation, strict=True)
+        ]
+        options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+        weight = (groups * outputs, inputs, *kernel)
+        if transposed:
+            weight = (groups * inputs, outputs, *kernel)
+            extra = [int(rng.integers(max(pair))) for pair in zip(stride, dilation, strict=True)]
+            options |= {"name": f"conv_transpose{rank}d", "output_padding": extra}
+        assert_accurate((int(rng.integers(1, 4)), groups * inputs, *size), weight, **options)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "kernel"), [(700, 300, 1), (300, 260, 3), (40, 20, 9)]
+)
+@pytest.mark.parametrize("algorithm", ["direct", "winograd"])
+def test_sums_longer_than_a_block(inputs, outputs, kernel, algorithm):
+    with wg.conv_algorithm(algorithm):
+        assert_accurate((2, inputs, 11, 10), (outputs, inputs, kernel, kernel), padding=kernel // 2)
+
+
+@pytest.mark.parametrize("algorithm", ["direct", "winograd"])
+def test_weight_gradient_error_does_not_grow_with_the_image(algorithm):
+    with wg.conv_algorithm(algorithm):
+        assert_accurate((1, 4, 700, 600), (5, 4, 3, 3), padding=1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layer", [layer for group in LAYERS.values() for layer in group], ids=str)
+@pytest.mark.parametrize("rectified", [False, True])
+def test_benchmark_layers(layer, rectified):
+    x = np.maximum(normal(layer.input_shape, 0), 0) if rectified else None
+    options = {"stride": layer.stride, "padding": layer.padding, "groups": layer.groups}
+    assert_accurate(layer.input_shape, layer.weight_shape, x, **options)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("where", ["x", "grad"])
+def test_a_non_finite_value_reaches_only_what_it_reaches_directly(tile, value, where):
+    size = (13,) if tile.taps[0] == 1 else (13, 11)
+    weight = normal((20, 18, *[3] * len(size)), 1)
+    arrays = {"x": normal((2, 18, *size), 0), "grad": normal((2, 20, *size), 2)}
+    arrays[where][(1, 17, *[5] * len(size))] = value
+    ours, exact = (passes(api, weight=weight, padding=1, **arrays) for api in (wg, torch))
+    assert sum(not np.isfinite(result).all() for result in exact) == 2
+    for result, expected in zip(ours, exact, strict=True):
+        np.testing.assert_allclose(result, expected, atol=2e-4)
+
+
+def test_values_that_overflow_only_in_the_transform():
+    x, weight = normal((1, 16, 8, 8), 0) * 5e37, normal((16, 16, 3, 3), 1) * 1e-3
+    with wg.conv_algorithm("winograd"):
+        ours = wg.nn.functional.conv2d(wg.tensor(x), wg.tensor(weight)).numpy()
+    exact = torch.conv2d(torch.tensor(x).double(), torch.tensor(weight).double()).numpy()
+    assert np.linalg.norm(ours - exact) < TOLERANCE * np.linalg.norm(exact)
+
+
+def test_a_causal_kernel_leaks_only_rounding_error_and_not_at_all_directly():
+    weight, x = normal((32, 32, 3), 1), normal((1, 32, 64), 0)
+    weight[..., 2] = 0
+    x[..., :30] = 0
+
+    def before_the_signal(algorithm):
+        with wg.conv_algorithm(algorithm):
+            y = wg.nn.functional.conv1d(wg.tensor(x), wg.tensor(weight), padding=1).numpy()
+        return np.abs(y[..., :30]).max() / np.abs(y).max()
+
+    assert before_the_signal("direct") == 0
+    assert before_the_signal("winograd") < 1e-6
+
+
+@pytest.mark.parametrize("side", [512, pytest.param(4096, marks=pytest.mark.slow)])
+def test_scratch_does_not_grow_with_the_image(side):
+    weight = wg.ones(64, 64, 3, 3, requires_grad=True)
+
+    def scratch_bytes(side):
+        x = wg.ones(1, side, side, 64).permute(0, 3, 1, 2)
+        _native.take_scratch_peak_bytes()
+        y = wg.nn.functional.conv2d(x, weight, padding=1)
+        assert y[0, 0, 1, 1].item() == pytest.approx(576)
+        y.backward(x)
+        return _native.take_scratch_peak_bytes()
+
+    assert 0 < scratch_bytes(side) <= scratch_bytes(256) < 8 << 20
+
+
+def test_packed_weights_follow_a_changed_weight():
+    x, weight = wg.ones(1, 16, 8, 8), wg.ones(16, 16, 3, 3)
+    for scale in (1, 2, 4):
+        for _ in range(3):
+            assert wg.nn.functional.conv2d(x, weight).mean().item() == pytest.approx(144 * scale)
+        weight *= 2
+
+
+@pytest.mark.parametrize("direction", ["imported", "exported"])
+def test_packed_weights_follow_a_write_by_another_library(direction):
+    x, weight = wg.ones(1, 16, 8, 8), wg.ones(16, 16, 3, 3)
+    for _ in range(3):
+        wg.nn.functional.conv2d(x, weight)
+    theirs = torch.ones(16, 16, 3, 3) if direction == "imported" else torch.from_dlpack(weight)
+    if direction == "imported":
+        weight = wg.from_dlpack(theirs)
+    for _ in range(3):
+        theirs.mul_(2)
+        expected = 144 * theirs.mean().item()
+        assert wg.nn.functional.conv2d(x, weight).mean().item() == pytest.approx(expected)
