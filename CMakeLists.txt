@@ -22,7 +22,7 @@ add_custom_target(transforms DEPENDS ${transforms})
 file(GLOB shared_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp csrc/runtime/*.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/kernels/*.cpp)
 
-nanobind_add_module(_native NOMINSIZE ${shared_sources})
+nanobind_add_module(_native NOMINSIZE NOSTRIP ${shared_sources})
 add_dependencies(_native transforms)
 target_include_directories(_native PRIVATE csrc ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(_native PRIVATE Threads::Threads)

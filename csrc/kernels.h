@@ -48,7 +48,18 @@ struct Window {
   Pair kernel, stride, padding, dilation;
 };
 
-enum class Unary { identity, clamp, leaky_relu, sigmoid, tanh, gelu, gelu_tanh, silu, hardswish, erf };
+enum class Unary {
+  identity,
+  clamp,
+  leaky_relu,
+  sigmoid,
+  tanh,
+  gelu,
+  gelu_tanh,
+  silu,
+  hardswish,
+  erf
+};
 
 struct Activation {
   Unary function;
@@ -129,20 +140,24 @@ struct OptimizerStep {
   X(winograd_convolution, bool, (const Convolution&, int tile))                                   \
   X(depthwise_convolution, void, (const Convolution&))                                            \
   X(weight_gradient, bool, (const WeightGradient&, int tile))                                     \
-  X(depthwise_weight_gradient, void, (const Input& x, const Input& y_grad, const Window&, PartialSums)) \
+  X(depthwise_weight_gradient, void,                                                              \
+    (const Input& x, const Input& y_grad, const Window&, PartialSums))                            \
   X(gemm, void, (const Gemm&))                                                                    \
   X(copy, void, (const Strided<const float>& from, const Strided<float>& to))                     \
   X(activate, void, (const float* x, float* y, Index size, Activation))                           \
-  X(activation_gradient, void, (const float* grad, const float* kept, float* y, Index size, Activation)) \
+  X(activation_gradient, void,                                                                    \
+    (const float* grad, const float* kept, float* y, Index size, Activation))                     \
   X(combine, void, (const float* a, const float* b, float* y, Index size, Index b_size, Binary))  \
   X(softmax, void, (const Rows& x, float* y, bool logarithm))                                     \
   X(channel_moments, void, (const Rows& x, PartialSums))                                          \
   X(channel_sums, void, (const Rows& grad, const float* x, const float* center, PartialSums))     \
   X(channel_affine, void, (const ChannelAffine&))                                                 \
   X(max_pool, void, (const Input& x, const Output& y, const Window&))                             \
-  X(max_pool_gradient, void, (const Input& y_grad, const Input& x, const Output& x_grad, const Window&)) \
+  X(max_pool_gradient, void,                                                                      \
+    (const Input& y_grad, const Input& x, const Output& x_grad, const Window&))                   \
   X(average_pool, void, (const Input& x, const Output& y, const Window&, Divisors))               \
-  X(average_pool_gradient, void, (const Input& y_grad, const Output& x_grad, const Window&, Divisors)) \
+  X(average_pool_gradient, void,                                                                  \
+    (const Input& y_grad, const Output& x_grad, const Window&, Divisors))                         \
   X(sgd_update, void, (const OptimizerStep&, bool nesterov))                                      \
   X(adam_update, void, (const OptimizerStep&))
 

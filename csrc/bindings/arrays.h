@@ -29,7 +29,7 @@ using Matrix = Array<const float, nb::ndim<2>, nb::c_contig>;
 using WritableMatrix = Array<float, nb::ndim<2>, nb::c_contig>;
 
 using WindowArgument = std::array<std::array<Index, 2>, 4>;  // kernel, stride, padding, dilation
-using ActivationArgument = std::tuple<Unary, float, float>;
+using ActivationArgument = std::tuple<Unary, double, double>;
 
 inline void require(bool condition, const char* rule) {
   if (!condition) throw std::invalid_argument(rule);
@@ -38,7 +38,8 @@ inline void require(bool condition, const char* rule) {
 template <class Float>
 Strided<Float> strided(const Array<Float, nb::ndim<4>>& array) {
   require(array.size() > 0, "an array must not be empty");
-  require(reinterpret_cast<std::uintptr_t>(array.data()) % alignof(float) == 0, "an array must be aligned");
+  require(reinterpret_cast<std::uintptr_t>(array.data()) % alignof(float) == 0,
+          "an array must be aligned");
   Strided<Float> view{array.data(), {}, {}};
   for (int axis = 0; axis < 4; ++axis) {
     view.shape[axis] = Index(array.shape(axis));
@@ -55,7 +56,8 @@ bool is_contiguous_along(const Strided<Float>& view, int axis) {
 
 // The dimensions are batch, channels, height and width, unless `axes` names another order.
 template <class Float>
-Images<Float> images(const Array<Float, nb::ndim<4>>& array, std::array<int, 4> axes = {0, 1, 2, 3}) {
+Images<Float> images(const Array<Float, nb::ndim<4>>& array,
+                     std::array<int, 4> axes = {0, 1, 2, 3}) {
   const Strided<Float> view = strided(array);
   const auto [n, c, y, x] = axes;
   require(is_contiguous_along(view, c), "channels must be adjacent in memory");
@@ -65,20 +67,22 @@ Images<Float> images(const Array<Float, nb::ndim<4>>& array, std::array<int, 4> 
 
 template <class A, class B>
 bool same_shape(const Images<A>& a, const Images<B>& b) {
-  return a.batch == b.batch && a.height == b.height && a.width == b.width && a.channels == b.channels;
+  return a.batch == b.batch && a.height == b.height && a.width == b.width &&
+         a.channels == b.channels;
 }
 
 inline Window window_of(const WindowArgument& given) {
   for (std::size_t field = 0; field < given.size(); ++field)
     for (const Index value : given[field])
-      require(value <= INT32_MAX / 2 && value >= (field == 2 ? INT32_MIN / 2 : 1), "the window is out of range");
+      require(value <= INT32_MAX / 2 && value >= (field == 2 ? INT32_MIN / 2 : 1),
+              "the window is out of range");
   const auto pair = [&](int field) { return Pair{given[field][0], given[field][1]}; };
   return {pair(0), pair(1), pair(2), pair(3)};
 }
 
 inline Activation activation_of(const std::optional<ActivationArgument>& given) {
   if (!given) return {Unary::identity, 0, 0};
-  return {std::get<0>(*given), std::get<1>(*given), std::get<2>(*given)};
+  return {std::get<0>(*given), float(std::get<1>(*given)), float(std::get<2>(*given))};
 }
 
 template <class Given>
@@ -93,14 +97,16 @@ auto* data_of(const std::optional<Given>& array, Index size) {
 }
 
 inline PartialSums partial_sums(const Array<double, nb::ndim<2>, nb::c_contig>& array, Index size) {
-  require(array.shape(0) > 0 && Index(array.shape(1)) == size, "the partial sums have the wrong shape");
+  require(array.shape(0) > 0 && Index(array.shape(1)) == size,
+          "the partial sums have the wrong shape");
   return {array.data(), Index(array.shape(0))};
 }
 
 // Registers a function that runs without the GIL and takes arrays only as they are, never a copy.
 template <class Function, class... Names>
 void define(nb::module_& module, const char* name, Function function, Names... names) {
-  module.def(name, +function, nb::call_guard<nb::gil_scoped_release>(), nb::arg(names).noconvert()...);
+  module.def(name, +function, nb::call_guard<nb::gil_scoped_release>(),
+             nb::arg(names).noconvert()...);
 }
 
 void bind_products(nb::module_& module);

@@ -33,10 +33,13 @@ void bind_enums(nb::module_& module) {
 void bind_runtime(nb::module_& module) {
   module.attr("MOST_THREADS") = kMostThreads;
   define(module, "thread_count", [] { return thread_count(); });
-  define(module, "set_thread_count", [](int count) {
-    require(count >= 1 && count <= kMostThreads, "the thread count is out of range");
-    set_thread_count(count);
-  }, "count");
+  define(
+      module, "set_thread_count",
+      [](int count) {
+        require(count >= 1 && count <= kMostThreads, "the thread count is out of range");
+        set_thread_count(count);
+      },
+      "count");
 
   define(module, "lanes", [] { return active_kernels().lanes; });
   define(module, "instruction_set", [] { return active_kernels().instruction_set; });
@@ -45,18 +48,25 @@ void bind_runtime(nb::module_& module) {
     for (const Kernels* kernels : supported_kernels()) names.emplace_back(kernels->instruction_set);
     return names;
   });
-  define(module, "set_instruction_set", [](const std::string& name) {
-    for (const Kernels* kernels : supported_kernels())
-      if (name == kernels->instruction_set) return set_active_kernels(*kernels);
-    require(false, "this processor lacks that instruction set");
-  }, "name");
+  define(
+      module, "set_instruction_set",
+      [](const std::string& name) {
+        for (const Kernels* kernels : supported_kernels())
+          if (name == kernels->instruction_set) return set_active_kernels(*kernels);
+        require(false, "this processor lacks that instruction set");
+      },
+      "name");
 
   define(module, "take_scratch_peak_bytes", [] { return take_scratch_peak_bytes(); });
-  module.def("allocate", [](std::size_t floats) {
-    if (floats > PTRDIFF_MAX / sizeof(float)) throw std::bad_alloc();
-    void* block = allocate(floats * sizeof(float));
-    return nb::ndarray<nb::numpy, float, nb::ndim<1>>(block, {floats}, nb::capsule(block, release));
-  }, "floats"_a);
+  module.def(
+      "allocate",
+      [](std::size_t floats) {
+        if (floats > PTRDIFF_MAX / sizeof(float)) throw std::bad_alloc();
+        void* block = allocate(floats * sizeof(float));
+        return nb::ndarray<nb::numpy, float, nb::ndim<1>>(block, {floats},
+                                                          nb::capsule(block, release));
+      },
+      "floats"_a);
 }
 
 }  // namespace

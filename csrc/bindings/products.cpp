@@ -25,26 +25,33 @@ Index matrices(Pair kernel, Index groups, int tile) {
 
 Index product(std::initializer_list<Index> factors) {
   Index result = 1;
-  for (const Index factor : factors) require(!__builtin_mul_overflow(result, factor, &result), "the size overflows");
+  for (const Index factor : factors)
+    require(!__builtin_mul_overflow(result, factor, &result), "the size overflows");
   return result;
 }
 
-Index packed_size(const Kernels& kernels, Index outputs, Index inputs, Pair kernel, Index groups, int tile) {
+Index packed_size(const Kernels& kernels, Index outputs, Index inputs, Pair kernel, Index groups,
+                  int tile) {
   require(groups > 0 && outputs % groups == 0, "groups must divide the channels");
   const Index vectors = (outputs / groups + kernels.lanes - 1) / kernels.lanes;
   return product({groups, vectors, kernels.lanes, inputs, matrices(kernel, groups, tile)});
 }
 
-void check_pair(const Input& x, Index batch, Index outputs, const Window& window, Index groups, int tile) {
+void check_pair(const Input& x, Index batch, Index outputs, const Window& window, Index groups,
+                int tile) {
   require(x.batch == batch, "the batch sizes differ");
-  require(groups > 0 && x.channels % groups == 0 && outputs % groups == 0, "groups must divide the channels");
+  require(groups > 0 && x.channels % groups == 0 && outputs % groups == 0,
+          "groups must divide the channels");
   matrices(window.kernel, groups, tile);
-  require(tile == kDirect || (window.stride.y == 1 && window.stride.x == 1 && window.dilation.y == 1 && window.dilation.x == 1),
+  require(tile == kDirect || (window.stride.y == 1 && window.stride.x == 1 &&
+                              window.dilation.y == 1 && window.dilation.x == 1),
           "Winograd needs a stride and a dilation of 1");
 }
 
-Epilogue epilogue_of(const Output& y, const std::optional<Vector>& bias, const std::optional<Readable>& residual,
-                     const std::optional<ActivationArgument>& activation, std::array<int, 4> axes = {0, 1, 2, 3}) {
+Epilogue epilogue_of(const Output& y, const std::optional<Vector>& bias,
+                     const std::optional<Readable>& residual,
+                     const std::optional<ActivationArgument>& activation,
+                     std::array<int, 4> axes = {0, 1, 2, 3}) {
   const Input addend = residual ? images(*residual, axes) : Input{};
   require(!residual || same_shape(addend, y), "the residual must have the output's shape");
   return {data_of(bias, y.channels), addend, activation_of(activation)};
@@ -55,75 +62,115 @@ Epilogue epilogue_of(const Output& y, const std::optional<Vector>& bias, const s
 void bind_products(nb::module_& module) {
   module.attr("DIRECT") = kDirect;
 
-  define(module, "packed_size", [](const Readable& given, Index groups, int tile) {
-    const auto weights = strided(given);
-    return packed_size(active_kernels(), weights.shape[0], weights.shape[1], {weights.shape[2], weights.shape[3]}, groups, tile);
-  }, "weights", "groups", "tile");
+  define(
+      module, "packed_size",
+      [](const Readable& given, Index groups, int tile) {
+        const auto weights = strided(given);
+        return packed_size(active_kernels(), weights.shape[0], weights.shape[1],
+                           {weights.shape[2], weights.shape[3]}, groups, tile);
+      },
+      "weights", "groups", "tile");
 
-  define(module, "pack_weights", [](const Readable& given, Index groups, int tile, const WritableVector& packed) {
-    const Kernels& kernels = active_kernels();
-    const auto weights = strided(given);
-    require(is_contiguous_along(weights, 0) || is_contiguous_along(weights, 1), "one of the channel axes must be contiguous");
-    const Index size = packed_size(kernels, weights.shape[0], weights.shape[1], {weights.shape[2], weights.shape[3]}, groups, tile);
-    kernels.pack_weights(weights, groups, tile, data_of(packed, size));
-  }, "weights", "groups", "tile", "packed");
+  define(
+      module, "pack_weights",
+      [](const Readable& given, Index groups, int tile, const WritableVector& packed) {
+        const Kernels& kernels = active_kernels();
+        const auto weights = strided(given);
+        require(is_contiguous_along(weights, 0) || is_contiguous_along(weights, 1),
+                "one of the channel axes must be contiguous");
+        const Index size = packed_size(kernels, weights.shape[0], weights.shape[1],
+                                       {weights.shape[2], weights.shape[3]}, groups, tile);
+        kernels.pack_weights(weights, groups, tile, data_of(packed, size));
+      },
+      "weights", "groups", "tile", "packed");
 
-  define(module, "convolve", [](const Readable& input, const Vector& packed, const Writable& output,
-                                const WindowArgument& given, Index groups, int tile, const std::optional<Vector>& bias,
-                                const std::optional<Readable>& residual, const std::optional<ActivationArgument>& activation) {
-    const Kernels& kernels = active_kernels();
-    const Input x = images(input);
-    const Output y = images(output);
-    const Window window = window_of(given);
-    check_pair(x, y.batch, y.channels, window, groups, tile);
-    const Index size = packed_size(kernels, y.channels, x.channels / groups, window.kernel, groups, tile);
-    const Convolution conv{x, data_of(packed, size), y, window, groups, epilogue_of(y, bias, residual, activation)};
-    if (tile != kDirect) return kernels.winograd_convolution(conv, tile);
-    kernels.direct_convolution(conv);
-    return true;
-  }, "x", "packed", "y", "window", "groups", "tile", "bias", "residual", "activation");
+  define(
+      module, "convolve",
+      [](const Readable& input, const Vector& packed, const Writable& output,
+         const WindowArgument& given, Index groups, int tile, const std::optional<Vector>& bias,
+         const std::optional<Readable>& residual,
+         const std::optional<ActivationArgument>& activation) {
+        const Kernels& kernels = active_kernels();
+        const Input x = images(input);
+        const Output y = images(output);
+        const Window window = window_of(given);
+        check_pair(x, y.batch, y.channels, window, groups, tile);
+        const Index size =
+            packed_size(kernels, y.channels, x.channels / groups, window.kernel, groups, tile);
+        const Convolution conv{x,      data_of(packed, size),
+                               y,      window,
+                               groups, epilogue_of(y, bias, residual, activation)};
+        if (tile != kDirect) return kernels.winograd_convolution(conv, tile);
+        kernels.direct_convolution(conv);
+        return true;
+      },
+      "x", "packed", "y", "window", "groups", "tile", "bias", "residual", "activation");
 
-  define(module, "convolve_depthwise", [](const Readable& input, const Vector& weights, const Writable& output,
-                                          const WindowArgument& given, const std::optional<Vector>& bias,
-                                          const std::optional<Readable>& residual, const std::optional<ActivationArgument>& activation) {
-    const Input x = images(input);
-    const Output y = images(output);
-    const Window window = window_of(given);
-    require(x.batch == y.batch && x.channels == y.channels, "the batch sizes or the channels differ");
-    const float* taps = data_of(weights, product({window.kernel.y, window.kernel.x, x.channels}));
-    active_kernels().depthwise_convolution({x, taps, y, window, x.channels, epilogue_of(y, bias, residual, activation)});
-  }, "x", "weights", "y", "window", "bias", "residual", "activation");
+  define(
+      module, "convolve_depthwise",
+      [](const Readable& input, const Vector& weights, const Writable& output,
+         const WindowArgument& given, const std::optional<Vector>& bias,
+         const std::optional<Readable>& residual,
+         const std::optional<ActivationArgument>& activation) {
+        const Input x = images(input);
+        const Output y = images(output);
+        const Window window = window_of(given);
+        require(x.batch == y.batch && x.channels == y.channels,
+                "the batch sizes or the channels differ");
+        const float* taps =
+            data_of(weights, product({window.kernel.y, window.kernel.x, x.channels}));
+        active_kernels().depthwise_convolution(
+            {x, taps, y, window, x.channels, epilogue_of(y, bias, residual, activation)});
+      },
+      "x", "weights", "y", "window", "bias", "residual", "activation");
 
-  define(module, "weight_gradient", [](const Readable& input, const Readable& output_grad, const WritableVector& result,
-                                       const WindowArgument& given, Index groups, int tile) {
-    const Input x = images(input), grad = images(output_grad);
-    const Window window = window_of(given);
-    check_pair(x, grad.batch, grad.channels, window, groups, tile);
-    const Index size = product({grad.channels, window.kernel.y, window.kernel.x, x.channels / groups});
-    return active_kernels().weight_gradient({x, grad, data_of(result, size), window, groups}, tile);
-  }, "x", "y_grad", "weight_grad", "window", "groups", "tile");
+  define(
+      module, "weight_gradient",
+      [](const Readable& input, const Readable& output_grad, const WritableVector& result,
+         const WindowArgument& given, Index groups, int tile) {
+        const Input x = images(input), grad = images(output_grad);
+        const Window window = window_of(given);
+        check_pair(x, grad.batch, grad.channels, window, groups, tile);
+        const Index size =
+            product({grad.channels, window.kernel.y, window.kernel.x, x.channels / groups});
+        return active_kernels().weight_gradient({x, grad, data_of(result, size), window, groups},
+                                                tile);
+      },
+      "x", "y_grad", "weight_grad", "window", "groups", "tile");
 
-  define(module, "depthwise_weight_gradient", [](const Readable& input, const Readable& output_grad,
-                                                 const WindowArgument& given, const Array<double, nb::ndim<2>, nb::c_contig>& sums) {
-    const Input x = images(input), grad = images(output_grad);
-    const Window window = window_of(given);
-    require(x.batch == grad.batch && x.channels == grad.channels, "the batch sizes or the channels differ");
-    const Index size = product({window.kernel.y, window.kernel.x, x.channels});
-    active_kernels().depthwise_weight_gradient(x, grad, window, partial_sums(sums, size));
-  }, "x", "y_grad", "window", "partial_sums");
+  define(
+      module, "depthwise_weight_gradient",
+      [](const Readable& input, const Readable& output_grad, const WindowArgument& given,
+         const Array<double, nb::ndim<2>, nb::c_contig>& sums) {
+        const Input x = images(input), grad = images(output_grad);
+        const Window window = window_of(given);
+        require(x.batch == grad.batch && x.channels == grad.channels,
+                "the batch sizes or the channels differ");
+        const Index size = product({window.kernel.y, window.kernel.x, x.channels});
+        active_kernels().depthwise_weight_gradient(x, grad, window, partial_sums(sums, size));
+      },
+      "x", "y_grad", "window", "partial_sums");
 
-  define(module, "gemm", [](const Readable& left, const Readable& right, const Writable& output, const std::optional<Vector>& bias,
-                            const std::optional<Readable>& residual, const std::optional<ActivationArgument>& activation) {
-    constexpr std::array<int, 4> kColumnsAsChannels = {0, 3, 1, 2};
-    const auto a = strided(left), b = strided(right);
-    const Output c = images(output, kColumnsAsChannels);
-    for (const auto& operand : {a, b}) {
-      require(operand.shape[0] == c.batch && operand.shape[1] == c.height, "the batch sizes differ");
-      require(is_contiguous_along(operand, 2) || is_contiguous_along(operand, 3), "rows or columns must be contiguous");
-    }
-    require(a.shape[2] == c.width && a.shape[3] == b.shape[2] && b.shape[3] == c.channels, "the matrices do not fit");
-    active_kernels().gemm({a, b, c, epilogue_of(c, bias, residual, activation, kColumnsAsChannels)});
-  }, "a", "b", "c", "bias", "residual", "activation");
+  define(
+      module, "gemm",
+      [](const Readable& left, const Readable& right, const Writable& output,
+         const std::optional<Vector>& bias, const std::optional<Readable>& residual,
+         const std::optional<ActivationArgument>& activation) {
+        constexpr std::array<int, 4> kColumnsAsChannels = {0, 3, 1, 2};
+        const auto a = strided(left), b = strided(right);
+        const Output c = images(output, kColumnsAsChannels);
+        for (const auto& operand : {a, b}) {
+          require(operand.shape[0] == c.batch && operand.shape[1] == c.height,
+                  "the batch sizes differ");
+          require(is_contiguous_along(operand, 2) || is_contiguous_along(operand, 3),
+                  "rows or columns must be contiguous");
+        }
+        require(a.shape[2] == c.width && a.shape[3] == b.shape[2] && b.shape[3] == c.channels,
+                "the matrices do not fit");
+        active_kernels().gemm(
+            {a, b, c, epilogue_of(c, bias, residual, activation, kColumnsAsChannels)});
+      },
+      "a", "b", "c", "bias", "residual", "activation");
 }
 
 }  // namespace wingrad

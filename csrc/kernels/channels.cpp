@@ -25,36 +25,38 @@ void reduce_rows(const Rows& x, PartialSums partial, const Add& add) {
 // Σ (x - x₀) and Σ (x - x₀)², where x₀ is the first row, so that a large mean cancels nothing.
 // Each run is summed about its own first row and then moved to x₀ in double precision.
 void channel_moments(const Rows& x, PartialSums partial) {
-  reduce_rows(x, partial, [x](Range rows, Index channel, Index count, double* sums, double* squares) WG_LAMBDA {
-    const float* column = x.data + channel;
-    const Vec origin = load(column + rows.begin * x.channels, count);
-    Vec sum{}, square{};
-    for (Index row = rows.begin + 1; row < rows.end; ++row) {
-      const Vec deviation = load(column + row * x.channels, count) - origin;
-      sum += deviation;
-      square += deviation * deviation;
-    }
-    const WideVec shift = widen(origin) - widen(load(column, count));
-    const WideVec moved = widen(sum) + double(rows.size()) * shift;
-    add_to(sums, moved, count);
-    add_to(squares, widen(square) + shift * (widen(sum) + moved), count);
-  });
+  reduce_rows(x, partial,
+              [x](Range rows, Index channel, Index count, double* sums, double* squares) WG_LAMBDA {
+                const float* column = x.data + channel;
+                const Vec origin = load(column + rows.begin * x.channels, count);
+                Vec sum{}, square{};
+                for (Index row = rows.begin + 1; row < rows.end; ++row) {
+                  const Vec deviation = load(column + row * x.channels, count) - origin;
+                  sum += deviation;
+                  square += deviation * deviation;
+                }
+                const WideVec shift = widen(origin) - widen(load(column, count));
+                const WideVec moved = widen(sum) + double(rows.size()) * shift;
+                add_to(sums, moved, count);
+                add_to(squares, widen(square) + shift * (widen(sum) + moved), count);
+              });
 }
 
 // Σ grad and, if there is an x, Σ grad * (x - center).
 void channel_sums(const Rows& grad, const float* x, const float* center, PartialSums partial) {
-  reduce_rows(grad, partial, [=](Range rows, Index channel, Index count, double* sums, double* moments) WG_LAMBDA {
-    const Vec middle = x ? load(center + channel, count) : Vec{};
-    Vec sum{}, moment{};
-    for (Index row = rows.begin; row < rows.end; ++row) {
-      const Index at = row * grad.channels + channel;
-      const Vec value = load(grad.data + at, count);
-      sum += value;
-      if (x) moment += value * (load(x + at, count) - middle);
-    }
-    add_to(sums, widen(sum), count);
-    add_to(moments, widen(moment), count);
-  });
+  reduce_rows(grad, partial,
+              [=](Range rows, Index channel, Index count, double* sums, double* moments) WG_LAMBDA {
+                const Vec middle = x ? load(center + channel, count) : Vec{};
+                Vec sum{}, moment{};
+                for (Index row = rows.begin; row < rows.end; ++row) {
+                  const Index at = row * grad.channels + channel;
+                  const Vec value = load(grad.data + at, count);
+                  sum += value;
+                  if (x) moment += value * (load(x + at, count) - middle);
+                }
+                add_to(sums, widen(sum), count);
+                add_to(moments, widen(moment), count);
+              });
 }
 
 void channel_affine(const ChannelAffine& shared) {

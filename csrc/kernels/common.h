@@ -8,9 +8,6 @@
 #include "runtime/memory.h"
 #include "runtime/threads.h"
 
-#include <cstdlib>
-#define TUNE(name, value) ([&] { const char* e = getenv(name); return e && *e ? Index(atol(e)) : Index(value); }())
-
 namespace wingrad::WG_ISA {
 
 #define WG_DECLARE(name, Result, parameters) Result name parameters;
@@ -58,7 +55,11 @@ struct Cursor {
   Index n, y, x, height, width;
 
   Cursor(Index start, Index height, Index width)
-      : n(start / width / height), y(start / width % height), x(start % width), height(height), width(width) {}
+      : n(start / width / height),
+        y(start / width % height),
+        x(start % width),
+        height(height),
+        width(width) {}
 
   WG_INLINE void advance() {
     if (++x < width) return;
@@ -73,7 +74,8 @@ struct Cursor {
 WG_INLINE Range taps_inside(Index start, Index taps, Index dilation, Index size) {
   Range inside{0, taps};
   if (start < 0) inside.begin = min(taps, ceil_div(-start, dilation));
-  if (start + (taps - 1) * dilation >= size) inside.end = start < size ? ceil_div(size - start, dilation) : 0;
+  if (start + (taps - 1) * dilation >= size)
+    inside.end = start < size ? ceil_div(size - start, dilation) : 0;
   return {inside.begin, max(inside.begin, inside.end)};
 }
 

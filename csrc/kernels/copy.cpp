@@ -9,11 +9,11 @@ void transpose_block(const float* from, Index from_stride, float* to, Index to_s
     for (Index column = 0; column < columns; column += kLanes) {
       const auto square = [&](Index height, Index width, Index padded_height) WG_LAMBDA {
         Vec values[kLanes];
-        WG_UNROLL for (int i = 0; i < kLanes; ++i)
-          values[i] = i < height ? load(from + (row + i) * from_stride + column, width) : Vec{};
+        WG_UNROLL for (int i = 0; i < kLanes; ++i) values[i] =
+            i < height ? load(from + (row + i) * from_stride + column, width) : Vec{};
         transpose(values);
-        WG_UNROLL for (int i = 0; i < kLanes; ++i)
-          if (i < width) store(to + (column + i) * to_stride + row, values[i], padded_height);
+        WG_UNROLL for (int i = 0; i < kLanes; ++i) if (i < width)
+            store(to + (column + i) * to_stride + row, values[i], padded_height);
       };
       if (row + kLanes <= rows && column + kLanes <= columns)
         square(kLanes, kLanes, kLanes);
@@ -27,28 +27,33 @@ void transpose_block(const float* from, Index from_stride, float* to, Index to_s
 void copy(const Strided<const float>& from, const Strided<float>& to) {
   constexpr Index kBand = 64;
   const Index rows = to.shape[2], columns = to.shape[3], bands = ceil_div(rows, kBand);
-  parallel_ranges(to.shape[0] * to.shape[1] * bands, min(rows, kBand) * columns, 1, [&](Range tasks) {
-    Cursor at(tasks.begin, to.shape[1], bands);
-    for (Index task = tasks.begin; task < tasks.end; ++task, at.advance()) {
-      const Index first = at.x * kBand, count = min(kBand, rows - first);
-      const float* source = from.data + at.n * from.stride[0] + at.y * from.stride[1] + first * from.stride[2];
-      float* target = to.data + at.n * to.stride[0] + at.y * to.stride[1] + first * to.stride[2];
-      if (from.stride[3] == 1) {
-        for (Index row = 0; row < count; ++row)
-          copy_floats(source + row * from.stride[2], target + row * to.stride[2], columns);
-      } else if (from.stride[3] == 0) {
-        for (Index row = 0; row < count; ++row)
-          for (Index column = 0; column < columns; column += kLanes)
-            store(target + row * to.stride[2] + column, splat(source[row * from.stride[2]]), columns - column);
-      } else if (from.stride[2] == 1 && columns > 4) {
-        transpose_block(source, from.stride[3], target, to.stride[2], columns, count, columns);
-      } else {
-        for (Index column = 0; column < columns; ++column)
-          for (Index row = 0; row < count; ++row)
-            target[row * to.stride[2] + column] = source[row * from.stride[2] + column * from.stride[3]];
-      }
-    }
-  });
+  parallel_ranges(
+      to.shape[0] * to.shape[1] * bands, min(rows, kBand) * columns, 1, [&](Range tasks) {
+        Cursor at(tasks.begin, to.shape[1], bands);
+        for (Index task = tasks.begin; task < tasks.end; ++task, at.advance()) {
+          const Index first = at.x * kBand, count = min(kBand, rows - first);
+          const float* source =
+              from.data + at.n * from.stride[0] + at.y * from.stride[1] + first * from.stride[2];
+          float* target =
+              to.data + at.n * to.stride[0] + at.y * to.stride[1] + first * to.stride[2];
+          if (from.stride[3] == 1) {
+            for (Index row = 0; row < count; ++row)
+              copy_floats(source + row * from.stride[2], target + row * to.stride[2], columns);
+          } else if (from.stride[3] == 0) {
+            for (Index row = 0; row < count; ++row)
+              for (Index column = 0; column < columns; column += kLanes)
+                store(target + row * to.stride[2] + column, splat(source[row * from.stride[2]]),
+                      columns - column);
+          } else if (from.stride[2] == 1 && columns > 4) {
+            transpose_block(source, from.stride[3], target, to.stride[2], columns, count, columns);
+          } else {
+            for (Index column = 0; column < columns; ++column)
+              for (Index row = 0; row < count; ++row)
+                target[row * to.stride[2] + column] =
+                    source[row * from.stride[2] + column * from.stride[3]];
+          }
+        }
+      });
 }
 
 }  // namespace wingrad::WG_ISA

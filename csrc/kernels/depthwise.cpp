@@ -4,26 +4,33 @@
 namespace wingrad::WG_ISA {
 namespace {
 
-constexpr int kPixels = 6;  // neighbours that share each loaded weight, and hide the adders' latency
+constexpr int kPixels =
+    6;  // neighbours that share each loaded weight, and hide the adders' latency
 
 // `Pixels` outputs from `left` on. Unless `Inside`, their windows may leave the input sideways.
 template <int Pixels, bool Inside>
-WG_INLINE void convolve_pixels(const Convolution& conv, const SplitActivation& activation, Index n, Index y, Index left) {
+WG_INLINE void convolve_pixels(const Convolution& conv, const SplitActivation& activation, Index n,
+                               Index y, Index left) {
   const Input& x = conv.x;
   const Window& window = conv.window;
   const Input& residual = conv.epilogue.residual;
   const Index channels = x.channels, step = window.stride.x * x.x_stride;
-  const Index top = y * window.stride.y - window.padding.y, start = left * window.stride.x - window.padding.x;
+  const Index top = y * window.stride.y - window.padding.y,
+              start = left * window.stride.x - window.padding.x;
   const Range rows = taps_inside(top, window.kernel.y, window.dilation.y, x.height);
-  const Range columns = Inside ? Range{0, window.kernel.x} : taps_inside(start, window.kernel.x, window.dilation.x, x.width);
+  const Range columns = Inside ? Range{0, window.kernel.x}
+                               : taps_inside(start, window.kernel.x, window.dilation.x, x.width);
   const Vec lower = splat(activation.lower), upper = splat(activation.upper);
   const auto vector = [&](Index channel, Index count) WG_LAMBDA {
     Vec sums[Pixels];
-    WG_UNROLL for (int i = 0; i < Pixels; ++i) sums[i] = conv.epilogue.bias ? load(conv.epilogue.bias + channel, count) : Vec{};
+    WG_UNROLL for (int i = 0; i < Pixels; ++i) sums[i] =
+        conv.epilogue.bias ? load(conv.epilogue.bias + channel, count) : Vec{};
     for (Index row = rows.begin; row < rows.end; ++row) {
       for (Index column = columns.begin; column < columns.end; ++column) {
-        const Vec weight = load(conv.weights + (row * window.kernel.x + column) * channels + channel, count);
-        const float* from = x.pixel(n, top + row * window.dilation.y, start + column * window.dilation.x) + channel;
+        const Vec weight =
+            load(conv.weights + (row * window.kernel.x + column) * channels + channel, count);
+        const float* from =
+            x.pixel(n, top + row * window.dilation.y, start + column * window.dilation.x) + channel;
         WG_UNROLL for (int i = 0; i < Pixels; ++i) sums[i] += weight * load(from + i * step, count);
       }
     }
@@ -63,7 +70,8 @@ void depthwise_convolution(const Convolution& shared) {
 }
 
 // Each part is [tap][channel].
-void depthwise_weight_gradient(const Input& x, const Input& grad, const Window& window, PartialSums partial) {
+void depthwise_weight_gradient(const Input& x, const Input& grad, const Window& window,
+                               PartialSums partial) {
   const Index channels = x.channels, size = window.kernel.y * window.kernel.x * channels;
   parallel_for(partial.parts, [&](Index part) {
     double* totals = partial.data + part * size;
@@ -73,7 +81,8 @@ void depthwise_weight_gradient(const Input& x, const Input& grad, const Window& 
     for (Index row = rows.begin; row < rows.end; ++row) {
       const Index n = row / grad.height, y = row % grad.height;
       for (Index tap = 0; tap < window.kernel.y * window.kernel.x; ++tap) {
-        const Index iy = y * window.stride.y - window.padding.y + tap / window.kernel.x * window.dilation.y;
+        const Index iy =
+            y * window.stride.y - window.padding.y + tap / window.kernel.x * window.dilation.y;
         const Index start = tap % window.kernel.x * window.dilation.x - window.padding.x;
         if (iy < 0 || iy >= x.height) continue;
         const Range outputs = taps_inside(start, grad.width, window.stride.x, x.width);
@@ -84,12 +93,16 @@ void depthwise_weight_gradient(const Input& x, const Input& grad, const Window& 
             const Index count = min(kLanes, channels - channel);
             const float* a = x.pixel(n, iy, start + first * window.stride.x) + channel;
             const float* b = grad.pixel(n, y, first) + channel;
-            const auto product = [&](Index i) WG_LAMBDA { return load(a + i * x_step, count) * load(b + i * grad_step, count); };
+            const auto product = [&](Index i) WG_LAMBDA {
+              return load(a + i * x_step, count) * load(b + i * grad_step, count);
+            };
             Vec sums[4] = {};
             Index i = 0;
-            for (; i + 4 <= length; i += 4) WG_UNROLL for (int j = 0; j < 4; ++j) sums[j] += product(i + j);
+            for (; i + 4 <= length; i += 4)
+              WG_UNROLL for (int j = 0; j < 4; ++j) sums[j] += product(i + j);
             for (; i < length; ++i) sums[0] += product(i);
-            add_to(totals + tap * channels + channel, widen((sums[0] + sums[1]) + (sums[2] + sums[3])), count);
+            add_to(totals + tap * channels + channel,
+                   widen((sums[0] + sums[1]) + (sums[2] + sums[3])), count);
           }
         }
       }

@@ -37,7 +37,8 @@ class Destination {
     product.upper = is_last ? activation_.upper : kInfinity;
     multiply_gathered(product);
     if (is_last && activation_.has_rest())
-      for (Index row = 0; row < rows_; ++row) activation_.finish(y_[row] + columns.begin, columns.size());
+      for (Index row = 0; row < rows_; ++row)
+        activation_.finish(y_[row] + columns.begin, columns.size());
   }
 
  private:

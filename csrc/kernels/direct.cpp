@@ -7,12 +7,15 @@
 namespace wingrad::WG_ISA {
 namespace {
 
+constexpr Index kBlockRows = 16 * kRows;
 constexpr Index kFloatsPerPointer = sizeof(Address) / sizeof(float);
 
-void convolve_block(const Convolution& conv, const Segments& segments, Index group, Range rows, Range columns) {
+void convolve_block(const Convolution& conv, const Segments& segments, Index group, Range rows,
+                    Range columns) {
   const Input& x = conv.x;
   const Window& window = conv.window;
-  const Index outputs = conv.y.channels / conv.groups, first_input = group * (x.channels / conv.groups);
+  const Index outputs = conv.y.channels / conv.groups,
+              first_input = group * (x.channels / conv.groups);
   const Index count = rows.size(), depth = segments.count * segments.length;
 
   const Index zeros_size = round_up(segments.length, kLine);
@@ -25,13 +28,15 @@ void convolve_block(const Convolution& conv, const Segments& segments, Index gro
     Cursor at = first;
     for (Index row = 0; row < count; ++row, at.advance()) {
       const Index iy = at.y * window.stride.y + offset.y, ix = at.x * window.stride.x + offset.x;
-      patches[segment * count + row] = x.contains(iy, ix) ? x.pixel(at.n, iy, ix) + first_input : zeros;
+      patches[segment * count + row] =
+          x.contains(iy, ix) ? x.pixel(at.n, iy, ix) + first_input : zeros;
     }
   }
 
   // A chunk is several short segments or a part of a long one.
   const Index chunk_length = ceil_div(segments.length, ceil_div(segments.length, kChunkDepth));
-  const Index chunk_segments = ceil_div(segments.count, ceil_div(segments.count, max(1, kChunkDepth / segments.length)));
+  const Index chunk_segments =
+      ceil_div(segments.count, ceil_div(segments.count, max(1, kChunkDepth / segments.length)));
   const Destination destination(conv.y, conv.epilogue, rows, group * outputs);
   const float* b = conv.weights + (group * round_up(outputs, kLanes) + columns.begin) * depth;
   for (Index column = columns.begin; column < columns.end; column += kPanel) {
@@ -40,9 +45,12 @@ void convolve_block(const Convolution& conv, const Segments& segments, Index gro
     Index done = 0;
     for (Index segment = 0; segment < segments.count; segment += chunk_segments) {
       for (Index offset = 0; offset < segments.length; offset += chunk_length) {
-        GatheredProduct product{patches + segment * count, count, offset,
+        GatheredProduct product{patches + segment * count,
+                                count,
+                                offset,
                                 min(chunk_segments, segments.count - segment),
-                                min(chunk_length, segments.length - offset), b};
+                                min(chunk_length, segments.length - offset),
+                                b};
         const Index steps = product.segments * product.length;
         b += steps * width;
         product.next_b = Lookahead(address(b), steps * width, steps_of(count, steps), 1);
@@ -57,7 +65,7 @@ void convolve_block(const Convolution& conv, const Segments& segments, Index gro
 
 void direct_convolution(const Convolution& conv) {
   const Segments segments(conv.x, conv.y.width, conv.window, conv.groups);
-  const Grid grid(conv.y.pixels(), TUNE("ROWS", 96), conv.y.channels / conv.groups, conv.groups);
+  const Grid grid(conv.y.pixels(), kBlockRows, conv.y.channels / conv.groups, conv.groups);
   parallel_for(conv.groups * grid.tasks(), [&](Index index) {
     const Index task = index / conv.groups;
     convolve_block(conv, segments, index % conv.groups, grid.rows(task), grid.columns(task));

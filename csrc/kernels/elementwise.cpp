@@ -20,19 +20,27 @@ constexpr float kNormalDensityAtZero = 0.39894228f;
 WG_INLINE Vec gelu_gate(Vec x) { return sigmoid(x * (kGeluLinear + kGeluCubic * x * x)); }
 
 // Sigmoid and tanh keep their output for the gradient, the others their input.
-void activation_gradient_span(const float* grad, const float* kept, float* y, Index size, Activation activation) {
+void activation_gradient_span(const float* grad, const float* kept, float* y, Index size,
+                              Activation activation) {
   const Vec first = splat(activation.first), second = splat(activation.second);
   const auto each = [&](const auto& function) WG_LAMBDA { map(y, size, function, grad, kept); };
   switch (activation.function) {
-    case Unary::identity: return each([](Vec g, Vec) { return g; });
+    case Unary::identity:
+      return each([](Vec g, Vec) { return g; });
     case Unary::clamp:
-      if (activation.second == kInfinity) return each([&](Vec g, Vec x) { return x <= first ? Vec{} : g; });
+      if (activation.second == kInfinity)
+        return each([&](Vec g, Vec x) { return x <= first ? Vec{} : g; });
       return each([&](Vec g, Vec x) { return (x <= first) | (x >= second) ? Vec{} : g; });
-    case Unary::leaky_relu: return each([&](Vec g, Vec x) { return x > 0 ? g : g * first; });
-    case Unary::sigmoid: return each([](Vec g, Vec s) { return g * (1.0f - s) * s; });
-    case Unary::tanh: return each([](Vec g, Vec t) { return g * (1.0f - t * t); });
+    case Unary::leaky_relu:
+      return each([&](Vec g, Vec x) { return x > 0 ? g : g * first; });
+    case Unary::sigmoid:
+      return each([](Vec g, Vec s) { return g * (1.0f - s) * s; });
+    case Unary::tanh:
+      return each([](Vec g, Vec t) { return g * (1.0f - t * t); });
     case Unary::gelu:
-      return each([](Vec g, Vec x) { return g * (normal_cdf(x) + x * kNormalDensityAtZero * exp(-0.5f * x * x)); });
+      return each([](Vec g, Vec x) {
+        return g * (normal_cdf(x) + x * kNormalDensityAtZero * exp(-0.5f * x * x));
+      });
     case Unary::gelu_tanh:
       return each([](Vec g, Vec x) {
         const Vec s = gelu_gate(x);
@@ -45,16 +53,20 @@ void activation_gradient_span(const float* grad, const float* kept, float* y, In
       });
     case Unary::hardswish:
       return each([](Vec g, Vec x) { return x <= -3 ? Vec{} : x < 3 ? g * (x / 3.0f + 0.5f) : g; });
-    case Unary::erf: return each([](Vec g, Vec x) { return g * 1.12837917f * exp(-x * x); });
+    case Unary::erf:
+      return each([](Vec g, Vec x) { return g * 1.12837917f * exp(-x * x); });
   }
 }
 
 template <class Function>
-void combine_with(const float* a, const float* b, float* y, Index size, Index b_size, const Function& function) {
+void combine_with(const float* a, const float* b, float* y, Index size, Index b_size,
+                  const Function& function) {
   parallel_ranges(size, 1, kLine, [&](Range range) {
     if (b_size == 1) {
       const Vec scalar = splat(*b);
-      return map(y + range.begin, range.size(), [&](Vec x) { return function(x, scalar); }, a + range.begin);
+      return map(
+          y + range.begin, range.size(), [&](Vec x) { return function(x, scalar); },
+          a + range.begin);
     }
     for (Index i = range.begin, phase = i % b_size, run; i < range.end; i += run, phase = 0) {
       run = min(b_size - phase, range.end - i);
@@ -65,7 +77,9 @@ void combine_with(const float* a, const float* b, float* y, Index size, Index b_
 
 void softmax_row(const float* x, float* y, Index size, bool logarithm) {
   const auto padded = [&](Index i) WG_LAMBDA {
-    return size - i >= kLanes ? load(x + i) : lanes_below(size - i) ? load(x + i, size - i) : splat(-kInfinity);
+    return size - i >= kLanes      ? load(x + i)
+           : lanes_below(size - i) ? load(x + i, size - i)
+                                   : splat(-kInfinity);
   };
   Vec tops = splat(-kInfinity);
   for (Index i = 0; i < size; i += kLanes) tops = at_least(tops, padded(i));
@@ -95,36 +109,54 @@ void activate_span(const float* input, float* y, Index size, Activation activati
   const Vec first = splat(activation.first), second = splat(activation.second);
   const auto each = [&](const auto& function) WG_LAMBDA { map(y, size, function, input); };
   switch (activation.function) {
-    case Unary::identity: return each([](Vec x) { return x; });
-    case Unary::clamp: return each([&](Vec x) { return clamp(x, first, second); });
-    case Unary::leaky_relu: return each([&](Vec x) { return x > 0 ? x : x * first; });
-    case Unary::sigmoid: return each([](Vec x) { return sigmoid(x); });
-    case Unary::tanh: return each([](Vec x) { return tanh(x); });
-    case Unary::gelu: return each([](Vec x) { return x * normal_cdf(x); });
-    case Unary::gelu_tanh: return each([](Vec x) { return x * gelu_gate(x); });
-    case Unary::silu: return each([](Vec x) { return x / (1.0f + exp(-x)); });
-    case Unary::hardswish: return each([](Vec x) { return x * clamp(x + 3.0f, Vec{}, splat(6)) / 6.0f; });
-    case Unary::erf: return each([](Vec x) { return erf(x); });
+    case Unary::identity:
+      return each([](Vec x) { return x; });
+    case Unary::clamp:
+      return each([&](Vec x) { return clamp(x, first, second); });
+    case Unary::leaky_relu:
+      return each([&](Vec x) { return x > 0 ? x : x * first; });
+    case Unary::sigmoid:
+      return each([](Vec x) { return sigmoid(x); });
+    case Unary::tanh:
+      return each([](Vec x) { return tanh(x); });
+    case Unary::gelu:
+      return each([](Vec x) { return x * normal_cdf(x); });
+    case Unary::gelu_tanh:
+      return each([](Vec x) { return x * gelu_gate(x); });
+    case Unary::silu:
+      return each([](Vec x) { return x / (1.0f + exp(-x)); });
+    case Unary::hardswish:
+      return each([](Vec x) { return x * clamp(x + 3.0f, Vec{}, splat(6)) / 6.0f; });
+    case Unary::erf:
+      return each([](Vec x) { return erf(x); });
   }
 }
 
 void activate(const float* x, float* y, Index size, Activation activation) {
-  parallel_ranges(size, 1, kLine, [&](Range part) { activate_span(x + part.begin, y + part.begin, part.size(), activation); });
+  parallel_ranges(size, 1, kLine, [&](Range part) {
+    activate_span(x + part.begin, y + part.begin, part.size(), activation);
+  });
 }
 
-void activation_gradient(const float* grad, const float* kept, float* y, Index size, Activation activation) {
+void activation_gradient(const float* grad, const float* kept, float* y, Index size,
+                         Activation activation) {
   parallel_ranges(size, 1, kLine, [&](Range part) {
-    activation_gradient_span(grad + part.begin, kept + part.begin, y + part.begin, part.size(), activation);
+    activation_gradient_span(grad + part.begin, kept + part.begin, y + part.begin, part.size(),
+                             activation);
   });
 }
 
 // `b` repeats along `a`, so it may be a scalar or a bias.
 void combine(const float* a, const float* b, float* y, Index size, Index b_size, Binary function) {
   switch (function) {
-    case Binary::add: return combine_with(a, b, y, size, b_size, [](Vec p, Vec q) { return p + q; });
-    case Binary::subtract: return combine_with(a, b, y, size, b_size, [](Vec p, Vec q) { return p - q; });
-    case Binary::multiply: return combine_with(a, b, y, size, b_size, [](Vec p, Vec q) { return p * q; });
-    case Binary::divide: return combine_with(a, b, y, size, b_size, [](Vec p, Vec q) { return p / q; });
+    case Binary::add:
+      return combine_with(a, b, y, size, b_size, [](Vec p, Vec q) { return p + q; });
+    case Binary::subtract:
+      return combine_with(a, b, y, size, b_size, [](Vec p, Vec q) { return p - q; });
+    case Binary::multiply:
+      return combine_with(a, b, y, size, b_size, [](Vec p, Vec q) { return p * q; });
+    case Binary::divide:
+      return combine_with(a, b, y, size, b_size, [](Vec p, Vec q) { return p / q; });
   }
 }
 

@@ -9,8 +9,10 @@ constexpr Index kRowStride = unaliased(kChunkDepth);
 
 void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
   const Index *a_stride = gemm.a.stride, *b_stride = gemm.b.stride;
-  const Index outer = matrix / gemm.c.height, inner = matrix % gemm.c.height, depth = gemm.a.shape[3];
-  const float* a = gemm.a.data + outer * a_stride[0] + inner * a_stride[1] + rows.begin * a_stride[2];
+  const Index outer = matrix / gemm.c.height, inner = matrix % gemm.c.height,
+              depth = gemm.a.shape[3];
+  const float* a =
+      gemm.a.data + outer * a_stride[0] + inner * a_stride[1] + rows.begin * a_stride[2];
   const float* b = gemm.b.data + outer * b_stride[0] + inner * b_stride[1];
   const bool a_is_transposed = a_stride[3] != 1 && depth > 1;
   const bool b_is_transposed = b_stride[3] != 1 && gemm.c.channels > 1;
@@ -21,7 +23,8 @@ void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
   for (Index row = 0; row < rows.size(); ++row)
     row_starts[row] = a_is_transposed ? packed_a + row * kRowStride : a + row * a_stride[2];
   const Index first_row = matrix * gemm.c.width;
-  const Destination destination(gemm.c, gemm.epilogue, {first_row + rows.begin, first_row + rows.end}, 0);
+  const Destination destination(gemm.c, gemm.epilogue,
+                                {first_row + rows.begin, first_row + rows.end}, 0);
 
   const auto add_chunk = [&](Index k, Index column) {
     const Index length = min(kChunkDepth, depth - k);
@@ -34,7 +37,8 @@ void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
       for (Index i = 0; i < length; ++i)
         for (Index j = 0; j < width; j += kLanes)
           store(packed_b + i * width + j, load(from + i * b_stride[2] + j, panel.size() - j));
-    destination.add({row_starts, 0, a_is_transposed ? 0 : k, 1, length, packed_b}, panel, k == 0, k + length == depth);
+    destination.add({row_starts, 0, a_is_transposed ? 0 : k, 1, length, packed_b}, panel, k == 0,
+                    k + length == depth);
   };
 
   // Walk B along its memory, unless A has to be packed, which is done once for all panels.
@@ -46,7 +50,8 @@ void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
   for (Index k = 0; k < depth; k += kChunkDepth) {
     if (a_is_transposed) {
       const Index length = min(kChunkDepth, depth - k);
-      transpose_block(a + k * a_stride[3], a_stride[3], packed_a, kRowStride, length, rows.size(), length);
+      transpose_block(a + k * a_stride[3], a_stride[3], packed_a, kRowStride, length, rows.size(),
+                      length);
     }
     for (Index column = columns.begin; column < columns.end; column += kPanel) add_chunk(k, column);
   }

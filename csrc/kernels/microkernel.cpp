@@ -26,10 +26,12 @@ struct Sums {
   WG_INLINE void add(Index depth, const Element& element, const float*& b, const Look& look) {
     const auto step = [&](Index k) WG_LAMBDA {
       Vec panel_row[Vectors];
-      WG_UNROLL for (int vector = 0; vector < Vectors; ++vector) panel_row[vector] = load(b + vector * kLanes);
+      WG_UNROLL for (int vector = 0; vector < Vectors; ++vector) panel_row[vector] =
+          load(b + vector * kLanes);
       WG_UNROLL for (int row = 0; row < Rows; ++row) {
         const Vec factor = splat(element(row, k));
-        WG_UNROLL for (int vector = 0; vector < Vectors; ++vector) at[row][vector] += factor * panel_row[vector];
+        WG_UNROLL for (int vector = 0; vector < Vectors; ++vector) at[row][vector] +=
+            factor * panel_row[vector];
       }
       b += Vectors * kLanes;
     };
@@ -49,17 +51,21 @@ WG_INLINE void look_at(Lookahead& ahead) {
 }
 
 template <int Rows, int Vectors, Index RowStride, Index DepthStride>
-WG_INLINE void dense_rows(const DenseProduct& product, Index first, Lookahead& next_a, Lookahead& next_b) {
+WG_INLINE void dense_rows(const DenseProduct& product, Index first, Lookahead& next_a,
+                          Lookahead& next_b, Lookahead& errand) {
   const float *a = product.a + first * RowStride, *b = product.b;
   float* c = product.c + first * kPanel;
   Sums<Rows, Vectors> sums;
   sums.add(
-      product.depth, [&](int row, Index k) WG_LAMBDA { return a[row * RowStride + k * DepthStride]; }, b,
-      [&]() WG_LAMBDA { look_at<1>(next_a), look_at<2>(next_b); });
+      product.depth,
+      [&](int row, Index k) WG_LAMBDA { return a[row * RowStride + k * DepthStride]; }, b,
+      [&]() WG_LAMBDA { look_at<1>(next_a), look_at<2>(next_b), look_at<1>(errand); });
   // Adding a block's sum, rather than going on from the total, keeps the rounding error low.
   if (product.accumulate)
-    sums.each([&](int row, int vector) WG_LAMBDA { sums.at[row][vector] += load(c + row * kPanel + vector * kLanes); });
-  sums.each([&](int row, int vector) WG_LAMBDA { store(c + row * kPanel + vector * kLanes, sums.at[row][vector]); });
+    sums.each([&](int row, int vector)
+                  WG_LAMBDA { sums.at[row][vector] += load(c + row * kPanel + vector * kLanes); });
+  sums.each([&](int row, int vector)
+                WG_LAMBDA { store(c + row * kPanel + vector * kLanes, sums.at[row][vector]); });
 }
 
 template <int Rows, int Vectors>
@@ -75,8 +81,8 @@ WG_INLINE void gathered_rows(const GatheredProduct& product, Index first, Lookah
   Sums<Rows, Vectors> sums;
   for (Index segment = 0; segment < product.segments; ++segment) {
     const float* a[Rows];
-    WG_UNROLL for (int row = 0; row < Rows; ++row)
-      a[row] = product.a[segment * product.a_stride + first + row] + product.a_offset;
+    WG_UNROLL for (int row = 0; row < Rows; ++row) a[row] =
+        product.a[segment * product.a_stride + first + row] + product.a_offset;
     sums.add(
         product.length, [&](int row, Index k) WG_LAMBDA { return a[row][k]; }, b,
         [&]() WG_LAMBDA { look_at<1>(next_b); });
@@ -96,7 +102,7 @@ WG_INLINE void gathered_rows(const GatheredProduct& product, Index first, Lookah
   WG_UNROLL for (int row = 0; row < Rows; ++row) {
     float* y = product.y[first + row] + column;
     WG_UNROLL for (int vector = 0; vector < Vectors; ++vector)
-      store(y + vector * kLanes, clamp(sums.at[row][vector], lower, upper), count(vector));
+        store(y + vector * kLanes, clamp(sums.at[row][vector], lower, upper), count(vector));
   }
 }
 
@@ -105,25 +111,30 @@ template <class Group>
 WG_INLINE void for_each_row_group(Index rows, Index vectors, const Group& group) {
   with_constant<kVectors>(vectors, [&](auto width) WG_LAMBDA {
     Index first = 0;
-    for (; first + kRows <= rows; first += kRows) group(std::integral_constant<int, kRows>(), width, first);
+    for (; first + kRows <= rows; first += kRows)
+      group(std::integral_constant<int, kRows>(), width, first);
     if (first < rows)
-      with_constant<kRows - 1>(rows - first, [&](auto rest) WG_LAMBDA { group(rest, width, first); });
+      with_constant<kRows - 1>(rows - first,
+                               [&](auto rest) WG_LAMBDA { group(rest, width, first); });
   });
 }
 
 template <Index RowStride, Index DepthStride>
 WG_INLINE void multiply_dense(const DenseProduct& product) {
-  Lookahead next_a = product.next_a, next_b = product.next_b;
-  for_each_row_group(product.rows, product.vectors, [&](auto rows, auto vectors, Index first) WG_LAMBDA {
-    dense_rows<rows, vectors, RowStride, DepthStride>(product, first, next_a, next_b);
-  });
+  Lookahead next_a = product.next_a, next_b = product.next_b, errand = product.errand;
+  for_each_row_group(
+      product.rows, product.vectors, [&](auto rows, auto vectors, Index first) WG_LAMBDA {
+        dense_rows<rows, vectors, RowStride, DepthStride>(product, first, next_a, next_b, errand);
+      });
 }
 
 }  // namespace
 
 void multiply_by_rows(const DenseProduct& product) { multiply_dense<kBlockDepth, 1>(product); }
 
-void multiply_transposed(const DenseProduct& product) { multiply_dense<1, kTransposedStride>(product); }
+void multiply_transposed(const DenseProduct& product) {
+  multiply_dense<1, kTransposedStride>(product);
+}
 
 void multiply_gathered(const GatheredProduct& product) {
   Lookahead next_b = product.next_b;

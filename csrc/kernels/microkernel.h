@@ -10,7 +10,7 @@
 namespace wingrad::WG_ISA {
 
 constexpr int kRows = 6;
-constexpr int kVectors = kRegisters / 8;      // so the sums fill three quarters of the registers
+constexpr int kVectors = kRegisters / 8;     // so the sums fill three quarters of the registers
 constexpr Index kPanel = kVectors * kLanes;  // columns in a panel; the last may have fewer vectors
 
 // Memory that a later call will read, fetched a little at each step so that it costs no time.
@@ -33,7 +33,7 @@ struct DenseProduct {
   float* c;  // rows of kPanel floats
   Index rows, depth, vectors;
   bool accumulate;
-  Lookahead next_a, next_b;
+  Lookahead next_a, next_b, errand;
 };
 
 // y = clamp(a @ b + bias + addend). Each row of A is `segments` separate runs of `length` floats,

@@ -24,9 +24,11 @@ void update_all(const OptimizerStep& step, float decay, const Update& update) {
 
 void sgd_update(const OptimizerStep& step, bool nesterov) {
   const double* given = step.coefficients;
-  const float rate = float(given[0]), momentum = float(given[1]), undamped = float(given[2]), decay = float(given[3]);
+  const float rate = float(given[0]), momentum = float(given[1]), undamped = float(given[2]),
+              decay = float(given[3]);
   if (!step.state[0])
-    return update_all<0>(step, decay, [=](Vec parameter, Vec grad, Vec*) { return parameter - rate * grad; });
+    return update_all<0>(step, decay,
+                         [=](Vec parameter, Vec grad, Vec*) { return parameter - rate * grad; });
   update_all<1>(step, decay, [=](Vec parameter, Vec grad, Vec* velocity) {
     *velocity = momentum * *velocity + undamped * grad;
     return parameter - rate * (nesterov ? grad + momentum * *velocity : *velocity);
@@ -35,7 +37,8 @@ void sgd_update(const OptimizerStep& step, bool nesterov) {
 
 void adam_update(const OptimizerStep& step) {
   const double* given = step.coefficients;
-  const float rate = float(given[0]), beta1 = float(given[1]), beta2 = float(given[2]), eps = float(given[3]);
+  const float rate = float(given[0]), beta1 = float(given[1]), beta2 = float(given[2]),
+              eps = float(given[3]);
   const float rest1 = float(1 - given[1]), rest2 = float(1 - given[2]);
   const float inverse_correction = float(1 / given[4]), shrink = float(given[6]);
   update_all<2>(step, float(given[5]), [=](Vec parameter, Vec grad, Vec* states) {

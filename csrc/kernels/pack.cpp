@@ -8,39 +8,50 @@ namespace {
 
 using Weights = Strided<const float>;  // [output channel][input channel][y][x]
 
-// Copies one tap of some input channels and of up to a panel of output channels into rows of `width`.
-void gather_tap(const Weights& weights, Range outputs, Range inputs, Index y, Index x, float* to, Index width) {
+// Copies one tap of some input channels and of up to a panel of output channels into rows of
+// `width`.
+void gather_tap(const Weights& weights, Range outputs, Range inputs, Index y, Index x, float* to,
+                Index width) {
   const Index* stride = weights.stride;
-  const float* from = weights.data + outputs.begin * stride[0] + inputs.begin * stride[1] + y * stride[2] + x * stride[3];
+  const float* from = weights.data + outputs.begin * stride[0] + inputs.begin * stride[1] +
+                      y * stride[2] + x * stride[3];
   if (stride[0] != 1 && weights.shape[0] != 1)
     return transpose_block(from, stride[0], to, width, outputs.size(), inputs.size(), width);
   for (Index input = 0; input < inputs.size(); ++input)
     for (Index column = 0; column < width; column += kLanes)
-      store(to + input * width + column, load(from + input * stride[1] + column, outputs.size() - column));
+      store(to + input * width + column,
+            load(from + input * stride[1] + column, outputs.size() - column));
 }
 
 // Calls body(outputs, inputs, where the first input's row starts, row width) in parallel.
 template <class Body>
-void for_each_block(const Weights& weights, Index groups, Index points, Index block, float* packed, const Body& body) {
+void for_each_block(const Weights& weights, Index groups, Index points, Index block, float* packed,
+                    const Body& body) {
   const Index outputs = weights.shape[0] / groups, inputs = weights.shape[1];
   const Index panels = ceil_div(outputs, kPanel), blocks = ceil_div(inputs, block);
-  parallel_ranges(groups * panels * blocks, points * min(inputs, block) * min(outputs, kPanel), 1, [&](Range tasks) {
-    for (Index task = tasks.begin; task < tasks.end; ++task) {
-      const Index group = task / blocks / panels, column = task / blocks % panels * kPanel, input = task % blocks * block;
-      const Index columns = min(kPanel, outputs - column), width = round_up(columns, kLanes);
-      const Index first = group * outputs + column;
-      float* panel = packed + (group * round_up(outputs, kLanes) + column) * points * inputs;
-      body(Range{first, first + columns}, Range{input, min(inputs, input + block)}, panel + input * width, width);
-    }
-  });
+  parallel_ranges(
+      groups * panels * blocks, points * min(inputs, block) * min(outputs, kPanel), 1,
+      [&](Range tasks) {
+        for (Index task = tasks.begin; task < tasks.end; ++task) {
+          const Index group = task / blocks / panels, column = task / blocks % panels * kPanel,
+                      input = task % blocks * block;
+          const Index columns = min(kPanel, outputs - column), width = round_up(columns, kLanes);
+          const Index first = group * outputs + column;
+          float* panel = packed + (group * round_up(outputs, kLanes) + column) * points * inputs;
+          body(Range{first, first + columns}, Range{input, min(inputs, input + block)},
+               panel + input * width, width);
+        }
+      });
 }
 
 void pack_direct(const Weights& weights, Index groups, float* packed) {
   const Index kernel_width = weights.shape[3], taps = weights.shape[2] * kernel_width;
-  for_each_block(weights, groups, taps, 128, packed, [&](Range outputs, Range inputs, float* to, Index width) {
-    for (Index tap = 0; tap < taps; ++tap)
-      gather_tap(weights, outputs, inputs, tap / kernel_width, tap % kernel_width, to + tap * weights.shape[1] * width, width);
-  });
+  for_each_block(weights, groups, taps, 128, packed,
+                 [&](Range outputs, Range inputs, float* to, Index width) {
+                   for (Index tap = 0; tap < taps; ++tap)
+                     gather_tap(weights, outputs, inputs, tap / kernel_width, tap % kernel_width,
+                                to + tap * weights.shape[1] * width, width);
+                 });
 }
 
 template <class T>
@@ -48,20 +59,26 @@ void pack_winograd(const Weights& weights, float* packed) {
   using H = typename T::Height;
   using W = typename T::Width;
   constexpr Index kBlock = 64, kTap = unaliased(kBlock * kPanel);
-  for_each_block(weights, 1, T::points, kBlock, packed, [&](Range outputs, Range inputs, float* to, Index width) {
-    float* taps = scratch(T::taps * kTap + T::points * kTap);
-    float* points = taps + T::taps * kTap;
-    for (int tap = 0; tap < T::taps; ++tap)
-      gather_tap(weights, outputs, inputs, tap / W::taps, tap % W::taps, taps + tap * kTap, width);
-    const Index size = inputs.size() * width;
-    for (Index i = 0; i < size; i += kLanes)
-      transform<typename H::Weight, typename W::Weight>(
-          [&](int y, int x) WG_LAMBDA { return load(taps + (y * W::taps + x) * kTap + i); },
-          [&](int y, int x, Vec value) WG_LAMBDA { store(points + T::point(y, x) * kTap + i, value); });
-    // One point at a time: all at once would be dozens of streams into the same cache sets.
-    for (int point = 0; point < T::points; ++point)
-      std::memcpy(to + point * weights.shape[1] * width, points + point * kTap, size * sizeof(float));
-  });
+  for_each_block(weights, 1, T::points, kBlock, packed,
+                 [&](Range outputs, Range inputs, float* to, Index width) {
+                   float* taps = scratch(T::taps * kTap + T::points * kTap);
+                   float* points = taps + T::taps * kTap;
+                   for (int tap = 0; tap < T::taps; ++tap)
+                     gather_tap(weights, outputs, inputs, tap / W::taps, tap % W::taps,
+                                taps + tap * kTap, width);
+                   const Index size = inputs.size() * width;
+                   for (Index i = 0; i < size; i += kLanes)
+                     transform<typename H::Weight, typename W::Weight>(
+                         [&](int y, int x)
+                             WG_LAMBDA { return load(taps + (y * W::taps + x) * kTap + i); },
+                         [&](int y, int x, Vec value)
+                             WG_LAMBDA { store(points + T::point(y, x) * kTap + i, value); });
+                   // One point at a time: all at once would be dozens of streams into the same
+                   // cache sets.
+                   for (int point = 0; point < T::points; ++point)
+                     std::memcpy(to + point * weights.shape[1] * width, points + point * kTap,
+                                 size * sizeof(float));
+                 });
 }
 
 }  // namespace

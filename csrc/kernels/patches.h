@@ -12,9 +12,9 @@ struct Segments {
 
   Segments(const Input& x, Index output_width, const Window& window, Index groups) {
     const Index taps = window.kernel.x, channels = x.channels / groups;
-    const bool whole_rows = groups == 1 && window.dilation.x == 1 && x.x_stride == channels &&
-                            window.padding.x <= 0 &&
-                            (output_width - 1) * window.stride.x - window.padding.x + taps <= x.width;
+    const bool whole_rows =
+        groups == 1 && window.dilation.x == 1 && x.x_stride == channels && window.padding.x <= 0 &&
+        (output_width - 1) * window.stride.x - window.padding.x + taps <= x.width;
     across = whole_rows ? 1 : taps;
     count = window.kernel.y * across;
     length = whole_rows ? taps * channels : channels;

@@ -39,7 +39,8 @@ void pool(const Input& x, const Output& y, const Window& window, const Reduce& r
     for (Index pixel = pixels.begin; pixel < pixels.end; ++pixel, at.advance()) {
       const Patch patch(x, window, at.y, at.x);
       float* to = y.pixel(at.n, at.y, at.x);
-      for (Index c = 0; c < y.channels; c += kLanes) store(to + c, reduce(patch, at, c, y.channels - c), y.channels - c);
+      for (Index c = 0; c < y.channels; c += kLanes)
+        store(to + c, reduce(patch, at, c, y.channels - c), y.channels - c);
     }
   });
 }
@@ -48,28 +49,33 @@ void pool(const Input& x, const Output& y, const Window& window, const Reduce& r
 // Windows overlap, so a task has whole images, or with few of them a slice of their channels.
 template <class Spread>
 void unpool(const Input& y_grad, const Output& x_grad, const Window& window, const Spread& spread) {
-  const Index slices = min(ceil_div(thread_count(), x_grad.batch), ceil_div(x_grad.channels, kLine));
-  parallel_ranges(x_grad.batch * slices, x_grad.height * x_grad.width * x_grad.channels / slices, 1, [=](Range tasks) {
-    for (Index task = tasks.begin; task < tasks.end; ++task) {
-      const Index n = task / slices;
-      const Range channels = share(x_grad.channels, slices, task % slices, kLine);
-      // Rows are cleared just ahead of the windows, so that they are written to memory once.
-      Index cleared = 0;
-      const auto clear_up_to = [&](Index end) {
-        for (; cleared < min(end, x_grad.height); ++cleared)
-          for (Index x = 0; x < x_grad.width; ++x)
-            for (Index c = channels.begin; c < channels.end; c += kLanes)
-              store(x_grad.pixel(n, cleared, x) + c, Vec{}, channels.end - c);
-      };
-      for (Cursor at(n * y_grad.height * y_grad.width, y_grad.height, y_grad.width); at.n == n; at.advance()) {
-        const Patch patch(x_grad, window, at.y, at.x);
-        clear_up_to(patch.top + (window.kernel.y - 1) * window.dilation.y + 1);
-        for (Index c = channels.begin; c < channels.end; c += kLanes)
-          spread(patch, at, c, channels.end - c, load(y_grad.pixel(n, at.y, at.x) + c, channels.end - c));
-      }
-      clear_up_to(x_grad.height);
-    }
-  });
+  const Index slices =
+      min(ceil_div(thread_count(), x_grad.batch), ceil_div(x_grad.channels, kLine));
+  parallel_ranges(x_grad.batch * slices, x_grad.height * x_grad.width * x_grad.channels / slices, 1,
+                  [=](Range tasks) {
+                    for (Index task = tasks.begin; task < tasks.end; ++task) {
+                      const Index n = task / slices;
+                      const Range channels = share(x_grad.channels, slices, task % slices, kLine);
+                      // Rows are cleared just ahead of the windows, so that they are written to
+                      // memory once.
+                      Index cleared = 0;
+                      const auto clear_up_to = [&](Index end) {
+                        for (; cleared < min(end, x_grad.height); ++cleared)
+                          for (Index x = 0; x < x_grad.width; ++x)
+                            for (Index c = channels.begin; c < channels.end; c += kLanes)
+                              store(x_grad.pixel(n, cleared, x) + c, Vec{}, channels.end - c);
+                      };
+                      for (Cursor at(n * y_grad.height * y_grad.width, y_grad.height, y_grad.width);
+                           at.n == n; at.advance()) {
+                        const Patch patch(x_grad, window, at.y, at.x);
+                        clear_up_to(patch.top + (window.kernel.y - 1) * window.dilation.y + 1);
+                        for (Index c = channels.begin; c < channels.end; c += kLanes)
+                          spread(patch, at, c, channels.end - c,
+                                 load(y_grad.pixel(n, at.y, at.x) + c, channels.end - c));
+                      }
+                      clear_up_to(x_grad.height);
+                    }
+                  });
 }
 
 }  // namespace
@@ -85,20 +91,22 @@ void max_pool(const Input& x, const Output& y, const Window& window) {
   });
 }
 
-void max_pool_gradient(const Input& y_grad, const Input& x, const Output& x_grad, const Window& window) {
-  unpool(y_grad, x_grad, window, [=](const Patch& patch, const Cursor& at, Index c, Index count, Vec grad) WG_LAMBDA {
-    Vec best = splat(-kInfinity);
-    IntVec winner{};
-    patch.each(x, at.n, [&](const float* pixel, std::int32_t number) WG_LAMBDA {
-      const Vec value = load(pixel + c, count);
-      const IntVec wins = beats(value, best);
-      best = wins ? value : best;
-      winner = wins ? IntVec{} + number : winner;
-    });
-    patch.each(x_grad, at.n, [&](float* pixel, std::int32_t number) WG_LAMBDA {
-      store(pixel + c, load(pixel + c, count) + (winner == number ? grad : Vec{}), count);
-    });
-  });
+void max_pool_gradient(const Input& y_grad, const Input& x, const Output& x_grad,
+                       const Window& window) {
+  unpool(y_grad, x_grad, window,
+         [=](const Patch& patch, const Cursor& at, Index c, Index count, Vec grad) WG_LAMBDA {
+           Vec best = splat(-kInfinity);
+           IntVec winner{};
+           patch.each(x, at.n, [&](const float* pixel, std::int32_t number) WG_LAMBDA {
+             const Vec value = load(pixel + c, count);
+             const IntVec wins = beats(value, best);
+             best = wins ? value : best;
+             winner = wins ? IntVec{} + number : winner;
+           });
+           patch.each(x_grad, at.n, [&](float* pixel, std::int32_t number) WG_LAMBDA {
+             store(pixel + c, load(pixel + c, count) + (winner == number ? grad : Vec{}), count);
+           });
+         });
 }
 
 void average_pool(const Input& x, const Output& y, const Window& window, Divisors divisors) {
@@ -110,15 +118,20 @@ void average_pool(const Input& x, const Output& y, const Window& window, Divisor
       sum += load(pixel + c, count);
       if (number % 64 == 63) total += widen(sum), sum = Vec{};
     });
-    return (__builtin_convertvector(total, Vec) + sum) / (divisors.rows[at.y] * divisors.columns[at.x]);
+    return (__builtin_convertvector(total, Vec) + sum) /
+           (divisors.rows[at.y] * divisors.columns[at.x]);
   });
 }
 
-void average_pool_gradient(const Input& y_grad, const Output& x_grad, const Window& window, Divisors divisors) {
-  unpool(y_grad, x_grad, window, [=](const Patch& patch, const Cursor& at, Index c, Index count, Vec grad) WG_LAMBDA {
-    const Vec part = grad / (divisors.rows[at.y] * divisors.columns[at.x]);
-    patch.each(x_grad, at.n, [&](float* pixel, std::int32_t) WG_LAMBDA { store(pixel + c, load(pixel + c, count) + part, count); });
-  });
+void average_pool_gradient(const Input& y_grad, const Output& x_grad, const Window& window,
+                           Divisors divisors) {
+  unpool(y_grad, x_grad, window,
+         [=](const Patch& patch, const Cursor& at, Index c, Index count, Vec grad) WG_LAMBDA {
+           const Vec part = grad / (divisors.rows[at.y] * divisors.columns[at.x]);
+           patch.each(x_grad, at.n, [&](float* pixel, std::int32_t) WG_LAMBDA {
+             store(pixel + c, load(pixel + c, count) + part, count);
+           });
+         });
 }
 
 }  // namespace wingrad::WG_ISA

@@ -40,7 +40,9 @@ WG_INLINE Vec load(const float* from) { return *reinterpret_cast<const Unaligned
 WG_INLINE void store(float* to, Vec value) { *reinterpret_cast<UnalignedVec*>(to) = value; }
 
 template <int... Lane>
-WG_INLINE IntVec lane_numbers(std::integer_sequence<int, Lane...>) { return IntVec{Lane...}; }
+WG_INLINE IntVec lane_numbers(std::integer_sequence<int, Lane...>) {
+  return IntVec{Lane...};
+}
 WG_INLINE IntVec lanes_below(Index count) {
   return lane_numbers(std::make_integer_sequence<int, kLanes>()) < std::int32_t(count);
 }
@@ -140,6 +142,8 @@ WG_INLINE Address address(const float* base, Index offset = 0) {
   return reinterpret_cast<Address>(base) + offset * sizeof(float);
 }
 WG_INLINE void prefetch(Address at) { __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 3); }
-WG_INLINE void prefetch_to_l2(Address at) { __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 2); }
+WG_INLINE void prefetch_to_l2(Address at) {
+  __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 2);
+}
 
 }  // namespace wingrad::WG_ISA

@@ -72,7 +72,8 @@ WG_INLINE void transform_patch(const Input& image, Index n, Index top, Index lef
   if (image.contains(top, left) && image.contains(top + Down::from - 1, left + Across::from - 1)) {
     for (; channel + kLanes <= channels.end; channel += kLanes) {
       const float* from = data + corner + channel;
-      run(channel, [&](int y, int x) WG_LAMBDA { return load(from + y * y_stride + x * x_stride); });
+      run(channel,
+          [&](int y, int x) WG_LAMBDA { return load(from + y * y_stride + x * x_stride); });
     }
   }
   const Range rows = taps_inside(top, Down::from, 1, image.height);

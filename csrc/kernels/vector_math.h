@@ -14,7 +14,9 @@ WG_INLINE Vec polynomial(Vec x, double first, Rest... rest) {
 }
 
 WG_INLINE Vec magnitude(Vec x) { return Vec(IntVec(x) & 0x7fffffff); }
-WG_INLINE Vec with_sign_of(Vec sign, Vec size) { return Vec(IntVec(size) | (IntVec(sign) & ~0x7fffffff)); }
+WG_INLINE Vec with_sign_of(Vec sign, Vec size) {
+  return Vec(IntVec(size) | (IntVec(sign) & ~0x7fffffff));
+}
 WG_INLINE Vec power_of_two(IntVec exponent) { return Vec(((exponent + 127) & 255) << 23); }
 
 // e^x = 2^exponent * (1 + fraction)
@@ -55,15 +57,15 @@ WG_INLINE Vec tanh(Vec x) {
 WG_INLINE Vec erfc(Vec x) {
   const Vec t = 2.0f / (2.0f + x);
   return t * exp(-x * x) *
-         polynomial(t, -0.0601079427, 0.289442897, -0.496823937, 0.288509756, -0.0333960056, 0.205359414,
-                    0.242479578, 0.282453835, 0.282082349);
+         polynomial(t, -0.0601079427, 0.289442897, -0.496823937, 0.288509756, -0.0333960056,
+                    0.205359414, 0.242479578, 0.282453835, 0.282082349);
 }
 
 WG_INLINE Vec erf(Vec x) {
   constexpr float kTwoOverRootPi = 1.12837917f;
   // Taylor's series near zero, where 1 - erfc would cancel.
-  const Vec series = polynomial(x * x, 1. / 685440, -1. / 75600, 1. / 9360, -1. / 1320, 1. / 216, -1. / 42,
-                                1. / 10, -1. / 3, 1.);
+  const Vec series = polynomial(x * x, 1. / 685440, -1. / 75600, 1. / 9360, -1. / 1320, 1. / 216,
+                                -1. / 42, 1. / 10, -1. / 3, 1.);
   const Vec size = magnitude(x);
   return size < 0.875f ? kTwoOverRootPi * x * series : with_sign_of(x, 1.0f - erfc(size));
 }

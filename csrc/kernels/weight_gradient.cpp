@@ -1,9 +1,10 @@
 // The gradient of a convolution's weights.
 //
-// Directly it is Σ over pixels of dy ⊗ patch. With Winograd it is Gᵀ [Σ over tiles (A dy Aᵀ) ⊙ (Bᵀ d B)] G.
-// Either way it is, for each point, a product dyᵀ @ x whose depth is the whole batch, so one driver
-// serves both. A task owns a block of the result and streams the batch through it in chunks.
-#include "kernels/microkernel.h"
+// Directly it is Σ over pixels of dy ⊗ patch. With Winograd it is Gᵀ [Σ over tiles (A dy Aᵀ) ⊙ (Bᵀ
+// d B)] G. Either way it is, for each point, a product dyᵀ @ x whose depth is the whole batch, so
+// one driver serves both. A task owns a block of the result and streams the batch through it in
+// chunks.
+#include "kernels/errands.h"
 #include "kernels/patches.h"
 #include "kernels/tile.h"
 
@@ -46,22 +47,27 @@ struct DirectMethod {
 
   Index items() const { return task.y_grad.pixels(); }
   Index columns() const { return segments.count * segments.length; }
+  Cursor cursor(Index item) const { return Cursor(item, task.y_grad.height, task.y_grad.width); }
+  Pair item_size() const { return {1, 1}; }
 
   void gather(const Block& block, Range items) const {
     const Input x = task.x, grad = task.y_grad;
     const Pair stride = task.window.stride;
-    const Cursor first(items.begin, grad.height, grad.width);
+    const Cursor first = cursor(items.begin);
     const Index first_output = block.group * (grad.channels / task.groups) + block.rows.begin;
     Cursor at = first;
     for (Index item = 0; item < items.size(); ++item, at.advance())
-      copy_floats(grad.pixel(at.n, at.y, at.x) + first_output, block.grads + item * kTransposedStride, block.rows.size());
+      copy_floats(grad.pixel(at.n, at.y, at.x) + first_output,
+                  block.grads + item * kTransposedStride, block.rows.size());
 
     // Each run of columns lies within one segment and one panel.
     for (Index offset = 0, run; offset < block.columns.size(); offset += run) {
       const Index column = block.columns.begin + offset, within = column % segments.length;
-      run = min(min(segments.length - within, kPanel - offset % kPanel), block.columns.size() - offset);
+      run = min(min(segments.length - within, kPanel - offset % kPanel),
+                block.columns.size() - offset);
       const Pair shift = segments.offset(column / segments.length, task.window);
-      const Index channel = block.group * (x.channels / task.groups) + within, width = block.width_at(offset);
+      const Index channel = block.group * (x.channels / task.groups) + within,
+                  width = block.width_at(offset);
       float* to = block.x_at(0, offset);
       at = first;
       for (Index item = 0; item < items.size(); ++item, at.advance(), to += width) {
@@ -74,15 +80,18 @@ struct DirectMethod {
     }
     // Stale bits in the unused lanes would be harmless but, if subnormal, slow.
     if (const Index unused = round_up(block.columns.size(), kLanes) - block.columns.size())
-      for (Index item = 0; item < items.size(); ++item) store(block.x_at(item, block.columns.size()), Vec{}, unused);
+      for (Index item = 0; item < items.size(); ++item)
+        store(block.x_at(item, block.columns.size()), Vec{}, unused);
   }
 
   bool finish(const Block& block, float* result, bool accumulate) const {
-    const Index first_output = block.group * (task.y_grad.channels / task.groups) + block.rows.begin;
+    const Index first_output =
+        block.group * (task.y_grad.channels / task.groups) + block.rows.begin;
     for (Index row = 0; row < block.rows.size(); ++row) {
       float* to = result + (first_output + row) * columns() + block.columns.begin;
       for (Index offset = 0; offset < block.columns.size(); offset += kLanes)
-        put(to + offset, load(block.sum_at(row, offset)), block.columns.size() - offset, accumulate);
+        put(to + offset, load(block.sum_at(row, offset)), block.columns.size() - offset,
+            accumulate);
     }
     return true;
   }
@@ -94,23 +103,27 @@ struct WinogradMethod {
   using H = typename T::Height;
   using W = typename T::Width;
   static constexpr int points = T::points;
-  static constexpr Index chunk = 64, most_columns = 128;
+  static constexpr Index chunk = 48, most_columns = 128;
   const WeightGradient& task;
 
   Index items() const { return T::count(task.y_grad.batch, task.y_grad.height, task.y_grad.width); }
   Index columns() const { return task.x.channels; }
+  Cursor cursor(Index item) const { return T::cursor(item, task.y_grad.height, task.y_grad.width); }
+  Pair item_size() const { return {H::outputs, W::outputs}; }
 
   void gather(const Block& block, Range items) const {
     const Input x = task.x, grad = task.y_grad;
-    Cursor at = T::cursor(items.begin, grad.height, grad.width);
+    Cursor at = cursor(items.begin);
     for (Index item = 0; item < items.size(); ++item, at.advance()) {
       const Index top = at.y * H::outputs, left = at.x * W::outputs;
       transform_patch<typename H::Input, typename W::Input>(
-          x, at.n, top - task.window.padding.y, left - task.window.padding.x, block.columns, block.x_plane,
+          x, at.n, top - task.window.padding.y, left - task.window.padding.x, block.columns,
+          block.x_plane,
           [&](Index channel) WG_LAMBDA { return block.x_at(item, channel - block.columns.begin); });
       transform_patch<typename H::OutputAdjoint, typename W::OutputAdjoint>(
-          grad, at.n, top, left, block.rows, block.grad_plane,
-          [&](Index channel) WG_LAMBDA { return block.grads + item * kTransposedStride + (channel - block.rows.begin); });
+          grad, at.n, top, left, block.rows, block.grad_plane, [&](Index channel) WG_LAMBDA {
+            return block.grads + item * kTransposedStride + (channel - block.rows.begin);
+          });
     }
   }
 
@@ -120,7 +133,8 @@ struct WinogradMethod {
     for (Index row = 0; row < block.rows.size(); ++row) {
       for (Index offset = 0; offset < block.columns.size(); offset += kLanes) {
         const float* from = block.sum_at(row, offset);
-        float* to = result + (block.rows.begin + row) * T::taps * channels + block.columns.begin + offset;
+        float* to =
+            result + (block.rows.begin + row) * T::taps * channels + block.columns.begin + offset;
         const Index count = block.columns.size() - offset;
         transform<typename H::WeightAdjoint, typename W::WeightAdjoint>(
             [&](int y, int x) WG_LAMBDA { return load(from + T::point(y, x) * plane); },
@@ -134,7 +148,22 @@ struct WinogradMethod {
   }
 };
 
-void multiply_chunk(const Block& block, int points, Index depth, bool accumulate) {
+// The pixels that `gather` will read for `items`.
+template <class Method>
+Errands errands_for(const Method& method, Range items) {
+  const Window& window = method.task.window;
+  const Pair size = method.item_size(), step{size.y * window.stride.y, size.x * window.stride.x};
+  const Pair reach{size.y + (window.kernel.y - 1) * window.dilation.y,
+                   size.x + (window.kernel.x - 1) * window.dilation.x};
+  Errands errands;
+  if (max(method.task.x.channels, method.task.y_grad.channels) > Errands::kMostChannels)
+    return errands;
+  errands.add(method.task.y_grad, method.cursor(items.begin), items.size(), size, size, {0, 0});
+  errands.add(method.task.x, method.cursor(items.begin), items.size(), step, reach, window.padding);
+  return errands;
+}
+
+void multiply_chunk(const Block& block, int points, Index depth, bool accumulate, Errands errands) {
   const Index rows = block.rows.size(), steps = steps_of(rows, depth);
   const Index panels = ceil_div(block.columns.size(), kPanel);
   for (int point = 0; point < points; ++point) {
@@ -144,16 +173,19 @@ void multiply_chunk(const Block& block, int points, Index depth, bool accumulate
       const float* b = block.x_at(0, offset) + point * block.x_plane;
       float* c = block.sum_at(0, offset) + point * block.sum_plane;
       const Index a_share = block.grad_plane / panels;
-      multiply_transposed({a, b, c, rows, depth, block.width_at(offset) / kLanes, accumulate,
-                           Lookahead(address(a, block.grad_plane + panel * a_share), a_share, steps, 1),
-                           Lookahead(address(b, block.panel_stride), block.panel_stride, steps, 2)});
+      multiply_transposed(
+          {a, b, c, rows, depth, block.width_at(offset) / kLanes, accumulate,
+           Lookahead(address(a, block.grad_plane + panel * a_share), a_share, steps, 1),
+           Lookahead(address(b, block.panel_stride), block.panel_stride, steps, 2),
+           errands.take(steps)});
     }
   }
 }
 
 template <class Method>
 bool run_block(const Method& method, Block block, Range items, float* result) {
-  const Index chunk = min(TUNE("CHUNK", Method::chunk), items.size()), panels = ceil_div(block.columns.size(), kPanel);
+  const Index chunk = min(Method::chunk, items.size()),
+              panels = ceil_div(block.columns.size(), kPanel);
   block.panel_stride = chunk * kPanel;
   block.x_plane = unaliased(panels * block.panel_stride);
   block.grad_plane = unaliased(chunk * kTransposedStride);
@@ -169,7 +201,9 @@ bool run_block(const Method& method, Block block, Range items, float* result) {
   for (Index index = 0; index < chunks; ++index) {
     const Range part = share(items.size(), chunks, index);
     method.gather(block, {items.begin + part.begin, items.begin + part.end});
-    multiply_chunk(block, Method::points, part.size(), index % kChunksPerRound > 0);
+    multiply_chunk(
+        block, Method::points, part.size(), index % kChunksPerRound > 0,
+        errands_for(method, {items.begin + part.end, items.begin + part.end + part.size()}));
     if (index + 1 == chunks || (index + 1) % kChunksPerRound == 0)
       finite &= method.finish(block, result, index >= kChunksPerRound);
   }
@@ -178,17 +212,21 @@ bool run_block(const Method& method, Block block, Range items, float* result) {
 
 template <class Method>
 bool run(const Method& method, const WeightGradient& task) {
-  const Index rows = task.y_grad.channels / task.groups, columns = method.columns(), items = method.items();
-  const Index row_blocks = ceil_div(rows, TUNE("WROWS", kMostTransposedRows));
-  const Index column_blocks = ceil_div(columns, TUNE("WCOLS", Method::most_columns));
+  const Index rows = task.y_grad.channels / task.groups, columns = method.columns(),
+              items = method.items();
+  const Index row_blocks = ceil_div(rows, kMostTransposedRows);
+  const Index column_blocks = ceil_div(columns, Method::most_columns);
   const Index blocks = task.groups * row_blocks * column_blocks;
 
   // Where the blocks do not keep the threads equally busy, the batch is split too. The weights are
   // then small, and each further split gets a copy of the result.
   Index splits = 1;
   if (blocks < 8 * thread_count())
-    while (blocks * splits % thread_count() && blocks * splits < 8 * thread_count() && (splits + 1) * Method::chunk <= 2 * items) ++splits;
-  const Index size = task.y_grad.channels * task.window.kernel.y * task.window.kernel.x * (task.x.channels / task.groups);
+    while (blocks * splits % thread_count() && blocks * splits < 8 * thread_count() &&
+           (splits + 1) * Method::chunk <= 2 * items)
+      ++splits;
+  const Index size = task.y_grad.channels * task.window.kernel.y * task.window.kernel.x *
+                     (task.x.channels / task.groups);
   const Buffer copies((splits - 1) * size);
 
   bool finite = true;
@@ -199,10 +237,12 @@ bool run(const Method& method, const WeightGradient& task) {
     block.rows = share(rows, row_blocks, number / column_blocks % row_blocks, kLanes);
     block.columns = share(columns, column_blocks, number % column_blocks, kPanel);
     float* result = split ? copies.data + (split - 1) * size : task.weight_grad;
-    if (!run_block(method, block, share(items, splits, split), result)) __atomic_store_n(&finite, false, __ATOMIC_RELAXED);
+    if (!run_block(method, block, share(items, splits, split), result))
+      __atomic_store_n(&finite, false, __ATOMIC_RELAXED);
   });
   for (Index split = 1; split < splits; ++split)
-    combine(task.weight_grad, copies.data + (split - 1) * size, task.weight_grad, size, size, Binary::add);
+    combine(task.weight_grad, copies.data + (split - 1) * size, task.weight_grad, size, size,
+            Binary::add);
   return finite;
 }
 
@@ -210,7 +250,8 @@ bool run(const Method& method, const WeightGradient& task) {
 
 bool weight_gradient(const WeightGradient& task, int tile) {
   if (tile == kDirect) return run(DirectMethod(task), task);
-  return with_tile(tile, [&](auto chosen) { return run(WinogradMethod<decltype(chosen)>{task}, task); });
+  return with_tile(tile,
+                   [&](auto chosen) { return run(WinogradMethod<decltype(chosen)>{task}, task); });
 }
 
 }  // namespace wingrad::WG_ISA

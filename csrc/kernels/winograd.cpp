@@ -1,8 +1,10 @@
-// Winograd convolution: y = Aᵀ [Σ over channels (G g Gᵀ) ⊙ (Bᵀ d B)] A for each tile d of the input.
+// Winograd convolution: y = Aᵀ [Σ over channels (G g Gᵀ) ⊙ (Bᵀ d B)] A for each tile d of the
+// input.
 //
 // The sum over channels is one matrix product for each point of the tile. A task transforms a
 // block of tiles into its own scratch; then, for each panel of output channels, it runs those
 // products and at once the output transform. The transformed data thus stay in cache.
+#include "kernels/errands.h"
 #include "kernels/grid.h"
 #include "kernels/tile.h"
 
@@ -28,6 +30,8 @@ class Block {
   // Returns whether every result was finite.
   bool run(Range columns) {
     transform_inputs();
+    if (conv_.x.channels <= Errands::kMostChannels)
+      list_errands(columns.size() == conv_.y.channels);
     bool finite = true;
     for (Index column = columns.begin; column < columns.end; column += kPanel) {
       const Range panel{column, min(column + kPanel, columns.end)};
@@ -40,6 +44,17 @@ class Block {
  private:
   Cursor first_tile() const { return T::cursor(tiles_.begin, conv_.y.height, conv_.y.width); }
 
+  // This block's results, then the inputs of the block that this thread is likely to take next.
+  void list_errands(bool has_all_columns) {
+    constexpr Pair step{H::outputs, W::outputs};
+    if (has_all_columns) {
+      errands_.add(conv_.epilogue.residual, first_tile(), tiles_.size(), step, step, {0, 0});
+      errands_.add(conv_.y, first_tile(), tiles_.size(), step, step, {0, 0});
+    }
+    const Cursor next = T::cursor(tiles_.end, conv_.y.height, conv_.y.width);
+    errands_.add(conv_.x, next, tiles_.size(), step, {H::points, W::points}, conv_.window.padding);
+  }
+
   void transform_inputs() {
     const Input x = conv_.x;
     Cursor at = first_tile();
@@ -47,9 +62,10 @@ class Block {
       float* row = inputs_ + tile * kBlockDepth;
       const Index chunk = chunk_;
       transform_patch<typename H::Input, typename W::Input>(
-          x, at.n, at.y * H::outputs - conv_.window.padding.y, at.x * W::outputs - conv_.window.padding.x,
-          {0, x.channels}, input_plane_,
-          [&](std::size_t channel) WG_LAMBDA { return row + channel / kBlockDepth * chunk + channel % kBlockDepth; });
+          x, at.n, at.y * H::outputs - conv_.window.padding.y,
+          at.x * W::outputs - conv_.window.padding.x, {0, x.channels}, input_plane_,
+          [&](std::size_t channel)
+              WG_LAMBDA { return row + channel / kBlockDepth * chunk + channel % kBlockDepth; });
     }
   }
 
@@ -64,7 +80,8 @@ class Block {
         const Index depth = min(kBlockDepth, channels - channel), steps = steps_of(rows, depth);
         multiply_by_rows({a, b, sums_ + point * sum_plane_, rows, depth, vectors, channel > 0,
                           Lookahead(address(a, chunk_), chunk_, steps, 1),
-                          Lookahead(address(b, depth * width), depth * width, steps, 2)});
+                          Lookahead(address(b, depth * width), depth * width, steps, 2),
+                          errands_.take(steps)});
         b += depth * width;
       }
     }
@@ -93,8 +110,11 @@ class Block {
                 if (i >= rows || j >= columns) return;
                 check.see(value);
                 value += offset;
-                if (adds) value += load(addend + i * residual.y_stride + j * residual.x_stride + channel, count);
-                store(corner + i * y.y_stride + j * y.x_stride + channel, clamp(value, lower, upper), count);
+                if (adds)
+                  value +=
+                      load(addend + i * residual.y_stride + j * residual.x_stride + channel, count);
+                store(corner + i * y.y_stride + j * y.x_stride + channel,
+                      clamp(value, lower, upper), count);
               });
         };
         // The same code three times, twice without its branches.
@@ -107,7 +127,8 @@ class Block {
       }
       if (activation_.has_rest())
         for (Index i = 0; i < rows * columns; ++i)
-          activation_.finish(y.pixel(at.n, top + i / columns, left + i % columns) + panel.begin, panel.size());
+          activation_.finish(y.pixel(at.n, top + i / columns, left + i % columns) + panel.begin,
+                             panel.size());
     }
     return check.passed();
   }
@@ -115,6 +136,7 @@ class Block {
   const Convolution& conv_;
   const SplitActivation activation_;
   const Range tiles_;
+  Errands errands_;
   const Index chunk_, input_plane_, sum_plane_;
   float* const inputs_;  // [point][chunk of channels][tile][kBlockDepth]
   float* const sums_;    // [point][tile][kPanel]
@@ -123,10 +145,15 @@ class Block {
 template <class T>
 bool convolve(const Convolution& conv) {
   const Index tiles = T::count(conv.y.batch, conv.y.height, conv.y.width);
-  const Grid grid(tiles, TUNE("TILES", 48), conv.y.channels);
+  // Small blocks keep the transformed data in L2. But each block reads all the weights, so the
+  // further those are from the core, the more tiles have to share the trip.
+  const Index weights = T::points * conv.x.channels * conv.y.channels;
+  const Index block = round_up(weights / (128 << 10), kRows);
+  const Grid grid(tiles, min(max(block, 2 * kRows), 16 * kRows), conv.y.channels);
   bool finite = true;
   parallel_for(grid.tasks(), [&](Index task) {
-    if (!Block<T>(conv, grid.rows(task)).run(grid.columns(task))) __atomic_store_n(&finite, false, __ATOMIC_RELAXED);
+    if (!Block<T>(conv, grid.rows(task)).run(grid.columns(task)))
+      __atomic_store_n(&finite, false, __ATOMIC_RELAXED);
   });
   return finite;
 }

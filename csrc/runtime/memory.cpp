@@ -15,7 +15,7 @@
 namespace wingrad {
 namespace {
 
-constexpr std::size_t kHeader = 64;             // holds the block's size, and keeps the alignment
+constexpr std::size_t kHeader = 64;  // holds the block's size, and keeps the alignment
 constexpr std::size_t kSmallestPooled = 64 << 10;
 constexpr std::size_t kHugePage = 2 << 20;
 constexpr std::size_t kAlwaysKept = 64 << 20;
@@ -29,10 +29,12 @@ std::size_t size_class(std::size_t bytes) {
 }
 
 char* obtain(std::size_t bytes) {
-  if (bytes < kSmallestPooled) return static_cast<char*>(::operator new(bytes, std::align_val_t(64)));
+  if (bytes < kSmallestPooled)
+    return static_cast<char*>(::operator new(bytes, std::align_val_t(64)));
   // Spare room at both ends lets the kernel put huge pages under the whole block.
   const std::size_t slack = bytes >= kHugePage ? kHugePage : 0;
-  void* mapped = mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+  void* mapped =
+      mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
   if (mapped == MAP_FAILED) throw std::bad_alloc();
   char* start = static_cast<char*>(mapped);
   if (slack) {
@@ -137,7 +139,8 @@ float* scratch(Index floats) {
     buffer = std::make_unique<Buffer>(wanted);
     capacity = wanted;
   }
-  for (Index peak = scratch_peak; floats > peak && !scratch_peak.compare_exchange_weak(peak, floats);) {
+  for (Index peak = scratch_peak;
+       floats > peak && !scratch_peak.compare_exchange_weak(peak, floats);) {
   }
   return buffer ? buffer->data : nullptr;
 }

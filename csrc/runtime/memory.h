@@ -5,8 +5,8 @@
 
 namespace wingrad {
 
-// Large blocks are kept for reuse, since the page faults of a fresh one cost more than most kernels.
-// Blocks are aligned to 64 bytes.
+// Large blocks are kept for reuse, since the page faults of a fresh one cost more than most
+// kernels. Blocks are aligned to 64 bytes.
 void* allocate(std::size_t bytes);
 void release(void* block) noexcept;
 

@@ -17,7 +17,8 @@ void run_tasks(Index count, void (*task)(const void* context, Index index), cons
 // runs its tasks alone. Results never depend on who ran a task.
 template <class Task>
 WG_INLINE void parallel_for(Index count, const Task& task) {
-  run_tasks(count, [](const void* context, Index i) { (*static_cast<const Task*>(context))(i); }, &task);
+  run_tasks(
+      count, [](const void* context, Index i) { (*static_cast<const Task*>(context))(i); }, &task);
 }
 
 }  // namespace wingrad

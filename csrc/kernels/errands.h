@@ -1,0 +1,62 @@
+// Prefetching of image rows under cover of the matrix products.
+//
+// A transform does little arithmetic and would wait for memory; a product does much and leaves the
+// memory idle. So the products fetch the pixels that the next transforms will touch.
+#pragma once
+
+#include "kernels/microkernel.h"
+
+namespace wingrad::WG_ISA {
+
+class Errands {
+ public:
+  // With more, the products dwarf the transforms and need the cache for themselves.
+  static constexpr Index kMostChannels = 256;
+
+  // Lists the pixels under a range of tiles. Tile (y, x) covers `size` pixels from (y, x) * step -
+  // padding.
+  template <class Float>
+  void add(const Images<Float>& image, Cursor at, Index tiles, Pair step, Pair size, Pair padding) {
+    if (!image.data || image.x_stride != image.channels) return;
+    while (tiles > 0 && at.n < image.batch) {
+      const Index across = min(tiles, at.width - at.x), top = at.y * step.y - padding.y;
+      const Index left = max(0, at.x * step.x - padding.x);
+      const Index right = min(image.width, (at.x + across - 1) * step.x - padding.x + size.x);
+      for (Index y = max(0, top); y < min(image.height, top + size.y) && left < right; ++y)
+        add(address(image.pixel(at.n, y, left)), (right - left) * image.channels * sizeof(float));
+      tiles -= across;
+      at.x += across - 1;
+      at.advance();
+    }
+  }
+
+  // The next piece of the list, for a product of `steps` steps.
+  Lookahead take(Index steps) {
+    if (taken_ == count_) return Lookahead();
+    Run& run = runs_[taken_];
+    const Index floats = min(Index(run.end - run.begin) / Index(sizeof(float)), steps * kLine);
+    const Lookahead piece(run.begin, floats, steps, 1);
+    run.begin += floats * sizeof(float);
+    taken_ += run.begin == run.end;
+    return piece;
+  }
+
+ private:
+  struct Run {
+    Address begin, end;
+  };
+
+  void add(Address begin, Address bytes) {
+    Run* last = count_ ? &runs_[count_ - 1] : nullptr;
+    if (last && begin >= last->begin && begin <= last->end)
+      last->end = begin + bytes > last->end ? begin + bytes : last->end;
+    else if (count_ < kMostRuns)
+      runs_[count_++] = {begin, begin + bytes};
+  }
+
+  static constexpr int kMostRuns = 64;
+  Run runs_[kMostRuns];
+  int count_ = 0, taken_ = 0;
+};
+
+}  // namespace wingrad::WG_ISA
