@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 import torch
+from kernels.harness import norm, normal
 
 import wingrad as wg
-from wingrad.backends.cpu import _native, correlation, runtime
+from wingrad.backends.cpu import _native, correlation
 from wingrad.bench.layers import LAYERS
 from wingrad.core.op import plan
 from wingrad.winograd.tiles import TILES
@@ -24,10 +25,6 @@ def passes(api, x, weight, grad=None, name=None, **options):
     return [tensor.detach().numpy() for tensor in (y, x.grad, weight.grad)]
 
 
-def normal(shape, seed):
-    return np.random.default_rng(seed).standard_normal(shape, dtype=np.float32)
-
-
 def assert_accurate(x_shape, weight_shape, x=None, **options):
     x, weight = normal(x_shape, 0) if x is None else x, normal(weight_shape, 1)
     results = zip(
@@ -35,14 +32,8 @@ def assert_accurate(x_shape, weight_shape, x=None, **options):
     )
     for name, (ours, exact) in zip(("forward", "data", "weight"), results, strict=True):
         assert ours.shape == exact.shape
-        error = np.linalg.norm(ours - exact)
-        assert error <= TOLERANCE * np.linalg.norm(exact), (name, x_shape, weight_shape, options)
-
-
-@pytest.fixture(params=runtime.instruction_sets())
-def each_instruction_set(request):
-    with runtime.use_instruction_set(request.param):
-        yield
+        error = norm(ours - exact)
+        assert error <= TOLERANCE * norm(exact), (name, x_shape, weight_shape, options)
 
 
 @pytest.fixture(params=TILES, ids=str)
@@ -51,13 +42,6 @@ def tile(request, monkeypatch):
     plan.cache_clear()
     yield request.param
     plan.cache_clear()
-
-
-@pytest.fixture
-def threads():
-    before = wg.get_num_threads()
-    yield wg.set_num_threads
-    wg.set_num_threads(before)
 
 
 @pytest.mark.usefixtures("each_instruction_set")
@@ -144,7 +128,7 @@ def test_values_that_overflow_only_in_the_transform():
     with wg.conv_algorithm("winograd"):
         ours = wg.nn.functional.conv2d(wg.tensor(x), wg.tensor(weight)).numpy()
     exact = torch.conv2d(torch.tensor(x).double(), torch.tensor(weight).double()).numpy()
-    assert np.linalg.norm(ours - exact) < TOLERANCE * np.linalg.norm(exact)
+    assert norm(ours - exact) < TOLERANCE * norm(exact)
 
 
 def test_a_causal_kernel_leaks_only_rounding_error_and_not_at_all_directly():

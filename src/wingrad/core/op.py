@@ -78,7 +78,7 @@ class Op:
         return self.name
 
     def kernel(self, device_type: str) -> Callable[[_Factory], _Factory]:
-        """Register `factory(*specs, **attrs)`, which returns `kernel(*arrays)` or, to decline, None.
+        """Register `factory(*specs, **attrs)`, which returns `kernel(*arrays)`, or None to decline.
 
         The factory runs once for each signature, so choices made in it cost nothing per call.
         """
@@ -115,7 +115,7 @@ class Plan(NamedTuple):
 
 @lru_cache(maxsize=8192)
 def plan(op: Op, /, *specs: Spec, **attrs: Any) -> Plan:
-    """Check a signature and choose its kernel. Backends clear the cache when their settings change."""
+    """Check a signature and choose its kernel. A backend whose settings change clears the cache."""
     outputs = op.output_specs(specs, attrs)
     device = (outputs[0] if isinstance(outputs, list) else outputs).device
     import_module(BACKEND_MODULES[device.type])

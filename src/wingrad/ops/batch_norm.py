@@ -1,4 +1,4 @@
-"""Batch normalisation, as two kinds of pass over the activations: sums by channel, and an affine map.
+"""Batch normalisation, as two kinds of pass over the activations: channel sums and an affine map.
 
 Training costs one of each forward and one of each backward. All else is arithmetic on one value
 per channel.
@@ -116,7 +116,8 @@ def _training_gradient(
         slope = slope - 2 * variance_grad
     if mean_grad is not None:
         shift = shift - mean_grad
-    count = prod(x.shape[axis] for axis in _other_axes(x))
+    # An empty batch must not bring 0/0 into the second derivatives.
+    count = 1 if 0 in x.shape else prod(x.shape[axis] for axis in _other_axes(x))
     x_grad = apply(CHANNEL_AFFINE, x, mean, slope / -count, shift / -count, grad, scale)
     return x_grad, weight_grad, total
 

@@ -190,7 +190,7 @@ def _transpose(
         spread = _by_group(weight[tap], groups).swapaxes(1, 2) @ grouped
         padded[window] += spread.reshape(*leading, *y.shape[2:])
     inside = (slice(pads[0], pads[0] + n) for pads, n in zip(geometry.padding, size, strict=True))
-    return _finish(padded[(..., *inside)], bias, y)
+    return _finish(padded[:, :, *inside], bias, y)
 
 
 def _weight_grad(x: Array, y: Array, *, geometry: Geometry, kernel: Shape) -> Array:

@@ -63,7 +63,9 @@ def sgd_update(
 ) -> tuple[Tensor, Tensor | None]:
     """`coefficients`: learning rate, momentum, 1 - dampening, weight decay."""
     state = [] if velocity is None else [velocity]
-    updated = apply_multi(SGD_UPDATE, coefficients, parameter, gradient, *state, nesterov=nesterov)
+    updated = apply_multi(
+        SGD_UPDATE, coefficients, parameter, gradient, *state, nesterov=bool(nesterov)
+    )
     return updated[0], updated[1] if state else None
 
 

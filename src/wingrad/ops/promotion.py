@@ -81,9 +81,9 @@ def as_operand(value: Operand, dtype: DType, beside: Tensor) -> Tensor:
 
 def require_tensor(value: object, function: str) -> Tensor:
     if not isinstance(value, Tensor):
-        raise DTypeError(
-            f"{function} takes a tensor, not {type(value).__name__}; convert with wg.tensor()"
-        )
+        # With its module, since other libraries have a Tensor too.
+        kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
+        raise DTypeError(f"{function} takes Wingrad tensors, not {kind}; convert with wg.tensor()")
     return value
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import Kind, int64
-from wingrad.core.op import Array, Call, Gradients, Op
+from wingrad.core.op import Array, Call, Gradients, Keeps, Op
 from wingrad.core.spec import Shape, Spec, broadcast_shapes, require_same_dtype
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DTypeError, IndexingError, ShapeError
@@ -131,9 +131,9 @@ def _put_extreme_gradient(call: Call, grad: Tensor, *, lookup: Lookup, reduce: s
     return [x_wins * share, of_values, *[None] * len(indices)]
 
 
-def _inputs_from(first: int) -> tuple[int, ...]:
-    """The positions of the index tensors, of which there are at most as many as NumPy has axes."""
-    return tuple(range(first, first + 64))
+def _inputs_from(first: int) -> Keeps:
+    """Keeps the index tensors, however many there are."""
+    return lambda needs: tuple(range(first, len(needs)))
 
 
 TAKE = Op("index", _infer_take, _take, _take_gradient, keeps=_inputs_from(1))

@@ -37,7 +37,7 @@ def cost(problem: Problem, tile: Tile | None, lanes: int, *, transforms_weights:
         rows, points = problem.height * problem.width, problem.kernel[0] * problem.kernel[1]
         transforms = 0.0
     else:
-        rows, points = tile.count(problem.height, problem.width), tile.points
+        rows, points = tile.needed_for(problem.height, problem.width), tile.points
         transforms = _INPUT_TRANSFORM * inputs + _OUTPUT_TRANSFORM * outputs
     weight_vectors = points * problem.inputs * outputs
     arithmetic = problem.batch * rows * (weight_vectors + points * transforms)

@@ -16,7 +16,7 @@ class Tile(NamedTuple):
         """The multiplications in a tile, for each pair of input and output channels."""
         return (self.outputs[0] + self.taps[0] - 1) * (self.outputs[1] + self.taps[1] - 1)
 
-    def count(self, height: int, width: int) -> int:
+    def needed_for(self, height: int, width: int) -> int:
         """How many tiles cover an output of this size."""
         return -(-height // self.outputs[0]) * -(-width // self.outputs[1])
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from math import inf
 
-from wingrad.backends.cpu._native import Unary
+from wingrad.backends.cpu import _native
 from wingrad.core.op import Op
 from wingrad.ops import activations as ops
 from wingrad.ops.unary import ERF
 
+Unary = _native.Unary
 Activation = tuple[Unary, float, float]
 
 # Each takes the op's attributes.

@@ -30,7 +30,7 @@ _FEW_CHANNELS = 16
 
 
 class Window(NamedTuple):
-    """Output (y, x) meets input `(y, x) * stride - padding + tap * dilation`; outside it is zero."""
+    """Output (y, x) meets input `(y, x) * stride - padding + tap * dilation`, or else zero."""
 
     kernel: Pair
     stride: Pair
@@ -122,7 +122,7 @@ class Correlation:
             sums = partial_sums(y_grad.size, self.inputs * shape[2] * shape[3])
             _native.depthwise_weight_gradient(x, y_grad, window, sums)
             with np.errstate(all="ignore"):
-                taps = sums.sum(0).astype(np.float32)
+                taps: Array = sums.sum(0).astype(np.float32)
             return taps.reshape(1, *window.kernel, self.inputs).transpose(3, 0, 1, 2)
         result = empty_channels_last(shape)
         values = flat(result, channels_last_order(4))

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from numbers import Integral
 from pathlib import Path
 
 from wingrad.backends.cpu import _native
@@ -19,11 +20,15 @@ def get_num_threads() -> int:
 
 def set_num_threads(count: int) -> None:
     """Run the CPU kernels on `count` threads, the caller's included."""
-    if not isinstance(count, int) or not 1 <= count <= _native.MOST_THREADS:
+    _set_num_threads(count, "the number of threads")
+
+
+def _set_num_threads(count: object, name: str) -> None:
+    if not isinstance(count, Integral) or not 1 <= int(count) <= _native.MOST_THREADS:
         raise ArgumentError(
-            f"the number of threads must be from 1 to {_native.MOST_THREADS}, not {count!r}"
+            f"{name} must be a whole number from 1 to {_native.MOST_THREADS}, not {count!r}"
         )
-    _native.set_thread_count(count)
+    _native.set_thread_count(int(count))
 
 
 def instruction_set() -> str:
@@ -90,10 +95,10 @@ def _read(path: Path) -> str:
 def _configure() -> None:
     if forced := os.environ.get("WINGRAD_ISA"):
         _set_instruction_set(forced.lower())
-    threads = os.environ.get("WINGRAD_NUM_THREADS", "")
-    if threads and not threads.isdecimal():
-        raise ArgumentError(f"WINGRAD_NUM_THREADS must be a whole number, not {threads!r}")
-    set_num_threads(int(threads) if threads else min(available_cores(), _native.MOST_THREADS))
+    if threads := os.environ.get("WINGRAD_NUM_THREADS"):
+        _set_num_threads(int(threads) if threads.isdecimal() else threads, "WINGRAD_NUM_THREADS")
+    else:
+        set_num_threads(min(available_cores(), _native.MOST_THREADS))
 
 
 _configure()

@@ -35,7 +35,6 @@ from wingrad.nn.functional.normalization import (
     layer_norm,
     normalize,
 )
-from wingrad.nn.functional.shuffle import pixel_shuffle
 from wingrad.ops.activations import (
     gelu,
     log_softmax,
@@ -47,6 +46,7 @@ from wingrad.ops.activations import (
     tanh,
 )
 from wingrad.ops.gathering import one_hot
+from wingrad.ops.movement import pixel_shuffle, pixel_unshuffle
 from wingrad.ops.padding import pad
 from wingrad.ops.pooling import (
     adaptive_avg_pool1d,
@@ -106,6 +106,7 @@ __all__ = [
     "one_hot",
     "pad",
     "pixel_shuffle",
+    "pixel_unshuffle",
     "prelu",
     "relu",
     "relu6",

@@ -8,8 +8,8 @@ from typing import Any
 
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
-from wingrad.nn.functional.checks import require_tensors
 from wingrad.ops.convolution import convolution, convolution_transpose
+from wingrad.ops.promotion import require_tensor
 
 Sizes = int | Sequence[int]
 Margins = tuple[tuple[int, int], ...]  # (before, after) for each spatial axis
@@ -82,7 +82,7 @@ def convolve(
     check_ranks(f"conv{rank}d", rank, input, weight)
     stride, dilation = per_axis("stride", stride, rank), per_axis("dilation", dilation, rank)
     sides = margins(padding, weight.shape[2:], stride, dilation)
-    return _batched(convolution, input, weight, bias, stride, sides, dilation, groups)
+    return _batched(convolution, input, weight, bias, stride, sides, dilation, _count(groups))
 
 
 def deconvolve(
@@ -101,7 +101,7 @@ def deconvolve(
     sides = tuple((size, size) for size in per_axis("padding", padding, rank, least=0))
     extra = per_axis("output_padding", output_padding, rank, least=0)
     return _batched(
-        convolution_transpose, input, weight, bias, stride, sides, extra, dilation, groups
+        convolution_transpose, input, weight, bias, stride, sides, extra, dilation, _count(groups)
     )
 
 
@@ -135,12 +135,20 @@ def margins(
 
 
 def check_ranks(name: str, rank: int, input: Tensor, weight: Tensor) -> None:
-    require_tensors(name, input, weight)
+    require_tensor(input, name)
+    require_tensor(weight, name)
     if input.ndim not in (rank + 1, rank + 2) or weight.ndim != rank + 2:
         raise ShapeError(
             f"{name} of {input._spec}, {weight._spec}: the input must have {rank + 2} dimensions "
             f"({rank + 1} without a batch), and the weight {rank + 2}"
         )
+
+
+def _count(groups: int) -> int:
+    try:
+        return operator.index(groups)
+    except TypeError:
+        raise ArgumentError(f"groups must be an integer, not {groups!r}") from None
 
 
 def _batched(op: Callable[..., Tensor], input: Tensor, weight: Tensor, *settings: Any) -> Tensor:

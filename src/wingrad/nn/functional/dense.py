@@ -9,14 +9,15 @@ from wingrad.core.dtype import Kind, bool_
 from wingrad.core.spec import broadcast_shapes
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
-from wingrad.nn.functional.checks import require_tensors
 from wingrad.nn.functional.dropping import dropout
 from wingrad.ops.creation import arange
+from wingrad.ops.promotion import require_tensor
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """(..., in_features) with a weight (out_features, in_features)."""
-    require_tensors("linear", input, weight)
+    require_tensor(input, "linear")
+    require_tensor(weight, "linear")
     if not input.ndim or weight.ndim not in (1, 2) or differ(input.shape[-1], weight.shape[-1]):
         raise ShapeError(
             f"linear of {input._spec}, {weight._spec}: the weight must be "
@@ -28,7 +29,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
     """The rows of `weight` that `input` numbers. The row `padding_idx` gets no gradient."""
-    require_tensors("embedding", input, weight)
+    require_tensor(input, "embedding")
+    require_tensor(weight, "embedding")
     if input.dtype.kind is not Kind.INTEGER:
         raise DTypeError(f"embedding takes integer indices, not {input._spec}; use .long()")
     if weight.ndim != 2:

@@ -13,8 +13,8 @@ from wingrad.core.dtype import Kind
 from wingrad.core.spec import Shape, broadcast_shapes
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
-from wingrad.nn.functional.checks import require_tensors
 from wingrad.ops.activations import logsigmoid
+from wingrad.ops.promotion import require_tensor
 
 
 def cross_entropy(
@@ -94,7 +94,8 @@ def kl_div(
     input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False
 ) -> Tensor:
     """Log-probabilities against probabilities. Only reduction="batchmean" is the divergence."""
-    require_tensors("kl_div", input, target)
+    require_tensor(input, "kl_div")
+    require_tensor(target, "kl_div")
     if log_target:
         losses = target.exp() * (target - input)
     else:
@@ -193,7 +194,8 @@ def _alike(first: Shape, second: Shape) -> bool:
 
 
 def _error(name: str, input: Tensor, target: Tensor) -> Tensor:
-    require_tensors(name, input, target)
+    require_tensor(input, name)
+    require_tensor(target, name)
     if not _alike(input.shape, target.shape):
         warnings.warn(
             f"{name} broadcasts the input {input.shape} against the target {target.shape}, "
@@ -204,7 +206,8 @@ def _error(name: str, input: Tensor, target: Tensor) -> Tensor:
 
 
 def _class_axis(name: str, input: Tensor, target: Tensor, weight: Tensor | None) -> int:
-    require_tensors(name, input, target)
+    require_tensor(input, name)
+    require_tensor(target, name)
     if input.ndim == 0:
         raise ShapeError(f"{name} of {input._spec}: the input must be (N, C, ...) or (C,)")
     axis = min(1, input.ndim - 1)
@@ -226,7 +229,8 @@ def _check_classes(name: str, input: Tensor, target: Tensor, axis: int) -> None:
 
 
 def _check_binary(name: str, input: Tensor, target: Tensor, *weights: Tensor | None) -> None:
-    require_tensors(name, input, target)
+    require_tensor(input, name)
+    require_tensor(target, name)
     call = f"{name} of {input._spec}, {target._spec}"
     if not _alike(input.shape, target.shape):
         raise ShapeError(f"{call}: the input and the target must have one shape")

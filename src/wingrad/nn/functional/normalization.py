@@ -11,9 +11,9 @@ from wingrad.core.mode import no_grad
 from wingrad.core.spec import Shape, broadcast_shapes
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
-from wingrad.nn.functional.checks import require_tensors
 from wingrad.ops import normalization
 from wingrad.ops.batch_norm import batch_norm_inference, batch_norm_training
+from wingrad.ops.promotion import require_tensor
 
 
 def batch_norm(
@@ -90,7 +90,7 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalise over the last dimensions, whose sizes `normalized_shape` gives."""
-    require_tensors("layer_norm", input)
+    require_tensor(input, "layer_norm")
     shape = tuple(normalized_shape)
     weight, bias = _affine(input, shape, weight, bias)
     if weight.shape != shape:
@@ -112,7 +112,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
 
 
 def _channels(name: str, input: Tensor, *statistics: Tensor | None) -> Shape:
-    require_tensors(name, input)
+    require_tensor(input, name)
     if input.ndim < 2:
         raise ShapeError(f"{name} of {input._spec}: the input must be (N, C, ...)")
     for running in statistics:

@@ -11,11 +11,11 @@ from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
 from wingrad.nn import init
-from wingrad.nn.functional.checks import require_tensors
 from wingrad.nn.layers.weights import DeviceLike, blank
 from wingrad.nn.module import Module
 from wingrad.nn.parameter import Parameter
 from wingrad.ops.creation import ones, zeros
+from wingrad.ops.promotion import require_tensor
 
 
 class _Norm(Module):
@@ -143,7 +143,7 @@ class _TrackingNorm(_Norm):
         super().reset_parameters()
 
     def _check_rank(self, input: Tensor) -> None:
-        require_tensors(type(self).__name__, input)
+        require_tensor(input, type(self).__name__)
         if input.ndim not in self._ranks:
             ranks = " or ".join(map(str, self._ranks))
             raise ShapeError(

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from kernels.harness import assert_close, assert_passes_match, in_layouts, native, normal
+
+from wingrad.ops.batch_norm import BATCH_NORM_TRAINING
+from wingrad.ops.reductions import SUM
+
+pytestmark = pytest.mark.usefixtures("each_build")
+
+
+@pytest.mark.parametrize("shape", [(17, 3), (5, 67, 33), (3, 19, 25, 27), (7, 1, 9, 5, 2)], ids=str)
+@pytest.mark.parametrize("training", [True, False])
+def test_both_passes(shape, training):
+    weight, bias, mean, spread = normal((4, shape[1]), 1)
+
+    def batch_norm(api, x, weight, bias):
+        statistics = (api.tensor(array, dtype=x.dtype) for array in (mean, np.exp(spread)))
+        return api.nn.functional.batch_norm(x, *statistics, weight, bias, training)
+
+    assert_passes_match(batch_norm, normal(shape, 0) + 2, weight, bias)
+
+
+def statistics(x):
+    ones = np.ones(x.shape[1], np.float32)
+    return native(BATCH_NORM_TRAINING, x, ones, 0 * ones, eps=1e-5)
+
+
+def assert_statistics(x, tolerance):
+    _, *actual = statistics(x)
+    for ours, expected in zip(actual, (x.mean(0, float), x.var(0, float)), strict=True):
+        np.testing.assert_allclose(ours, expected, tolerance)
+
+
+@pytest.mark.parametrize(
+    ("mean", "deviation"), [(1e4, 1e-2), (-1e7, 3), (0.1, 0), (1e-12, 1e-15), (1e20, 1e16)]
+)
+def test_statistics_lose_nothing_to_a_large_mean(mean, deviation):
+    assert_statistics(normal((20_011, 19), 0) * deviation + mean, 1e-6)
+
+
+@pytest.mark.parametrize("row", [0, 5, 16])
+def test_statistics_survive_an_outlier(row):
+    x = normal((20_011, 19), 0) + 1
+    x[row] = 1e4
+    # Runs of 16 rows are summed about their first, so an outlier there counts 16 times over.
+    assert_statistics(x, 1e-6 if row % 16 else 16e-6)
+
+
+def test_a_large_mean_costs_the_output_only_its_own_rounding():
+    x = normal((1001, 19), 0) * 0.1 + 1000
+    scale = 1 / np.sqrt(x.var(0, float) + 1e-5)
+    error = np.abs(statistics(x)[0] - (x - x.mean(0, float)) * scale)
+    assert np.all(error <= np.spacing(np.float32(1000)) / 2 * scale + 1e-6)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("row", [0, 16, 40])
+def test_a_non_finite_value_spoils_its_channel_alone(value, row):
+    x = normal((41, 19), 0)
+    x[row, 17] = value
+    for result in statistics(x):
+        assert np.all(np.isfinite(result) == (np.arange(19) != 17))
+
+
+@pytest.mark.parametrize("keepdims", [False, True])
+def test_sum_over_all_axes_but_one(keepdims):
+    x = normal((7, 37, 131), 0) + 1
+    for axes in ((0, 1), (0, 2), (1, 2)):
+        expected = x.sum(axes, float, keepdims=keepdims)
+        for (laid_out,) in in_layouts(x):
+            assert_close(native(SUM, laid_out, axes=axes, keepdims=keepdims), expected)
+
+
+def test_a_long_sum_stays_accurate():
+    x = np.full((1_000_003, 3), 0.1, np.float32)
+    assert_close(native(SUM, x, axes=(0,), keepdims=False), x.sum(0, float), 2e-7)
