@@ -160,7 +160,13 @@ def test_cosine_similarity(other):
 
 LOGITS, CLASSES = wg.zeros(2, 3), wg.tensor([0, 1])
 MISTAKES = [
-    (lambda: F.cross_entropy(LOGITS, wg.tensor([0, 3])), "3 is out of range"),
+    (lambda: F.cross_entropy(LOGITS, wg.tensor([0, 3])), "^cross_entropy of .* 3 is out of range"),
+    (lambda: F.nll_loss(LOGITS, wg.tensor([0, 255])), "^nll_loss of .* 255 .*ignore_index"),
+    (lambda: F.embedding(wg.tensor([2]), LOGITS), "^embedding of .* 2 .*num_embeddings"),
+    (lambda: F.linear(LOGITS.double(), LOGITS), r"^linear of float64.*\.to\(wg.float32\)"),
+    (lambda: F.mse_loss(LOGITS, LOGITS.T), r"^mse_loss of float32\(2, 3\), float32\(3, 2\)"),
+    (lambda: F.dropout(np.ones(2)), "^dropout takes Wingrad tensors"),
+    (lambda: wg.nn.Flatten()(np.ones((2, 2))), "^Flatten takes Wingrad tensors"),
     (lambda: F.cross_entropy(LOGITS, wg.tensor([0, -1])), "-1 is out of range"),
     (lambda: F.cross_entropy(LOGITS, CLASSES[:1]), r"must have the shape \(2,\)"),
     (lambda: F.cross_entropy(LOGITS, CLASSES.float()), r"target\.long\(\)"),

@@ -19,6 +19,7 @@ from wingrad.ops import (  # noqa: F401
     joining,
     linalg,
     logic,
+    losses,
     movement,
     normalization,
     optimizer,

@@ -8,7 +8,7 @@ from wingrad.core.dim import differ
 from wingrad.core.dtype import Kind, bool_
 from wingrad.core.spec import broadcast_shapes
 from wingrad.core.tensor import Tensor
-from wingrad.errors import ArgumentError, DTypeError, ShapeError
+from wingrad.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from wingrad.nn.functional.dropping import dropout
 from wingrad.ops.creation import arange
 from wingrad.ops.promotion import require_tensor
@@ -23,6 +23,11 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
             f"linear of {input._spec}, {weight._spec}: the weight must be "
             "(out_features, in_features), and the input's last size in_features"
         )
+    if input.dtype is not weight.dtype:
+        raise DTypeError(
+            f"linear of {input._spec}, {weight._spec}: the input must have the weight's dtype; "
+            f"cast it with .to(wg.{weight.dtype.name})"
+        )
     output = input @ weight.T
     return output if bias is None else output + bias
 
@@ -36,7 +41,13 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
     if weight.ndim != 2:
         raise ShapeError(f"embedding takes a weight (rows, features), not {weight._spec}")
     indices = input.long().reshape(input.numel())
-    rows = weight.index_select(0, indices)
+    try:
+        rows = weight.index_select(0, indices)
+    except IndexingError as error:
+        raise IndexingError(
+            f"embedding of {input._spec}, {weight._spec}: {error}; number the tokens from 0, "
+            "and make num_embeddings greater than the largest"
+        ) from None
     if padding_idx is not None:
         is_trained = indices != padding_row(padding_idx, weight.shape[0])
         rows = rows.where(is_trained.unsqueeze(1), rows.detach())

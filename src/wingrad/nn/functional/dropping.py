@@ -6,11 +6,13 @@ from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
 from wingrad.nn.functional.inplace import deliver
+from wingrad.ops.promotion import require_tensor
 from wingrad.ops.random import rand
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """Zero each element with probability `p`, and scale the others by 1 / (1 - p)."""
+    require_tensor(input, "dropout")
     return _drop(input, input.shape, p, training, inplace)
 
 
@@ -18,6 +20,7 @@ def dropout1d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
     """Dropout of whole channels of (N, C, L) or (C, L)."""
+    require_tensor(input, "dropout1d")
     if input.ndim not in (2, 3):
         raise ShapeError(f"dropout1d takes (N, C, L) or (C, L), not the shape {input.shape}")
     return _drop(input, (*input.shape[:-1], 1), p, training, inplace)
@@ -27,6 +30,7 @@ def dropout2d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
     """Dropout of whole channels of (N, C, H, W). As in PyTorch, three dimensions are (N, C, L)."""
+    require_tensor(input, "dropout2d")
     if input.ndim < 2:
         raise ShapeError(f"dropout2d takes (N, C, H, W), not the shape {input.shape}")
     return _drop(input, input.shape[:2] + (1,) * (input.ndim - 2), p, training, inplace)

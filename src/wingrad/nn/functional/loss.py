@@ -9,11 +9,13 @@ from __future__ import annotations
 import warnings
 
 from wingrad.core.dim import differ
+from wingrad.core.dispatch import apply
 from wingrad.core.dtype import Kind
 from wingrad.core.spec import Shape, broadcast_shapes
 from wingrad.core.tensor import Tensor
-from wingrad.errors import ArgumentError, DTypeError, ShapeError
+from wingrad.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from wingrad.ops.activations import logsigmoid
+from wingrad.ops.losses import BINARY_CROSS_ENTROPY
 from wingrad.ops.promotion import require_tensor
 
 
@@ -32,9 +34,15 @@ def cross_entropy(
         raise ArgumentError(f"label_smoothing must be between 0 and 1, not {label_smoothing}")
     log_probabilities = input.log_softmax(axis)
     if not (target.is_floating_point() and _alike(input.shape, target.shape)):
-        _check_classes("cross_entropy", input, target, axis)
         return _class_loss(
-            log_probabilities, target, axis, weight, ignore_index, reduction, label_smoothing
+            "cross_entropy",
+            log_probabilities,
+            target,
+            axis,
+            weight,
+            ignore_index,
+            reduction,
+            label_smoothing,
         )
     if ignore_index >= 0:
         raise ArgumentError("ignore_index needs a target of class numbers, not of probabilities")
@@ -53,8 +61,7 @@ def nll_loss(
 ) -> Tensor:
     """Log-probabilities (N, C, ...) or (C,) against class numbers (N, ...)."""
     axis = _class_axis("nll_loss", input, target, weight)
-    _check_classes("nll_loss", input, target, axis)
-    return _class_loss(input, target, axis, weight, ignore_index, reduction, 0.0)
+    return _class_loss("nll_loss", input, target, axis, weight, ignore_index, reduction, 0.0)
 
 
 def mse_loss(
@@ -125,16 +132,12 @@ def binary_cross_entropy(
 ) -> Tensor:
     """Probabilities against probabilities. As in PyTorch, logarithms stop at -100."""
     _check_binary("binary_cross_entropy", input, target, weight)
-    losses = -(target * _bounded_log(input) + (1 - target) * _bounded_log(1 - input))
+    losses = apply(BINARY_CROSS_ENTROPY, input, target.to(input.dtype))
     return _reduced(losses if weight is None else losses * weight, reduction)
 
 
-def _bounded_log(probability: Tensor) -> Tensor:
-    possible = probability != 0
-    return probability.where(possible, 1.0).log().where(possible, -100.0).clamp(min=-100.0)
-
-
 def _class_loss(
+    name: str,
     log_probabilities: Tensor,
     target: Tensor,
     axis: int,
@@ -143,11 +146,18 @@ def _class_loss(
     reduction: str,
     smoothing: float,
 ) -> Tensor:
+    _check_classes(name, log_probabilities, target, axis)
     target = target.long()
     counts = target != ignore_index
     classes = target.where(counts, 0)
     weighted = _weighted(log_probabilities, weight, axis)
-    likelihood = weighted.gather(axis, classes.unsqueeze(axis)).squeeze(axis)
+    try:
+        likelihood = weighted.gather(axis, classes.unsqueeze(axis)).squeeze(axis)
+    except IndexingError as error:
+        raise IndexingError(
+            f"{name} of {weighted._spec}, {target._spec}: {error}; number the classes from 0, "
+            "give the model an output for each, or skip this label with ignore_index"
+        ) from None
     losses = (-_smoothed(likelihood, weighted, axis, smoothing)).where(counts, 0.0)
     if reduction != "mean":
         return _reduced(losses, reduction)
@@ -197,6 +207,10 @@ def _error(name: str, input: Tensor, target: Tensor) -> Tensor:
     require_tensor(input, name)
     require_tensor(target, name)
     if not _alike(input.shape, target.shape):
+        try:
+            broadcast_shapes(input.shape, target.shape)
+        except ShapeError as error:
+            raise ShapeError(f"{name} of {input._spec}, {target._spec}: {error}") from None
         warnings.warn(
             f"{name} broadcasts the input {input.shape} against the target {target.shape}, "
             "which is seldom meant; give them one shape",

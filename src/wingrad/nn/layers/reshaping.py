@@ -11,6 +11,7 @@ from wingrad.errors import ArgumentError
 from wingrad.nn.functional.convolution import Sizes
 from wingrad.nn.layers.wrapper import Wrapper
 from wingrad.nn.module import Module
+from wingrad.ops.promotion import require_tensor
 
 _Any = TypeVar("_Any")
 
@@ -32,7 +33,7 @@ class Flatten(Wrapper):
         super().__init__(start_dim, end_dim)
 
     def forward(self, input: Tensor) -> Tensor:
-        return input.flatten(self.start_dim, self.end_dim)
+        return require_tensor(input, "Flatten").flatten(self.start_dim, self.end_dim)
 
 
 class Unflatten(Wrapper):
@@ -42,7 +43,7 @@ class Unflatten(Wrapper):
         super().__init__(dim, unflattened_size)
 
     def forward(self, input: Tensor) -> Tensor:
-        return input.unflatten(self.dim, self.unflattened_size)
+        return require_tensor(input, "Unflatten").unflatten(self.dim, self.unflattened_size)
 
 
 class PixelShuffle(Wrapper):
