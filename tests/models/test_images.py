@@ -1,10 +1,12 @@
+import struct
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import wingrad as wg
 from wingrad.data import Preprocessing, read_image
-from wingrad.errors import ArgumentError, FileError
+from wingrad.errors import ArgumentError, DTypeError, FileError
 
 RED, BLUE, WHITE = [255, 0, 0], [0, 0, 255], [255, 255, 255]
 
@@ -25,6 +27,40 @@ def test_a_photo_is_turned_as_its_exif_says(tmp_path):
     assert pixels.shape == (32, 16, 3)
     np.testing.assert_allclose(pixels[:16], np.broadcast_to(RED, (16, 16, 3)), atol=2)
     np.testing.assert_allclose(pixels[16:], np.broadcast_to(BLUE, (16, 16, 3)), atol=2)
+
+
+PIXELS = np.arange(18, dtype="u1").reshape(2, 3, 3)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff", "webp"])
+@pytest.mark.parametrize("orientation", range(10))
+def test_every_orientation_is_applied_once(tmp_path, orientation, suffix):
+    path, exif = tmp_path / f"photo.{suffix}", Image.Exif()
+    exif[0x0112] = orientation
+    pixels = reread(Image.fromarray(PIXELS), path, exif=exif, lossless=True)
+    with Image.open(path) as stored:
+        np.testing.assert_array_equal(pixels, ImageOps.exif_transpose(stored))
+    np.testing.assert_array_equal(pixels, ImageOps.exif_transpose(read_image(path)))
+
+
+def test_a_faulty_tag_beside_the_orientation_does_no_harm(tmp_path):
+    orientation = struct.pack("<HHII", 0x0112, 3, 1, 6)
+    resolution_as_text = struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0\x08\0\0\0\x02\0" + orientation + resolution_as_text + bytes(4)
+    assert reread(Image.new("RGB", (32, 16)), tmp_path / "a.jpg", exif=exif).shape == (32, 16, 3)
+
+
+@pytest.mark.parametrize("exif", [b"not a TIFF header", b"II*\0"])
+def test_unreadable_exif_leaves_the_photo_as_it_is_stored(tmp_path, exif):
+    pixels = reread(Image.fromarray(PIXELS), tmp_path / "a.png", exif=b"Exif\0\0" + exif)
+    np.testing.assert_array_equal(pixels, PIXELS)
+
+
+def test_paths_and_images_are_not_confused():
+    with pytest.raises(DTypeError, match="path of a photo, not Image"):
+        read_image(Image.fromarray(PIXELS))
+    with pytest.raises(DTypeError, match=r"not str; use wg\.data\.read_image"):
+        Preprocessing()("photo.jpg")
 
 
 @pytest.mark.parametrize(("options", "second"), [({}, BLUE), ({"transparency": 1}, WHITE)])
@@ -66,11 +102,12 @@ def test_a_cut_off_photo_is_named(tmp_path, suffix):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda path: None, "No such file"),
-        (lambda path: path.mkdir(), "Is a directory"),
+        (lambda path: None, "no such file; check the path"),
+        (lambda path: path.mkdir(), "a folder; name the photos"),
         (lambda path: path.touch(), "not an image"),
         (lambda path: path.write_text("<html>"), "not an image"),
         (lambda path: Image.new("F", (2, 2), 0.5).save(path, "TIFF"), "floating-point"),
+        (lambda path: Image.new("I", (2, 2), 200).save(path, "TIFF"), "32-bit.*scale them"),
     ],
 )
 def test_an_unreadable_photo_is_named(tmp_path, make, message):

@@ -3,43 +3,77 @@
 from __future__ import annotations
 
 import os
+import struct
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from wingrad.core.tensor import Tensor, from_array
-from wingrad.errors import ArgumentError, FileError
+from wingrad.errors import ArgumentError, DTypeError, FileError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 _INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "box", "hamming", "lanczos")
 _MAX_ASPECT = 16
+_ORIENTATION_TAG = 0x0112
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
 
 
 def read_image(path: str | os.PathLike[str]) -> Image:
     """The photo as a viewer shows it: upright, in 8-bit RGB, and white where it is transparent."""
-    from PIL import Image, ImageOps, UnidentifiedImageError
+    from PIL import Image, UnidentifiedImageError
 
+    if not isinstance(path, str | os.PathLike):
+        raise DTypeError(f"expected the path of a photo, not {type(path).__name__}")
     try:
         with Image.open(path) as stored:
             stored.load()
-            return _to_rgb(ImageOps.exif_transpose(stored))
+            image, turn = _to_rgb(stored), _turn(stored)
+            image.info.pop("exif", None)  # or saving the result would have it turned again
+            return image if turn is None else image.transpose(Image.Transpose[turn])
+    except FileNotFoundError:
+        problem = "there is no such file; check the path"
+    except IsADirectoryError:
+        problem = f"it is a folder; name the photos in it, as in {os.path.join(path, '*.jpg')}"
+    except PermissionError:
+        problem = "reading it is not permitted; check the file's permissions"
     except UnidentifiedImageError:
-        problem = "it is not an image in a known format; convert it to JPEG or PNG"
+        problem = "it is not an image in a known format, or is cut off; convert it to JPEG or PNG"
+    except ArgumentError as error:
+        problem = str(error)
     except Exception as error:  # Pillow's decoders raise half a dozen kinds on damaged data
-        problem = getattr(error, "strerror", None) or (
-            f"{error}; copy it again from its source, or save it anew as JPEG or PNG"
-        )
+        problem = f"{error}; copy it again from its source, or save it anew as JPEG or PNG"
     raise FileError(f"cannot read the photo {os.fspath(path)}: {problem}")
+
+
+def _turn(stored: Image) -> str | None:
+    """What sets the photo upright. Pillow's `exif_transpose` fails on a fault in any other tag."""
+    try:
+        return _TURNS.get(stored.getexif().get(_ORIENTATION_TAG, 1))
+    except (SyntaxError, ValueError, struct.error):  # viewers show such a photo as it is stored
+        return None
 
 
 def _to_rgb(image: Image) -> Image:
     from PIL import Image
 
-    if image.mode == "F":
-        raise ValueError("its floating-point pixels do not say which value is white")
+    # Of the formats that Pillow reads as 32-bit integers, only these two fix the range at 16 bits.
+    if image.mode == "F" or (image.mode == "I" and image.format not in ("PNG", "PPM")):
+        kind = "floating-point" if image.mode == "F" else "signed or 32-bit"
+        raise ArgumentError(
+            f"the image's {kind} pixels do not say which value is white; "
+            "scale them to 8 or 16 unsigned bits"
+        )
     if image.mode.startswith("I"):
         # Pillow would clip 16-bit grey at 255, which turns nearly all of it white.
         levels = np.asarray(image).clip(0, 65535) / 257
@@ -76,8 +110,13 @@ class Preprocessing:
 
     def __call__(self, image: Image) -> Tensor:
         """A float32 tensor of shape (3, size, size)."""
-        from PIL.Image import Resampling
+        from PIL.Image import Image, Resampling
 
+        if not isinstance(image, Image):
+            raise DTypeError(
+                f"preprocessing takes a Pillow image, not {type(image).__name__}; "
+                "use wg.data.read_image(path), or PIL.Image.fromarray(array)"
+            )
         image = _to_rgb(image)
         short, target = min(image.size), int(self.size / self.crop_pct)
         # Enlarging the whole of a thin strip could take gigabytes, for pixels that the crop drops.
