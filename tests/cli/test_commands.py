@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -54,6 +55,13 @@ def test_the_module_runs_and_starts_without_heavy_imports():
     assert not imported & {"torch", "PIL", "huggingface_hub", "safetensors"}
 
 
+def test_a_bad_setting_in_the_environment_is_a_message_and_status_2():
+    command, environment = [sys.executable, "-m", "wingrad", "info"], {"WINGRAD_ISA": "avx3"}
+    process = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    assert process.returncode == 2
+    assert process.stderr.startswith("error: this processor has no instruction set 'avx3'")
+
+
 def test_info_names_the_kernels(wingrad):
     machine = json.loads(wingrad("info", "--json")[1])
     assert machine["instruction_set"] in machine["instruction_sets"]
@@ -73,7 +81,7 @@ def test_run_goes_on_after_a_bad_photo(wingrad, model, photo):
     assert status == 2
     assert err.startswith("error: cannot read the photo [/x].jpg")
     bad, good = json.loads(out)["photos"]
-    assert "No such file" in bad["error"]
+    assert "no such file" in bad["error"]
     probability = pytest.approx(np.exp(2) / np.exp([0, 2, 1]).sum())
     assert good["predictions"] == [{"label": 1, "name": NAMES[1], "probability": probability}]
     assert wg.get_num_threads() == 1

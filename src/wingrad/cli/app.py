@@ -1,0 +1,40 @@
+"""The commands, and the options that come before them."""
+
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from wingrad.cli import bench, info, run
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Example: wingrad run timm/resnet18.a1_in1k photo.jpg",
+)
+app.command(epilog=run.EXAMPLE)(run.run)
+app.command(epilog=bench.EXAMPLE)(bench.bench)
+app.command(epilog=info.EXAMPLE)(info.info)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print("wingrad", import_module("wingrad").__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _wingrad(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    """Train and run neural networks on Winograd convolution.
+
+    Exit status: 0 for success, 1 for a finding such as a failed check, 2 for bad input.
+    """
