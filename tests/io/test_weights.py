@@ -156,3 +156,15 @@ def test_a_bad_destination_is_named(tmp_path):
         wg.save({}, tmp_path)
     with pytest.raises(wg.WingradError, match=r"wg\.save\(state, path\)"):
         wg.save("weights", {})
+
+
+def test_a_folder_that_does_not_exist_does_not_become_a_file(tmp_path):
+    with pytest.raises(FileError, match="names a folder"):
+        wg.save({}, f"{tmp_path}/runs/")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_key_may_be_the_name_of_a_file_in_any_encoding(tmp_path):
+    key = os.fsdecode(b"caf\xe9.jpg")
+    wg.save({key: wg.ones(1)}, tmp_path / "features.safetensors")
+    assert wg.load(tmp_path / "features.safetensors")[key].tolist() == [1]

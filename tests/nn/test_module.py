@@ -231,3 +231,30 @@ def test_lists_are_edited_as_in_pytorch(kind):
 def test_appending_to_a_slice_replaces_nothing():
     tail = nn.Sequential(nn.ReLU(), nn.Tanh())[1:].append(nn.GELU())
     assert [type(module) for module in tail] == [nn.Tanh, nn.GELU]
+
+
+@pytest.mark.parametrize(
+    ("change", "remedy"),
+    [
+        (lambda state: {"epoch": 3, "model": state}, "load checkpoint['model']"),
+        (lambda state: {f"module.{k}": v for k, v in state.items()}, "'module.' and the model's"),
+        (lambda state: {k.removeprefix("0."): v for k, v in state.items()}, "add that prefix"),
+        (lambda state: {"other": wg.ones(1)}, "and 32 more"),
+    ],
+)
+def test_keys_that_all_miss_get_a_short_message_and_a_remedy_that_works(change, remedy):
+    model = nn.Sequential(nn.Sequential(*(nn.Linear(1, 1) for _ in range(20))))
+    with pytest.raises(errors.ArgumentError) as raised:
+        model.load_state_dict(change(model.state_dict()))
+    message = str(raised.value)
+    assert remedy in message
+    assert "strict=False" not in message
+    assert len(message) < 600
+
+
+def test_the_result_of_loading_prints_as_in_pytorch():
+    ours, theirs = nn.Linear(1, 1), torch.nn.Linear(1, 1)
+    assert repr(ours.load_state_dict(ours.state_dict())) == repr(
+        theirs.load_state_dict(theirs.state_dict())
+    )
+    assert "missing_keys=['weight', 'bias']" in repr(ours.load_state_dict({}, strict=False))

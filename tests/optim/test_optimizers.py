@@ -113,6 +113,8 @@ def test_the_state_of_another_model_is_refused_whole():
 
 P = nn.Parameter(wg.ones(1))
 MISTAKES = [
+    (lambda: optim.Adam([P], 1e-3, 0.9), "betas must be two numbers"),
+    (lambda: optim.Adam([P], betas=("0.9", "0.99")), "betas must be two numbers"),
     (lambda: optim.SGD(P), r"model\.parameters\(\)"),
     (lambda: optim.SGD(nn.Linear(1, 1)), r"model\.parameters\(\)"),
     (lambda: optim.SGD([]), "no parameters"),

@@ -89,6 +89,7 @@ def test_resuming_a_cosine_schedule():
 
 
 MISTAKES = [
+    (lambda o: lr_scheduler.StepLR(o, 1).load_state_dict("state.safetensors"), "wg.load"),
     (lambda o: lr_scheduler.StepLR(o, 0), "step_size"),
     (lambda o: lr_scheduler.StepLR(o, 1, last_epoch=3), "load its state dict"),
     (lambda o: lr_scheduler.StepLR(o, 1).load_state_dict(o.state_dict()), "saved by a StepLR"),

@@ -21,6 +21,8 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
     temporary = target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.tmp")
     try:
+        if os.fspath(path).endswith(os.sep):
+            raise FileError(f"cannot write {path}: that names a folder; give the name of a file")
         if not target.parent.is_dir():
             raise FileError(f"cannot write {path}: there is no folder {target.parent}; create it")
         if target.exists() and not target.is_file():

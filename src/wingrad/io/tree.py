@@ -42,6 +42,7 @@ def flatten(value: object) -> tuple[Any, dict[str, Tensor]]:
                 "holds tensors, numbers, strings and None, in dicts, lists and tuples; save a "
                 "model's or an optimiser's state_dict(), and convert an array with wg.tensor()"
             )
+        name = name.encode(errors="backslashreplace").decode()  # a file's name may not be UTF-8
         while name in tensors or name == _RESERVED_NAME:  # {"a.b": x, "a": {"b": y}}
             name += "'"
         tensors[name] = node

@@ -8,12 +8,19 @@ from typing import NamedTuple
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError
 
+_KEYS_SHOWN = 8
+
 
 class IncompatibleKeys(NamedTuple):
     """What `load_state_dict` left out."""
 
     missing_keys: list[str]
     unexpected_keys: list[str]
+
+    def __repr__(self) -> str:
+        if not (self.missing_keys or self.unexpected_keys):
+            return "<All keys matched successfully>"
+        return f"IncompatibleKeys(missing_keys={self[0]}, unexpected_keys={self[1]})"
 
 
 def load_state(
@@ -34,7 +41,7 @@ def load_state(
         [key for key in state if key not in targets],
     )
     shared = [key for key in targets if key in state]
-    faults = _key_faults(left_out) if strict else []
+    faults = _key_faults(left_out, targets, state) if strict else []
     faults += filter(None, (_value_fault(key, state[key], targets[key]) for key in shared))
     if faults:
         heading = f"the state dict does not fit {owner}, so nothing was loaded:"
@@ -46,15 +53,46 @@ def load_state(
     return left_out
 
 
-def _key_faults(left_out: IncompatibleKeys) -> list[str]:
+def _key_faults(
+    left_out: IncompatibleKeys, targets: Mapping[str, Tensor], state: Mapping[str, object]
+) -> list[str]:
     faults = [
-        f"{kind} keys: {', '.join(map(repr, keys))}"
+        f"{kind} keys: {_listed(keys)}"
         for kind, keys in zip(("missing", "unexpected"), left_out, strict=True)
         if keys
     ]
-    if faults:
-        faults.append("check that the weights are for this model, or pass strict=False")
-    return faults
+    return [*faults, _key_remedy(left_out, targets, state)] if faults else []
+
+
+def _listed(keys: list[str]) -> str:
+    shown = ", ".join(map(repr, keys[:_KEYS_SHOWN]))
+    return shown if len(keys) <= _KEYS_SHOWN else f"{shown} and {len(keys) - _KEYS_SHOWN} more"
+
+
+def _key_remedy(
+    left_out: IncompatibleKeys, targets: Mapping[str, Tensor], state: Mapping[str, object]
+) -> str:
+    """Where no key fits, strict=False would load nothing without a word, so it is no remedy."""
+    missing, unexpected = left_out
+    for key in unexpected if missing else ():
+        if isinstance(entry := state[key], Mapping) and all(name in entry for name in missing):
+            return f"this is a checkpoint with the weights under {key!r}; load checkpoint[{key!r}]"
+    if prefix := _common_prefix(missing, unexpected):
+        return f"the dict's keys start with {prefix!r} and the model's do not; remove that prefix"
+    if prefix := _common_prefix(unexpected, missing):
+        return f"the model's keys start with {prefix!r} and the dict's do not; add that prefix"
+    remedy = "check that the weights are for this model"
+    return f"{remedy}, or pass strict=False" if targets.keys() & state.keys() else remedy
+
+
+def _common_prefix(short: list[str], long: list[str]) -> str | None:
+    """The dotted prefix, if there is one, that turns each of `short` into one of `long`."""
+    names = set(map(str, long))
+    for name in map(str, long if short else ()):
+        prefix = name.removesuffix(str(short[0]))
+        if prefix.endswith(".") and all(f"{prefix}{key}" in names for key in short):
+            return prefix
+    return None
 
 
 def _value_fault(key: str, value: object, target: Tensor) -> str | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from numbers import Real
 
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError
@@ -46,8 +47,9 @@ class Adam(Optimizer):
 
     def _check_group(self, group: Group) -> None:
         require_non_negative(group, "lr", "eps", "weight_decay")
-        if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
-            raise ArgumentError(f"betas must be two numbers in [0, 1), not {group['betas']}")
+        betas = group["betas"] if isinstance(group["betas"], Collection) else ()
+        if len(betas) != 2 or not all(isinstance(b, Real) and 0 <= float(b) < 1 for b in betas):
+            raise ArgumentError(f"betas must be two numbers in [0, 1), not {group['betas']!r}")
         if group["amsgrad"]:
             raise ArgumentError("amsgrad=True is not supported")
 

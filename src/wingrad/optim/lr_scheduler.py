@@ -66,6 +66,11 @@ class LRScheduler:
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Resume the schedule. This sets the optimiser's rates too, so either may load first."""
+        if not isinstance(state_dict, Mapping):
+            raise DTypeError(
+                f"load_state_dict takes a dict, not {type(state_dict).__name__}; "
+                "read a file with wg.load(path) first"
+            )
         if missing := sorted(self.state_dict().keys() - state_dict.keys()):
             raise ArgumentError(
                 f"the state dict lacks {missing}; was it saved by a {type(self).__name__}?"
