@@ -4,8 +4,8 @@
 namespace wingrad::WG_ISA {
 namespace {
 
-constexpr int kPixels =
-    6;  // neighbours that share each loaded weight, and hide the adders' latency
+// Neighbours that share each loaded weight, and hide the adders' latency.
+constexpr int kPixels = 6;
 
 // `Pixels` outputs from `left` on. Unless `Inside`, their windows may leave the input sideways.
 template <int Pixels, bool Inside>
@@ -21,7 +21,18 @@ WG_INLINE void convolve_pixels(const Convolution& conv, const SplitActivation& a
   const Range columns = Inside ? Range{0, window.kernel.x}
                                : taps_inside(start, window.kernel.x, window.dilation.x, x.width);
   const Vec lower = splat(activation.lower), upper = splat(activation.upper);
+  // Only the window's last row is new to the cache. The strided walk along it defeats the
+  // hardware's prefetcher, so the pixels of the call after next are fetched here.
+  const Index last_row = top + (window.kernel.y - 1) * window.dilation.y;
+  const Index ahead = n * x.batch_stride + last_row * x.y_stride + (start + 1) * x.x_stride;
+  const float* results = conv.y.pixel(n, y, left);
   const auto vector = [&](Index channel, Index count) WG_LAMBDA {
+    if (channel % kLine == 0) {
+      WG_UNROLL for (int i = 0; i < Pixels; ++i) {
+        prefetch(address(x.data, ahead + (2 * kPixels + i) * step + channel));
+        prefetch(address(results, (2 * kPixels + i) * conv.y.x_stride + channel));
+      }
+    }
     Vec sums[Pixels];
     WG_UNROLL for (int i = 0; i < Pixels; ++i) sums[i] =
         conv.epilogue.bias ? load(conv.epilogue.bias + channel, count) : Vec{};

@@ -123,6 +123,16 @@ def test_a_non_finite_value_reaches_only_what_it_reaches_directly(tile, value, w
         np.testing.assert_allclose(result, expected, atol=2e-4)
 
 
+@pytest.mark.parametrize("value", [1.0, np.nan, np.inf])
+@pytest.mark.parametrize("size", [(14, 14), (13, 16)])
+def test_the_data_gradient_of_a_strided_layer_with_three_channels(value, size):
+    x, weight, grad = normal((2, 3, *size), 0), normal((8, 3, 7, 7), 1), normal((2, 8, 7, 8), 2)
+    grad = grad[..., : (size[1] + 1) // 2].copy()
+    grad[1, 5, 3, 3] = value
+    ours, exact = (passes(api, x, weight, grad, stride=2, padding=3)[1] for api in (wg, torch))
+    np.testing.assert_allclose(ours, exact, atol=1e-4)
+
+
 def test_values_that_overflow_only_in_the_transform():
     x, weight = normal((1, 16, 8, 8), 0) * 5e37, normal((16, 16, 3, 3), 1) * 1e-3
     with wg.conv_algorithm("winograd"):

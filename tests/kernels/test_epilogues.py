@@ -48,7 +48,7 @@ def assert_convolution(x, weight, groups, algorithm):
 
     def run(epilogue):
         y = cropped_channels_last_backwards(np.zeros(shape, np.float32))
-        plan.run(x, weight, packed, y, epilogue)
+        plan.run(x, lambda: weight, packed, y, epilogue)
         assert np.isnan(y.base).sum() - np.isnan(y).sum() == y.base.size - y.size
         return y
 

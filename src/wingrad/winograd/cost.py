@@ -12,7 +12,7 @@ from wingrad.winograd.tiles import TILES, Tile
 
 # For one point of a tile and one vector of channels, loads and stores included.
 _INPUT_TRANSFORM = 7.0
-_OUTPUT_TRANSFORM = 6.0
+_OUTPUT_TRANSFORM = 10.0  # with the product's storing of its sums
 _WEIGHT_TRANSFORM = 14.0
 # For one float of packed weights that does not stay in cache between calls.
 _WEIGHT_STREAM = 1.1

@@ -9,6 +9,7 @@ from wingrad.backends.cpu import (
     optimizer,
     pooling,
     runtime,
+    transposed,
 )
 
 __all__ = [
@@ -20,4 +21,5 @@ __all__ = [
     "optimizer",
     "pooling",
     "runtime",
+    "transposed",
 ]

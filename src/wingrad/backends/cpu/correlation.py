@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -102,15 +103,17 @@ class Correlation:
         _native.pack_weights(weight, self.groups, tile, packed)
         return packed
 
-    def run(self, x: Array, weight: Array, packed: Array, y: Array, epilogue: Epilogue) -> None:
-        """Write the correlation of `x` with `weight`, which `packed` was made from, into `y`."""
+    def run(
+        self, x: Array, weight: Callable[[], Array], packed: Array, y: Array, epilogue: Epilogue
+    ) -> None:
+        """Write the correlation of `x` with `weight()`, which `packed` was made from, into `y`."""
         x, window = self._input(x)
         if self.is_depthwise:
             _native.convolve_depthwise(x, packed, y, window, *epilogue)
         elif not _native.convolve(x, packed, y, window, self.groups, self._tile_index, *epilogue):
             # A transform spreads a NaN or an infinity over its tile, and may overflow where the
             # sum would not. Both are rare enough to simply start again without it.
-            packed = self._pack(weight, _native.DIRECT)
+            packed = self._pack(weight(), _native.DIRECT)
             _native.convolve(x, packed, y, window, self.groups, _native.DIRECT, *epilogue)
 
     def weight_gradient(self, x: Array, y_grad: Array) -> Array:

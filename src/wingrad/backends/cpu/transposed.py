@@ -1,0 +1,185 @@
+"""Transposed convolution, as one correlation for each phase of the stride."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+from math import gcd, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wingrad.backends.cpu.arrays import (
+    are_native,
+    empty_channels_last,
+    flat,
+    images,
+    planar,
+    planar_pair,
+)
+from wingrad.backends.cpu.correlation import Correlation, Epilogue, Window
+from wingrad.core.op import Array, Kernel
+from wingrad.core.spec import Shape, Spec
+from wingrad.ops.convolution import CONV_TRANSPOSE, Geometry
+
+# Up to this many channels in all, the phases share vectors that each alone would leave half empty.
+_FEW_CHANNELS = 16
+
+
+class _Phase(NamedTuple):
+    """Every stride-th output of a transposed convolution along one axis.
+
+    These outputs all meet the same few taps, in reverse, and so are a correlation of stride 1.
+    No multiplication is spent on the zeros between the inputs.
+    """
+
+    outputs: slice
+    size: int
+    taps: slice
+    kernel: int  # 0 where no tap reaches these outputs
+    padding: int
+    dilation: int
+
+
+def _phases(size: int, kernel: int, stride: int, padding: int, dilation: int) -> Iterator[_Phase]:
+    common = gcd(stride, dilation)
+    for first in range(min(stride, size)):
+        taps = [tap for tap in range(kernel) if (first + padding - tap * dilation) % stride == 0]
+        last = max(taps, default=0)
+        yield _Phase(
+            outputs=slice(first, None, stride),
+            size=len(range(first, size, stride)),
+            taps=slice(last, None, -stride // common),
+            kernel=len(taps),
+            padding=(last * dilation - first - padding) // stride,
+            dilation=dilation // common,
+        )
+
+
+class _Part(NamedTuple):
+    """A phase of the rows crossed with one of the columns."""
+
+    outputs: tuple[Any, ...]  # an index into the result
+    taps: tuple[Any, ...]  # and one into the weight
+    correlation: Correlation
+
+
+def _swap_channels(weight: Array, groups: int) -> Array:
+    """The planar weight with the roles of input and output channels exchanged in each group."""
+    weight = planar(weight)
+    by_group = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
+    swapped = by_group.reshape(-1, *by_group.shape[2:])
+    return swapped if 4 in swapped.strides[:2] else images(swapped)
+
+
+class Transposition:
+    """The adjoint of a convolution by a weight of this shape, from `y` to the shape `output`."""
+
+    def __init__(
+        self, y: Shape, weight: Shape, output: Shape, geometry: Geometry, transforms_weights: bool
+    ) -> None:
+        self.groups = geometry.groups
+        window = Window.of(weight[2:], geometry.stride, geometry.padding, geometry.dilation)
+        self.parts: list[_Part] = []
+        self.unreached: list[tuple[Any, ...]] = []
+        for phases in product(*map(_phases, planar_pair(output[2:], 1), *window)):
+            outputs, sizes, taps, kernel, padding, dilation = zip(*phases, strict=True)
+            if 0 in kernel:
+                self.unreached.append((..., *outputs))
+                continue
+            correlation = Correlation(
+                y[1],
+                (*output[:2], *sizes),
+                Window(kernel, (1, 1), padding, dilation),
+                geometry.groups,
+                geometry.algorithm,
+                transforms_weights=transforms_weights,
+            )
+            self.parts.append(_Part((..., *outputs), (..., *taps), correlation))
+        self.form = (window, *((str(part.taps), part.correlation.form) for part in self.parts))
+
+    @property
+    def algorithm(self) -> str:
+        return "/".join(dict.fromkeys(part.correlation.algorithm for part in self.parts))
+
+    def pack(self, weight: Array) -> list[Array]:
+        swapped = _swap_channels(weight, self.groups)
+        return [part.correlation.pack(swapped[part.taps]) for part in self.parts]
+
+    def run(
+        self, y: Array, weight: Array, packed: list[Array], result: Array, epilogue: Epilogue
+    ) -> None:
+        """Fill the planar `result`. Outputs that no tap reaches get the bias and nothing more."""
+        y, (bias, residual, activation) = images(y), epilogue
+        for part, weights in zip(self.parts, packed, strict=True):
+            added = None if residual is None else residual[part.outputs]
+            part.correlation.run(
+                y,
+                partial(self._weight_of, part, weight),
+                weights,
+                result[part.outputs],
+                Epilogue(bias, added, activation),
+            )
+        for outputs in self.unreached:
+            result[outputs] = 0 if bias is None else bias[:, None, None]
+
+    def _weight_of(self, part: _Part, weight: Array) -> Array:
+        return _swap_channels(weight, self.groups)[part.taps]
+
+
+def _run_as_channels(parts: list[_Part], y: Array, weight: Array, result: Array) -> bool:
+    """Compute all the phases in one correlation, each as channels of its own.
+
+    Their kernels are filled with zeros to a common size, and those would turn an infinity into a
+    NaN that does not belong there. So this gives up, and returns False, on any such value.
+    """
+    windows = [part.correlation.window for part in parts]
+    paddings = np.array([window.padding for window in windows])
+    starts = paddings.max(0) - paddings
+    ends = starts + [window.kernel for window in windows]
+    swapped, channels = _swap_channels(weight, 1), result.shape[1]
+    merged = np.zeros((len(parts), *swapped.shape[:2], *ends.max(0)), np.float32)
+    for kernel, part, start, end in zip(merged, parts, starts, ends, strict=True):
+        kernel[..., *map(slice, start, end)] = swapped[part.taps]
+    merged = merged.reshape(-1, *merged.shape[2:])
+
+    phases = empty_channels_last((len(y), len(merged), *parts[0].correlation.output[2:]))
+    window = Window(merged.shape[2:], (1, 1), tuple(paddings.max(0).tolist()), (1, 1))
+    correlation = Correlation(
+        y.shape[1], phases.shape, window, 1, "direct", transforms_weights=True
+    )
+    correlation.run(y, lambda: merged, correlation.pack(merged), phases, Epilogue())
+    if not np.isfinite(phases).all():
+        return False
+    for index, part in enumerate(parts):
+        target = result[part.outputs]
+        for channel in range(channels):  # NumPy is slow along an axis this short
+            source = phases[:, index * channels + channel]
+            target[:, channel] = source[:, : target.shape[2], : target.shape[3]]
+    return True
+
+
+@CONV_TRANSPOSE.kernel("cpu")
+def _transpose(
+    y: Spec, weight: Spec, *bias: Spec, geometry: Geometry, size: Shape
+) -> Kernel | None:
+    shape = (y.shape[0], weight.shape[1] * geometry.groups, *size)
+    if not are_native(y, y.with_shape(shape)) or y.ndim > 4:
+        return None
+    transposition = Transposition(y.shape, weight.shape, shape, geometry, transforms_weights=True)
+    parts = transposition.parts
+    as_channels = (
+        not (bias or transposition.unreached)
+        and geometry.groups == prod(geometry.dilation) == 1
+        and shape[1] < len(parts) * shape[1] <= _FEW_CHANNELS
+    )
+
+    def kernel(y: Array, weight: Array, bias: Array | None = None) -> Array:
+        result = empty_channels_last(shape)
+        if not (as_channels and _run_as_channels(parts, y, weight, planar(result))):
+            epilogue = Epilogue(None if bias is None else flat(bias))
+            transposition.run(y, weight, transposition.pack(weight), planar(result), epilogue)
+        return result
+
+    return kernel
