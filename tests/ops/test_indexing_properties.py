@@ -205,3 +205,29 @@ def test_the_pieces_of_an_unbind_share_one_step_of_the_backward_pass():
     assert len({row.grad_fn.edges[0][0] for row in rows}) == 1
     (rows[3] * 2 + rows[7]).sum().backward()
     assert x.grad[:, 0].tolist() == [{3: 2, 7: 1}.get(row, 0) for row in range(50)]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, one: x[0, one],
+        lambda x, one: x[one:],
+        lambda x, one: x[:one],
+        lambda x, one: x[::one],
+        lambda x, one: x.reshape(one, -1),
+        lambda x, one: x.flatten(one),
+        lambda x, one: x.transpose(0, one),
+        lambda x, one: x.permute(one, 0),
+    ],
+)
+def test_a_float_is_refused_even_after_the_equal_integer_was_cached(call):
+    x = wg.arange(6).reshape(2, 3)
+    assert call(x, 1).tolist() == call(torch.arange(6).reshape(2, 3), 1).tolist()
+    with pytest.raises(wg.WingradError, match="integer"):
+        call(x, 1.0)
+
+
+def test_true_is_a_mask_even_after_the_index_one_was_cached():
+    x, expected = wg.arange(6).reshape(2, 3), torch.arange(6).reshape(2, 3)
+    for key in [(0, 1), (0, True), 1, True]:
+        assert x[key].tolist() == expected[key].tolist()

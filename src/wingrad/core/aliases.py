@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import dis
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from wingrad.core.tensor import Tensor
@@ -41,7 +42,8 @@ class AliasKind(Enum):
     DATA = "the .data of another tensor"  # the one kind whose writes do go through
 
 
-class Alias(NamedTuple):
+@dataclass(slots=True)
+class Alias:
     kind: AliasKind
     source: Callable[[], Tensor | None]  # a weak reference
 

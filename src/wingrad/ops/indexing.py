@@ -8,6 +8,7 @@ if not. Unlike NumPy, PyTorch does not count an integer among the index tensors 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
@@ -16,7 +17,7 @@ from wingrad.core.aliases import AliasKind
 from wingrad.core.dim import Dim, differ
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import Kind, bool_, int64, uint8
-from wingrad.core.spec import broadcast_shapes, require_same_dtype
+from wingrad.core.spec import Spec, broadcast_shapes, require_same_dtype
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ArgumentError, DTypeError, IndexingError
 from wingrad.ops.creation import tensor
@@ -25,6 +26,8 @@ from wingrad.ops.slicing import SLICE, SLICE_PUT, WHOLE, Key, Span
 from wingrad.ops.taking import PUT, TAKE, Lookup, positions_of_nonzero
 
 __all__ = ["index_put", "masked_select", "nonzero"]
+
+_ROWS = Lookup((0,), 0, from_end=True)
 
 
 class _Selection(NamedTuple):
@@ -51,13 +54,13 @@ class _Selection(NamedTuple):
 
 
 def _span(item: slice) -> Span:
-    if item.start is item.stop is item.step is None:
+    start, stop, step = item.start, item.stop, item.step
+    if start is stop is step is None:
         return WHOLE
-    start, stop, step = (
-        None if bound is None else as_size(bound) for bound in (item.start, item.stop, item.step)
-    )
-    if step is not None and below(step, 1):
+    if step is not None and below(step := as_size(step), 1):
         raise ArgumentError(f"a slice's step must be positive, not {step}; to reverse, use .flip()")
+    start = 0 if start is None else as_size(start)
+    stop = None if stop is None else as_size(stop)
     return Span(None if start == 0 else start, stop, 1 if step is None else step)
 
 
@@ -99,9 +102,13 @@ def _means_tuple(key: object) -> bool:
 
 def _parse(x: Tensor, key: Any) -> _Selection:
     items = [_canonical_item(item, x) for item in (key if _means_tuple(key) else [key])]
+    return _select(x._spec, items)
+
+
+def _select(x: Spec, items: Sequence[Any]) -> _Selection:
     spare = x.ndim - sum(map(_axes_used, items))
     if spare < 0:
-        raise IndexingError(f"{x.ndim - spare} indices are too many for a {x._spec}")
+        raise IndexingError(f"{x.ndim - spare} indices are too many for a {x}")
     if sum(item is ... for item in items) > 1:
         raise IndexingError("an index can have only one ...; write the other as : or as several")
 
@@ -124,19 +131,40 @@ def _parse(x: Tensor, key: Any) -> _Selection:
     return _Selection(tuple(basic), tensors)
 
 
-def _require_mask_fits(mask: Tensor, x: Tensor, axis: int) -> None:
+def _require_mask_fits(mask: Tensor, x: Spec, axis: int) -> None:
     masked = x.shape[axis : axis + mask.ndim]
     if any(map(differ, mask.shape, masked)):
         raise IndexingError(
-            f"a mask at dimension {axis} of a {x._spec} must have the shape {masked}, "
-            f"not {mask.shape}"
+            f"a mask at dimension {axis} of a {x} must have the shape {masked}, not {mask.shape}"
         )
+
+
+@lru_cache(maxsize=1024)
+def _basic_key(x: Spec, *items: Any) -> Key:
+    return _select(x, items).key
+
+
+def _plain_key(x: Spec, key: Any) -> Key | None:
+    """A shorter way to parse the usual keys, made of Python's ints, slices, None and `...`."""
+    if type(key) is int and x.shape:
+        return (key,)
+    items: list[Any] = []
+    for item in key if type(key) is tuple else (key,):
+        if type(item) is slice:
+            items.append(_span(item))
+        elif type(item) is int or item is None or item is ...:
+            items.append(item)
+        else:
+            return None
+    return _basic_key(x, *items)
 
 
 @register_method("__getitem__")
 def _getitem(self: Tensor, key: Any) -> Tensor:
-    if type(key) is int and self.ndim:  # the commonest key needs no parsing
-        return apply(SLICE, self, key=(key,))._as_alias(self, AliasKind.INDEX)
+    if (plain := _plain_key(self._spec, key)) is not None:
+        return apply(SLICE, self, key=plain)._as_alias(self, AliasKind.INDEX)
+    if isinstance(key, Tensor) and key.dtype is int64 and key.ndim and self.ndim:
+        return apply(TAKE, self, key, lookup=_ROWS)  # as when a batch is drawn from a data set
     selection = _parse(self, key)
     if not selection.tensors:
         return apply(SLICE, self, key=selection.key)._as_alias(self, AliasKind.INDEX)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -12,11 +12,12 @@ from wingrad.core.aliases import AliasKind
 from wingrad.core.dim import deferred, differ, known
 from wingrad.core.dispatch import apply, apply_multi
 from wingrad.core.dtype import promote_types
-from wingrad.core.op import Array, Call, Gradients, Op
+from wingrad.core.op import Array, Call, Gradients, Kernel, Op
 from wingrad.core.spec import Shape, Spec, canonical_axis, require_same_dtype
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
 from wingrad.ops.cast import cast
+from wingrad.ops.movement import RESHAPE
 from wingrad.ops.sizes import Sizes, as_size, as_sizes, existing_axis, replaced, require_sizes
 
 __all__ = ["cat", "chunk", "roll", "split", "stack", "unbind"]
@@ -66,6 +67,13 @@ CAT = Op("cat", _infer_cat, lambda *xs, axis: np.concatenate(xs, axis), _cat_gra
 SPLIT = Op("split", _infer_split, _split, _split_gradient)
 
 
+@SPLIT.kernel("cpu")
+def _split_views(x: Spec, *, axis: int, sizes: Shape) -> Kernel:
+    before = (slice(None),) * axis
+    keys = [(*before, slice(*ends)) for ends in pairwise(accumulate(sizes, initial=0))]
+    return lambda array: [array[key] for key in keys]
+
+
 def _listed(name: str, tensors: Iterable[Tensor]) -> list[Tensor]:
     if isinstance(tensors, Tensor):
         raise DTypeError(f"{name} takes a list of tensors, not a tensor; write {name}([a, b])")
@@ -83,16 +91,31 @@ def _listed(name: str, tensors: Iterable[Tensor]) -> list[Tensor]:
 def cat(tensors: Iterable[Tensor], dim: int = 0) -> Tensor:
     """Join tensors along an existing dimension, in their common dtype."""
     tensors = _listed("cat", tensors)
+    first = tensors[0]._spec
+    for other in tensors:
+        if other._spec.dtype is not first.dtype or other._spec.shape == (0,):
+            tensors = _joinable(tensors)
+            break
+    return apply(CAT, *tensors, axis=existing_axis("cat", dim, tensors[0].ndim))
+
+
+def _joinable(tensors: list[Tensor]) -> list[Tensor]:
     dtype = reduce(promote_types, [tensor.dtype for tensor in tensors])
     # As in PyTorch, an empty vector joins anything, so that a loop can start from tensor([]).
     tensors = [tensor for tensor in tensors if tensor.shape != (0,)] or tensors
-    axis = existing_axis("cat", dim, tensors[0].ndim)
-    return apply(CAT, *[cast(tensor, dtype) for tensor in tensors], axis=axis)
+    return [cast(tensor, dtype) for tensor in tensors]
 
 
 def stack(tensors: Iterable[Tensor], dim: int = 0) -> Tensor:
     """Join tensors of one shape along a new dimension."""
     first, *_ = tensors = _listed("stack", tensors)
+    shape = first.shape
+    axis = canonical_axis(dim, len(shape) + 1)
+    if axis < len(shape) and {tensor.shape for tensor in tensors} == {shape}:
+        # Joining along the next axis gives the same order, in two ops however many tensors.
+        return apply(
+            RESHAPE, cat(tensors, axis), shape=(*shape[:axis], len(tensors), *shape[axis:])
+        )
     for position, other in enumerate(tensors):
         if other.ndim != first.ndim or any(map(differ, other.shape, first.shape)):
             raise ShapeError(
@@ -112,7 +135,7 @@ def split(tensor: Tensor, split_size_or_sections: Sizes, dim: int = 0) -> tuple[
         starts = range(0, max(tensor.shape[axis], 1), sizes[0])
         sizes = tuple(min(sizes[0], tensor.shape[axis] - start) for start in starts)
     pieces = apply_multi(SPLIT, tensor, axis=axis, sizes=sizes)
-    return tuple(piece._as_alias(tensor, AliasKind.INDEX) for piece in pieces)
+    return tuple([piece._as_alias(tensor, AliasKind.INDEX) for piece in pieces])
 
 
 @register_method("split")
@@ -148,7 +171,11 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     axis = existing_axis("unbind", dim, input.ndim)
     if not input.shape[axis]:
         return ()
-    return tuple(piece.squeeze(axis) for piece in split(input, 1, axis))
+    shape = replaced(input.shape, axis)
+    pieces = apply_multi(SPLIT, input, axis=axis, sizes=(1,) * input.shape[axis])
+    return tuple(
+        [apply(RESHAPE, piece, shape=shape)._as_alias(input, AliasKind.INDEX) for piece in pieces]
+    )
 
 
 def wrapped_shift(shift: int, size: int) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import lru_cache
 from math import prod
+from operator import methodcaller
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from wingrad.core.aliases import AliasKind
 from wingrad.core.dim import deferred, differ
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import int64
-from wingrad.core.op import Array, Call, Gradients, Op
+from wingrad.core.op import Array, Call, Gradients, Kernel, Op
 from wingrad.core.spec import Shape, Spec, canonical_axis
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ArgumentError, ShapeError
@@ -45,6 +46,8 @@ __all__ = [
     "unflatten",
     "unsqueeze",
 ]
+
+_VIEW = AliasKind.VIEW  # reading an enum's member takes as long as NumPy takes to make a view
 
 
 def _infer_reshape(x: Spec, *, shape: Shape) -> Spec:
@@ -106,15 +109,26 @@ SUM_TO_SIZE = Op(
 )
 
 
+# A view does no arithmetic, so its kernel saves the guard around the reference, which costs more
+# than the view itself.
+@RESHAPE.kernel("cpu")
+def _reshape_view(x: Spec, *, shape: Shape) -> Kernel:
+    return methodcaller("reshape", shape)
+
+
+@PERMUTE.kernel("cpu")
+def _permute_view(x: Spec, *, axes: tuple[int, ...]) -> Kernel:
+    return methodcaller("transpose", axes)
+
+
 def _reshaped(input: Tensor, shape: Shape) -> Tensor:
-    return apply(RESHAPE, input, shape=shape)._as_alias(input, AliasKind.VIEW)
+    return apply(RESHAPE, input, shape=shape)._as_alias(input, _VIEW)
 
 
 def _permuted(input: Tensor, axes: Iterable[int]) -> Tensor:
-    return apply(PERMUTE, input, axes=tuple(axes))._as_alias(input, AliasKind.VIEW)
+    return apply(PERMUTE, input, axes=tuple(axes))._as_alias(input, _VIEW)
 
 
-@lru_cache(maxsize=1024)
 def _with_free_size(name: str, x: Spec, shape: Shape, count: int) -> Shape:
     """`shape`, with its -1 replaced by the size that makes it hold `count` elements."""
     if -1 not in shape:
@@ -132,13 +146,18 @@ def _with_free_size(name: str, x: Spec, shape: Shape, count: int) -> Shape:
 def reshape(input: Tensor, *sizes: Sizes, shape: Sizes = ()) -> Tensor:
     """The same elements, in row-major order, in another shape. One size may be -1."""
     wanted = as_sizes(*sizes) if sizes else as_sizes(shape)
-    return _reshaped(input, _with_free_size("reshape", input._spec, wanted, input.numel()))
+    return _reshaped(input, _whole_shape(input._spec, wanted))
+
+
+@lru_cache(maxsize=1024)
+def _whole_shape(x: Spec, shape: Shape) -> Shape:
+    return _with_free_size("reshape", x, shape, prod(x.shape))
 
 
 @register_method("view")
 def _view(self: Tensor, *sizes: Sizes, size: Sizes = ()) -> Tensor:
     """`reshape`. Strides cannot be observed, so every tensor can be viewed in every shape."""
-    return reshape(self, *sizes, shape=size)
+    return reshape(self, *sizes) if sizes else reshape(self, size)
 
 
 @register_method("reshape_as", "view_as")
@@ -149,13 +168,17 @@ def _reshape_as(self: Tensor, other: Tensor) -> Tensor:
 @register_method("flatten")
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge the dimensions from `start_dim` to `end_dim`, both included."""
-    shape = input.shape
+    shape = input._spec.shape
+    merged = _flattened(shape, as_size(start_dim), as_size(end_dim))
+    return input if len(merged) == len(shape) else _reshaped(input, merged)
+
+
+@lru_cache(maxsize=1024)
+def _flattened(shape: Shape, start_dim: int, end_dim: int) -> Shape:
     first, last = canonical_axis(start_dim, len(shape)), canonical_axis(end_dim, len(shape))
     if first > last:
         raise ArgumentError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
-    if first == last and shape:
-        return input
-    return _reshaped(input, (*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :]))
+    return (*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :])
 
 
 @register_method("unflatten")
@@ -173,29 +196,40 @@ def unflatten(input: Tensor, dim: int, sizes: Sizes) -> Tensor:
 def squeeze(input: Tensor, dim: Sizes | None = None) -> Tensor:
     """Drop the dimensions of size 1: all of them, or those among `dim`. Symbolic ones stay."""
     axes = range(input.ndim) if dim is None else distinct_axes(dim, input.ndim)
-    kept = (size for axis, size in enumerate(input.shape) if size != 1 or axis not in axes)
+    kept = [size for axis, size in enumerate(input.shape) if size != 1 or axis not in axes]
     return _reshaped(input, tuple(kept))
 
 
 @register_method("unsqueeze")
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Insert a dimension of size 1, which becomes the result's dimension `dim`."""
-    axis = canonical_axis(dim, input.ndim + 1)
-    return _reshaped(input, (*input.shape[:axis], 1, *input.shape[axis:]))
+    shape = input.shape
+    axis = canonical_axis(dim, len(shape) + 1)
+    return _reshaped(input, (*shape[:axis], 1, *shape[axis:]))
 
 
 @register_method("permute")
 def permute(input: Tensor, *order: Sizes, dims: Sizes = ()) -> Tensor:
     """Reorder the dimensions: the result's i-th is the input's `dims[i]`."""
-    return _permuted(input, distinct_axes(as_sizes(*order) if order else dims, input.ndim))
+    return _permuted(input, _order(as_sizes(*order) if order else as_sizes(dims), input.ndim))
+
+
+@lru_cache(maxsize=1024)
+def _order(dims: Shape, ndim: int) -> tuple[int, ...]:
+    return distinct_axes(dims, ndim)
 
 
 @register_method("transpose")
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Swap two dimensions."""
-    first, second = canonical_axis(dim0, input.ndim), canonical_axis(dim1, input.ndim)
+    return _permuted(input, _swapped(input.ndim, as_size(dim0), as_size(dim1)))
+
+
+@lru_cache(maxsize=1024)
+def _swapped(ndim: int, dim0: int, dim1: int) -> tuple[int, ...]:
+    first, second = canonical_axis(dim0, ndim), canonical_axis(dim1, ndim)
     swapped = {first: second, second: first}
-    return _permuted(input, [swapped.get(axis, axis) for axis in range(input.ndim)])
+    return tuple(swapped.get(axis, axis) for axis in range(ndim))
 
 
 @register_method("t")
@@ -245,12 +279,13 @@ def _expand_as(self: Tensor, other: Tensor) -> Tensor:
 def broadcast_to(input: Tensor, size: Sizes) -> Tensor:
     """Stretch dimensions of size 1, and add leading ones, without a copy. -1 keeps a size."""
     shape = as_sizes(size)
-    added = len(shape) - input.ndim
-    shape = tuple(
-        input.shape[axis - added] if wanted == -1 and 0 <= added <= axis else wanted
-        for axis, wanted in enumerate(shape)
-    )
-    return apply(EXPAND, input, shape=shape)._as_alias(input, AliasKind.VIEW)
+    if -1 in shape:
+        added = len(shape) - input.ndim
+        shape = tuple(
+            input.shape[axis - added] if wanted == -1 and 0 <= added <= axis else wanted
+            for axis, wanted in enumerate(shape)
+        )
+    return apply(EXPAND, input, shape=shape)._as_alias(input, _VIEW)
 
 
 @register_method("sum_to_size")
@@ -298,7 +333,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     start, step = offset if offset >= 0 else -offset * columns, columns + 1
     stop = start + step * deferred(diagonal_length, rows, columns, offset)
     key = along(input.ndim - 2, Span(start, stop, step))
-    return apply(SLICE, flatten(matrices, -2), key=key)._as_alias(input, AliasKind.VIEW)
+    return apply(SLICE, flatten(matrices, -2), key=key)._as_alias(input, _VIEW)
 
 
 def _require_blocks(name: str, input: Tensor, factor: int, blocks: Shape) -> None:

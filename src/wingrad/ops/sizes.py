@@ -17,7 +17,7 @@ _Item = TypeVar("_Item")
 
 def as_size(value: Any) -> Any:
     """A Python int for any kind of integer. A Dim stays as it is."""
-    if isinstance(value, Dim):
+    if type(value) is int or isinstance(value, Dim):
         return value
     try:
         return operator.index(value)
@@ -27,8 +27,13 @@ def as_size(value: Any) -> Any:
 
 def as_sizes(*sizes: Sizes) -> Shape:
     """One tuple for both `f(2, 3)` and `f((2, 3))`."""
-    listed = sizes[0] if len(sizes) == 1 and isinstance(sizes[0], (tuple, list, range)) else sizes
-    return tuple([size if type(size) is int else as_size(size) for size in listed])
+    listed: tuple[Any, ...] = sizes
+    if len(sizes) == 1 and isinstance(sizes[0], (tuple, list, range)):
+        listed = tuple(sizes[0])
+    for size in listed:
+        if type(size) is not int:
+            return tuple(map(as_size, listed))
+    return listed
 
 
 def size_per_axis(name: str, sizes: Sizes, rank: int) -> Shape:
@@ -41,7 +46,7 @@ def size_per_axis(name: str, sizes: Sizes, rank: int) -> Shape:
 
 def distinct_axes(dims: Sizes, ndim: int) -> tuple[int, ...]:
     """`dims` counted from the front, in their own order."""
-    axes = tuple(canonical_axis(dim, ndim) for dim in as_sizes(dims))
+    axes = tuple([canonical_axis(dim, ndim) for dim in as_sizes(dims)])
     if len(set(axes)) != len(axes):
         raise ArgumentError(f"the dimensions {dims} name one dimension twice")
     return axes

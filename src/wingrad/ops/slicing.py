@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from wingrad.core.aliases import AliasKind
 from wingrad.core.dim import deferred, known
 from wingrad.core.dispatch import apply
-from wingrad.core.op import Array, Call, Gradients, Op
+from wingrad.core.op import Array, Call, Gradients, Kernel, Op
 from wingrad.core.spec import Shape, Spec, require_same_dtype
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import IndexingError
@@ -112,6 +113,12 @@ UNSLICE: Op = Op(
     lambda call, grad, key, shape: [apply(SLICE, grad, key=key)],
 )
 SLICE_PUT: Op = Op("slice_put", _infer_slice_put, _slice_put, _slice_put_gradient)
+
+
+@SLICE.kernel("cpu")
+def _slice_view(x: Spec, *, key: Key) -> Kernel:
+    """Translating the key costs more than using it, so that happens once for each signature."""
+    return itemgetter(_numpy_key(key))
 
 
 @register_method("select")
