@@ -130,3 +130,22 @@ def test_deepcopy_keeps_sharing_and_gradients_but_refuses_history():
     assert first.grad.item() == 2
     with pytest.raises(wg.AutogradError, match="leaf"):
         copy.deepcopy(x * 2)
+
+
+@pytest.mark.parametrize("library", [wg, torch])
+def test_numpy_needs_no_detach_where_nothing_is_taped(library):
+    class Sine(library.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return library.tensor(np.sin(x.numpy()))
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * library.tensor(np.cos(ctx.saved_tensors[0].numpy()))
+
+    x = library.zeros(1, requires_grad=True)
+    Sine.apply(x).backward()
+    assert x.grad.tolist() == [1]
+    with library.no_grad():
+        assert x.numpy().tolist() == [0]

@@ -11,7 +11,7 @@ import numpy as np
 from wingrad.core.aliases import Alias, AliasKind
 from wingrad.core.device import Device
 from wingrad.core.dtype import DEFAULT_OF_KIND, DType
-from wingrad.core.mode import Symbol
+from wingrad.core.mode import Symbol, mode
 from wingrad.core.op import Array
 from wingrad.core.sharing import mark_shared, owner_of
 from wingrad.core.tensor import Tensor, from_array, register_method
@@ -73,7 +73,7 @@ def _require_detached(self: Tensor) -> None:
 @register_method("numpy")
 def _numpy(self: Tensor, *, force: bool = False) -> Array:
     """A read-only view, which keeps its values whatever is later written to the tensor."""
-    if not force:
+    if mode.grad_enabled and not force:
         _require_detached(self)
     view = self._array().view()
     view.flags.writeable = False
