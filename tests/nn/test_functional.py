@@ -112,6 +112,11 @@ def test_certain_probabilities_give_a_finite_loss_and_gradient():
     assert p.grad.isfinite().all()
 
 
+@pytest.mark.parametrize("name", ["smooth_l1_loss", "huber_loss"])
+def test_a_robust_loss_has_a_bounded_gradient_at_an_infinite_error(name):
+    compare(function(name), np.array([np.inf, 0.1]), np.zeros(2))
+
+
 def test_a_broadcast_target_is_warned_of():
     with pytest.warns(UserWarning, match=r"\(3, 1\) against the target \(3,\)"):
         F.mse_loss(wg.zeros(3, 1), wg.zeros(3))

@@ -86,7 +86,9 @@ def smooth_l1_loss(
     size = _error("smooth_l1_loss", input, target).abs()
     if beta == 0:
         return _reduced(size, reduction)
-    return _reduced((size * size / (2 * beta)).where(size < beta, size - beta / 2), reduction)
+    is_small = size < beta
+    small = size.where(is_small, 0.0)  # squaring an infinite error would make its gradient NaN
+    return _reduced((small * small / (2 * beta)).where(is_small, size - beta / 2), reduction)
 
 
 def huber_loss(
