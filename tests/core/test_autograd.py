@@ -265,3 +265,18 @@ def test_misuse_of_grad_is_explained():
         wg.grad(wg.exp, 1)(1.0)
     with pytest.raises(wg.DTypeError, match="floating"):
         wg.grad(wg.exp)(1)
+
+
+def test_retain_grad_keeps_what_the_hooks_leave():
+    y = wg.ones(1, requires_grad=True) * 1
+    y.retain_grad()
+    y.register_hook(lambda gradient: gradient * 2)
+    y.sum().backward()
+    assert y.grad.item() == 2
+
+
+def test_backward_fills_only_the_given_inputs():
+    a, b = wg.tensor(2.0, requires_grad=True), wg.tensor(3.0, requires_grad=True)
+    product = a * b
+    (product * product).backward(inputs=[a, product])
+    assert (a.grad.item(), b.grad, product.grad.item()) == (36, None, 12)

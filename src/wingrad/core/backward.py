@@ -8,7 +8,7 @@ from wingrad.core.mode import grad_mode
 from wingrad.core.spec import Spec
 from wingrad.core.tape import Edge, Hook, Step, edge_of
 from wingrad.core.tensor import Tensor, register_method
-from wingrad.errors import AutogradError, ShapeError
+from wingrad.errors import ArgumentError, AutogradError, ShapeError
 
 Tensors = Tensor | Iterable[Tensor]
 Seeds = Tensor | Iterable[Tensor | None] | None
@@ -26,16 +26,22 @@ def backward(
     grad_tensors: Seeds = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
+    *,
+    inputs: Tensors | None = None,
 ) -> None:
-    """Add the gradient of `tensors` to the `.grad` of every leaf that they depend on."""
+    """Add the gradient of `tensors` to the `.grad` of `inputs`, or of every leaf behind them."""
     roots = _roots(tensors, grad_tensors)
-    steps, leaves = _ancestors(edge for edge, _ in roots)
-    targets: list[Edge] = [(leaf, 0) for leaf in leaves if leaf._requires_grad]
+    steps, leaves = ancestors(edge for edge, _ in roots)
+    receivers = [leaf for leaf in leaves if leaf._requires_grad]
+    targets: list[Edge] = [(leaf, 0) for leaf in receivers]
+    if inputs is not None:
+        receivers = list({id(tensor): tensor for tensor in _listed(inputs)}.values())
+        targets = [_required_edge(tensor, "input") for tensor in receivers]
     gradients = _propagate(roots, steps, targets, retain_graph, create_graph)
     with grad_mode(create_graph):
-        for (leaf, _), gradient in zip(targets, gradients, strict=True):
-            if gradient is not None and isinstance(leaf, Tensor):
-                leaf._accumulate_grad(gradient)
+        for receiver, gradient in zip(receivers, gradients, strict=True):
+            if gradient is not None:
+                receiver._accumulate_grad(gradient)
 
 
 def grad(
@@ -44,16 +50,19 @@ def grad(
     grad_outputs: Seeds = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
+    only_inputs: bool = True,
     allow_unused: bool = False,
 ) -> tuple[Tensor | None, ...]:
     """The gradients of `outputs` with respect to `inputs`. No `.grad` changes."""
+    if not only_inputs:
+        raise ArgumentError("only_inputs=False is not supported; call backward() to fill .grad")
     roots = _roots(outputs, grad_outputs)
     targets = [_required_edge(tensor, "input") for tensor in _listed(inputs)]
     # Steps older than every target cannot lead to one, so the search stops at them.
     since = min(
         (source.time if isinstance(source, Step) else 0 for source, _ in targets), default=0
     )
-    steps, _ = _ancestors((edge for edge, _ in roots), since)
+    steps, _ = ancestors((edge for edge, _ in roots), since)
     gradients = _propagate(roots, steps, targets, retain_graph, create_graph)
     for position, gradient in enumerate(gradients):
         if gradient is None and not allow_unused:
@@ -70,8 +79,9 @@ def _backward_method(
     gradient: Tensor | None = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
+    inputs: Tensors | None = None,
 ) -> None:
-    backward(self, gradient, retain_graph, create_graph)
+    backward(self, gradient, retain_graph, create_graph, inputs=inputs)
 
 
 def _listed(tensors: Tensors) -> list[Tensor]:
@@ -115,10 +125,10 @@ def _roots(outputs: Tensors, seeds: Seeds) -> list[tuple[Edge, Tensor]]:
 
 def leaves_of(tensor: Tensor) -> list[Tensor]:
     """The leaves to which a backward pass from `tensor` would reach."""
-    return _ancestors([_required_edge(tensor, "output")])[1]
+    return ancestors([_required_edge(tensor, "output")])[1]
 
 
-def _ancestors(edges: Iterable[Edge], since: int = 0) -> tuple[list[Step], list[Tensor]]:
+def ancestors(edges: Iterable[Edge], since: int = 0) -> tuple[list[Step], list[Tensor]]:
     """The steps behind `edges`, oldest first, and the leaves behind those."""
     found: dict[int, Step | Tensor] = {}
     pending = [source for source, _ in edges]

@@ -14,10 +14,10 @@ class Device(NamedTuple):
     """A kind of processor and, where there can be several, which one."""
 
     type: str
-    ordinal: int | None = None
+    index: int | None = None  # type: ignore[assignment]  # PyTorch's name hides a method of tuple
 
     def __str__(self) -> str:
-        return self.type if self.ordinal is None else f"{self.type}:{self.ordinal}"
+        return self.type if self.index is None else f"{self.type}:{self.index}"
 
     def __repr__(self) -> str:
         return f"device('{self}')"

@@ -45,6 +45,17 @@ class RemovableHandle:
             self._hook = None
 
 
+class _Retainer:
+    """The hook behind `retain_grad`."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = weakref.ref(tensor)
+
+    def __call__(self, gradient: Tensor) -> None:
+        if (tensor := self._tensor()) is not None:
+            tensor._accumulate_grad(gradient)
+
+
 class Tensor(TensorMethods):
     """An array of one dtype on one device. Make one with `wg.tensor`.
 
@@ -162,18 +173,15 @@ class Tensor(TensorMethods):
             source._hooks = source._hooks or []
             return RemovableHandle(source._hooks, hook)
         source.hooks = source.hooks or {}
-        return RemovableHandle(source.hooks.setdefault(index, []), hook)
+        hooks = source.hooks.setdefault(index, [])
+        handle = RemovableHandle(hooks, hook)
+        hooks.sort(key=lambda each: isinstance(each, _Retainer))  # they keep what the others leave
+        return handle
 
     def retain_grad(self) -> None:
         """Fill `.grad` in the backward pass although this tensor is not a leaf."""
-        reference = weakref.ref(self)
-
-        def keep(gradient: Tensor) -> None:
-            if (tensor := reference()) is not None:
-                tensor._accumulate_grad(gradient)
-
         if not self.is_leaf:
-            self.register_hook(keep)
+            self.register_hook(_Retainer(self))
 
     def detach(self) -> Tensor:
         """The same values, off the tape."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from math import prod
 
+import numpy as np
+
 from wingrad.backends.cpu.arrays import are_native, copy_into, empty, order_of
 from wingrad.core.op import Array, Kernel
 from wingrad.core.spec import Spec
@@ -13,11 +15,11 @@ _SMALL = 16384
 
 
 @CAT.kernel("cpu")
-def _cat(*specs: Spec, axis: int) -> Kernel | None:
+def _cat(*specs: Spec, axis: int) -> Kernel:
     first = specs[0].shape
     shape = (*first[:axis], sum(spec.shape[axis] for spec in specs), *first[axis + 1 :])
     if not are_native(*specs) or prod(shape) < _SMALL * len(specs):
-        return None
+        return lambda *arrays: np.concatenate(arrays, axis)
 
     def kernel(*arrays: Array) -> Array:
         # A piece that is one entry thick has no place for the joined axis in its memory order.

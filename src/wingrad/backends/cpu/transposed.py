@@ -125,7 +125,8 @@ class Transposition:
             result[outputs] = 0 if bias is None else bias[:, None, None]
 
     def _weight_of(self, part: _Part, weight: Array) -> Array:
-        return _swap_channels(weight, self.groups)[part.taps]
+        taps: Array = _swap_channels(weight, self.groups)[part.taps]
+        return taps
 
 
 def _run_as_channels(parts: list[_Part], y: Array, weight: Array, result: Array) -> bool:
@@ -149,7 +150,7 @@ def _run_as_channels(parts: list[_Part], y: Array, weight: Array, result: Array)
     correlation = Correlation(
         y.shape[1], phases.shape, window, 1, "direct", transforms_weights=True
     )
-    correlation.run(y, lambda: merged, correlation.pack(merged), phases, Epilogue())
+    correlation.run(y, merged.view, correlation.pack(merged), phases, Epilogue())
     if not np.isfinite(phases).all():
         return False
     for index, part in enumerate(parts):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from wingrad.core.methods.arithmetic import ArithmeticMethods
@@ -19,4 +20,5 @@ class TensorMethods(ArithmeticMethods, StructureMethods):
             gradient: Tensor | None = None,
             retain_graph: bool | None = None,
             create_graph: bool = False,
+            inputs: Tensor | Iterable[Tensor] | None = None,
         ) -> None: ...
