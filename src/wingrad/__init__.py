@@ -212,6 +212,17 @@ from wingrad.ops.unary import (
 if TYPE_CHECKING:
     from wingrad import data, io, models, nn, optim
     from wingrad.backends.cpu.runtime import get_num_threads, set_num_threads
+    from wingrad.graph import (
+        Graph,
+        Session,
+        Variable,
+        constant,
+        function,
+        gradients,
+        identity,
+        name_scope,
+        placeholder,
+    )
     from wingrad.io import load, save
 
 __version__ = "0.1.0"
@@ -225,6 +236,8 @@ _LAZY_PACKAGES = ("data", "io", "models", "nn", "optim")
 _LAZY_FUNCTIONS = {
     "get_num_threads": "backends.cpu.runtime",
     "set_num_threads": "backends.cpu.runtime",
+    **dict.fromkeys(("Graph", "Session", "Variable", "constant", "function"), "graph"),
+    **dict.fromkeys(("gradients", "identity", "name_scope", "placeholder"), "graph"),
     "load": "io",
     "save": "io",
 }
@@ -245,31 +258,32 @@ def __dir__() -> list[str]:
 # fmt: off
 __all__ = [
     "ArgumentError", "AutogradError", "DTypeError", "DeviceError", "FileError", "Generator",
-    "GraphError", "IndexingError", "MissingDependencyError", "ShapeError", "Tensor", "WingradError",
-    "WriteError", "abs", "acos", "acosh", "add", "addcdiv", "addcmul", "all", "allclose", "amax",
-    "amin", "any", "arange", "argmax", "argmin", "argsort", "as_tensor", "asin", "asinh", "atan",
-    "atan2", "atanh", "autograd", "bernoulli", "bitwise_and", "bitwise_left_shift", "bitwise_not",
-    "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bmm", "bool", "broadcast_to", "cat",
-    "ceil", "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone", "concat", "conv_algorithm",
-    "cos", "cosh", "count_nonzero", "cumprod", "cumsum", "data", "default_generator", "device",
-    "diagonal", "div", "dot", "double", "dtype", "einsum", "empty", "empty_like", "enable_grad",
-    "eq", "equal", "erf", "exp", "expm1", "eye", "flatten", "flip", "float", "float16", "float32",
-    "float64", "floor", "floor_divide", "fmod", "frac", "from_dlpack", "from_numpy", "full",
-    "full_like", "gather", "ge", "get_num_threads", "get_rng_state", "grad", "gt", "half",
-    "index_add", "index_put", "index_select", "inf", "inference_mode", "initial_seed", "int",
-    "int8", "int16", "int32", "int64", "io", "is_grad_enabled", "is_tensor", "isclose", "isfinite",
-    "isinf", "isnan", "le", "lerp", "linspace", "load", "log", "log1p", "log2", "log10",
-    "log_softmax", "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp", "long",
-    "lt", "manual_seed", "masked_fill", "masked_select", "matmul", "max", "maximum", "mean", "min",
-    "minimum", "mm", "models", "movedim", "mul", "multinomial", "nan", "nan_to_num", "narrow", "ne",
+    "Graph", "GraphError", "IndexingError", "MissingDependencyError", "Session", "ShapeError",
+    "Tensor", "Variable", "WingradError", "WriteError", "abs", "acos", "acosh", "add", "addcdiv",
+    "addcmul", "all", "allclose", "amax", "amin", "any", "arange", "argmax", "argmin", "argsort",
+    "as_tensor", "asin", "asinh", "atan", "atan2", "atanh", "autograd", "bernoulli", "bitwise_and",
+    "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bmm",
+    "bool", "broadcast_to", "cat", "ceil", "chunk", "clamp", "clamp_max", "clamp_min", "clip",
+    "clone", "concat", "constant", "conv_algorithm", "cos", "cosh", "count_nonzero", "cumprod",
+    "cumsum", "data", "default_generator", "device", "diagonal", "div", "dot", "double", "dtype",
+    "einsum", "empty", "empty_like", "enable_grad", "eq", "equal", "erf", "exp", "expm1", "eye",
+    "flatten", "flip", "float", "float16", "float32", "float64", "floor", "floor_divide", "fmod",
+    "frac", "from_dlpack", "from_numpy", "full", "full_like", "function", "gather", "ge",
+    "get_num_threads", "get_rng_state", "grad", "gradients", "gt", "half", "identity", "index_add",
+    "index_put", "index_select", "inf", "inference_mode", "initial_seed", "int", "int8", "int16",
+    "int32", "int64", "io", "is_grad_enabled", "is_tensor", "isclose", "isfinite", "isinf", "isnan",
+    "le", "lerp", "linspace", "load", "log", "log1p", "log2", "log10", "log_softmax", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "logsumexp", "long", "lt", "manual_seed",
+    "masked_fill", "masked_select", "matmul", "max", "maximum", "mean", "min", "minimum", "mm",
+    "models", "movedim", "mul", "multinomial", "name_scope", "nan", "nan_to_num", "narrow", "ne",
     "neg", "nn", "no_grad", "nonzero", "norm", "normal", "ones", "ones_like", "optim", "outer",
-    "permute", "pi", "pixel_shuffle", "pixel_unshuffle", "pow", "prod", "promote_types", "rand",
-    "rand_like", "randint", "randint_like", "randn", "randn_like", "randperm", "reciprocal", "relu",
-    "remainder", "repeat_interleave", "reshape", "result_type", "roll", "round", "rsqrt", "save",
-    "scatter", "scatter_add", "scatter_reduce", "seed", "select", "set_grad_enabled",
-    "set_num_threads", "set_rng_state", "short", "sigmoid", "sign", "sin", "sinh", "softmax",
-    "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "sub", "sum", "t",
-    "take_along_dim", "tan", "tanh", "tensor", "tile", "topk", "transpose", "tril", "triu",
+    "permute", "pi", "pixel_shuffle", "pixel_unshuffle", "placeholder", "pow", "prod",
+    "promote_types", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like",
+    "randperm", "reciprocal", "relu", "remainder", "repeat_interleave", "reshape", "result_type",
+    "roll", "round", "rsqrt", "save", "scatter", "scatter_add", "scatter_reduce", "seed", "select",
+    "set_grad_enabled", "set_num_threads", "set_rng_state", "short", "sigmoid", "sign", "sin",
+    "sinh", "softmax", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "sub", "sum",
+    "t", "take_along_dim", "tan", "tanh", "tensor", "tile", "topk", "transpose", "tril", "triu",
     "true_divide", "trunc", "uint8", "uint16", "uint32", "uint64", "unbind", "unflatten",
     "unsqueeze", "var", "where", "zeros", "zeros_like",
 ]

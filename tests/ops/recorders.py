@@ -4,7 +4,7 @@ import numpy as np
 
 from wingrad.core.dim import substitute
 from wingrad.core.dispatch import apply_multi
-from wingrad.core.mode import Symbol, recording
+from wingrad.core.mode import Recorder, Symbol, recording
 from wingrad.core.op import plan
 from wingrad.core.tensor import wrap
 
@@ -28,16 +28,13 @@ def _listed(values, like):
     return list(values) if isinstance(like, list) else [values]
 
 
-class KernelChecker:
+class KernelChecker(Recorder):
     """Runs each op, and holds its kernels to its shape rule and to each other."""
 
     def __init__(self, tolerance):
         self.tolerance = tolerance
         self.reached = set()
         self.ran_native_kernel = False
-
-    def twin(self, tensor):
-        return tensor
 
     def record(self, op, inputs, attrs):
         self.reached.add(op.name)
@@ -69,7 +66,7 @@ class _Value(Symbol):
         raise AssertionError("Python read the values of a symbolic tensor")
 
 
-class Graph:
+class Graph(Recorder):
     """Records ops on symbolic shapes, and runs them later on real ones."""
 
     def __init__(self):

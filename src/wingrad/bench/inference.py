@@ -10,6 +10,7 @@ from wingrad.bench.method import Case, Contender, Trial
 from wingrad.bench.networks import NETWORKS, Network, feed
 from wingrad.bench.options import Options, Peer
 from wingrad.core.op import Array
+from wingrad.graph import function as traced
 
 
 def cases(options: Options) -> Iterator[Case]:
@@ -26,8 +27,7 @@ def _prepare(network: Network, options: Options) -> Trial:
     expected = _predictor(OURS, deepcopy(model).double(), image.astype("float64"))()
     contenders = []
     for framework in frameworks(options):
-        # Wingrad's callable for a network is made here.
-        function = model if framework is OURS else network.twin(model, framework).eval()
+        function = traced(model) if framework is OURS else network.twin(model, framework).eval()
         predict = _predictor(framework, function, image)
         contenders.append(Contender(framework.runtime, predict, setting=framework.setting))
     if engines := [peer for peer in options.peers if peer is not Peer.PYTORCH]:

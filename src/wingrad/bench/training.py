@@ -11,6 +11,7 @@ from wingrad.bench.method import Case, Contender, Trial
 from wingrad.bench.networks import NETWORKS, Network, feed
 from wingrad.bench.options import Options
 from wingrad.core.op import Array
+from wingrad.graph import function
 
 # Rounding flips the few ReLUs that sit at zero, and batch-norm amplifies that through a deep,
 # untrained network: PyTorch's own two memory orders disagree by up to a hundredth.
@@ -60,9 +61,10 @@ def _trainer(framework: Framework, model: Any, images: Array, labels: Array) -> 
         optimizer.step()
         return loss
 
+    run = function(step) if framework is OURS else step
     return Contender(
         framework.runtime,
-        lambda: step(feed(framework, images)).item(),
+        lambda: run(feed(framework, images)).item(),
         setting=framework.setting,
         read=lambda _: _sample(model) - initial,
     )

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from wingrad.core.backward import grad
-from wingrad.core.mode import Symbol, grad_mode, mode, recording
+from wingrad.core.mode import Recorder, Symbol, grad_mode, mode, recording
 from wingrad.core.op import Array, Call, Gradients, Keeps, Op
 from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor, from_array, wrap
@@ -18,7 +18,7 @@ from wingrad.core.tensor import Tensor, from_array, wrap
 Expansion = Callable[..., Tensor | Sequence[Tensor]]
 
 
-class _ShapesOnly(Symbol):
+class _ShapesOnly(Symbol, Recorder):
     """A recorder that runs shape rules and keeps nothing; also the symbol of its tensors."""
 
     def recorder(self) -> _ShapesOnly:
@@ -26,9 +26,6 @@ class _ShapesOnly(Symbol):
 
     def read(self) -> NoReturn:
         raise TypeError("a composite form must not read the values of its tensors")
-
-    def twin(self, tensor: Tensor) -> Tensor:
-        return tensor
 
     def record(self, op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
         specs = op.output_specs([tensor._spec for tensor in inputs], attrs)

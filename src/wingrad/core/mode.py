@@ -5,7 +5,8 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from wingrad.core.op import Op
@@ -19,6 +20,10 @@ class Symbol:
 
     __slots__ = ()
 
+    @property
+    def name(self) -> str | None:
+        return None
+
     def recorder(self) -> Recorder:
         """What records an op on this symbol when no recorder is active."""
         raise NotImplementedError
@@ -28,14 +33,38 @@ class Symbol:
         raise NotImplementedError
 
 
-class Recorder(Protocol):
+class Recorder:
     """Takes the place of the kernels while a graph is built."""
-
-    def twin(self, tensor: Tensor) -> Tensor:
-        """The tensor that stands for `tensor` in the recording, and takes its reads and writes."""
 
     def record(self, op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
         """Add a node, and return its outputs."""
+        raise NotImplementedError
+
+    def twin(self, tensor: Tensor) -> Tensor:
+        """The tensor that stands for `tensor` in the recording, and takes its reads and writes."""
+        return tensor
+
+    def wrote(self, twin: Tensor) -> None:
+        """Hear that a twin has been pointed at new values."""
+
+    def constant(self, tensor: Tensor) -> Tensor:
+        """Take in a tensor that has just been made from Python's data, and so is no one's state."""
+        return tensor
+
+    def live_numbers(self, tensor: Tensor, read: Callable[[], Sequence[float]]) -> Tensor:
+        """Take in a tensor of settings, which `read` gives afresh for each run."""
+        return tensor
+
+    def depend_on(self, read: Callable[[], Sequence[Any]]) -> None:
+        """Hear that the recording holds only while `read` gives the same objects as at its end."""
+
+    def initial_value(self, tensor: Tensor) -> Any:
+        """What a parameter that is made from `tensor` starts with."""
+        return self.twin(tensor)._data
+
+    def call(self, function: Callable[[], Any], layer: Any = None) -> Any:
+        """`function()`, whose writes to state belong to its result."""
+        return function()
 
 
 class _Mode(threading.local):
@@ -54,6 +83,19 @@ def recording(recorder: Recorder | None) -> Iterator[None]:
         yield
     finally:
         mode.recorder = previous
+
+
+def with_updates(function: _Function) -> _Function:
+    """For a function that changes state: in a graph, it does so whenever its result is computed."""
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        recorder = mode.recorder
+        if recorder is None:
+            return function(*args, **kwargs)
+        return recorder.call(lambda: function(*args, **kwargs))
+
+    return call  # type: ignore[return-value]
 
 
 @contextmanager

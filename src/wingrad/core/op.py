@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 
 from wingrad.core.device import BACKEND_MODULES
-from wingrad.core.spec import Spec
+from wingrad.core.spec import Shape, Spec
 from wingrad.errors import DeviceError, WingradError
 
 if TYPE_CHECKING:
@@ -104,6 +104,25 @@ class Op:
 def other_factor(needs: list[bool]) -> tuple[int, ...]:
     """The `keeps` of a product, where the gradient of each factor reads only the other."""
     return (0, 1) if needs[0] and needs[1] else (1,) if needs[0] else (0,)
+
+
+@dataclass(frozen=True, eq=False)
+class Writer:
+    """A kernel with one float32 result, which it can also write into memory that a graph plans.
+
+    `write(result, *inputs)` needs the result's channels adjacent, and takes any other strides.
+    """
+
+    allocate: Callable[[Shape], Array]
+    shape: Shape
+    write: Callable[..., None]
+    algorithm: str | None = None
+    may_overwrite: int | None = None  # an input that may be the very memory of the result
+
+    def __call__(self, *inputs: Array) -> Array:
+        result = self.allocate(self.shape)
+        self.write(result, *inputs)
+        return result
 
 
 class Plan(NamedTuple):

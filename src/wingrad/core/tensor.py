@@ -16,7 +16,7 @@ from wingrad.core.methods import TensorMethods
 from wingrad.core.mode import Symbol, mode
 from wingrad.core.op import Array
 from wingrad.core.spec import Shape, Spec, canonical_axis
-from wingrad.errors import AutogradError, DTypeError, ShapeError, WriteError
+from wingrad.errors import AutogradError, DTypeError, GraphError, ShapeError, WriteError
 
 if TYPE_CHECKING:
     from wingrad.core.tape import Edge, Hook, Step
@@ -96,6 +96,11 @@ class Tensor(TensorMethods):
     @property
     def ndim(self) -> int:
         return len(self._spec.shape)
+
+    @property
+    def name(self) -> str | None:
+        """The name of a tensor in a graph."""
+        return self._data.name if isinstance(self._data, Symbol) else None
 
     def dim(self) -> int:
         return len(self._spec.shape)
@@ -197,7 +202,10 @@ class Tensor(TensorMethods):
         if self.requires_grad and not value.is_floating_point():
             raise DTypeError(f"a tensor that requires a gradient cannot hold {value._spec}")
         tensor, value = self._current(), value._current()
+        self._require_recorded(value)
         tensor._data, tensor._spec, tensor._alias = value._data, value._spec, None
+        if mode.recorder is not None:
+            mode.recorder.wrote(tensor)
 
     def _current(self) -> Tensor:
         """This tensor or, while a graph is recorded, the twin that takes its reads and writes."""
@@ -231,6 +239,7 @@ class Tensor(TensorMethods):
         if alias and alias.kind is not AliasKind.DATA and alias.is_live():
             raise WriteError(f"this write would be lost: the tensor is {alias.kind.value}")
         tensor, value = self._current(), value._current()
+        self._require_recorded(value)
         source = alias.source() if alias else None
         if source is not None and source._current()._data is not tensor._data:
             raise WriteError(
@@ -247,7 +256,17 @@ class Tensor(TensorMethods):
             tensor._become(value)
         if source is not None:
             source._current()._data = value._data
+        if mode.recorder is not None:
+            mode.recorder.wrote(tensor if source is None else source._current())
         return self
+
+    def _require_recorded(self, value: Tensor) -> None:
+        if isinstance(value._data, Symbol) and not isinstance(self._current()._data, Symbol):
+            value._data.recorder()
+            raise GraphError(
+                f"a real tensor cannot take the values of {value.name!r}, which is in a graph; "
+                "call layers and optimisers inside `with graph:`"
+            )
 
     def _become(self, value: Tensor) -> None:
         """Take over the values and the history of `value`."""
@@ -264,7 +283,8 @@ def wrap(data: Any, spec: Spec) -> Tensor:
 
 def from_array(array: Array) -> Tensor:
     """A Tensor that takes `array` over, without a copy. Nothing may write to the array again."""
-    return wrap(array, Spec(array.shape, as_dtype(array.dtype)))
+    tensor = wrap(array, Spec(array.shape, as_dtype(array.dtype)))
+    return tensor if mode.recorder is None else mode.recorder.constant(tensor)
 
 
 def register_method(*names: str) -> Callable[[_Function], _Function]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from wingrad.core.mode import no_grad
 from wingrad.data.images import read_image
 from wingrad.errors import ArgumentError, FileError
+from wingrad.graph import function
 from wingrad.models.hub import Source
 from wingrad.models.pretrained import Pretrained
 
@@ -23,6 +24,7 @@ class Classifier:
     def __init__(self, source: Source) -> None:
         pretrained = Pretrained(source)
         self.model = pretrained.model()
+        self._logits = function(lambda model, photos: model(photos))
         self.preprocessing = pretrained.preprocessing
         self.class_names = [f"class {label}" for label in range(pretrained.num_classes)]
         try:
@@ -35,7 +37,7 @@ class Classifier:
         if top < 1:
             raise ArgumentError(f"top must be at least 1, not {top}")
         with no_grad():
-            logits = self.model(self.preprocessing(read_image(photo))[None])[0]
+            logits = self._logits(self.model, self.preprocessing(read_image(photo))[None])[0]
         if not logits.isfinite().all():
             raise FileError(
                 f"the model's output for {os.fspath(photo)} is not finite; its weights are damaged "

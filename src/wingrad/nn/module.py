@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 from wingrad.core.aliases import AliasKind
 from wingrad.core.dtype import float16, float32, float64
-from wingrad.core.mode import no_grad
+from wingrad.core.mode import mode, no_grad, recording
 from wingrad.core.tensor import RemovableHandle, Tensor
 from wingrad.errors import ArgumentError, DTypeError
 from wingrad.nn.parameter import Parameter
@@ -24,6 +24,7 @@ _REGISTRIES = {"_parameters": "parameter", "_modules": "module", "_buffers": "bu
 class _Hook:
     function: Callable[..., Any]
     with_kwargs: bool
+    _shapes_traces: ClassVar[bool] = True
 
     def add_to(self, hooks: list[_Hook], prepend: bool) -> RemovableHandle:
         handle = RemovableHandle(hooks, self)
@@ -43,7 +44,15 @@ class Module:
     _shown_first: ClassVar[tuple[str, ...]] = ()  # and those before them, without their names
     _optional_state: ClassVar[tuple[str, ...]] = ()  # entries that a state dict may lack
 
+    _shapes_traces: ClassVar[bool] = True  # a trace is stale once the attributes have changed
+
     forward: Callable[..., Any]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "__init__" in vars(cls):
+            # A layer that is made inside a graph gets real weights.
+            cls.__init__ = recording(None)(cls.__init__)  # type: ignore[method-assign]
 
     def __init__(self) -> None:
         self._parameters: dict[str, Parameter | None] = {}
@@ -57,6 +66,11 @@ class Module:
     # Calling
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if mode.recorder is None:
+            return self._call(args, kwargs)
+        return mode.recorder.call(lambda: self._call(args, kwargs), self)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not (self._forward_pre_hooks or self._forward_hooks):
             return self.forward(*args, **kwargs)
         for hook in tuple(self._forward_pre_hooks):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from wingrad.core.mode import mode
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DTypeError
 
@@ -14,7 +15,8 @@ class Parameter(Tensor):
             raise DTypeError(
                 f"Parameter takes a tensor, not {type(data).__name__}; convert with wg.tensor()"
             )
-        self._data, self._spec = data._current()._data, data._spec
+        self._data = data._data if mode.recorder is None else mode.recorder.initial_value(data)
+        self._spec = data._spec
         self.requires_grad_(requires_grad)
 
     def __repr__(self) -> str:

@@ -90,9 +90,9 @@ def _number(value: Any) -> Any:
     return value
 
 
-def graph_of(tensor: Tensor, *sizes: Any) -> AbstractContextManager[None]:
-    """Lets an op without inputs find the graph of `tensor`, if `sizes` has Dims from it."""
-    if mode.recorder is None and isinstance(tensor._data, Symbol) and not known(*sizes):
+def graph_of(tensor: Tensor) -> AbstractContextManager[None]:
+    """Lets ops that do not take `tensor` find its graph, outside that graph's `with` block."""
+    if mode.recorder is None and isinstance(tensor._data, Symbol):
         return recording(tensor._data.recorder())
     return nullcontext()
 
@@ -105,7 +105,10 @@ def scalar(number: Any, dtype: DType, beside: Tensor) -> Tensor:
     """A number or a Dim as a tensor without dimensions, to be combined with `beside`."""
     is_small = type(number) in (float, int) and -_FITS_EVERY_FLOAT <= number <= _FITS_EVERY_FLOAT
     if is_small and dtype.is_floating_point and beside._spec.device is CPU:
-        return wrap(np.array(number, dtype.numpy), _SCALAR_SPECS[dtype])
+        result = wrap(np.array(number, dtype.numpy), _SCALAR_SPECS[dtype])
+        if not isinstance(beside._data, Symbol) and mode.recorder is None:
+            return result
+        return (mode.recorder or beside._data.recorder()).constant(result)
     return new_full(beside, (), number, dtype=dtype)
 
 
@@ -190,7 +193,7 @@ def new_full(
     requires_grad: bool = False,
 ) -> Tensor:
     shape, dtype, device = as_sizes(size), dtype or input.dtype, device or input.device
-    with graph_of(input, fill_value, *shape):
+    with graph_of(input):
         return _create(FULL, shape, dtype, device, requires_grad, value=_number(fill_value))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from wingrad.core.aliases import Alias, AliasKind
 from wingrad.core.device import Device
 from wingrad.core.dtype import DEFAULT_OF_KIND, DType
-from wingrad.core.mode import Symbol, mode
+from wingrad.core.mode import Symbol, mode, recording
 from wingrad.core.op import Array
 from wingrad.core.sharing import mark_shared, owner_of
 from wingrad.core.tensor import Tensor, from_array, register_method
@@ -35,7 +35,8 @@ def from_numpy(array: Array) -> Tensor:
         raise DTypeError(f"from_numpy takes an array, not {type(array).__name__}; use wg.tensor()")
     if not (array.dtype.isnative and array.flags.aligned):
         raise DTypeError("a byte-swapped or misaligned array cannot be shared; use wg.tensor()")
-    result = from_array(array.view(np.ndarray))
+    with recording(None):  # it is no constant, as its owner may write to it
+        result = from_array(array.view(np.ndarray))
     result._alias = Alias(AliasKind.FOREIGN, lambda: None)
     _share(result._data)
     return result

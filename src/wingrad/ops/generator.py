@@ -15,7 +15,7 @@ import numpy as np
 
 from wingrad.core.device import Device, as_device
 from wingrad.core.dtype import int64
-from wingrad.core.mode import recording
+from wingrad.core.mode import recording, with_updates
 from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor, from_array
 from wingrad.errors import ArgumentError
@@ -42,7 +42,8 @@ class Generator:
 
     def __init__(self, device: Device | str = "cpu") -> None:
         self.device = as_device(device)
-        self._state = _state(0)
+        with recording(None):
+            self._state = _state(0)
         self._is_reproducible = True
 
     def manual_seed(self, seed: int) -> Self:
@@ -73,6 +74,7 @@ class Generator:
             self._is_reproducible = True
         return self
 
+    @with_updates
     def _next_key(self) -> Tensor:
         """The input of one random op. No other draw gets the same."""
         with _lock:

@@ -121,7 +121,7 @@ def _offsets(function: str, input: Tensor) -> Tensor:
     """For each entry of the matrices in `input`, how far above the main diagonal it lies."""
     if require_tensor(input, function).ndim < 2:
         raise ShapeError(f"{function} takes a matrix or a batch of them, not {input._spec}")
-    with graph_of(input, *input.shape[-2:]):
+    with graph_of(input):
         rows, columns = (arange(size, device=input.device) for size in input.shape[-2:])
     return columns - rows.unsqueeze(1)
 

@@ -11,9 +11,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from wingrad.core.dispatch import apply_multi
+from wingrad.core.dtype import float64
+from wingrad.core.mode import mode
 from wingrad.core.op import Array, Op
 from wingrad.core.spec import Spec, require_float
-from wingrad.core.tensor import Tensor, from_array
+from wingrad.core.tensor import Tensor, wrap
 from wingrad.errors import ShapeError
 
 __all__: list[str] = []
@@ -82,5 +84,7 @@ def adam_update(
 
 
 def live_numbers(read: Callable[[], Sequence[float]]) -> Tensor:
-    """`read()` as a float64 tensor."""
-    return from_array(np.array(read(), np.float64))
+    """`read()` as a float64 tensor. A graph calls it again at every run."""
+    numbers = np.array(read(), np.float64)
+    tensor = wrap(numbers, Spec(numbers.shape, float64))
+    return tensor if mode.recorder is None else mode.recorder.live_numbers(tensor, read)

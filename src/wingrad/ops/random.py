@@ -14,6 +14,7 @@ from wingrad.core.op import Array, Op
 from wingrad.core.spec import Shape, Spec, broadcast_shapes, require_float
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
+from wingrad.ops.creation import graph_of
 from wingrad.ops.generator import Generator, default_generator, manual_seed
 from wingrad.ops.sizes import Sizes, as_size, as_sizes, below, require_sizes
 
@@ -232,19 +233,22 @@ def randperm(n: int, **options: Unpack[Options]) -> Tensor:
 
 def rand_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """`rand` with the shape, dtype and device of `input`."""
-    return rand(input.shape, **_like(input, options))
+    with graph_of(input):
+        return rand(input.shape, **_like(input, options))
 
 
 def randn_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """`randn` with the shape, dtype and device of `input`."""
-    return randn(input.shape, **_like(input, options))
+    with graph_of(input):
+        return randn(input.shape, **_like(input, options))
 
 
 def randint_like(
     input: Tensor, low: int | None = None, high: int | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """`randint` with the shape, dtype and device of `input`."""
-    return randint(low, high, input.shape, **_like(input, options))
+    with graph_of(input):
+        return randint(low, high, input.shape, **_like(input, options))
 
 
 def normal(

@@ -12,7 +12,8 @@ from copy import deepcopy
 from itertools import pairwise
 from typing import Any, ClassVar
 
-from wingrad.errors import ArgumentError, DTypeError
+from wingrad.core.mode import mode
+from wingrad.errors import ArgumentError, DTypeError, GraphError
 from wingrad.optim.optimizer import Optimizer
 
 __all__ = [
@@ -54,6 +55,11 @@ class LRScheduler:
         return list(self._last_lr)
 
     def step(self) -> None:
+        if mode.recorder is not None and self._step_count:
+            raise GraphError(
+                "a schedule steps in Python, which a graph does not repeat; call scheduler.step() "
+                "outside it, and the next run will use the new rate"
+            )
         self._step_count += 1
         self.last_epoch += 1
         self._last_lr = list(self.get_lr())

@@ -14,14 +14,15 @@ from typing import Any
 
 from wingrad.core.aliases import AliasKind
 from wingrad.core.dtype import float64
-from wingrad.core.mode import grad_mode, recording
+from wingrad.core.mode import grad_mode, mode, recording, with_updates
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
-from wingrad.ops.creation import zeros, zeros_like
+from wingrad.ops.creation import graph_of, zeros, zeros_like
 
 Group = dict[str, Any]
 Params = Iterable[Tensor] | Iterable[Group]
 
+_SWITCHES = ("maximize", "nesterov")
 _SHAPED_LIKE_PARAMETER = ("momentum_buffer", "exp_avg", "exp_avg_sq")
 
 
@@ -75,12 +76,32 @@ class Optimizer:
         self.param_groups.append(param_group)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        if mode.recorder is not None:
+            mode.recorder.depend_on(self._parameters)
         for parameter in self._parameters():
-            gradient = parameter.grad
-            parameter.grad = None if set_to_none or gradient is None else zeros_like(gradient)
+            gradient = None if set_to_none else parameter.grad
+            parameter.grad = None if gradient is None else zeros_like(gradient)
 
+    def minimize(self, loss: Tensor) -> Any:
+        """Take one step down the gradient of `loss`. In a graph, return the step, to be fetched."""
+
+        @with_updates
+        def descend() -> None:
+            self.zero_grad()
+            loss.backward(retain_graph=mode.recorder is not None)
+            self.step()
+
+        with graph_of(loss):
+            return descend()
+
+    @with_updates
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Update each parameter that has a gradient. Call `closure` first; return its result."""
+        """Update each parameter that has a gradient. Call `closure` first; return its result.
+
+        In an explicit graph, this returns the step, to be fetched.
+        """
+        if mode.recorder is not None:
+            mode.recorder.depend_on(self._structure)
         loss = None
         if closure is not None:
             with grad_mode(True):
@@ -93,6 +114,14 @@ class Optimizer:
                 if pairs:
                     self._update(group, pairs)
         return loss
+
+    def _structure(self) -> list[object]:
+        """What decides which ops a step is made of."""
+        found: list[object] = []
+        for group in self.param_groups:
+            found += [group, *group["params"], *map(group.get, _SWITCHES)]
+            found += [bool(group.get(name)) for name in ("momentum", "dampening")]
+        return found + [value for state in self.state.values() for value in state.values()]
 
     def _update(self, group: Group, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
         """Update the parameters of one group, given with their gradients."""

@@ -11,7 +11,7 @@ from wingrad.backends.cpu.arrays import (
 )
 from wingrad.backends.cpu.correlation import Correlation, Epilogue, Window
 from wingrad.backends.cpu.weight_cache import packed_weights
-from wingrad.core.op import Array, Kernel
+from wingrad.core.op import Array, Kernel, Writer
 from wingrad.core.spec import Shape, Spec
 from wingrad.ops.convolution import (
     CONV,
@@ -26,7 +26,9 @@ def _window(geometry: Geometry, kernel: Shape) -> Window:
     return Window.of(kernel, geometry.stride, geometry.padding, geometry.dilation)
 
 
-def _correlation(x: Shape, weight: Shape, geometry: Geometry, *, is_forward: bool) -> Correlation:
+def correlation_for(
+    x: Shape, weight: Shape, geometry: Geometry, *, is_forward: bool
+) -> Correlation:
     size = planar_pair(geometry.output_size(x[2:], weight[2:]), 1)
     return Correlation(
         x[1],
@@ -43,25 +45,23 @@ def algorithm_for(
 ) -> str:
     """The name of the algorithm that a float32 convolution of these shapes gets."""
     geometry = Geometry(stride, padding, dilation, groups, current_conv_algorithm())
-    return _correlation(x, weight, geometry, is_forward=True).algorithm
+    return correlation_for(x, weight, geometry, is_forward=True).algorithm
 
 
 @CONV.kernel("cpu")
 def _conv(x: Spec, weight: Spec, *_: Spec, geometry: Geometry) -> Kernel | None:
     if not are_native(x) or x.ndim > 4:
         return None
-    correlation = _correlation(x.shape, weight.shape, geometry, is_forward=True)
+    correlation = correlation_for(x.shape, weight.shape, geometry, is_forward=True)
     shape = (x.shape[0], weight.shape[0], *geometry.output_size(x.shape[2:], weight.shape[2:]))
 
-    def kernel(x: Array, weight: Array, bias: Array | None = None) -> Array:
-        y = empty_channels_last(shape)
+    def write(y: Array, x: Array, weight: Array, bias: Array | None = None) -> None:
         packed = packed_weights(weight, correlation.form, correlation.pack)
         correlation.run(
             x, lambda: weight, packed, planar(y), Epilogue(None if bias is None else flat(bias))
         )
-        return y
 
-    return kernel
+    return Writer(empty_channels_last, shape, write, correlation.algorithm)
 
 
 @CONV_WEIGHT_GRAD.kernel("cpu")
@@ -69,5 +69,5 @@ def _weight_grad(x: Spec, y: Spec, *, geometry: Geometry, kernel: Shape) -> Kern
     if not are_native(x, y) or x.ndim > 4:
         return None
     shape = (y.shape[1], x.shape[1] // geometry.groups, *kernel)
-    correlation = _correlation(x.shape, shape, geometry, is_forward=False)
+    correlation = correlation_for(x.shape, shape, geometry, is_forward=False)
     return lambda x, y: correlation.weight_gradient(x, y).reshape(shape)

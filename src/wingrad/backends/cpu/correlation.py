@@ -93,7 +93,7 @@ class Correlation:
     def pack(self, weight: Array) -> Array:
         """The weight, (outputs, inputs / groups, *kernel), in the order that the kernel reads."""
         if self.is_depthwise:
-            return flat(planar(weight), (1, 2, 3, 0))
+            return planar(weight).transpose(1, 2, 3, 0).flatten()
         return self._pack(weight, self._tile_index)
 
     def _pack(self, weight: Array, tile: int) -> Array:

@@ -27,7 +27,7 @@ def _operand(array: Array, batch: Shape) -> Array:
 
 
 def gemm(a: Array, b: Array, c: Array, epilogue: Epilogue) -> None:
-    """Write `a @ b`, through `epilogue`, into the C-contiguous `c`."""
+    """Write `a @ b`, through `epilogue`, into `c`, whose rows are contiguous."""
     batch = c.shape[:-2]
     _native.gemm(_operand(a, batch), _operand(b, batch), _operand(c, batch), *epilogue)
 

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
 from math import prod
 
 import numpy as np
 
-from wingrad.backends.cpu.arrays import are_native, copy_into, empty, order_of
-from wingrad.core.op import Array, Kernel
+from wingrad.backends.cpu.arrays import (
+    are_native,
+    copy_into,
+    empty,
+    empty_channels_last,
+    images,
+    order_of,
+)
+from wingrad.core.op import Array, Kernel, Writer
 from wingrad.core.spec import Spec
+from wingrad.ops.fused import CAT_IN_PLACE, CHANNELS_LAST
 from wingrad.ops.joining import CAT
 
 _SMALL = 16384
@@ -32,3 +41,23 @@ def _cat(*specs: Spec, axis: int) -> Kernel:
         return result
 
     return kernel
+
+
+@CAT_IN_PLACE.kernel("cpu")
+def _cat_in_place(*specs: Spec) -> Writer | None:
+    ends = list(accumulate(spec.shape[1] for spec in specs))
+
+    def write(result: Array, *pieces: Array) -> None:
+        for piece, end in zip(pieces, ends, strict=True):
+            place = result[:, end - piece.shape[1] : end]
+            if place.ctypes.data != piece.ctypes.data:
+                copy_into(place, piece)
+
+    batch, _, *size = specs[0].shape
+    writer = Writer(empty_channels_last, (batch, ends[-1], *size), write)
+    return writer if are_native(*specs) else None
+
+
+@CHANNELS_LAST.kernel("cpu")
+def _channels_last(x: Spec) -> Kernel | None:
+    return (lambda x: images(x).reshape(x.shape)) if are_native(x) and x.ndim in (3, 4) else None

@@ -8,7 +8,7 @@ import numpy as np
 
 from wingrad.backends.cpu import _native, correlation
 from wingrad.backends.cpu.arrays import are_native, empty_channels_last, images, planar
-from wingrad.core.op import Array, Kernel
+from wingrad.core.op import Array, Kernel, Writer
 from wingrad.core.spec import Shape, Spec
 from wingrad.ops.pooling import AVG_POOL, AVG_POOL_GRAD, MAX_POOL, MAX_POOL_GRAD
 from wingrad.ops.windows import Window, average_divisors, output_shape
@@ -23,12 +23,10 @@ def _pooling(
         window.kernel, window.stride, window.padding, window.dilation
     )
 
-    def kernel(*arrays: Array) -> Array:
-        y = empty_channels_last(result)
+    def write(y: Array, *arrays: Array) -> None:
         function(*map(images, arrays), planar(y), planar_window, *divisors)
-        return y
 
-    return kernel
+    return Writer(empty_channels_last, result, write)
 
 
 def _divisors(window: Window, shape: Shape, count_include_pad: bool) -> list[Array]:

@@ -19,7 +19,7 @@ from wingrad.backends.cpu.arrays import (
     planar_pair,
 )
 from wingrad.backends.cpu.correlation import Correlation, Epilogue, Window
-from wingrad.core.op import Array, Kernel
+from wingrad.core.op import Array, Kernel, Writer
 from wingrad.core.spec import Shape, Spec
 from wingrad.ops.convolution import CONV_TRANSPOSE, Geometry
 
@@ -97,6 +97,11 @@ class Transposition:
                 transforms_weights=transforms_weights,
             )
             self.parts.append(_Part((..., *outputs), (..., *taps), correlation))
+        self.can_merge_phases = (
+            not self.unreached
+            and geometry.groups == prod(geometry.dilation) == 1
+            and output[1] < len(self.parts) * output[1] <= _FEW_CHANNELS
+        )
         self.form = (window, *((str(part.taps), part.correlation.form) for part in self.parts))
 
     @property
@@ -170,17 +175,11 @@ def _transpose(
         return None
     transposition = Transposition(y.shape, weight.shape, shape, geometry, transforms_weights=True)
     parts = transposition.parts
-    as_channels = (
-        not (bias or transposition.unreached)
-        and geometry.groups == prod(geometry.dilation) == 1
-        and shape[1] < len(parts) * shape[1] <= _FEW_CHANNELS
-    )
+    as_channels = transposition.can_merge_phases and not bias
 
-    def kernel(y: Array, weight: Array, bias: Array | None = None) -> Array:
-        result = empty_channels_last(shape)
+    def write(result: Array, y: Array, weight: Array, bias: Array | None = None) -> None:
         if not (as_channels and _run_as_channels(parts, y, weight, planar(result))):
             epilogue = Epilogue(None if bias is None else flat(bias))
             transposition.run(y, weight, transposition.pack(weight), planar(result), epilogue)
-        return result
 
-    return kernel
+    return Writer(empty_channels_last, shape, write, transposition.algorithm)

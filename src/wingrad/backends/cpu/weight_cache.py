@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Hashable
+from typing import Any
 
 from wingrad.core.op import Array
 from wingrad.core.sharing import is_shared
 
-_packed: dict[int, dict[Hashable, Array | None]] = {}
+_packed: dict[int, dict[Hashable, Any]] = {}
 
 
-def packed_weights(weight: Array, form: Hashable, pack: Callable[[Array], Array]) -> Array:
-    """`pack(weight)`, remembered from the second time that it is asked for.
+def packed_weights(
+    weight: Array, form: Hashable, pack: Callable[[Array], Any], will_recur: bool = False
+) -> Any:
+    """`pack(weight)`, remembered if it `will_recur`, or else from the second time it is asked for.
 
     In training every array of weights is used once, and holding its packed form until the
     optimiser replaces it would only cost memory.
@@ -26,5 +29,5 @@ def packed_weights(weight: Array, form: Hashable, pack: Callable[[Array], Array]
     packed = forms.get(form)
     if packed is None:
         packed = pack(weight)
-        forms[form] = packed if form in forms else None
+        forms[form] = packed if will_recur or form in forms else None
     return packed

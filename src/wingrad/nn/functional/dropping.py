@@ -6,6 +6,7 @@ from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
 from wingrad.nn.functional.inplace import deliver
+from wingrad.ops.creation import graph_of
 from wingrad.ops.promotion import require_tensor
 from wingrad.ops.random import rand
 
@@ -47,5 +48,6 @@ def _drop(input: Tensor, mask_shape: Shape, p: float, training: bool, inplace: b
         return input
     if not input.is_floating_point():
         raise DTypeError(f"dropout needs a floating-point input, not {input._spec}; use .float()")
-    kept = (rand(mask_shape, device=input.device) >= p).to(input.dtype)
+    with graph_of(input):
+        kept = (rand(mask_shape, device=input.device) >= p).to(input.dtype)
     return deliver(input, input * (kept * (1 / (1 - p)) if p < 1 else kept), inplace)

@@ -7,7 +7,7 @@ from math import prod
 
 from wingrad.core.dim import differ, known
 from wingrad.core.dtype import float64
-from wingrad.core.mode import no_grad
+from wingrad.core.mode import no_grad, with_updates
 from wingrad.core.spec import Shape, broadcast_shapes
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
@@ -16,6 +16,7 @@ from wingrad.ops.batch_norm import batch_norm_inference, batch_norm_training
 from wingrad.ops.promotion import require_tensor
 
 
+@with_updates
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -44,6 +45,7 @@ def batch_norm(
     return output
 
 
+@with_updates
 def instance_norm(
     input: Tensor,
     running_mean: Tensor | None = None,

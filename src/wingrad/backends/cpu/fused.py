@@ -1,0 +1,117 @@
+"""Products with their bias, residual and activation applied while the result is in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from wingrad.backends.cpu.activations import ACTIVATIONS
+from wingrad.backends.cpu.arrays import are_native, empty_channels_last, flat, images, planar
+from wingrad.backends.cpu.convolution import correlation_for
+from wingrad.backends.cpu.correlation import Correlation, Epilogue, Window
+from wingrad.backends.cpu.matmul import gemm
+from wingrad.backends.cpu.transposed import Transposition
+from wingrad.backends.cpu.weight_cache import packed_weights
+from wingrad.core.op import Array, Writer
+from wingrad.core.spec import Shape, Spec
+from wingrad.ops.convolution import Geometry
+from wingrad.ops.fused import FUSED_CONV, FUSED_CONV_TRANSPOSE, FUSED_MATMUL, Activation
+
+_RESIDUAL = 3  # its position among the inputs
+
+
+def _epilogues(activation: Activation | None) -> Callable[[Array, Array | None], Epilogue]:
+    native = activation and ACTIVATIONS[activation.op](**dict(activation.attrs))
+    return lambda bias, residual: Epilogue(
+        flat(bias), None if residual is None else images(residual), native
+    )
+
+
+def _packer(plan: Correlation | Transposition, packs_once: bool) -> Callable[[Array], Any]:
+    if not packs_once:
+        return plan.pack
+    return lambda weight: packed_weights(weight, plan.form, plan.pack, will_recur=True)
+
+
+@FUSED_CONV.kernel("cpu")
+def _conv(
+    x: Spec,
+    weight: Spec,
+    _: Spec,
+    *residual: Spec,
+    geometry: Geometry,
+    activation: Activation | None,
+    packs_once: bool,
+) -> Writer | None:
+    if not are_native(x) or x.ndim > 4:
+        return None
+    correlation = correlation_for(x.shape, weight.shape, geometry, is_forward=packs_once)
+    pack, epilogue = _packer(correlation, packs_once), _epilogues(activation)
+
+    def write(y: Array, x: Array, weight: Array, bias: Array, added: Array | None = None) -> None:
+        correlation.run(x, weight.view, pack(weight), planar(y), epilogue(bias, added))
+
+    shape = (x.shape[0], weight.shape[0], *geometry.output_size(x.shape[2:], weight.shape[2:]))
+    # A Winograd kernel may have to start again, and would then find its residual gone.
+    overwrites = _RESIDUAL if residual and not correlation.tile else None
+    return Writer(empty_channels_last, shape, write, correlation.algorithm, overwrites)
+
+
+@FUSED_CONV_TRANSPOSE.kernel("cpu")
+def _transpose(
+    y: Spec,
+    weight: Spec,
+    *_: Spec,
+    geometry: Geometry,
+    size: Shape,
+    activation: Activation | None,
+    packs_once: bool,
+) -> Writer | None:
+    shape = (y.shape[0], weight.shape[1] * geometry.groups, *size)
+    if not are_native(y, y.with_shape(shape)) or y.ndim > 4:
+        return None
+    transposition = Transposition(y.shape, weight.shape, shape, geometry, not packs_once)
+    if transposition.unreached or (transposition.can_merge_phases and not packs_once):
+        return None
+    pack, epilogue = _packer(transposition, packs_once), _epilogues(activation)
+
+    def write(x: Array, y: Array, weight: Array, bias: Array, added: Array | None = None) -> None:
+        transposition.run(y, weight, pack(weight), planar(x), epilogue(bias, added))
+
+    return Writer(empty_channels_last, shape, write, transposition.algorithm)
+
+
+def _as_pixels(matrix: Array) -> Array:
+    """One line of pixels, with a channel for each column."""
+    return matrix.T[None, :, None]
+
+
+@FUSED_MATMUL.kernel("cpu")
+def _matmul(
+    a: Spec, b: Spec, _: Spec, *residual: Spec, activation: Activation | None, packs_once: bool
+) -> Writer | None:
+    if not are_native(a, b):
+        return None
+    (rows, depth), columns = a.shape, b.shape[1]
+    epilogue = _epilogues(activation)
+    # With its weights packed beforehand, a product is a 1x1 convolution.
+    window = Window((1, 1), (1, 1), (0, 0), (1, 1))
+    plan = Correlation(depth, (1, columns, 1, rows), window, 1, "direct", transforms_weights=False)
+
+    def pack(b: Array) -> Array:
+        return plan.pack(b.T[:, :, None, None])
+
+    def write_packed(c: Array, a: Array, b: Array, bias: Array, added: Array | None = None) -> None:
+        packed = packed_weights(b, (FUSED_MATMUL, plan.form), pack, will_recur=True)
+        finish = epilogue(bias, None if added is None else _as_pixels(added))
+        plan.run(_as_pixels(a), b.view, packed, _as_pixels(c), finish)
+
+    def write(c: Array, a: Array, b: Array, bias: Array, added: Array | None = None) -> None:
+        finish = epilogue(bias, None if added is None else _as_pixels(added))
+        if finish.residual is not None:
+            finish = finish._replace(residual=finish.residual.transpose(0, 2, 3, 1))
+        gemm(a, b, c, finish)
+
+    overwrites = _RESIDUAL if residual else None
+    chosen = write_packed if packs_once else write
+    return Writer(empty_channels_last, (rows, columns), chosen, may_overwrite=overwrites)

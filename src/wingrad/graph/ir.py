@@ -1,0 +1,157 @@
+"""The dataflow graph: nodes are ops, and the edges between them are values."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Sequence
+from itertools import count
+from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from wingrad.core.dtype import as_dtype
+from wingrad.core.mode import Recorder, Symbol
+from wingrad.core.op import Array, Op, plan
+from wingrad.core.spec import Spec
+from wingrad.errors import GraphError
+
+if TYPE_CHECKING:
+    from wingrad.graph.builder import Builder
+
+# Constants up to this size are told apart by their contents.
+SMALL_CONSTANT = 4096
+
+_numbers = count()
+_constants: WeakValueDictionary[tuple[Any, ...], Array] = WeakValueDictionary()
+
+
+class Origin(NamedTuple):
+    """Where a node came from. A node that a pass makes takes the origin of the one it replaces."""
+
+    name: str
+    file: str = ""
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.name!r} ({self.file}:{self.line})" if self.file else repr(self.name)
+
+
+class Value(Symbol):
+    """One output of a node. While a graph is built, it is what a Tensor holds."""
+
+    __slots__ = ("builder", "node", "spec")
+
+    def __init__(self, node: Node, spec: Spec) -> None:
+        self.node, self.spec = node, spec
+        self.builder: Builder | None = None
+
+    @property
+    def name(self) -> str:
+        node = self.node
+        return f"{node.name}:{node.outputs.index(self)}" if node.outputs[1:] else node.name
+
+    def recorder(self) -> Recorder:
+        assert self.builder is not None
+        return self.builder.reopened(self)
+
+    def read(self) -> Array:
+        if not self.node.is_constant:
+            assert self.builder is not None
+            raise GraphError(self.builder.why_unreadable(self))
+        arrays: dict[Value, Array] = {}
+        for node in ancestors([self]):
+            results = node.compute([arrays[value] for value in node.inputs])
+            arrays.update(zip(node.outputs, results, strict=True))
+        return arrays[self]
+
+
+class Node:
+    """Something that makes values: an `Input`, a `Constant` or an `Operation`."""
+
+    kind: str
+    inputs: tuple[Value, ...] = ()
+    is_constant = False  # depends on no input
+    is_stable = False  # depends only on inputs that seldom change between runs, such as weights
+
+    def __init__(self, origin: Origin, specs: Iterable[Spec]) -> None:
+        self.origin = origin
+        self.number = next(_numbers)  # a node is made after the nodes that feed it
+        self.outputs = tuple(Value(self, spec) for spec in specs)
+
+    @property
+    def name(self) -> str:
+        return self.origin.name
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    def compute(self, arrays: Sequence[Array]) -> list[Array]:
+        raise NotImplementedError
+
+
+class Input(Node):
+    """A value that each run supplies: a placeholder, an argument or the content of a variable."""
+
+    def __init__(self, origin: Origin, spec: Spec, kind: str, is_stable: bool = False) -> None:
+        super().__init__(origin, [spec])
+        self.kind, self.is_stable = kind, is_stable
+
+
+class Constant(Node):
+    kind = "constant"
+    is_constant = is_stable = True
+
+    def __init__(self, origin: Origin, array: Array) -> None:
+        super().__init__(origin, [Spec(array.shape, as_dtype(array.dtype))])
+        # Equal constants become one array, so that what is derived from them can be shared.
+        if array.size <= SMALL_CONSTANT:
+            array = _constants.setdefault((array.dtype, array.shape, array.tobytes()), array)
+        self.array = array
+
+    def compute(self, arrays: Sequence[Array]) -> list[Array]:
+        return [self.array]
+
+
+class Operation(Node):
+    """One application of an op. Making it runs the op's shape rule."""
+
+    def __init__(
+        self, origin: Origin, op: Op, inputs: Sequence[Value], attrs: dict[str, Any]
+    ) -> None:
+        specs = op.output_specs([value.spec for value in inputs], attrs)
+        super().__init__(origin, specs if isinstance(specs, list) else [specs])
+        self.op, self.kind, self.inputs, self.attrs = op, op.name, tuple(inputs), attrs
+        self.is_constant = all(value.node.is_constant for value in inputs)
+        self.is_stable = all(value.node.is_stable for value in inputs)
+
+    @property
+    def meaning(self) -> tuple[Op, str]:
+        """Equal for nodes that do the same. As text, since 0.0 equals -0.0 and 1 equals True."""
+        return self.op, repr(self.attrs)
+
+    def plan(self) -> Any:
+        return plan(self.op, *(value.spec for value in self.inputs), **self.attrs)
+
+    def compute(self, arrays: Sequence[Array]) -> list[Array]:
+        specs, kernel = self.plan()
+        result = kernel(*arrays) if kernel else self.op.reference(*arrays, **self.attrs)
+        return list(map(np.asarray, result if isinstance(specs, list) else [result]))
+
+
+def made_by(value: Value, *ops: Op) -> Operation | None:
+    """The node behind `value`, if it applies one of `ops`."""
+    node = value.node
+    return node if isinstance(node, Operation) and node.op in ops else None
+
+
+def ancestors(values: Iterable[Value], given: Container[Value] = ()) -> list[Node]:
+    """The nodes that `values` need when those in `given` are known, in an order that can run."""
+    found: set[Node] = set()
+    pending = list(values)
+    while pending:
+        value = pending.pop()
+        if value not in given and value.node not in found:
+            found.add(value.node)
+            pending += value.node.inputs
+    return sorted(found, key=lambda node: node.number)

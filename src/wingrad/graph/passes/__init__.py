@@ -1,0 +1,37 @@
+"""The optimiser. A pass changes a program in place, and returns whether it changed anything."""
+
+from __future__ import annotations
+
+from wingrad.graph.passes.batch_norm import fold_batch_norm
+from wingrad.graph.passes.concatenation import concatenate_in_place
+from wingrad.graph.passes.constants import fold_constants
+from wingrad.graph.passes.fusion import fuse
+from wingrad.graph.passes.layout import propagate_channels_last
+from wingrad.graph.passes.packing import pack_weights_once
+from wingrad.graph.passes.pruning import prune
+from wingrad.graph.passes.simplification import simplify
+from wingrad.graph.passes.subexpressions import merge_subexpressions
+from wingrad.graph.passes.verifier import verify
+from wingrad.graph.program import Program
+
+PASSES = (
+    prune,
+    fold_constants,
+    merge_subexpressions,
+    simplify,
+    fuse,
+    fold_batch_norm,
+    fuse,  # what followed a batch norm now follows a product
+    propagate_channels_last,
+    concatenate_in_place,
+    pack_weights_once,
+)
+
+
+def optimize(program: Program) -> Program:
+    results = [value.spec for value in program.outputs]
+    for each in PASSES:
+        if each(program):
+            prune(program)
+            verify(program, results, after=each.__name__)
+    return program

@@ -1,0 +1,26 @@
+"""Computing now what depends on constants alone."""
+
+from __future__ import annotations
+
+from math import prod
+
+from wingrad.errors import WingradError
+from wingrad.graph.ir import SMALL_CONSTANT, Constant, Operation, Value
+from wingrad.graph.passes.rewriting import Rewriter, rewrite
+from wingrad.graph.program import Program, blame
+
+
+def fold_constants(program: Program) -> bool:
+    return rewrite(program, _fold)
+
+
+def _fold(node: Operation, rewriter: Rewriter) -> list[Value] | None:
+    arrays = [value.node.array for value in node.inputs if isinstance(value.node, Constant)]
+    # The executor computes a large one once as well, and shares it between programs.
+    is_large = any(prod(value.spec.shape) > SMALL_CONSTANT for value in node.outputs)
+    if len(arrays) < len(node.inputs) or is_large:
+        return None
+    try:
+        return [rewriter.add(Constant(node.origin, array)).output for array in node.compute(arrays)]
+    except WingradError as error:
+        raise blame(node, error) from None

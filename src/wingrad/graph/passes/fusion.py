@@ -1,0 +1,90 @@
+"""Moving a bias, a residual and an activation into the product before them.
+
+Each then costs a few instructions on a result that is still in a register, not a pass over memory.
+"""
+
+from __future__ import annotations
+
+from wingrad.core.dtype import float32
+from wingrad.graph.ir import Operation, Value, made_by
+from wingrad.graph.passes.rewriting import Rewriter, rewrite
+from wingrad.graph.program import Program
+from wingrad.ops.creation import FULL
+from wingrad.ops.elementwise import ADD
+from wingrad.ops.fused import FUSABLE_ACTIVATIONS, FUSED, FUSED_MATMUL, Activation
+from wingrad.ops.linalg import MATMUL
+from wingrad.ops.movement import RESHAPE
+
+
+def fuse(program: Program) -> bool:
+    return rewrite(program, _fuse)
+
+
+def open_product(value: Value, rewriter: Rewriter) -> Operation | None:
+    """The fused product that makes `value` for one reader alone, and has no activation yet.
+
+    A linear layer runs a batch of sequences as one matrix, so this looks through that reshape.
+    """
+    if rewriter.uses[value] != 1:
+        return None
+    if reshape := made_by(value, RESHAPE):
+        rows = reshape.inputs[0]
+        is_linear = made_by(rows, FUSED_MATMUL) and rows.spec.shape[1:] == value.spec.shape[-1:]
+        return open_product(rows, rewriter) if is_linear else None
+    product = made_by(value, *FUSED.values())
+    return product if product and product.attrs["activation"] is None else None
+
+
+def _fuse(node: Operation, rewriter: Rewriter) -> Value | None:
+    if node.op in FUSED:
+        return _start(node, rewriter)
+    if node.op in FUSABLE_ACTIVATIONS and (product := open_product(node.inputs[0], rewriter)):
+        attrs = product.attrs | {"activation": Activation(node.op, tuple(node.attrs.items()))}
+        fused = rewriter.remake(product, product.op, *product.inputs, **attrs)
+        return _shaped_like(node.output, fused, rewriter)
+    if node.op is ADD:
+        left, right = node.inputs
+        # Of two products, the later one takes the other in, so that neither has to move.
+        if left.node.number < right.node.number:
+            left, right = right, left
+        return _add(node, left, right, rewriter) or _add(node, right, left, rewriter)
+    return None
+
+
+def _start(node: Operation, rewriter: Rewriter) -> Value | None:
+    """The fused form of a product, with nothing in it yet."""
+    spec = node.output.spec
+    is_empty = any(0 in value.spec.shape for value in (*node.inputs, node.output))
+    if spec.dtype is not float32 or is_empty or (node.op is MATMUL and spec.ndim > 2):
+        return None
+    bias = node.inputs[2:] or [
+        rewriter.apply(FULL, shape=spec.shape[1:2], value=0.0, dtype=float32, device=spec.device)
+    ]
+    attrs = node.attrs | {"activation": None, "packs_once": False}
+    return rewriter.remake(node, FUSED[node.op], *node.inputs[:2], *bias, **attrs)
+
+
+def _add(node: Operation, value: Value, addend: Value, rewriter: Rewriter) -> Value | None:
+    product = open_product(value, rewriter)
+    if product is None or value.spec != node.output.spec:
+        return None
+    x, weight, bias, *residual = product.inputs
+    rank = value.spec.ndim
+    channel_axis = rank - 1 if product.op is FUSED_MATMUL else 1
+    by_channel = tuple(size if i == channel_axis else 1 for i, size in enumerate(value.spec.shape))
+    shape = (1,) * (rank - addend.spec.ndim) + addend.spec.shape
+    if shape == by_channel and (addend.node.is_stable or shape != value.spec.shape):
+        vector = _shaped_like(bias, addend, rewriter)
+        is_zero = (filled := made_by(bias, FULL)) and filled.attrs["value"] == 0
+        bias = vector if is_zero else rewriter.apply(ADD, bias, vector)
+    elif shape == value.spec.shape and not residual:
+        residual = [_shaped_like(product.output, addend, rewriter)]
+    else:
+        return None
+    fused = rewriter.remake(product, product.op, x, weight, bias, *residual, **product.attrs)
+    return _shaped_like(node.output, fused, rewriter)
+
+
+def _shaped_like(model: Value, value: Value, rewriter: Rewriter) -> Value:
+    shape = model.spec.shape
+    return value if value.spec.shape == shape else rewriter.apply(RESHAPE, value, shape=shape)

@@ -1,0 +1,63 @@
+"""The part of a graph that one kind of run needs, which passes rewrite and the executor runs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from wingrad.core.dim import substitute
+from wingrad.errors import WingradError
+from wingrad.graph.ir import Constant, Node, Operation, Value, ancestors
+
+
+@dataclass(eq=False, repr=False)
+class Program:
+    inputs: list[Value]
+    nodes: list[Node]  # each after the nodes that feed it
+    outputs: list[Value]
+
+    def uses(self) -> Counter[Value]:
+        """How often each value is read. Being an output counts."""
+        return Counter([*(value for node in self.nodes for value in node.inputs), *self.outputs])
+
+
+def extract(
+    inputs: Mapping[Value, Value],
+    outputs: Sequence[Value],
+    sizes: Mapping[str, int] | None = None,
+    aliases: Mapping[Value, Value] | None = None,
+) -> Program:
+    """A private copy of what computes `outputs`.
+
+    inputs: for each value that a run supplies, the output of a new `Input` to stand in its place.
+    sizes: the named sizes. The shape rules run again with them.
+    aliases: values to be read as others, which are older and among the outputs.
+    """
+    copies, aliases = dict(inputs), aliases or {}
+    nodes = [value.node for value in inputs.values()]
+    for node in ancestors(outputs, inputs):
+        if node.output in aliases:
+            copies[node.output] = copies[aliases[node.output]]
+            continue
+        nodes.append(_copy(node, [copies[value] for value in node.inputs], sizes))
+        for value, copy in zip(node.outputs, nodes[-1].outputs, strict=True):
+            copies.setdefault(value, copy)
+    return Program(list(inputs.values()), nodes, [copies[value] for value in outputs])
+
+
+def _copy(node: Node, inputs: list[Value], sizes: Mapping[str, int] | None) -> Node:
+    if isinstance(node, Constant):
+        return Constant(node.origin, node.array)
+    assert isinstance(node, Operation), f"nothing supplies {node.origin}"
+    try:
+        attrs = node.attrs
+        if sizes is not None:
+            attrs = {name: substitute(value, sizes) for name, value in attrs.items()}
+        return Operation(node.origin, node.op, inputs, attrs)
+    except WingradError as error:
+        raise blame(node, error) from None
+
+
+def blame(node: Node, error: WingradError) -> WingradError:
+    return type(error)(f"in node {node.origin}: {error}")

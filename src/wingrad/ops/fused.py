@@ -1,0 +1,77 @@
+"""The ops that the graph optimiser makes, each defined by the ops that it stands for."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, NamedTuple
+
+from wingrad.core.composite import Composite
+from wingrad.core.dispatch import apply
+from wingrad.core.op import Op
+from wingrad.core.spec import Spec
+from wingrad.core.tensor import Tensor
+from wingrad.ops import activations
+from wingrad.ops.cast import CLONE
+from wingrad.ops.convolution import CONV, CONV_TRANSPOSE
+from wingrad.ops.joining import CAT
+from wingrad.ops.linalg import MATMUL
+
+__all__: list[str] = []
+
+FUSABLE_ACTIVATIONS = frozenset(
+    {
+        activations.GELU,
+        activations.HARDSWISH,
+        activations.HARDTANH,
+        activations.LEAKY_RELU,
+        activations.RELU,
+        activations.SIGMOID,
+        activations.SILU,
+        activations.TANH,
+    }
+)
+
+
+class Activation(NamedTuple):
+    op: Op
+    attrs: tuple[tuple[str, Any], ...] = ()
+
+
+def _expand(
+    product: Op,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    *residual: Tensor,
+    activation: Activation | None,
+    packs_once: bool,
+    **attrs: Any,
+) -> Tensor:
+    """`activation(product(x, weight) + bias + residual)`.
+
+    `packs_once` tells a backend that the same weight will come again and again.
+    """
+    if product is MATMUL:
+        result = apply(MATMUL, x, weight) + bias
+    else:
+        result = apply(product, x, weight, bias, **attrs)
+    result = sum(residual, result)
+    return apply(activation.op, result, **dict(activation.attrs)) if activation else result
+
+
+def _infer(
+    product: Op, x: Spec, weight: Spec, *_: Spec, activation: object, packs_once: bool, **attrs: Any
+) -> Spec | list[Spec]:
+    return product.infer(x, weight, **attrs)
+
+
+FUSED: dict[Op, Op] = {
+    op: Composite(f"fused_{op.name}", partial(_expand, op), infer=partial(_infer, op))
+    for op in (CONV, CONV_TRANSPOSE, MATMUL)
+}
+FUSED_CONV, FUSED_CONV_TRANSPOSE, FUSED_MATMUL = FUSED.values()
+
+# Along the channels. A piece that already lies in its place in the result is not copied.
+CAT_IN_PLACE = Composite("cat_in_place", lambda *pieces: apply(CAT, *pieces, axis=1))
+# The same values, with the channels adjacent in memory.
+CHANNELS_LAST = Composite("channels_last", lambda x: apply(CLONE, x))
