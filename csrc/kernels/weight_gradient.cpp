@@ -60,22 +60,24 @@ struct DirectMethod {
       copy_floats(grad.pixel(at.n, at.y, at.x) + first_output,
                   block.grads + item * kTransposedStride, block.rows.size());
 
-    // Each run of columns lies within one segment and one panel.
+    // Each run of columns lies within one segment: in one panel, or over several whole ones.
     for (Index offset = 0, run; offset < block.columns.size(); offset += run) {
       const Index column = block.columns.begin + offset, within = column % segments.length;
-      run = min(min(segments.length - within, kPanel - offset % kPanel),
-                block.columns.size() - offset);
+      const Index rest = min(segments.length - within, block.columns.size() - offset);
+      const Index panels = offset % kPanel ? 0 : rest / kPanel;
+      run = panels ? panels * kPanel : min(rest, kPanel - offset % kPanel);
       const Pair shift = segments.offset(column / segments.length, task.window);
       const Index channel = block.group * (x.channels / task.groups) + within,
-                  width = block.width_at(offset);
+                  width = block.width_at(offset), panel_stride = block.panel_stride;
       float* to = block.x_at(0, offset);
       at = first;
       for (Index item = 0; item < items.size(); ++item, at.advance(), to += width) {
         const Index iy = at.y * stride.y + shift.y, ix = at.x * stride.x + shift.x;
-        if (x.contains(iy, ix))
-          copy_floats(x.pixel(at.n, iy, ix) + channel, to, run);
-        else
-          zero_floats(to, run);
+        const float* from = x.contains(iy, ix) ? x.pixel(at.n, iy, ix) + channel : nullptr;
+        for (Index panel = 0; panel < panels; ++panel)
+          WG_UNROLL for (Index i = 0; i < kPanel; i += kLanes)
+              store(to + panel * panel_stride + i, from ? load(from + panel * kPanel + i) : Vec{});
+        if (!panels) from ? copy_floats(from, to, run) : zero_floats(to, run);
       }
     }
     // Stale bits in the unused lanes would be harmless but, if subnormal, slow.
@@ -186,7 +188,7 @@ template <class Method>
 bool run_block(const Method& method, Block block, Range items, float* result) {
   const Index chunk = min(Method::chunk, items.size()),
               panels = ceil_div(block.columns.size(), kPanel);
-  block.panel_stride = chunk * kPanel;
+  block.panel_stride = unaliased(chunk * kPanel);
   block.x_plane = unaliased(panels * block.panel_stride);
   block.grad_plane = unaliased(chunk * kTransposedStride);
   block.sum_plane = unaliased(panels * block.rows.size() * kPanel);
