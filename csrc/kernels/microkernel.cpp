@@ -73,7 +73,7 @@ WG_INLINE void gathered_rows(const GatheredProduct& product, Index first, Lookah
   const Index column = product.columns.begin;
   WG_UNROLL for (int row = 0; row < Rows; ++row) {
     WG_UNROLL for (int line = 0; line < Vectors * kLanes; line += kLine) {
-      prefetch(address(product.y[first + row], column + line));
+      prefetch_to_write(address(product.y[first + row], column + line));
       if (product.addend) prefetch(address(product.addend[first + row], column + line));
     }
   }

@@ -142,6 +142,14 @@ WG_INLINE Address address(const float* base, Index offset = 0) {
   return reinterpret_cast<Address>(base) + offset * sizeof(float);
 }
 WG_INLINE void prefetch(Address at) { __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 3); }
+// Also takes the line away from any other core that has read it, which a store would wait for.
+WG_INLINE void prefetch_to_write(Address at) {
+#if defined(__AVX2__)
+  asm volatile("prefetchw (%0)" : : "r"(at));
+#else
+  __builtin_prefetch(reinterpret_cast<const void*>(at), 1, 3);
+#endif
+}
 WG_INLINE void prefetch_to_l2(Address at) {
   __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 2);
 }
