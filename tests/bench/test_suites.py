@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from wingrad.bench import Options, Suite, cases, inference, layers, measure, training
+from wingrad.bench import Options, Suite, cases, inference, layers, measure, startup, training
 from wingrad.bench.networks import Network
 from wingrad.bench.options import Peer
 from wingrad.models import resnet, unet
@@ -85,3 +85,12 @@ def test_wingrad_is_timed_alone_where_there_is_no_peer():
         result = measure(case, options)
         assert result.best("wingrad").seconds > 0
         assert result.speedup is None
+
+
+@pytest.mark.parametrize("is_new_size", [False, True])
+def test_startup(is_new_size):
+    options = quick(Peer.ONNXRUNTIME)
+    case = startup.case("tiny", TINY_NETWORKS["resnext"], is_new_size, options)
+    result = measure(case, options)
+    assert [timing.runtime for timing in result.timings] == ["wingrad", "onnxruntime"]
+    assert result.speedup > 0

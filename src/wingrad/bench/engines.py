@@ -4,6 +4,7 @@ import os
 import subprocess
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,29 +19,34 @@ from wingrad.errors import MissingDependencyError
 
 Predict = Callable[[], Array]
 
+# PyTorch deprecates its tracing exporters, but their successor needs further packages.
+_without_deprecations = partial(
+    warnings.catch_warnings, action="ignore", category=DeprecationWarning
+)
+
 
 def load_engines(peers: Sequence[Peer], twin: torch.nn.Module, image: Array) -> list[Contender]:
-    with TemporaryDirectory(prefix="wingrad-bench-") as folder, warnings.catch_warnings():
-        # PyTorch deprecates its tracing exporters, but their successor needs further packages.
-        warnings.simplefilter("ignore", DeprecationWarning)
+    with TemporaryDirectory(prefix="wingrad-bench-") as folder, _without_deprecations():
         return [Contender(peer, _LOADERS[peer](twin, image, Path(folder))) for peer in peers]
 
 
-def _onnx_file(twin: torch.nn.Module, image: Array, folder: Path) -> str:
+def onnx_file(twin: torch.nn.Module, image: Array, folder: Path) -> str:
     path = folder / "twin.onnx"
     if not path.exists():
-        torch.onnx.export(twin, (torch.from_numpy(image),), path, input_names=["x"], dynamo=False)
+        with _without_deprecations():
+            inputs = (torch.from_numpy(image),)
+            torch.onnx.export(twin, inputs, path, input_names=["x"], dynamo=False)
     return str(path)
 
 
-def _onnxruntime(twin: torch.nn.Module, image: Array, folder: Path) -> Predict:
+def load_onnxruntime(twin: torch.nn.Module, image: Array, folder: Path) -> Predict:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     settings.intra_op_num_threads = get_num_threads()
-    path = _onnx_file(twin, image, folder)
+    path = onnx_file(twin, image, folder)
     session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
     return lambda: session.run(None, {"x": image})[0]
 
@@ -53,7 +59,7 @@ def _openvino(twin: torch.nn.Module, image: Array, folder: Path) -> Predict:
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": get_num_threads(),
     }
-    model = openvino.Core().compile_model(_onnx_file(twin, image, folder), "CPU", settings)
+    model = openvino.Core().compile_model(onnx_file(twin, image, folder), "CPU", settings)
     request = model.create_infer_request()
     return lambda: request.infer([image], share_inputs=True)[0]
 
@@ -92,4 +98,4 @@ def _ncnn(twin: torch.nn.Module, image: Array, folder: Path) -> Predict:
     return predict
 
 
-_LOADERS = {Peer.ONNXRUNTIME: _onnxruntime, Peer.OPENVINO: _openvino, Peer.NCNN: _ncnn}
+_LOADERS = {Peer.ONNXRUNTIME: load_onnxruntime, Peer.OPENVINO: _openvino, Peer.NCNN: _ncnn}

@@ -33,6 +33,13 @@ class Contender:
         return (perf_counter() - start) / self.calls
 
 
+class SelfTimed(Contender):
+    """One whose `run` returns its own time, so as to leave out its preparations."""
+
+    def time(self) -> float:
+        return float(self.run())
+
+
 class Trial(NamedTuple):
     """The contenders of a case, and the answer that they must give (None: nothing to check)."""
 

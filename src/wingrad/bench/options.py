@@ -13,6 +13,7 @@ class Suite(StrEnum):
     LAYERS = "layers"
     INFERENCE = "inference"
     TRAINING = "training"
+    STARTUP = "startup"
     OVERHEAD = "overhead"
 
 

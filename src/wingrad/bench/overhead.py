@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from wingrad.bench.frameworks import Framework, frameworks, random_array, to_array
-from wingrad.bench.method import Case, Contender, Trial
+from wingrad.bench.method import Case, Contender, SelfTimed, Trial
 from wingrad.bench.options import Options
 
 _SIDE = 4
@@ -22,11 +22,6 @@ _SMALL_OPS: dict[str, Callable[[Any, Any], Any]] = {
     "x.reshape(-1)": lambda x, y: x.reshape(-1),
     "x[1]": lambda x, y: x[1],
 }
-
-
-class _SelfTimed(Contender):
-    def time(self) -> float:
-        return float(self.run())
 
 
 def cases(options: Options) -> Iterator[Case]:
@@ -45,7 +40,7 @@ def _one_of_each(options: Options) -> list[Framework]:
 
 def _prepare_import(modules: str, options: Options) -> Trial:
     contenders = [
-        _SelfTimed(
+        SelfTimed(
             framework.runtime, partial(_import_seconds, modules.format(framework.api.__name__))
         )
         for framework in _one_of_each(options)
