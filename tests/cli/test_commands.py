@@ -39,7 +39,7 @@ def photo(tmp_path):
     return path
 
 
-@pytest.mark.parametrize("command", [[], ["run"], ["bench"], ["info"]])
+@pytest.mark.parametrize("command", [[], ["run"], ["graph"], ["bench"], ["info"]])
 def test_help_has_an_example(wingrad, command):
     status, out, _ = wingrad(*command, "--help")
     assert status == 0
@@ -124,3 +124,50 @@ def test_bench_reports_a_wrong_answer_as_a_finding(wingrad, monkeypatch, output)
     status, _, err = wingrad(*QUICK_BENCH, "--no-peers", *output)
     assert status == 1
     assert "wingrad is off by nan in small op: x.sum()" in err
+
+
+@pytest.mark.parametrize(
+    ("name", "convolutions", "result"),
+    [
+        ("resnet18", 20, [2, 1000]),
+        ("resnet50", 53, [2, 1000]),
+        ("unet", 23, [2, 2, 64, 96]),
+        pytest.param("vgg16", 13, [2, 1000], marks=pytest.mark.slow),
+    ],
+)
+def test_graph_describes_the_built_in_models(wingrad, name, convolutions, result):
+    status, out, _ = wingrad("graph", name, "--size", "64x96", "--batch", 2, "--json")
+    graph = json.loads(out)
+    assert status == 0
+    assert graph["nodes"][0]["outputs"][0]["shape"] == [2, 3, 64, 96]
+    assert graph["nodes"][-1]["outputs"][0]["shape"] == result
+    assert sum(node["algorithm"] is not None for node in graph["nodes"]) == convolutions
+    assert 0 < graph["activation_bytes"]["planned"] < graph["activation_bytes"]["total"]
+
+
+def test_graph_lists_a_folder_before_and_after_optimisation(wingrad, model):
+    before, after = wingrad("graph", model, "--no-optimize")[1], wingrad("graph", model)[1]
+    assert "= batch_norm(" in before
+    assert "batch_norm" not in after
+    assert after.splitlines()[-1].startswith("activations: ")
+
+
+def test_graph_draws(wingrad, tmp_path):
+    path = tmp_path / "[red].dot"
+    assert wingrad("graph", "resnet18", "-o", path) == (0, f"wrote {path}\n", "")
+    assert "conv 3x3 + residual + relu" in path.read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["resnet19"], "The built-in models are resnet18"),
+        (["unet", "--size", "0"], "--size must be like 224"),
+        (["unet", "--size", "100"], "try --size 256"),
+        (["unet", "-o", "graph.gif"], "must end in one of .svg"),
+    ],
+)
+def test_graph_refuses_bad_input(wingrad, arguments, message):
+    status, out, error = wingrad("graph", *arguments)
+    assert (status, out) == (2, "")
+    assert message in error

@@ -13,8 +13,8 @@ import torch
 
 import wingrad as wg
 from wingrad import nn, optim
+from wingrad.atomic import atomic_write
 from wingrad.errors import FileError
-from wingrad.io.atomic import atomic_write
 
 DTYPES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from numbers import Integral
@@ -16,7 +17,9 @@ from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor, wrap
 from wingrad.errors import ArgumentError, GraphError
 from wingrad.graph.builder import Builder, value_of
+from wingrad.graph.drawing import draw, inline_svg
 from wingrad.graph.ir import Constant, Input, Operation
+from wingrad.graph.listing import listing
 from wingrad.graph.program import Program
 from wingrad.graph.state import GraphBuilder
 from wingrad.ops.cast import CLONE
@@ -44,6 +47,19 @@ class Graph:
 
     def __getitem__(self, name: str) -> Tensor:
         return self._builder.tensor_named(name)
+
+    def __str__(self) -> str:
+        return listing(self._program())
+
+    def draw(self, path: str | os.PathLike[str]) -> None:
+        """Write a picture: .svg, .png or .pdf with Graphviz, or .dot without."""
+        draw(self._program(), path)
+
+    def _repr_svg_(self) -> str | None:
+        return inline_svg(self._program())
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
 
     def _program(self) -> Program:
         return self._builder.whole()
@@ -104,9 +120,10 @@ def constant(value: Any, dtype: DType | None = None, name: str | None = None) ->
     builder = mode.recorder
     with recording(None):
         result = tensor(value, dtype=dtype)
+        array = result._array()
     if not isinstance(builder, Builder):
         return result
-    node = Constant(builder.origin(checked_name(name, "constant")), result._array())
+    node = Constant(builder.origin(checked_name(name, "constant")), array)
     (result,) = builder.add(node)
     return _differentiable(result) if isinstance(builder, GraphBuilder) else result
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from wingrad.core.dim import substitute
 from wingrad.errors import WingradError
@@ -20,6 +22,29 @@ class Program:
     def uses(self) -> Counter[Value]:
         """How often each value is read. Being an output counts."""
         return Counter([*(value for node in self.nodes for value in node.inputs), *self.outputs])
+
+    # The listing and the drawing are built on programs, hence the late imports.
+
+    def __str__(self) -> str:
+        from wingrad.graph.listing import listing, memory_of
+
+        return listing(self, memory_of(self))
+
+    def draw(self, path: str | os.PathLike[str]) -> None:
+        """Write a picture: .svg, .png or .pdf with Graphviz, or .dot without."""
+        from wingrad.graph.drawing import draw
+        from wingrad.graph.listing import memory_of
+
+        draw(self, path, memory_of(self))
+
+    def _repr_svg_(self) -> str | None:
+        from wingrad.graph.drawing import inline_svg
+        from wingrad.graph.listing import memory_of
+
+        return inline_svg(self, memory_of(self))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
 
 
 def extract(

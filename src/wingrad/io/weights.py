@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from wingrad.atomic import atomic_write
 from wingrad.core.device import Device, as_device
 from wingrad.core.tensor import Tensor, from_array
 from wingrad.errors import ArgumentError, DTypeError, FileError
-from wingrad.io.atomic import atomic_write
 from wingrad.io.tree import flatten, unflatten
 
 FORMAT_VERSION = 1
