@@ -1,5 +1,6 @@
 import gzip
 import re
+import shutil
 from importlib import import_module
 from pathlib import Path
 
@@ -41,6 +42,26 @@ def last_accuracy(capsys):
 
 def test_digits_are_learnt(example, capsys):
     example("digits").main()
+    assert last_accuracy(capsys) > 97
+
+
+def test_five_nodes_give_8_6_and_14_and_are_drawn(example, tmp_path, capsys):
+    example("five_nodes").main([str(tmp_path / "graph.dot")])
+    assert "product 8, sum 6, total 14" in capsys.readouterr().out
+    source = (tmp_path / "graph.dot").read_text("utf-8")
+    assert len(re.findall(r"^n\d+ \[", source, re.MULTILINE)) == 5
+    assert source.count(" -> ") == 6
+
+
+@pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz's dot program")
+def test_five_nodes_are_drawn_as_svg_by_default(example, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example("five_nodes").main([])
+    assert (tmp_path / "five_nodes.svg").read_text("utf-8").count('class="node"') == 5
+
+
+def test_digits_are_learnt_through_a_session(example, capsys):
+    example("digits_session").main()
     assert last_accuracy(capsys) > 97
 
 
