@@ -210,7 +210,7 @@ from wingrad.ops.unary import (
 )
 
 if TYPE_CHECKING:
-    from wingrad import data, io, models, nn, optim
+    from wingrad import data, io, models, nn, onnx, optim
     from wingrad.backends.cpu.runtime import get_num_threads, set_num_threads
     from wingrad.graph import (
         Graph,
@@ -232,7 +232,7 @@ short, int, long = int16, int32, int64
 clip, concat, inference_mode = clamp, cat, no_grad
 
 # These are imported on first use, so that `import wingrad` stays quick.
-_LAZY_PACKAGES = ("data", "io", "models", "nn", "optim")
+_LAZY_PACKAGES = ("data", "io", "models", "nn", "onnx", "optim")
 _LAZY_FUNCTIONS = {
     "get_num_threads": "backends.cpu.runtime",
     "set_num_threads": "backends.cpu.runtime",
@@ -276,8 +276,8 @@ __all__ = [
     "logical_not", "logical_or", "logical_xor", "logsumexp", "long", "lt", "manual_seed",
     "masked_fill", "masked_select", "matmul", "max", "maximum", "mean", "min", "minimum", "mm",
     "models", "movedim", "mul", "multinomial", "name_scope", "nan", "nan_to_num", "narrow", "ne",
-    "neg", "nn", "no_grad", "nonzero", "norm", "normal", "ones", "ones_like", "optim", "outer",
-    "permute", "pi", "pixel_shuffle", "pixel_unshuffle", "placeholder", "pow", "prod",
+    "neg", "nn", "no_grad", "nonzero", "norm", "normal", "ones", "ones_like", "onnx", "optim",
+    "outer", "permute", "pi", "pixel_shuffle", "pixel_unshuffle", "placeholder", "pow", "prod",
     "promote_types", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like",
     "randperm", "reciprocal", "relu", "remainder", "repeat_interleave", "reshape", "result_type",
     "roll", "round", "rsqrt", "save", "scatter", "scatter_add", "scatter_reduce", "seed", "select",

@@ -40,6 +40,10 @@ class GraphError(WingradError):
     """A dataflow graph was built, traced or run wrongly."""
 
 
+class UntraceableError(GraphError):
+    """An imported model's shapes or branches depend on its input's values, so it runs eagerly."""
+
+
 class FileError(WingradError):
     """A file cannot be read or written, or does not hold what it should."""
 

@@ -1,0 +1,6 @@
+"""ONNX in and out."""
+
+from wingrad.onnx.backend import Backend
+from wingrad.onnx.module import load
+
+__all__ = ["Backend", "load"]

@@ -1,0 +1,96 @@
+"""An ONNX graph as a list of calls to importers, and the loop that makes those calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from wingrad.core.mode import mode
+from wingrad.core.op import Array
+from wingrad.core.tensor import from_array
+from wingrad.errors import FileError, WingradError
+from wingrad.graph import name_scope
+
+
+@dataclass
+class Step:
+    operator: str
+    name: str
+    function: Callable[..., Any]
+    inputs: Sequence[str]  # "" for one that is left out, here and among the outputs
+    outputs: Sequence[str]
+    attrs: dict[str, Any] = field(default_factory=dict)
+    subgraphs: dict[str, Body] = field(default_factory=dict)
+    dying: Sequence[str] = ()
+
+    @property
+    def reads(self) -> list[str]:
+        outer = [name for body in self.subgraphs.values() for name in body.outer_names]
+        return [name for name in (*self.inputs, *outer) if name]
+
+    def __str__(self) -> str:
+        return f"{self.operator} node {self.name or next(iter(self.outputs), '')!r}"
+
+
+class Body:
+    """A model's graph, a branch or a loop in it, or the definition of a function."""
+
+    def __init__(
+        self,
+        inputs: Sequence[str],
+        constants: dict[str, Array],
+        steps: list[Step],
+        outputs: Sequence[str],
+    ) -> None:
+        self.inputs, self.constants, self.outputs = inputs, constants, outputs
+        self.steps, needed = [], set(outputs) - {""}
+        for step in reversed(_in_order(steps)):
+            if not needed.isdisjoint(step.outputs):
+                own = {*step.reads, *step.outputs} - {""}
+                step.dying = list(own - needed)
+                needed.update(own)
+                self.steps.append(step)
+        self.steps.reverse()
+        made = {*inputs, *constants, *(name for step in steps for name in step.outputs)}
+        self.outer_names = needed - made  # which a graph around this one has to supply
+
+    def __deepcopy__(self, memo: object) -> Body:
+        return self
+
+    def run(self, outer: Mapping[str, Any], *arguments: Any) -> list[Any]:
+        """The outputs. A function may be given fewer arguments than it has inputs."""
+        local = dict.fromkeys(self.inputs) | dict(zip(self.inputs, arguments, strict=False))
+        values: dict[str, Any] = {name: outer[name] for name in self.outer_names}
+        values |= {name: from_array(array) for name, array in self.constants.items()} | local
+        for step in self.steps:
+            inputs = [values[name] if name else None for name in step.inputs]
+            subgraphs = {name: partial(body.run, values) for name, body in step.subgraphs.items()}
+            scope = step.name.strip("/")
+            try:
+                with name_scope(scope) if mode.recorder and scope else nullcontext():
+                    result = step.function(*inputs, **step.attrs, **subgraphs)
+            except WingradError as error:
+                raise type(error)(f"in the {step}: {error}") from None
+            results = result if isinstance(result, tuple) else (result,)
+            if any(step.outputs[len(results) :]):
+                raise FileError(f"in the {step}: only {len(results)} of its outputs are supported")
+            values.update(zip(step.outputs, results, strict=False))
+            for name in step.dying:
+                del values[name]
+        return [values[name] if name else None for name in self.outputs]
+
+
+def _in_order(steps: list[Step]) -> list[Step]:
+    """ONNX wants each node after those that feed it, but not every exporter obeys."""
+    makers = {name: index for index, step in enumerate(steps) for name in step.outputs if name}
+    feeders = {i: [makers[n] for n in step.reads if n in makers] for i, step in enumerate(steps)}
+    if all(feeder < index for index, each in feeders.items() for feeder in each):
+        return steps
+    try:
+        return [steps[index] for index in TopologicalSorter(feeders).static_order()]
+    except CycleError as error:
+        raise FileError(f"the {steps[error.args[1][0]]} depends on its own result") from None

@@ -1,0 +1,72 @@
+"""Reading a model's file and its external data, with the cause of any failure."""
+
+from __future__ import annotations
+
+from math import prod
+from pathlib import Path
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, TensorProto
+
+from wingrad.core.dtype import DType
+from wingrad.core.op import Array
+from wingrad.errors import FileError
+
+_LFS_POINTER = b"version https://git-lfs"
+_LFS_REMEDY = "is a Git LFS pointer, not the data; fetch that with `git lfs pull`"
+_MOST_FILE_BYTES = 2 << 30  # protobuf's own limit
+
+
+def read_model(path: Path) -> ModelProto:
+    try:
+        if path.stat().st_size > _MOST_FILE_BYTES:
+            raise FileError("an ONNX file cannot exceed 2 GiB; larger models use external data")
+        content = path.read_bytes()
+    except OSError as error:
+        raise FileError(f"{error.strerror}; give the path of an .onnx file") from None
+    if content.startswith(_LFS_POINTER):
+        raise FileError(f"the file {_LFS_REMEDY}")
+    try:
+        model = ModelProto.FromString(content)
+    except DecodeError:
+        model = ModelProto()
+    if not model.graph.output:
+        raise FileError("the file is cut off, or is not an ONNX model; download or export it again")
+    return model
+
+
+def read_external(tensor: TensorProto, dtype: DType, folder: str | None) -> Array:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location, offset = entries.get("location", ""), entries.get("offset", "0")
+    what = f"the external data {location!r} of the tensor {tensor.name!r}"
+    if folder is None:
+        raise FileError(f"{what} has no folder to be found in; load the model by its path")
+    count = prod(tensor.dims)
+    size = count * dtype.itemsize
+    if not offset.isdecimal() or count < 0 or entries.get("length", str(size)) != str(size):
+        raise FileError(f"{what} has an offset or a length that does not fit the tensor")
+    try:
+        path = Path(folder, location)
+        if not _is_inside(path, Path(folder)):
+            raise FileError(f"{what} lies outside the model's folder; put it beside the model")
+        with path.open("rb") as file:
+            if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise FileError(f"{what} {_LFS_REMEDY}")
+            if int(offset) + size > path.stat().st_size:
+                raise FileError(f"{what} is cut off; download or export it again")
+            file.seek(int(offset))
+            return np.fromfile(file, dtype.numpy.newbyteorder("<"), count).reshape(tensor.dims)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise FileError(f"{what} cannot be read: {cause}; put it beside the model") from None
+
+
+def _is_inside(path: Path, folder: Path) -> bool:
+    """Links count by their target. The hub's cache links a snapshot's files to its own blobs."""
+    folder = folder.resolve()
+    homes = [
+        folder,
+        *(each.parent / "blobs" for each in folder.parents if each.name == "snapshots"),
+    ]
+    return any(map(path.resolve().is_relative_to, homes))

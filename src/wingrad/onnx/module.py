@@ -1,0 +1,84 @@
+"""An ONNX model as a module made of Wingrad's ops."""
+
+from __future__ import annotations
+
+import os
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from onnx import ModelProto
+
+from wingrad.core.tensor import from_array
+from wingrad.errors import ArgumentError, ShapeError, WingradError
+from wingrad.nn import Module, Parameter
+from wingrad.onnx.body import Body
+from wingrad.onnx.files import read_model
+from wingrad.onnx.signature import Port
+from wingrad.onnx.translation import Translator
+from wingrad.onnx.weights import attach, sort_initialisers
+
+
+def load(model: str | os.PathLike[str] | ModelProto) -> OnnxModule:
+    """The model in an ONNX file, as a module in eval mode to call, trace or train."""
+    if isinstance(model, ModelProto):
+        return OnnxModule(model, None).eval()
+    if not isinstance(model, str | os.PathLike):
+        raise ArgumentError(f"load takes a path or an onnx.ModelProto, not {type(model).__name__}")
+    path = Path(model)
+    try:
+        return OnnxModule(read_model(path), str(path.parent)).eval()
+    except WingradError as error:
+        raise type(error)(f"cannot load {path}: {error}") from None
+
+
+class OnnxModule(Module):
+    """Takes the model's inputs by position or by name, as tensors or arrays.
+
+    Returns its output, or a tuple of them. `inputs` and `outputs` describe them. The graph has one
+    meaning, so `train()` does not change it: batch norms keep their statistics.
+    """
+
+    def __init__(self, model: ModelProto, folder: str | None) -> None:
+        super().__init__()
+        whole = Translator(model, folder).model(model)
+        self.inputs = tuple(
+            Port.of(each) for each in model.graph.input if each.name in whole.inputs
+        )
+        self.outputs = tuple(map(Port.of, model.graph.output))
+        parameters, buffers = sort_initialisers(whole)
+        tensors = {name: from_array(whole.constants.pop(name)) for name in (*parameters, *buffers)}
+        tensors |= {name: Parameter(tensors[name]) for name in parameters}
+        self._body = Body([*whole.inputs, *tensors], whole.constants, whole.steps, whole.outputs)
+        self._paths: tuple[tuple[str, ...], ...] = ()
+        self._paths = tuple(attach(self, name, tensor) for name, tensor in tensors.items())
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        names = [port.name for port in self.inputs]
+        if len(args) > len(names) or kwargs.keys() != set(names[len(args) :]):
+            given = ", ".join([f"{len(args)} by position", *map(repr, kwargs)])
+            raise ArgumentError(
+                f"the model takes the inputs {', '.join(map(str, self.inputs))}, but got {given}"
+            )
+        ordered = [*args, *(kwargs[name] for name in names[len(args) :])]
+        inputs = list(map(Port.take, self.inputs, ordered))
+        weights = [reduce(getattr, path, self) for path in self._paths]
+        results = self._body.run({}, *inputs, *weights)
+        self._check_batch(inputs, results)
+        outputs = tuple(map(Port.give, self.outputs, results))
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def _check_batch(self, inputs: list[Any], results: list[Any]) -> None:
+        """A model that declares one batch size may run on another, if its outputs follow suit."""
+        for port, value in zip(self.inputs, inputs, strict=True):
+            if port.has_other_batch(value) and any(
+                getattr(result, "shape", ())[:1] != value.shape[:1] for result in results
+            ):
+                raise ShapeError(
+                    f"the input {port} cannot take the shape {value.shape}; export the model with "
+                    "a dynamic batch"
+                )
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
+        return f"OnnxModule({inputs} -> {outputs})"

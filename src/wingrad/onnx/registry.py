@@ -1,0 +1,54 @@
+"""The table of importers: for each ONNX operator, a function that computes it in Wingrad's ops.
+
+An importer takes the node's inputs by position, with None for one that is left out, and its
+attributes by keyword. An attribute that it does not name is not supported. It may also name:
+
+    opset       the version of the operator set that gives the node its meaning
+    outputs     how many outputs the node has
+
+Lists of numbers arrive as tuples, tensors as arrays, and subgraphs as functions of their inputs.
+It returns a tensor, or a tuple with one for each output; a list is an ONNX sequence.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+from wingrad.errors import ArgumentError
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Importer(NamedTuple):
+    function: Callable[..., Any]
+    keywords: frozenset[str]
+    settings: tuple[int, ...]
+    weights: tuple[int, ...]
+
+
+IMPORTERS: dict[str, Importer] = {}
+
+
+def importer(
+    *operators: str, settings: tuple[int, ...] = (), weights: tuple[int, ...] = ()
+) -> Callable[[_Function], _Function]:
+    """Register a function for some operators of the default domain.
+
+    Of a model's floating-point initialisers, those with more than one element are trained, and
+    two lists of positions among the inputs make the exceptions. What reaches one of `settings`,
+    such as the scales of a resize, is a constant. One of `weights` is trained whatever its size.
+    """
+
+    def register(function: _Function) -> _Function:
+        parameters = inspect.signature(function).parameters.values()
+        keywords = frozenset(each.name for each in parameters if each.kind is each.KEYWORD_ONLY)
+        IMPORTERS.update(dict.fromkeys(operators, Importer(function, keywords, settings, weights)))
+        return function
+
+    return register
+
+
+def unsupported(name: str, value: object) -> NoReturn:
+    raise ArgumentError(f"{name}={value!r} is not supported")

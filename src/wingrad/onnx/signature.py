@@ -1,0 +1,74 @@
+"""A model's inputs and outputs as it declares them, and the checks of what it is given."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import ValueInfoProto
+
+from wingrad.core.dim import differ
+from wingrad.core.dtype import DType, Kind, float16
+from wingrad.core.tensor import Tensor
+from wingrad.errors import DTypeError, ShapeError
+from wingrad.onnx.tensors import stored_dtype
+from wingrad.ops.creation import tensor
+
+
+class Port(NamedTuple):
+    """An input or an output. A size is a number, a name or None. The shape may be unknown."""
+
+    name: str
+    dtype: DType | None  # None for a sequence or an optional
+    shape: tuple[int | str | None, ...] | None
+
+    @classmethod
+    def of(cls, value: ValueInfoProto) -> Port:
+        declared = value.type.tensor_type
+        if not declared.elem_type:
+            return cls(value.name, None, None)
+        sizes = tuple(
+            dim.dim_value if dim.dim_value > 0 else dim.dim_param or None
+            for dim in declared.shape.dim
+        )
+        return cls(
+            value.name,
+            stored_dtype(declared.elem_type),
+            sizes if declared.HasField("shape") else None,
+        )
+
+    def __str__(self) -> str:
+        shape = "" if self.shape is None else str(self.shape).replace("'", "")
+        return f"{self.name!r}: {self.dtype.name if self.dtype else 'sequence'}{shape}"
+
+    def take(self, given: Any) -> Any:
+        """`given` as the model works on it. The first size is left to `OnnxModule` to judge."""
+        if self.dtype is None:
+            if isinstance(given, list | tuple):
+                return list(map(self.take, given))
+            value = given if given is None or isinstance(given, Tensor) else tensor(given)
+            return value.float() if value is not None and value.dtype is float16 else value
+        value = given if isinstance(given, Tensor) else tensor(np.asarray(given))
+        if value.dtype.kind > self.dtype.kind:
+            raise DTypeError(f"the input {self} cannot take {value.dtype.name}; cast that first")
+        if self.shape is not None and (
+            value.ndim != len(self.shape) or any(map(_misfits, self.shape[1:], value.shape[1:]))
+        ):
+            raise ShapeError(f"the input {self} cannot take the shape {value.shape}")
+        # A floating-point tensor keeps its precision, as the module may have been cast to it.
+        if not (value is given and value.dtype.kind is Kind.FLOAT):
+            value = value.to(self.dtype)
+        return value.float() if value.dtype is float16 else value
+
+    def has_other_batch(self, value: Any) -> bool:
+        return bool(self.shape and value.shape and _misfits(self.shape[0], value.shape[0]))
+
+    def give(self, value: Any) -> Any:
+        """A result in the declared type, and no view of anything that the model holds."""
+        if not isinstance(value, Tensor):
+            return value
+        return value.half() if self.dtype is float16 else value.clone()
+
+
+def _misfits(declared: int | str | None, size: int) -> bool:
+    return isinstance(declared, int) and differ(declared, size)

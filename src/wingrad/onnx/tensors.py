@@ -1,0 +1,73 @@
+"""ONNX's element types and stored tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
+
+from wingrad.core.dim import known
+from wingrad.core.dtype import DType, as_dtype, float16, float32
+from wingrad.core.op import Array
+from wingrad.errors import DTypeError, FileError, ShapeError
+from wingrad.onnx.files import read_external
+
+# A few bytes of a file can ask for a tensor of any size.
+MOST_TENSOR_BYTES = 4 << 30
+
+
+def stored_dtype(element_type: int) -> DType:
+    try:
+        return as_dtype(helper.tensor_dtype_to_np_dtype(element_type))
+    except (DTypeError, KeyError):
+        names = {number: name.lower() for name, number in TensorProto.DataType.items()}
+        raise DTypeError(
+            f"the element type {names.get(element_type, element_type)} is not supported"
+        ) from None
+
+
+def working_dtype(element_type: int) -> DType:
+    """A float16 model is computed in float32, which has the fast kernels and is no less exact."""
+    dtype = stored_dtype(element_type)
+    return float32 if dtype is float16 else dtype
+
+
+def require_size(shape: Sequence[int], dtype: DType, what: str = "the result") -> None:
+    """Refuse a tensor whose shape the model dictates, before it is allocated."""
+    if known(*shape) and (size := prod(shape) * dtype.itemsize) > MOST_TENSOR_BYTES:
+        raise ShapeError(
+            f"{what}, a {dtype.name}{tuple(shape)}, would take {size / 2**30:,.1f} GiB; the limit "
+            f"for one tensor of an ONNX model is {MOST_TENSOR_BYTES >> 30} GiB"
+        )
+
+
+def to_array(tensor: TensorProto | SparseTensorProto, folder: str | None) -> Array:
+    """The values in their working dtype. External data must lie inside `folder`."""
+    if isinstance(tensor, SparseTensorProto):
+        return _densified(tensor, folder)
+    what, dtype = f"the tensor {tensor.name!r}", working_dtype(tensor.data_type)
+    require_size(tensor.dims, dtype, what)
+    if tensor.data_location == TensorProto.EXTERNAL:
+        return read_external(tensor, stored_dtype(tensor.data_type), folder).astype(
+            dtype.numpy, copy=False
+        )
+    try:
+        return numpy_helper.to_array(tensor).astype(dtype.numpy)
+    except ValueError as error:
+        raise FileError(f"{what} does not hold the values that its shape needs: {error}") from None
+
+
+def _densified(tensor: SparseTensorProto, folder: str | None) -> Array:
+    values, indices = to_array(tensor.values, folder), to_array(tensor.indices, folder)
+    require_size(tensor.dims, as_dtype(values.dtype), f"the tensor {tensor.values.name!r}")
+    dense = np.zeros(tuple(tensor.dims), values.dtype)
+    try:
+        if indices.ndim == 1:
+            dense.reshape(-1)[indices] = values
+        else:
+            dense[tuple(indices.T)] = values
+    except (IndexError, ValueError) as error:
+        raise FileError(f"the sparse tensor {tensor.values.name!r} is damaged: {error}") from None
+    return dense

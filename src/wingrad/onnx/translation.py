@@ -1,0 +1,262 @@
+"""From ONNX's protobuf messages to a `Body`, noting all that is not supported on the way."""
+
+from __future__ import annotations
+
+import inspect
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, defs, helper
+
+from wingrad.core.dim import known
+from wingrad.core.tensor import Tensor
+from wingrad.errors import DTypeError, FileError
+from wingrad.onnx import importers  # noqa: F401  # it fills the table
+from wingrad.onnx.body import Body, Step
+from wingrad.onnx.registry import IMPORTERS, Importer
+from wingrad.onnx.tensors import to_array
+
+OLDEST_OPSET = 7
+
+
+class _Context(NamedTuple):
+    opsets: Mapping[str, int]  # by domain
+    arguments: Mapping[str, AttributeProto] = {}  # of the function that the nodes are in
+    callers: tuple[str, ...] = ()
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _opsets(imports: Iterable[Any]) -> dict[str, int]:
+    return {_domain(each.domain): each.version for each in imports}
+
+
+class Translator:
+    def __init__(self, model: ModelProto | None = None, folder: str | None = None) -> None:
+        self._folder = folder
+        functions = model.functions if model else ()
+        self._functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
+        self._unsupported: Counter[str] = Counter()
+
+    def model(self, model: ModelProto) -> Body:
+        opsets, newest = _opsets(model.opset_import), defs.onnx_opset_version()
+        if not opsets:
+            raise FileError(
+                "the model names no opset, so it is cut off or older than opset "
+                f"{OLDEST_OPSET}; download or export it again"
+            )
+        if opsets.get("", 0) > newest:
+            raise FileError(
+                f"the model has opset {opsets['']}, and the onnx package knows those up to "
+                f"{newest}; upgrade it, or export the model with an older opset"
+            )
+        body = self._graph(model.graph, _Context(opsets))
+        self._require_all_supported()
+        if body.outer_names:
+            raise FileError(f"nothing in the model makes {sorted(body.outer_names)[:5]}")
+        return body
+
+    def _require_all_supported(self) -> None:
+        if self._unsupported:
+            lines = [
+                f"\n  {what}: {count} node{'s' * (count > 1)}"
+                for what, count in sorted(self._unsupported.items())
+            ]
+            raise FileError(
+                f"the model uses what Wingrad does not support:{''.join(lines)}\nExport it without "
+                f"these, with an opset from {OLDEST_OPSET} to {defs.onnx_opset_version()}."
+            )
+
+    def _graph(self, graph: GraphProto, context: _Context) -> Body:
+        stored = {tensor.name: tensor for tensor in graph.initializer}
+        sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
+        constants = {}
+        for name, tensor in (*stored.items(), *sparse.items()):
+            try:
+                constants[name] = to_array(tensor, self._folder)
+            except DTypeError as error:
+                self._unsupported[f"Initialiser ({error})"] += 1
+        inputs = [value.name for value in graph.input if value.name not in stored | sparse]
+        outputs = [value.name for value in graph.output]
+        return Body(inputs, constants, self._steps(graph.node, context), outputs)
+
+    def _steps(self, nodes: Iterable[NodeProto], context: _Context) -> list[Step]:
+        steps = []
+        for node in nodes:
+            domain = _domain(node.domain)
+            try:
+                steps.append(self._step(node, domain, context))
+            except _Unsupported as reason:
+                name = f"{domain}.{node.op_type}" if domain else node.op_type
+                details = "".join(f", {each}" for each in reason.args)
+                self._unsupported[f"{name} (opset {context.opsets.get(domain)}{details})"] += 1
+        return steps
+
+    def _step(self, node: NodeProto, domain: str, context: _Context) -> Step:
+        given = {
+            each.name: context.arguments[each.ref_attr_name] if each.ref_attr_name else each
+            for each in node.attribute
+            if not each.ref_attr_name or each.ref_attr_name in context.arguments
+        }
+        step = Step(node.op_type, node.name, tuple, list(node.input), list(node.output))
+        if function := self._functions.get((domain, node.op_type, node.overload)):
+            step.function = _Call(self._function(function, given, context))
+            return step
+        opset = context.opsets.get(domain, 0)
+        if domain or not defs.has(node.op_type, opset):
+            raise _Unsupported
+        schema = defs.get_schema(node.op_type, opset)
+        if (
+            opset < OLDEST_OPSET
+            and defs.get_schema(node.op_type, OLDEST_OPSET).since_version > opset
+        ):
+            raise _Unsupported("too old")
+        if not schema.min_input <= len(node.input) <= schema.max_input:
+            raise _Unsupported(f"with {len(node.input)} inputs")
+        if missing := [
+            n for n, each in schema.attributes.items() if each.required and n not in given
+        ]:
+            raise _Unsupported(f"without its attribute {missing[0]}")
+        for name, attribute in given.items():
+            if (
+                name not in schema.attributes
+                or schema.attributes[name].type.value != attribute.type
+            ):
+                raise _Unsupported(f"with the attribute {name}")
+        if node.op_type in IMPORTERS:
+            return self._imported(step, IMPORTERS[node.op_type], given, opset, context)
+        step.function = self._expansion(node, schema, given, opset)
+        return step
+
+    def _imported(
+        self,
+        step: Step,
+        importer: Importer,
+        given: Mapping[str, AttributeProto],
+        opset: int,
+        context: _Context,
+    ) -> Step:
+        for name, attribute in given.items():
+            if name not in importer.keywords:
+                raise _Unsupported(f"with the attribute {name}")
+            if attribute.type == AttributeProto.GRAPH:
+                step.subgraphs[name] = self._graph(attribute.g, context)
+            else:
+                step.attrs[name] = self._plain(helper.get_attribute_value(attribute))
+        extras = {"opset": opset, "outputs": len(step.outputs)}
+        step.attrs |= {name: extras[name] for name in extras.keys() & importer.keywords}
+        step.function = importer.function
+        try:
+            inspect.signature(importer.function).bind_partial(*step.inputs)
+        except TypeError:
+            raise _Unsupported(f"with {len(step.inputs)} inputs") from None
+        return step
+
+    def _plain(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(map(self._plain, value))
+        if isinstance(value, bytes):
+            return value.decode(errors="replace")
+        try:
+            return to_array(value, self._folder) if hasattr(value, "dims") else value
+        except DTypeError as error:
+            raise _Unsupported(error) from None
+
+    def _function(
+        self, function: FunctionProto, given: Mapping[str, AttributeProto], context: _Context
+    ) -> Body:
+        name = f"{function.domain}.{function.name}.{function.overload}"
+        if name in context.callers:
+            raise _Unsupported("a function that calls itself")
+        inner = _Context(
+            {**context.opsets, **_opsets(function.opset_import)},
+            {each.name: each for each in function.attribute_proto} | dict(given),
+            (*context.callers, name),
+        )
+        return Body(
+            list(function.input), {}, self._steps(function.node, inner), list(function.output)
+        )
+
+    def _expansion(
+        self,
+        node: NodeProto,
+        schema: defs.OpSchema,
+        given: Mapping[str, AttributeProto],
+        opset: int,
+    ) -> Any:
+        """An operator that ONNX defines by other operators."""
+        defaults = {name: each.default_value for name, each in schema.attributes.items()}
+        arguments = {name: each for name, each in defaults.items() if each.type} | dict(given)
+        if schema.has_context_dependent_function:
+            call = helper.make_node(node.op_type, node.input, node.output)
+            for name, attribute in arguments.items():
+                call.attribute.add().CopyFrom(attribute)
+                call.attribute[-1].name = name
+            return _CallByType(call, opset)
+        if not schema.has_function:
+            raise _Unsupported
+        version = _nearest(schema.function_opset_versions, opset)
+        function = FunctionProto.FromString(schema.get_function_with_opset_version(version))
+        return _Call(self._function(function, arguments, _Context({"": version})))
+
+
+class _Unsupported(Exception):  # noqa: N818
+    pass
+
+
+def _nearest(versions: Iterable[int], opset: int) -> int:
+    """The latest definition that `opset` has, or else the first."""
+    return max((version for version in versions if version <= opset), default=min(versions))
+
+
+@dataclass
+class _Call:
+    body: Body
+
+    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
+        return tuple(self.body.run({}, *inputs))
+
+
+class _CallByType:
+    """A function whose body depends on the types of its inputs, so is made once they are known."""
+
+    def __init__(self, node: NodeProto, opset: int) -> None:
+        self._node, self._opset = node, opset
+        self._bodies: dict[tuple[bytes, ...], Body] = {}
+
+    def __call__(self, *inputs: Tensor | None) -> tuple[Any, ...]:
+        types = tuple(map(_type_of, inputs))
+        if types not in self._bodies:
+            self._bodies[types] = self._expand(types)
+        return tuple(self._bodies[types].run({}, *inputs))
+
+    def _expand(self, types: tuple[bytes, ...]) -> Body:
+        node, translator = self._node, Translator()
+        schema: Any = defs.get_schema(node.op_type, self._opset)
+        version = _nearest(schema.context_dependent_function_opset_versions, self._opset)
+        definition = schema.get_context_dependent_function_with_opset_version(
+            version, node.SerializeToString(), list(types)
+        )
+        if not definition:
+            raise FileError("ONNX has no definition of it for these attributes and inputs")
+        arguments = {each.name: each for each in node.attribute}
+        body = translator._function(
+            FunctionProto.FromString(definition), arguments, _Context({"": version})
+        )
+        translator._require_all_supported()
+        wanted = [
+            name if asked else "" for name, asked in zip(body.outputs, node.output, strict=False)
+        ]
+        return Body(body.inputs, {}, body.steps, wanted)
+
+
+def _type_of(tensor: Tensor | None) -> bytes:
+    if not isinstance(tensor, Tensor):
+        return b""
+    shape = [size if known(size) else None for size in tensor.shape]
+    element_type = helper.np_dtype_to_tensor_dtype(tensor.dtype.numpy)
+    return bytes(helper.make_tensor_type_proto(element_type, shape).SerializeToString())
