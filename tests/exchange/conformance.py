@@ -16,21 +16,9 @@ from onnx.backend.test.case.node import collect_testcases
 import wingrad as wg
 
 PLAIN_TYPES = {
-    getattr(TensorProto, name)
-    for name in [
-        "BOOL",
-        "DOUBLE",
-        "FLOAT",
-        "FLOAT16",
-        "INT8",
-        "INT16",
-        "INT32",
-        "INT64",
-        "UINT8",
-        "UINT16",
-        "UINT32",
-        "UINT64",
-    ]
+    number
+    for name, number in TensorProto.DataType.items()
+    if re.fullmatch(r"BOOL|DOUBLE|FLOAT|FLOAT16|U?INT(8|16|32|64)", name)
 }
 # These expect the numbers of one particular random stream.
 RANDOM = re.compile(r"test_(bernoulli|training_dropout(?!_zero_ratio))")

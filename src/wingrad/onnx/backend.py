@@ -20,7 +20,7 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
     def __init__(self, module: OnnxModule) -> None:
         self.module, self._traced = module, function(module)
 
-    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+    def run(self, inputs: Any, **kwargs: Any) -> Any:
         """`inputs`: one array, a list of them or a dict by name. Outputs go by position or name."""
         with no_grad():
             if isinstance(inputs, Mapping):
@@ -64,7 +64,7 @@ class Backend(base.Backend):  # type: ignore[misc]
         device: str = "CPU",
         outputs_info: Any = None,
         **kwargs: Any,
-    ) -> tuple[Any, ...]:
+    ) -> Any:
         untyped = (
             [helper.make_empty_tensor_value_info(name) for name in dict.fromkeys(names) if name]
             for names in (node.input, node.output)

@@ -54,7 +54,7 @@ def to_array(tensor: TensorProto | SparseTensorProto, folder: str | None) -> Arr
             dtype.numpy, copy=False
         )
     try:
-        return numpy_helper.to_array(tensor).astype(dtype.numpy)
+        return np.array(numpy_helper.to_array(tensor), dtype.numpy)
     except ValueError as error:
         raise FileError(f"{what} does not hold the values that its shape needs: {error}") from None
 
