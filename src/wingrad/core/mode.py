@@ -19,6 +19,7 @@ class Symbol:
     """Stands in a Tensor where an array would, when there are no values to hold."""
 
     __slots__ = ()
+    is_in_graph = False  # the others stand for values that are gone
 
     @property
     def name(self) -> str | None:
@@ -57,6 +58,9 @@ class Recorder:
 
     def depend_on(self, read: Callable[[], Sequence[Any]]) -> None:
         """Hear that the recording holds only while `read` gives the same objects as at its end."""
+
+    def made_state(self, owner: object) -> None:
+        """Hear of a new layer or optimiser, whose tensors a rerun would not make afresh."""
 
     def initial_value(self, tensor: Tensor) -> Any:
         """What a parameter that is made from `tensor` starts with."""

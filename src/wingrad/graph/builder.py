@@ -7,6 +7,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from operator import is_
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -41,6 +42,10 @@ def value_of(tensor: Tensor) -> Value:
 
 def read_numbers(read: Numbers) -> Array:
     return np.array(read(), np.float64)
+
+
+def same_objects(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    return len(first) == len(second) and all(map(is_, first, second))
 
 
 class Builder(Recorder):

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from itertools import compress
 from operator import getitem, is_not
 from typing import Any, NamedTuple
 
 from wingrad.core.tensor import Tensor
+from wingrad.graph.bytecode import Names
 from wingrad.graph.nested import Structure, flatten
-from wingrad.graph.snapshot import ATOMS, Slot, Snapshot
+from wingrad.graph.snapshot import ATOMS, Contents, Slot, Snapshot
 
 _ABSENT = object()
+_LOGS = (list, deque)
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -28,11 +31,12 @@ def _same(first: Any, second: Any) -> bool:
 
 def _describe(slot: Slot) -> str:
     is_named = isinstance(slot.key, str) and slot.key != "cell_contents"
-    return f"{slot.key if is_named else slot.name or 'a layer'!r} changed"
+    name = repr(slot.key if is_named else slot.name or "a layer")
+    return f"{name} was rebound" if isinstance(slot.value, Tensor) else f"{name} changed"
 
 
 class Store(NamedTuple):
-    """A place where the function leaves traced tensors, as in `self.hidden = ...`."""
+    """A place where the function leaves tensors or plain values, as in `self.hidden = ...`."""
 
     slot: Slot
     before: Any
@@ -55,13 +59,16 @@ class Store(NamedTuple):
 class Guard:
     """Compares the state before a trace with that after it, and from then on with the present.
 
-    Python's side effects happen only while tracing. A function with one that could change its next
-    result is therefore never reused: it is traced at every call, which is slow but right.
+    Python runs only while tracing, so what it assigns becomes a `Store`, which each call repeats.
+    A trace with any other effect that could change the next result is never reused: the function
+    is then traced at every call, which is slow but right.
     """
 
     def __init__(self, before: Snapshot, after: Snapshot, is_traced: Callable[[Any], bool]) -> None:
         self.stores: list[Store] = []
         self.side_effect: str | None = None
+        if before.streams != after.streams:
+            self.side_effect = "it draws from an iterator, or from Python's or NumPy's random state"
         slots, sizes = dict(after.slots), dict(after.sizes)
         for place, slot in after.slots.items():
             old = before.slots[place].value if place in before.slots else _ABSENT
@@ -74,9 +81,12 @@ class Guard:
                 self.stores.append(Store(slots.pop(place), old))
                 if old is _ABSENT:
                     self.side_effect = _describe(slot)
-            elif _is_only_written(slot, after):
+            elif _is_tally(slot, after.names):
                 del slots[place]
-                sizes.pop(place[0], None)
+                if isinstance(slot.container, _LOGS):
+                    sizes.pop(place[0], None)
+            elif old is not _ABSENT and _can_be_repeated(slot, before):
+                self.stores.append(Store(slots.pop(place), old))
             else:
                 self.side_effect = _describe(slot)
         for owner, (container, size) in list(sizes.items()):
@@ -116,9 +126,20 @@ class Guard:
                 store.put(store.before)
 
 
-def _is_only_written(slot: Slot, after: Snapshot) -> bool:
-    names, key = after.names, slot.key
-    if slot.name is None:
+def _is_tally(slot: Slot, names: Names) -> bool:
+    """Whether the slot is a count or a log of calls, which the function never reads."""
+    if slot.name is None or not (isinstance(slot.container, _LOGS) or type(slot.value) is int):
         return False
-    is_tallied_item = isinstance(key, str) and key in names.tallied and names.is_only_written(key)
-    return is_tallied_item or names.is_only_written(slot.name)
+    if isinstance(slot.container, dict) and isinstance(slot.key, str) and names.is_tally(slot.key):
+        # Other uses of a dict are harmless if each of them spells out its key.
+        return names.loads[slot.name] <= sum(names.loads[key] for key in slot.container)
+    return names.is_tally(slot.name)
+
+
+def _can_be_repeated(slot: Slot, before: Snapshot) -> bool:
+    """Whether to assign a copy of the value, and whether a later call could want the same one."""
+    is_shared = id(slot.value) in before.seen and not isinstance(slot.value, tuple)
+    is_count = not before.names.tallied.isdisjoint([slot.key, slot.name])
+    if is_shared or is_count or isinstance(slot.container, Contents):
+        return False
+    return all(type(leaf) in ATOMS for leaf in flatten(slot.value)[0])

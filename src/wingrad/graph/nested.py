@@ -28,12 +28,19 @@ def _flatten(tree: Any, leaves: list[Any]) -> Structure | None:
     elif kind in (dict, OrderedDict):
         keys, items = tuple(tree), tree.values()
     elif dataclasses.is_dataclass(kind) and not callable(tree):
-        keys = tuple(field.name for field in dataclasses.fields(tree))
+        fields = [field.name for field in dataclasses.fields(tree)]
+        keys = tuple(dict.fromkeys([*fields, *getattr(tree, "__dict__", ())]))
         items = [getattr(tree, key) for key in keys]
     else:
         leaves.append(tree)
         return None
     return Structure(kind, keys, tuple(_flatten(item, leaves) for item in items))
+
+
+def kinds_in(structure: Structure | None) -> list[type]:
+    if structure is None:
+        return []
+    return [structure.kind, *(kind for child in structure.children for kind in kinds_in(child))]
 
 
 def unflatten(structure: Structure | None, leaves: Iterable[Any]) -> Any:

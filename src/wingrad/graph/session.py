@@ -65,10 +65,11 @@ class Session:
             names = ", ".join(repr(value.name) for value in values)
             raise GraphError(f"cannot run {names}: this Session is closed; open a new one")
         with recording(None):
-            feeds = self._feeds(feed_dict or {})
+            feeds = self._feeds({} if feed_dict is None else feed_dict)
             shapes = tuple(array.shape for array in feeds.values())
             run, needs = self._compile(values, tuple(feeds), shapes, self._builder.revision)
             with self._builder.lock if needs.updates else nullcontext():
+                self._builder.check_optimizers(needs)
                 arrays = run([*feeds.values(), *map(self._builder.supply, needs.inputs)])
                 for update, array in zip(needs.updates, arrays[len(values) :], strict=True):
                     update.target._data = array

@@ -7,12 +7,23 @@ that the code on its way names. Tensors are where it stops: a trace reads those 
 from __future__ import annotations
 
 import dataclasses
+import random
 import sys
-from collections import deque
-from collections.abc import Hashable, Iterable, Mapping
+from argparse import Namespace
+from collections import ChainMap, OrderedDict, UserDict, UserList, deque
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache, partial
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from io import IOBase
+from types import (
+    BuiltinMethodType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +37,11 @@ _LIBRARIES = sys.stdlib_module_names | {"numpy", "wingrad"}
 # Wingrad calls these methods of the user's classes.
 _CALLBACKS = frozenset({"backward", "forward", "setup_context", "step"})
 _NEVER_CALLED = frozenset({"__init__", "__new__", "__repr__", "__str__", "__post_init__"})
+
+_MAPPINGS = (dict, UserDict, ChainMap)
+_SEQUENCES = (list, UserList, deque)
+_WRAPPERS = (MethodType, BuiltinMethodType, partial, property, staticmethod, classmethod)
+_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 
 
 class Slot(NamedTuple):
@@ -51,15 +67,27 @@ class _Attributes:
         setattr(self.owner, key, value)
 
 
-class _Contents:
-    """An array or a set, as one item that is equal for equal contents."""
+class Contents:
+    """What has no items to watch, as one item that is equal for equal contents."""
 
     def __init__(self, owner: Any) -> None:
         self.owner = owner
 
-    def __getitem__(self, _: None) -> Any:
+    def __getitem__(self, _: object) -> Any:
         owner = self.owner
-        return frozenset(owner) if isinstance(owner, set) else (owner.shape, owner.tobytes())
+        if isinstance(owner, np.ndarray):
+            return owner.shape, owner.tobytes()
+        if isinstance(owner, ContextVar):
+            return owner.get(None)
+        return frozenset(owner) if isinstance(owner, set) else tuple(owner)
+
+
+def _position(generator: Any) -> object:
+    """Where one of Python's or NumPy's random streams stands."""
+    if isinstance(generator, random.Random):
+        return object() if isinstance(generator, random.SystemRandom) else generator.getstate()
+    is_legacy = isinstance(generator, np.random.RandomState)
+    return repr(generator.get_state() if is_legacy else generator.bit_generator.state)
 
 
 def _is_library(module_name: object) -> bool:
@@ -68,12 +96,13 @@ def _is_library(module_name: object) -> bool:
 
 @cache
 def _read_by_wingrad(kind: type) -> frozenset[str]:
-    """The attributes that a layer's inherited methods read."""
+    """The attributes that a layer's inherited methods read, by name or as its listed settings."""
     names: set[str] = set()
     for base in kind.__mro__ if getattr(kind, "_shapes_traces", False) else ():
         if _is_library(base.__module__):
             members = (getattr(member, "fget", member) for member in vars(base).values())
             names.update(*(m.__code__.co_names for m in members if isinstance(m, FunctionType)))
+            names.update(getattr(base, "_shown", ()), getattr(base, "_shown_first", ()))
     if names and dataclasses.is_dataclass(kind):
         names.update(field.name for field in dataclasses.fields(kind))
     return frozenset(names)
@@ -84,7 +113,9 @@ class Snapshot:
         self.slots: dict[tuple[int, Hashable], Slot] = {}  # by the id of the owner, and the key
         self.sizes: dict[int, tuple[Any, int]] = {}  # of the containers, by id
         self.names = Names()
-        self._seen: dict[int, object] = {}
+        # Where the random streams and iterators stand. That matters only if a call moves them.
+        self.streams: dict[int, object] = {}
+        self.seen: dict[int, object] = {}
         self._codes: set[object] = set()
         self._pending: list[tuple[object, str | None]] = [(root, None) for root in roots]
         # Objects, each with its attributes that no code has named so far.
@@ -108,33 +139,65 @@ class Snapshot:
         if callable(value) or isinstance(value, classmethod):
             is_implicit = key in _CALLBACKS or (key.startswith("__") and key not in _NEVER_CALLED)
             return key in names.methods or is_implicit
-        return "getattr" in names.globals and hasattr(type(owner), "_shapes_traces")
+        if hasattr(type(owner), "_shapes_traces"):
+            return bool(names.reflection) or "getattr" in names.globals
+        is_plain = isinstance(owner, SimpleNamespace | Namespace) or not _is_library(
+            type(owner).__module__
+        )
+        return is_plain and bool(names.reflection)
 
     def _visit(self, item: Any, name: str | None) -> None:
-        if id(item) in self._seen or type(item) in ATOMS or isinstance(item, Tensor):
+        if id(item) in self.seen or type(item) in ATOMS:
             return
-        self._seen[id(item)] = item
-        if isinstance(item, dict | list | deque):
-            self.sizes[id(item)] = item, len(item)
-            for key, value in list(item.items() if isinstance(item, dict) else enumerate(item)):
-                self._add(item, item, key, value, name)
-        elif isinstance(item, tuple | frozenset):
-            self._pending += [(value, name) for value in item]
-        elif isinstance(item, set | np.ndarray):
-            if name is not None or isinstance(item, np.ndarray):
-                contents = _Contents(item)
-                self.slots[id(item), None] = Slot(contents, None, contents[None], name)
+        self.seen[id(item)] = item
+        if isinstance(item, Tensor):
+            self._pending += [(hook, None) for hook in item._hooks or ()]
+            if own := {key: value for key, value in vars(item).items() if key[0] != "_"}:
+                self._unnamed.append((item, vars(item), own))
+        elif isinstance(item, (*_MAPPINGS, *_SEQUENCES, tuple, frozenset, set, np.ndarray)):
+            self._visit_container(item, name)
+        elif isinstance(item, ContextVar):
+            self._add_contents(item, name)
+        elif isinstance(item, _GENERATORS):
+            self.streams[id(item)] = _position(item)
+        elif isinstance(item, Iterator) and not isinstance(item, IOBase):
+            self.streams[id(item)] = object()  # it cannot be asked, so it counts as moved
         elif isinstance(item, FunctionType):
             self._visit_function(item)
-        elif isinstance(item, MethodType | partial | property | staticmethod | classmethod):
+        elif isinstance(item, _WRAPPERS):
             parts = ("__func__", "__self__", "func", "args", "keywords", "fget")
             self._pending += [(getattr(item, part, None), name) for part in parts]
         elif isinstance(item, type):
             if not _is_library(item.__module__):
                 self._unnamed.append((item, _Attributes(item), dict(vars(item))))
                 self._pending += [(base, None) for base in item.__bases__]
-        elif not (isinstance(item, ModuleType) and _is_library(item.__name__)):
+        elif isinstance(item, ModuleType) and _is_library(item.__name__):
+            self._visit_library(item)
+        else:
             self._visit_object(item)
+
+    def _visit_container(self, item: Any, name: str | None) -> None:
+        if isinstance(item, (*_MAPPINGS, *_SEQUENCES)):
+            self.sizes[id(item)] = item, len(item)
+            for key, value in list(item.items() if isinstance(item, Mapping) else enumerate(item)):
+                self._add(item, item, key, value, name)
+        elif isinstance(item, tuple | frozenset):
+            self._pending += [(value, name) for value in item]
+        if isinstance(item, np.ndarray) or (name and isinstance(item, set | OrderedDict)):
+            self._add_contents(item, name)
+        if not _is_library(type(item).__module__):
+            self._pending += [(type(item), None), (getattr(item, "__dict__", None), None)]
+
+    def _add_contents(self, item: object, name: str | None) -> None:
+        contents = Contents(item)
+        self.slots[id(item), Contents] = Slot(contents, None, contents[None], name)
+
+    def _visit_library(self, module: ModuleType) -> None:
+        """Of the libraries' state, only the global random streams are watched."""
+        if module is np:
+            self._unnamed.append((np, vars(np), {"random": np.random}))
+        elif module in (random, np.random):
+            self._pending.append((module.random, None))
 
     def _visit_function(self, function: FunctionType) -> None:
         code, is_users = function.__code__, not _is_library(function.__globals__.get("__name__"))
@@ -151,7 +214,16 @@ class Snapshot:
                 self.names.update(names)
             for name in names.globals & scope.keys():
                 self._add(scope, scope, name, scope[name], name)
+            for name in names.imports:
+                self._visit_import(name, scope.get("__package__"))
             self._pending += [(function.__defaults__, None), (function.__kwdefaults__, None)]
+            self._unnamed.append((function, vars(function), dict(vars(function))))
+
+    def _visit_import(self, name: str, package: str | None) -> None:
+        for path in (name, name.partition(".")[0], f"{package}.{name}".rstrip(".")):
+            if module := sys.modules.get(path):
+                self.streams[id(module)] = None  # a call that imports it first is not repeated
+                self._pending.append((module, name))
 
     def _visit_object(self, item: object) -> None:
         kind: type = type(item)

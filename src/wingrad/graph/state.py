@@ -19,11 +19,13 @@ import numpy as np
 from wingrad.core.op import Array
 from wingrad.core.tensor import Tensor, wrap
 from wingrad.errors import GraphError
-from wingrad.graph.builder import Builder, read_numbers, users_line, value_of
+from wingrad.graph.builder import Builder, read_numbers, same_objects, users_line, value_of
 from wingrad.graph.executor import Executable
 from wingrad.graph.ir import Constant, Input, Node, Value
 from wingrad.graph.nested import flatten
 from wingrad.graph.program import Program, extract
+
+Structure = Callable[[], Sequence[Any]]
 
 
 class Update(NamedTuple):
@@ -54,6 +56,7 @@ class GraphBuilder(Builder):
         self._updates: defaultdict[Node, list[Update]] = defaultdict(list)
         self._targets: dict[int, Tensor] = {}  # by the id of the twin
         self._written: list[dict[int, Tensor]] = []  # the twins written in each open call
+        self._structures: dict[Structure, Sequence[Any] | None] = {}  # None while being built
         self.revision = 0  # counts the updates, since a new one may belong to an old node
         self.lock = threading.Lock()  # held by a run that changes state
 
@@ -99,6 +102,20 @@ class GraphBuilder(Builder):
         self.reads[node.output] = tensor
         return node.output
 
+    def depend_on(self, read: Structure) -> None:
+        self._structures[read] = None
+
+    def check_optimizers(self, needs: Needs) -> None:
+        """Raise if the run takes a step that is no longer the one that was built."""
+        if self.numbers.keys().isdisjoint(needs.inputs):
+            return
+        for read, expected in self._structures.items():
+            if expected is not None and not same_objects(read(), expected):
+                raise GraphError(
+                    "an optimiser's parameters, state or kind of step changed after its step was "
+                    "added to the graph; call minimize() or step() again, and fetch that"
+                )
+
     def wrote(self, twin: Tensor) -> None:
         target = self._targets.get(id(twin))
         if target is not None and self._written:
@@ -122,6 +139,8 @@ class GraphBuilder(Builder):
         finally:
             twins = self._written.pop().values()
             writes = [(twin, twin._snapshot(), self._reset(twin)) for twin in twins]
+        if not self.is_in_call:
+            self._structures |= {r: r() for r, found in self._structures.items() if found is None}
         if not writes:
             return result
         if result is None and self._written:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
-from operator import is_
 from typing import Any
 
 from wingrad.core.mode import Symbol, grad_mode, recording
 from wingrad.core.op import Array
 from wingrad.core.tensor import Tensor, wrap
 from wingrad.errors import GraphError
-from wingrad.graph.builder import read_numbers, value_of
+from wingrad.graph.builder import read_numbers, same_objects, value_of
 from wingrad.graph.derivative import Derivative, differentiable
 from wingrad.graph.executor import Options
 from wingrad.graph.guard import Guard, Store
@@ -43,6 +42,7 @@ class Trace:
         options: Options,
     ) -> None:
         self.tracer, self._options = Tracer(), options
+        self.side_effect: str | None = None  # why the trace can serve no other call
         before = Snapshot(roots)
         try:
             with recording(self.tracer):
@@ -51,12 +51,17 @@ class Trace:
                 finally:
                     self.guard = Guard(before, Snapshot(roots), self._is_traced)
                 self._collect(result)
+                made = [x for x in self._leaves if id(x) not in before.seen]
         except BaseException:
             self.guard.undo_stores()
             raise
         finally:
             self.tracer.is_open = False
         self._remember(arguments)
+        self.side_effect = self.side_effect or self.tracer.side_effect or self.guard.side_effect
+        for leaf in made:
+            if not isinstance(leaf, Hashable):  # so the caller can change it
+                self.side_effect = f"it returns a new {type(leaf).__name__}"
 
     def _is_traced(self, leaf: object) -> bool:
         data = leaf._data if isinstance(leaf, Tensor) else None
@@ -90,6 +95,12 @@ class Trace:
         sources = self.tracer.sources
         self._held = [source.tensor for source in sources if source.tensor is not None]
         self._traits = list(map(_traits, [*arguments, *self._held]))
+        self._switched = [  # by a call of `requires_grad_`
+            (position, leaf._requires_grad)
+            for position, real in enumerate([*arguments, *self._held])
+            if (leaf := sources[position].leaf)._edge is None
+            and leaf._requires_grad != real._requires_grad
+        ]
         self._checks = [(read, list(read())) for read in self.tracer.checks]
         self._grad_reads = {i: s.grad is not None for i, s in enumerate(sources) if s.reads_grad}
         first: dict[Value, int] = {}
@@ -107,7 +118,7 @@ class Trace:
                 if isinstance(leaf, Tensor) and id(leaf) in positions:
                     position = positions[id(leaf)]
                     if sources[position].value in unsteady or self.guard.watches(leaf):
-                        self.guard.side_effect = "a tensor that is replaced is also used elsewhere"
+                        self.side_effect = "a tensor that is replaced is also used elsewhere"
                     self._carried.append((position, store, index))
                     unsteady.add(sources[position].value)
         self._stable = first.keys() - unsteady
@@ -145,7 +156,7 @@ class Trace:
         if reason := self.guard.broken_by():
             raise Stale(reason)
         for read, expected in self._checks:
-            if len(found := read()) != len(expected) or not all(map(is_, found, expected)):
+            if not same_objects(read(), expected):
                 raise Stale("an optimiser's parameters, state or options changed")
         tensors = [*arguments, *self._held]
         for position, store, index in self._carried:
@@ -173,6 +184,8 @@ class Trace:
             if isinstance(array, Symbol):
                 array.read()
         arrays += map(read_numbers, self.tracer.numbers.values())
+        for position, requires_grad in self._switched:
+            tensors[position]._requires_grad = requires_grad
         if self._derivative:
             results = self._derivative.run(self._forward, arrays, tensors)
         else:
@@ -185,13 +198,19 @@ class Trace:
             leaves[position] = next(remaining)
         # The arguments come first: a write to one may be refused, and then nothing has changed.
         for position, result in zip(self._written, remaining, strict=False):
-            if position < argument_count or result._requires_grad:
+            if result._spec != tensors[position]._spec:
+                tensors[position].data = result
+            elif position < argument_count or result._requires_grad:
                 with grad_mode(result._requires_grad):
                     tensors[position]._assign(result)
             else:
                 tensors[position]._data = result._data
         for position, result in zip(self._written_grads, remaining, strict=True):
-            tensors[position]._grad = result
+            source, gradient = self.tracer.sources[position], tensors[position]._grad
+            if gradient is not None and source.leaf._grad is source.grad_twin:
+                gradient._become(result)  # whoever holds the `.grad` sees it accumulate
+            else:
+                tensors[position]._grad = result
         for position in self._cleared_grads:
             tensors[position]._grad = None
         returned, stored = unflatten(self._structure, leaves)

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Hashable
 from contextlib import nullcontext, suppress
 from functools import partial, update_wrapper
+from operator import is_
 from types import MethodType
 from typing import Any, NamedTuple, overload
 
@@ -15,9 +16,9 @@ import numpy as np
 
 from wingrad.core.mode import Symbol, mode
 from wingrad.core.tensor import Tensor
-from wingrad.errors import ArgumentError
+from wingrad.errors import ArgumentError, GraphError
 from wingrad.graph.executor import Options
-from wingrad.graph.nested import Structure, flatten, unflatten
+from wingrad.graph.nested import Structure, flatten, kinds_in, unflatten
 from wingrad.graph.passes import optimize as optimized
 from wingrad.graph.program import Program
 from wingrad.graph.snapshot import ATOMS
@@ -28,6 +29,8 @@ from wingrad.ops.creation import tensor
 
 _MOST_TRACES = 16  # each has an arena for every thread that has run it at once
 _SUSPICIOUS = 10  # calls in a row that each needed a new trace
+# These return their module, and `wg.function(model).eval()` must stay traced.
+_CHAINED = frozenset({"cpu", "double", "eval", "float", "half", "requires_grad_", "to", "train"})
 
 
 class _Call(NamedTuple):
@@ -62,18 +65,33 @@ def _key(leaf: object) -> object:
 class Function:
     """What `wg.function` returns. Its other attributes are those of what it wraps."""
 
+    _options: Options
+    _traces: tuple[tuple[_Call, Trace], ...]  # the latest first
+    _misses: int
+    _side_effect: str | None
+    _lock: threading.RLock
+
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         update_wrapper(self, function, updated=())
         self.__wrapped__, self._options = function, options
-        self._traces: tuple[tuple[_Call, Trace], ...] = ()  # the latest first
-        self._misses = 0
-        self._side_effect: str | None = None
+        self._traces, self._misses, self._side_effect = (), 0, None
         self._lock = threading.RLock()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        return getattr(self.__wrapped__, name)
+        member = getattr(self.__wrapped__, name)
+        return partial(self._chain, member) if name in _CHAINED else member
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("__") or name in Function.__annotations__:
+            super().__setattr__(name, value)
+        else:
+            setattr(self.__wrapped__, name, value)
+
+    def _chain(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        result = method(*args, **kwargs)
+        return self if result is self.__wrapped__ else result
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         is_method = instance is not None and inspect.isfunction(self.__wrapped__)
@@ -97,7 +115,7 @@ class Function:
                 self._count_miss(str(stale))
             trace = self._trace(call)
             result = trace.run_first(call.tensors)
-            self._side_effect = trace.guard.side_effect
+            self._side_effect = trace.side_effect
             if self._side_effect is None:
                 kept = call._replace(leaves=_objects(call.leaves), tensors=[])
                 self._traces = ((kept, trace), *self._traces[: _MOST_TRACES - 1])
@@ -122,7 +140,7 @@ class Function:
         if self._misses == _SUSPICIOUS:
             warnings.warn(
                 f"wg.function has traced {self._name} at each of the last {_SUSPICIOUS} calls, "
-                f"which is slow: {self._side_effect or reason}. Keep what varies in a tensor.",
+                f"which is slow: {self._side_effect or reason}. Pass what varies as a tensor.",
                 stacklevel=3,
             )
 
@@ -138,10 +156,20 @@ class Function:
                 tracer.name_layers(function, "")
             names = _argument_names(function, *unflatten(call.structure, call.leaves))
             twins = {id(t): tracer.argument(t, names.get(id(t), "input")) for t in call.tensors}
-            args, kwargs = unflatten(call.structure, [twins.get(id(x), x) for x in call.leaves])
-            return function(*args, **kwargs)
+            leaves = [twins.get(id(leaf), leaf) for leaf in call.leaves]
+            args, kwargs = unflatten(call.structure, leaves)
+            result = function(*args, **kwargs)
+            left, structure = flatten((args, kwargs))
+            if structure != call.structure or not all(map(is_, left, leaves)):
+                raise GraphError(
+                    f"{self._name} changes a list, dict or dataclass among its arguments, which "
+                    "a trace cannot pass on to the caller; change a copy, and return that"
+                )
+            return result
 
-        return Trace(record, call.tensors, [function, *_objects(call.leaves)], self._options)
+        hooks = [hook for each in call.tensors for hook in each._hooks or ()]
+        roots = [function, *_objects(call.leaves), *kinds_in(call.structure), *hooks]
+        return Trace(record, call.tensors, roots, self._options)
 
     def graph(self, /, *args: Any, optimize: bool = True, **kwargs: Any) -> Program:
         """The graph of a call with these arguments, to print or draw. Nothing is computed."""

@@ -12,7 +12,7 @@ from wingrad.core.dtype import float64
 from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor, wrap
 from wingrad.errors import GraphError
-from wingrad.graph.builder import Builder, users_line
+from wingrad.graph.builder import Builder, users_line, value_of
 from wingrad.graph.ir import Input, Origin, Value
 
 
@@ -26,6 +26,9 @@ class _Leaf(Tensor):
         return self._first_grad()
 
 
+_Leaf.__name__ = "Tensor"  # as error messages should call it
+
+
 @dataclass(eq=False)
 class Source:
     """A real tensor, and what stands for it in the trace."""
@@ -36,6 +39,7 @@ class Source:
     leaf: Tensor  # where its gradient arrives
     reads_grad: bool = False
     grad: Value | None = None  # what it read
+    grad_twin: Tensor | None = None  # and the tensor that held that
 
     @property
     def is_written(self) -> bool:
@@ -55,6 +59,7 @@ class Tracer(Builder):
         self.sources: list[Source] = []  # the arguments first
         self.checks: list[Callable[[], Sequence[Any]]] = []
         self.is_open = True
+        self.side_effect: str | None = None
         self._counts: dict[int, Value] = {}
 
     def argument(self, tensor: Tensor, name: str, spec: Spec | None = None) -> Tensor:
@@ -90,7 +95,8 @@ class Tracer(Builder):
             if has_grad:
                 origin = self.origin(f"{value.name}.grad", scoped=False)
                 source.grad = self._input(origin, value.spec, "gradient")
-            return wrap(source.grad, value.spec) if source.grad else None
+                source.grad_twin = wrap(source.grad, value.spec)
+            return source.grad_twin
 
         leaf._first_grad = first_grad
         self.sources.append(source)
@@ -98,6 +104,20 @@ class Tracer(Builder):
 
     def depend_on(self, read: Callable[[], Sequence[Any]]) -> None:
         self.checks.append(read)
+
+    def made_state(self, owner: object) -> None:
+        self.side_effect = f"it makes a new {type(owner).__name__}"
+
+    def initial_value(self, tensor: Tensor) -> Any:
+        value = value_of(self.twin(tensor))
+        if not value.node.is_constant:
+            file, line = users_line()
+            raise GraphError(
+                f"{file}:{line} makes a parameter or a deep copy from values that a trace does not "
+                "have; make it beforehand, or call the module once without wg.function"
+            )
+        self.side_effect = "it makes a new parameter or a deep copy"
+        return value.read()
 
     def reopened(self, value: Value) -> NoReturn:
         raise GraphError(self._escaped(value))
@@ -116,5 +136,6 @@ class Tracer(Builder):
     def _escaped(self, value: Value) -> str:
         return (
             f"the tensor {value.node.origin} was made while a function was traced, and has no "
-            "values outside that trace; return it from the function, in a tuple, list or dict"
+            "values outside that trace; return it in a plain tuple, list, dict or dataclass, "
+            "or make it beforehand"
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import wraps
 from textwrap import indent
 from typing import Any, ClassVar, Self
 
@@ -13,6 +14,7 @@ from wingrad.core.dtype import float16, float32, float64
 from wingrad.core.mode import mode, no_grad, recording
 from wingrad.core.tensor import RemovableHandle, Tensor
 from wingrad.errors import ArgumentError, DTypeError
+from wingrad.graph.traced import Function
 from wingrad.nn.parameter import Parameter
 from wingrad.nn.state import IncompatibleKeys, load_state
 from wingrad.ops.creation import zeros, zeros_like
@@ -33,6 +35,19 @@ class _Hook:
         return handle
 
 
+def _with_real_weights(init: Callable[..., None]) -> Callable[..., None]:
+    """A layer that is made inside a graph must have values."""
+
+    @wraps(init)
+    def initialize(module: Module, /, *args: Any, **kwargs: Any) -> None:
+        with recording(None):
+            init(module, *args, **kwargs)
+        if mode.recorder is not None and list(module.parameters()):
+            mode.recorder.made_state(module)
+
+    return initialize
+
+
 class Module:
     """Base of all layers and models.
 
@@ -51,8 +66,7 @@ class Module:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "__init__" in vars(cls):
-            # A layer that is made inside a graph gets real weights.
-            cls.__init__ = recording(None)(cls.__init__)  # type: ignore[method-assign]
+            cls.__init__ = _with_real_weights(cls.__init__)  # type: ignore[method-assign]
 
     def __init__(self) -> None:
         self._parameters: dict[str, Parameter | None] = {}
@@ -135,7 +149,14 @@ class Module:
 
     def __setattr__(self, name: str, value: Any) -> None:
         registry = self._registry_of(name)
-        if isinstance(value, Parameter):
+        if registry == "_modules":
+            vars(self).pop(name, None)
+        if _traces_module(value):
+            # Calls go to the traced function, while the module within it joins the tree.
+            if registry or value.__wrapped__ not in self.modules():
+                setattr(self, name, value.__wrapped__)
+            vars(self)[name] = value
+        elif isinstance(value, Parameter):
             if registry != "_parameters":
                 self._forget(name)
             self.register_parameter(name, value)
@@ -167,6 +188,7 @@ class Module:
     def __delattr__(self, name: str) -> None:
         if registry := self._registry_of(name):
             del vars(self)[registry][name]
+            vars(self).pop(name, None)
             self._transient_buffers.discard(name)
         else:
             super().__delattr__(name)
@@ -363,6 +385,10 @@ class Module:
         lines += [f"({name}): {child!r}" for name, child in self._modules.items()]
         body = indent("\n".join(lines), "  ")
         return f"{type(self).__name__}(\n{body}\n)"
+
+
+def _traces_module(value: object) -> bool:
+    return isinstance(value, Function) and isinstance(value.__wrapped__, Module)
 
 
 def _joined(path: str, name: str) -> str:

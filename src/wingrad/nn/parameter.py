@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from wingrad.core.mode import mode
+from wingrad.core.mode import mode, recording
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DTypeError
 
@@ -17,7 +17,8 @@ class Parameter(Tensor):
             )
         self._data = data._data if mode.recorder is None else mode.recorder.initial_value(data)
         self._spec = data._spec
-        self.requires_grad_(requires_grad)
+        with recording(None):
+            self.requires_grad_(requires_grad)
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"

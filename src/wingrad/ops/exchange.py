@@ -190,7 +190,9 @@ def _deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:
         raise AutogradError(
             "only a leaf can be deep-copied, not its history; use .detach().clone()"
         )
-    result = memo[id(self)] = _rebuild(type(self), self._array(), self.requires_grad)
+    array = self._array() if mode.recorder is None else mode.recorder.initial_value(self)
+    with recording(None):
+        result = memo[id(self)] = _rebuild(type(self), array, self.requires_grad)
     vars(result).update(deepcopy(_user_attributes(self), memo))
     if type(self) is Tensor:  # as in PyTorch, the copy of a Parameter starts without a gradient
         result.grad = deepcopy(self.grad, memo)

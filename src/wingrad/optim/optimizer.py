@@ -29,7 +29,7 @@ _SHAPED_LIKE_PARAMETER = ("momentum_buffer", "exp_avg", "exp_avg_sq")
 class Optimizer:
     """Base of the optimisers. `params` lists tensors, or groups: dicts with "params" and settings.
 
-    A subclass defines `step`, or `_update` for one group.
+    A subclass defines `step`.
     """
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
@@ -38,6 +38,8 @@ class Optimizer:
                 f"an optimiser takes model.parameters(), or a list of tensors or of groups, "
                 f"not a {type(params).__name__}"
             )
+        if mode.recorder is not None:
+            mode.recorder.made_state(self)
         self.defaults = defaults
         self.param_groups: list[Group] = []
         self.state: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
@@ -121,7 +123,8 @@ class Optimizer:
         for group in self.param_groups:
             found += [group, *group["params"], *map(group.get, _SWITCHES)]
             found += [bool(group.get(name)) for name in ("momentum", "dampening")]
-        return found + [value for state in self.state.values() for value in state.values()]
+        states = [self.state.get(parameter, {}) for parameter in self._parameters()]
+        return found + [state[name] for state in states for name in sorted(state)]
 
     def _update(self, group: Group, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
         """Update the parameters of one group, given with their gradients."""
@@ -176,9 +179,14 @@ class Optimizer:
             for number, parameter in zip(numbers, self._parameters(), strict=True)
             if number in state_dict["state"]
         }
+        # The tensors and the groups stay the same objects, as a graph goes on reading them.
+        for parameter, entries in state.items():
+            for name, new in entries.items():
+                old = self.state.get(parameter, {}).get(name)
+                if isinstance(old, Tensor) and isinstance(new, Tensor) and old._spec == new._spec:
+                    old.data, entries[name] = new, old
         self.state.clear()
         self.state.update(state)
-        # The dicts stay the same objects, as a traced step goes on reading them.
         for group, saved in zip(self.param_groups, saved_groups, strict=True):
             group.update(deepcopy(saved), params=group["params"])
 
