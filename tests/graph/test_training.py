@@ -229,6 +229,32 @@ def test_steps_that_set_the_mode_themselves_are_reused():
     assert len(traces) == 3  # the first step finds the model in training mode already
 
 
+def test_the_bookkeeping_of_a_trainer_causes_no_new_trace():
+    class Trainer:
+        def __init__(self):
+            self.model, self.optimizer, _ = training()
+            self.batches, self.losses = map(batch, [4] * 9, [3] * 9), []
+
+        @wg.function
+        def learn(self, x):
+            self.model.train().zero_grad()
+            loss = self.model(x).square().mean()
+            loss.backward()
+            self.optimizer.step()
+            return loss
+
+        def step(self):
+            self.losses.append(self.learn(next(self.batches)).item())
+
+        def train(self):
+            while len(self.losses) < 5:
+                self.step()
+
+    with count_traces() as traces:
+        Trainer().train()
+    assert len(traces) == 1
+
+
 def test_a_failed_step_changes_nothing():
     model, optimizer, step = training()
     state = SimpleNamespace(last=wg.zeros(()))

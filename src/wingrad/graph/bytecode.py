@@ -1,9 +1,12 @@
-"""Which names a function's code reads and writes."""
+"""Which code a call runs, and which names that code reads and writes."""
 
 from __future__ import annotations
 
 import dis
+import sys
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import groupby
@@ -29,6 +32,20 @@ class Names:
     def is_tally(self, name: str) -> bool:
         """Whether `name` only counts or logs, so that it cannot reach a result."""
         return name in self.tallied and self.loads[name] == 1
+
+
+@contextmanager
+def code_that_runs() -> Iterator[set[int] | None]:
+    """Collects the ids of the code objects. None under a profiler, which must keep its place."""
+    if sys.getprofile() is not None:
+        yield None
+        return
+    ran: set[int] = set()
+    sys.setprofile(lambda frame, event, argument: ran.add(id(frame.f_code)))
+    try:
+        yield ran
+    finally:
+        sys.setprofile(None)
 
 
 @lru_cache(maxsize=4096)

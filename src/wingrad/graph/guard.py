@@ -67,7 +67,7 @@ class Guard:
     def __init__(self, before: Snapshot, after: Snapshot, is_traced: Callable[[Any], bool]) -> None:
         self.stores: list[Store] = []
         self.side_effect: str | None = None
-        if before.streams != after.streams:
+        if any(before.streams.get(key, _ABSENT) != now for key, now in after.streams.items()):
             self.side_effect = "it draws from an iterator, or from Python's or NumPy's random state"
         slots, sizes = dict(after.slots), dict(after.sizes)
         for place, slot in after.slots.items():

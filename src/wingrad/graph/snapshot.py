@@ -109,7 +109,13 @@ def _read_by_wingrad(kind: type) -> frozenset[str]:
 
 
 class Snapshot:
-    def __init__(self, roots: Iterable[object]) -> None:
+    """`ran` has the ids of the code that a call has run; other methods are then left out.
+
+    By its name alone, `self.optimizer.step()` could as well be the `step` of the user's trainer.
+    """
+
+    def __init__(self, roots: Iterable[object], ran: set[int] | None = None) -> None:
+        self._ran = ran
         self.slots: dict[tuple[int, Hashable], Slot] = {}  # by the id of the owner, and the key
         self.sizes: dict[int, tuple[Any, int]] = {}  # of the containers, by id
         self.names = Names()
@@ -127,6 +133,14 @@ class Snapshot:
                 for key in [k for k, v in attributes.items() if self._is_named(owner, k, v)]:
                     self._add(owner, container, key, attributes.pop(key), key)
 
+    @property
+    def has_doubtful_methods(self) -> bool:
+        """Whether it would help to know which code runs, which slows the tracing."""
+        doubtful = self.names.methods | {"step"}
+        return any(
+            isinstance(s.value, FunctionType) and s.key in doubtful for s in self.slots.values()
+        )
+
     def _add(self, owner: object, container: Any, key: Any, value: Any, name: str | None) -> None:
         self.slots[id(owner), key] = Slot(container, key, value, name)
         if type(value) not in ATOMS:
@@ -136,6 +150,8 @@ class Snapshot:
         names = self.names
         if key in names.attributes:
             return key not in ("__dict__", "__class__")
+        if isinstance(value, FunctionType) and self._ran and id(value.__code__) not in self._ran:
+            return key == "backward"  # which runs later
         if callable(value) or isinstance(value, classmethod):
             is_implicit = key in _CALLBACKS or (key.startswith("__") and key not in _NEVER_CALLED)
             return key in names.methods or is_implicit

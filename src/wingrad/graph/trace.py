@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,7 @@ from wingrad.core.op import Array
 from wingrad.core.tensor import Tensor, wrap
 from wingrad.errors import GraphError
 from wingrad.graph.builder import read_numbers, same_objects, value_of
+from wingrad.graph.bytecode import code_that_runs
 from wingrad.graph.derivative import Derivative, differentiable
 from wingrad.graph.executor import Options
 from wingrad.graph.guard import Guard, Store
@@ -47,9 +49,10 @@ class Trace:
         try:
             with recording(self.tracer):
                 try:
-                    result = call(self.tracer)
+                    with code_that_runs() if before.has_doubtful_methods else nullcontext() as ran:
+                        result = call(self.tracer)
                 finally:
-                    self.guard = Guard(before, Snapshot(roots), self._is_traced)
+                    self.guard = Guard(before, Snapshot(roots, ran), self._is_traced)
                 self._collect(result)
                 made = [x for x in self._leaves if id(x) not in before.seen]
         except BaseException:

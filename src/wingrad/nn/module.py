@@ -333,8 +333,8 @@ class Module:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for parameter in self.parameters():
-            gradient = parameter.grad
-            parameter.grad = None if set_to_none or gradient is None else zeros_like(gradient)
+            gradient = None if set_to_none else parameter.grad
+            parameter.grad = None if gradient is None else zeros_like(gradient)
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """Move and cast as `Tensor.to` does, but in place. Integer buffers keep their dtype."""
