@@ -56,14 +56,15 @@ class KernelChecker(Recorder):
 
 
 class _Value(Symbol):
-    def __init__(self, graph):
-        self.graph = graph
+    def __init__(self, graph, array=None):
+        self.graph, self.array = graph, array
 
     def recorder(self):
         return self.graph
 
     def read(self):
-        raise AssertionError("Python read the values of a symbolic tensor")
+        assert self.array is not None, "Python read the values of a symbolic tensor"
+        return self.array
 
 
 class Graph(Recorder):
@@ -78,7 +79,7 @@ class Graph(Recorder):
 
     def twin(self, tensor):
         if id(tensor) not in self.twins and not isinstance(tensor._data, Symbol):
-            twin = wrap(tensor._data, tensor._spec)
+            twin = wrap(_Value(self, tensor._data), tensor._spec)
             twin._edge, twin._requires_grad = tensor._edge, tensor._requires_grad
             self.twins[id(tensor)] = self.twins[id(twin)] = tensor, twin
         return self.twins.get(id(tensor), (tensor, tensor))[1]
@@ -96,7 +97,7 @@ class Graph(Recorder):
         values = dict(feeds)
 
         def concrete(tensor):
-            array = values[tensor._data] if isinstance(tensor._data, Symbol) else tensor._data
+            array = values[tensor._data] if tensor._data in values else tensor._data.read()
             assert substitute(tensor.shape, sizes) == array.shape
             return wrap(array, tensor._spec.with_shape(array.shape))
 

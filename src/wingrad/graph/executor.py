@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from operator import is_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,13 +35,11 @@ class Executable:
         self.program, self.memory = program, MemoryPlan(program)
         values = [*program.inputs, *(value for node in program.nodes for value in node.outputs)]
         self._slots = {value: slot for slot, value in enumerate(dict.fromkeys(values))}
-        computed = [node for node in program.nodes if not isinstance(node, Input)]
-        self._stable_nodes = [node for node in computed if node.is_stable]
-        self._stable_inputs = [i for i, value in enumerate(program.inputs) if value.node.is_stable]
-        self._nodes = [n for n in computed if isinstance(n, Operation) and not n.is_stable]
+        self._stable = StableValues(program, list(self._slots))
+        self._changing = [i for i, value in enumerate(program.inputs) if not value.node.is_stable]
+        self._nodes = [n for n in program.nodes if isinstance(n, Operation) and not n.is_stable]
         self._outputs = [self._slots[value] for value in program.outputs]
         self._steps = self._compile()
-        self._prepared: tuple[StableValues, list[Any]] | None = None
         self._idle_arenas: list[list[tuple[int, Array]]] = []
 
     def _compile(self) -> list[_Step]:
@@ -71,7 +68,9 @@ class Executable:
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         """The outputs, given the inputs. Nothing will write to them again."""
         with recording(None):
-            slots = self._start(arrays)
+            slots: list[Any] = self._stable.slots_for(arrays)
+            for position in self._changing:
+                slots[position] = arrays[position]
             try:
                 arena = self._idle_arenas.pop()
             except IndexError:
@@ -98,18 +97,6 @@ class Executable:
         except WingradError as error:
             assert step is not None
             raise blame(self._nodes[self._steps.index(step)], error) from None
-
-    def _start(self, arrays: Sequence[Array]) -> list[Any]:
-        """The slots of a run, holding the inputs and the stable values."""
-        given, prepared = [arrays[position] for position in self._stable_inputs], self._prepared
-        if prepared is None or not all(map(is_, given, prepared[0].given)):
-            values = [self.program.inputs[position] for position in self._stable_inputs]
-            stable = StableValues(self._stable_nodes, dict(zip(values, given, strict=True)))
-            prepared = stable, [stable.arrays.get(value) for value in self._slots]
-            self._prepared = prepared if stable.can_be_kept else None
-        slots = prepared[1].copy()
-        slots[: len(arrays)] = arrays
-        return slots
 
     def _new_arena(self) -> list[tuple[int, Array]]:
         memory = self.memory

@@ -39,16 +39,17 @@ class Origin(NamedTuple):
 class Value(Symbol):
     """One output of a node. While a graph is built, it is what a Tensor holds."""
 
-    __slots__ = ("builder", "node", "spec")
+    __slots__ = ("builder", "index", "node", "spec")
+    is_in_graph = True
 
-    def __init__(self, node: Node, spec: Spec) -> None:
-        self.node, self.spec = node, spec
+    def __init__(self, node: Node, index: int, spec: Spec) -> None:
+        self.node, self.index, self.spec = node, index, spec
         self.builder: Builder | None = None
 
     @property
     def name(self) -> str:
         node = self.node
-        return f"{node.name}:{node.outputs.index(self)}" if node.outputs[1:] else node.name
+        return f"{node.name}:{self.index}" if len(node.outputs) > 1 else node.name
 
     def recorder(self) -> Recorder:
         assert self.builder is not None
@@ -76,7 +77,7 @@ class Node:
     def __init__(self, origin: Origin, specs: Iterable[Spec]) -> None:
         self.origin = origin
         self.number = next(_numbers)  # a node is made after the nodes that feed it
-        self.outputs = tuple(Value(self, spec) for spec in specs)
+        self.outputs = tuple(Value(self, index, spec) for index, spec in enumerate(specs))
 
     @property
     def name(self) -> str:

@@ -6,8 +6,7 @@ nothing. Only the results of kernels that can write where they are told are plan
 
 from __future__ import annotations
 
-from bisect import insort
-from collections import defaultdict
+from bisect import bisect_left, insort
 from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
@@ -133,20 +132,51 @@ class MemoryPlan:
         self.places = {value: Place(latest(b), part) for value, (b, part) in self.places.items()}
 
 
+class _Gaps:
+    """The free stretches of an arena. All is free from `top` on."""
+
+    def __init__(self) -> None:
+        self.top = 0
+        self._by_size: list[tuple[int, int]] = []  # (size, start)
+        self._ends: dict[int, int] = {}  # by start
+        self._starts: dict[int, int] = {}  # by end
+
+    def take(self, size: int) -> int:
+        """The start of the smallest gap that is large enough."""
+        position = bisect_left(self._by_size, (size, 0))
+        if position == len(self._by_size):
+            self.top += size
+            return self.top - size
+        start = self._by_size[position][1]
+        self.release(start + size, self._remove(start))
+        return start
+
+    def release(self, start: int, end: int) -> None:
+        if start in self._starts:
+            start = self._starts[start]
+            self._remove(start)
+        if end in self._ends:
+            end = self._remove(end)
+        if end == self.top:
+            self.top = start
+        elif start < end:
+            self._ends[start], self._starts[end] = end, start
+            insort(self._by_size, (end - start, start))
+
+    def _remove(self, start: int) -> int:
+        end = self._ends.pop(start)
+        del self._starts[end], self._by_size[bisect_left(self._by_size, (end - start, start))]
+        return end
+
+
 def _assign_offsets(buffers: list[Buffer]) -> int:
-    """Give each buffer the lowest gap that is free when its life begins. Returns the extent."""
-    born, buried = defaultdict(list), defaultdict(list)
-    for buffer in buffers:
-        born[buffer.first].append(buffer)
-        buried[buffer.last].append(buffer)
-    alive: list[Buffer] = []  # by offset
-    for step in sorted(born.keys() | buried.keys()):
-        for buffer in born[step]:
-            for neighbour in alive:
-                if buffer.offset + buffer.size <= neighbour.offset:
-                    break
-                buffer.offset = neighbour.offset + neighbour.size
-            insort(alive, buffer, key=lambda each: each.offset)
-        for buffer in buried[step]:
-            alive.remove(buffer)
+    """Give each buffer a gap that is free when its life begins. Returns the extent."""
+    births = [(buffer.first, False, buffer) for buffer in buffers]
+    deaths = [(buffer.last, True, buffer) for buffer in buffers]
+    gaps = _Gaps()
+    for _, is_death, buffer in sorted(births + deaths, key=lambda event: event[:2]):
+        if is_death:
+            gaps.release(buffer.offset, buffer.offset + buffer.size)
+        else:
+            buffer.offset = gaps.take(buffer.size)
     return max((buffer.offset + buffer.size for buffer in buffers), default=0)

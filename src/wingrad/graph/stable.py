@@ -6,49 +6,115 @@ what they derive from the same weights, and with it the packed form that a backe
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import threading
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
-from weakref import WeakValueDictionary
+from operator import is_
+from typing import NamedTuple
+from weakref import WeakSet, WeakValueDictionary
 
 from wingrad.core.op import Array
 from wingrad.core.sharing import is_shared
 from wingrad.errors import WingradError
-from wingrad.graph.ir import Node, Operation, Value
-from wingrad.graph.program import blame
+from wingrad.graph.ir import Constant, Input, Node, Operation, Value
+from wingrad.graph.program import Program, blame
 
 
-@dataclass
-class Derived:
-    inputs: list[Array]  # held so that their ids stay theirs
-    outputs: list[Array]
+@dataclass(eq=False)
+class _Recipe:
+    """One object for all the nodes, in any program, that do the same to the same arrays."""
+
+    sources: object  # an array or other recipes, held so that their ids stay theirs
+    results: list[Array] | None = None  # kept only where a run reads them
 
 
-_derived: WeakValueDictionary[tuple[Any, ...], Derived] = WeakValueDictionary()
+class _Version(NamedTuple):
+    given: Sequence[Array]
+    recipes: dict[Node, _Recipe]
+    slots: list[Array | None]
+    is_volatile: bool  # another library may write to shared memory at any time
+
+
+_recipes: WeakValueDictionary[Hashable, _Recipe] = WeakValueDictionary()
+_holders: WeakSet[StableValues] = WeakSet()
+_lock = threading.Lock()
 
 
 class StableValues:
-    """What `nodes` make of the arrays in `given`."""
+    """The stable part of a program, for runs that hold its values in the order of `slots`."""
 
-    def __init__(self, nodes: Sequence[Node], given: Mapping[Value, Array]) -> None:
-        self.given = list(given.values())
-        # Another library may write to shared memory at any time.
-        self.can_be_kept = not any(map(is_shared, self.given))
-        self.arrays = dict(given)
-        self._in_use: list[Derived] = []
-        for node in nodes:
-            try:
-                results = self._compute(node, [self.arrays[value] for value in node.inputs])
-            except WingradError as error:
-                raise blame(node, error) from None
-            self.arrays.update(zip(node.outputs, results, strict=True))
+    def __init__(self, program: Program, slots: Sequence[Value]) -> None:
+        self._slots = slots
+        self._version: _Version | None = None
+        self._positions = [i for i, value in enumerate(program.inputs) if value.node.is_stable]
+        self._inputs = [program.inputs[position].node for position in self._positions]
+        self._nodes = [n for n in program.nodes if n.is_stable and not isinstance(n, Input)]
+        read = [value for node in program.nodes if not node.is_stable for value in node.inputs]
+        self._read = {value.node for value in [*read, *program.outputs] if value.node.is_stable}
 
-    def _compute(self, node: Node, inputs: list[Array]) -> list[Array]:
-        if not isinstance(node, Operation) or any(map(is_shared, inputs)):
-            return node.compute(inputs)
-        key = (*node.meaning, *map(id, inputs))
-        derived = _derived.get(key)
-        if derived is None:
-            derived = _derived[key] = Derived(inputs, node.compute(inputs))
-        self._in_use.append(derived)
-        return derived.outputs
+    def slots_for(self, arrays: Sequence[Array]) -> list[Array | None]:
+        """A new list with the stable values that a run reads, given the program's inputs."""
+        given, old = [arrays[position] for position in self._positions], self._version
+        if old is not None and not old.is_volatile and all(map(is_, given, old.given)):
+            return old.slots.copy()
+        recipes = self._find_recipes(given)
+        self._version = None
+        if old is not None:
+            _forget({id(a) for a, new in zip(old.given, given, strict=True) if a is not new})
+        del old  # what only the old weights needed is free before the new ones are worked on
+        known = self._compute(recipes)
+        slots = [known.get(value) for value in self._slots]
+        with _lock:
+            self._version = _Version(given, recipes, slots, any(map(is_shared, given)))
+            _holders.add(self)
+        return slots.copy()
+
+    def _find_recipes(self, given: Sequence[Array]) -> dict[Node, _Recipe]:
+        recipes = dict(zip(self._inputs, map(_recipe_of, given), strict=True))
+        for node in self._nodes:
+            if isinstance(node, Constant):
+                recipes[node] = _recipe_of(node.array)
+            elif isinstance(node, Operation):
+                sources = [recipes[value.node] for value in node.inputs]
+                key = (*node.meaning, *map(id, sources), *(value.index for value in node.inputs))
+                recipes[node] = _recipes.setdefault(key, _Recipe(sources))
+        return recipes
+
+    def _compute(self, recipes: dict[Node, _Recipe]) -> dict[Value, Array]:
+        """The outputs of the nodes that a run reads. Those on the way are not kept."""
+        uses = Counter(value for node in self._read for value in node.outputs)
+        needed = []
+        for node, recipe in reversed(recipes.items()):
+            if any(uses[value] for value in node.outputs):
+                needed.append((node, results := recipe.results))
+                uses.update(() if results else node.inputs)
+        known: dict[Value, Array] = {}
+        for node, results in reversed(needed):
+            if results is None:
+                try:
+                    results = node.compute([known[value] for value in node.inputs])
+                except WingradError as error:
+                    raise blame(node, error) from None
+                uses.subtract(node.inputs)
+                for value in {value for value in node.inputs if not uses[value]}:
+                    del known[value]
+            if node in self._read:
+                recipes[node].results = results
+            known.update(zip(node.outputs, results, strict=True))
+        return known
+
+
+def _recipe_of(array: Array) -> _Recipe:
+    # Programs read a view of their own, so that its packed form dies with the last of them.
+    recipe = _Recipe(array, [array.view()])
+    return recipe if is_shared(array) else _recipes.setdefault(id(array), recipe)
+
+
+def _forget(replaced: set[int]) -> None:
+    """Free what other programs have made of the arrays with these ids. They may never run again."""
+    with _lock:
+        holders = list(_holders) if replaced else []
+    for holder in holders:
+        if (version := holder._version) and not replaced.isdisjoint(map(id, version.given)):
+            holder._version = None

@@ -92,7 +92,7 @@ def _number(value: Any) -> Any:
 
 def graph_of(tensor: Tensor) -> AbstractContextManager[None]:
     """Lets ops that do not take `tensor` find its graph, outside that graph's `with` block."""
-    if mode.recorder is None and isinstance(tensor._data, Symbol):
+    if mode.recorder is None and isinstance(tensor._data, Symbol) and tensor._data.is_in_graph:
         return recording(tensor._data.recorder())
     return nullcontext()
 

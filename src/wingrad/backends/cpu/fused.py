@@ -71,7 +71,7 @@ def _transpose(
     if not are_native(y, y.with_shape(shape)) or y.ndim > 4:
         return None
     transposition = Transposition(y.shape, weight.shape, shape, geometry, not packs_once)
-    if transposition.unreached or (transposition.can_merge_phases and not packs_once):
+    if transposition.unreached:
         return None
     pack, epilogue = _packer(transposition, packs_once), _epilogues(activation)
 

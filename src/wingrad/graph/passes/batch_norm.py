@@ -6,13 +6,12 @@ The new weights are nodes like any other, so they follow the old ones when those
 
 from __future__ import annotations
 
-import numpy as np
-
-from wingrad.graph.ir import Constant, Operation, Value
+from wingrad.graph.ir import Operation, Value
 from wingrad.graph.passes.fusion import open_product
 from wingrad.graph.passes.rewriting import Rewriter, rewrite
 from wingrad.graph.program import Program
 from wingrad.ops.batch_norm import BATCH_NORM
+from wingrad.ops.creation import FULL
 from wingrad.ops.elementwise import ADD, MUL, SUB
 from wingrad.ops.fused import FUSED_CONV, FUSED_CONV_TRANSPOSE
 from wingrad.ops.movement import RESHAPE
@@ -34,7 +33,8 @@ def _fold(node: Operation, rewriter: Rewriter) -> Value | None:
     if product.op is FUSED_CONV_TRANSPOSE and product.attrs["geometry"].groups > 1:
         return None
     apply, (mean, variance, gamma, beta) = rewriter.apply, node.inputs[1:]
-    eps = rewriter.add(Constant(node.origin, np.array(node.attrs["eps"], np.float32))).output
+    spec = variance.spec
+    eps = apply(FULL, shape=(), value=node.attrs["eps"], dtype=spec.dtype, device=spec.device)
     scale = apply(MUL, gamma, apply(RSQRT, apply(ADD, variance, eps)))
     outputs_axis = 0 if product.op is FUSED_CONV else 1
     shape = tuple(size if i == outputs_axis else 1 for i, size in enumerate(weight.spec.shape))

@@ -68,6 +68,8 @@ def _add(node: Operation, value: Value, addend: Value, rewriter: Rewriter) -> Va
     product = open_product(value, rewriter)
     if product is None or value.spec != node.output.spec:
         return None
+    if product.is_stable and not addend.node.is_stable:
+        return None  # the product is computed once, and would then be at every run
     x, weight, bias, *residual = product.inputs
     rank = value.spec.ndim
     channel_axis = rank - 1 if product.op is FUSED_MATMUL else 1
