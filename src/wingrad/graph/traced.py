@@ -16,7 +16,7 @@ import numpy as np
 
 from wingrad.core.mode import Symbol, mode
 from wingrad.core.tensor import Tensor
-from wingrad.errors import ArgumentError, GraphError
+from wingrad.errors import ArgumentError, GraphError, UntraceableError
 from wingrad.graph.executor import Options
 from wingrad.graph.nested import Structure, flatten, kinds_in, unflatten
 from wingrad.graph.passes import optimize as optimized
@@ -67,6 +67,7 @@ class Function:
 
     _options: Options
     _traces: tuple[tuple[_Call, Trace], ...]  # the latest first
+    _untraceable: tuple[Hashable, ...]  # the signatures of calls that run eagerly
     _misses: int
     _side_effect: str | None
     _lock: threading.RLock
@@ -74,7 +75,7 @@ class Function:
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         update_wrapper(self, function, updated=())
         self.__wrapped__, self._options = function, options
-        self._traces, self._misses, self._side_effect = (), 0, None
+        self._traces, self._untraceable, self._misses, self._side_effect = (), (), 0, None
         self._lock = threading.RLock()
 
     def __getattr__(self, name: str) -> Any:
@@ -108,6 +109,15 @@ class Function:
             return self.__wrapped__(*args, **kwargs)
         with suppress(Stale):
             return self._run_again(call)
+        if call.signature not in self._untraceable:
+            try:
+                return self._trace_and_run(call)
+            except UntraceableError:
+                self._untraceable = (call.signature, *self._untraceable[: _MOST_TRACES - 1])
+        args, kwargs = unflatten(call.structure, call.leaves)
+        return self.__wrapped__(*args, **kwargs)
+
+    def _trace_and_run(self, call: _Call) -> Any:
         with self._lock:
             try:
                 return self._run_again(call)  # another thread may have traced it
@@ -141,7 +151,7 @@ class Function:
             warnings.warn(
                 f"wg.function has traced {self._name} at each of the last {_SUSPICIOUS} calls, "
                 f"which is slow: {self._side_effect or reason}. Pass what varies as a tensor.",
-                stacklevel=3,
+                stacklevel=4,
             )
 
     @property
