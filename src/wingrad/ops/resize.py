@@ -51,7 +51,7 @@ def adaptive_windows(size: int, count: int) -> tuple[Array, Array]:
     return edges[:-1] // count, -(-edges[1:] // count)
 
 
-def _filter(mode: str, distance: Array, sharpness: float) -> Array:
+def filter_weights(mode: str, distance: Array, sharpness: float) -> Array:
     """The triangle, or Keys's cubic whose slope at distance 1 is `sharpness`."""
     d = np.abs(distance)
     if mode == "linear":
@@ -82,7 +82,9 @@ def _taps(size: int, count: int, scale: float | None, sampling: Sampling) -> tup
     stretch = max(step, 1) if sampling.antialias else 1
     reach = ceil(stretch * (1 if mode == "linear" else 2))
     inputs = np.floor(centres).astype(np.intp) + np.arange(1 - reach, 1 + reach)
-    weights = _filter(mode, (inputs - centres) / stretch, -0.5 if sampling.antialias else -0.75)
+    weights = filter_weights(
+        mode, (inputs - centres) / stretch, -0.5 if sampling.antialias else -0.75
+    )
     if sampling.antialias:  # as Pillow does, leave out what lies past the edge
         weights *= (inputs >= 0) & (inputs < size)
         weights /= weights.sum(1, keepdims=True)

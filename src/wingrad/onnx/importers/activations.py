@@ -1,0 +1,104 @@
+"""Activations and dropout. Those that are missing here are expanded from ONNX's definitions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from wingrad.core.dtype import bool_
+from wingrad.core.tensor import Tensor
+from wingrad.nn.functional.dropping import dropout as drop
+from wingrad.onnx.numbers import number
+from wingrad.onnx.registry import importer
+from wingrad.ops import activations
+from wingrad.ops.elementwise import where
+from wingrad.ops.sizes import existing_axis, require_stretches
+
+importer("Relu")(activations.relu)
+importer("Sigmoid")(activations.sigmoid)
+importer("Tanh")(activations.tanh)
+importer("HardSwish")(activations.hardswish)
+importer("Mish")(activations.mish)
+
+
+@importer("Gelu")
+def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
+    return activations.gelu(x, approximate)
+
+
+@importer("LeakyRelu")
+def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
+    return activations.leaky_relu(x, alpha)
+
+
+@importer("PRelu", weights=(1,))
+def prelu(x: Tensor, slope: Tensor) -> Tensor:
+    require_stretches(slope.shape, x.shape)
+    return where(x < 0, x * slope, x)
+
+
+@importer("HardSigmoid")
+def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    return activations.hardtanh(x * alpha + beta, 0, 1)
+
+
+# ONNX's definitions of the next four take exp(x) of large x, which spoils values or gradients.
+
+
+@importer("Elu")
+def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return activations.elu(x, alpha)
+
+
+@importer("Selu")
+def selu(x: Tensor, *, alpha: float = 1.67326324, gamma: float = 1.05070099) -> Tensor:
+    return activations.elu(x, alpha) * gamma
+
+
+@importer("Celu")
+def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return activations.celu(x, alpha)
+
+
+@importer("Softplus")
+def softplus(x: Tensor) -> Tensor:
+    return -activations.logsigmoid(-x)
+
+
+def _hardmax(x: Tensor, axis: int) -> Tensor:
+    return x.new_zeros(x.shape).scatter(axis, x.argmax(axis, keepdim=True), 1)
+
+
+def _along_axis(operator: str, function: Callable[[Tensor, int], Tensor]) -> None:
+    @importer(operator)
+    def normalize(x: Tensor, *, opset: int, axis: int | None = None) -> Tensor:
+        if opset >= 13:
+            return function(x, -1 if axis is None else axis)
+        # Until then, all the axes from `axis` on counted as one.
+        first = existing_axis(operator, 1 if axis is None else axis, x.ndim)
+        if first == x.ndim - 1:
+            return function(x, first)
+        return function(x.flatten(first), first).reshape(x.shape)
+
+
+_along_axis("Softmax", activations.softmax)
+_along_axis("LogSoftmax", activations.log_softmax)
+_along_axis("Hardmax", _hardmax)
+
+
+@importer("Dropout", settings=(1,))
+def dropout(
+    x: Tensor,
+    probability: Tensor | None = None,
+    training: Tensor | None = None,
+    *,
+    opset: int,
+    outputs: int,
+    ratio: float = 0.5,
+    seed: int | None = None,
+) -> tuple[Tensor, ...]:
+    """ONNX fixes no stream of random numbers for a `seed`, so `wg.manual_seed` decides them."""
+    mask_dtype = bool_ if opset >= 10 else x.dtype
+    if training is None or not number(training):
+        return (x,) if outputs == 1 else (x, x.new_ones(x.shape, dtype=mask_dtype))
+    factors = drop(x.new_ones(x.shape), ratio if probability is None else number(probability))
+    return x * factors, factors != 0
