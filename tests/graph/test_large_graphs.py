@@ -1,5 +1,6 @@
 """Large graphs need no recursion, and work in proportion to their size."""
 
+import gc
 import sys
 
 import numpy as np
@@ -57,11 +58,14 @@ def lines_executed(function):
         return trace
 
     previous = sys.gettrace()
+    gc.collect()
+    gc.disable()  # a collection would run the finalisers of other graphs
     sys.settrace(trace)
     try:
         function()
     finally:
         sys.settrace(previous)
+        gc.enable()
     return count
 
 
