@@ -40,6 +40,16 @@ void bind_runtime(nb::module_& module) {
         set_thread_count(count);
       },
       "count");
+  define(
+      module, "borrow_threads",
+      [](std::uintptr_t parallel, std::uintptr_t thread_number, int count) {
+        require(count >= 0 && count <= kMostThreads, "the thread count is out of range");
+        require(!parallel == !count && !thread_number == !count, "the team is incomplete");
+        borrow_threads({reinterpret_cast<decltype(OpenMpTeam::parallel)>(parallel),
+                        reinterpret_cast<decltype(OpenMpTeam::thread_number)>(thread_number),
+                        count});
+      },
+      "parallel", "thread_number", "count");
 
   define(module, "lanes", [] { return active_kernels().lanes; });
   define(module, "instruction_set", [] { return active_kernels().instruction_set; });

@@ -8,6 +8,17 @@ namespace wingrad {
 int thread_count();
 void set_thread_count(int count);
 
+// The workers of an OpenMP runtime that another library has loaded.
+struct OpenMpTeam {
+  void (*parallel)(void (*)(void*), void*, unsigned threads, unsigned flags);  // GOMP_parallel
+  int (*thread_number)();                                                      // omp_get_thread_num
+  int size;
+};
+
+// Runs this thread's tasks on that team, until it is called again with an empty one. Idle workers
+// spin, so two pools that take turns would take the cores from each other.
+void borrow_threads(const OpenMpTeam& team);
+
 void run_tasks(Index count, void (*task)(const void* context, Index index), const void* context);
 
 // Calls task(0) ... task(count - 1), in any order and on any threads, and waits for them.
