@@ -210,7 +210,7 @@ from wingrad.ops.unary import (
 )
 
 if TYPE_CHECKING:
-    from wingrad import data, io, models, nn, onnx, optim
+    from wingrad import data, interop, io, models, nn, onnx, optim
     from wingrad.backends.cpu.runtime import get_num_threads, set_num_threads
     from wingrad.graph import (
         Graph,
@@ -232,7 +232,7 @@ short, int, long = int16, int32, int64
 clip, concat, inference_mode = clamp, cat, no_grad
 
 # These are imported on first use, so that `import wingrad` stays quick.
-_LAZY_PACKAGES = ("data", "io", "models", "nn", "onnx", "optim")
+_LAZY_PACKAGES = ("data", "interop", "io", "models", "nn", "onnx", "optim")
 _LAZY_FUNCTIONS = {
     "get_num_threads": "backends.cpu.runtime",
     "set_num_threads": "backends.cpu.runtime",
@@ -271,7 +271,8 @@ __all__ = [
     "frac", "from_dlpack", "from_numpy", "full", "full_like", "function", "gather", "ge",
     "get_num_threads", "get_rng_state", "grad", "gradients", "gt", "half", "identity", "index_add",
     "index_put", "index_select", "inf", "inference_mode", "initial_seed", "int", "int8", "int16",
-    "int32", "int64", "io", "is_grad_enabled", "is_tensor", "isclose", "isfinite", "isinf", "isnan",
+    "int32", "int64", "interop", "io", "is_grad_enabled", "is_tensor", "isclose", "isfinite",
+    "isinf", "isnan",
     "le", "lerp", "linspace", "load", "log", "log1p", "log2", "log10", "log_softmax", "logical_and",
     "logical_not", "logical_or", "logical_xor", "logsumexp", "long", "lt", "manual_seed",
     "masked_fill", "masked_select", "matmul", "max", "maximum", "mean", "min", "minimum", "mm",

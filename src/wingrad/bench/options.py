@@ -13,7 +13,9 @@ class Suite(StrEnum):
     LAYERS = "layers"
     INFERENCE = "inference"
     TRAINING = "training"
+    ACCELERATE = "accelerate"
     STARTUP = "startup"
+    ONNX = "onnx"
     OVERHEAD = "overhead"
 
 
@@ -41,8 +43,8 @@ class Peer(StrEnum):
 
 _PACKAGES = {
     Peer.PYTORCH: ("torch",),
-    Peer.ONNXRUNTIME: ("onnxruntime", "torch", "onnx"),
-    Peer.OPENVINO: ("openvino", "torch", "onnx"),
+    Peer.ONNXRUNTIME: ("onnxruntime", "torch"),
+    Peer.OPENVINO: ("openvino", "torch"),
     Peer.NCNN: ("ncnn", "torch", "pnnx"),
 }
 
@@ -56,6 +58,12 @@ class Options:
     suites: tuple[Suite, ...] = tuple(Suite)
     networks: tuple[NetworkName, ...] = tuple(NetworkName)
     peers: tuple[Peer, ...] = field(default_factory=installed_peers)
+    files: tuple[str, ...] = ()  # ONNX models
+    inputs: tuple[
+        str, ...
+    ] = ()  # NumPy files for those; else `batch` and `size` shape made-up ones
+    batch: int | None = None
+    size: tuple[int, int] | None = None
     filter: str = ""  # words that the title of a case must all contain
     seconds: float = 0.5  # of timing, for each runtime in each case
     rounds: int = 3

@@ -31,14 +31,11 @@ def case(name: str, network: Network, options: Options) -> Case:
 
 def _prepare(network: Network, options: Options) -> Trial:
     model = network.build()
-    images = random_array(network.training_batch, 3, network.side, network.side)
-    with OURS.api.no_grad():
-        _, classes, *pixels = model.eval()(OURS.api.tensor(images[:1])).shape
-    labels = np.random.default_rng(0).integers(classes, size=(len(images), *pixels))
+    images, labels = batch_for(network, model)
 
     def contender(framework: Framework) -> Contender:
         own = model if framework is OURS else network.twin(model, framework)
-        return _trainer(framework, own.train(), images, labels)
+        return trainer(framework, own.train(), images, labels)
 
     # A step in float64 would take minutes, so the first update is checked against PyTorch's.
     _, *peers = everyone = frameworks(options)
@@ -49,7 +46,15 @@ def _prepare(network: Network, options: Options) -> Trial:
     return Trial([contender(framework) for framework in everyone], expected)
 
 
-def _trainer(framework: Framework, model: Any, images: Array, labels: Array) -> Contender:
+def batch_for(network: Network, model: Any) -> tuple[Array, Array]:
+    """Random images, and labels of the shape that Wingrad's `model` predicts."""
+    images = random_array(network.training_batch, 3, network.side, network.side)
+    with OURS.api.no_grad():
+        _, classes, *pixels = model.eval()(OURS.api.tensor(images[:1])).shape
+    return images, np.random.default_rng(0).integers(classes, size=(len(images), *pixels))
+
+
+def trainer(framework: Framework, model: Any, images: Array, labels: Array) -> Contender:
     api = framework.api
     optimizer = api.optim.SGD(model.parameters(), lr=0.001, momentum=0.9)
     targets, initial = api.tensor(labels), _sample(model)
