@@ -20,6 +20,7 @@ from wingrad.errors import UntraceableError
 from wingrad.graph.ir import Node, Operation, Value, ancestors
 from wingrad.ops.creation import full
 from wingrad.ops.joining import stack
+from wingrad.ops.sizes import as_sizes
 
 _MOVES = frozenset({"cat", "expand", "index", "permute", "reshape", "slice", "split", "where"})
 _ARITHMETIC = {
@@ -48,6 +49,11 @@ def numbers(tensor: Tensor) -> tuple[Any, ...]:
 def number(tensor: Tensor) -> Any:
     """The one element of `tensor`."""
     return numbers(tensor.reshape(()))[0]
+
+
+def integers(tensor: Tensor | None, otherwise: Sequence[int] = ()) -> tuple[int, ...]:
+    """A list of sizes or axes, which may be optional, or an attribute in older opsets."""
+    return as_sizes(otherwise if tensor is None else numbers(tensor))
 
 
 def sizes_tensor(sizes: Sequence[int]) -> Tensor:

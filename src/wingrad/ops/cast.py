@@ -14,8 +14,9 @@ from wingrad.core.dtype import DType, as_dtype
 from wingrad.core.mode import mode
 from wingrad.core.op import Array, Op
 from wingrad.core.sharing import is_shared, owner_of
+from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor, register_method, wrap
-from wingrad.errors import ArgumentError
+from wingrad.errors import ArgumentError, DTypeError
 
 
 def _clone(array: Array) -> Array:
@@ -32,6 +33,20 @@ CAST = Op(
     lambda array, *, dtype: array.astype(dtype.numpy),
     lambda call, grad, *, dtype: [grad],
 )
+
+
+def _infer_reinterpret(x: Spec, *, dtype: DType) -> Spec:
+    if dtype.itemsize != x.dtype.itemsize:
+        raise DTypeError(f"its bits cannot be read as {dtype.name}, which has another width")
+    return x.with_dtype(dtype)
+
+
+def _reinterpret(array: Array, *, dtype: DType) -> Array:
+    # A bool whose byte is neither 0 nor 1 would compare unequal to both.
+    return array.astype(np.bool_) if dtype is dtypes.bool_ else array.view(dtype.numpy)
+
+
+REINTERPRET = Op("reinterpret", _infer_reinterpret, _reinterpret)
 
 
 @register_method("clone")
@@ -54,6 +69,11 @@ def contiguous(input: Tensor) -> Tensor:
 
 def cast(input: Tensor, dtype: DType) -> Tensor:
     return input if input._spec.dtype is dtype else apply(CAST, input, dtype=dtype)
+
+
+def reinterpret(input: Tensor, dtype: DType) -> Tensor:
+    """The same bits, read as another dtype of the same width."""
+    return input if input.dtype is dtype else apply(REINTERPRET, input, dtype=dtype)
 
 
 @register_method("to")

@@ -18,7 +18,7 @@ from wingrad.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from wingrad.ops.creation import arange
 from wingrad.ops.sizes import as_size, below, replaced
 from wingrad.ops.slicing import SLICE, Span
-from wingrad.ops.taking import PUT, PUT_EXTREME, TAKE, Lookup
+from wingrad.ops.taking import PUT, PUT_EXTREME, PUT_PRODUCT, TAKE, Lookup
 
 __all__ = [
     "gather",
@@ -74,7 +74,9 @@ def index_add(
     return _shaped_as(result, input)
 
 
-def _coordinates(name: str, input: Tensor, dim: int, index: Tensor) -> tuple[list[Tensor], Lookup]:
+def coordinates_along(
+    name: str, input: Tensor, dim: int, index: Tensor
+) -> tuple[list[Tensor], Lookup]:
     """Indices for every axis: `index` along `dim`, and each entry's own position elsewhere."""
     axis = canonical_axis(dim, input.ndim)
     shape, index = input.shape or (1,), _with_dimension(index)
@@ -97,7 +99,7 @@ def _coordinates(name: str, input: Tensor, dim: int, index: Tensor) -> tuple[lis
 @register_method("gather")
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """With `dim` 1, `result[i, j] = input[i, index[i, j]]`; likewise for other dimensions."""
-    coordinates, lookup = _coordinates("gather", input, dim, index)
+    coordinates, lookup = coordinates_along("gather", input, dim, index)
     return _shaped_as(apply(TAKE, _with_dimension(input), *coordinates, lookup=lookup), index)
 
 
@@ -114,14 +116,14 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     axis = canonical_axis(dim, input.ndim)
     shared = broadcast_shapes(replaced(input.shape, axis, 1), replaced(indices.shape, axis, 1))
     input, indices = (x.expand(replaced(shared, axis, -1)) for x in (input, indices))
-    coordinates, lookup = _coordinates("take_along_dim", input, axis, indices)
+    coordinates, lookup = coordinates_along("take_along_dim", input, axis, indices)
     return apply(TAKE, input, *coordinates, lookup=lookup._replace(from_end=True))
 
 
 def _scatter(
     input: Tensor, dim: int, index: Tensor, src: Tensor | float, reduce: str | None
 ) -> Tensor:
-    coordinates, lookup = _coordinates("scatter", input, dim, index)
+    coordinates, lookup = coordinates_along("scatter", input, dim, index)
     if isinstance(src, Tensor):
         src, shape = _with_dimension(src), index.shape or (1,)
         if src.ndim != len(shape) or any(map(below, src.shape, shape)):
@@ -133,7 +135,7 @@ def _scatter(
             src = apply(SLICE, src, key=tuple(Span(stop=size) for size in shape))
     else:
         src = input.new_full((), src)
-    op = PUT_EXTREME if reduce in ("amax", "amin") else PUT
+    op = {"amax": PUT_EXTREME, "amin": PUT_EXTREME, "prod": PUT_PRODUCT}.get(reduce or "", PUT)
     result = apply(op, _with_dimension(input), src, *coordinates, lookup=lookup, reduce=reduce)
     return _shaped_as(result, input)
 
@@ -167,11 +169,13 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
-    """`scatter` that takes the "sum", "mean", "amax" or "amin" of the values that meet."""
-    if reduce not in ("sum", "mean", "amax", "amin"):
-        raise ArgumentError(f"scatter_reduce takes 'sum', 'mean', 'amax' or 'amin', not {reduce!r}")
+    """`scatter` that takes the "sum", "prod", "mean", "amax" or "amin" of the values that meet."""
+    if reduce not in ("sum", "prod", "mean", "amax", "amin"):
+        raise ArgumentError(
+            f"scatter_reduce takes 'sum', 'prod', 'mean', 'amax' or 'amin', not {reduce!r}"
+        )
     if not include_self:
-        input = _scatter(input, dim, index, _neutral_element(input, reduce), None)
+        input = _scatter(input, dim, index, neutral_element(input, reduce), None)
     if reduce != "mean":
         return _scatter(input, dim, index, src, reduce)
     counts = _scatter(input.new_zeros(input.shape, dtype=int64), dim, index, 1, "sum")
@@ -180,9 +184,9 @@ def scatter_reduce(
     return (total / counts if total.is_floating_point() else total // counts).to(input.dtype)
 
 
-def _neutral_element(x: Tensor, reduce: str) -> float:
-    if reduce in ("sum", "mean"):
-        return 0
+def neutral_element(x: Tensor, reduce: str) -> float:
+    if reduce in ("sum", "mean", "prod"):
+        return int(reduce == "prod")
     extremes: Sequence[float] = (-np.inf, np.inf) if x.is_floating_point() else (False, True)
     if x.dtype.kind is Kind.INTEGER:
         extremes = np.iinfo(x.dtype.numpy).min, np.iinfo(x.dtype.numpy).max

@@ -48,7 +48,7 @@ def _recurrence(factors: Array, terms: Array, *, axis: int) -> Array:
     return result
 
 
-def _delayed(input: Tensor, axis: int, first: float) -> Tensor:
+def delayed(input: Tensor, axis: int, first: float) -> Tensor:
     """`input` moved one place along `axis`, with `first` in the place that this leaves."""
     edge = input.new_full(replaced(input.shape, axis, 1), first)
     return cat([edge, input], axis).narrow(axis, 0, input.shape[axis])
@@ -56,7 +56,7 @@ def _delayed(input: Tensor, axis: int, first: float) -> Tensor:
 
 def _backward_recurrence(factors: Tensor, terms: Tensor, axis: int) -> Tensor:
     """`s[i] = terms[i] + factors[i + 1] * s[i + 1]`."""
-    factors = _delayed(factors.flip(axis), axis, 0)
+    factors = delayed(factors.flip(axis), axis, 0)
     return apply(RECURRENCE, factors, terms.flip(axis), axis=axis).flip(axis)
 
 
@@ -66,12 +66,12 @@ def _cumsum_gradient(call: Call, grad: Tensor, *, axis: int) -> Gradients:
 
 def _cumprod_gradient(call: Call, grad: Tensor, *, axis: int) -> Gradients:
     # y[i] = x[i] * y[i - 1] is a recurrence. Unlike dividing y by x, this holds where x has zeros.
-    return [_backward_recurrence(call.inputs[0], grad, axis) * _delayed(call.output, axis, 1)]
+    return [_backward_recurrence(call.inputs[0], grad, axis) * delayed(call.output, axis, 1)]
 
 
 def _recurrence_gradient(call: Call, grad: Tensor, *, axis: int) -> Gradients:
     of_terms = _backward_recurrence(call.inputs[0], grad, axis)
-    return of_terms * _delayed(call.output, axis, 0), of_terms
+    return of_terms * delayed(call.output, axis, 0), of_terms
 
 
 CUMSUM = Op("cumsum", lambda spec, *, axis: spec, _running(np.add), _cumsum_gradient)
@@ -112,6 +112,6 @@ def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 
 def product_of_others(input: Tensor, axis: int) -> Tensor:
     """For each element, the product of all the others along `axis`, found without dividing."""
-    before = _delayed(input, axis, 1).cumprod(axis)
-    after = _delayed(input.flip(axis), axis, 1).cumprod(axis).flip(axis)
+    before = delayed(input, axis, 1).cumprod(axis)
+    after = delayed(input.flip(axis), axis, 1).cumprod(axis).flip(axis)
     return before * after

@@ -27,7 +27,12 @@ class Lookup(NamedTuple):
     from_end: bool = False  # whether a negative index counts from the end, or is an error
 
 
-_REDUCERS: dict[str, np.ufunc] = {"sum": np.add, "amax": np.maximum, "amin": np.minimum}
+_REDUCERS: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "amax": np.maximum,
+    "amin": np.minimum,
+}
 
 
 def _infer_take(x: Spec, *indices: Spec, lookup: Lookup) -> Spec:
@@ -131,6 +136,19 @@ def _put_extreme_gradient(call: Call, grad: Tensor, *, lookup: Lookup, reduce: s
     return [x_wins * share, of_values, *[None] * len(indices)]
 
 
+def _put_product_gradient(call: Call, grad: Tensor, *, lookup: Lookup, reduce: str) -> Gradients:
+    """A value's gradient is the product of the others in its cell, found without dividing by 0."""
+    x, values, *indices = call.inputs
+    is_zero = (values == 0).to(int64)
+    zeros = apply(PUT, is_zero.new_zeros(x.shape), is_zero, *indices, lookup=lookup, reduce="sum")
+    factors = values + is_zero
+    product = apply(PUT_PRODUCT, grad * x, factors, *indices, lookup=lookup, reduce=reduce)
+    of_values = apply(TAKE, product, *indices, lookup=lookup) / factors
+    meets_zero = apply(TAKE, zeros, *indices, lookup=lookup) > is_zero
+    of_x = apply(PUT_PRODUCT, grad, values, *indices, lookup=lookup, reduce=reduce)
+    return [of_x, of_values.masked_fill(meets_zero, 0), *[None] * len(indices)]
+
+
 def _inputs_from(first: int) -> Keeps:
     """Keeps the index tensors, however many there are."""
     return lambda needs: tuple(range(first, len(needs)))
@@ -143,6 +161,7 @@ PUT = Op("index_put", _infer_put, _put, _put_gradient, keeps=_inputs_from(2))
 PUT_EXTREME = Op(
     "index_put_extreme", _infer_put, _put, _put_extreme_gradient, keeps=True, keeps_outputs=True
 )
+PUT_PRODUCT: Op = Op("index_put_product", _infer_put, _put, _put_product_gradient, keeps=True)
 
 NONZERO = Op(
     "nonzero",

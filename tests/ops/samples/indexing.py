@@ -50,7 +50,7 @@ REFUSED = {
     "scatter_short": (lambda m, x, i: x[0, 0].scatter(0, i, x[:, 0, 0]), ShapeError, "no smaller"),
     "scatter_dtype": (lambda m, x, i: x[0, 0].scatter(0, i, i), DTypeError, "one dtype"),
     "scatter_past_end": (lambda m, x, i: x[:, 0, 0].scatter(0, i, 1), IndexingError, "size 3"),
-    "scatter_product": (lambda m, x, i: x.scatter_reduce(0, i, x, "prod"), ArgumentError, "prod"),
+    "scatter_median": (lambda m, x, i: x.scatter_reduce(0, i, x, "mid"), ArgumentError, "mid"),
     "index_add_shape": (lambda m, x, i: x.index_add(1, i, x[:1]), ShapeError, r"\(3, 4, 5\)"),
     "masked_select_dtype": (lambda m, x, i: x.masked_select(x), DTypeError, "bool"),
     "one_hot_label": (lambda m, x, i: one_hot(m, i, 3), IndexingError, "label 3"),
@@ -111,7 +111,7 @@ SAMPLES = [
     Sample("scatter_add", lambda m, x, i, s: x.scatter_add_(1, i, s), X, INDEX, normal(3, 6, 2)),
     *(
         sample
-        for reduce in ("sum", "mean", "amax", "amin")
+        for reduce in ("sum", "prod", "mean", "amax", "amin")
         for include_self in (True, False)
         for sample in scatter_reduce(reduce, include_self)
     ),

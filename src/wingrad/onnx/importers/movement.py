@@ -1,0 +1,228 @@
+"""Operators that change a shape, or cut, join, repeat and pad tensors."""
+
+from __future__ import annotations
+
+from math import prod
+
+from wingrad.core.dim import differ, known
+from wingrad.core.dispatch import apply
+from wingrad.core.spec import Shape, broadcast_shapes
+from wingrad.core.tensor import Tensor
+from wingrad.errors import ArgumentError, IndexingError, ShapeError
+from wingrad.onnx.numbers import integers, number
+from wingrad.onnx.registry import importer, unsupported
+from wingrad.onnx.tensors import require_size
+from wingrad.ops import padding
+from wingrad.ops.creation import arange
+from wingrad.ops.joining import cat
+from wingrad.ops.movement import pixel_shuffle, pixel_unshuffle
+from wingrad.ops.sizes import as_size, below, distinct_axes, existing_axis, require_sizes
+from wingrad.ops.slicing import SLICE, WHOLE, Span
+
+_OPEN_END = 2**31 - 1  # exporters write this or more for "to the end"
+_PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
+
+
+@importer("Reshape", settings=(1,))
+def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+    sizes = integers(shape)
+    if allowzero:
+        return x.reshape(sizes)
+    if 0 in sizes[x.ndim :]:
+        raise ShapeError(f"a 0 in {sizes} copies a size that the shape {x.shape} does not have")
+    return x.reshape([x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)])
+
+
+@importer("Flatten")
+def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
+    if abs(axis) > x.ndim:
+        raise IndexingError(f"axis={axis} is out of range for the shape {x.shape}")
+    return x.reshape(prod(x.shape[:axis]), prod(x.shape[axis:]))
+
+
+@importer("Squeeze")
+def squeeze(x: Tensor, axes_input: Tensor | None = None, *, axes: Shape = ()) -> Tensor:
+    dropped = distinct_axes(integers(axes_input, axes), x.ndim)
+    if not dropped:
+        return x.squeeze()
+    if not x.ndim or any(differ(x.shape[axis], 1) for axis in dropped):
+        raise ShapeError(f"the axes {dropped} of the shape {x.shape} must have the size 1")
+    return x.reshape([size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+@importer("Unsqueeze")
+def unsqueeze(x: Tensor, axes_input: Tensor | None = None, *, axes: Shape = ()) -> Tensor:
+    added, sizes = integers(axes_input, axes), list(x.shape)
+    for axis in sorted(distinct_axes(added, x.ndim + len(added))):
+        sizes.insert(axis, 1)
+    return x.reshape(sizes)
+
+
+@importer("Transpose")
+def transpose(x: Tensor, *, perm: Shape | None = None) -> Tensor:
+    return x.T if perm is None else x.permute(perm)
+
+
+@importer("Concat")
+def concat(*tensors: Tensor, axis: int) -> Tensor:
+    return cat(tensors, axis)
+
+
+@importer("Split")
+def split(
+    x: Tensor,
+    lengths: Tensor | None = None,
+    *,
+    split: Shape = (),
+    axis: int = 0,
+    num_outputs: int | None = None,
+    outputs: int,
+) -> tuple[Tensor, ...]:
+    sizes, total = integers(lengths, split), x.shape[existing_axis("Split", axis, x.ndim)]
+    if (count := len(sizes) or num_outputs or outputs) != outputs:
+        raise ArgumentError(f"{count} pieces do not match the node's {outputs} outputs")
+    if not sizes:
+        # Only `num_outputs` allows a shorter last piece.
+        size = (total + count - 1) // count
+        sizes = (*[size] * (count - 1), total - size * (count - 1) if num_outputs else size)
+    return x.split(sizes, axis)
+
+
+@importer("Slice")
+def slice_(
+    x: Tensor,
+    starts_input: Tensor | None = None,
+    ends_input: Tensor | None = None,
+    axes_input: Tensor | None = None,
+    steps: Tensor | None = None,
+    *,
+    starts: Shape = (),
+    ends: Shape = (),
+    axes: Shape = (),
+) -> Tensor:
+    starts, ends = integers(starts_input, starts), integers(ends_input, ends)
+    axes = distinct_axes(integers(axes_input, axes) or range(len(starts)), x.ndim)
+    strides = integers(steps) or (1,) * len(starts)
+    if not len(starts) == len(ends) == len(axes) == len(strides) <= x.ndim or 0 in strides:
+        raise ArgumentError(
+            f"the starts {starts}, ends {ends} and steps {strides} need one entry for each of the "
+            f"axes {axes} of the shape {x.shape}, and no step may be 0"
+        )
+    key = [WHOLE] * x.ndim
+    for axis, start, end, step in zip(axes, starts, ends, strides, strict=True):
+        key[axis] = _span(x.shape[axis], start, end, step)
+    return apply(SLICE, x, key=tuple(key))
+
+
+def _span(size: int, start: int, end: int, step: int) -> Span:
+    if below(step, 0):
+        # From before the first element Python takes nothing, and ONNX that element.
+        return Span(0 if below(start, -size) else start, end, step)
+    is_open = end == size or (known(end) and end >= _OPEN_END and not below(end, size))
+    return Span(None if start == 0 else start, None if is_open else end, step)
+
+
+@importer("Expand", settings=(1,))
+def expand(x: Tensor, shape: Tensor) -> Tensor:
+    sizes = broadcast_shapes(x.shape, integers(shape))
+    require_sizes(sizes)
+    require_size(sizes, x.dtype)
+    return x.expand(sizes)
+
+
+@importer("Tile", settings=(1,))
+def tile(x: Tensor, repeats: Tensor) -> Tensor:
+    counts = integers(repeats)
+    if len(counts) != x.ndim:
+        raise ShapeError(f"the repeats {counts} need one entry for each size in {x.shape}")
+    require_size([size * count for size, count in zip(x.shape, counts, strict=True)], x.dtype)
+    return x.tile(counts)
+
+
+@importer("Pad", settings=(1,))
+def pad(
+    x: Tensor,
+    pads_input: Tensor | None = None,
+    constant: Tensor | None = None,
+    axes_input: Tensor | None = None,
+    *,
+    pads: Shape = (),
+    value: float = 0.0,
+    mode: str = "constant",
+) -> Tensor:
+    if mode not in _PAD_MODES:
+        unsupported("mode", mode)
+    pads = integers(pads_input, pads)
+    axes = distinct_axes(integers(axes_input, range(x.ndim)), x.ndim)
+    if len(pads) != 2 * len(axes) or len(axes) > x.ndim:
+        raise ShapeError(f"the pads {pads} need two entries for each of the axes {axes}")
+    pairs = [(0, 0)] * x.ndim
+    for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
+        pairs[axis] = before, after
+    require_size([sum(pair, size) for size, pair in zip(x.shape, pairs, strict=True)], x.dtype)
+    amounts = [amount for pair in reversed(pairs) for amount in pair]
+    if mode == "constant":
+        fill = value if constant is None or constant.numel() == 0 else number(constant)
+        return padding.pad(x, amounts, value=fill)
+    sizes = [x.shape[axis] for axis in axes]
+    if not any(below(n, 0) or below(size, n + 1) for n, size in zip(pads, sizes * 2, strict=True)):
+        return padding.pad(x, amounts, _PAD_MODES[mode])
+    for axis, pair in enumerate(pairs):
+        if pair != (0, 0):
+            x = x.index_select(axis, _padded_positions(x.shape[axis], *pair, mode))
+    return x
+
+
+def _padded_positions(size: int, before: int, after: int, mode: str) -> Tensor:
+    """Unlike PyTorch, ONNX crops before it pads, and may pad by more than there is."""
+    first = max(-before, 0)
+    kept = size - first - max(-after, 0)
+    if kept < 1:
+        raise ShapeError(f"the pads {before, after} leave none of {size} entries to repeat")
+    positions = arange(-max(before, 0), kept + max(after, 0))
+    if mode == "wrap":
+        return first + positions % kept
+    if mode == "edge" or kept == 1:
+        return first + positions.clamp(0, kept - 1)
+    last = kept - 1
+    return first + last - (positions % (2 * last) - last).abs()
+
+
+@importer("Trilu")
+def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
+    diagonal = 0 if k is None else as_size(number(k))
+    return x.triu(diagonal) if upper else x.tril(diagonal)
+
+
+def _require_blocks(x: Tensor, mode: str, blocksize: int, multiples: Shape) -> None:
+    if mode not in ("DCR", "CRD"):
+        unsupported("mode", mode)
+    if blocksize < 1:
+        unsupported("blocksize", blocksize)
+    if x.ndim != 4 or any(differ(n % m, 0) for n, m in zip(x.shape[1:], multiples, strict=True)):
+        raise ShapeError(
+            f"the shape {x.shape} must be (batch, channels, height, width), with the last three "
+            f"multiples of {multiples}"
+        )
+
+
+@importer("DepthToSpace")
+def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    _require_blocks(x, mode, blocksize, (blocksize**2, 1, 1))
+    if mode == "CRD":
+        return pixel_shuffle(x, blocksize)
+    batch, channels, height, width = x.shape
+    depth = channels // blocksize**2
+    blocks = x.reshape(batch, blocksize, blocksize, depth, height, width).permute(0, 3, 4, 1, 5, 2)
+    return blocks.reshape(batch, depth, height * blocksize, width * blocksize)
+
+
+@importer("SpaceToDepth")
+def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    _require_blocks(x, mode, blocksize, (1, blocksize, blocksize))
+    if mode == "CRD":
+        return pixel_unshuffle(x, blocksize)
+    batch, channels, height, width = x.shape
+    rows, columns = height // blocksize, width // blocksize
+    blocks = x.reshape(batch, channels, rows, blocksize, columns, blocksize)
+    return blocks.permute(0, 3, 5, 1, 2, 4).reshape(batch, channels * blocksize**2, rows, columns)
