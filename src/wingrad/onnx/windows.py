@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from wingrad.core.dim import deferred
+from wingrad.core.op import Array
 from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
@@ -66,6 +69,14 @@ def sliding_window(
     totals = (deferred(max, reach - 1 - (n - 1) % stride, 0) for n, stride, reach in axes)
     padding = tuple(halves(total, auto_pad) for total in totals)
     return window._replace(padding=padding, ceil_mode=False)
+
+
+def tap_positions(window: Window, result_size: Shape) -> Array:
+    """Where the kernel reads, as (axes, taps, outputs). Padding before the image is negative."""
+    taps, outputs = (np.indices(s).reshape(window.rank, -1) for s in (window.kernel, result_size))
+    starts = outputs.T * window.stride - [before for before, _ in window.padding]
+    positions: Array = (taps.T * window.dilation)[:, None] + starts
+    return positions.transpose(2, 0, 1)
 
 
 def kernel_of(weight: Tensor, kernel_shape: Shape | None) -> Shape:

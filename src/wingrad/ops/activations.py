@@ -215,7 +215,11 @@ def _softmax(x: Array, *, axis: int) -> Array:
 @widened
 def _log_softmax(x: Array, *, axis: int) -> Array:
     shifted = _shifted(x, axis)
-    return shifted - np.log(_total(np.exp(shifted), axis))
+    # The total is 1 + rest. Leaving that 1 out keeps the digits of a result near zero.
+    is_top = shifted == 0
+    ties = is_top.sum(axis, x.dtype, keepdims=True) - 1
+    rest = _total(np.where(is_top, 0, np.exp(shifted)), axis) + ties
+    return shifted - np.log1p(rest)  # type: ignore[no-any-return]
 
 
 def _softmax_gradient(call: Call, grad: Tensor, *, axis: int) -> Gradients:

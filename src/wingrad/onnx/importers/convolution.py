@@ -1,14 +1,28 @@
-"""Convolution and transposed convolution, with any number of spatial axes."""
+"""Convolution, transposed convolution and Col2Im, with any number of spatial axes."""
 
 from __future__ import annotations
 
+from math import prod
+
+import numpy as np
+
 from wingrad.core.dim import deferred
 from wingrad.core.spec import Shape
-from wingrad.core.tensor import Tensor
+from wingrad.core.tensor import Tensor, from_array
 from wingrad.errors import ShapeError
+from wingrad.onnx.numbers import numbers
 from wingrad.onnx.registry import importer
 from wingrad.onnx.tensors import require_size
-from wingrad.onnx.windows import halves, kernel_of, listed, reaches, sliding_window, spatial_size
+from wingrad.onnx.windows import (
+    halves,
+    kernel_of,
+    listed,
+    reaches,
+    sliding_window,
+    spatial_size,
+    tap_positions,
+)
+from wingrad.ops import windows
 from wingrad.ops.convolution import Geometry, convolution, convolution_transpose
 
 
@@ -67,3 +81,27 @@ def conv_transpose(
     return convolution_transpose(
         x, weight, bias, window.stride, padding, extra, window.dilation, group
     )
+
+
+@importer("Col2Im")
+def columns_to_image(
+    columns: Tensor,
+    image_shape: Tensor,
+    block_shape: Tensor,
+    *,
+    dilations: Shape | None = None,
+    pads: Shape | None = None,
+    strides: Shape | None = None,
+) -> Tensor:
+    size, kernel = numbers(image_shape), numbers(block_shape)
+    window = sliding_window(size, kernel, strides, dilations, pads)
+    counts = windows.output_shape(window, size)
+    if columns.ndim != 3 or columns.shape[1] % prod(kernel) or columns.shape[2] != prod(counts):
+        raise ShapeError(f"{columns._spec} does not hold {prod(counts)} blocks of {kernel}")
+    planes = (columns.shape[0], columns.shape[1] // prod(kernel))
+    require_size((*planes, *size), columns.dtype)
+    positions = tap_positions(window, counts).reshape(len(size), -1)
+    inside = np.flatnonzero(((positions.T >= 0) & (size > positions.T)).all(1))
+    places = from_array(np.asarray(np.ravel_multi_index(tuple(positions[:, inside]), size)))
+    values = columns.reshape(*planes, positions.shape[1]).index_select(2, from_array(inside))
+    return columns.new_zeros(*planes, prod(size)).index_add(2, places, values).unflatten(2, size)

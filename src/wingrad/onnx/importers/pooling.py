@@ -7,7 +7,7 @@ from math import prod
 from wingrad.core.dispatch import apply
 from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
-from wingrad.errors import ShapeError
+from wingrad.errors import ArgumentError, ShapeError
 from wingrad.onnx.numbers import numbers
 from wingrad.onnx.registry import importer, unsupported
 from wingrad.onnx.tensors import require_size
@@ -79,7 +79,22 @@ def average_pool(
     strides: Shape | None = None,
 ) -> Tensor:
     window = _window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    if count_include_pad and max(window.dilation) > 1 and _overhangs(window, x.shape):
+        # ONNX's reference counts the overhang and ONNX Runtime does not. Without dilation,
+        # PyTorch, where such models come from, settles it.
+        raise ArgumentError(
+            "runtimes disagree on the divisor of a dilated window that ceil_mode takes past the "
+            "padding; set count_include_pad=0, or use pads in place of ceil_mode"
+        )
     return apply(AVG_POOL, x, window=window, count_include_pad=bool(count_include_pad))
+
+
+def _overhangs(window: Window, shape: Shape) -> bool:
+    within = window._replace(ceil_mode=False)
+    return any(
+        windows.output_size(window, axis, size) != windows.output_size(within, axis, size)
+        for axis, size in enumerate(shape[2:])
+    )
 
 
 @importer("LpPool")

@@ -1,0 +1,120 @@
+"""Fourier transforms and mel filters. The last axis holds a real part and any imaginary part."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from wingrad.core.dim import known
+from wingrad.core.dtype import float64
+from wingrad.core.tensor import Tensor, from_array
+from wingrad.errors import ArgumentError, ShapeError, UntraceableError
+from wingrad.onnx.numbers import number
+from wingrad.onnx.registry import importer
+from wingrad.onnx.tensors import require_size, working_dtype
+from wingrad.ops.sizes import existing_axis
+
+
+def _transform(x: Tensor, length: int, inverse: bool, onesided: bool) -> Tensor:
+    """The transform of (..., samples, parts), as one product with a matrix in float64."""
+    samples, parts = x.shape[-2:]
+    if not known(samples, length):
+        raise UntraceableError("the length of a Fourier transform must be fixed")
+    if length < 1:
+        raise ArgumentError(f"the length of the transform must be positive, not {length}")
+    if parts not in (1, 2) or (onesided and parts != 1 + inverse):
+        raise ShapeError(
+            f"the last axis of {x._spec} must hold a real part and any imaginary part; a "
+            "one-sided transform takes a real signal, and its inverse a complex spectrum"
+        )
+    half, to_real = length // 2 + 1, inverse and onesided
+    used = min(samples, half if to_real else length)  # missing samples are zeros
+    count = half if onesided and not inverse else length
+    require_size((used, parts, count, 2), float64, "the matrix of the transform")
+    turns = np.outer(np.arange(used), np.arange(count)) % length
+    roots = np.exp((2j if inverse else -2j) * np.pi / length * np.arange(length))
+    factors = roots[turns] / (length if inverse else 1)
+    if to_real:  # each of these frequencies stands for its mirror image too
+        factors[1 : (length + 1) // 2] *= 2
+    by_part = np.stack([factors, 1j * factors][:parts], 1)
+    matrix = np.stack([by_part.real] if to_real else [by_part.real, by_part.imag], -1)
+    width = matrix.shape[-1]
+    signals = x.narrow(-2, 0, used).flatten(-2).double()
+    result = signals @ from_array(matrix.reshape(used * parts, count * width))
+    return result.reshape(*x.shape[:-2], count, width).to(x.dtype)
+
+
+@importer("DFT")
+def dft(
+    x: Tensor,
+    dft_length: Tensor | None = None,
+    axis_input: Tensor | None = None,
+    *,
+    opset: int,
+    axis: int = 1,
+    inverse: int = 0,
+    onesided: int = 0,
+) -> Tensor:
+    if opset >= 20:
+        axis = -2 if axis_input is None else number(axis_input)
+    axis = existing_axis("DFT", axis, x.ndim)
+    if axis == x.ndim - 1:
+        raise ArgumentError("the last axis holds the parts of a complex number; choose another")
+    length = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
+    if dft_length is not None:
+        length = number(dft_length)
+    return _transform(x.movedim(axis, -2), length, bool(inverse), bool(onesided)).movedim(-2, axis)
+
+
+@importer("STFT", settings=(2,))
+def stft(
+    signal: Tensor,
+    frame_step: Tensor,
+    window: Tensor | None = None,
+    frame_length: Tensor | None = None,
+    *,
+    onesided: int = 1,
+) -> Tensor:
+    if signal.ndim != 3:
+        raise ShapeError(f"the signal must be (batch, samples, parts), not {signal._spec}")
+    (batch, samples, parts), step = signal.shape, number(frame_step)
+    length = samples if window is None else window.numel()
+    if frame_length is not None:
+        length = number(frame_length)
+    if step < 1 or not 1 <= length <= samples:
+        raise ArgumentError(f"frames of {length}, {step} apart, do not fit {samples} samples")
+    shape = (batch, (samples - length) // step + 1, length, parts)
+    require_size(shape, float64, "the frames")
+    places = np.arange(shape[1])[:, None] * step + np.arange(length)
+    frames = signal.index_select(1, from_array(places.ravel())).reshape(shape)
+    if window is not None:
+        frames = frames * window.reshape(length, 1)
+    return _transform(frames, length, inverse=False, onesided=bool(onesided))
+
+
+@importer("MelWeightMatrix", settings=(3, 4))
+def mel_weight_matrix(
+    num_mel_bins: Tensor,
+    dft_length: Tensor,
+    sample_rate: Tensor,
+    lower_edge_hertz: Tensor,
+    upper_edge_hertz: Tensor,
+    *,
+    output_datatype: int = 1,
+) -> Tensor:
+    bands, length, rate = map(number, (num_mel_bins, dft_length, sample_rate))
+    hertz = (number(lower_edge_hertz), number(upper_edge_hertz))
+    if min(bands, length, rate) < 1 or not 0 <= hertz[0] <= hertz[1] <= rate:
+        raise ArgumentError(
+            f"{bands} bands over {hertz} Hz do not fit a transform of {length} samples at {rate} Hz"
+        )
+    require_size((length // 2 + 1, bands), float64)
+    # Mels are a multiple of log(1 + f / 700). ONNX spaces the corners of the triangles evenly in
+    # them, stops one step short of the upper edge, and rounds each down to a whole bin.
+    low, high = np.log1p(np.array(hertz) / 700)
+    corners = 700 * np.expm1(np.linspace(low, high, bands + 2, endpoint=False))
+    edges = (length + 1) * corners // rate
+    left, peak, right = edges[:-2], edges[1:-1], edges[2:]
+    distance = np.arange(length // 2 + 1)[:, None] - peak
+    widths = np.where(distance < 0, peak - left, right - peak).clip(min=1)
+    weights = (1 - np.abs(distance) / widths).clip(min=0)
+    return from_array(weights.astype(working_dtype(output_datatype).numpy))
