@@ -92,7 +92,7 @@ def test_run_goes_on_after_a_bad_photo(wingrad, model, photo):
     [
         (["run", "resnet18", "photo.jpg"], "timm/resnet18.a1_in1k"),
         (["run", "model", "photo.jpg", "--top", "0"], "--top"),
-        (["run", "model"], "PHOTO"),
+        (["run", "model"], "INPUT"),
         (["bench", "layer"], "layers"),
         (["bench", "layers", "--filter", "[/9x9]"], "[/9x9]"),
         (["bench", "--no-peers", "--peer", "pytorch"], "contradicts"),

@@ -1,6 +1,5 @@
 """The inference engines, each given a converted PyTorch twin and its best float32 settings."""
 
-import os
 import subprocess
 import warnings
 from collections.abc import Callable, Sequence
@@ -12,6 +11,7 @@ import numpy as np
 import torch
 
 from wingrad.backends.cpu.runtime import get_num_threads
+from wingrad.bench import runtimes
 from wingrad.bench.method import Contender
 from wingrad.bench.options import Peer
 from wingrad.core.op import Array
@@ -39,29 +39,9 @@ def onnx_file(twin: torch.nn.Module, image: Array, folder: Path) -> str:
     return str(path)
 
 
-def load_onnxruntime(twin: torch.nn.Module, image: Array, folder: Path) -> Predict:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
-    settings = onnxruntime.SessionOptions()
-    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    settings.intra_op_num_threads = get_num_threads()
-    path = onnx_file(twin, image, folder)
-    session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
-    return lambda: session.run(None, {"x": image})[0]
-
-
-def _openvino(twin: torch.nn.Module, image: Array, folder: Path) -> Predict:
-    import openvino
-
-    settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": get_num_threads(),
-    }
-    model = openvino.Core().compile_model(onnx_file(twin, image, folder), "CPU", settings)
-    request = model.create_infer_request()
-    return lambda: request.infer([image], share_inputs=True)[0]
+def from_onnx(peer: Peer, twin: torch.nn.Module, image: Array, folder: Path) -> Predict:
+    predict = runtimes.LOADERS[peer](onnx_file(twin, image, folder), {"x": image})
+    return lambda: predict()[0]
 
 
 def _ncnn(twin: torch.nn.Module, image: Array, folder: Path) -> Predict:
@@ -98,4 +78,5 @@ def _ncnn(twin: torch.nn.Module, image: Array, folder: Path) -> Predict:
     return predict
 
 
-_LOADERS = {Peer.ONNXRUNTIME: load_onnxruntime, Peer.OPENVINO: _openvino, Peer.NCNN: _ncnn}
+_LOADERS: dict[Peer, Callable[..., Predict]] = {Peer.NCNN: _ncnn}
+_LOADERS |= {peer: partial(from_onnx, peer) for peer in runtimes.LOADERS}

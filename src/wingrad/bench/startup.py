@@ -43,7 +43,7 @@ def _prepare(network: Network, is_new_size: bool, options: Options) -> Trial:
 
         def load_and_run() -> float:
             start = perf_counter()
-            predict = engines.load_onnxruntime(twin, image, Path(folder.name))
+            predict = engines.from_onnx(Peer.ONNXRUNTIME, twin, image, Path(folder.name))
             predict()
             return perf_counter() - start
 

@@ -14,6 +14,10 @@ def cases(options: Options) -> list[Case]:
         for suite in dict.fromkeys(options.suites)
         for case in import_module(f"wingrad.bench.{suite}").cases(options)
     ]
+    if options.files:
+        from wingrad.bench.onnx import file_case
+
+        offered += [file_case(path, options) for path in options.files]
     words = options.filter.lower().split()
     chosen = [case for case in offered if all(word in case.title.lower() for word in words)]
     if offered and not chosen:

@@ -11,19 +11,39 @@ import typer
 from wingrad.bench import Options, Result, Suite, cases, describe_machine, measure, summarise
 from wingrad.bench.method import Case, Timing
 from wingrad.bench.options import WINGRAD, NetworkName, Peer, installed_peers
-from wingrad.cli.common import FINDING, Json, Threads, console, print_error, print_json, use_threads
+from wingrad.cli.common import (
+    FINDING,
+    Batch,
+    Inputs,
+    Json,
+    Size,
+    Threads,
+    check_inputs,
+    console,
+    is_onnx,
+    print_error,
+    print_json,
+    sides_of,
+    use_threads,
+)
 from wingrad.cli.info import print_machine
 from wingrad.errors import ArgumentError
 
 EXAMPLE = (
     'Example: wingrad bench layers --filter "3x3 forward (16,"\n\n'
-    "Example: wingrad bench inference training --network resnet18 --peer pytorch"
+    "Example: wingrad bench inference training --network resnet18 --peer pytorch\n\n"
+    "Example: wingrad bench model.onnx --batch 8"
 )
 
 
 def bench(
-    suites: Annotated[
-        list[Suite] | None, typer.Argument(help="What to time.", show_default="all")
+    targets: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[WHAT]...",
+            help=f"Any of {', '.join(Suite)}; or .onnx files.",
+            show_default="all of the former",
+        ),
     ] = None,
     networks: Annotated[
         list[NetworkName] | None,
@@ -43,6 +63,9 @@ def bench(
     rounds: Annotated[
         int, typer.Option(min=1, help="Turns into which that time is split.")
     ] = Options.rounds,
+    size: Size = None,
+    batch: Batch = None,
+    inputs: Inputs = None,
     threads: Threads = None,
     as_json: Json = False,
 ) -> None:
@@ -54,9 +77,17 @@ def bench(
     """
     if no_peers and peers:
         raise ArgumentError("--no-peers contradicts --peer; give one of them")
+    files = tuple(filter(is_onnx, targets or ()))
+    check_inputs(inputs, bool(files), batch, size)
+    if (batch or size) and not files:
+        raise ArgumentError("--batch and --size are only for ONNX files")
     use_threads(threads)
     options = Options(
-        suites=tuple(suites or Suite),
+        suites=tuple(_suite(each) for each in targets or Suite if each not in files),
+        files=files,
+        inputs=tuple(inputs or ()),
+        batch=batch,
+        size=sides_of(size),
         networks=tuple(dict.fromkeys(networks or NetworkName)),
         peers=() if no_peers else tuple(dict.fromkeys(peers or installed_peers())),
         filter=words,
@@ -81,6 +112,12 @@ def bench(
         print_error(f"{runtime} is off by {timing.error:.1e} in {result.group}: {result.name}")
     if wrong:
         raise typer.Exit(FINDING)
+
+
+def _suite(name: str) -> Suite:
+    if name not in list(Suite):
+        raise ArgumentError(f"cannot time {name!r}: give an .onnx file, or {', '.join(Suite)}")
+    return Suite(name)
 
 
 def _measure_with_progress(group: Sequence[Case], options: Options) -> Iterator[Result]:

@@ -1,22 +1,63 @@
 """What the commands share: exit statuses, options and ways to print."""
 
 import json
+import os
+import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from wingrad.errors import ArgumentError
+
 if TYPE_CHECKING:
     from rich.console import Console
+
+    from wingrad.models.classifier import Prediction
 
 FINDING = 1
 BAD_INPUT = 2
 
 _UNLIMITED_WIDTH = 1000
+_SIZE = re.compile(r"([1-9][0-9]{0,4})(?:x([1-9][0-9]{0,4}))?")
 
 Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
 Threads = Annotated[
     int | None, typer.Option(min=1, help="Threads to compute on.", show_default="all cores")
 ]
+Size = Annotated[
+    str | None,
+    typer.Option(
+        help="The input's side or length, or HEIGHTxWIDTH.", show_default="the model's own"
+    ),
+]
+Batch = Annotated[
+    int | None, typer.Option(min=1, max=65536, help="Samples in the input.", show_default="1")
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input", "-i", metavar="FILE", help="An .npy or .npz for an ONNX file's inputs."
+    ),
+]
+
+
+def is_onnx(model: str) -> bool:
+    return model.lower().endswith(".onnx") and not os.path.isdir(model)
+
+
+def sides_of(size: str | None) -> tuple[int, int] | None:
+    if size is None:
+        return None
+    match = _SIZE.fullmatch(size)
+    if match is None:
+        raise ArgumentError(f"--size must be like 224 or 480x640, from 1 to 99999, not {size!r}")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def check_inputs(inputs: list[str] | None, has_onnx: bool, *shaping: object) -> None:
+    if inputs and (not has_onnx or any(shaping)):
+        raise ArgumentError("--input is for ONNX files, and takes the place of --batch and --size")
 
 
 def use_threads(threads: int | None) -> None:
@@ -38,6 +79,13 @@ def console(*, stderr: bool = False) -> "Console":
 
 def print_json(**fields: object) -> None:
     print(json.dumps({"format": 1, **fields}, indent=2, allow_nan=False))
+
+
+def print_predictions(photo: str, predictions: Iterable["Prediction"]) -> None:
+    out = console()
+    out.print(photo, style="bold")
+    for each in predictions:
+        out.print(f"  {each.probability:6.1%}  {each.name}")
 
 
 def print_error(error: object) -> None:

@@ -1,13 +1,22 @@
 """`wingrad graph`"""
 
 import os
-import re
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from wingrad.cli.common import Json, print_json
-from wingrad.errors import ArgumentError, FileError, ShapeError
+import wingrad as wg
+from wingrad.cli.common import (
+    Batch,
+    Inputs,
+    Json,
+    Size,
+    check_inputs,
+    is_onnx,
+    print_json,
+    sides_of,
+)
+from wingrad.errors import FileError, ShapeError, UntraceableError
 
 if TYPE_CHECKING:
     from wingrad.graph.program import Program
@@ -22,7 +31,6 @@ _BUILT_IN = {
     "vgg16": ("vgg16", 224),
     "unet": ("UNet", 256),
 }
-_SIZE = re.compile(r"([1-9][0-9]{0,4})(?:x([1-9][0-9]{0,4}))?")
 
 
 def graph(
@@ -30,7 +38,7 @@ def graph(
         str,
         typer.Argument(
             metavar="MODEL",
-            help=f"One of {', '.join(_BUILT_IN)}; or a hub name or a folder, as for `wingrad run`.",
+            help=f"One of {', '.join(_BUILT_IN)}; an .onnx file; a hub name; or a folder.",
         ),
     ],
     output: Annotated[
@@ -45,32 +53,56 @@ def graph(
     optimize: Annotated[
         bool, typer.Option(help="Show the graph after optimisation, or as it was traced.")
     ] = True,
-    size: Annotated[
-        str | None,
-        typer.Option(help="The input's side, or HEIGHTxWIDTH.", show_default="the model's own"),
-    ] = None,
-    batch: Annotated[int, typer.Option(min=1, max=65536, help="Images in the input.")] = 1,
+    size: Size = None,
+    batch: Batch = None,
+    inputs: Inputs = None,
     as_json: Json = False,
 ) -> None:
     """List or draw a model's graph, with its shapes and each convolution's algorithm."""
-    import wingrad as wg
-
-    sides = None if size is None else _sides(size)
-    network, side = _load(model)
-    shape = (batch, 3, *(sides or (side, side)))
-    try:
-        with wg.no_grad():
-            program = wg.function(network).graph(wg.zeros(()).expand(shape), optimize=optimize)
-    except ShapeError as error:
-        raise ShapeError(
-            f"{model} cannot take an input of shape {shape}; try --size {side} ({error})"
-        ) from None
+    check_inputs(inputs, is_onnx(model), batch, size)
+    if is_onnx(model):
+        program = _trace_onnx(model, inputs, batch, sides_of(size), optimize)
+    else:
+        program = _trace_images(model, batch or 1, sides_of(size), optimize)
     if output is not None:
         program.draw(output)
     if as_json:
         print_json(model=model, optimized=optimize, file=output, **_described(program))
     else:
         print(program if output is None else f"wrote {output}")
+
+
+def _trace_onnx(
+    path: str,
+    inputs: list[str] | None,
+    batch: int | None,
+    sides: tuple[int, int] | None,
+    optimize: bool,
+) -> "Program":
+    from wingrad.onnx.arrays import example_inputs, read_inputs
+
+    module = wg.onnx.load(path)
+    ports = module.inputs
+    arrays = read_inputs(inputs, ports) if inputs else example_inputs(ports, batch, sides)
+    try:
+        with wg.no_grad():
+            return wg.function(module).graph(*arrays, optimize=optimize)
+    except UntraceableError as error:
+        raise UntraceableError(f"{path} runs eagerly, and has no graph to show: {error}") from None
+
+
+def _trace_images(
+    model: str, batch: int, sides: tuple[int, int] | None, optimize: bool
+) -> "Program":
+    network, side = _load(model)
+    shape = (batch, 3, *(sides or (side, side)))
+    try:
+        with wg.no_grad():
+            return wg.function(network).graph(wg.zeros(()).expand(shape), optimize=optimize)
+    except ShapeError as error:
+        raise ShapeError(
+            f"{model} cannot take an input of shape {shape}; try --size {side} ({error})"
+        ) from None
 
 
 def _load(model: str) -> tuple["Module", int]:
@@ -85,13 +117,6 @@ def _load(model: str) -> tuple["Module", int]:
     except FileError as error:
         raise FileError(f"{error}. The built-in models are {', '.join(_BUILT_IN)}") from None
     return pretrained.model(), pretrained.preprocessing.size
-
-
-def _sides(size: str) -> tuple[int, int]:
-    match = _SIZE.fullmatch(size)
-    if match is None:
-        raise ArgumentError(f"--size must be like 224 or 480x640, from 1 to 99999, not {size!r}")
-    return int(match[1]), int(match[2] or match[1])
 
 
 def _described(program: "Program") -> dict[str, Any]:

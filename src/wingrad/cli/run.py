@@ -1,5 +1,6 @@
 """`wingrad run`"""
 
+from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
@@ -7,15 +8,32 @@ import typer
 from wingrad.cli.common import (
     BAD_INPUT,
     Json,
+    Size,
     Threads,
-    console,
+    is_onnx,
     print_error,
     print_json,
+    print_predictions,
+    sides_of,
     use_threads,
 )
-from wingrad.errors import FileError
+from wingrad.errors import ArgumentError, FileError
 
-EXAMPLE = "Example: wingrad run timm/resnet18.a1_in1k holiday/*.jpg --top 3"
+EXAMPLE = (
+    "Example: wingrad run timm/resnet18.a1_in1k holiday/*.jpg --top 3\n\n"
+    "Example: wingrad run model.onnx inputs.npz -o outputs.npz"
+)
+
+
+class Pixels(StrEnum):
+    IMAGENET = "imagenet"
+    UNIT = "unit"
+    SIGNED = "signed"
+    RAW = "raw"
+
+
+def _for_onnx(*names: str, help: str, **options: Any) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="For ONNX files", **options)
 
 
 def run(
@@ -23,22 +41,67 @@ def run(
         str,
         typer.Argument(
             metavar="MODEL",
-            help="A timm ResNet: its name on the Hugging Face hub, or a folder with its files.",
+            help="An .onnx file; or a timm ResNet: its Hugging Face name, or its folder.",
         ),
     ],
-    photos: Annotated[list[str], typer.Argument(metavar="PHOTO", help="Image files.")],
+    inputs: Annotated[
+        list[str],
+        typer.Argument(metavar="INPUT", help="Photos or, for an ONNX file, .npy and .npz files."),
+    ],
     top: Annotated[int, typer.Option(min=1, help="Classes to print for each photo.")] = 5,
+    output: Annotated[
+        str | None, _for_onnx("--output", "-o", metavar="FILE", help="An .npz for the outputs.")
+    ] = None,
+    labels: Annotated[
+        str | None, _for_onnx(metavar="FILE", help="The names of the classes, one on each line.")
+    ] = None,
+    pixels: Annotated[
+        Pixels | None,
+        _for_onnx(
+            help="A photo's values: normalised as for ImageNet, 0..1, -1..1, or 0..255.",
+            show_default="imagenet; unit for grey",
+        ),
+    ] = None,
+    bgr: Annotated[bool, _for_onnx("--bgr", help="Give a photo's colours in reverse.")] = False,
+    size: Size = None,
     as_json: Json = False,
     threads: Threads = None,
 ) -> None:
-    """Classify photos with a pretrained model.
+    """Classify photos with a pretrained model, or run an ONNX model on photos or arrays.
 
     A photo that cannot be read is reported and skipped, and makes the exit status 2.
     """
+    use_threads(threads)
+    for_photos: dict[str, object] = {
+        "--labels": labels,
+        "--pixels": pixels,
+        "--bgr": bgr,
+        "--size": size,
+    }
+    if not is_onnx(model):
+        _refuse({"--output": output, **for_photos}, "ONNX files")
+        return _classify(model, inputs, top, as_json)
+
+    from wingrad.cli.run_onnx import OnnxRun
+    from wingrad.onnx.arrays import is_array_file
+
+    runner = OnnxRun(model, output, labels, top, as_json)
+    if not any(map(is_array_file, inputs)):
+        return runner.on_photos(inputs, pixels, bgr, sides_of(size))
+    _refuse(for_photos, "photos")
+    return runner.on_arrays(inputs)
+
+
+def _refuse(options: dict[str, object], purpose: str) -> None:
+    for flag, value in options.items():
+        if value:
+            raise ArgumentError(f"{flag} is only for {purpose}")
+
+
+def _classify(model: str, photos: list[str], top: int, as_json: bool) -> None:
     from wingrad.models import Classifier
 
-    use_threads(threads)
-    classify, out = Classifier(model), console()
+    classify = Classifier(model)
     results: list[dict[str, Any]] = []
     for photo in photos:
         try:
@@ -49,9 +112,7 @@ def run(
             continue
         results.append({"file": photo, "predictions": [each._asdict() for each in predictions]})
         if not as_json:
-            out.print(photo, style="bold")
-            for each in predictions:
-                out.print(f"  {each.probability:6.1%}  {each.name}")
+            print_predictions(photo, predictions)
     if as_json:
         print_json(model=model, photos=results)
     if any("error" in result for result in results):

@@ -5,6 +5,7 @@ import warnings
 from typing import NamedTuple
 
 from wingrad.core.mode import no_grad
+from wingrad.core.tensor import Tensor
 from wingrad.data.images import read_image
 from wingrad.errors import ArgumentError, FileError
 from wingrad.graph import function
@@ -43,8 +44,12 @@ class Classifier:
                 f"the model's output for {os.fspath(photo)} is not finite; its weights are damaged "
                 "or come from a training run that diverged"
             )
-        probabilities, labels = logits.softmax(0).topk(min(top, len(self.class_names)))
-        return [
-            Prediction(label, self.class_names[label], probability)
-            for label, probability in zip(labels.tolist(), probabilities.tolist(), strict=True)
-        ]
+        return likeliest(logits.softmax(0), self.class_names, top)
+
+
+def likeliest(probabilities: Tensor, names: list[str], top: int) -> list[Prediction]:
+    values, labels = probabilities.topk(min(top, len(names)))
+    return [
+        Prediction(label, names[label], probability)
+        for label, probability in zip(labels.tolist(), values.tolist(), strict=True)
+    ]

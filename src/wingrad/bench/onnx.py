@@ -1,0 +1,91 @@
+"""ONNX files: the user's own, and PyTorch's exports of the networks beside Wingrad's versions."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from wingrad.bench import runtimes
+from wingrad.bench.frameworks import Framework, random_array
+from wingrad.bench.method import Case, Contender, Trial
+from wingrad.bench.networks import NETWORKS, Network
+from wingrad.bench.options import WINGRAD, Options, Peer
+from wingrad.core.dtype import float16
+from wingrad.core.mode import no_grad
+from wingrad.core.op import Array
+from wingrad.graph import function
+from wingrad.graph.nested import flatten
+from wingrad.onnx import load
+from wingrad.onnx.arrays import example_inputs, read_inputs
+from wingrad.ops.creation import tensor
+
+OWN_VERSION = "own version"
+_FLOAT16_TOLERANCE = 1e-2
+
+
+def cases(options: Options) -> Iterator[Case]:
+    if Peer.PYTORCH in options.peers:
+        for name in options.networks:
+            yield exported_case(name, NETWORKS[name])
+
+
+def exported_case(name: str, network: Network) -> Case:
+    return Case("exported by PyTorch", name, partial(_prepare_exported, network))
+
+
+def _prepare_exported(network: Network) -> Trial:
+    from wingrad.bench.engines import onnx_file
+
+    model, image = network.build().eval(), random_array(1, 3, network.side, network.side)
+    twin = network.twin(model, Framework(Peer.PYTORCH, channels_last=False)).eval()
+    with TemporaryDirectory(prefix="wingrad-bench-") as folder:
+        imported = load(onnx_file(twin, image, Path(folder)))
+    contenders = [
+        Contender(runtime, _predictor(function(module), [image]), read=_joined)
+        for runtime, module in ((WINGRAD, imported), (OWN_VERSION, model))
+    ]
+    return Trial(contenders, _joined(_predictor(model, [image])()))
+
+
+def file_case(path: str, options: Options) -> Case:
+    """The file is read at once, so that a fault in it shows before anything is timed."""
+    module = load(path)
+    if options.inputs:
+        arrays = read_inputs(options.inputs, module.inputs)
+    else:
+        arrays = example_inputs(module.inputs, options.batch, options.size)
+    ports = (*module.inputs, *module.outputs)
+    tolerance = _FLOAT16_TOLERANCE if any(p.dtype is float16 for p in ports) else Case.tolerance
+    shape = "x".join(map(str, arrays[0].shape)) if arrays else "no input"
+    prepare = partial(_prepare_file, path, module, arrays, options)
+    return Case("ONNX file", f"{Path(path).name}, {shape}", prepare, tolerance)
+
+
+def _prepare_file(path: str, module: Any, arrays: list[Array], options: Options) -> Trial:
+    ours = Contender(WINGRAD, _predictor(function(module), arrays), read=_joined)
+    feeds = {
+        port.name: array if port.dtype is None else array.astype(port.dtype.numpy)
+        for port, array in zip(module.inputs, arrays, strict=True)
+    }
+    ours.run()  # Wingrad's message for inputs that do not fit names the cause
+    peers = [
+        Contender(peer, runtimes.LOADERS[peer](path, feeds), read=_joined)
+        for peer in options.peers
+        if peer in runtimes.LOADERS
+    ]
+    return Trial([ours, *peers], _joined(peers[0].run()) if peers else None)
+
+
+def _predictor(model: Callable[..., Any], arrays: Sequence[Array]) -> Callable[[], list[Array]]:
+    def predict() -> list[Array]:
+        with no_grad():
+            return [output.numpy() for output in flatten(model(*map(tensor, arrays)))[0]]
+
+    return predict
+
+
+def _joined(outputs: Any) -> Array:
+    return np.concatenate([np.ravel(each) for each in flatten(outputs)[0]], dtype=np.float64)

@@ -1,0 +1,108 @@
+"""A model's inputs and outputs as NumPy files, and inputs made up where none are given."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+
+from wingrad.atomic import atomic_write
+from wingrad.core.op import Array
+from wingrad.errors import ArgumentError, FileError
+from wingrad.onnx.signature import Port
+from wingrad.onnx.tensors import require_size
+
+_IMAGE_SIDE, _SEQUENCE_LENGTH = 224, 128
+
+
+def is_array_file(path: str) -> bool:
+    return Path(path).suffix.lower() in (".npy", ".npz")
+
+
+def read_inputs(paths: Sequence[str], ports: Sequence[Port]) -> list[Array]:
+    """An `.npz` gives inputs by name. The other arrays fill the remaining inputs in order."""
+    names = [port.name for port in ports]
+    named, unnamed = dict[str, Array](), list[Array]()
+    for path in paths:
+        arrays = _read(path)
+        # `np.savez(file, a, b)` calls its arrays arr_0 and arr_1, and a lone array needs no name.
+        for position, (name, array) in enumerate(arrays.items()):
+            if name in names and name not in named:
+                named[name] = array
+            elif name == f"arr_{position}" or len(arrays) == len(names) == 1:
+                unnamed.append(array)
+            else:
+                problem = "is given twice" if name in names else "is no input of the model"
+                raise ArgumentError(f"{name!r} in {path} {problem}; it takes {_listed(ports)}")
+    rest = [name for name in names if name not in named]
+    if len(rest) != len(unnamed):
+        count = len(named) + len(unnamed)
+        raise ArgumentError(
+            f"the model takes {_listed(ports)}, but the files hold {count} of them; "
+            "give an .npy for each input in that order, or an .npz with those names"
+        )
+    named.update(zip(rest, unnamed, strict=True))
+    return [named[name] for name in names]
+
+
+def _listed(ports: Sequence[Port]) -> str:
+    return ", ".join(map(str, ports)) or "no input"
+
+
+def _read(path: str) -> dict[str, Array]:
+    try:
+        with open(path, "rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror or error}") from None
+    except (EOFError, MemoryError, ValueError, zipfile.BadZipFile, zlib.error):
+        raise FileError(
+            f"cannot read {path}: it is cut off, or holds no plain array of numbers; "
+            "save it again with numpy.save or numpy.savez"
+        ) from None
+    for name, array in arrays.items():
+        if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
+            raise FileError(f"cannot read {path}: {name} is not an array of real numbers")
+    return arrays
+
+
+def write_outputs(path: str | os.PathLike[str], arrays: Mapping[str, Array]) -> None:
+    """An `.npz`. Not by `np.savez`, whose own arguments an output's name could collide with."""
+    with atomic_write(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+        archive.comment = b"wingrad.format=1"
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, array, allow_pickle=False)
+
+
+def example_inputs(
+    ports: Sequence[Port], batch: int | None = None, size: tuple[int, int] | None = None
+) -> list[Array]:
+    """Seeded noise for floats; ones for the rest, which suit token numbers and masks alike.
+
+    `batch` and `size` fill the sizes that the model leaves open.
+    """
+    random, arrays = np.random.default_rng(0), []
+    for port in ports:
+        if port.dtype is None or port.shape is None:
+            raise ArgumentError(f"the input {port} has no shape to go by; give it in an .npz file")
+        usual = _IMAGE_SIDE if len(port.shape) == 4 else _SEQUENCE_LENGTH
+        sides = cycle(size or (usual,))
+        shape = [
+            declared if isinstance(declared, int) else next(sides) if axis else batch or 1
+            for axis, declared in enumerate(port.shape)
+        ]
+        if batch and shape:
+            shape[0] = batch
+        require_size(shape, port.dtype, f"the input {port.name!r}")
+        values = (
+            random.random(shape, np.float32) if port.dtype.is_floating_point else np.ones(shape)
+        )
+        arrays.append(np.asarray(values, port.dtype.numpy))
+    return arrays

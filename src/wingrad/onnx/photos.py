@@ -1,0 +1,70 @@
+"""From a photo to the input of a model whose file does not say how it was trained."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL.Image import Resampling
+
+from wingrad.core.op import Array
+from wingrad.data.images import Preprocessing, read_image
+from wingrad.errors import ArgumentError
+from wingrad.onnx.signature import Port
+
+_DESCRIPTIONS = {
+    "imagenet": "normalised as for ImageNet",
+    "unit": "scaled to 0..1",
+    "signed": "scaled to -1..1",
+    "raw": "left at 0..255",
+}
+
+
+class PhotoInput:
+    """The layout, size and colours come from the input's declared shape."""
+
+    def __init__(
+        self, ports: Sequence[Port], pixels: str | None, bgr: bool, size: tuple[int, int] | None
+    ) -> None:
+        shape = ports[0].shape if len(ports) == 1 else None
+        if shape is None or len(shape) != 4 or not {shape[1], shape[3]} & {1, 3}:
+            raise ArgumentError(
+                f"the model takes {', '.join(map(str, ports)) or 'no input'}, which is not "
+                "one batch of images with 1 or 3 channels; give its inputs as .npy or .npz files"
+            )
+        self._channels_first = shape[1] in (1, 3)
+        self._is_grey = shape[1 if self._channels_first else 3] == 1
+        height, width = shape[2:] if self._channels_first else shape[1:3]
+        declared = (height, width) if isinstance(height, int) and isinstance(width, int) else None
+        self._size, self._bgr = size or declared, bgr
+        self._is_float = bool(ports[0].dtype and ports[0].dtype.is_floating_point)
+        usual = "raw" if not self._is_float else "unit" if self._is_grey else "imagenet"
+        self._pixels = pixels or usual
+        if (self._pixels == "imagenet" and self._is_grey) or (pixels and pixels != usual == "raw"):
+            raise ArgumentError(f"--pixels {pixels} does not suit the input {ports[0]}")
+
+    def __str__(self) -> str:
+        colours = "grey" if self._is_grey else "BGR" if self._bgr else "RGB"
+        size = "{}x{}".format(*self._size) if self._size else "at their own size"
+        is_cropped = self._pixels == "imagenet" and self._size and len(set(self._size)) == 1
+        part = " from the centre" if is_cropped else ""
+        return f"{colours}, {size}{part}, {_DESCRIPTIONS[self._pixels]}"
+
+    def __call__(self, path: str) -> Array:
+        image, size = read_image(path), self._size
+        if self._pixels == "imagenet" and size and size[0] == size[1]:
+            pixels = Preprocessing(size[0])(image).numpy().transpose(1, 2, 0)
+        else:
+            image = image.convert("L") if self._is_grey else image
+            image = image.resize(size[::-1], Resampling.BILINEAR) if size else image
+            pixels = self._scaled(np.atleast_3d(np.asarray(image)))
+        pixels = pixels[..., ::-1] if self._bgr else pixels
+        return (pixels.transpose(2, 0, 1) if self._channels_first else pixels)[None]
+
+    def _scaled(self, levels: Array) -> Array:
+        if self._pixels == "raw":
+            return levels
+        unit = levels.astype(np.float32) / 255
+        if self._pixels == "imagenet":
+            return ((unit - Preprocessing.mean) / Preprocessing.std).astype(np.float32)
+        return unit if self._pixels == "unit" else unit * 2 - 1
