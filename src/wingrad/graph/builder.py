@@ -89,6 +89,10 @@ class Builder(Recorder):
             value.builder = self
         return [wrap(value, value.spec) for value in node.outputs]
 
+    def rename(self, node: Node, origin: Origin) -> None:
+        del self.nodes[node.name]
+        node.origin, self.nodes[origin.name] = origin, node
+
     @contextlib.contextmanager
     def scope(self, path: str, is_absolute: bool = False) -> Iterator[None]:
         previous = self._scope

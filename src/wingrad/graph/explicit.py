@@ -18,7 +18,7 @@ from wingrad.core.tensor import Tensor, wrap
 from wingrad.errors import ArgumentError, GraphError
 from wingrad.graph.builder import Builder, value_of
 from wingrad.graph.drawing import draw, inline_svg
-from wingrad.graph.ir import Constant, Input, Operation
+from wingrad.graph.ir import Constant, Input
 from wingrad.graph.listing import listing
 from wingrad.graph.program import Program
 from wingrad.graph.state import GraphBuilder
@@ -133,11 +133,7 @@ def identity(input: Tensor, name: str | None = None) -> Tensor:
     with graph_of(require_tensor(input, "identity")):
         result, builder = apply(CLONE, input), mode.recorder
         if isinstance(builder, Builder):
-            node = value_of(result).node
-            assert isinstance(node, Operation)
-            del builder.nodes[node.name]
-            node.origin = builder.origin(checked_name(name, "identity"))
-            builder.nodes[node.name] = node
+            builder.rename(value_of(result).node, builder.origin(checked_name(name, "identity")))
     return result
 
 

@@ -30,10 +30,10 @@ import numpy as np
 
 from wingrad.core.tensor import Tensor
 from wingrad.graph.bytecode import Names, names_in
+from wingrad.graph.libraries import is_library
 
 ATOMS = frozenset({bool, bytes, complex, float, int, str, type(None)})
 
-_LIBRARIES = sys.stdlib_module_names | {"numpy", "wingrad"}
 # Wingrad calls these methods of the user's classes.
 _CALLBACKS = frozenset({"backward", "forward", "setup_context", "step"})
 _NEVER_CALLED = frozenset({"__init__", "__new__", "__repr__", "__str__", "__post_init__"})
@@ -90,16 +90,12 @@ def _position(generator: Any) -> object:
     return repr(generator.get_state() if is_legacy else generator.bit_generator.state)
 
 
-def _is_library(module_name: object) -> bool:
-    return str(module_name).partition(".")[0] in _LIBRARIES
-
-
 @cache
 def _read_by_wingrad(kind: type) -> frozenset[str]:
     """The attributes that a layer's inherited methods read, by name or as its listed settings."""
     names: set[str] = set()
     for base in kind.__mro__ if getattr(kind, "_shapes_traces", False) else ():
-        if _is_library(base.__module__):
+        if is_library(base.__module__):
             members = (getattr(member, "fget", member) for member in vars(base).values())
             names.update(*(m.__code__.co_names for m in members if isinstance(m, FunctionType)))
             names.update(getattr(base, "_shown", ()), getattr(base, "_shown_first", ()))
@@ -157,7 +153,7 @@ class Snapshot:
             return key in names.methods or is_implicit
         if hasattr(type(owner), "_shapes_traces"):
             return bool(names.reflection) or "getattr" in names.globals
-        is_plain = isinstance(owner, SimpleNamespace | Namespace) or not _is_library(
+        is_plain = isinstance(owner, SimpleNamespace | Namespace) or not is_library(
             type(owner).__module__
         )
         return is_plain and bool(names.reflection)
@@ -184,10 +180,10 @@ class Snapshot:
             parts = ("__func__", "__self__", "func", "args", "keywords", "fget")
             self._pending += [(getattr(item, part, None), name) for part in parts]
         elif isinstance(item, type):
-            if not _is_library(item.__module__):
+            if not is_library(item.__module__):
                 self._unnamed.append((item, _Attributes(item), dict(vars(item))))
                 self._pending += [(base, None) for base in item.__bases__]
-        elif isinstance(item, ModuleType) and _is_library(item.__name__):
+        elif isinstance(item, ModuleType) and is_library(item.__name__):
             self._visit_library(item)
         else:
             self._visit_object(item)
@@ -201,7 +197,7 @@ class Snapshot:
             self._pending += [(value, name) for value in item]
         if isinstance(item, np.ndarray) or (name and isinstance(item, set | OrderedDict)):
             self._add_contents(item, name)
-        if not _is_library(type(item).__module__):
+        if not is_library(type(item).__module__):
             self._pending += [(type(item), None), (getattr(item, "__dict__", None), None)]
 
     def _add_contents(self, item: object, name: str | None) -> None:
@@ -216,7 +212,7 @@ class Snapshot:
             self._pending.append((module.random, None))
 
     def _visit_function(self, function: FunctionType) -> None:
-        code, is_users = function.__code__, not _is_library(function.__globals__.get("__name__"))
+        code, is_users = function.__code__, not is_library(function.__globals__.get("__name__"))
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # the variable has no value yet
                 contents = cell.cell_contents
@@ -252,7 +248,7 @@ class Snapshot:
             for key in unnamed.keys() & (_read_by_wingrad(kind) | {"__wrapped__"}):
                 self._add(item, attributes, key, unnamed.pop(key), None)
             self._unnamed.append((item, attributes, unnamed))
-        if hasattr(kind, "__slots__") and not _is_library(kind.__module__):
+        if hasattr(kind, "__slots__") and not is_library(kind.__module__):
             self._unnamed.append((item, _Attributes(item), dict(_slots_of(item))))
 
 

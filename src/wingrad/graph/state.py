@@ -85,8 +85,10 @@ class GraphBuilder(Builder):
     def whole(self) -> Program:
         """All the nodes, but for reads that nothing uses. The results are what no node reads."""
         used = {value for node in self.nodes.values() for value in node.inputs}
-        stale = {update.next_read for each in self._updates.values() for update in each} - used
+        first_reads = {id(tensor): value for value, tensor in reversed(self.reads.items())}
+        stale = self.reads.keys() - first_reads.values() - used
         nodes = [node for node in self.nodes.values() if node.output not in stale]
+        nodes.sort(key=lambda node: node.number)
         inputs = [node.output for node in nodes if isinstance(node, Input)]
         return Program(inputs, nodes, [v for node in nodes for v in node.outputs if v not in used])
 
@@ -101,6 +103,13 @@ class GraphBuilder(Builder):
         self.add(node)
         self.reads[node.output] = tensor
         return node.output
+
+    def name_layers(self, root: Any, path: str) -> None:
+        # An optimiser may have met a layer's weights before the layer is first called.
+        unnamed = [p for p in root.parameters() if self.has_twin(p) and id(p) not in self._paths]
+        super().name_layers(root, path)
+        for parameter in unnamed:
+            self.rename(value_of(self.twin(parameter)).node, self.name_for(parameter))
 
     def depend_on(self, read: Structure) -> None:
         self._structures[read] = None

@@ -90,7 +90,8 @@ class Optimizer:
         @with_updates
         def descend() -> None:
             self.zero_grad()
-            loss.backward(retain_graph=mode.recorder is not None)
+            trained = [parameter for parameter in self._parameters() if parameter.requires_grad]
+            loss.backward(retain_graph=mode.recorder is not None, inputs=trained)
             self.step()
 
         with graph_of(loss):
