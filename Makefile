@@ -9,7 +9,7 @@ INSTALLED := $(VENV)/installed
 KERNEL_SOURCES := CMakeLists.txt $(wildcard src/wingrad/winograd/*.py) \
 	$(shell find csrc -type f -not -name '*.pyc')
 
-.PHONY: help install demo test test-full lint peers
+.PHONY: help install demo test test-full lint peers onnx-coverage
 
 help:
 	@echo "make install    build Wingrad and install it into $(VENV)"
@@ -17,6 +17,7 @@ help:
 	@echo "make test       run the tests; test-full runs the slow ones too"
 	@echo "make lint       run ruff, mypy and import-linter"
 	@echo "make peers      install what 'wingrad bench' compares with"
+	@echo "make onnx-coverage   run ONNX's node tests and write docs/onnx-operators.md"
 
 install: $(INSTALLED)/wingrad
 
@@ -35,6 +36,9 @@ lint: install $(INSTALLED)/group-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+onnx-coverage: install
+	$(BIN)/python tests/exchange/conformance.py --page docs/onnx-operators.md
 
 # Without its dependencies, OpenVINO comes without its telemetry.
 peers: install $(INSTALLED)/group-peers

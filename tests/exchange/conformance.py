@@ -1,19 +1,24 @@
 """ONNX's own node tests, run on `wg.onnx.Backend`.
 
 python tests/exchange/conformance.py [PATTERN]     lists what does not pass, and why
+python tests/exchange/conformance.py --page PATH   writes the table of operators
 """
 
+import argparse
 import re
-import sys
+import textwrap
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import cache
+from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
+import onnx
+from onnx import TensorProto, defs, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import wingrad as wg
+from wingrad.onnx.registry import IMPORTERS
 
 PLAIN_TYPES = {
     number
@@ -22,6 +27,40 @@ PLAIN_TYPES = {
 }
 # These expect the numbers of one particular random stream.
 RANDOM = re.compile(r"test_(bernoulli|training_dropout(?!_zero_ratio))")
+VERDICTS = ("pass", "random", "refused", "wrong")
+PAGE = """\
+# ONNX operators
+
+`make onnx-coverage` writes this page. It runs on `wg.onnx.Backend` the {count:,} node tests of onnx
+{version} that are in the default domain and whose inputs and outputs are plain numeric or boolean
+tensors, each with its own tolerance. A test of a function's expanded body counts for that function.
+
+- **random**: the test expects one particular random stream; only the type and shape are compared.
+- **refused**: Wingrad raises an error that names what it does not support.
+- **wrong**: any other result or exception.
+
+Strings, complex numbers, bfloat16, 8-bit floats and types of fewer than 8 bits are refused in
+every operator. float16 is computed in float32.
+
+## Totals, and operators with a test that does not pass
+
+| operator | pass | random | refused | wrong |
+|---|--:|--:|--:|--:|
+{totals}
+{partial}
+
+## Operators that pass all their tests, and how many
+
+{complete}
+
+## Operators without such a test
+
+Imported:
+{imported}
+
+Refused:
+{refused}
+"""
 
 
 @cache
@@ -62,7 +101,50 @@ def judge(case):
     return "random" if RANDOM.match(case.name) else "pass", ""
 
 
-def main(pattern=""):
+def operator_of(case):
+    """The operator under test. A test of a function's body belongs to that function."""
+    name = re.sub(r"_expanded(_ver\d+)?$", "", case.name)
+    nodes = _by_name().get(name, case).model.graph.node
+    return nodes[0].op_type if len(nodes) == 1 else "Several at once"
+
+
+@cache
+def _by_name():
+    return {case.name: case for case in cases()}
+
+
+def page(verdicts):
+    """The coverage table in Markdown, from the verdict on each of `cases()`."""
+    by_operator = defaultdict(Counter)
+    for case, verdict in zip(cases(), verdicts, strict=True):
+        by_operator[operator_of(case)][verdict] += 1
+    totals, operators = Counter(verdicts), sorted(by_operator.items())
+    complete = [f"{name} {n['pass']}" for name, n in operators if n.keys() == {"pass"}]
+    untested = {s.name for s in defs.get_all_schemas() if not s.domain} - by_operator.keys()
+
+    def row(name, counts):
+        return f"| {name} | {' | '.join(f'{counts[verdict]:,}' for verdict in VERDICTS)} |"
+
+    def listed(names):
+        return textwrap.fill(", ".join(names) + ".", 100)
+
+    return PAGE.format(
+        version=onnx.__version__,
+        count=len(verdicts),
+        totals=row("all", totals),
+        partial="\n".join(row(name, n) for name, n in operators if n.keys() != {"pass"}),
+        complete=listed(complete),
+        imported=listed(sorted(name for name in untested if _is_imported(name))),
+        refused=listed(sorted(name for name in untested if not _is_imported(name))),
+    )
+
+
+def _is_imported(operator):
+    schema = defs.get_schema(operator)
+    return operator in IMPORTERS or schema.has_function or schema.has_context_dependent_function
+
+
+def list_failures(pattern):
     verdicts = Counter()
     for case in cases():
         if re.search(pattern, case.name):
@@ -74,4 +156,11 @@ def main(pattern=""):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser()
+    parser.add_argument("pattern", nargs="?", default="")
+    parser.add_argument("--page", type=Path)
+    arguments = parser.parse_args()
+    if arguments.page:
+        arguments.page.write_text(page([judge(case)[0] for case in cases()]), encoding="utf-8")
+    else:
+        list_failures(arguments.pattern)

@@ -16,6 +16,7 @@ from wingrad.errors import DTypeError, FileError
 from wingrad.onnx import importers  # noqa: F401  # it fills the table
 from wingrad.onnx.body import Body, Step
 from wingrad.onnx.registry import IMPORTERS, Importer
+from wingrad.onnx.rewrites import rewritten
 from wingrad.onnx.tensors import to_array
 
 OLDEST_OPSET = 7
@@ -94,7 +95,7 @@ class Translator:
                 name = f"{domain}.{node.op_type}" if domain else node.op_type
                 details = "".join(f", {each}" for each in reason.args)
                 self._unsupported[f"{name} (opset {context.opsets.get(domain)}{details})"] += 1
-        return steps
+        return rewritten(steps)
 
     def _step(self, node: NodeProto, domain: str, context: _Context) -> Step:
         given = {
@@ -117,6 +118,10 @@ class Translator:
             raise _Unsupported("too old")
         if not schema.min_input <= len(node.input) <= schema.max_input:
             raise _Unsupported(f"with {len(node.input)} inputs")
+        for position, name in enumerate(node.input):
+            formal = schema.inputs[min(position, len(schema.inputs) - 1)]
+            if not name and formal.option is not defs.OpSchema.FormalParameterOption.Optional:
+                raise _Unsupported(f"without its input {formal.name}")
         if missing := [
             n for n, each in schema.attributes.items() if each.required and n not in given
         ]:

@@ -73,7 +73,9 @@ def cast(input: Tensor, dtype: DType) -> Tensor:
 
 def reinterpret(input: Tensor, dtype: DType) -> Tensor:
     """The same bits, read as another dtype of the same width."""
-    return input if input.dtype is dtype else apply(REINTERPRET, input, dtype=dtype)
+    if input.dtype is dtype:
+        return input
+    return apply(REINTERPRET, input, dtype=dtype)._as_alias(input, AliasKind.VIEW)
 
 
 @register_method("to")

@@ -159,13 +159,16 @@ def pad(
     pairs = [(0, 0)] * x.ndim
     for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
         pairs[axis] = before, after
-    require_size([sum(pair, size) for size, pair in zip(x.shape, pairs, strict=True)], x.dtype)
+    shape = [sum(pair, size) for size, pair in zip(x.shape, pairs, strict=True)]
+    require_size(shape, x.dtype)
+    sizes = [x.shape[axis] for axis in axes] * 2
     amounts = [amount for pair in reversed(pairs) for amount in pair]
     if mode == "constant":
         fill = value if constant is None or constant.numel() == 0 else number(constant)
+        if any(below(size + n, 0) for n, size in zip(pads, sizes, strict=True)):
+            return x.new_full(shape, fill)  # one side crops into the other side's padding
         return padding.pad(x, amounts, value=fill)
-    sizes = [x.shape[axis] for axis in axes]
-    if not any(below(n, 0) or below(size, n + 1) for n, size in zip(pads, sizes * 2, strict=True)):
+    if not any(below(n, 0) or below(size, n + 1) for n, size in zip(pads, sizes, strict=True)):
         return padding.pad(x, amounts, _PAD_MODES[mode])
     for axis, pair in enumerate(pairs):
         if pair != (0, 0):
