@@ -2,7 +2,18 @@ from collections import Counter
 
 import pytest
 
-from wingrad.bench import Options, Suite, cases, inference, layers, measure, startup, training
+import wingrad as wg
+from wingrad.bench import (
+    Options,
+    Suite,
+    accelerate,
+    cases,
+    inference,
+    layers,
+    measure,
+    startup,
+    training,
+)
 from wingrad.bench.networks import Network
 from wingrad.bench.options import Peer
 from wingrad.models import resnet, unet
@@ -71,6 +82,13 @@ def test_training(name):
     options = quick(Peer.PYTORCH)
     case = training.case(name, TINY_NETWORKS[name], options)
     assert_all_agree(case, options, case.tolerance)
+
+
+def test_accelerate():
+    options = quick(Peer.PYTORCH)
+    case = accelerate.case("unet", TINY_NETWORKS["unet"], options)
+    with wg.conv_algorithm("winograd"):  # or layers this small would all stay with PyTorch
+        assert_all_agree(case, options, case.tolerance)
 
 
 def test_small_ops():

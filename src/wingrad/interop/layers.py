@@ -7,13 +7,32 @@ from typing import Any
 
 import torch
 
+from wingrad.errors import GraphError
 from wingrad.interop.calls import FUNCTIONS, convolve
 from wingrad.interop.tensors import is_eager
 
-LAYERS = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.ConvTranspose1d, torch.nn.ConvTranspose2d)
+_LAYERS = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.ConvTranspose1d, torch.nn.ConvTranspose2d)
 
 
-class Forward:
+def install(layer: torch.nn.Module, channels_last: bool) -> None:
+    # A `forward` that another library has put on the instance is not ours to replace.
+    if isinstance(layer, _LAYERS) and "forward" not in vars(layer):
+        layer.forward = _Forward(layer, channels_last)
+        layer.__prepare_scriptable__ = _refuse_scripting
+
+
+def uninstall(layer: torch.nn.Module) -> None:
+    if isinstance(vars(layer).get("forward"), _Forward):
+        del layer.forward, layer.__prepare_scriptable__
+
+
+def _refuse_scripting() -> None:
+    raise GraphError(
+        "torch.jit.script cannot compile an accelerated model; call wg.interop.restore(model) first"
+    )
+
+
+class _Forward:
     """Stands on the instance, so the layer keeps its class, and a copy or a pickle keeps this.
 
     Padding modes, parametrisations and subclasses need no case of their own: they run as ever,
@@ -30,13 +49,15 @@ class Forward:
         with _Interception(self.channels_last):
             return forward(self.layer, *args, **kwargs)
 
-    def __getattr__(self, name: str) -> Any:
-        """Show the class's method to `inspect` and TorchScript, which read its source."""
-        if name == "__wrapped__":
-            return type(self.layer).forward.__get__(self.layer)
-        if name in ("__name__", "__code__", "__globals__", "__closure__"):
-            return getattr(self.__wrapped__, name)
-        raise AttributeError(name)
+    @property
+    def __wrapped__(self) -> Any:
+        """Where `inspect.signature` finds the parameters."""
+        return type(self.layer).forward.__get__(self.layer)
+
+    @property
+    def __code__(self) -> Any:
+        """Which `torch.export` reads of the outermost module."""
+        return self.__wrapped__.__code__
 
 
 class _Interception(torch.overrides.TorchFunctionMode):  # type: ignore[misc]

@@ -24,26 +24,23 @@ def accelerate(model: _Model, *, channels_last: bool | None = None) -> _Model:
     copy only if the code of the model's classes calls `view`.
     """
     modules = _modules(model, "accelerate")
-    from wingrad.interop.layers import LAYERS, Forward
+    from wingrad.interop.layers import install, uninstall
 
     if channels_last is None:
         channels_last = not any(map(_calls_view, {type(module) for module in modules}))
-    restore(model)
     for module in modules:
-        # A `forward` that another library has put on the instance is not ours to replace.
-        if isinstance(module, LAYERS) and "forward" not in vars(module):
-            module.forward = Forward(module, channels_last)
+        uninstall(module)
+        install(module, channels_last)
     return model
 
 
 def restore(model: _Model) -> _Model:
     """Undo `accelerate`, and return the model."""
     modules = _modules(model, "restore")
-    from wingrad.interop.layers import Forward
+    from wingrad.interop.layers import uninstall
 
     for module in modules:
-        if isinstance(vars(module).get("forward"), Forward):
-            del module.forward
+        uninstall(module)
     return model
 
 

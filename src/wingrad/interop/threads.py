@@ -17,7 +17,7 @@ def _openmp() -> tuple[int, int] | None:
     """The addresses of two functions in the OpenMP runtime that PyTorch is linked to, if any."""
     library = ctypes.CDLL(torch._C.__file__)  # a search in it goes on through its dependencies
     parallel, thread_number = (
-        ctypes.cast(getattr(library, name, None), ctypes.c_void_p).value
+        ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value
         for name in ("GOMP_parallel", "omp_get_thread_num")
     )
     return (parallel, thread_number) if parallel and thread_number else None
