@@ -12,6 +12,7 @@ from wingrad.ops import (  # noqa: F401
     einsum,
     elementwise,
     exchange,
+    fourier,
     fused,
     gathering,
     generator,

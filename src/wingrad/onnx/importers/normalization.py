@@ -29,20 +29,23 @@ def batch_normalization(
     spatial: int = 1,
     training_mode: int = 0,
 ) -> tuple[Tensor, ...]:
-    shape, per_channel = x.shape, [each.to(x.dtype) for each in (mean, variance, weight, bias)]
+    shape = x.shape
     if x.ndim == 1:
         x = x.unsqueeze(1)
     elif not spatial:  # every position of every channel has statistics of its own
-        x, per_channel = x.flatten(1), [each.flatten() for each in per_channel]
+        x = x.flatten(1)
+
+    def per_channel(values: Tensor) -> Tensor:
+        return values.to(x.dtype) if spatial else values.to(x.dtype).flatten()
+
+    weight, bias, running = per_channel(weight), per_channel(bias), []
     # Before opset 14, a node asks for training by having more outputs.
     if training_mode or (opset < 14 and outputs > 1):
-        y, *observed = batch_norm_training(x, per_channel[2], per_channel[3], epsilon)
-        running = [
-            old * momentum + new.to(old.dtype).reshape(old.shape) * (1 - momentum)
-            for old, new in zip((mean, variance), observed, strict=True)
-        ]
+        y, *observed = batch_norm_training(x, weight, bias, epsilon)
+        for old, new in zip((mean, variance), observed, strict=True):
+            running.append(old * momentum + new.to(old.dtype).reshape(old.shape) * (1 - momentum))
     else:
-        y, running = batch_norm_inference(x, *per_channel, eps=epsilon), []  # type: ignore[misc]
+        y = batch_norm_inference(x, per_channel(mean), per_channel(variance), weight, bias, epsilon)
     return (y if y.ndim == len(shape) else y.reshape(shape), *running)
 
 

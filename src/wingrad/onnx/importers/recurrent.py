@@ -17,6 +17,19 @@ from wingrad.ops.joining import stack
 _Function = Callable[[Tensor], Tensor]
 _State = tuple[Tensor, ...]  # the hidden state, and for an LSTM the cell
 
+
+def _thresholded_relu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    return where(x > alpha, x, 0)
+
+
+def _affine(x: Tensor, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
+    return x * alpha + beta
+
+
+def _scaled_tanh(x: Tensor, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
+    return (x * beta).tanh() * alpha
+
+
 # Each function, and which of the attributes activation_alpha and activation_beta it draws on.
 _FUNCTIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
     "relu": (Tensor.relu, ()),
@@ -26,10 +39,10 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
     "softsign": (lambda x: x / (1 + x.abs()), ()),
     "elu": (onnx_activations.elu, ("alpha",)),
     "leakyrelu": (onnx_activations.leaky_relu, ("alpha",)),
-    "thresholdedrelu": (lambda x, alpha=1.0: where(x > alpha, x, 0), ("alpha",)),
+    "thresholdedrelu": (_thresholded_relu, ("alpha",)),
     "hardsigmoid": (onnx_activations.hard_sigmoid, ("alpha", "beta")),
-    "affine": (lambda x, alpha=1.0, beta=0.0: x * alpha + beta, ("alpha", "beta")),
-    "scaledtanh": (lambda x, alpha=1.0, beta=1.0: (x * beta).tanh() * alpha, ("alpha", "beta")),
+    "affine": (_affine, ("alpha", "beta")),
+    "scaledtanh": (_scaled_tanh, ("alpha", "beta")),
 }
 _BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
@@ -54,7 +67,7 @@ def _rnn_step(cell: _Cell, inputs: Tensor, hidden: Tensor) -> _State:
     return (cell.activate(0, inputs + (hidden @ cell.weight + cell.bias)),)
 
 
-def _gru_step(cell: _Cell, inputs: Tensor, hidden: Tensor, *, resets_product: bool) -> _State:
+def _gru_step(cell: _Cell, inputs: Tensor, hidden: Tensor, *, resets_product: int) -> _State:
     gates = 2 * hidden.shape[1]
     opening = inputs[:, :gates] + (hidden @ cell.weight[:, :gates] + cell.bias[:gates])
     update, reset = cell.activate(0, opening).chunk(2, 1)
@@ -64,7 +77,7 @@ def _gru_step(cell: _Cell, inputs: Tensor, hidden: Tensor, *, resets_product: bo
 
 
 def _lstm_step(
-    cell: _Cell, inputs: Tensor, hidden: Tensor, memory: Tensor, *, coupled: bool
+    cell: _Cell, inputs: Tensor, hidden: Tensor, memory: Tensor, *, coupled: int
 ) -> _State:
     write, read, keep, content = (inputs + (hidden @ cell.weight + cell.bias)).chunk(4, 1)
 
@@ -95,7 +108,7 @@ def _unroll(
             outputs.append(state[0])
         else:
             is_running = lengths.reshape(-1, 1) > time
-            state = tuple(map(partial(where, is_running), following, state))
+            state = tuple(where(is_running, a, b) for a, b in zip(following, state, strict=True))
             outputs.append(where(is_running, state[0], 0))
     return stack(outputs[::order]), *state
 
@@ -146,7 +159,7 @@ def _layer(
     step, gates, defaults = kinds[operator]
     if direction not in _BACKWARDS:
         unsupported("direction", direction)
-    if x.ndim != 3 or hidden_weight.ndim != 3 or x.shape[layout and 1] == 0:
+    if x.ndim != 3 or hidden_weight.ndim != 3 or x.shape[1 if layout else 0] == 0:
         raise ShapeError(f"X {x.shape} and R {hidden_weight.shape} need three axes, and X a step")
     given = [initial_hidden, initial_memory][: 1 + (operator == "LSTM")]
     if layout:  # the batch comes first
@@ -179,7 +192,7 @@ def _layer(
         runs.append(_unroll(partial(step, cell), inputs, initial, lengths, backwards))
     sequences, *states = zip(*runs, strict=True)
     y = stack(sequences, 1)
-    return y.permute(2, 0, 1, 3) if layout else y, *(stack(s, layout and 1) for s in states)
+    return y.permute(2, 0, 1, 3) if layout else y, *(stack(s, 1 if layout else 0) for s in states)
 
 
 for _operator in ("RNN", "GRU", "LSTM"):

@@ -6,7 +6,7 @@ weighted sum of a few slices of the input.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from math import ceil, floor, inf
 from typing import NamedTuple
@@ -30,9 +30,10 @@ _COORDINATES = (
     *_CENTRED,
     *("align_corners", "asymmetric", "tf_crop_and_resize", "tf_half_pixel_for_nn"),
 )
-_ROUNDINGS = {
-    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
-    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
+_NEARLY_HALF = 0.5 + 1e-6  # a tie that rounding has moved a little is still a tie
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda position: np.ceil(position - _NEARLY_HALF),
+    "round_prefer_ceil": lambda position: np.floor(position + _NEARLY_HALF),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -203,15 +204,15 @@ def _native(axes: Sequence[_Axis], method: _Method) -> Sampling | None:
         for axis in axes
     ):
         return None
-    # RESIZE reads a scale of 0 as the ratio of the sizes.
-    scales = tuple(axis.scale or 0.0 for axis in axes)
-    return Sampling(method.mode, scales if any(scales) else None)
+    if all(axis.scale is None for axis in axes):
+        return Sampling(method.mode)
+    return Sampling(method.mode, tuple(axis.scale or float(axis.new // axis.old) for axis in axes))
 
 
 def _positions(axis: _Axis, coordinates: str, dtype: type[np.floating]) -> Array:
     """Where each output lies among the inputs."""
-    old, new, outputs = axis.old, axis.new, np.arange(axis.new, dtype=dtype)
-    scale = axis.scale or new / old
+    old, new, scale = axis.old, axis.new, axis.scale or axis.new / axis.old
+    outputs: Array = np.arange(new, dtype=dtype)
     if coordinates in ("align_corners", "tf_crop_and_resize"):
         if new == 1:
             middle = (axis.start + axis.end) / 2 if coordinates == "tf_crop_and_resize" else 0
@@ -222,7 +223,7 @@ def _positions(axis: _Axis, coordinates: str, dtype: type[np.floating]) -> Array
     if coordinates == "tf_half_pixel_for_nn":
         return (outputs + 0.5) / scale
     offset = (old - new / scale) / 2 if coordinates == "half_pixel_symmetric" else 0
-    return offset + (outputs + 0.5) / scale - 0.5
+    return np.asarray(offset + (outputs + 0.5) / scale - 0.5)
 
 
 def _taps(axis: _Axis, positions: Array, method: _Method) -> tuple[Array, Array]:

@@ -140,11 +140,11 @@ def roi_align(
         groups[samples].append(box)
     parts = []
     for samples, members in groups.items():
-        chosen = [each[members] for each in (images, starts, steps)]
+        chosen = images[members], starts[members], steps[members]
         if min(samples) < 1:
             parts.append(x.new_zeros(len(members), x.shape[1], *bins))
         else:
-            parts.append(_pool_boxes(x, *chosen, bins, samples, mode))  # type: ignore[call-arg]
+            parts.append(_pool_boxes(x, *chosen, bins, samples, mode))
     return cat(parts).index_select(0, from_array(np.concatenate([*groups.values()]).argsort()))
 
 

@@ -4,43 +4,39 @@ from __future__ import annotations
 
 import numpy as np
 
-from wingrad.core.dim import known
+from wingrad.core.dispatch import apply
 from wingrad.core.dtype import float64
 from wingrad.core.tensor import Tensor, from_array
-from wingrad.errors import ArgumentError, ShapeError, UntraceableError
+from wingrad.errors import ArgumentError, ShapeError
 from wingrad.onnx.numbers import number
 from wingrad.onnx.registry import importer
 from wingrad.onnx.tensors import require_size, working_dtype
-from wingrad.ops.sizes import existing_axis
+from wingrad.ops.fourier import FOURIER
+from wingrad.ops.joining import cat
+from wingrad.ops.padding import pad
+from wingrad.ops.sizes import below, existing_axis
 
 
 def _transform(x: Tensor, length: int, inverse: bool, onesided: bool) -> Tensor:
-    """The transform of (..., samples, parts), as one product with a matrix in float64."""
+    """The transform of (..., samples, parts), cut or padded with zeros to `length` samples."""
     samples, parts = x.shape[-2:]
-    if not known(samples, length):
-        raise UntraceableError("the length of a Fourier transform must be fixed")
-    if length < 1:
+    if below(length, 1):
         raise ArgumentError(f"the length of the transform must be positive, not {length}")
     if parts not in (1, 2) or (onesided and parts != 1 + inverse):
         raise ShapeError(
             f"the last axis of {x._spec} must hold a real part and any imaginary part; a "
             "one-sided transform takes a real signal, and its inverse a complex spectrum"
         )
-    half, to_real = length // 2 + 1, inverse and onesided
-    used = min(samples, half if to_real else length)  # missing samples are zeros
-    count = half if onesided and not inverse else length
-    require_size((used, parts, count, 2), float64, "the matrix of the transform")
-    turns = np.outer(np.arange(used), np.arange(count)) % length
-    roots = np.exp((2j if inverse else -2j) * np.pi / length * np.arange(length))
-    factors = roots[turns] / (length if inverse else 1)
-    if to_real:  # each of these frequencies stands for its mirror image too
-        factors[1 : (length + 1) // 2] *= 2
-    by_part = np.stack([factors, 1j * factors][:parts], 1)
-    matrix = np.stack([by_part.real] if to_real else [by_part.real, by_part.imag], -1)
-    width = matrix.shape[-1]
-    signals = x.narrow(-2, 0, used).flatten(-2).double()
-    result = signals @ from_array(matrix.reshape(used * parts, count * width))
-    return result.reshape(*x.shape[:-2], count, width).to(x.dtype)
+    require_size((*x.shape[:-2], length, 2), x.dtype)
+    x, half = pad(x, (0, 2 - parts, 0, length - samples)), length // 2 + 1
+    if not inverse:
+        spectrum = apply(FOURIER, x, inverse=False)
+        return spectrum[..., :half, :] if onesided else spectrum
+    if onesided:  # the upper frequencies are the conjugates of the lower ones
+        mirrored = x[..., 1 : length - half + 1, :].flip(-2) * x.new_tensor([1, -1])
+        x = cat([x[..., :half, :], mirrored], -2)
+    signal = apply(FOURIER, x, inverse=True)
+    return signal[..., :1] if onesided else signal
 
 
 @importer("DFT")
@@ -83,7 +79,7 @@ def stft(
     if step < 1 or not 1 <= length <= samples:
         raise ArgumentError(f"frames of {length}, {step} apart, do not fit {samples} samples")
     shape = (batch, (samples - length) // step + 1, length, parts)
-    require_size(shape, float64, "the frames")
+    require_size(shape, signal.dtype, "the frames")
     places = np.arange(shape[1])[:, None] * step + np.arange(length)
     frames = signal.index_select(1, from_array(places.ravel())).reshape(shape)
     if window is not None:
