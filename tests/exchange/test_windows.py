@@ -70,6 +70,12 @@ def test_an_average_does_not_count_what_overhangs():
     assert run("AveragePool", 11, np.float32([[[2, 4, 6]]]), **attributes)[0].tolist() == [[[3, 6]]]
 
 
+def test_an_average_on_which_runtimes_disagree_is_refused():
+    attributes = {"kernel_shape": [2], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
+    with pytest.raises(wg.ArgumentError, match="runtimes disagree"):
+        run("AveragePool", 19, np.float32([[[2, 4, 6, 8]]]), dilations=[2], **attributes)
+
+
 def test_unpooling_restores_the_maxima():
     x, attributes = normal(np.random.default_rng(0), 2, 3, 4, 6), {"kernel_shape": [2, 2]}
     pooled = run("MaxPool", 11, x, outputs=2, strides=[2, 2], **attributes)

@@ -128,12 +128,13 @@ def _scaled(shape: Shape, scales: Sequence[float]) -> list[_Axis]:
         raise ArgumentError(f"the sizes {shape} need one positive scale each, not {scales}")
     axes = []
     for size, scale in zip(shape, scales, strict=True):
-        if scale.is_integer():
+        if scale % 1 == 0:
             axes.append(_Axis(size, size * int(scale)))
-        elif known(size):  # in float32, where 10 * 0.7 is 7 and not just less
-            axes.append(_Axis(size, floor(np.float32(size) * np.float32(scale)), scale))
-        else:
+        elif scale * 256 % 1 == 0:  # the product is exact, so the size may be dynamic
             axes.append(_Axis(size, deferred(scaled_size, size, scale), scale))
+        else:  # in float32, where 10 * 0.7 is 7 and not just less
+            _require_known(size)
+            axes.append(_Axis(size, floor(np.float32(size) * np.float32(scale)), scale))
     return axes
 
 
