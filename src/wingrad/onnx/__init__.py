@@ -1,6 +1,7 @@
 """ONNX in and out."""
 
 from wingrad.onnx.backend import Backend
+from wingrad.onnx.exporting import export
 from wingrad.onnx.module import load
 
-__all__ = ["Backend", "load"]
+__all__ = ["Backend", "export", "load"]

@@ -1,0 +1,112 @@
+"""From a program of Wingrad's ops to a draft of ONNX nodes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from math import prod
+
+from wingrad.core.composite import Composite
+from wingrad.core.dim import known
+from wingrad.core.mode import recording
+from wingrad.errors import GraphError
+from wingrad.graph.builder import value_of
+from wingrad.graph.ir import SMALL_CONSTANT, Constant, Input, Operation, Origin, Value
+from wingrad.graph.nested import flatten
+from wingrad.graph.passes.pruning import prune
+from wingrad.graph.passes.simplification import simplify
+from wingrad.graph.passes.subexpressions import merge_subexpressions
+from wingrad.graph.program import Program, extract
+from wingrad.graph.tracer import Tracer
+from wingrad.onnx.capture import Capture
+from wingrad.onnx.exporters.draft import EXPORTERS, Draft, NoOnnxForm, Wire
+from wingrad.onnx.exporters.sizes import names_in
+
+_MOST_NAMES = 4
+
+
+def lower(capture: Capture) -> tuple[Draft, list[Wire], list[Wire]]:
+    """The draft, its inputs and its outputs. One error lists all that ONNX cannot hold."""
+    program, lowering = capture.program, _Lowering()
+    for each in (prune, merge_subexpressions, simplify, prune):
+        each(program)
+    wires = {
+        value: Wire(lowering.draft, value.spec.dtype, value.name, array=capture.weights.get(value))
+        for value in (*capture.inputs, *program.inputs)
+    }
+    outputs = lowering.program(program, wires)
+    problems = [
+        f"{what} has no ONNX form, at {places[0]}"
+        + (f" and {len(places) - 1} more" if places[1:] else "")
+        for what, places in lowering.refused.items()
+    ]
+    if capture.written:
+        names = ", ".join(map(repr, capture.written[:_MOST_NAMES]))
+        problems.append(
+            f"it writes to {names}{', ...' if capture.written[_MOST_NAMES:] else ''}, and an ONNX "
+            "model has no state. Dropout and batch norm need eval(); pass other state in and out"
+        )
+    if problems:
+        raise GraphError("\n  ".join(["the model cannot be exported:", *problems]))
+    return lowering.draft, [wires[value] for value in capture.inputs], outputs
+
+
+class _Lowering:
+    def __init__(self) -> None:
+        self.draft = Draft()
+        self.refused: defaultdict[str, list[Origin]] = defaultdict(list)
+
+    def program(self, program: Program, wires: dict[Value, Wire]) -> list[Wire]:
+        uses = program.uses()
+
+        def bind(value: Value, wire: Wire) -> None:
+            wires[value] = wire = wire.to(value.spec.dtype)  # an exporter may have widened it
+            wire.shape = value.spec.shape
+            wire.readers = getattr(wire, "readers", 0) + uses[value]
+            for axis, size in enumerate(wire.shape):
+                if not known(size):
+                    self.draft.axes.setdefault(size, (wire, axis))
+
+        for value, wire in list(wires.items()):
+            bind(value, wire)
+        for node in program.nodes:
+            if isinstance(node, Constant):
+                bind(node.output, self.draft.constant(node.array))
+            elif isinstance(node, Operation):
+                self.draft.name = node.name
+                results = self._operation(node, [wires[value] for value in node.inputs])
+                for value, wire in zip(node.outputs, results, strict=True):
+                    bind(value, wire)
+        return [wires[value] for value in program.outputs]
+
+    def _operation(self, node: Operation, inputs: list[Wire]) -> Sequence[Wire]:
+        arrays = [wire.array for wire in inputs if wire.is_constant and wire.array is not None]
+        if len(arrays) == len(inputs) and _is_small_and_fixed(node):
+            return list(map(self.draft.constant, node.compute(arrays)))
+        try:
+            if node.op in EXPORTERS:
+                result = EXPORTERS[node.op](self.draft, *inputs, **node.attrs)
+                return [result] if isinstance(result, Wire) else result
+            if isinstance(node.op, Composite):
+                program = _expansion(node, node.op)
+                return self.program(program, dict(zip(program.inputs, inputs, strict=True)))
+            raise NoOnnxForm
+        except NoOnnxForm as error:
+            self.refused[f"the op {node.kind} {error}".rstrip()].append(node.origin)
+            return [Wire(self.draft, value.spec.dtype, value.name) for value in node.outputs]
+
+
+def _is_small_and_fixed(node: Operation) -> bool:
+    shapes = tuple(value.spec.shape for value in node.outputs)
+    if any(names_in((*node.attrs.values(), shapes))):
+        return False
+    return all(prod(shape) <= SMALL_CONSTANT for shape in shapes)
+
+
+def _expansion(node: Operation, op: Composite) -> Program:
+    tracer = Tracer()
+    inputs = [Input(node.origin, value.spec, "argument") for value in node.inputs]
+    with recording(tracer), tracer.scope(node.name):
+        results = op.expand(*(tracer.add(each)[0] for each in inputs), **node.attrs)
+    outputs = list(map(value_of, flatten(results)[0]))
+    return extract({each.output: each.output for each in inputs}, outputs)
