@@ -68,6 +68,18 @@ struct Cursor {
     y = 0;
     ++n;
   }
+
+  // Calls body(cells before it, its first cell, its length) for each row's share of `cells` cells.
+  template <class Body>
+  WG_INLINE void for_each_run(Index cells, const Body& body) const {
+    Cursor at = *this;
+    for (Index done = 0, length; done < cells; done += length) {
+      length = min(cells - done, width - at.x);
+      body(done, at, length);
+      at.x += length - 1;
+      at.advance();
+    }
+  }
 };
 
 // The taps of a window that fall inside an axis, when tap 0 is at `start`.
@@ -77,6 +89,11 @@ WG_INLINE Range taps_inside(Index start, Index taps, Index dilation, Index size)
   if (start + (taps - 1) * dilation >= size)
     inside.end = start < size ? ceil_div(size - start, dilation) : 0;
   return {inside.begin, max(inside.begin, inside.end)};
+}
+
+template <class Float>
+WG_INLINE void fill_pointers(Float** to, Index count, Float* first, Index step) {
+  for (Index i = 0; i < count; ++i) to[i] = first + i * step;
 }
 
 WG_INLINE void copy_floats(const float* from, float* to, Index count) {

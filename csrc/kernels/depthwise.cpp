@@ -5,10 +5,11 @@ namespace wingrad::WG_ISA {
 namespace {
 
 // Neighbours that share each loaded weight, and hide the adders' latency.
-constexpr int kPixels = 6;
+constexpr int kPixels = 6, kSlidingPixels = 8;
 
 // `Pixels` outputs from `left` on. Unless `Inside`, their windows may leave the input sideways.
-template <int Pixels, bool Inside>
+// If `Taps` is not 0, they are that wide and one pixel apart, so each input is loaded only once.
+template <int Pixels, bool Inside, int Taps = 0>
 WG_INLINE void convolve_pixels(const Convolution& conv, const SplitActivation& activation, Index n,
                                Index y, Index left) {
   const Input& x = conv.x;
@@ -37,6 +38,20 @@ WG_INLINE void convolve_pixels(const Convolution& conv, const SplitActivation& a
     WG_UNROLL for (int i = 0; i < Pixels; ++i) sums[i] =
         conv.epilogue.bias ? load(conv.epilogue.bias + channel, count) : Vec{};
     for (Index row = rows.begin; row < rows.end; ++row) {
+      if constexpr (Taps > 0) {
+        const float* from = x.pixel(n, top + row * window.dilation.y, start) + channel;
+        Vec weights[Taps];
+        WG_UNROLL for (int tap = 0; tap < Taps; ++tap) weights[tap] =
+            load(conv.weights + (row * Taps + tap) * channels + channel, count);
+        WG_UNROLL for (int i = 0; i < Pixels + Taps - 1; ++i) {
+          const bool is_edge =
+              (i == 0 && start < 0) || (i == Pixels + Taps - 2 && start + i == x.width);
+          const Vec value = is_edge ? Vec{} : load(from + i * step, count);
+          WG_UNROLL for (int tap = 0; tap < Taps; ++tap) if (i >= tap && i - tap < Pixels)
+              sums[i - tap] += weights[tap] * value;
+        }
+        continue;
+      }
       for (Index column = columns.begin; column < columns.end; ++column) {
         const Vec weight =
             load(conv.weights + (row * window.kernel.x + column) * channels + channel, count);
@@ -65,11 +80,22 @@ void depthwise_convolution(const Convolution& shared) {
     const Window& window = conv.window;
     const SplitActivation activation(conv.epilogue.activation);
     const Index reach = (kPixels - 1) * window.stride.x + (window.kernel.x - 1) * window.dilation.x;
+    // At most one pixel of padding on either side.
+    const bool slides = window.kernel.x == 3 && window.stride.x == 1 && window.dilation.x == 1 &&
+                        window.padding.x >= 0 && window.padding.x <= 1 &&
+                        conv.y.width + 1 - window.padding.x <= conv.x.width;
     for (Index row = rows.begin; row < rows.end; ++row) {
       const Index n = row / conv.y.height, y = row % conv.y.height;
       for (Index x = 0; x < conv.y.width;) {
         const Index start = x * window.stride.x - window.padding.x;
-        if (x + kPixels <= conv.y.width && start >= 0 && start + reach < conv.x.width) {
+        if (slides && conv.y.width - x >= kSlidingPixels / 2) {
+          const bool is_whole = conv.y.width - x >= kSlidingPixels;
+          if (is_whole)
+            convolve_pixels<kSlidingPixels, true, 3>(conv, activation, n, y, x);
+          else
+            convolve_pixels<kSlidingPixels / 2, true, 3>(conv, activation, n, y, x);
+          x += is_whole ? kSlidingPixels : kSlidingPixels / 2;
+        } else if (x + kPixels <= conv.y.width && start >= 0 && start + reach < conv.x.width) {
           convolve_pixels<kPixels, true>(conv, activation, n, y, x);
           x += kPixels;
         } else {

@@ -19,11 +19,14 @@ class Destination {
         bias_(epilogue.bias ? epilogue.bias + first_channel : nullptr),
         has_residual_(epilogue.residual.data),
         rows_(rows.size()) {
-    Cursor at(rows.begin, y.height, y.width);
-    for (Index row = 0; row < rows_; ++row, at.advance()) {
-      y_[row] = y.pixel(at.n, at.y, at.x) + first_channel;
-      if (has_residual_) residual_[row] = epilogue.residual.pixel(at.n, at.y, at.x) + first_channel;
-    }
+    const Input& residual = epilogue.residual;
+    const Cursor first(rows.begin, y.height, y.width);
+    first.for_each_run(rows_, [&](Index row, const Cursor& at, Index length) WG_LAMBDA {
+      fill_pointers(y_ + row, length, y.pixel(at.n, at.y, at.x) + first_channel, y.x_stride);
+      if (has_residual_)
+        fill_pointers(residual_ + row, length, residual.pixel(at.n, at.y, at.x) + first_channel,
+                      residual.x_stride);
+    });
   }
 
   // Adds one chunk, of which `product` gives the operands.

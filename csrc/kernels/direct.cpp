@@ -25,12 +25,16 @@ void convolve_block(const Convolution& conv, const Segments& segments, Index gro
   const Cursor first(rows.begin, conv.y.height, conv.y.width);
   for (Index segment = 0; segment < segments.count; ++segment) {
     const Pair offset = segments.offset(segment, window);
-    Cursor at = first;
-    for (Index row = 0; row < count; ++row, at.advance()) {
-      const Index iy = at.y * window.stride.y + offset.y, ix = at.x * window.stride.x + offset.x;
-      patches[segment * count + row] =
-          x.contains(iy, ix) ? x.pixel(at.n, iy, ix) + first_input : zeros;
-    }
+    first.for_each_run(count, [&](Index row, const Cursor& at, Index length) WG_LAMBDA {
+      const Index step = window.stride.x;
+      const Index iy = at.y * window.stride.y + offset.y, ix = at.x * step + offset.x;
+      const Range inside = x.contains(iy, 0) ? taps_inside(ix, length, step, x.width) : Range{};
+      const float** to = patches + segment * count + row;
+      if (inside.size() < length) fill_pointers<const float>(to, length, zeros, 0);
+      if (inside.size() > 0)
+        fill_pointers(to + inside.begin, inside.size(),
+                      x.pixel(at.n, iy, ix + inside.begin * step) + first_input, step * x.x_stride);
+    });
   }
 
   // A chunk is several short segments or a part of a long one.

@@ -47,7 +47,7 @@ def _prepare_exported(network: Network) -> Trial:
         Contender(runtime, _predictor(function(module), [image]), read=_joined)
         for runtime, module in ((WINGRAD, imported), (OWN_VERSION, model))
     ]
-    return Trial(contenders, _joined(_predictor(model, [image])()))
+    return Trial(contenders, _joined(_predictor(model, [tensor(image)])()))
 
 
 def file_case(path: str, options: Options) -> Case:
@@ -79,10 +79,10 @@ def _prepare_file(path: str, module: Any, arrays: list[Array], options: Options)
     return Trial([ours, *peers], _joined(peers[0].run()) if peers else None)
 
 
-def _predictor(model: Callable[..., Any], arrays: Sequence[Array]) -> Callable[[], list[Array]]:
+def _predictor(model: Callable[..., Any], arrays: Sequence[Any]) -> Callable[[], list[Array]]:
     def predict() -> list[Array]:
         with no_grad():
-            return [output.numpy() for output in flatten(model(*map(tensor, arrays)))[0]]
+            return [output.numpy() for output in flatten(model(*arrays))[0]]
 
     return predict
 

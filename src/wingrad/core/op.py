@@ -118,6 +118,9 @@ class Writer:
     write: Callable[..., None]
     algorithm: str | None = None
     may_overwrite: int | None = None  # an input that may be the very memory of the result
+    # Takes the arguments of `write`, does what depends on their places and on the weights alone,
+    # and returns the rest, to be called whenever the activations are in those places.
+    bind: Callable[..., Callable[[], object]] | None = None
 
     def __call__(self, *inputs: Array) -> Array:
         result = self.allocate(self.shape)

@@ -68,7 +68,8 @@ class Executable:
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         """The outputs, given the inputs. Nothing will write to them again."""
         with recording(None):
-            slots: list[Any] = self._stable.slots_for(arrays)
+            version = self._stable.version_for(arrays)
+            slots: list[Any] = version.slots.copy()
             for position in self._changing:
                 slots[position] = arrays[position]
             try:
@@ -78,15 +79,28 @@ class Executable:
             for slot, view in arena:
                 slots[slot] = view
             try:
-                self._run(slots)
+                if id(arena) not in version.bound:
+                    pairs = zip(self._nodes, self._steps, strict=True)
+                    version.bound[id(arena)] = [self._bind(*pair, slots) for pair in pairs]
+                self._run(version.bound[id(arena)], slots)
                 return [_private(slots[slot]) for slot in self._outputs]
             finally:
                 self._idle_arenas.append(arena)
 
-    def _run(self, slots: list[Any]) -> None:
+    def _bind(self, node: Operation, step: _Step, slots: list[Any]) -> _Step:
+        """A step that meets the same arrays in every run can take them now."""
+        writers = self.memory.writers
+        if node.output not in writers or not all(
+            v in writers or v.node.is_stable for v in node.inputs
+        ):
+            return step
+        arrays, bind = [slots[slot] for slot in step.inputs], writers[node.output].bind
+        return _Step(bind(*arrays) if bind else partial(step.kernel, *arrays), [], None, [])
+
+    def _run(self, steps: list[_Step], slots: list[Any]) -> None:
         read, step = slots.__getitem__, None
         try:
-            for step in self._steps:
+            for step in steps:
                 kernel, inputs, output, dying = step
                 if output is None:
                     kernel(*map(read, inputs))
@@ -96,7 +110,7 @@ class Executable:
                     slots[slot] = None
         except WingradError as error:
             assert step is not None
-            raise blame(self._nodes[self._steps.index(step)], error) from None
+            raise blame(self._nodes[steps.index(step)], error) from None
 
     def _new_arena(self) -> list[tuple[int, Array]]:
         memory = self.memory

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from operator import is_
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakSet, WeakValueDictionary
 
 from wingrad.core.op import Array
@@ -29,11 +29,12 @@ class _Recipe:
     results: list[Array] | None = None  # kept only where a run reads them
 
 
-class _Version(NamedTuple):
+class Version(NamedTuple):
     given: Sequence[Array]
     recipes: dict[Node, _Recipe]
     slots: list[Array | None]
     is_volatile: bool  # another library may write to shared memory at any time
+    bound: dict[int, Any]  # what the executor has prepared from these values, for each arena
 
 
 _recipes: WeakValueDictionary[Hashable, _Recipe] = WeakValueDictionary()
@@ -46,18 +47,18 @@ class StableValues:
 
     def __init__(self, program: Program, slots: Sequence[Value]) -> None:
         self._slots = slots
-        self._version: _Version | None = None
+        self._version: Version | None = None
         self._positions = [i for i, value in enumerate(program.inputs) if value.node.is_stable]
         self._inputs = [program.inputs[position].node for position in self._positions]
         self._nodes = [n for n in program.nodes if n.is_stable and not isinstance(n, Input)]
         read = [value for node in program.nodes if not node.is_stable for value in node.inputs]
         self._read = {value.node for value in [*read, *program.outputs] if value.node.is_stable}
 
-    def slots_for(self, arrays: Sequence[Array]) -> list[Array | None]:
-        """A new list with the stable values that a run reads, given the program's inputs."""
+    def version_for(self, arrays: Sequence[Array]) -> Version:
+        """The stable values that a run reads, given the program's inputs."""
         given, old = [arrays[position] for position in self._positions], self._version
         if old is not None and not old.is_volatile and all(map(is_, given, old.given)):
-            return old.slots.copy()
+            return old
         recipes = self._find_recipes(given)
         self._version = None
         if old is not None:
@@ -65,10 +66,11 @@ class StableValues:
         del old  # what only the old weights needed is free before the new ones are worked on
         known = self._compute(recipes)
         slots = [known.get(value) for value in self._slots]
+        version = Version(given, recipes, slots, any(map(is_shared, given)), {})
         with _lock:
-            self._version = _Version(given, recipes, slots, any(map(is_shared, given)))
+            self._version = version
             _holders.add(self)
-        return slots.copy()
+        return version
 
     def _find_recipes(self, given: Sequence[Array]) -> dict[Node, _Recipe]:
         recipes = dict(zip(self._inputs, map(_recipe_of, given), strict=True))

@@ -15,7 +15,9 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from wingrad.core.mode import Symbol, mode
-from wingrad.core.tensor import Tensor
+from wingrad.core.op import Array
+from wingrad.core.sharing import mark_shared
+from wingrad.core.tensor import Tensor, from_array
 from wingrad.errors import ArgumentError, GraphError, UntraceableError
 from wingrad.graph.executor import Options
 from wingrad.graph.nested import Structure, flatten, kinds_in, unflatten
@@ -44,7 +46,7 @@ class _Call(NamedTuple):
     @classmethod
     def of(cls, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
         leaves, structure = flatten((args, kwargs))
-        leaves = [tensor(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
+        leaves = [_from_array(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
         tensors = {id(leaf): leaf for leaf in leaves if isinstance(leaf, Tensor)}
         numbers = {identity: number for number, identity in enumerate(tensors)}
         keys = [
@@ -53,6 +55,15 @@ class _Call(NamedTuple):
         ]
         signature = (structure, *keys, mode.grad_enabled, current_conv_algorithm())
         return cls(leaves, structure, list(tensors.values()), signature)
+
+
+def _from_array(array: Array) -> Tensor:
+    """Without a tape nothing outlasts the call, so the caller's memory serves without a copy."""
+    is_plain = array.flags.carray and array.dtype.isnative and type(array) is np.ndarray
+    if mode.grad_enabled or not is_plain:
+        return tensor(array)
+    mark_shared(array)
+    return from_array(array)
 
 
 def _key(leaf: object) -> object:

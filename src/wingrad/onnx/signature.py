@@ -8,7 +8,7 @@ import numpy as np
 from onnx import ValueInfoProto
 
 from wingrad.core.dim import differ
-from wingrad.core.dtype import DType, Kind, float16
+from wingrad.core.dtype import DType, float16
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DTypeError, ShapeError
 from wingrad.onnx.tensors import stored_dtype
@@ -55,10 +55,7 @@ class Port(NamedTuple):
             value.ndim != len(self.shape) or any(map(_misfits, self.shape[1:], value.shape[1:]))
         ):
             raise ShapeError(f"the input {self} cannot take the shape {value.shape}")
-        # A floating-point tensor keeps its precision, as the module may have been cast to it.
-        if not (value is given and value.dtype.kind is Kind.FLOAT):
-            value = value.to(self.dtype)
-        return value.float() if value.dtype is float16 else value
+        return value.float() if self.dtype is float16 else value.to(self.dtype)
 
     def has_other_batch(self, value: Any) -> bool:
         return bool(self.shape and value.shape and _misfits(self.shape[0], value.shape[0]))

@@ -91,6 +91,17 @@ def _taps(size: int, count: int, scale: float | None, sampling: Sampling) -> tup
     return inputs, weights
 
 
+def repeats(x: Shape, size: Shape, sampling: Sampling) -> Shape | None:
+    """How often each entry is repeated along each axis, if resampling does no more than that."""
+    counts = []
+    for axis, (old, new) in enumerate(zip(x[-len(size) :], size, strict=True)):
+        inputs, _ = _taps(old, new, sampling.scales[axis] if sampling.scales else None, sampling)
+        if not np.array_equal(inputs, np.arange(old).repeat(new // old)[:, None]):
+            return None
+        counts.append(new // old)
+    return tuple(counts)
+
+
 class _Round(NamedTuple):
     """Entries of a sparse matrix, no two in one row, so that NumPy can add them all at once."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -68,9 +69,9 @@ class Correlation:
     ) -> None:
         batch, outputs, height, width = output
         self.inputs, self.output, self.window, self.groups = inputs, output, window, groups
-        self.is_depthwise = groups == inputs == outputs > 1
+        self.is_depthwise = groups == inputs == outputs
         self.tile = None
-        if groups == 1 and window.stride == window.dilation == (1, 1):
+        if groups == 1 and not self.is_depthwise and window.stride == window.dilation == (1, 1):
             self.tile = choose_tile(
                 Problem(batch, height, width, inputs, outputs, window.kernel),
                 _native.lanes(),
@@ -84,7 +85,7 @@ class Correlation:
         # read from an input that holds its own padding.
         self._pads_input = (
             inputs < _FEW_CHANNELS and groups == window.dilation[1] == 1 < window.kernel[1]
-        ) and not self.tile
+        ) and not (self.tile or self.is_depthwise)
 
     @property
     def algorithm(self) -> str:
@@ -115,6 +116,17 @@ class Correlation:
             # sum would not. Both are rare enough to simply start again without it.
             packed = self._pack(weight(), _native.DIRECT)
             _native.convolve(x, packed, y, window, self.groups, _native.DIRECT, *epilogue)
+
+    def bind(
+        self, x: Array, weight: Callable[[], Array], packed: Array, y: Array, epilogue: Epilogue
+    ) -> Callable[[], object]:
+        """`run`, for later. A channels-last `x` may change in between."""
+        if self.tile or self._pads_input:
+            return partial(self.run, x, weight, packed, y, epilogue)
+        arguments = images(x), packed, y, self.window
+        if self.is_depthwise:
+            return partial(_native.convolve_depthwise, *arguments, *epilogue)
+        return partial(_native.convolve, *arguments, self.groups, _native.DIRECT, *epilogue)
 
     def weight_gradient(self, x: Array, y_grad: Array) -> Array:
         """The gradient of the planar weight, channels-last."""

@@ -48,13 +48,16 @@ def _conv(
     correlation = correlation_for(x.shape, weight.shape, geometry, is_forward=packs_once)
     pack, epilogue = _packer(correlation, packs_once), _epilogues(activation)
 
-    def write(y: Array, x: Array, weight: Array, bias: Array, added: Array | None = None) -> None:
-        correlation.run(x, weight.view, pack(weight), planar(y), epilogue(bias, added))
+    def bind(y: Array, x: Array, weight: Array, bias: Array, added: Array | None = None) -> Any:
+        return correlation.bind(x, weight.view, pack(weight), planar(y), epilogue(bias, added))
+
+    def write(*arrays: Array) -> None:
+        bind(*arrays)()
 
     shape = (x.shape[0], weight.shape[0], *geometry.output_size(x.shape[2:], weight.shape[2:]))
     # A Winograd kernel may have to start again, and would then find its residual gone.
     overwrites = _RESIDUAL if residual and not correlation.tile else None
-    return Writer(empty_channels_last, shape, write, correlation.algorithm, overwrites)
+    return Writer(empty_channels_last, shape, write, correlation.algorithm, overwrites, bind)
 
 
 @FUSED_CONV_TRANSPOSE.kernel("cpu")

@@ -16,9 +16,10 @@ from wingrad.backends.cpu.arrays import (
     order_of,
 )
 from wingrad.core.op import Array, Kernel, Writer
-from wingrad.core.spec import Spec
+from wingrad.core.spec import Shape, Spec
 from wingrad.ops.fused import CAT_IN_PLACE, CHANNELS_LAST
 from wingrad.ops.joining import CAT
+from wingrad.ops.resize import RESIZE, Sampling, repeats
 
 _SMALL = 16384
 
@@ -61,3 +62,21 @@ def _cat_in_place(*specs: Spec) -> Writer | None:
 @CHANNELS_LAST.kernel("cpu")
 def _channels_last(x: Spec) -> Kernel | None:
     return (lambda x: images(x).reshape(x.shape)) if are_native(x) and x.ndim in (3, 4) else None
+
+
+@RESIZE.kernel("cpu")
+def _enlarge(x: Spec, *, size: Shape, sampling: Sampling) -> Writer | None:
+    """Nearest-neighbour enlargement by whole factors, as in a feature pyramid, is a copy."""
+    shape = (*x.shape[:2], *size)
+    if not are_native(x, x.with_shape(shape)) or x.ndim != 4 or len(size) != 2 or x.shape[1] < 4:
+        return None
+    counts = repeats(x.shape, size, sampling)
+    if counts is None or prod(counts) > 16:
+        return None
+
+    def write(result: Array, x: Array) -> None:
+        x = images(x)
+        for row, column in np.ndindex(counts):
+            copy_into(result[..., row :: counts[0], column :: counts[1]], x)
+
+    return Writer(empty_channels_last, shape, write)
