@@ -149,6 +149,8 @@ struct OptimizerStep {
     (const float* grad, const float* kept, float* y, Index size, Activation))                     \
   X(combine, void, (const float* a, const float* b, float* y, Index size, Index b_size, Binary))  \
   X(softmax, void, (const Rows& x, float* y, bool logarithm))                                     \
+  X(layer_norm, void,                                                                             \
+    (const Rows& x, const float* weight, const float* bias, double eps, float* y))                \
   X(channel_moments, void, (const Rows& x, PartialSums))                                          \
   X(channel_sums, void, (const Rows& grad, const float* x, const float* center, PartialSums))     \
   X(channel_affine, void, (const ChannelAffine&))                                                 \

@@ -88,6 +88,16 @@ void bind_elementwise(nb::module_& module) {
       "x", "y", "logarithm");
 
   define(
+      module, "layer_norm",
+      [](const Matrix& given, const Vector& weight, const Vector& bias, double eps,
+         const WritableMatrix& y) {
+        const Rows x = rows_of(given);
+        active_kernels().layer_norm(x, data_of(weight, x.channels), data_of(bias, x.channels), eps,
+                                    data_of(y, Index(given.size())));
+      },
+      "x", "weight", "bias", "eps", "y");
+
+  define(
       module, "sgd_update",
       [](const Coefficients& coefficients, const std::vector<Vector>& arrays,
          const std::vector<WritableVector>& updated, bool nesterov) {

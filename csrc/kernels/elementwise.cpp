@@ -86,21 +86,40 @@ void softmax_row(const float* x, float* y, Index size, bool logarithm) {
   float top = tops[0];
   for (int lane = 1; lane < kLanes; ++lane) top = tops[lane] > top ? tops[lane] : top;
 
-  double total = 0;
+  // The largest values add 1 each. Counted apart, they leave a logarithm near zero its digits.
+  double rest = 0, ties = 0;
   for (Index start = 0; start < size; start += 64 * kLanes) {
-    Vec sums{};
+    Vec sums{}, ones{};
     for (Index i = start; i < min(size, start + 64 * kLanes); i += kLanes) {
-      const Vec power = exp(padded(i) - top);
-      sums += power;
+      const Vec shifted = padded(i) - top, power = exp(shifted);
+      const Vec one = shifted == 0 ? power : Vec{};
+      ones += one;
+      sums += power - one;
       store(y + i, power, size - i);
     }
-    total += sum_of_lanes(sums);
+    rest += sum_of_lanes(sums);
+    ties += sum_of_lanes(ones);
   }
-  const float factor = float(logarithm ? __builtin_log(total) : 1 / total);
+  const float factor = float(logarithm ? __builtin_log1p(ties - 1 + rest) : 1 / (ties + rest));
   if (logarithm)
     map(y, size, [&](Vec value) { return value - top - factor; }, x);
   else
     map(y, size, [&](Vec power) { return power * factor; }, y);
+}
+
+// The sum of function(x) over a row, in runs short enough for single precision.
+template <class Function>
+WG_INLINE double sum_over(const float* x, Index size, const Function& function) {
+  double total = 0;
+  for (Index start = 0; start < size; start += 32 * kLanes) {
+    Vec sums{};
+    for (Index i = start; i < min(size, start + 32 * kLanes); i += kLanes) {
+      const Vec term = function(load(x + i, size - i));
+      sums += size - i >= kLanes ? term : lanes_below(size - i) ? term : Vec{};
+    }
+    total += sum_of_lanes(sums);
+  }
+  return total;
 }
 
 }  // namespace
@@ -158,6 +177,27 @@ void combine(const float* a, const float* b, float* y, Index size, Index b_size,
     case Binary::divide:
       return combine_with(a, b, y, size, b_size, [](Vec p, Vec q) { return p / q; });
   }
+}
+
+void layer_norm(const Rows& x, const float* weight, const float* bias, double eps, float* y) {
+  const Index size = x.channels;
+  parallel_ranges(x.rows, 2 * size, 1, [&](Range rows) {
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      const float* from = x.data + row * size;
+      // The second sum gives back the digits of the mean that a float cannot hold.
+      const float rough = float(sum_over(from, size, [](Vec value) { return value; }) / size);
+      const float rest =
+          float(sum_over(from, size, [&](Vec value) { return value - rough; }) / size);
+      const auto centred = [&](Vec value) WG_LAMBDA { return value - rough - rest; };
+      const double squares =
+          sum_over(from, size, [&](Vec value) { return centred(value) * centred(value); });
+      const float scale = float(1 / __builtin_sqrt(squares / size + eps));
+      map(
+          y + row * size, size,
+          [&](Vec value, Vec w, Vec b) { return centred(value) * scale * w + b; }, from, weight,
+          bias);
+    }
+  });
 }
 
 void softmax(const Rows& x, float* y, bool logarithm) {

@@ -118,6 +118,8 @@ class Calls:
                 return array(rows), array(channels), array(rows), pick(*_native.Binary)
             case "softmax":
                 return *each(2, rows, channels), pick(False, True)
+            case "layer_norm":
+                return array(rows, channels), *each(2, channels), 1e-5, array(rows, channels)
             case "sgd_update":
                 return *update(4, pick(0, 1)), pick(False, True)
             case "adam_update":
@@ -176,6 +178,7 @@ OUTPUTS = {
     "activation_gradient": 2,
     "combine": 2,
     "softmax": 1,
+    "layer_norm": 4,
     "sgd_update": 2,
     "adam_update": 2,
     "channel_moments": 1,

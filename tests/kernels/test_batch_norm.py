@@ -3,6 +3,7 @@ import pytest
 from kernels.harness import assert_close, assert_passes_match, in_layouts, native, normal
 
 from wingrad.ops.batch_norm import BATCH_NORM_TRAINING
+from wingrad.ops.normalization import LAYER_NORM
 from wingrad.ops.reductions import SUM
 
 pytestmark = pytest.mark.usefixtures("each_build")
@@ -18,6 +19,16 @@ def test_both_passes(shape, training):
         return api.nn.functional.batch_norm(x, *statistics, weight, bias, training)
 
     assert_passes_match(batch_norm, normal(shape, 0) + 2, weight, bias)
+
+
+@pytest.mark.parametrize("shape", [(9, 1), (3, 5, 67), (40, 384), (2, 1500)], ids=str)
+@pytest.mark.parametrize("offset", [0, 1000])
+def test_layer_norm(shape, offset):
+    arrays = normal(shape, 0) + np.float32(offset), *normal((2, shape[-1]), 1)
+    x, weight, bias = (array.astype(np.float64) for array in arrays)
+    centred = x - x.mean(-1, keepdims=True)
+    expected = centred / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * weight + bias
+    np.testing.assert_allclose(native(LAYER_NORM, *arrays, eps=1e-5), expected, 0, 3e-6)
 
 
 def statistics(x):

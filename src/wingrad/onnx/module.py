@@ -12,11 +12,13 @@ from onnx import ModelProto
 from wingrad.core.tensor import from_array
 from wingrad.errors import ArgumentError, ShapeError, WingradError
 from wingrad.nn import Module, Parameter
+from wingrad.onnx.batching import keeps_samples_apart
 from wingrad.onnx.body import Body
 from wingrad.onnx.files import read_model
 from wingrad.onnx.signature import Port
 from wingrad.onnx.translation import Translator
 from wingrad.onnx.weights import attach, sort_initialisers
+from wingrad.ops.joining import cat
 
 
 def load(model: str | os.PathLike[str] | ModelProto) -> OnnxModule:
@@ -63,21 +65,32 @@ class OnnxModule(Module):
         ordered = [*args, *(kwargs[name] for name in names[len(args) :])]
         inputs = list(map(Port.take, self.inputs, ordered))
         weights = [reduce(getattr, path, self) for path in self._paths]
-        results = self._body.run({}, *inputs, *weights)
-        self._check_batch(inputs, results)
+        results = self._run(inputs, weights)
         outputs = tuple(map(Port.give, self.outputs, results))
         return outputs[0] if len(outputs) == 1 else outputs
 
-    def _check_batch(self, inputs: list[Any], results: list[Any]) -> None:
-        """A model that declares one batch size may run on another, if its outputs follow suit."""
-        for port, value in zip(self.inputs, inputs, strict=True):
-            if port.has_other_batch(value) and any(
-                getattr(result, "shape", ())[:1] != value.shape[:1] for result in results
-            ):
-                raise ShapeError(
-                    f"the input {port} cannot take the shape {value.shape}; export the model with "
-                    "a dynamic batch"
-                )
+    def _run(self, inputs: list[Any], weights: list[Any]) -> list[Any]:
+        """A model that was exported for a batch of one takes any batch."""
+        pairs = zip(self.inputs, inputs, strict=True)
+        misfits = [(port, value) for port, value in pairs if port.has_other_batch(value)]
+        if not misfits:
+            return self._body.run({}, *inputs, *weights)
+        port, first = misfits[0]
+        is_for_one = all(
+            each.shape and each.shape[0] == 1 for each in (*self.inputs, *self.outputs)
+        )
+        if not is_for_one or any(
+            value.shape[0] != first.shape[0] or not len(value) for value in inputs
+        ):
+            raise ShapeError(
+                f"the input {port} cannot take the shape {first.shape}; export the model with a "
+                "dynamic batch"
+            )
+        if keeps_samples_apart(self._body):
+            return self._body.run({}, *inputs, *weights)
+        samples = zip(*(value.split(1) for value in inputs), strict=True)
+        runs = [self._body.run({}, *sample, *weights) for sample in samples]
+        return [cat(parts) for parts in zip(*runs, strict=True)]
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))

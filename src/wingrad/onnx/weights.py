@@ -13,9 +13,14 @@ _READ_ONLY_SHAPES = ("Shape", "Size")
 def sort_initialisers(body: Body) -> tuple[list[str], list[str]]:
     """The parameters and the buffers. The others are constants of the graph."""
     settings, weights, statistics, read = set[str](), set[str](), set[str](), set[str]()
+    data = set(body.inputs)  # what depends on the inputs' values is read at each run anyway
+    for step in body.steps:
+        if not data.isdisjoint(step.reads) and step.operator not in _READ_ONLY_SHAPES:
+            data.update(step.outputs)
     for step in reversed(body.steps):
         read.update(step.reads)
-        if not settings.isdisjoint(step.outputs) and step.operator not in _READ_ONLY_SHAPES:
+        is_setting = any(name in settings and name not in data for name in step.outputs)
+        if is_setting and step.operator not in _READ_ONLY_SHAPES:
             settings.update(step.reads)
         if step.operator == "BatchNormalization":
             statistics.update(step.inputs[3:])

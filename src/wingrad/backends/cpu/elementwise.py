@@ -1,4 +1,4 @@
-"""Activations, arithmetic and softmax."""
+"""Activations, arithmetic, softmax and layer norm."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from wingrad.core.op import Array, Kernel, Op
 from wingrad.core.spec import Spec
 from wingrad.ops.activations import LOG_SOFTMAX, RELU, SOFTMAX
 from wingrad.ops.elementwise import ADD, DIV, MUL, SUB
+from wingrad.ops.normalization import LAYER_NORM
 
 # Where NumPy needs a single call, it is quicker up to this many elements.
 _SMALL = 8192
@@ -84,6 +85,17 @@ def _softmax(logarithm: bool, x: Spec, *, axis: int) -> Kernel | None:
         return result
 
     return kernel
+
+
+@LAYER_NORM.kernel("cpu")
+def _layer_norm(x: Spec, *_: Spec, eps: float) -> Kernel | None:
+    def kernel(x: Array, weight: Array, bias: Array) -> Array:
+        result = empty(x.shape)
+        source, target = (flat(array).reshape(-1, weight.size) for array in (x, result))
+        _native.layer_norm(source, flat(weight), flat(bias), eps, target)
+        return result
+
+    return kernel if are_native(x) else None
 
 
 _BINARY = {

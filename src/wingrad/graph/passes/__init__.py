@@ -6,6 +6,7 @@ from wingrad.graph.passes.batch_norm import fold_batch_norm
 from wingrad.graph.passes.concatenation import concatenate_in_place
 from wingrad.graph.passes.constants import fold_constants
 from wingrad.graph.passes.fusion import fuse
+from wingrad.graph.passes.idioms import recognise_idioms
 from wingrad.graph.passes.layout import propagate_channels_last
 from wingrad.graph.passes.packing import pack_weights_once
 from wingrad.graph.passes.pruning import prune
@@ -19,6 +20,7 @@ PASSES = (
     fold_constants,
     merge_subexpressions,
     simplify,
+    recognise_idioms,
     fuse,
     fold_batch_norm,
     fuse,  # what followed a batch norm now follows a product
