@@ -3,6 +3,8 @@
 from wingrad.models.classifier import Classifier
 from wingrad.models.pretrained import Pretrained, from_pretrained
 from wingrad.models.resnet import ResNet, resnet18, resnet34, resnet50, resnet101, resnet152
+from wingrad.models.textcnn import TextCNN
+from wingrad.models.tokenizer import Tokenizer
 from wingrad.models.unet import UNet
 from wingrad.models.vgg import VGG, vgg16
 
@@ -11,6 +13,8 @@ __all__ = [
     "Classifier",
     "Pretrained",
     "ResNet",
+    "TextCNN",
+    "Tokenizer",
     "UNet",
     "from_pretrained",
     "resnet18",
