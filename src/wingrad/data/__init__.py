@@ -1,5 +1,52 @@
 """Input pipelines: from files to tensors."""
 
+from wingrad.data import transforms
+from wingrad.data.collate import default_collate
+from wingrad.data.datasets import (
+    ConcatDataset,
+    Dataset,
+    IterableDataset,
+    Subset,
+    TensorDataset,
+    random_split,
+)
+from wingrad.data.folders import ImageFolder
 from wingrad.data.images import Preprocessing, read_image
+from wingrad.data.loader import DataLoader
+from wingrad.data.mnist import KMNIST, MNIST, FashionMNIST
+from wingrad.data.samplers import (
+    BatchSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
+from wingrad.data.tables import TextTable
+from wingrad.data.workers import get_worker_info
 
-__all__ = ["Preprocessing", "read_image"]
+__all__ = [
+    "KMNIST",
+    "MNIST",
+    "BatchSampler",
+    "ConcatDataset",
+    "DataLoader",
+    "Dataset",
+    "FashionMNIST",
+    "ImageFolder",
+    "IterableDataset",
+    "Preprocessing",
+    "RandomSampler",
+    "Sampler",
+    "SequentialSampler",
+    "Subset",
+    "SubsetRandomSampler",
+    "TensorDataset",
+    "TextTable",
+    "WeightedRandomSampler",
+    "default_collate",
+    "get_worker_info",
+    "random_split",
+    "read_image",
+    "transforms",
+]

@@ -1,0 +1,117 @@
+"""What a dataset is, and datasets that are made of tensors or of other datasets."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from numbers import Integral
+from typing import Any, Generic, TypeVar
+
+from wingrad.core.tensor import Tensor
+from wingrad.data.randomness import stream
+from wingrad.errors import ArgumentError, DTypeError, IndexingError, ShapeError
+from wingrad.ops.generator import Generator
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Dataset(Generic[T_co]):
+    """Samples by number. A subclass defines `__getitem__` and `__len__`."""
+
+    def __getitem__(self, index: Any) -> T_co:
+        raise NotImplementedError(f"{type(self).__name__} must define __getitem__")
+
+    def __add__(self, other: Dataset[T_co]) -> ConcatDataset[T_co]:
+        return ConcatDataset([self, other])
+
+
+class IterableDataset(Dataset[T_co]):
+    """Samples in a stream. A subclass defines `__iter__`, which every worker runs."""
+
+    def __iter__(self) -> Iterator[T_co]:
+        raise NotImplementedError(f"{type(self).__name__} must define __iter__")
+
+
+def size_of(dataset: Any) -> int:
+    if not hasattr(dataset, "__len__"):
+        raise DTypeError(f"this {type(dataset).__name__} has no length; give it a __len__ method")
+    return len(dataset)
+
+
+class TensorDataset(Dataset[tuple[Tensor, ...]]):
+    """Sample `i` holds row `i` of each tensor."""
+
+    def __init__(self, *tensors: Tensor) -> None:
+        if not tensors or not all(isinstance(tensor, Tensor) for tensor in tensors):
+            kinds = ", ".join(type(tensor).__name__ for tensor in tensors) or "nothing"
+            raise DTypeError(f"TensorDataset takes tensors, not {kinds}; use wg.tensor(data)")
+        if any(not each.shape or each.shape[:1] != tensors[0].shape[:1] for each in tensors):
+            shapes = ", ".join(str(tensor.shape) for tensor in tensors)
+            raise ShapeError(f"the tensors need one row for each sample, but have shapes {shapes}")
+        self.tensors = tensors
+
+    def __getitem__(self, index: Any) -> tuple[Tensor, ...]:
+        return tuple(tensor[index] for tensor in self.tensors)
+
+    def __len__(self) -> int:
+        return self.tensors[0].shape[0]
+
+
+class Subset(Dataset[T_co]):
+    """The samples of `dataset` at `indices`."""
+
+    def __init__(self, dataset: Dataset[T_co], indices: Sequence[int] | Tensor) -> None:
+        self.dataset = dataset
+        self.indices: Sequence[int] = indices.tolist() if isinstance(indices, Tensor) else indices
+
+    def __getitem__(self, index: Any) -> T_co:
+        if isinstance(index, list):
+            return self.dataset[[self.indices[each] for each in index]]
+        return self.dataset[self.indices[index]]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+class ConcatDataset(Dataset[T_co]):
+    """One dataset after another."""
+
+    def __init__(self, datasets: Iterable[Dataset[T_co]]) -> None:
+        self.datasets = list(datasets)
+        if not self.datasets or any(isinstance(each, IterableDataset) for each in self.datasets):
+            raise ArgumentError("ConcatDataset needs one dataset or more, and no IterableDataset")
+        self.cumulative_sizes = list(accumulate(map(size_of, self.datasets)))
+
+    def __getitem__(self, index: int) -> T_co:
+        if not -len(self) <= index < len(self):
+            raise IndexingError(f"there is no sample {index} in a dataset of {len(self)}")
+        index = int(index) % len(self)
+        part = bisect_right(self.cumulative_sizes, index)
+        return self.datasets[part][index - (self.cumulative_sizes[part - 1] if part else 0)]
+
+    def __len__(self) -> int:
+        return self.cumulative_sizes[-1]
+
+
+def random_split(
+    dataset: Dataset[T_co], lengths: Sequence[float], generator: Generator | None = None
+) -> list[Subset[T_co]]:
+    """Deal the samples into parts, whose `lengths` are counts or fractions that add up to 1."""
+    total = size_of(dataset)
+    if all(isinstance(length, Integral) for length in lengths) and sum(lengths) == total:
+        counts = [int(length) for length in lengths]
+    elif math.isclose(sum(lengths), 1):
+        counts = [math.floor(total * fraction) for fraction in lengths]
+        for extra in range(total - sum(counts)):
+            counts[extra % len(counts)] += 1
+    else:
+        counts = []
+    if not counts or min(lengths) < 0:
+        raise ArgumentError(
+            f"the lengths must be counts that add up to the dataset's {total}, "
+            f"or fractions that add up to 1, not {list(lengths)}"
+        )
+    order = stream(generator).permutation(total).tolist()
+    return [Subset(dataset, order[low:high]) for low, high in pairwise([0, *accumulate(counts)])]

@@ -1,0 +1,83 @@
+"""Loading one batch, with random numbers that depend only on its place in the pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import Enum
+from itertools import count
+from typing import Any, NamedTuple
+
+from wingrad.data.collate import default_collate, row_major
+from wingrad.data.datasets import Subset, TensorDataset
+from wingrad.data.randomness import keyed_streams, reseed
+from wingrad.data.samplers import in_batches
+from wingrad.data.tables import TextTable
+from wingrad.data.workers import get_worker_info
+from wingrad.ops.creation import tensor
+
+
+class Stream(Enum):
+    ENDED = "no batch is left"
+
+
+class Task(NamedTuple):
+    position: int  # how many samples of the pass come before these
+    indices: list[Any]
+
+
+@dataclass
+class IndexedFetcher:
+    dataset: Any
+    collate: Callable[[list[Any]], Any]
+    key: tuple[int, int]  # the seed and the epoch
+
+    def __call__(self, task: Task) -> Any:
+        dataset, indices = self.dataset, task.indices
+        # Methods are compared, and not classes, since a subclass may transform its samples.
+        while (getter := type(dataset).__getitem__) is Subset.__getitem__:
+            if any(isinstance(index, list) for index in indices):
+                break
+            dataset, indices = dataset.dataset, [dataset.indices[index] for index in indices]
+        if getter is TensorDataset.__getitem__ and self.collate is default_collate and indices:
+            return [row_major(column) for column in dataset[tensor(indices)]]
+        with keyed_streams():
+            if getter in (TensorDataset.__getitem__, TextTable.__getitem__):  # they draw nothing
+                samples = [dataset[index] for index in indices]
+            else:
+                samples = []
+                for position, index in enumerate(indices, task.position):
+                    reseed(*self.key, "sample", position)
+                    samples.append(dataset[index])
+            reseed(*self.key, "collate", task.position)
+            return self.collate(samples)
+
+
+@dataclass
+class StreamFetcher:
+    """Each call gives the next batch of an IterableDataset. Every worker has a copy of its own."""
+
+    dataset: Any
+    collate: Callable[[list[Any]], Any]
+    key: tuple[int, int]
+    batch_size: int
+    drop_last: bool
+    _batches: Iterator[list[Any]] | None = None
+
+    def __call__(self, _: None) -> Any:
+        if self._batches is None:
+            self._batches = in_batches(self._samples(), self.batch_size, self.drop_last)
+        with keyed_streams():
+            samples = next(self._batches, None)
+            return Stream.ENDED if samples is None else self.collate(samples)
+
+    def _samples(self) -> Iterator[Any]:
+        worker = get_worker_info()
+        key = (*self.key, "stream", worker.id if worker else 0)
+        reseed(*key)
+        samples = iter(self.dataset)
+        for position in count():
+            reseed(*key, position)
+            if (sample := next(samples, Stream.ENDED)) is Stream.ENDED:
+                return
+            yield sample

@@ -1,0 +1,50 @@
+"""Random numbers that depend on a place in the data, and not on what was drawn before."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from hashlib import blake2b
+
+import numpy as np
+
+from wingrad.ops.generator import Generator, default_generator
+
+_is_keyed = ContextVar("is_keyed", default=False)
+
+
+def reseed(*key: int | str) -> None:
+    """Start the global streams of Wingrad, NumPy and Python at places that `key` alone decides."""
+    digest = blake2b(repr(key).encode(), digest_size=40).digest()
+    # Each gets bytes of its own: NumPy and Python would make the same numbers of the same seed.
+    np.random.seed(np.frombuffer(digest[:16], "<u4"))
+    random.seed(int.from_bytes(digest[16:32]))
+    # `manual_seed` would also mark the generator as seeded by the user.
+    default_generator._state._data = np.array([int.from_bytes(digest[32:], signed=True), 0])
+
+
+@contextmanager
+def keyed_streams() -> Iterator[None]:
+    """A block that may call `reseed`. Afterwards the caller's streams go on where they were."""
+    python, numpy = random.getstate(), np.random.get_state(legacy=False)
+    wingrad, token = default_generator._state._data, _is_keyed.set(True)
+    try:
+        yield
+    finally:
+        _is_keyed.reset(token)
+        random.setstate(python)
+        np.random.set_state(numpy)
+        default_generator._state._data = wingrad
+
+
+def stream(generator: Generator | None = None) -> np.random.Generator:
+    """A new NumPy stream, for one draw from `generator`."""
+    key = (generator or default_generator)._next_key()._array()
+    return np.random.Generator(np.random.Philox(key=key.astype(np.uint64)))
+
+
+def sampler_stream(generator: Generator | None) -> np.random.Generator:
+    """Under a loader, its key takes the place of a sampler's generator, so a pass can be redone."""
+    return stream(None if _is_keyed.get() else generator)

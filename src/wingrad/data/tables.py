@@ -1,0 +1,203 @@
+"""Labelled sentences in a CSV or TSV file."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from wingrad.data.datasets import Dataset
+from wingrad.data.labels import canonical, listing, number_classes
+from wingrad.errors import ArgumentError, FileError
+
+_DELIMITERS = ",\t;|"
+_SYNONYMS = {
+    "text": ("sentence", "review", "content", "message", "comment", "tweet", "document", "body"),
+    "label": ("labels", "class", "category", "sentiment", "target", "intent", "topic"),
+}
+_MOST_TITLE_ROWS = 20
+
+Row = tuple[int, list[str]]  # the line on which it starts, and its cells
+
+
+class TextTable(Dataset[tuple[str, int]]):
+    """The (text, class number) of each row of a table with a header.
+
+    Classes are sorted, by value if all are whole numbers. Give a validation table the training
+    set's `classes`, so that the numbers agree.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        text_column: str | None = None,
+        label_column: str | None = None,
+        encoding: str = "utf-8",
+        classes: Sequence[str] | None = None,
+    ) -> None:
+        self.path = os.path.expanduser(path)
+        with _long_cells_allowed():
+            table = _Table(self.path, encoding, text_column, label_column)
+            examples = list(table.examples())
+        if not examples:
+            raise FileError(f"{self.path} has a header but no rows; add labelled texts below it")
+        if classes is None:
+            classes = sorted({label for _, _, label in examples})
+            if all(re.fullmatch(r"-?[0-9]{1,18}", name) for name in classes):
+                classes.sort(key=int)
+        self.class_to_idx = number_classes(classes)
+        self.classes = list(self.class_to_idx)
+        for line, _, label in examples:
+            if label not in self.class_to_idx:
+                raise FileError(
+                    f"{self.path}, line {line}: the label {label!r} is none of the classes "
+                    f"{listing(self.classes)}; correct it, or add that class to the training data"
+                )
+        self.texts = [text for _, text, _ in examples]
+        self.targets = [self.class_to_idx[label] for _, _, label in examples]
+
+    def __getitem__(self, index: int) -> tuple[str, int]:
+        return self.texts[index], self.targets[index]
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+
+class _Table:
+    def __init__(self, path: str, encoding: str, text: str | None, label: str | None) -> None:
+        self.path, self.wanted = path, {"text": text, "label": label}
+        # Unlike str.splitlines, this takes no U+0085 or U+2028 for the end of a line.
+        self.lines = io.StringIO(_read(path, encoding), newline="").readlines()
+
+    def examples(self) -> Iterator[tuple[int, str, str]]:
+        """The line, text and label of each row."""
+        delimiter, (header_line, header) = self._find_header()
+        text_at, label_at = (self._column(header, role) for role in self.wanted)
+        if text_at == label_at:
+            raise ArgumentError(f"the column {header[text_at]!r} cannot be both text and label")
+        for line, cells in self._body(delimiter, header_line, len(header)):
+            if cells == header:  # where files were joined
+                continue
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise FileError(
+                    f"{self.path}, line {line}: the row has {len(cells)} cells and the header "
+                    f"{len(header)}; put a text that holds {delimiter!r} in double quotes"
+                )
+            if label_at >= len(cells) or not (label := cells[label_at].strip()):
+                raise FileError(
+                    f"{self.path}, line {line}: the row has no label in the column "
+                    f"{header[label_at]!r}; fill it in, or delete the row"
+                )
+            if text_at >= len(cells):
+                raise FileError(
+                    f"{self.path}, line {line}: the row ends before the column "
+                    f"{header[text_at]!r}; fill it in, or delete the row"
+                )
+            yield line, cells[text_at].replace("\r\n", "\n"), canonical(label)
+
+    def _find_header(self) -> tuple[str, Row]:
+        """The first row that names both columns under some delimiter. A title may come before."""
+        heads = [
+            (delimiter, row)
+            for delimiter in _DELIMITERS
+            for row in islice(self._rows(delimiter, skipinitialspace=True), _MOST_TITLE_ROWS)
+        ]
+        if not heads:
+            raise FileError(f"{self.path} is empty; it needs a header and labelled texts")
+        heads.sort(key=lambda head: (head[1][0], -len(head[1][1])))
+        # Failing that, the likeliest header, for the message.
+        return max(
+            heads,
+            key=lambda head: sum(bool(self._matches(head[1][1], role)) for role in self.wanted),
+        )
+
+    def _matches(self, header: list[str], role: str) -> list[int]:
+        wanted = self.wanted[role]
+        if wanted in header:
+            return [place for place, name in enumerate(header) if name == wanted]
+        for names in [(role,), _SYNONYMS[role]] if wanted is None else [(_folded(wanted),)]:
+            if places := [place for place, name in enumerate(header) if _folded(name) in names]:
+                return places
+        return []
+
+    def _column(self, header: list[str], role: str) -> int:
+        places, wanted = self._matches(header, role), self.wanted[role]
+        if len(places) == 1:
+            return places[0]
+        what = f"{role} column" if wanted is None else f"column {wanted!r}"
+        raise FileError(
+            f"{self.path} has {'more than one' if places else 'no'} {what} among its headers "
+            f"{listing(header)}; name the columns with --text-column and --label-column "
+            "(in Python, text_column= and label_column=)"
+        )
+
+    def _body(self, delimiter: str, header_line: int, width: int) -> list[Row]:
+        def rows(**dialect: Any) -> list[Row]:
+            return list(self._rows(delimiter, header_line, strict=True, **dialect))[1:]
+
+        if delimiter == "\t":
+            # Spreadsheets quote the cells of a TSV file, while most programs write them bare.
+            # If each line is a whole row, quotes that would join or break rows are part of a text.
+            bare = rows(quoting=csv.QUOTE_NONE)
+            if all(len(cells) == width for _, cells in bare):
+                with suppress(FileError):
+                    if len(quoted := rows()) == len(bare):
+                        return quoted
+                return bare
+        return rows(skipinitialspace=f"{delimiter} " in self.lines[header_line - 1])
+
+    def _rows(self, delimiter: str, first_line: int = 1, **dialect: Any) -> Iterator[Row]:
+        """The rows that are not empty."""
+        lines = islice(self.lines, first_line - 1, None)
+        reader, line = csv.reader(lines, delimiter=delimiter, **dialect), first_line
+        try:
+            for cells in reader:
+                if any(cell.strip() for cell in cells):
+                    yield line, cells
+                line = first_line + reader.line_num
+        except csv.Error as error:
+            raise FileError(
+                f"{self.path}, line {line}: the row's quotes do not pair up ({error}); "
+                'put the whole text in double quotes, and write each quote within it as ""'
+            ) from None
+
+
+def _read(path: str, encoding: str) -> str:
+    try:
+        content = Path(path).read_bytes().decode(encoding)
+    except OSError as error:
+        raise FileError(f"cannot read the table {path}: {error.strerror}; check the path") from None
+    except LookupError:
+        raise ArgumentError(
+            f"there is no encoding {encoding!r}; give --encoding a name such as cp1252 or utf-16"
+        ) from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        problem = f"line {line} has the byte {error.object[error.start]:#04x}"
+    else:
+        if "\0" not in content:
+            return content.removeprefix("\ufeff")
+        problem = "it has null bytes"
+    raise FileError(
+        f"{path} is not {encoding} text: {problem}; save it as CSV in UTF-8, or name its encoding, "
+        "as in --encoding cp1252 or --encoding utf-16 (in Python, encoding=)"
+    )
+
+
+def _folded(header: str) -> str:
+    return canonical(header).strip().casefold()
+
+
+@contextmanager
+def _long_cells_allowed() -> Iterator[None]:
+    previous = csv.field_size_limit(2**31 - 1)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(previous)
