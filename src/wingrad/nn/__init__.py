@@ -26,6 +26,8 @@ from wingrad.nn.layers.activation import (
     Softplus,
     Tanh,
 )
+from wingrad.nn.layers.attention import MultiheadAttention
+from wingrad.nn.layers.cells import GRUCell, LSTMCell
 from wingrad.nn.layers.convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
 from wingrad.nn.layers.dense import Embedding, Linear
 from wingrad.nn.layers.loss import (
@@ -57,6 +59,7 @@ from wingrad.nn.layers.pooling import (
     MaxPool1d,
     MaxPool2d,
 )
+from wingrad.nn.layers.recurrent import GRU, LSTM
 from wingrad.nn.layers.reshaping import (
     CircularPad1d,
     CircularPad2d,
@@ -74,6 +77,7 @@ from wingrad.nn.layers.reshaping import (
     ZeroPad1d,
     ZeroPad2d,
 )
+from wingrad.nn.layers.transformer import TransformerEncoder, TransformerEncoderLayer
 from wingrad.nn.module import Module
 from wingrad.nn.parameter import Parameter
 
@@ -81,6 +85,8 @@ __all__ = [
     "CELU",
     "ELU",
     "GELU",
+    "GRU",
+    "LSTM",
     "SELU",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
@@ -106,6 +112,7 @@ __all__ = [
     "Dropout2d",
     "Embedding",
     "Flatten",
+    "GRUCell",
     "GroupNorm",
     "Hardsigmoid",
     "Hardswish",
@@ -116,6 +123,7 @@ __all__ = [
     "InstanceNorm2d",
     "KLDivLoss",
     "L1Loss",
+    "LSTMCell",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
@@ -128,6 +136,7 @@ __all__ = [
     "Module",
     "ModuleDict",
     "ModuleList",
+    "MultiheadAttention",
     "NLLLoss",
     "PReLU",
     "Parameter",
@@ -146,6 +155,8 @@ __all__ = [
     "Softmax",
     "Softplus",
     "Tanh",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
     "Unflatten",
     "Upsample",
     "ZeroPad1d",

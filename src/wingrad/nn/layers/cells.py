@@ -1,0 +1,144 @@
+"""One step of an LSTM or a GRU, and what the cells share with the layers that repeat them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from wingrad.core.dim import differ
+from wingrad.core.dtype import DType
+from wingrad.core.spec import Shape
+from wingrad.core.tensor import Tensor
+from wingrad.errors import ArgumentError, DTypeError, ShapeError
+from wingrad.nn import init
+from wingrad.nn.functional.dense import linear
+from wingrad.nn.layers.weights import DeviceLike, blank
+from wingrad.nn.module import Module
+from wingrad.ops.promotion import require_tensor
+
+State = tuple[Tensor, ...]  # (h,) or (h, c)
+
+
+def lstm_step(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    """The next (h, c), from the gates before their activations."""
+    admit, keep, candidate, emit = gates.chunk(4, -1)
+    cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
+    return emit.sigmoid() * cell.tanh(), cell
+
+
+def gru_step(from_input: Tensor, from_hidden: Tensor, hidden: Tensor) -> Tensor:
+    """The next h, from the two shares of the gates."""
+    sizes = (2 * hidden.shape[-1], hidden.shape[-1])
+    input_gates, input_candidate = from_input.split(sizes, -1)
+    hidden_gates, hidden_candidate = from_hidden.split(sizes, -1)
+    reset, keep = (input_gates + hidden_gates).sigmoid().chunk(2, -1)
+    candidate = (input_candidate + reset * hidden_candidate).tanh()
+    return candidate + keep * (hidden - candidate)
+
+
+class Gated(Module):
+    """The weights and the checks of a recurrent cell or layer."""
+
+    _shown_first = ("input_size", "hidden_size")
+    _gates: ClassVar[int]
+
+    def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
+        super().__init__()
+        if input_size < 1 or hidden_size < 1:
+            raise ArgumentError(
+                f"input_size and hidden_size must be positive, not {input_size} and {hidden_size}"
+            )
+        self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
+
+    def reset_parameters(self) -> None:
+        bound = self.hidden_size**-0.5
+        for parameter in self.parameters():
+            init.uniform_(parameter, -bound, bound)
+
+    def _setting(self, name: str) -> object:
+        return getattr(self, name)
+
+    def _add_weights(
+        self, suffix: str, inputs: int, outputs: int, device: DeviceLike, dtype: DType | None
+    ) -> None:
+        rows = self._gates * self.hidden_size
+        for name, columns in (("ih", inputs), ("hh", outputs)):
+            self.register_parameter(f"weight_{name}{suffix}", blank((rows, columns), device, dtype))
+        for name in ("ih", "hh"):
+            bias = blank((rows,), device, dtype) if self.bias else None
+            self.register_parameter(f"bias_{name}{suffix}", bias)
+
+    def _check_input(self, input: Tensor, *layouts: tuple[str, ...]) -> None:
+        """`layouts` name the dimensions that may come before the features."""
+        require_tensor(input, type(self).__name__)
+        has_layout = any(len(layout) == input.ndim - 1 for layout in layouts)
+        if not has_layout or differ(input.shape[-1], self.input_size):
+            shapes = [f"({', '.join([*layout, str(self.input_size)])})" for layout in layouts]
+            raise ShapeError(
+                f"{type(self).__name__} takes {' or '.join(shapes)}, not {input._spec}"
+            )
+
+    def _initial_state(self, input: Tensor, given: object, shapes: Sequence[Shape]) -> State:
+        if given is None:
+            return tuple(input.new_zeros(shape) for shape in shapes)
+        owner = type(self).__name__
+        state = tuple(given) if len(shapes) > 1 and isinstance(given, tuple | list) else (given,)
+        if len(state) != len(shapes) or not all(isinstance(part, Tensor) for part in state):
+            form = "a pair of tensors (h, c)" if len(shapes) > 1 else "one tensor"
+            raise DTypeError(f"{owner} takes {form} as its state, not this {type(given).__name__}")
+        for name, part, shape in zip("hc", state, shapes, strict=False):
+            if part.ndim != len(shape) or any(map(differ, part.shape, shape)):
+                raise ShapeError(
+                    f"for this input, {owner}'s state {name} must have the shape {shape}, "
+                    f"not {part.shape}"
+                )
+            if part.dtype is not input.dtype:
+                raise DTypeError(
+                    f"{owner}'s state {name} must have the input's dtype, not {part.dtype.name}; "
+                    f"cast it with .to(wg.{input.dtype.name})"
+                )
+        return state
+
+
+class _Cell(Gated):
+    _shown = ("bias",)
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias)
+        self._add_weights("", input_size, hidden_size, device, dtype)
+        self.reset_parameters()
+
+    def _state(self, input: Tensor, given: object, parts: int) -> State:
+        self._check_input(input, ("batch",), ())
+        return self._initial_state(input, given, [(*input.shape[:-1], self.hidden_size)] * parts)
+
+
+class LSTMCell(_Cell):
+    """(batch, input_size) and the state (h, c), each (batch, hidden_size), to the next state."""
+
+    _gates = 4
+
+    def forward(
+        self, input: Tensor, hx: tuple[Tensor, Tensor] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        hidden, cell = self._state(input, hx, parts=2)
+        from_input = linear(input, self.weight_ih, self.bias_ih)
+        return lstm_step(from_input + linear(hidden, self.weight_hh, self.bias_hh), cell)
+
+
+class GRUCell(_Cell):
+    """(batch, input_size) and the state (batch, hidden_size) to the next state."""
+
+    _gates = 3
+
+    def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
+        (hidden,) = self._state(input, hx, parts=1)
+        from_input = linear(input, self.weight_ih, self.bias_ih)
+        return gru_step(from_input, linear(hidden, self.weight_hh, self.bias_hh), hidden)

@@ -1,0 +1,207 @@
+"""LSTM and GRU: stacks of cells that run along a sequence."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import ClassVar, TypeVar
+
+from wingrad.core.dim import known
+from wingrad.core.dtype import DType
+from wingrad.core.tensor import Tensor
+from wingrad.errors import ArgumentError, GraphError, ShapeError
+from wingrad.nn.functional.dense import linear
+from wingrad.nn.functional.dropping import check_probability, dropout
+from wingrad.nn.layers.cells import Gated, State, gru_step, lstm_step
+from wingrad.nn.layers.repeated import RepeatedLinear
+from wingrad.nn.layers.weights import DeviceLike, blank
+from wingrad.nn.utils.rnn import PackedSequence
+from wingrad.ops.joining import cat, stack
+
+_Batch = TypeVar("_Batch", Tensor, PackedSequence)
+_Step = Callable[[Tensor, State], State]
+
+
+class _Recurrent(Gated):
+    _shown: ClassVar[tuple[str, ...]] = (
+        "num_layers",
+        "bias",
+        "batch_first",
+        "dropout",
+        "bidirectional",
+    )
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias)
+        check_probability(dropout)
+        if num_layers < 1:
+            raise ArgumentError(f"num_layers must be positive, not {num_layers}")
+        if proj_size and not isinstance(self, LSTM):
+            raise ArgumentError("only an LSTM takes a proj_size; follow a GRU with nn.Linear")
+        if not 0 <= proj_size < hidden_size:
+            raise ArgumentError(f"proj_size must be in [0, {hidden_size - 1}], not {proj_size}")
+        if dropout and num_layers == 1:
+            warnings.warn("dropout acts between layers, so it needs num_layers > 1", stacklevel=3)
+        self.num_layers, self.batch_first, self.dropout = num_layers, batch_first, dropout
+        self.bidirectional, self.proj_size = bidirectional, proj_size
+        outputs = proj_size or hidden_size
+        for layer in range(num_layers):
+            suffixes = self._suffixes(layer)
+            inputs = outputs * len(suffixes) if layer else input_size
+            for suffix in suffixes:
+                self._add_weights(suffix, inputs, outputs, device, dtype)
+                if proj_size:
+                    projection = blank((proj_size, hidden_size), device, dtype)
+                    self.register_parameter(f"weight_hr{suffix}", projection)
+        self.reset_parameters()
+
+    def flatten_parameters(self) -> None:
+        """Nothing to do: PyTorch code calls this to lay the weights out for cuDNN."""
+
+    def _suffixes(self, layer: int) -> list[str]:
+        """How the names of a layer's weights end, for each direction."""
+        return [f"_l{layer}", f"_l{layer}_reverse"][: 2 if self.bidirectional else 1]
+
+    def _prepare(self, input: Tensor, suffix: str) -> tuple[Tensor, _Step]:
+        """The input's share of the gates at all steps, and the function that takes one step."""
+        raise NotImplementedError
+
+    def _repeated(self, name: str, input: Tensor) -> RepeatedLinear:
+        return RepeatedLinear(getattr(self, name), *input.shape[:2])
+
+    def _run(self, input: _Batch, given: object, *sizes: int) -> tuple[_Batch, State]:
+        """Bring each form of input to (steps, batch, features), and the results back again."""
+        count = self.num_layers * len(self._suffixes(0))
+
+        def initial(sequence: Tensor) -> State:
+            shapes = [(count, *sequence.shape[1:-1], size) for size in sizes]
+            return self._initial_state(sequence, given, shapes)
+
+        if isinstance(input, PackedSequence):
+            self._check_input(input.padded, ("steps", "batch"))
+            present = input._present().unsqueeze(2)
+            output, state = self._layers(input.padded, initial(input.padded), present)
+            return input._replace(padded=output.where(present, 0.0)), state
+        layout = ("batch", "steps") if self.batch_first else ("steps", "batch")
+        self._check_input(input, layout, ("steps",))
+        if input.ndim == 2:
+            state = tuple(part.unsqueeze(1) for part in initial(input))
+            output, state = self._layers(input.unsqueeze(1), state)
+            return output.squeeze(1), tuple(part.squeeze(1) for part in state)
+        sequence = input.transpose(0, 1) if self.batch_first else input
+        output, state = self._layers(sequence, initial(sequence))
+        return output.transpose(0, 1) if self.batch_first else output, state
+
+    def _layers(
+        self, sequence: Tensor, initial: State, present: Tensor | None = None
+    ) -> tuple[Tensor, State]:
+        if not known(sequence.shape[0]):
+            raise GraphError(
+                f"{type(self).__name__} is unrolled, so its number of steps cannot be the free "
+                f"size {sequence.shape[0]}; pad to a fixed length, and if the batch is to be free "
+                "as the first axis, use batch_first=True"
+            )
+        if not sequence.shape[0]:
+            raise ShapeError(f"{type(self).__name__} needs a sequence of at least one step")
+        masks = None if present is None else present.unbind()
+        starts = zip(*(part.unbind() for part in initial), strict=True)
+        ends = []
+        for layer in range(self.num_layers):
+            if layer:
+                sequence = dropout(sequence, self.dropout, self.training)
+            outputs = []
+            for direction, suffix in enumerate(self._suffixes(layer)):
+                from_input, step = self._prepare(sequence, suffix)
+                output, end = _scan(step, from_input, next(starts), masks, reverse=direction == 1)
+                outputs.append(output)
+                ends.append(end)
+            sequence = cat(outputs, 2) if self.bidirectional else outputs[0]
+        return sequence, tuple(stack(parts) for parts in zip(*ends, strict=True))
+
+
+def _scan(
+    step: _Step, inputs: Tensor, state: State, masks: tuple[Tensor, ...] | None, reverse: bool
+) -> tuple[Tensor, State]:
+    """Every h and the last state. Where a step's mask is False, the state passes unchanged."""
+    order = -1 if reverse else 1
+    outputs = []
+    # `unbind` has one gradient for all steps, where each `inputs[t]` would have a full-size one.
+    for time, input in list(enumerate(inputs.unbind()))[::order]:
+        stepped = step(input, state)
+        if masks is not None:
+            pairs = zip(stepped, state, strict=True)
+            stepped = tuple(new.where(masks[time], old) for new, old in pairs)
+        state = stepped
+        outputs.append(state[0])
+    return stack(outputs[::order]), state
+
+
+class LSTM(_Recurrent):
+    """Long short-term memory: (steps, batch, input_size) to `output, (h, c)`.
+
+    With H = `proj_size or hidden_size`, the output is (steps, batch, directions * H), h is
+    (num_layers * directions, batch, H), and c is like h with hidden_size in place of H.
+    """
+
+    _gates = 4
+    _shown = (*_Recurrent._shown, "proj_size")
+
+    def forward(
+        self, input: _Batch, hx: tuple[Tensor, Tensor] | None = None
+    ) -> tuple[_Batch, tuple[Tensor, Tensor]]:
+        sizes = self.proj_size or self.hidden_size, self.hidden_size
+        output, (hidden, cell) = self._run(input, hx, *sizes)
+        return output, (hidden, cell)
+
+    def _prepare(self, input: Tensor, suffix: str) -> tuple[Tensor, _Step]:
+        recur = self._repeated(f"weight_hh{suffix}", input)
+        project = self._repeated(f"weight_hr{suffix}", input) if self.proj_size else None
+        bias = getattr(self, f"bias_ih{suffix}")
+        if bias is not None:
+            bias = bias + getattr(self, f"bias_hh{suffix}")
+
+        def step(from_input: Tensor, state: State) -> State:
+            hidden, cell = lstm_step(recur(state[0]) + from_input, state[1])
+            return project(hidden) if project else hidden, cell
+
+        return linear(input, getattr(self, f"weight_ih{suffix}"), bias), step
+
+
+class GRU(_Recurrent):
+    """Gated recurrent units: (steps, batch, input_size) to `output, h`.
+
+    The output is (steps, batch, directions * hidden_size), and h is
+    (num_layers * directions, batch, hidden_size).
+    """
+
+    _gates = 3
+
+    def forward(self, input: _Batch, hx: Tensor | None = None) -> tuple[_Batch, Tensor]:
+        output, (hidden,) = self._run(input, hx, self.hidden_size)
+        return output, hidden
+
+    def _prepare(self, input: Tensor, suffix: str) -> tuple[Tensor, _Step]:
+        recur = self._repeated(f"weight_hh{suffix}", input)
+        weight, bias, hidden_bias = (
+            getattr(self, name + suffix) for name in ("weight_ih", "bias_ih", "bias_hh")
+        )
+
+        def step(from_input: Tensor, state: State) -> State:
+            from_hidden = recur(state[0])
+            if hidden_bias is not None:
+                from_hidden = from_hidden + hidden_bias
+            return (gru_step(from_input, from_hidden, state[0]),)
+
+        return linear(input, weight, bias), step

@@ -1,0 +1,128 @@
+"""The Transformer's encoder."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from copy import deepcopy
+
+from wingrad.core.dtype import DType
+from wingrad.core.tensor import Tensor
+from wingrad.errors import ArgumentError
+from wingrad.nn import functional as F
+from wingrad.nn.containers import ModuleList
+from wingrad.nn.layers.activation import Dropout
+from wingrad.nn.layers.attention import MultiheadAttention
+from wingrad.nn.layers.dense import Linear
+from wingrad.nn.layers.normalization import LayerNorm
+from wingrad.nn.layers.weights import DeviceLike
+from wingrad.nn.module import Module
+
+_Activation = Callable[[Tensor], Tensor]
+_ACTIVATIONS: dict[str, _Activation] = {"relu": F.relu, "gelu": F.gelu}
+
+
+class TransformerEncoderLayer(Module):
+    """Self-attention, then a two-layer network, each with a residual and a layer norm.
+
+    It keeps the shape (steps, batch, d_model). The masks are those of `MultiheadAttention`.
+    """
+
+    def __init__(
+        self,
+        d_model: int,
+        nhead: int,
+        dim_feedforward: int = 2048,
+        dropout: float = 0.1,
+        activation: str | _Activation = F.relu,
+        layer_norm_eps: float = 1e-5,
+        batch_first: bool = False,
+        norm_first: bool = False,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        function = _ACTIVATIONS.get(activation) if isinstance(activation, str) else activation
+        if not callable(function):
+            raise ArgumentError(
+                f"the activation must be 'relu', 'gelu' or a function, not {activation!r}"
+            )
+        self.self_attn = MultiheadAttention(
+            d_model, nhead, dropout, bias, batch_first=batch_first, device=device, dtype=dtype
+        )
+        self.linear1 = Linear(d_model, dim_feedforward, bias, device, dtype)
+        self.dropout = Dropout(dropout)
+        self.linear2 = Linear(dim_feedforward, d_model, bias, device, dtype)
+        self.norm1 = LayerNorm(d_model, layer_norm_eps, bias=bias, device=device, dtype=dtype)
+        self.norm2 = LayerNorm(d_model, layer_norm_eps, bias=bias, device=device, dtype=dtype)
+        self.dropout1, self.dropout2 = Dropout(dropout), Dropout(dropout)
+        self.norm_first, self.activation = norm_first, function
+
+    def forward(
+        self,
+        src: Tensor,
+        src_mask: Tensor | None = None,
+        src_key_padding_mask: Tensor | None = None,
+        is_causal: bool = False,
+    ) -> Tensor:
+        def attend(x: Tensor) -> Tensor:
+            output: Tensor = self.self_attn(
+                x,
+                x,
+                x,
+                key_padding_mask=src_key_padding_mask,
+                need_weights=False,
+                attn_mask=src_mask,
+                is_causal=is_causal,
+            )[0]
+            return output
+
+        def feed_forward(x: Tensor) -> Tensor:
+            output: Tensor = self.linear2(self.dropout(self.activation(self.linear1(x))))
+            return output
+
+        x = src
+        for block, drop, norm in (
+            (attend, self.dropout1, self.norm1),
+            (feed_forward, self.dropout2, self.norm2),
+        ):
+            x = x + drop(block(norm(x))) if self.norm_first else norm(x + drop(block(x)))
+        return x
+
+
+class TransformerEncoder(Module):
+    """`num_layers` copies of `encoder_layer`, which all start from its weights, and then `norm`.
+
+    `enable_nested_tensor` and `mask_check` steer a shortcut of PyTorch's, and change nothing here.
+    """
+
+    def __init__(
+        self,
+        encoder_layer: Module,
+        num_layers: int,
+        norm: Module | None = None,
+        enable_nested_tensor: bool = True,
+        mask_check: bool = True,
+    ) -> None:
+        super().__init__()
+        if num_layers < 1:
+            raise ArgumentError(f"num_layers must be positive, not {num_layers}")
+        self.layers = ModuleList(deepcopy(encoder_layer) for _ in range(num_layers))
+        self.num_layers, self.norm = num_layers, norm
+
+    def forward(
+        self,
+        src: Tensor,
+        mask: Tensor | None = None,
+        src_key_padding_mask: Tensor | None = None,
+        is_causal: bool | None = None,
+    ) -> Tensor:
+        x = src
+        for layer in self.layers:
+            x = layer(
+                x,
+                src_mask=mask,
+                src_key_padding_mask=src_key_padding_mask,
+                is_causal=bool(is_causal),
+            )
+        return x if self.norm is None else self.norm(x)
