@@ -49,7 +49,7 @@ def main(arguments: list[str] | None = None) -> None:
         train, test = digits(*sizes)
         print(f"Before fine-tuning: test accuracy {accuracy(model, test, 32):.2%}")
         fit(model, train, test, options.epochs, batch_size=32)
-        wg.onnx.export(model, (test[0],), options.output, dynamic_batch=True)
+        wg.onnx.export(model, (test[0][:1],), options.output)  # a free batch stays free
     except wg.WingradError as error:
         parser.error(str(error))
     score = accuracy(wg.onnx.load(options.output), test, 32)

@@ -1,5 +1,6 @@
 """ONNX files: the user's own, and PyTorch's exports of the networks beside Wingrad's versions."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,7 @@ from wingrad.core.op import Array
 from wingrad.graph import function
 from wingrad.graph.nested import flatten
 from wingrad.onnx import load
-from wingrad.onnx.arrays import example_inputs, read_inputs
+from wingrad.onnx.arrays import inputs_for
 from wingrad.ops.creation import tensor
 
 OWN_VERSION = "own version"
@@ -53,10 +54,7 @@ def _prepare_exported(network: Network) -> Trial:
 def file_case(path: str, options: Options) -> Case:
     """The file is read at once, so that a fault in it shows before anything is timed."""
     module = load(path)
-    if options.inputs:
-        arrays = read_inputs(options.inputs, module.inputs)
-    else:
-        arrays = example_inputs(module.inputs, options.batch, options.size)
+    arrays = inputs_for(module.inputs, options.inputs, options.batch, options.size)
     ports = (*module.inputs, *module.outputs)
     tolerance = _FLOAT16_TOLERANCE if any(p.dtype is float16 for p in ports) else Case.tolerance
     shape = "x".join(map(str, arrays[0].shape)) if arrays else "no input"
@@ -71,12 +69,21 @@ def _prepare_file(path: str, module: Any, arrays: list[Array], options: Options)
         for port, array in zip(module.inputs, arrays, strict=True)
     }
     ours.run()  # Wingrad's message for inputs that do not fit names the cause
-    peers = [
-        Contender(peer, runtimes.LOADERS[peer](path, feeds), read=_joined)
-        for peer in options.peers
-        if peer in runtimes.LOADERS
-    ]
+    peers = list(_peers(path, feeds, options.peers))
     return Trial([ours, *peers], _joined(peers[0].run()) if peers else None)
+
+
+def _peers(path: str, feeds: dict[str, Array], peers: Sequence[Peer]) -> Iterator[Contender]:
+    """Those that can run the file, which they cannot with a larger batch than it declares."""
+    for peer in filter(runtimes.LOADERS.__contains__, peers):
+        try:
+            predict = runtimes.LOADERS[peer](path, feeds)
+            predict()
+        except Exception as error:  # ONNX Runtime's errors have no narrower base
+            cause = " ".join(str(error).split())
+            warnings.warn(f"{peer} cannot run {path}, and is left out: {cause}", stacklevel=1)
+        else:
+            yield Contender(peer, predict, read=_joined)
 
 
 def _predictor(model: Callable[..., Any], arrays: Sequence[Any]) -> Callable[[], list[Array]]:

@@ -18,7 +18,7 @@ def _onnxruntime(path: str, feeds: dict[str, Array]) -> Predict:
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     settings.intra_op_num_threads = get_num_threads()
-    settings.log_severity_level = 3  # errors only
+    settings.log_severity_level = 4  # its errors are raised as well
     session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
     return lambda: session.run(None, feeds)
 

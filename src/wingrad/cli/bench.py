@@ -81,6 +81,8 @@ def bench(
     check_inputs(inputs, bool(files), batch, size)
     if (batch or size) and not files:
         raise ArgumentError("--batch and --size are only for ONNX files")
+    if files and list(files) == targets:
+        _require_for_files(peers or (), networks)
     use_threads(threads)
     options = Options(
         suites=tuple(_suite(each) for each in targets or Suite if each not in files),
@@ -112,6 +114,15 @@ def bench(
         print_error(f"{runtime} is off by {timing.error:.1e} in {result.group}: {result.name}")
     if wrong:
         raise typer.Exit(FINDING)
+
+
+def _require_for_files(peers: Sequence[Peer], networks: list[NetworkName] | None) -> None:
+    from wingrad.bench.runtimes import LOADERS
+
+    if networks:
+        raise ArgumentError("--network is not for ONNX files; leave it out")
+    if others := [peer for peer in peers if peer not in LOADERS]:
+        raise ArgumentError(f"{others[0]} runs no ONNX files; give --peer {' or '.join(LOADERS)}")
 
 
 def _suite(name: str) -> Suite:

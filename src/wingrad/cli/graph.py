@@ -79,16 +79,18 @@ def _trace_onnx(
     sides: tuple[int, int] | None,
     optimize: bool,
 ) -> "Program":
-    from wingrad.onnx.arrays import example_inputs, read_inputs
+    from wingrad.onnx.arrays import inputs_for
 
     module = wg.onnx.load(path)
-    ports = module.inputs
-    arrays = read_inputs(inputs, ports) if inputs else example_inputs(ports, batch, sides)
+    arrays = inputs_for(module.inputs, inputs or (), batch, sides)
     try:
         with wg.no_grad():
-            return wg.function(module).graph(*arrays, optimize=optimize)
+            program = wg.function(module).graph(*arrays, optimize=optimize)
     except UntraceableError as error:
         raise UntraceableError(f"{path} runs eagerly, and has no graph to show: {error}") from None
+    for port, value in zip(module.inputs, program.inputs, strict=False):  # the weights follow
+        value.node.origin = value.node.origin._replace(name=port.name)
+    return program
 
 
 def _trace_images(

@@ -14,6 +14,7 @@ import numpy as np
 from wingrad.atomic import atomic_write
 from wingrad.core.op import Array
 from wingrad.errors import ArgumentError, FileError
+from wingrad.onnx.photos import PhotoInput
 from wingrad.onnx.signature import Port
 from wingrad.onnx.tensors import require_size
 
@@ -24,8 +25,27 @@ def is_array_file(path: str) -> bool:
     return Path(path).suffix.lower() in (".npy", ".npz")
 
 
+def inputs_for(
+    ports: Sequence[Port],
+    paths: Sequence[str],
+    batch: int | None = None,
+    size: tuple[int, int] | None = None,
+) -> list[Array]:
+    """From arrays, from photos, which make one batch, or else made up."""
+    if not paths:
+        return example_inputs(ports, batch, size)
+    if any(map(is_array_file, paths)):
+        return read_inputs(paths, ports)
+    photos = list(map(PhotoInput(ports, None, False, size), paths))
+    if len({photo.shape for photo in photos}) > 1:
+        raise ArgumentError("photos of different sizes make no batch; give one of them")
+    return [np.concatenate(photos)]
+
+
 def read_inputs(paths: Sequence[str], ports: Sequence[Port]) -> list[Array]:
     """An `.npz` gives inputs by name. The other arrays fill the remaining inputs in order."""
+    if photos := [path for path in paths if not is_array_file(path)]:
+        raise ArgumentError(f"{photos[0]} is no .npy or .npz; give either arrays or photos")
     names = [port.name for port in ports]
     named, unnamed = dict[str, Array](), list[Array]()
     for path in paths:
@@ -47,7 +67,18 @@ def read_inputs(paths: Sequence[str], ports: Sequence[Port]) -> list[Array]:
             "give an .npy for each input in that order, or an .npz with those names"
         )
     named.update(zip(rest, unnamed, strict=True))
+    for port in ports:
+        _require_range(named[port.name], port)
     return [named[name] for name in names]
+
+
+def _require_range(array: Array, port: Port) -> None:
+    """The cast to the input's type would wrap around."""
+    if port.dtype and port.dtype.numpy.kind in "iu" and array.dtype.kind in "iu" and array.size:
+        limits = np.iinfo(port.dtype.numpy)
+        for value in (int(array.min()), int(array.max())):
+            if not limits.min <= value <= limits.max:
+                raise ArgumentError(f"the input {port} cannot hold the value {value}")
 
 
 def _listed(ports: Sequence[Port]) -> str:
@@ -88,6 +119,8 @@ def example_inputs(
 
     `batch` and `size` fill the sizes that the model leaves open.
     """
+    if size and all(isinstance(side, int) for port in ports for side in (port.shape or ())[1:]):
+        raise ArgumentError(f"the model fixes the sizes of {_listed(ports)}; leave out --size")
     random, arrays = np.random.default_rng(0), []
     for port in ports:
         if port.dtype is None or port.shape is None:

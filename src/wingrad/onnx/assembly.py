@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from importlib import import_module
 
 from onnx import ModelProto, ValueInfoProto, checker, helper, numpy_helper, shape_inference
 
-from wingrad import __version__
 from wingrad.core.dim import Dim
 from wingrad.errors import GraphError
 from wingrad.graph.ir import SMALL_CONSTANT
@@ -65,7 +65,7 @@ def assemble(
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="wingrad",
-        producer_version=__version__,
+        producer_version=import_module("wingrad").__version__,
     )
     helper.set_model_props(model, {"wingrad.format": FORMAT})
 

@@ -32,6 +32,28 @@ class Step:
         outer = [name for body in self.subgraphs.values() for name in body.outer_names]
         return [name for name in (*self.inputs, *outer) if name]
 
+    def run(self, values: dict[str, Any]) -> None:
+        inputs = [values[name] if name else None for name in self.inputs]
+        subgraphs = {name: partial(body.run, values) for name, body in self.subgraphs.items()}
+        self.store(values, self.call(inputs, **subgraphs))
+
+    def call(self, inputs: Sequence[Any], **subgraphs: Any) -> Any:
+        scope = self.name.strip("/")
+        try:
+            with name_scope(scope) if mode.recorder and scope else nullcontext():
+                return self.function(*inputs, **self.attrs, **subgraphs)
+        except WingradError as error:
+            raise type(error)(f"in the {self}: {error}") from None
+
+    def store(self, values: dict[str, Any], result: Any) -> None:
+        """Add the outputs to `values`, and drop what no later step reads."""
+        results = result if isinstance(result, tuple) else (result,)
+        if any(self.outputs[len(results) :]):
+            raise FileError(f"in the {self}: only {len(results)} of its outputs are supported")
+        values.update(zip(self.outputs, results, strict=False))
+        for name in self.dying:
+            del values[name]
+
     def __str__(self) -> str:
         return f"{self.operator} node {self.name or next(iter(self.outputs), '')!r}"
 
@@ -63,24 +85,17 @@ class Body:
 
     def run(self, outer: Mapping[str, Any], *arguments: Any) -> list[Any]:
         """The outputs. A function may be given fewer arguments than it has inputs."""
+        return self.finish(self.start(outer, *arguments))
+
+    def start(self, outer: Mapping[str, Any], *arguments: Any) -> dict[str, Any]:
+        """The values before the first step."""
         local = dict.fromkeys(self.inputs) | dict(zip(self.inputs, arguments, strict=False))
-        values: dict[str, Any] = {name: outer[name] for name in self.outer_names}
-        values |= {name: from_array(array) for name, array in self.constants.items()} | local
-        for step in self.steps:
-            inputs = [values[name] if name else None for name in step.inputs]
-            subgraphs = {name: partial(body.run, values) for name, body in step.subgraphs.items()}
-            scope = step.name.strip("/")
-            try:
-                with name_scope(scope) if mode.recorder and scope else nullcontext():
-                    result = step.function(*inputs, **step.attrs, **subgraphs)
-            except WingradError as error:
-                raise type(error)(f"in the {step}: {error}") from None
-            results = result if isinstance(result, tuple) else (result,)
-            if any(step.outputs[len(results) :]):
-                raise FileError(f"in the {step}: only {len(results)} of its outputs are supported")
-            values.update(zip(step.outputs, results, strict=False))
-            for name in step.dying:
-                del values[name]
+        values = {name: outer[name] for name in self.outer_names}
+        return values | {name: from_array(array) for name, array in self.constants.items()} | local
+
+    def finish(self, values: dict[str, Any], first_step: int = 0) -> list[Any]:
+        for step in self.steps[first_step:]:
+            step.run(values)
         return [values[name] if name else None for name in self.outputs]
 
 

@@ -44,7 +44,7 @@ def read_external(tensor: TensorProto, dtype: DType, folder: str | None) -> Arra
         raise FileError(f"{what} has no folder to be found in; load the model by its path")
     count = prod(tensor.dims)
     size = count * dtype.itemsize
-    if not offset.isdecimal() or count < 0 or entries.get("length", str(size)) != str(size):
+    if not offset.isdecimal() or entries.get("length", str(size)) != str(size):
         raise FileError(f"{what} has an offset or a length that does not fit the tensor")
     try:
         path = Path(folder, location)

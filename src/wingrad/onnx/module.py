@@ -12,13 +12,12 @@ from onnx import ModelProto
 from wingrad.core.tensor import from_array
 from wingrad.errors import ArgumentError, ShapeError, WingradError
 from wingrad.nn import Module, Parameter
-from wingrad.onnx.batching import keeps_samples_apart
+from wingrad.onnx.batching import run_batch
 from wingrad.onnx.body import Body
 from wingrad.onnx.files import read_model
 from wingrad.onnx.signature import Port
 from wingrad.onnx.translation import Translator
 from wingrad.onnx.weights import attach, sort_initialisers
-from wingrad.ops.joining import cat
 
 
 def load(model: str | os.PathLike[str] | ModelProto) -> OnnxModule:
@@ -76,21 +75,15 @@ class OnnxModule(Module):
         if not misfits:
             return self._body.run({}, *inputs, *weights)
         port, first = misfits[0]
-        is_for_one = all(
-            each.shape and each.shape[0] == 1 for each in (*self.inputs, *self.outputs)
+        is_for_one = all(each.shape and each.shape[0] == 1 for each in self.inputs) and all(
+            each.dtype is not None for each in self.outputs
         )
-        if not is_for_one or any(
-            value.shape[0] != first.shape[0] or not len(value) for value in inputs
-        ):
+        if not is_for_one or any(x.shape[0] != first.shape[0] or x.shape[0] == 0 for x in inputs):
             raise ShapeError(
-                f"the input {port} cannot take the shape {first.shape}; export the model with a "
-                "dynamic batch"
+                f"the input {port} cannot take the shape {first.shape}; the model fixes its first "
+                "size, so export the original again with a dynamic batch"
             )
-        if keeps_samples_apart(self._body):
-            return self._body.run({}, *inputs, *weights)
-        samples = zip(*(value.split(1) for value in inputs), strict=True)
-        runs = [self._body.run({}, *sample, *weights) for sample in samples]
-        return [cat(parts) for parts in zip(*runs, strict=True)]
+        return run_batch(self._body, inputs, weights)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))

@@ -36,6 +36,10 @@ class PhotoInput:
         self._is_grey = shape[1 if self._channels_first else 3] == 1
         height, width = shape[2:] if self._channels_first else shape[1:3]
         declared = (height, width) if isinstance(height, int) and isinstance(width, int) else None
+        if size and declared and size != declared:
+            raise ArgumentError(f"the model fixes the sizes of {ports[0]}; leave out --size")
+        if bgr and self._is_grey:
+            raise ArgumentError(f"--bgr does not suit the input {ports[0]}, which is grey")
         self._size, self._bgr = size or declared, bgr
         self._is_float = bool(ports[0].dtype and ports[0].dtype.is_floating_point)
         usual = "raw" if not self._is_float else "unit" if self._is_grey else "imagenet"

@@ -18,11 +18,11 @@ from wingrad.ops.sizes import distinct_axes
 
 def rewritten(steps: list[Step]) -> list[Step]:
     """Steps that nothing reads any more are left for `Body` to drop."""
-    makers = {name: step for step in filter(_is_standard, steps) for name in step.outputs if name}
+    makers = {name: step for step in filter(is_standard, steps) for name in step.outputs if name}
     return [_as_log_softmax(step, makers) or step for step in _without_idle_casts(steps)]
 
 
-def _is_standard(step: Step) -> bool:
+def is_standard(step: Step) -> bool:
     """A model's own function may have the name of an operator."""
     return step.operator in IMPORTERS and step.function is IMPORTERS[step.operator].function
 
@@ -31,7 +31,7 @@ def _without_idle_casts(steps: list[Step]) -> list[Step]:
     """float16 is computed in float32, where a Cast from float16 to float16 would round."""
     halves, result = set[str](), list(steps)
     for index, step in enumerate(steps):
-        if not (_is_standard(step) and step.inputs):
+        if not (is_standard(step) and step.inputs):
             continue
         if step.operator == "Cast" and step.attrs["to"] == TensorProto.FLOAT16:
             halves.update(step.outputs[:1])
@@ -46,7 +46,7 @@ def _without_idle_casts(steps: list[Step]) -> list[Step]:
 
 def _as_log_softmax(step: Step, makers: Mapping[str, Step]) -> Step | None:
     """`x - log(sum(exp(x)))`, whose sum would swallow the terms that a small loss consists of."""
-    if step.operator != "Sub" or not _is_standard(step):
+    if step.operator != "Sub" or not is_standard(step):
         return None
     chain, name = [], step.inputs[1]
     for operator in ("Log", "ReduceSum", "Exp"):

@@ -58,7 +58,9 @@ class Port(NamedTuple):
         return value.float() if self.dtype is float16 else value.to(self.dtype)
 
     def has_other_batch(self, value: Any) -> bool:
-        return bool(self.shape and value.shape and _misfits(self.shape[0], value.shape[0]))
+        """Whether the first size is fixed, and that of `value` is another or is dynamic."""
+        declared = self.shape[0] if self.shape else None
+        return isinstance(declared, int) and value.shape[0] != declared
 
     def give(self, value: Any) -> Any:
         """A result in the declared type, and no view of anything that the model holds."""

@@ -48,6 +48,8 @@ def to_array(tensor: TensorProto | SparseTensorProto, folder: str | None) -> Arr
     if isinstance(tensor, SparseTensorProto):
         return _densified(tensor, folder)
     what, dtype = f"the tensor {tensor.name!r}", working_dtype(tensor.data_type)
+    if min(tensor.dims, default=0) < 0:
+        raise FileError(f"{what} is damaged: it has the shape {tuple(tensor.dims)}")
     require_size(tensor.dims, dtype, what)
     if tensor.data_location == TensorProto.EXTERNAL:
         return read_external(tensor, stored_dtype(tensor.data_type), folder).astype(

@@ -36,6 +36,13 @@ def _opsets(imports: Iterable[Any]) -> dict[str, int]:
     return {_domain(each.domain): each.version for each in imports}
 
 
+def _require_text(names: Iterable[str | bytes]) -> None:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    for name in names:
+        if isinstance(name, bytes):
+            raise FileError(f"the name {name!r} is damaged; download or export the model again")
+
+
 class Translator:
     def __init__(self, model: ModelProto | None = None, folder: str | None = None) -> None:
         self._folder = folder
@@ -73,6 +80,7 @@ class Translator:
             )
 
     def _graph(self, graph: GraphProto, context: _Context) -> Body:
+        _require_text(each.name for each in (*graph.input, *graph.output, *graph.initializer))
         stored = {tensor.name: tensor for tensor in graph.initializer}
         sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
         constants = {}
@@ -88,6 +96,7 @@ class Translator:
     def _steps(self, nodes: Iterable[NodeProto], context: _Context) -> list[Step]:
         steps = []
         for node in nodes:
+            _require_text((node.op_type, node.name, node.domain, *node.input, *node.output))
             domain = _domain(node.domain)
             try:
                 steps.append(self._step(node, domain, context))

@@ -19,9 +19,10 @@ from wingrad.core.op import Array
 from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor, from_array
 from wingrad.errors import ArgumentError, ShapeError, UntraceableError
-from wingrad.onnx.numbers import numbers
+from wingrad.onnx.numbers import numbers, sizes_tensor
 from wingrad.onnx.registry import importer, unsupported
 from wingrad.onnx.tensors import require_size
+from wingrad.ops.creation import arange
 from wingrad.ops.resize import RESIZE, Sampling, filter_weights, scaled_size
 from wingrad.ops.sizes import below, distinct_axes
 
@@ -239,7 +240,16 @@ def _taps(axis: _Axis, positions: Array, method: _Method) -> tuple[Array, Array]
     return inputs, weights / np.where(totals == 0, 1, totals)
 
 
+def _floor_positions(axis: _Axis) -> Tensor:
+    """The inputs that PyTorch's "nearest" exports read, as ops, so that sizes may be dynamic."""
+    old, new = sizes_tensor((axis.old, axis.new)).unbind()
+    positions = arange(axis.new).float() / (axis.scale or new.float() / old.float())
+    return positions.long().minimum(old - 1)
+
+
 def _resample_axis(x: Tensor, dim: int, axis: _Axis, method: _Method) -> Tensor:
+    if method[:3] == ("nearest", "asymmetric", "floor") and not known(axis.old, axis.new):
+        return x.index_select(dim, _floor_positions(axis))
     _require_known(axis.old, axis.new)
 
     def select(inputs: Array) -> Tensor:
