@@ -51,9 +51,19 @@ def test_every_tile_on_odd_shapes(tile, threads):
     for _ in range(12):
         threads(int(rng.integers(1, 6)))
         batch, inputs, outputs = rng.integers(1, [4, 150, 150]).tolist()
-        size = rng.integers(3, 20 if rank == 2 else 200, rank).tolist()
+        size = rng.integers(tile.taps[1], 20 if rank == 2 else 200, rank).tolist()
         padding = rng.integers(0, 5, rank).tolist()
-        assert_accurate((batch, inputs, *size), (outputs, inputs, *[3] * rank), padding=padding)
+        weight = (outputs, inputs, *tile.taps[-rank:])
+        assert_accurate((batch, inputs, *size), weight, padding=padding)
+
+
+@pytest.mark.parametrize("channels", [128, 512])
+@pytest.mark.parametrize("rectified", [False, True])
+def test_every_tile_on_many_channels(tile, channels, rectified):
+    size = (54,) if tile.taps[0] == 1 else (8, 8)
+    x = normal((4, channels, *size), 0)
+    weight = (channels, channels, *tile.taps[-len(size) :])
+    assert_accurate(x.shape, weight, np.maximum(x, 0) if rectified else x, padding=1)
 
 
 @pytest.mark.usefixtures("each_instruction_set")
@@ -65,7 +75,7 @@ def test_any_geometry(transposed, threads):
         rank = int(rng.integers(1, 3))
         kernel, stride, dilation, padding = (
             rng.choice(choices, rank).tolist()
-            for choices in ([1, 2, 3, 3, 3, 5, 7], [1, 1, 2, 3], [1, 1, 1, 2, 3], [0, 1, 2, 4])
+            for choices in ([1, 2, 3, 3, 3, 4, 5, 7], [1, 1, 2, 3], [1, 1, 1, 2, 3], [0, 1, 2, 4])
         )
         groups, inputs, outputs = [
             (1, *rng.integers(1, 90, 2).tolist()),
@@ -114,8 +124,9 @@ def test_benchmark_layers(layer, rectified):
 @pytest.mark.parametrize("where", ["x", "grad"])
 def test_a_non_finite_value_reaches_only_what_it_reaches_directly(tile, value, where):
     size = (13,) if tile.taps[0] == 1 else (13, 11)
-    weight = normal((20, 18, *[3] * len(size)), 1)
-    arrays = {"x": normal((2, 18, *size), 0), "grad": normal((2, 20, *size), 2)}
+    weight = normal((20, 18, *tile.taps[-len(size) :]), 1)
+    made = [length + 3 - taps for length, taps in zip(size, weight.shape[2:], strict=True)]
+    arrays = {"x": normal((2, 18, *size), 0), "grad": normal((2, 20, *made), 2)}
     arrays[where][(1, 17, *[5] * len(size))] = value
     ours, exact = (passes(api, weight=weight, padding=1, **arrays) for api in (wg, torch))
     assert sum(not np.isfinite(result).all() for result in exact) == 2

@@ -31,6 +31,8 @@ def test_a_single_output_does_not_pay_for_a_tile(choose):
 def test_large_layers_get_large_tiles(choose):
     assert str(choose(BODY)) == "F(4x4,3x3)"
     assert str(choose(SEQUENCE)) == "F(4,3)"
+    assert str(choose(SEQUENCE._replace(kernel=(1, 4)))) == "F(5,4)"
+    assert str(choose(SEQUENCE._replace(kernel=(1, 5)))) == "F(4,5)"
 
 
 def test_an_output_that_fills_only_a_small_tile_gets_that(choose):
