@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #define WG_INLINE inline __attribute__((always_inline))
 
@@ -144,6 +145,7 @@ struct OptimizerStep {
     (const Input& x, const Input& y_grad, const Window&, PartialSums))                            \
   X(gemm, void, (const Gemm&))                                                                    \
   X(copy, void, (const Strided<const float>& from, const Strided<float>& to))                     \
+  X(add_rows, void, (const Rows& values, const std::int64_t* rows, float* table, Index height))   \
   X(activate, void, (const float* x, float* y, Index size, Activation))                           \
   X(activation_gradient, void,                                                                    \
     (const float* grad, const float* kept, float* y, Index size, Activation))                     \

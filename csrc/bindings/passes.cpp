@@ -7,6 +7,7 @@ namespace wingrad {
 namespace {
 
 using Sums = Array<double, nb::ndim<2>, nb::c_contig>;
+using Indices = Array<const std::int64_t, nb::ndim<1>, nb::c_contig>;
 using Coefficients = Array<const double, nb::ndim<1>, nb::c_contig>;
 
 Rows rows_of(const Matrix& matrix) {
@@ -51,6 +52,19 @@ void bind_elementwise(nb::module_& module) {
         active_kernels().copy(from, to);
       },
       "source", "target");
+
+  define(
+      module, "add_rows",
+      [](const Matrix& given, const Indices& indices, const WritableMatrix& table) {
+        const Rows values = rows_of(given);
+        const Index height = Index(table.shape(0));
+        const std::int64_t* rows = data_of(indices, values.rows);
+        require(Index(table.shape(1)) == values.channels, "the rows' lengths differ");
+        for (Index i = 0; i < values.rows; ++i)
+          require(rows[i] >= 0 && rows[i] < height, "there is no such row");
+        active_kernels().add_rows(values, rows, table.data(), height);
+      },
+      "values", "rows", "table");
 
   define(
       module, "activate",

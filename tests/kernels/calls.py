@@ -110,6 +110,10 @@ class Calls:
                 return matrices(rows, depth), matrices(depth, channels), c, *ending
             case "copy":
                 return matrices(rows, channels, pick(1, 2, 3)), matrices(rows, channels, 3)
+            case "add_rows":
+                indices = array(rows, dtype=np.int64)
+                indices[:] = self.rng.integers(depth, size=rows)
+                return array(rows, channels), indices, array(depth, channels)
             case "activate":
                 return *each(2, rows), activation
             case "activation_gradient":
@@ -174,6 +178,7 @@ OUTPUTS = {
     "depthwise_weight_gradient": 3,
     "gemm": 2,
     "copy": 1,
+    "add_rows": 2,
     "activate": 1,
     "activation_gradient": 2,
     "combine": 2,

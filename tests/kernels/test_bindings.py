@@ -86,6 +86,8 @@ BROKEN_RULES = [
     (lambda: gemm(MISALIGNED), "aligned"),
     (lambda: _native.copy(X, MATRIX), "shapes differ"),
     (lambda: _native.copy(X, np.empty_like(X)), "contiguous"),
+    (lambda: _native.add_rows(zeros(1, 2), np.array([3]), zeros(3, 2)), "no such row"),
+    (lambda: _native.add_rows(zeros(1, 2), np.array([0]), zeros(3, 1)), "lengths differ"),
     (lambda: _native.combine(zeros(3), zeros(0), zeros(3), _native.Binary.ADD), "empty"),
     (lambda: _native.sgd_update(np.zeros(4), [zeros(3)], [zeros(3)], False), "pair up"),
     (lambda: _native.channel_moments(zeros(3, 2), np.zeros((1, 3))), "partial sums"),

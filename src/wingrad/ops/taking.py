@@ -47,7 +47,7 @@ def _infer_take(x: Spec, *indices: Spec, lookup: Lookup) -> Spec:
     return x.with_shape((*others[: lookup.position], *selected, *others[lookup.position :]))
 
 
-def _in_range(indices: Sequence[Array], shape: Shape, lookup: Lookup) -> tuple[Array, ...]:
+def checked_indices(indices: Sequence[Array], shape: Shape, lookup: Lookup) -> tuple[Array, ...]:
     """`indices`, broadcast together, once each is known to lie inside its axis."""
     broadcast = np.broadcast_arrays(*indices)
     if broadcast[0].size:
@@ -64,7 +64,7 @@ def _moved_to_front(array: Array, axes: Sequence[int]) -> Array:
 
 
 def _take(x: Array, *indices: Array, lookup: Lookup) -> Array:
-    indices = _in_range(indices, x.shape, lookup)
+    indices = checked_indices(indices, x.shape, lookup)
     taken: Array = np.asarray(_moved_to_front(x, lookup.axes)[indices])
     rank = indices[0].ndim
     return _moved_to_front(taken, range(rank, rank + lookup.position))
@@ -83,7 +83,7 @@ def _infer_put(x: Spec, values: Spec, *indices: Spec, lookup: Lookup, reduce: st
 
 
 def _put(x: Array, values: Array, *indices: Array, lookup: Lookup, reduce: str | None) -> Array:
-    indices = _in_range(indices, x.shape, lookup)
+    indices = checked_indices(indices, x.shape, lookup)
     if not indices[0].size:
         return x.copy(order="K")
     # Seen with the indexed axes in front, x is a table, and each index names one of its rows.
