@@ -12,6 +12,7 @@ from wingrad.bench import (
     layers,
     measure,
     startup,
+    text,
     training,
 )
 from wingrad.bench.networks import Network
@@ -82,6 +83,13 @@ def test_training(name):
     options = quick(Peer.PYTORCH)
     case = training.case(name, TINY_NETWORKS[name], options)
     assert_all_agree(case, options, case.tolerance)
+
+
+def test_text():
+    options = quick(Peer.PYTORCH)
+    case = next(text.cases(options))
+    assert_all_agree(case, options, case.tolerance)
+    assert measure(next(text.cases(quick())), quick()).best("wingrad").seconds > 0
 
 
 def test_accelerate():

@@ -13,6 +13,7 @@ class Suite(StrEnum):
     LAYERS = "layers"
     INFERENCE = "inference"
     TRAINING = "training"
+    TEXT = "text"
     ACCELERATE = "accelerate"
     STARTUP = "startup"
     ONNX = "onnx"

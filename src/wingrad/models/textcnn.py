@@ -32,11 +32,13 @@ class TextCNN(nn.Module):
         self.convs = nn.ModuleList(
             nn.Conv1d(embedding_dim, filters, width, padding=width) for width in widths
         )
+        self.pool = nn.AdaptiveMaxPool1d(1)
         self.dropout = nn.Dropout(dropout)
         self.fc = nn.Linear(filters * len(widths), num_classes)
 
     def forward(self, tokens: Tensor) -> Tensor:
         vectors = self.embedding(tokens) * (tokens != 0).unsqueeze(2)
         sequence = vectors.transpose(1, 2)
-        matches = cat([conv(sequence).max(2).values for conv in self.convs], 1)
-        return self.fc(self.dropout(matches.relu()))
+        matches = cat([self.pool(conv(sequence)).squeeze(2) for conv in self.convs], 1)
+        logits: Tensor = self.fc(self.dropout(matches.relu()))
+        return logits
