@@ -24,6 +24,7 @@ class MNIST(LabelledImages):
     """Handwritten digits, as grey Pillow images of 28x28. `data` and `targets` hold them all.
 
     The files, gzipped or not, lie in `root` or in `root/MNIST/raw`, where a download puts them.
+    `url` names a mirror to download from.
     """
 
     url = "https://ossci-datasets.s3.amazonaws.com/mnist"
@@ -37,8 +38,10 @@ class MNIST(LabelledImages):
         transform: Transform | None = None,
         target_transform: Transform | None = None,
         download: bool = False,
+        *,
+        url: str | None = None,
     ) -> None:
-        self.root, self.train = os.path.expanduser(root), train
+        self.root, self.train, self.url = os.path.expanduser(root), train, url or self.url
         self.transform, self.target_transform = transform, target_transform
         self.class_to_idx = {name: number for number, name in enumerate(self.classes)}
         split = "train" if train else "t10k"

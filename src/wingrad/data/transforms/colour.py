@@ -112,7 +112,8 @@ def _luma(values: Array) -> Array:
     if values.shape[-3] == 1:
         return values
     red, green, blue = np.split(values, 3, -3)
-    return 0.299 * red + 0.587 * green + 0.114 * blue
+    luma: Array = 0.299 * red + 0.587 * green + 0.114 * blue
+    return luma
 
 
 def _turn_hue(values: Array, turns: float) -> Array:

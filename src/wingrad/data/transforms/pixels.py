@@ -123,7 +123,7 @@ def rotate(picture: Picture, angle: float, fill: Fill, **options: Any) -> Pictur
 def _by_plane(picture: Tensor, change: Callable[[Image.Image, int], Image.Image]) -> Tensor:
     """Run Pillow on each channel in float32, so that tensors and images get the same geometry."""
     planes = picture.numpy().reshape(-1, *size_of(picture)).astype(np.float32)
-    changed = np.stack([change(Image.fromarray(plane), n) for n, plane in enumerate(planes)])
+    changed = np.array([change(Image.fromarray(plane), n) for n, plane in enumerate(planes)])
     return like(picture, changed.reshape(*picture.shape[:-2], *changed.shape[1:]))
 
 

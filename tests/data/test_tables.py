@@ -1,0 +1,107 @@
+import csv
+from pathlib import Path
+
+import pytest
+
+import wingrad as wg
+from wingrad import data
+
+POLARITY = Path(__file__).resolve().parents[3] / "shared" / "data" / "polarity"
+
+
+@pytest.fixture
+def table(tmp_path):
+    def read(content, **options):
+        path = tmp_path / "table.csv"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return data.TextTable(path, **options)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'text,label\n"so, so",bad\ncafé,good\n',
+        '\ufeff"text","label"\r\n"so, so",bad\r\ncafé,good',
+        'text,label\r"so, so",bad\rcafé,good\r',
+        "Text;LABEL\nso, so;bad\ncafé;good\n",
+        "label\ttext\nbad\tso, so\ngood\tcafé\n",
+        '\ntext,label\n\n"so, so",bad\n,\n  \ncafé,good\n,,\n',
+        'id, Sentence , Sentiment\n1, "so, so", bad \n2, café, good\n',
+        "sep=;\nMy reviews, 2024\n\ntext;label;\nso, so;bad;\ncafé;good\n",
+        'review,class,text,label\nx,y,"so, so",bad\nreview,class,text,label\nx,y,café,good\n',
+    ],
+)
+def test_ordinary_tables_read_alike(table, content):
+    dataset = table(content)
+    assert list(dataset) == [("so, so", 0), ("café", 1)] and dataset.classes == ["bad", "good"]
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_quoted_cells_keep_their_breaks_and_quotes(table, delimiter):
+    content = 'text,label\r\n"one\r\n\r\n""two""",a\r\nNA,None\r\n'.replace(",", delimiter)
+    dataset = table(content)
+    assert (dataset.texts, dataset.classes) == (['one\n\n"two"', "NA"], ["None", "a"])
+
+
+@pytest.mark.parametrize("texts", [['"an open quote', 'five foot 2"'], ['"Up" is fine', "b"]])
+def test_bare_quotes_in_a_tsv_file_are_text(table, texts):
+    assert table("text\tlabel\n" + "".join(f"{text}\tx\n" for text in texts)).texts == texts
+
+
+def test_a_long_text_is_read_whole(table):
+    limit = csv.field_size_limit()
+    assert table(f"text,label\n{'x' * 200_000},a").texts == ["x" * 200_000]
+    assert csv.field_size_limit() == limit
+
+
+def test_labels_are_trimmed_and_numbers_sort_by_value(table):
+    dataset = table("text,label\na,10\nb, 2\nc,2\u00a0\nd,-1\n")
+    assert (dataset.classes, dataset.targets) == (["-1", "2", "10"], [2, 1, 1, 0])
+
+
+def test_columns_and_classes_can_be_given(table):
+    dataset = table("Satz;Art\na;y\n", text_column="satz", label_column="Art", classes=["z", "y"])
+    assert list(dataset) == [("a", 1)]
+
+
+@pytest.mark.parametrize(("encoding", "text"), [("cp1252", "so… on"), ("latin-1", "so\x85 on")])
+def test_byte_0x85_is_no_line_break(table, encoding, text):
+    assert table(b"text,label\nso\x85 on,a\n", encoding=encoding).texts == [text]
+
+
+@pytest.mark.skipif(not POLARITY.is_dir(), reason="needs the polarity sentences")
+def test_polarity_has_5331_sentences_a_class(table):
+    rows = [
+        line + b"\t" + path.suffix.encode()
+        for path in sorted(POLARITY.glob("*polarity*"))
+        for line in path.read_bytes().splitlines()
+    ]
+    targets = table(b"\n".join([b"text\tlabel", *rows]), encoding="cp1252").targets
+    assert (targets.count(0), targets.count(1)) == (5331, 5331)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("a;b\nx;y\n", {}, "no text column .*'a', 'b'.*--text-column and --label-column.*text_col"),
+        ("text,label\nx,y\n", {"label_column": "kind"}, "no column 'kind'"),
+        ("text,class,topic\nx,y,z\n", {}, "more than one label column"),
+        ("text,label\nx,y\n", {"label_column": "text"}, "both text and label"),
+        (b"text,label\ncaf\xe9,a\n", {}, "line 2 has the byte 0xe9.*--encoding"),
+        ("text,label\nx,y\n".encode("utf-16"), {}, "--encoding"),
+        ("text,label\nx,y\n".encode("utf-16-le"), {}, "--encoding"),
+        ("text,label\nx,y\n", {"encoding": "klingon"}, "no encoding 'klingon'"),
+        ('text,label\n"x\ny",a\n\nz, \n', {}, "line 5: the row has no label"),
+        ("text,label\nx,a\nz\n", {}, "line 3: the row has no label"),
+        ("text,label\nso, so,a\n", {}, "line 2: the row has 3 cells"),
+        ('label,text\na,x\nb,"open\nc,y\n', {}, "line 3: the row's quotes"),
+        ("text,label\nx,c\n", {"classes": ["a"]}, "line 2: the label 'c' is none of .*'a'"),
+        ("text,label\n", {}, "no rows"),
+        ("\n", {}, "is empty"),
+    ],
+)
+def test_faults_are_explained(table, content, options, message):
+    with pytest.raises(wg.WingradError, match=message):
+        table(content, **options)
