@@ -51,7 +51,7 @@ $(INSTALLED)/pip:
 
 $(INSTALLED)/wingrad: pyproject.toml $(KERNEL_SOURCES) $(INSTALLED)/pip
 	@echo "Building the kernels and installing Wingrad into $(VENV)"
-	$(PIP) --editable .
+	$(PIP) --editable ".[all]"
 	@touch $@
 
 $(INSTALLED)/group-%: pyproject.toml $(INSTALLED)/pip

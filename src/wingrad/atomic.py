@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import glob
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +21,9 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
     one gets those of the umask.
     """
     target = Path(os.path.realpath(path))
-    temporary = target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.tmp")
+    # A folder, as a library may put temporary files of its own beside the one that it writes.
+    folder = target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.tmp")
+    temporary = folder / target.name
     try:
         if os.fspath(path).endswith(os.sep):
             raise FileError(f"cannot write {path}: that names a folder; give the name of a file")
@@ -28,8 +32,9 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
         if target.exists() and not target.is_file():
             kind = "a folder" if target.is_dir() else "not an ordinary file"
             raise FileError(f"cannot write {path}: it is {kind}; give the name of a file")
-        temporary.touch(exist_ok=False)
+        folder.mkdir()
         try:
+            temporary.touch()
             # Taken now, as a writer may put a file of its own in the temporary one's place.
             permissions = stat.S_IMODE((target if target.exists() else temporary).stat().st_mode)
             yield temporary
@@ -38,9 +43,22 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
             temporary.chmod(permissions)
             temporary.replace(target)
         finally:
-            temporary.unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
     except OSError as error:
         raise FileError(
             f"cannot write {path}: {error.strerror or error}; check the folder's permissions and "
             "free space. An earlier file of that name is unchanged"
         ) from error
+
+
+def remove_leftovers(path: str | os.PathLike[str]) -> None:
+    """Delete what killed writers of the file `path`, or of any in that folder, have left behind.
+
+    No writer may be at work.
+    """
+    target = Path(os.path.realpath(path))
+    folder, name = (
+        (target, "*") if target.is_dir() else (target.parent, glob.escape(target.name[:40]))
+    )
+    for leftover in folder.glob(f".{name}.{'[0-9a-f]' * 12}.tmp"):
+        shutil.rmtree(leftover, ignore_errors=True)

@@ -44,6 +44,10 @@ class UntraceableError(GraphError):
     """An imported model's shapes or branches depend on its input's values, so it runs eagerly."""
 
 
+class TrainingError(WingradError):
+    """A training run has diverged."""
+
+
 class FileError(WingradError):
     """A file cannot be read or written, or does not hold what it should."""
 

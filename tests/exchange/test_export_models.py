@@ -13,7 +13,6 @@ from wingrad import models
 
 TOLERANCE = 1e-4
 SLOW = pytest.mark.slow
-MAY_FIX_SIZES = pytest.mark.filterwarnings("ignore:the sizes .* are fixed")
 FILES = Path(__file__).resolve().parents[3] / "shared" / "data" / "onnx"
 
 
@@ -60,7 +59,7 @@ def published(name):
     [
         ("mnist", [(1, 1, 28, 28)]),
         ("SqueezeNet_fp16", [(1, 3, 224, 224), (2, 3, 224, 224)]),
-        pytest.param("yunet_n_dynamic", [(1, 3, 64, 96), (3, 3, 64, 96)], marks=MAY_FIX_SIZES),
+        ("yunet_n_dynamic", [(1, 3, 64, 96), (3, 3, 96, 64)]),
         pytest.param("Xenova/all-MiniLM-L6-v2", [(1, 8), (3, 21)], marks=SLOW),
     ],
 )

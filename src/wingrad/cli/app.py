@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from wingrad.cli import bench, graph, info, run
+from wingrad.cli import bench, graph, info, run, train
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -15,6 +15,7 @@ app = typer.Typer(
     epilog="Example: wingrad run timm/resnet18.a1_in1k photo.jpg",
 )
 app.command(epilog=run.EXAMPLE)(run.run)
+app.command(epilog=train.EXAMPLE)(train.train)
 app.command(epilog=graph.EXAMPLE)(graph.graph)
 app.command(epilog=bench.EXAMPLE)(bench.bench)
 app.command(epilog=info.EXAMPLE)(info.info)

@@ -4,11 +4,12 @@ import json
 import os
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from wingrad.errors import ArgumentError
+from wingrad.errors import ArgumentError, FileError
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -37,7 +38,7 @@ Batch = Annotated[
 Inputs = Annotated[
     list[str] | None,
     typer.Option(
-        "--input", "-i", metavar="FILE", help="An .npy or .npz for an ONNX file's inputs."
+        "--input", "-i", metavar="FILE", help="An ONNX file's input: .npy, .npz or photo."
     ),
 ]
 
@@ -58,6 +59,16 @@ def sides_of(size: str | None) -> tuple[int, int] | None:
 def check_inputs(inputs: list[str] | None, has_onnx: bool, *shaping: object) -> None:
     if inputs and (not has_onnx or any(shaping)):
         raise ArgumentError("--input is for ONNX files, and takes the place of --batch and --size")
+
+
+def read_lines(path: str) -> list[str]:
+    try:
+        text = Path(path).read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise FileError(f"cannot read {path}: it is not UTF-8; save it as that") from None
+    return [line.strip() for line in text.rstrip().split("\n")]
 
 
 def use_threads(threads: int | None) -> None:

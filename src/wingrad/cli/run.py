@@ -1,5 +1,6 @@
 """`wingrad run`"""
 
+import os
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ from wingrad.cli.common import (
     print_error,
     print_json,
     print_predictions,
+    read_lines,
     sides_of,
     use_threads,
 )
@@ -41,12 +43,15 @@ def run(
         str,
         typer.Argument(
             metavar="MODEL",
-            help="An .onnx file; or a timm ResNet: its Hugging Face name, or its folder.",
+            help="A folder of wingrad train's, an .onnx file, or a timm ResNet by name or folder.",
         ),
     ],
     inputs: Annotated[
         list[str],
-        typer.Argument(metavar="INPUT", help="Photos or, for an ONNX file, .npy and .npz files."),
+        typer.Argument(
+            metavar="INPUT",
+            help="Photos; sentences or a .txt of them; or, for ONNX, .npy and .npz files.",
+        ),
     ],
     top: Annotated[int, typer.Option(min=1, help="Classes to print for each photo.")] = 5,
     output: Annotated[
@@ -67,7 +72,7 @@ def run(
     as_json: Json = False,
     threads: Threads = None,
 ) -> None:
-    """Classify photos with a pretrained model, or run an ONNX model on photos or arrays.
+    """Classify photos or sentences, or run an ONNX model on photos or arrays.
 
     A photo that cannot be read is reported and skipped, and makes the exit status 2.
     """
@@ -100,7 +105,10 @@ def _refuse(options: dict[str, object], purpose: str) -> None:
 
 def _classify(model: str, photos: list[str], top: int, as_json: bool) -> None:
     from wingrad.models import Classifier
+    from wingrad.models.sentences import is_for_sentences
 
+    if is_for_sentences(model):
+        return _classify_sentences(model, photos, top, as_json)
     classify = Classifier(model)
     results: list[dict[str, Any]] = []
     for photo in photos:
@@ -117,3 +125,26 @@ def _classify(model: str, photos: list[str], top: int, as_json: bool) -> None:
         print_json(model=model, photos=results)
     if any("error" in result for result in results):
         raise typer.Exit(BAD_INPUT)
+    return None
+
+
+def _classify_sentences(model: str, inputs: list[str], top: int, as_json: bool) -> None:
+    from wingrad.models import SentenceClassifier
+
+    classify, results = SentenceClassifier(model), []
+    for sentence in (line for given in inputs for line in _sentences(given)):
+        predictions = classify(sentence, top)
+        results.append({"text": sentence, "predictions": [p._asdict() for p in predictions]})
+        if not as_json:
+            print_predictions(sentence, predictions)
+    if as_json:
+        print_json(model=model, sentences=results)
+
+
+def _sentences(given: str) -> list[str]:
+    """The sentence itself, or the lines of the text file that it names."""
+    if not os.path.isfile(given):
+        return [given]
+    if not given.lower().endswith(".txt"):
+        raise ArgumentError(f"{given} is a file; give sentences, or a .txt with one on each line")
+    return [line for line in read_lines(given) if line]

@@ -8,11 +8,18 @@ import numpy as np
 import typer
 
 import wingrad as wg
-from wingrad.cli.common import BAD_INPUT, console, print_error, print_json, print_predictions
+from wingrad.cli.common import (
+    BAD_INPUT,
+    console,
+    print_error,
+    print_json,
+    print_predictions,
+    read_lines,
+)
 from wingrad.core.op import Array
 from wingrad.errors import ArgumentError, FileError, ShapeError
 from wingrad.models.classifier import likeliest
-from wingrad.onnx.arrays import is_array_file, read_inputs, write_outputs
+from wingrad.onnx.arrays import read_inputs, write_outputs
 from wingrad.onnx.photos import PhotoInput
 
 Outputs = dict[str, Array]
@@ -34,8 +41,9 @@ class OnnxRun:
         self._class_names = None if self.labels is None else _read_labels(self.labels)
 
     def on_arrays(self, paths: list[str]) -> None:
-        if photos := [path for path in paths if not is_array_file(path)]:
-            raise ArgumentError(f"{photos[0]} is no .npy or .npz; give either arrays or photos")
+        inputs = {Path(path).resolve() for path in paths}
+        if self.output is not None and Path(self.output).resolve() in inputs:
+            raise ArgumentError(f"-o {self.output} would overwrite an input; choose another name")
         outputs = self._compute(*read_inputs(paths, self._module.inputs))
         self._save([outputs])
         if self.as_json:
@@ -86,6 +94,11 @@ class OnnxRun:
         """One row of scores is taken for a classifier's."""
         scores, *others = outputs.values()
         is_row = scores.dtype.kind == "f" and scores.ndim > 1 and 1 < scores.shape[1] == scores.size
+        if self.labels is not None and (others or not is_row):
+            raise ArgumentError(
+                "--labels is for a classifier, with one row of scores, but the model gives "
+                + ", ".join(f"{name!r}: {array.shape}" for name, array in outputs.items())
+            )
         if others or not is_row or not np.isfinite(scores).all():
             if not self.as_json:
                 console().print(photo, style="bold")
@@ -124,13 +137,10 @@ class OnnxRun:
 
 
 def _read_labels(path: str) -> list[str]:
-    try:
-        lines = Path(path).read_text(encoding="utf-8-sig").rstrip().split("\n")
-    except OSError as error:
-        raise FileError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise FileError(f"cannot read {path}: it is not UTF-8; save it as that") from None
-    return [line.strip() for line in lines]
+    lines = read_lines(path)
+    if not lines[1:]:
+        raise FileError(f"{path} holds no list of classes; write one name on each line")
+    return lines
 
 
 def _described(outputs: Outputs) -> list[dict[str, Any]]:

@@ -35,8 +35,6 @@ class Classifier:
 
     def __call__(self, photo: str | os.PathLike[str], top: int = 5) -> list[Prediction]:
         """The `top` likeliest classes, the likeliest first."""
-        if top < 1:
-            raise ArgumentError(f"top must be at least 1, not {top}")
         with no_grad():
             logits = self._logits(self.model, self.preprocessing(read_image(photo))[None])[0]
         if not logits.isfinite().all():
@@ -48,6 +46,8 @@ class Classifier:
 
 
 def likeliest(probabilities: Tensor, names: list[str], top: int) -> list[Prediction]:
+    if top < 1:
+        raise ArgumentError(f"top must be at least 1, not {top}")
     values, labels = probabilities.topk(min(top, len(names)))
     return [
         Prediction(label, names[label], probability)

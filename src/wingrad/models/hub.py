@@ -43,10 +43,14 @@ def read_config(source: Source) -> dict[str, Any]:
         raise FileError(f"cannot read {path} as JSON: {error}; fetch the file again") from None
     if not isinstance(config, dict):
         raise FileError(f"{path} must hold a JSON object, as a timm model's config.json does")
+    if config.get("format", 1) != 1:
+        raise FileError(f"{path} has the format {config['format']}; upgrade Wingrad to read it")
     return config
 
 
 def _missing(source: Source, filename: str) -> FileError:
+    if os.path.isfile(os.path.join(source, "run.json")):
+        return FileError(f"the run in {source} has not finished; go on with wingrad train --resume")
     remedy = _NO_PICKLE if filename.endswith(".safetensors") else f": {_WHAT_A_MODEL_IS}"
     return FileError(f"{os.fspath(source)} has no {filename}{remedy}")
 

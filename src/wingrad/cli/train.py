@@ -1,0 +1,99 @@
+"""`wingrad train`"""
+
+import shlex
+from typing import Annotated, Any
+
+import typer
+
+from wingrad.cli.common import FINDING, Json, Threads, console, print_error, print_json, use_threads
+from wingrad.errors import ArgumentError, TrainingError
+
+EXAMPLE = (
+    "Example: wingrad train photos/ -o pets\n\n"
+    "Example: wingrad train reviews.csv -o sentiment --text-column review --label-column stars"
+)
+
+_INTERRUPTED = 130
+
+
+def _option(help: str, default: str | bool = False, panel: str = "Options", **limits: Any) -> Any:
+    return typer.Option(help=help, show_default=default, rich_help_panel=panel, **limits)
+
+
+def train(
+    data: Annotated[
+        str,
+        typer.Argument(
+            metavar="DATA",
+            help="A folder with a folder of photos for each class, or a CSV or TSV file.",
+        ),
+    ],
+    out: Annotated[str, typer.Option("--output", "-o", metavar="OUT", help="A new folder.")],
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in OUT.")] = False,
+    validation: Annotated[
+        str | None, _option("Samples to validate on, in the form of DATA.", metavar="PATH")
+    ] = None,
+    validation_split: Annotated[
+        float | None, _option("Or the share of DATA to hold out.", "0.1", min=0, max=0.9)
+    ] = None,
+    epochs: Annotated[int | None, _option("Passes over DATA.", "by the data", min=1)] = None,
+    batch_size: Annotated[int | None, _option("Samples in a step.", "by the data", min=2)] = None,
+    lr: Annotated[float | None, _option("The highest learning rate.", "by the model")] = None,
+    patience: Annotated[
+        int | None, _option("Stop after this many epochs without a better accuracy.", min=1)
+    ] = None,
+    seed: Annotated[
+        int | None, _option("Of all that is random.", "0", min=0, max=2**63 - 1)
+    ] = None,
+    model: Annotated[
+        str | None,
+        _option("A timm ResNet: hub name or folder.", "timm/resnet18.a1_in1k", "For photos"),
+    ] = None,
+    size: Annotated[
+        int | None,
+        _option("The input's side.", "224; less for thumbnails", "For photos", min=16, max=2048),
+    ] = None,
+    flip: Annotated[
+        bool, typer.Option("--flip", help="Mirror at random.", rich_help_panel="For photos")
+    ] = False,
+    text_column: Annotated[str | None, _option("Its header.", "text", "For tables")] = None,
+    label_column: Annotated[str | None, _option("Its header.", "label", "For tables")] = None,
+    encoding: Annotated[str | None, _option("Such as cp1252.", "utf-8", "For tables")] = None,
+    workers: Annotated[
+        int | None, _option("Processes that load samples.", "by the cores", min=0, max=256)
+    ] = None,
+    as_json: Json = False,
+    threads: Threads = None,
+) -> None:
+    """Fine-tune a pretrained network on photos, or train a TextCNN on sentences.
+
+    OUT gets the weights, the labels, the preprocessing, an ONNX export, logs and a plot.
+    `wingrad run OUT ...` predicts from it.
+    """
+    from wingrad import recipes
+
+    if lr is not None and not 0 < lr < float("inf"):
+        raise ArgumentError(f"--lr must be a number above 0, not {lr}")
+    use_threads(threads)
+    settings = recipes.Settings(
+        *(validation, validation_split, epochs, batch_size, lr, patience, seed),
+        *(model, size, flip or None, text_column, label_column, encoding),
+    )
+    notes = console(stderr=True)
+    try:
+        report = recipes.train(
+            data, out, settings, resume=resume, workers=workers, announce=notes.print
+        )
+    except TrainingError as error:
+        print_error(error)
+        raise typer.Exit(FINDING) from None
+    except KeyboardInterrupt:
+        notes.print(f"go on with: {shlex.join(['wingrad', 'train', data, '-o', out, '--resume'])}")
+        raise typer.Exit(_INTERRUPTED) from None
+    if as_json:
+        return print_json(output=out, **report._asdict())
+    if report.val_accuracy is not None:
+        console().print(
+            f"validation accuracy {report.val_accuracy:.2%}, at epoch {report.best_epoch}"
+        )
+    return console().print(f"wrote {out}; try it with: wingrad run {shlex.quote(out)} INPUT...")

@@ -1,0 +1,112 @@
+"""The steps that all recipes share: train, keep the best weights, and write the folder."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from wingrad import io
+from wingrad.atomic import atomic_write
+from wingrad.data import DataLoader
+from wingrad.errors import ArgumentError, FileError, MissingDependencyError
+from wingrad.nn import CrossEntropyLoss
+from wingrad.ops.generator import manual_seed
+from wingrad.optim import AdamW
+from wingrad.optim.lr_scheduler import OneCycleLR
+from wingrad.recipes import folder, photos, sentences
+from wingrad.recipes.task import Settings, Task
+from wingrad.train import Callback, EarlyStopping, SaveBest, TensorBoard, Trainer
+
+_WEIGHTS = "model.safetensors"
+
+
+class Report(NamedTuple):
+    classes: list[str]
+    history: dict[str, list[float]]
+    best_epoch: int  # whose weights the folder holds
+    val_accuracy: float | None
+
+
+def train(
+    data: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    settings: Settings,
+    *,
+    resume: bool = False,
+    workers: int | None = None,
+    announce: Callable[[str], object] = print,
+) -> Report:
+    data, out = Path(data), Path(out)
+    if not data.exists():
+        raise FileError(f"there is no {data}; give a folder of class folders, or a CSV or TSV file")
+    if out.resolve().is_relative_to(data.resolve()):
+        raise ArgumentError(f"{out} lies inside the data, where it would pass for a class")
+    settings, earlier_data = folder.settings_for(out, settings, resume)
+    manual_seed(settings.seed or 0)
+    task = photos.prepare(data, settings) if data.is_dir() else sentences.prepare(data, settings)
+    if earlier_data not in (None, task.fingerprint):
+        raise FileError(f"{data} is not the data that the run in {out} began on; choose another -o")
+    if settings.patience is not None and task.validation is None:
+        raise ArgumentError("--patience needs samples to validate on, and there are none")
+    held_out = f"{len(task.validation):,}" if task.validation is not None else "none"
+    announce(f"{task.summary}, in {len(task.classes)} classes; {held_out} held out for validation")
+    with folder.claimed(out):
+        used = {"epochs": task.epochs, "batch_size": task.batch_size, "lr": task.lr, "seed": 0}
+        record = {"settings": settings.chosen(), "used": used, "data": task.fingerprint}
+        folder.write_json(out / folder.RECORD, record)
+        return _train(task, out, settings.patience, task.workers if workers is None else workers)
+
+
+def _train(task: Task, out: Path, patience: int | None, workers: int) -> Report:
+    options: dict[str, Any] = {
+        "batch_size": task.batch_size,
+        "num_workers": workers,
+        "collate_fn": task.collate,
+    }
+    # Batch norm cannot learn from a last batch of one.
+    leaves_one = len(task.training) % task.batch_size == 1 < len(task.training)
+    training = DataLoader(task.training, shuffle=True, drop_last=leaves_one, **options)
+    validation = None if task.validation is None else DataLoader(task.validation, **options)
+    optimizer = AdamW(task.model.parameters(), task.lr, weight_decay=task.weight_decay)
+    schedule = OneCycleLR(optimizer, task.lr, total_steps=max(task.epochs * len(training), 4))
+    trainer = Trainer(task.model, optimizer, CrossEntropyLoss(), scheduler=schedule)
+
+    best = SaveBest(out / _WEIGHTS, "val_accuracy", restore=True)
+    callbacks: list[Callback] = [] if validation is None else [best]
+    if patience is not None:
+        callbacks.append(EarlyStopping("val_accuracy", patience=patience))
+    _if_installed(lambda: callbacks.append(TensorBoard(out / "logs")))
+    history = trainer.fit(
+        training,
+        task.epochs,
+        validation_data=validation,
+        callbacks=callbacks,
+        checkpoint=out / folder.CHECKPOINT,
+        resume=True,
+    )
+
+    task.model.eval()
+    io.save(task.model.state_dict(), out / _WEIGHTS)
+    task.export(out)
+    with atomic_write(out / "labels.txt") as temporary:
+        lines = "".join(f"{' '.join(name.splitlines())}\n" for name in task.classes)
+        temporary.write_text(lines, "utf-8", "backslashreplace")
+    shown = training if validation is None else validation
+    _if_installed(lambda: trainer.plot(out / "training.png", shown, task.classes))
+    # Last, as it is what makes the folder a model.
+    classes = {"num_classes": len(task.classes), "label_names": task.classes}
+    folder.write_json(out / "config.json", task.config | classes)
+    if validation is None:
+        return Report(task.classes, history, trainer.epoch, None)
+    return Report(task.classes, history, best.best_epoch, best.best)
+
+
+def _if_installed(action: Callable[[], object]) -> None:
+    """The logs and the plot are worth a warning, but not the loss of the model."""
+    try:
+        action()
+    except MissingDependencyError as error:
+        warnings.warn(str(error), stacklevel=2)

@@ -1,0 +1,71 @@
+"""What a batch is to the trainer, and one pass over some data from a given batch on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from contextlib import contextmanager, suppress
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wingrad.core.tensor import Tensor
+from wingrad.data import DataLoader, Dataset
+from wingrad.errors import ArgumentError
+from wingrad.graph.nested import flatten, unflatten
+from wingrad.ops.creation import tensor
+
+
+class Batch(NamedTuple):
+    inputs: tuple[Any, ...]
+    named_inputs: dict[str, Any]
+    targets: Any
+    samples: int
+
+    @classmethod
+    def of(cls, given: Any, needs_targets: bool = True) -> Batch:
+        """From (inputs..., targets). A dict among the inputs gives the model keyword arguments."""
+        leaves, structure = flatten(given)
+        leaves = [tensor(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
+        given = unflatten(structure, leaves)
+        parts = list(given) if isinstance(given, tuple | list) else [given]
+        first = next((leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.ndim), None)
+        if first is None or (needs_targets and len(parts) < 2):
+            raise ArgumentError(
+                "each batch must be (inputs, targets), in tensors whose first axis is the samples, "
+                f"not {given!r:.80}; use a DataLoader over a dataset of such pairs"
+            )
+        targets = parts.pop() if parts[1:] else None
+        named = dict(parts.pop()) if isinstance(parts[-1], Mapping) else {}
+        if len(parts) == 1 and isinstance(parts[0], tuple | list):
+            parts = list(parts[0])
+        labels = (leaf for leaf in flatten(targets)[0] if isinstance(leaf, Tensor) and leaf.ndim)
+        return cls(tuple(parts), named, targets, len(next(labels, first)))
+
+
+def require_batches(data: object, times: int = 1) -> None:
+    if isinstance(data, Dataset | Tensor | np.ndarray) or not isinstance(data, Iterable):
+        raise ArgumentError(
+            f"the trainer takes batches, not a {type(data).__name__}; use "
+            "data.DataLoader(dataset, batch_size=32), with a data.TensorDataset for tensors"
+        )
+    if times > 1 and isinstance(data, Iterator):
+        raise ArgumentError("an iterator serves only one epoch; give a DataLoader or a list")
+
+
+def batch_count(data: object) -> int | None:
+    with suppress(TypeError):  # a loader over a stream has `__len__`, but no length
+        return len(data) if isinstance(data, Sized) else None
+    return None
+
+
+@contextmanager
+def one_pass(data: Iterable[Any], start: int = 0) -> Iterator[Iterator[Any]]:
+    """The batches from number `start` on. Leaving the block stops a loader's workers."""
+    is_loader = isinstance(data, DataLoader)
+    batches = data.iterate(start) if isinstance(data, DataLoader) else islice(data, start, None)
+    try:
+        yield batches
+    finally:
+        if is_loader and hasattr(batches, "close"):
+            batches.close()

@@ -1,0 +1,166 @@
+"""What can happen between the steps and the epochs of `Trainer.fit`."""
+
+from __future__ import annotations
+
+import os
+from math import inf
+from typing import TYPE_CHECKING, Any
+
+from wingrad import extras, io
+from wingrad.atomic import remove_leftovers
+from wingrad.errors import ArgumentError, FileError
+from wingrad.train.metrics import Logs
+
+if TYPE_CHECKING:
+    from wingrad.train.trainer import Trainer
+
+
+class Callback:
+    """Override the methods that you need. Setting `trainer.stop_training` ends the run."""
+
+    def on_train_begin(self, trainer: Trainer) -> None:
+        """Also when a run resumes, after `load_state_dict`."""
+
+    def on_epoch_begin(self, trainer: Trainer) -> None:
+        """`trainer.epoch` epochs are done."""
+
+    def on_batch_end(self, trainer: Trainer, logs: Logs) -> None:
+        """`logs` has this batch's loss and metrics."""
+
+    def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
+        """`logs` has the epoch's means, and the validation's with `val_` before their names."""
+
+    def on_train_end(self, trainer: Trainer) -> None:
+        """Only when the run has reached its end, or has been stopped early."""
+
+    def close(self) -> None:
+        """However the run ends."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """What a checkpoint keeps of this callback."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+
+class _Monitor(Callback):
+    """Follows the best value so far of one entry of the logs."""
+
+    def __init__(self, monitor: str, mode: str | None, min_delta: float = 0.0) -> None:
+        if mode is None and not monitor.endswith(("loss", "error", "accuracy")):
+            raise ArgumentError(f'is a lower {monitor!r} better? Give mode="min" or mode="max"')
+        if mode not in (None, "min", "max"):
+            raise ArgumentError(f'mode must be "min" or "max", not {mode!r}')
+        self.monitor, self._min_delta = monitor, min_delta
+        self._sign = -1 if mode == "max" or (not mode and monitor.endswith("accuracy")) else 1
+        self.best, self.best_epoch = self._sign * inf, 0
+
+    def _gain(self, logs: Logs) -> float:
+        if self.monitor not in logs:
+            hint = "; give fit() validation_data" if self.monitor.startswith("val_") else ""
+            raise ArgumentError(
+                f"{type(self).__name__} follows {self.monitor!r}, but there are only "
+                f"{', '.join(logs)}{hint}"
+            )
+        return self._sign * (self.best - logs[self.monitor])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self.best, "best_epoch": self.best_epoch}
+
+
+class EarlyStopping(_Monitor):
+    """Stops once `patience` epochs in a row have not improved `monitor` by over `min_delta`."""
+
+    def __init__(
+        self,
+        monitor: str = "val_loss",
+        *,
+        patience: int = 3,
+        min_delta: float = 0.0,
+        mode: str | None = None,
+    ) -> None:
+        super().__init__(monitor, mode, min_delta)
+        self.patience = patience
+
+    def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
+        if self._gain(logs) > self._min_delta:
+            self.best, self.best_epoch = logs[self.monitor], trainer.epoch
+        elif trainer.epoch - self.best_epoch >= self.patience:
+            trainer.stop_training = True
+
+
+class SaveBest(_Monitor):
+    """Writes the model's state dict whenever `monitor` is at its best, the later of equals.
+
+    With `restore`, the model has those weights again when the run ends.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        monitor: str = "val_loss",
+        *,
+        mode: str | None = None,
+        restore: bool = False,
+    ) -> None:
+        super().__init__(monitor, mode)
+        self.path, self.restore = path, restore
+
+    def on_train_begin(self, trainer: Trainer) -> None:
+        require_folder_of(self.path)
+        remove_leftovers(self.path)
+
+    def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
+        if self._gain(logs) >= 0:
+            io.save(trainer.model.state_dict(), self.path)
+            self.best, self.best_epoch = logs[self.monitor], trainer.epoch
+
+    def on_train_end(self, trainer: Trainer) -> None:
+        if self.restore and self.best_epoch:
+            trainer.model.load_state_dict(io.load(self.path))
+
+
+class TensorBoard(Callback):
+    """Logs each epoch's means, and the loss and the learning rate of every `every`-th step."""
+
+    def __init__(self, log_dir: str | os.PathLike[str] = "logs", *, every: int = 10) -> None:
+        self._library = extras.require("tensorboardX", "train", "logging for TensorBoard")
+        self.log_dir, self.every = log_dir, max(every, 1)
+        self._writer: Any = None
+
+    def on_train_begin(self, trainer: Trainer) -> None:
+        # What an interrupted run logged after its last checkpoint is hidden.
+        purge = trainer.step + 1 if trainer.step else None
+        try:
+            self._writer = self._library.SummaryWriter(
+                os.path.abspath(self.log_dir),
+                purge_step=purge,
+                filename_suffix=f".{os.getpid()}.{trainer.step}",
+                flush_secs=10,
+            )
+        except OSError as error:
+            raise FileError(f"cannot write logs to {self.log_dir}: {error.strerror}") from None
+
+    def on_batch_end(self, trainer: Trainer, logs: Logs) -> None:
+        if trainer.step % self.every == 0:
+            rate = trainer.optimizer.param_groups[0]["lr"]
+            self._writer.add_scalar("step/loss", logs["loss"], trainer.step)
+            self._writer.add_scalar("step/learning_rate", rate, trainer.step)
+
+    def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
+        for name, value in logs.items():
+            self._writer.add_scalar(f"epoch/{name}", value, trainer.step)
+        self._writer.flush()
+
+    def close(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
+            self._writer = None
+
+
+def require_folder_of(path: str | os.PathLike[str]) -> None:
+    """So that a wrong path shows before the training, not after it."""
+    folder = os.path.dirname(os.path.abspath(path))
+    if os.path.isdir(path) or not os.path.isdir(folder):
+        raise FileError(f"cannot write {path}: give the name of a file in a folder that exists")

@@ -1,0 +1,79 @@
+"""Metrics, and their means over batches of unequal size."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from wingrad import nn
+from wingrad.core.tensor import Tensor
+from wingrad.errors import ArgumentError, ShapeError
+from wingrad.nn import functional
+
+Metric = Callable[[Any, Any], Tensor | float]  # the mean over one batch, from (outputs, targets)
+Metrics = Mapping[str, Metric] | Iterable[Metric | str] | None
+Logs = dict[str, float]
+
+_IGNORED = -100
+
+
+def classes_of(outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """The predicted and the true classes as two vectors, without the targets that are ignored."""
+    if not (isinstance(outputs, Tensor) and isinstance(targets, Tensor)):
+        raise ArgumentError("accuracy needs one tensor of outputs and one of targets")
+    if outputs.ndim == 1 or (outputs.ndim > 1 and outputs.shape[1] == 1):  # one logit
+        predicted, true = outputs.flatten() > 0, targets.flatten() > 0.5
+    else:
+        predicted = outputs.argmax(1).flatten()
+        true = (targets.argmax(1) if targets.shape == outputs.shape else targets).flatten()
+    if predicted.shape != true.shape:
+        raise ShapeError(
+            f"accuracy needs a score for each class along axis 1 of the outputs {outputs.shape}, "
+            f"and a class for each sample in the targets {targets.shape}"
+        )
+    counted = true.long() != _IGNORED
+    return predicted.long()[counted], true.long()[counted]
+
+
+def accuracy(outputs: Tensor, targets: Tensor) -> float:
+    predicted, true = classes_of(outputs, targets)
+    return float((predicted == true).sum()) / max(len(true), 1)
+
+
+def named_metrics(metrics: Metrics, loss: object) -> dict[str, Metric]:
+    if metrics is None:
+        is_layer = isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss)
+        classifies = is_layer or loss in (functional.cross_entropy, functional.nll_loss)
+        metrics = ["accuracy"] if classifies else []
+    if isinstance(metrics, Mapping):
+        named = dict(metrics)
+    else:
+        listed = [accuracy if each == "accuracy" else each for each in metrics]
+        named = {getattr(each, "__name__", type(each).__name__): each for each in listed}
+        if len(named) < len(listed):
+            raise ArgumentError("two metrics have one name; give the metrics as a dict")
+    if "loss" in named or not all(map(callable, named.values())):
+        raise ArgumentError(
+            'the metrics are "accuracy" or functions of (outputs, targets), in a list or a dict, '
+            f'and none is called "loss"; not {metrics!r}'
+        )
+    return named
+
+
+@dataclass
+class Means:
+    """Each batch counts by its number of samples."""
+
+    sums: Logs = field(default_factory=dict)
+    samples: int = 0
+
+    def add(self, logs: Logs, samples: int) -> None:
+        self.samples += samples
+        for name, value in logs.items():
+            self.sums[name] = self.sums.get(name, 0.0) + value * samples
+
+    def result(self) -> Logs:
+        if not self.samples:
+            raise ArgumentError("the data gave no samples; is it empty, or smaller than one batch?")
+        return {name: total / self.samples for name, total in self.sums.items()}
