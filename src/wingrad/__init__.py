@@ -211,7 +211,7 @@ from wingrad.ops.unary import (
 )
 
 if TYPE_CHECKING:
-    from wingrad import data, interop, io, models, nn, onnx, optim, train
+    from wingrad import cuda, data, interop, io, models, nn, onnx, optim, train
     from wingrad.backends.cpu.runtime import get_num_threads, set_num_threads
     from wingrad.graph import (
         Graph,
@@ -234,7 +234,7 @@ short, int, long = int16, int32, int64
 clip, concat, inference_mode = clamp, cat, no_grad
 
 # These are imported on first use, so that `import wingrad` stays quick.
-_LAZY_PACKAGES = ("data", "interop", "io", "models", "nn", "onnx", "optim", "train")
+_LAZY_PACKAGES = ("cuda", "data", "interop", "io", "models", "nn", "onnx", "optim", "train")
 _LAZY_FUNCTIONS = {
     "get_num_threads": "backends.cpu.runtime",
     "set_num_threads": "backends.cpu.runtime",
@@ -268,27 +268,27 @@ __all__ = [
     "autograd", "bernoulli", "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or",
     "bitwise_right_shift", "bitwise_xor", "bmm", "bool", "broadcast_to", "cat", "ceil", "chunk",
     "clamp", "clamp_max", "clamp_min", "clip", "clone", "concat", "constant", "conv_algorithm",
-    "cos", "cosh", "count_nonzero", "cumprod", "cumsum", "data", "default_generator", "device",
-    "diagonal", "div", "dot", "double", "dtype", "einsum", "empty", "empty_like", "enable_grad",
-    "eq", "equal", "erf", "exp", "expm1", "eye", "flatten", "flip", "float", "float16", "float32",
-    "float64", "floor", "floor_divide", "fmod", "frac", "from_dlpack", "from_numpy", "full",
-    "full_like", "function", "gather", "ge", "get_num_threads", "get_rng_state", "grad",
-    "gradients", "gt", "half", "identity", "index_add", "index_put", "index_select", "inf",
-    "inference_mode", "initial_seed", "int", "int8", "int16", "int32", "int64", "interop", "io",
-    "is_grad_enabled", "is_tensor", "isclose", "isfinite", "isinf", "isnan", "le", "lerp",
-    "linspace", "load", "log", "log1p", "log2", "log10", "log_softmax", "logical_and",
-    "logical_not", "logical_or", "logical_xor", "logsumexp", "long", "lt", "manual_seed",
-    "masked_fill", "masked_select", "matmul", "max", "maximum", "mean", "min", "minimum", "mm",
-    "models", "movedim", "mul", "multinomial", "name_scope", "nan", "nan_to_num", "narrow", "ne",
-    "neg", "nn", "no_grad", "nonzero", "norm", "normal", "ones", "ones_like", "onnx", "optim",
-    "outer", "permute", "pi", "pixel_shuffle", "pixel_unshuffle", "placeholder", "pow", "prod",
-    "promote_types", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like",
-    "randperm", "reciprocal", "relu", "remainder", "repeat_interleave", "reshape", "result_type",
-    "roll", "round", "rsqrt", "save", "scatter", "scatter_add", "scatter_reduce", "seed", "select",
-    "set_grad_enabled", "set_num_threads", "set_rng_state", "short", "sigmoid", "sign", "sin",
-    "sinh", "softmax", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "sub", "sum",
-    "t", "take_along_dim", "tan", "tanh", "tensor", "tile", "topk", "train", "transpose", "tril",
-    "triu", "true_divide", "trunc", "uint8", "uint16", "uint32", "uint64", "unbind", "unflatten",
-    "unsqueeze", "var", "where", "zeros", "zeros_like",
+    "cos", "cosh", "count_nonzero", "cuda", "cumprod", "cumsum", "data", "default_generator",
+    "device", "diagonal", "div", "dot", "double", "dtype", "einsum", "empty", "empty_like",
+    "enable_grad", "eq", "equal", "erf", "exp", "expm1", "eye", "flatten", "flip", "float",
+    "float16", "float32", "float64", "floor", "floor_divide", "fmod", "frac", "from_dlpack",
+    "from_numpy", "full", "full_like", "function", "gather", "ge", "get_num_threads",
+    "get_rng_state", "grad", "gradients", "gt", "half", "identity", "index_add", "index_put",
+    "index_select", "inf", "inference_mode", "initial_seed", "int", "int8", "int16", "int32",
+    "int64", "interop", "io", "is_grad_enabled", "is_tensor", "isclose", "isfinite", "isinf",
+    "isnan", "le", "lerp", "linspace", "load", "log", "log1p", "log2", "log10", "log_softmax",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp", "long", "lt",
+    "manual_seed", "masked_fill", "masked_select", "matmul", "max", "maximum", "mean", "min",
+    "minimum", "mm", "models", "movedim", "mul", "multinomial", "name_scope", "nan", "nan_to_num",
+    "narrow", "ne", "neg", "nn", "no_grad", "nonzero", "norm", "normal", "ones", "ones_like",
+    "onnx", "optim", "outer", "permute", "pi", "pixel_shuffle", "pixel_unshuffle", "placeholder",
+    "pow", "prod", "promote_types", "rand", "rand_like", "randint", "randint_like", "randn",
+    "randn_like", "randperm", "reciprocal", "relu", "remainder", "repeat_interleave", "reshape",
+    "result_type", "roll", "round", "rsqrt", "save", "scatter", "scatter_add", "scatter_reduce",
+    "seed", "select", "set_grad_enabled", "set_num_threads", "set_rng_state", "short", "sigmoid",
+    "sign", "sin", "sinh", "softmax", "sort", "split", "sqrt", "square", "squeeze", "stack", "std",
+    "sub", "sum", "t", "take_along_dim", "tan", "tanh", "tensor", "tile", "topk", "train",
+    "transpose", "tril", "triu", "true_divide", "trunc", "uint8", "uint16", "uint32", "uint64",
+    "unbind", "unflatten", "unsqueeze", "var", "where", "zeros", "zeros_like",
 ]
 # fmt: on

@@ -42,3 +42,8 @@ def test_import_loads_nothing_heavy():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     heavy = {"PIL", "huggingface_hub", "numpy.random", "rich", "safetensors", "torch"}
     assert not loaded & heavy
+
+
+def test_the_usual_choice_of_a_device_works():
+    device = wg.device("cuda" if wg.cuda.is_available() else "cpu")
+    assert wg.ones(1).to(device).device == device
