@@ -61,6 +61,15 @@ def test_labels_are_trimmed_and_numbers_sort_by_value(table):
     assert (dataset.classes, dataset.targets) == (["-1", "2", "10"], [2, 1, 1, 0])
 
 
+@pytest.mark.parametrize(
+    "labels", ["bad good Good", "bad good good.", "a b \uff42", "0 1 1.0", "0 1 NaN", "0 1 #N/A"]
+)
+def test_a_label_that_looks_like_a_slip_is_kept_with_a_warning(table, labels):
+    with pytest.warns(UserWarning, match="line 4: the label .* makes a class of its own"):
+        dataset = table("text,label\n" + "".join(f"x,{label}\n" for label in labels.split()))
+    assert dataset.classes == sorted(labels.split())
+
+
 def test_columns_and_classes_can_be_given(table):
     dataset = table("Satz;Art\na;y\n", text_column="satz", label_column="Art", classes=["z", "y"])
     assert list(dataset) == [("a", 1)]
@@ -99,6 +108,7 @@ def test_polarity_has_5331_sentences_a_class(table):
         ('label,text\na,x\nb,"open\nc,y\n', {}, "line 3: the row's quotes"),
         ("text,label\nx,c\n", {"classes": ["a"]}, "line 2: the label 'c' is none of .*'a'"),
         ("text,label\n", {}, "no rows"),
+        ("text,label\n,a\n ,b\n", {}, "text column of .* is empty"),
         ("\n", {}, "is empty"),
     ],
 )

@@ -6,11 +6,13 @@ import csv
 import io
 import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from wingrad.data.datasets import Dataset
 from wingrad.data.labels import canonical, listing, number_classes
@@ -47,8 +49,16 @@ class TextTable(Dataset[tuple[str, int]]):
             examples = list(table.examples())
         if not examples:
             raise FileError(f"{self.path} has a header but no rows; add labelled texts below it")
+        if not any(text.strip() for _, text, _ in examples):
+            raise FileError(
+                f"the text column of {self.path} is empty; name another with --text-column "
+                "(in Python, text_column=)"
+            )
         if classes is None:
-            classes = sorted({label for _, _, label in examples})
+            first_lines = {label: line for line, _, label in reversed(examples)}
+            classes = sorted(first_lines)
+            if slip := _likely_slip(first_lines):
+                warnings.warn(f"{self.path}, {slip}; correct it if that is a slip", stacklevel=2)
             if all(re.fullmatch(r"-?[0-9]{1,18}", name) for name in classes):
                 classes.sort(key=int)
         self.class_to_idx = number_classes(classes)
@@ -188,6 +198,19 @@ def _read(path: str, encoding: str) -> str:
         f"{path} is not {encoding} text: {problem}; save it as CSV in UTF-8, or name its encoding, "
         "as in --encoding cp1252 or --encoding utf-16 (in Python, encoding=)"
     )
+
+
+def _likely_slip(first_lines: dict[str, int]) -> str | None:
+    """A label that may be a mistake. Only its owner can tell: 'a' and 'A' may be two classes."""
+    spellings: dict[str | float, str] = {}
+    numbers = {label for label in first_lines if re.fullmatch(r"[-+]?\d+\.?\d*", label)}
+    for label, line in sorted(first_lines.items(), key=lambda item: item[1]):
+        key = float(label) if label in numbers else normalize("NFKC", label).casefold().rstrip(".")
+        if (other := spellings.setdefault(key, label)) != label:
+            return f"line {line}: the label {label!r} makes a class of its own beside {other!r}"
+        if label not in numbers and len(numbers) > len(first_lines) / 2:
+            return f"line {line}: the label {label!r} makes a class of its own among numbers"
+    return None
 
 
 def _folded(header: str) -> str:
