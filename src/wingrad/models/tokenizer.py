@@ -16,6 +16,7 @@ import numpy as np
 from wingrad.atomic import atomic_write
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, FileError, MissingDependencyError
+from wingrad.extras import require
 from wingrad.ops.creation import tensor
 
 # No text can spell these, since punctuation is split from words.
@@ -103,12 +104,7 @@ class Tokenizer:
 
 
 def _library() -> Any:
-    try:
-        import tokenizers
-    except ImportError:
-        raise MissingDependencyError(
-            'a Tokenizer needs the tokenizers package: run `pip install "wingrad[train]"`'
-        ) from None
+    tokenizers = require("tokenizers", "train", "a Tokenizer")
     if not hasattr(tokenizers, "CompiledTokenizer"):
         raise MissingDependencyError(
             f"a Tokenizer needs tokenizers 1.0 or later, not {tokenizers.__version__}: "
@@ -146,7 +142,7 @@ def _specification(model: dict[str, Any], **settings: dict[str, Any]) -> str:
     alone = {"pattern": {"Regex": _STANDS_ALONE}, "behavior": "Isolated", "invert": False}
     normalizers = [{"type": "NFKC"}, {"type": "Lowercase"}]
     splitters = [{"type": "BertPreTokenizer"}, {"type": "Split", **alone}]
-    parts = {
+    parts: dict[str, Any] = {
         "version": "1.0",
         **settings,
         "added_tokens": [],
