@@ -31,9 +31,13 @@ class Batch(NamedTuple):
         parts = list(given) if isinstance(given, tuple | list) else [given]
         first = next((leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.ndim), None)
         if first is None or (needs_targets and len(parts) < 2):
+            kinds = ", ".join(
+                f"{type(part).__module__}.{type(part).__name__}" for part in parts[:3]
+            )
             raise ArgumentError(
-                "each batch must be (inputs, targets), in tensors whose first axis is the samples, "
-                f"not {given!r:.80}; use a DataLoader over a dataset of such pairs"
+                "each batch must be (inputs, targets), in Wingrad tensors or NumPy arrays whose "
+                f"first axis is the samples, not ({kinds}); use a wingrad.data.DataLoader over a "
+                "dataset of such pairs"
             )
         targets = parts.pop() if parts[1:] else None
         named = dict(parts.pop()) if isinstance(parts[-1], Mapping) else {}
@@ -44,7 +48,12 @@ class Batch(NamedTuple):
 
 
 def require_batches(data: object, times: int = 1) -> None:
-    if isinstance(data, Dataset | Tensor | np.ndarray) or not isinstance(data, Iterable):
+    is_one_batch = isinstance(data, tuple) and any(isinstance(x, Tensor | np.ndarray) for x in data)
+    if (
+        is_one_batch
+        or isinstance(data, Dataset | Tensor | np.ndarray)
+        or not isinstance(data, Iterable)
+    ):
         raise ArgumentError(
             f"the trainer takes batches, not a {type(data).__name__}; use "
             "data.DataLoader(dataset, batch_size=32), with a data.TensorDataset for tensors"

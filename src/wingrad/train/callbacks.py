@@ -83,6 +83,10 @@ class EarlyStopping(_Monitor):
         super().__init__(monitor, mode, min_delta)
         self.patience = patience
 
+    def on_train_begin(self, trainer: Trainer) -> None:
+        if trainer.epoch == 0:  # a new run owes nothing to the one before
+            self.best, self.best_epoch = self._sign * inf, 0
+
     def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
         if self._gain(logs) > self._min_delta:
             self.best, self.best_epoch = logs[self.monitor], trainer.epoch

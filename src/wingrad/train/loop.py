@@ -107,6 +107,8 @@ class Run:
                 self.validation_data.epoch = trainer.epoch
             with one_pass(self.validation_data) as batches:
                 found = trainer.evaluate(self._watching(batches))
+            if not isfinite(found["loss"]):
+                self._diverged(f"the validation loss is {found['loss']} after step {trainer.step}")
             logs |= {f"val_{name}": value for name, value in found.items()}
         trainer.epoch += 1
         position.batch, position.means = 0, Means()

@@ -18,12 +18,13 @@ Logs = dict[str, float]
 _IGNORED = -100
 
 
-def classes_of(outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+def classes_of(outputs: Tensor, targets: Tensor, loss: object) -> tuple[Tensor, Tensor]:
     """The predicted and the true classes as two vectors, without the targets that are ignored."""
     if not (isinstance(outputs, Tensor) and isinstance(targets, Tensor)):
         raise ArgumentError("accuracy needs one tensor of outputs and one of targets")
-    if outputs.ndim == 1 or (outputs.ndim > 1 and outputs.shape[1] == 1):  # one logit
-        predicted, true = outputs.flatten() > 0, targets.flatten() > 0.5
+    threshold = _binary_threshold(loss)
+    if threshold is not None or outputs.ndim == 1 or outputs.shape[1:2] == (1,):
+        predicted, true = outputs.flatten() > (threshold or 0), targets.flatten() > 0.5
     else:
         predicted = outputs.argmax(1).flatten()
         true = (targets.argmax(1) if targets.shape == outputs.shape else targets).flatten()
@@ -36,18 +37,31 @@ def classes_of(outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     return predicted.long()[counted], true.long()[counted]
 
 
-def accuracy(outputs: Tensor, targets: Tensor) -> float:
-    predicted, true = classes_of(outputs, targets)
-    return float((predicted == true).sum()) / max(len(true), 1)
+def class_count(outputs: Tensor, loss: object) -> int:
+    return 2 if _binary_threshold(loss) is not None else max((2, *outputs.shape[1:2]))
+
+
+def _binary_threshold(loss: object) -> float | None:
+    """Under a binary loss each output is a yes or a no, as a probability or as a logit."""
+    if isinstance(loss, nn.BCELoss) or loss is functional.binary_cross_entropy:
+        return 0.5
+    takes_logits = loss is functional.binary_cross_entropy_with_logits
+    return 0.0 if takes_logits or isinstance(loss, nn.BCEWithLogitsLoss) else None
 
 
 def named_metrics(metrics: Metrics, loss: object) -> dict[str, Metric]:
+    def accuracy(outputs: Tensor, targets: Tensor) -> float:
+        predicted, true = classes_of(outputs, targets, loss)
+        return float((predicted == true).sum()) / max(len(true), 1)
+
+    if isinstance(metrics, str) or callable(metrics):
+        metrics = [metrics]
     if metrics is None:
         is_layer = isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss)
         classifies = is_layer or loss in (functional.cross_entropy, functional.nll_loss)
         metrics = ["accuracy"] if classifies else []
     if isinstance(metrics, Mapping):
-        named = dict(metrics)
+        named = {name: accuracy if each == "accuracy" else each for name, each in metrics.items()}
     else:
         listed = [accuracy if each == "accuracy" else each for each in metrics]
         named = {getattr(each, "__name__", type(each).__name__): each for each in listed}

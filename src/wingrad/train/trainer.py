@@ -25,7 +25,7 @@ from wingrad.train import plots
 from wingrad.train.batches import Batch, one_pass, require_batches
 from wingrad.train.callbacks import Callback
 from wingrad.train.loop import Run
-from wingrad.train.metrics import Logs, Means, Metrics, classes_of, named_metrics
+from wingrad.train.metrics import Logs, Means, Metrics, class_count, classes_of, named_metrics
 
 Loss = Callable[[Any, Any], Tensor]
 Data = Iterable[Any]
@@ -59,6 +59,12 @@ class Trainer:
             raise ArgumentError(f"the loss must be like nn.CrossEntropyLoss(), not {loss!r}")
         if schedule_by not in (None, "step", "epoch"):
             raise ArgumentError(f'schedule_by must be "step" or "epoch", not {schedule_by!r}')
+        if set(map(id, model.parameters())).isdisjoint(map(id, optimizer._parameters())):
+            raise ArgumentError(
+                "the optimiser has none of the model's parameters; make it from model.parameters()"
+            )
+        if max_grad_norm is not None and not max_grad_norm > 0:
+            raise ArgumentError(f"max_grad_norm must be above 0, not {max_grad_norm}")
         self.model, self.optimizer, self.loss, self.scheduler = model, optimizer, loss, scheduler
         self.metrics = named_metrics(metrics, loss)
         self.max_grad_norm = max_grad_norm
@@ -76,7 +82,7 @@ class Trainer:
         epochs: int = 1,
         *,
         validation_data: Data | None = None,
-        callbacks: Sequence[Callback] = (),
+        callbacks: Iterable[Callback] | Callback | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         checkpoint_seconds: float = 60,
         checkpoint_steps: int | None = None,
@@ -88,10 +94,12 @@ class Trainer:
         The file `checkpoint` is written after each epoch, every so many seconds or steps, and on
         Ctrl-C or SIGTERM. With `resume`, the run goes on from that file if it exists.
         """
+        require_batches(data)  # first, as Keras's fit(x, y) puts the targets where the epochs are
         if not isinstance(epochs, Integral) or epochs < 0:
             raise ArgumentError(f"epochs must be a whole number of at least 0, not {epochs!r}")
         if resume and checkpoint is None:
             raise ArgumentError("resume=True needs the checkpoint's path, as checkpoint=")
+        callbacks = list(callbacks or ()) if isinstance(callbacks, Iterable | None) else [callbacks]
         if not all(isinstance(callback, Callback) for callback in callbacks):
             raise ArgumentError("each callback must be an instance of wg.train.Callback")
         require_batches(data, epochs)
@@ -128,9 +136,9 @@ class Trainer:
         counts = None
         with self._outputs(data) as results:
             for batch, outputs in results:
-                predicted, true = classes_of(outputs, batch.targets)
+                predicted, true = classes_of(outputs, batch.targets, self.loss)
                 if counts is None:
-                    counts = np.zeros([max((2, *outputs.shape[1:2]))] * 2, np.int64)
+                    counts = np.zeros([class_count(outputs, self.loss)] * 2, np.int64)
                 if len(true) and not 0 <= true.min() <= true.max() < len(counts):
                     raise ArgumentError(f"a target is not among the model's {len(counts)} classes")
                 np.add.at(counts, (true.numpy(), predicted.numpy()), 1)
@@ -146,9 +154,10 @@ class Trainer:
     ) -> None:
         """Draw the last run's curves and, with `data`, the confusion matrix on it."""
         counts = None if data is None else self.confusion_matrix(data)
-        if counts is not None and class_names and len(class_names) != len(counts):
-            raise ArgumentError(f"there are {len(counts)} classes, but {len(class_names)} names")
-        plots.plot(path, self.history, counts, class_names)
+        names = [] if class_names is None else list(class_names)
+        if counts is not None and names and len(names) != len(counts):
+            raise ArgumentError(f"there are {len(counts)} classes, but {len(names)} names")
+        plots.plot(path, self.history, counts, names)
 
     def _train_on(self, batch: Batch) -> Logs:
         with grad_mode(True):
