@@ -10,21 +10,8 @@ from PIL import Image
 
 import wingrad as wg
 from wingrad.bench import overhead
-from wingrad.cli import main
 
 NAMES = ["[/red] :smile:", "[bold]猫", "dog"]
-
-
-@pytest.fixture
-def wingrad(capsys):
-    def invoke(*arguments):
-        with pytest.raises(SystemExit) as stopped:
-            main(list(map(str, arguments)))
-        return stopped.value.code, *capsys.readouterr()
-
-    threads = wg.get_num_threads()
-    yield invoke
-    wg.set_num_threads(threads)
 
 
 @pytest.fixture(scope="module")

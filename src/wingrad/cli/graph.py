@@ -16,7 +16,7 @@ from wingrad.cli.common import (
     print_json,
     sides_of,
 )
-from wingrad.errors import FileError, ShapeError, UntraceableError
+from wingrad.errors import ArgumentError, FileError, ShapeError, UntraceableError
 
 if TYPE_CHECKING:
     from wingrad.graph.program import Program
@@ -59,9 +59,13 @@ def graph(
     as_json: Json = False,
 ) -> None:
     """List or draw a model's graph, with its shapes and each convolution's algorithm."""
+    from wingrad.models.sentences import is_for_sentences
+
     check_inputs(inputs, is_onnx(model), batch, size)
     if is_onnx(model):
         program = _trace_onnx(model, inputs, batch, sides_of(size), optimize)
+    elif os.path.isdir(model) and is_for_sentences(model):
+        program = _trace_sentences(model, batch or 1, sides_of(size), optimize)
     else:
         program = _trace_images(model, batch or 1, sides_of(size), optimize)
     if output is not None:
@@ -91,6 +95,20 @@ def _trace_onnx(
     for port, value in zip(module.inputs, program.inputs, strict=False):  # the weights follow
         value.node.origin = value.node.origin._replace(name=port.name)
     return program
+
+
+def _trace_sentences(
+    folder: str, batch: int, sides: tuple[int, int] | None, optimize: bool
+) -> "Program":
+    from wingrad.models import SentenceClassifier
+
+    if sides and sides[0] != sides[1]:
+        raise ArgumentError("--size is a sentence's length in tokens, such as 32")
+    classifier = SentenceClassifier(folder)
+    length = sides[0] if sides else classifier.tokenizer([""]).shape[1]
+    tokens = wg.zeros((), dtype=wg.int64).expand(batch, length)
+    with wg.no_grad():
+        return wg.function(classifier.model).graph(tokens, optimize=optimize)
 
 
 def _trace_images(

@@ -143,8 +143,11 @@ def _classify_sentences(model: str, inputs: list[str], top: int, as_json: bool) 
 
 def _sentences(given: str) -> list[str]:
     """The sentence itself, or the lines of the text file that it names."""
+    is_text_file = given.lower().endswith(".txt")
     if not os.path.isfile(given):
+        if is_text_file and " " not in given:
+            raise FileError(f"cannot read {given}: there is no such file; check the path")
         return [given]
-    if not given.lower().endswith(".txt"):
+    if not is_text_file:
         raise ArgumentError(f"{given} is a file; give sentences, or a .txt with one on each line")
     return [line for line in read_lines(given) if line]

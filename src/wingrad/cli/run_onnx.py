@@ -1,6 +1,8 @@
 """`wingrad run` for an ONNX file."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +19,12 @@ from wingrad.cli.common import (
     read_lines,
 )
 from wingrad.core.op import Array
+from wingrad.data.images import Preprocessing, read_image
 from wingrad.errors import ArgumentError, FileError, ShapeError
 from wingrad.models.classifier import likeliest
+from wingrad.models.hub import trained_folder_of
+from wingrad.models.pretrained import Pretrained
+from wingrad.models.sentences import is_for_sentences
 from wingrad.onnx.arrays import read_inputs, write_outputs
 from wingrad.onnx.photos import PhotoInput
 
@@ -38,6 +44,7 @@ class OnnxRun:
             raise ArgumentError(f"the outputs are written as .npz, so -o cannot be {self.output}")
         self._module = wg.onnx.load(self.model)
         self._traced = wg.function(self._module)
+        self._folder = trained_folder_of(self.model)
         self._class_names = None if self.labels is None else _read_labels(self.labels)
 
     def on_arrays(self, paths: list[str]) -> None:
@@ -55,8 +62,18 @@ class OnnxRun:
     def on_photos(
         self, photos: list[str], pixels: str | None, bgr: bool, size: tuple[int, int] | None
     ) -> None:
-        read = PhotoInput(self._module.inputs, pixels, bgr, size)
-        if pixels is None:
+        if self._folder is not None and is_for_sentences(self._folder):
+            raise ArgumentError(
+                f"{self.model} takes tokens, in .npy or .npz files; for sentences, give its "
+                f"folder: wingrad run {self._folder} SENTENCE..."
+            )
+        read: Callable[[str], Array] = PhotoInput(self._module.inputs, pixels, bgr, size)
+        trained = None if self._folder is None else Pretrained(self._folder)
+        if trained is not None and self.labels is None:
+            self._class_names = trained.class_names()
+        if trained is not None and pixels is None and not bgr:
+            read = partial(_prepared, trained.preprocessing)
+        elif pixels is None:
             console(stderr=True).print(f"photos are read as {read}; --pixels and --bgr change that")
         results: list[dict[str, Any]] = []
         kept: list[Outputs] = []
@@ -107,7 +124,8 @@ class OnnxRun:
         names = self._class_names or [f"class {label}" for label in range(scores.size)]
         if len(names) != scores.size:
             raise ArgumentError(
-                f"{self.labels} has {len(names)} names, but the model has {scores.size} classes"
+                f"{self.labels or self._folder} has {len(names)} names, but the model has "
+                f"{scores.size} classes"
             )
         row = wg.tensor(scores.ravel()).float()
         are_probabilities = row.min() >= 0 and abs(row.sum() - 1) < 0.01
@@ -134,6 +152,10 @@ class OnnxRun:
     def _print_saved(self) -> None:
         if self.output is not None:
             console().print(f"wrote {self.output}")
+
+
+def _prepared(preprocessing: Preprocessing, photo: str) -> Array:
+    return preprocessing(read_image(photo))[None].numpy()
 
 
 def _read_labels(path: str) -> list[str]:

@@ -86,6 +86,7 @@ def train(
         )
     except TrainingError as error:
         print_error(error)
+        notes.print("start again with a lower --lr")
         raise typer.Exit(FINDING) from None
     except KeyboardInterrupt:
         notes.print(f"go on with: {shlex.join(['wingrad', 'train', data, '-o', out, '--resume'])}")

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,18 @@ def read_config(source: Source) -> dict[str, Any]:
     if config.get("format", 1) != 1:
         raise FileError(f"{path} has the format {config['format']}; upgrade Wingrad to read it")
     return config
+
+
+def trained_folder_of(export: Source) -> Path | None:
+    """The folder from `wingrad train` whose ONNX export this is, if it lies in one."""
+    folder = Path(export).parent
+    has_files = all((folder / name).is_file() for name in ("config.json", "labels.txt"))
+    if Path(export).name != "model.onnx" or not has_files:
+        return None
+    with suppress(FileError):  # other tools' exports have files of these names too
+        if {"format", "architecture", "label_names"} <= read_config(folder).keys():
+            return folder
+    return None
 
 
 def _missing(source: Source, filename: str) -> FileError:

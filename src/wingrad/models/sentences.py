@@ -32,4 +32,6 @@ class SentenceClassifier:
         """The `top` likeliest classes, the likeliest first."""
         with no_grad():
             logits = self._logits(self.model, self.tokenizer([sentence]))[0]
+        if not logits.isfinite().all():
+            raise FileError(f"the model's output for {sentence!r} is not finite; train it again")
         return likeliest(logits.softmax(0), self.class_names, top)

@@ -15,7 +15,8 @@ from wingrad.errors import ArgumentError, FileError
 from wingrad.recipes.task import Settings, flag
 
 FORMAT_VERSION = 1
-RECORD, CHECKPOINT = "run.json", "checkpoint.safetensors"
+RECORD, CHECKPOINT, CONFIG = "run.json", "checkpoint.safetensors", "config.json"
+WEIGHTS = "model.safetensors"
 _PATHS = ("validation", "model")  # the same folder may be spelt in another way
 
 
@@ -39,7 +40,14 @@ def settings_for(out: Path, given: Settings, resume: bool) -> tuple[Settings, st
         return Settings(**chosen), None
     if not (out / RECORD).is_file():
         raise FileError(f"{out} is not empty, and holds no run of wingrad train; choose another -o")
+    has_checkpoint = (out / CHECKPOINT).exists()
+    if (out / CONFIG).exists() and not has_checkpoint:
+        raise FileError(f"{out} holds a finished model, and no checkpoint; choose another -o")
     if not resume:
+        if (
+            not has_checkpoint and not (out / WEIGHTS).exists()
+        ):  # it failed, and has nothing to lose
+            return Settings(**chosen), None
         raise FileError(f"{out} holds an earlier run; go on with --resume, or choose another -o")
     try:
         record = json.loads((out / RECORD).read_bytes())

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -12,15 +14,19 @@ from wingrad import onnx
 from wingrad.backends.cpu.runtime import available_cores
 from wingrad.data import ImageFolder, Subset, read_image, transforms
 from wingrad.data.images import Preprocessing
+from wingrad.errors import FileError
 from wingrad.models import Pretrained
 from wingrad.ops.creation import zeros
 from wingrad.recipes.task import Settings, Task, epochs_for, fingerprint, require_classes, split
 
 DEFAULT_MODEL = "timm/resnet18.a1_in1k"
-_VALIDATION_FOLDERS = ("val", "valid", "validation", "test")
+_VALIDATION_FOLDERS = ("val", "valid", "validation", "dev", "eval", "test", "testing")
+_TRAINING_FOLDERS = ("train", "training")
+_MOST_DAMAGED_NAMED = 20
+_CHUNK = 256  # photos that wait for a thread at once
 
 
-def prepare(folder: Path, settings: Settings) -> Task:
+def prepare(folder: Path, settings: Settings, is_new: bool) -> Task:
     settings.refuse("photos", "text_column", "label_column", "encoding")
     folder, settings = _find_splits(folder, settings)
     photos = ImageFolder(folder)
@@ -28,6 +34,11 @@ def prepare(folder: Path, settings: Settings) -> Task:
     kept, held_out = split(photos.targets, settings)
     source = settings.model or DEFAULT_MODEL
     pretrained = Pretrained(source)
+    sets = [photos]
+    if settings.validation is not None:
+        sets.append(ImageFolder(settings.validation, classes=photos.classes))
+    if is_new:
+        _require_readable([path for each in sets for path, _ in each.samples])
     size = settings.size or _size_for(photos, pretrained.preprocessing.size)
     plain = replace(pretrained.preprocessing, size=size, crop_pct=1.0)
     training = Subset(ImageFolder(folder, _augmented(plain, bool(settings.flip))), kept)
@@ -47,7 +58,15 @@ def prepare(folder: Path, settings: Settings) -> Task:
         classes=photos.classes,
         training=training,
         validation=validation,
-        fingerprint=fingerprint((os.path.relpath(path, folder), n) for path, n in photos.samples),
+        fingerprint=fingerprint(
+            (
+                os.path.relpath(path, each.root),
+                os.path.exists(path) and os.path.getsize(path),
+                label,
+            )
+            for each in sets
+            for path, label in each.samples
+        ),
         model=model,
         epochs=settings.epochs or epochs_for(len(kept), batch_size, usual=5),
         batch_size=batch_size,
@@ -69,18 +88,41 @@ def prepare(folder: Path, settings: Settings) -> Task:
 
 
 def _find_splits(folder: Path, settings: Settings) -> tuple[Path, Settings]:
-    """A folder that holds only `train` and the likes of `val` is split already."""
+    """A folder that holds only `train`, or that and the likes of `val`, is split already."""
     children = {
         child.name.lower(): child
         for child in folder.iterdir()
         if child.is_dir() and not child.name.startswith((".", "__"))
     }
-    if "train" not in children or children.keys() - {"train", *_VALIDATION_FOLDERS}:
+    training = [children[name] for name in _TRAINING_FOLDERS if name in children]
+    found = [children[name] for name in _VALIDATION_FOLDERS if name in children]
+    if not training or (len(children) > 1 and not found):  # a class of trains, beside the buses
         return folder, settings
-    found = [str(children[name]) for name in _VALIDATION_FOLDERS if name in children]
-    if found and settings.validation is None and settings.validation_split is None:
-        settings = replace(settings, validation=found[0])
-    return children["train"], settings
+    # A competition's test photos lie loose, without their classes.
+    labelled = [each for each in found if any(child.is_dir() for child in each.glob("[!._]*"))]
+    if labelled and settings.validation is None and settings.validation_split is None:
+        settings = replace(settings, validation=str(labelled[0]))
+    return training[0], settings
+
+
+def _require_readable(paths: Sequence[str]) -> None:
+    """All damaged photos are named at the start, as a run that has begun cannot lose a photo."""
+
+    def problem(path: str) -> str | None:
+        try:
+            read_image(path)
+        except FileError as error:
+            return str(error)
+        return None
+
+    problems: list[str] = []
+    with ThreadPoolExecutor(min(available_cores(), 8)) as pool:
+        for start in range(0, len(paths), _CHUNK):
+            problems += filter(None, pool.map(problem, paths[start : start + _CHUNK]))
+    if problems:
+        more = len(problems) - _MOST_DAMAGED_NAMED
+        rest = [f"and {more:,} more"] if more > 0 else []
+        raise FileError("\n".join(problems[:_MOST_DAMAGED_NAMED] + rest))
 
 
 def _size_for(photos: ImageFolder, native: int) -> int:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable
+from math import isfinite
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from wingrad import io
 from wingrad.atomic import atomic_write
 from wingrad.data import DataLoader
-from wingrad.errors import ArgumentError, FileError, MissingDependencyError
+from wingrad.errors import ArgumentError, FileError, MissingDependencyError, TrainingError
 from wingrad.nn import CrossEntropyLoss
 from wingrad.ops.generator import manual_seed
 from wingrad.optim import AdamW
@@ -19,8 +20,7 @@ from wingrad.optim.lr_scheduler import OneCycleLR
 from wingrad.recipes import folder, photos, sentences
 from wingrad.recipes.task import Settings, Task
 from wingrad.train import Callback, EarlyStopping, SaveBest, TensorBoard, Trainer
-
-_WEIGHTS = "model.safetensors"
+from wingrad.train.batches import one_pass
 
 
 class Report(NamedTuple):
@@ -44,9 +44,13 @@ def train(
         raise FileError(f"there is no {data}; give a folder of class folders, or a CSV or TSV file")
     if out.resolve().is_relative_to(data.resolve()):
         raise ArgumentError(f"{out} lies inside the data, where it would pass for a class")
-    settings, earlier_data = folder.settings_for(out, settings, resume)
+    given = settings
+    settings, earlier_data = folder.settings_for(out, given, resume)
     manual_seed(settings.seed or 0)
-    task = photos.prepare(data, settings) if data.is_dir() else sentences.prepare(data, settings)
+    if data.is_dir():
+        task = photos.prepare(data, settings, is_new=earlier_data is None)
+    else:
+        task = sentences.prepare(data, settings)
     if earlier_data not in (None, task.fingerprint):
         raise FileError(f"{data} is not the data that the run in {out} began on; choose another -o")
     if settings.patience is not None and task.validation is None:
@@ -54,6 +58,8 @@ def train(
     held_out = f"{len(task.validation):,}" if task.validation is not None else "none"
     announce(f"{task.summary}, in {len(task.classes)} classes; {held_out} held out for validation")
     with folder.claimed(out):
+        if folder.settings_for(out, given, resume) != (settings, earlier_data):
+            raise FileError(f"another run has just written to {out}; choose another -o")
         used = {"epochs": task.epochs, "batch_size": task.batch_size, "lr": task.lr, "seed": 0}
         record = {"settings": settings.chosen(), "used": used, "data": task.fingerprint}
         folder.write_json(out / folder.RECORD, record)
@@ -68,13 +74,17 @@ def _train(task: Task, out: Path, patience: int | None, workers: int) -> Report:
     }
     # Batch norm cannot learn from a last batch of one.
     leaves_one = len(task.training) % task.batch_size == 1 < len(task.training)
-    training = DataLoader(task.training, shuffle=True, drop_last=leaves_one, **options)
-    validation = None if task.validation is None else DataLoader(task.validation, **options)
+    training: DataLoader[Any] = DataLoader(
+        task.training, shuffle=True, drop_last=leaves_one, **options
+    )
+    validation: DataLoader[Any] | None = (
+        None if task.validation is None else DataLoader(task.validation, **options)
+    )
     optimizer = AdamW(task.model.parameters(), task.lr, weight_decay=task.weight_decay)
     schedule = OneCycleLR(optimizer, task.lr, total_steps=max(task.epochs * len(training), 4))
     trainer = Trainer(task.model, optimizer, CrossEntropyLoss(), scheduler=schedule)
 
-    best = SaveBest(out / _WEIGHTS, "val_accuracy", restore=True)
+    best = SaveBest(out / folder.WEIGHTS, "val_accuracy", restore=True)
     callbacks: list[Callback] = [] if validation is None else [best]
     if patience is not None:
         callbacks.append(EarlyStopping("val_accuracy", patience=patience))
@@ -88,8 +98,12 @@ def _train(task: Task, out: Path, patience: int | None, workers: int) -> Report:
         resume=True,
     )
 
+    if validation is None:  # then nothing has yet tried the weights that the last step left
+        with one_pass(training) as batches:
+            if not isfinite(loss := trainer.evaluate([next(batches)])["loss"]):
+                raise TrainingError(f"training has diverged: the last step left a loss of {loss}.")
     task.model.eval()
-    io.save(task.model.state_dict(), out / _WEIGHTS)
+    io.save(task.model.state_dict(), out / folder.WEIGHTS)
     task.export(out)
     with atomic_write(out / "labels.txt") as temporary:
         lines = "".join(f"{' '.join(name.splitlines())}\n" for name in task.classes)
@@ -98,7 +112,7 @@ def _train(task: Task, out: Path, patience: int | None, workers: int) -> Report:
     _if_installed(lambda: trainer.plot(out / "training.png", shown, task.classes))
     # Last, as it is what makes the folder a model.
     classes = {"num_classes": len(task.classes), "label_names": task.classes}
-    folder.write_json(out / "config.json", task.config | classes)
+    folder.write_json(out / folder.CONFIG, task.config | classes)
     if validation is None:
         return Report(task.classes, history, trainer.epoch, None)
     return Report(task.classes, history, best.best_epoch, best.best)

@@ -27,8 +27,10 @@ def prepare(path: Path, settings: Settings) -> Task:
         )
     kept, held_out = split(table.targets, settings)
     validation: Any = Subset(table, held_out) if held_out else None
+    rows = [*zip(table.texts, table.targets, strict=True)]
     if settings.validation is not None:
         validation = TextTable(settings.validation, *columns, classes=table.classes)
+        rows += zip(validation.texts, validation.targets, strict=True)
     tokenizer = Tokenizer.train([table.texts[index] for index in kept])
     model = TextCNN(tokenizer.vocabulary_size, len(table.classes))
 
@@ -53,7 +55,7 @@ def prepare(path: Path, settings: Settings) -> Task:
         classes=table.classes,
         training=Subset(table, kept),
         validation=validation,
-        fingerprint=fingerprint(zip(table.texts, table.targets, strict=True)),
+        fingerprint=fingerprint([table.classes, *rows]),
         model=model,
         epochs=settings.epochs or epochs_for(len(kept), batch_size, usual=3),
         batch_size=batch_size,

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from wingrad.data import Dataset
+from wingrad.data import ImageFolder, Subset, TextTable
 from wingrad.errors import ArgumentError
 from wingrad.nn import Module
 
@@ -51,8 +51,8 @@ def flag(setting: str) -> str:
 class Task:
     summary: str
     classes: list[str]
-    training: Dataset[Any]
-    validation: Dataset[Any] | None
+    training: Subset[Any]
+    validation: Subset[Any] | ImageFolder | TextTable | None
     fingerprint: str  # of the data, to notice if it changes before the run is resumed
     model: Module
     epochs: int
