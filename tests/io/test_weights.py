@@ -168,3 +168,12 @@ def test_a_key_may_be_the_name_of_a_file_in_any_encoding(tmp_path):
     key = os.fsdecode(b"caf\xe9.jpg")
     wg.save({key: wg.ones(1)}, tmp_path / "features.safetensors")
     assert wg.load(tmp_path / "features.safetensors")[key].tolist() == [1]
+
+
+def test_equal_states_give_equal_bytes(tmp_path):
+    state, contents = {'猫 "\x7f\x01\n\\/': wg.ones(2), "b": [wg.zeros(3), "é"]}, set()
+    for _ in range(12):
+        wg.save(state, tmp_path / "state.safetensors")
+        contents.add((tmp_path / "state.safetensors").read_bytes())
+    assert len(contents) == 1
+    assert wg.load(tmp_path / "state.safetensors").keys() == state.keys()

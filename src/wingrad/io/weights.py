@@ -58,6 +58,19 @@ def save(obj: object, f: Path) -> None:
             save_file(arrays, temporary, metadata)
         except SafetensorError as error:
             raise OSError(str(error)) from error
+        _sort_metadata(temporary)
+
+
+def _sort_metadata(path: Path) -> None:
+    """The library writes it in a random order, and equal weights should have equal checksums."""
+    with open(path, "rb+") as file:
+        size = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(size))
+        header["__metadata__"] = dict(sorted(header["__metadata__"].items()))
+        text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
+        assert len(text) <= size
+        file.seek(8)
+        file.write(text.ljust(size))
 
 
 def load(f: Path, map_location: Device | str | None = None, *, weights_only: bool = True) -> Any:

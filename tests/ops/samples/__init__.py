@@ -12,6 +12,7 @@ Each module here lists the `SAMPLES` of one family, and is found by being here:
 
 import pkgutil
 import zlib
+from functools import cache
 from importlib import import_module
 
 import numpy as np
@@ -78,6 +79,7 @@ def booleans(*shape):
     return _rng.random(shape) < 0.5
 
 
+@cache
 def all_samples():
     samples = {}
     for module in pkgutil.iter_modules(__path__):
