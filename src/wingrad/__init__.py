@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from wingrad import autograd, ops  # noqa: F401  # `ops` gives Tensor its methods
 from wingrad.autograd import gradient_function as grad
-from wingrad.core.device import as_device as device
+from wingrad.core.device import device
+from wingrad.core.precision import get_float32_matmul_precision, set_float32_matmul_precision
 from wingrad.core.dtype import DType as dtype  # noqa: N813
 from wingrad.core.dtype import bool_ as bool
 from wingrad.core.dtype import (
@@ -272,23 +273,24 @@ __all__ = [
     "device", "diagonal", "div", "dot", "double", "dtype", "einsum", "empty", "empty_like",
     "enable_grad", "eq", "equal", "erf", "exp", "expm1", "eye", "flatten", "flip", "float",
     "float16", "float32", "float64", "floor", "floor_divide", "fmod", "frac", "from_dlpack",
-    "from_numpy", "full", "full_like", "function", "gather", "ge", "get_num_threads",
-    "get_rng_state", "grad", "gradients", "gt", "half", "identity", "index_add", "index_put",
-    "index_select", "inf", "inference_mode", "initial_seed", "int", "int8", "int16", "int32",
-    "int64", "interop", "io", "is_grad_enabled", "is_tensor", "isclose", "isfinite", "isinf",
-    "isnan", "le", "lerp", "linspace", "load", "log", "log1p", "log2", "log10", "log_softmax",
-    "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp", "long", "lt",
-    "manual_seed", "masked_fill", "masked_select", "matmul", "max", "maximum", "mean", "min",
+    "from_numpy", "full", "full_like", "function", "gather", "ge", "get_float32_matmul_precision",
+    "get_num_threads", "get_rng_state", "grad", "gradients", "gt", "half", "identity", "index_add",
+    "index_put", "index_select", "inf", "inference_mode", "initial_seed", "int", "int8", "int16",
+    "int32", "int64", "interop", "io", "is_grad_enabled", "is_tensor", "isclose", "isfinite",
+    "isinf", "isnan", "le", "lerp", "linspace", "load", "log", "log1p", "log2", "log10",
+    "log_softmax", "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp", "long",
+    "lt", "manual_seed", "masked_fill", "masked_select", "matmul", "max", "maximum", "mean", "min",
     "minimum", "mm", "models", "movedim", "mul", "multinomial", "name_scope", "nan", "nan_to_num",
     "narrow", "ne", "neg", "nn", "no_grad", "nonzero", "norm", "normal", "ones", "ones_like",
     "onnx", "optim", "outer", "permute", "pi", "pixel_shuffle", "pixel_unshuffle", "placeholder",
     "pow", "prod", "promote_types", "rand", "rand_like", "randint", "randint_like", "randn",
     "randn_like", "randperm", "reciprocal", "relu", "remainder", "repeat_interleave", "reshape",
     "result_type", "roll", "round", "rsqrt", "save", "scatter", "scatter_add", "scatter_reduce",
-    "seed", "select", "set_grad_enabled", "set_num_threads", "set_rng_state", "short", "sigmoid",
-    "sign", "sin", "sinh", "softmax", "sort", "split", "sqrt", "square", "squeeze", "stack", "std",
-    "sub", "sum", "t", "take_along_dim", "tan", "tanh", "tensor", "tile", "topk", "train",
-    "transpose", "tril", "triu", "true_divide", "trunc", "uint8", "uint16", "uint32", "uint64",
-    "unbind", "unflatten", "unsqueeze", "var", "where", "zeros", "zeros_like",
+    "seed", "select", "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads",
+    "set_rng_state", "short", "sigmoid", "sign", "sin", "sinh", "softmax", "sort", "split", "sqrt",
+    "square", "squeeze", "stack", "std", "sub", "sum", "t", "take_along_dim", "tan", "tanh",
+    "tensor", "tile", "topk", "train", "transpose", "tril", "triu", "true_divide", "trunc", "uint8",
+    "uint16", "uint32", "uint64", "unbind", "unflatten", "unsqueeze", "var", "where", "zeros",
+    "zeros_like",
 ]
 # fmt: on

@@ -1,9 +1,101 @@
-"""What a script asks before it picks its device. Wingrad has no GPU backend."""
+"""Asking about GPUs, choosing one and waiting for it. The names are those of `torch.cuda`."""
 
-from wingrad.core.device import BACKEND_MODULES
+from __future__ import annotations
 
-__all__ = ["is_available"]
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from wingrad.core.device import Device, DeviceLike, as_device, backend
+from wingrad.errors import DeviceError, OutOfMemoryError
+from wingrad.ops.generator import manual_seed as _seed_default_generator
+
+__all__ = [
+    "OutOfMemoryError",
+    "current_device",
+    "device",
+    "device_count",
+    "empty_cache",
+    "get_device_name",
+    "is_available",
+    "manual_seed",
+    "manual_seed_all",
+    "memory_allocated",
+    "memory_reserved",
+    "set_device",
+    "synchronize",
+]
+
+
+def _gpu_named(device: DeviceLike) -> Device:
+    found = as_device("cuda" if device is None else device)
+    if found.type != "cuda":
+        raise DeviceError(f"expected a GPU, not {found}")
+    return found
+
+
+def device_count() -> int:
+    """0 where there is no CuPy, no driver or no GPU; `.to("cuda")` then says which."""
+    try:
+        return int(backend("cuda").driver.gpu_count())
+    except DeviceError:
+        return 0
 
 
 def is_available() -> bool:
-    return "cuda" in BACKEND_MODULES
+    return device_count() > 0
+
+
+def current_device() -> int:
+    """The GPU that "cuda" stands for in this thread."""
+    return _gpu_named(None).index or 0
+
+
+def set_device(device: DeviceLike) -> None:
+    backend("cuda").gpu_at(_gpu_named(device)).select()
+
+
+@contextmanager
+def device(device: DeviceLike) -> Iterator[None]:
+    """Make a GPU the current one for a block. None and negative numbers change nothing."""
+    if device is None or (isinstance(device, int) and device < 0):
+        yield
+        return
+    previous = current_device()
+    set_device(device)
+    try:
+        yield
+    finally:
+        set_device(previous)
+
+
+def get_device_name(device: DeviceLike = None) -> str:
+    return str(backend("cuda").gpu_at(_gpu_named(device)).name)
+
+
+def synchronize(device: DeviceLike = None) -> None:
+    """Wait for all work on a GPU, and raise the error of any kernel that met bad values."""
+    backend("cuda").gpu_at(_gpu_named(device)).synchronize()
+
+
+def empty_cache() -> None:
+    """Give the memory that no tensor uses, and that of captured graphs, back to the driver."""
+    for gpu in backend("cuda").gpus_in_use():
+        gpu.release_unused_memory()
+
+
+def memory_allocated(device: DeviceLike = None) -> int:
+    """The bytes that tensors and captured graphs hold."""
+    return backend("cuda").gpu_at(_gpu_named(device)).memory_used if is_available() else 0
+
+
+def memory_reserved(device: DeviceLike = None) -> int:
+    """The bytes taken from the driver, of which `empty_cache` returns the unused."""
+    return backend("cuda").gpu_at(_gpu_named(device)).memory_reserved if is_available() else 0
+
+
+def manual_seed(seed: int) -> None:
+    """One generator serves all devices, so this is `wg.manual_seed`."""
+    _seed_default_generator(seed)
+
+
+manual_seed_all = manual_seed

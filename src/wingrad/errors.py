@@ -24,6 +24,10 @@ class DeviceError(WingradError):
     """A device is unavailable, or tensors that must share one do not."""
 
 
+class OutOfMemoryError(DeviceError):
+    """A GPU has no room for a tensor."""
+
+
 class IndexingError(WingradError, IndexError):
     """An index or a dimension number is out of range."""
 

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from devices import with_same_strides
 from ops.recorders import Graph, KernelChecker, assert_close
 from ops.samples import all_samples
 
@@ -13,7 +14,6 @@ import wingrad as wg
 from wingrad.core.dim import named_dim
 from wingrad.core.mode import recording
 from wingrad.core.op import OPS
-from wingrad.core.tensor import from_array
 
 SAMPLES = all_samples()
 VALID = [sample for sample in SAMPLES if not sample.error]
@@ -79,7 +79,7 @@ def assert_all_close(actual, expected, tolerance):
 
 @pytest.mark.filterwarnings("ignore:.*degrees of freedom")  # PyTorch's, for an empty batch
 @for_each(sample for sample in VALID if sample.oracle)
-def test_values_and_gradients_match_pytorch(sample):
+def test_values_and_gradients_match_pytorch(sample, device):
     for dtype in (np.float64, np.float32) if sample.variables else (None,):
         arrays = arrays_of(sample, dtype)
         ours, theirs = (evaluate(sample, list(map(m.tensor, arrays)), 1, m) for m in (wg, torch))
@@ -139,11 +139,11 @@ def reversed_columns_first(x):
 
 
 @for_each(sample for sample in VALID if sample.inputs)
-def test_memory_layout_does_not_matter(sample):
+def test_memory_layout_does_not_matter(sample, device):
     arrays = arrays_of(sample, np.float32)
     expected = evaluate(sample, list(map(wg.tensor, arrays)), 1)
     for layout in (channels_last, every_other, reversed_columns_first):
-        actual = evaluate(sample, [from_array(layout(x)) for x in arrays], 1)
+        actual = evaluate(sample, [with_same_strides(layout(x), device) for x in arrays], 1)
         assert_all_close(actual, expected, sample.tolerance)
 
 
@@ -197,10 +197,11 @@ def test_a_symbolic_batch_gives_the_same_results(sample):
 
 
 @for_each(sample for sample in SAMPLES if sample.error)
-def test_bad_input_is_refused(sample):
+def test_bad_input_is_refused(sample, device):
     assert issubclass(sample.error, wg.WingradError)
     with pytest.raises(sample.error, match=sample.match):
         forward(sample, list(map(wg.tensor, arrays_of(sample, np.float32))))
+        wg.cuda.synchronize(device) if device == "cuda" else None
 
 
 def test_every_op_has_a_sample():

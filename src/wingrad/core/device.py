@@ -1,13 +1,13 @@
-"""Where a tensor's memory is, and which package holds the fast kernels for it."""
+"""Where a tensor's memory is, and which package holds the kernels for it."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import re
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple
 
 from wingrad.errors import DeviceError
-
-# Imported on first use, so that `import wingrad` stays quick.
-BACKEND_MODULES = {"cpu": "wingrad.backends.cpu"}
 
 
 class Device(NamedTuple):
@@ -25,9 +25,28 @@ class Device(NamedTuple):
 
 CPU = Device("cpu")
 
+# A number stands for that GPU, and None for the CPU.
+DeviceLike = Device | str | int | None
 
-def as_device(device: Device | str | None) -> Device:
-    """The Device for a name such as "cpu". None stands for the CPU."""
-    if device is None or str(device) in ("cpu", "cpu:0"):
+
+@cache
+def backend(device_type: str) -> Any:
+    """Imported on first use, so that `import wingrad` stays quick."""
+    return import_module(f"wingrad.backends.{device_type}")
+
+
+def device(type: Device | str | int, index: int | None = None) -> Device:
+    """The name of a device, which need not be present. "cuda" means the current GPU."""
+    name = f"cuda:{type}" if isinstance(type, int) else str(type)
+    name = name if index is None else f"{name}:{index}"
+    if name in ("cpu", "cpu:0"):
         return CPU
-    raise DeviceError(f"there is no device {str(device)!r}; use one of {list(BACKEND_MODULES)}")
+    if match := re.fullmatch("cuda(?::([0-9]+))?", name):
+        return Device("cuda", int(match[1]) if match[1] else None)
+    raise DeviceError(f"there is no device {name!r}; use 'cpu', 'cuda' or 'cuda:N'")
+
+
+def as_device(name: DeviceLike) -> Device:
+    """The device itself, which has its index and is known to be present."""
+    named = CPU if name is None or name is CPU else device(name)
+    return CPU if named is CPU else backend(named.type).find(named.index)

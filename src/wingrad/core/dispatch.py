@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
+from wingrad.core.device import CPU
+from wingrad.core.device_array import as_array
 from wingrad.core.mode import Recorder, Symbol, mode
 from wingrad.core.op import Op, plan
 from wingrad.core.tape import tape
 from wingrad.core.tensor import Tensor, wrap
-from wingrad.errors import DTypeError
+from wingrad.errors import DeviceError, DTypeError
 
 
 def apply(op: Op, /, *inputs: Tensor, **attrs: Any) -> Tensor:
@@ -35,22 +35,33 @@ def apply_multi(op: Op, /, *inputs: Tensor, **attrs: Any) -> list[Tensor]:
         arrays.append(array)
         specs.append(tensor._spec)
         requires_grad |= tensor._requires_grad
-    if recorder is not None:
-        return _record(recorder, op, inputs, attrs)
-
-    output_specs, kernel = plan(op, *specs, **attrs)
+    try:
+        if recorder is not None:
+            return _record(recorder, op, inputs, attrs)
+        output_specs, kernel = plan(op, *specs, **attrs)
+    except DeviceError:
+        if moved := _with_scalars_moved(inputs):
+            return apply_multi(op, *moved, **attrs)
+        raise
     result = kernel(*arrays) if kernel else op.reference(*arrays, **attrs)
-    # NumPy returns scalars in place of arrays without dimensions.
     if isinstance(output_specs, list):
         outputs = [
-            wrap(array if spec.shape else np.asarray(array), spec)
+            wrap(array if spec.shape else as_array(array), spec)
             for array, spec in zip(result, output_specs, strict=True)
         ]
     else:
-        outputs = [wrap(result if output_specs.shape else np.asarray(result), output_specs)]
+        outputs = [wrap(result if output_specs.shape else as_array(result), output_specs)]
     if requires_grad and op.gradient and mode.grad_enabled:
         tape(op, inputs, outputs, attrs)
     return outputs
+
+
+def _with_scalars_moved(inputs: tuple[Tensor, ...]) -> list[Tensor] | None:
+    """As in PyTorch, a CPU tensor without dimensions may meet tensors of another device."""
+    devices = {tensor.device for tensor in inputs if tensor.shape or tensor.device != CPU}
+    if len(devices) != 1 or all(tensor.device in devices for tensor in inputs):
+        return None
+    return [tensor.to(*devices) for tensor in inputs]
 
 
 def _record(

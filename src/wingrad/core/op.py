@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from wingrad.core.device import BACKEND_MODULES
+from wingrad.core.device import backend
 from wingrad.core.spec import Shape, Spec
 from wingrad.errors import DeviceError, WingradError
 
@@ -94,7 +93,9 @@ class Op:
         try:
             if len({spec.device for spec in specs}) > 1:
                 devices = ", ".join(str(spec.device) for spec in specs)
-                raise DeviceError(f"the inputs must be on one device, not on {devices}")
+                raise DeviceError(
+                    f"the inputs must be on one device, not on {devices}; move them with .to()"
+                )
             return self.infer(*specs, **attrs)
         except WingradError as error:
             inputs = f" of {', '.join(map(str, specs))}" if specs else ""
@@ -140,6 +141,6 @@ def plan(op: Op, /, *specs: Spec, **attrs: Any) -> Plan:
     """Check a signature and choose its kernel. A backend whose settings change clears the cache."""
     outputs = op.output_specs(specs, attrs)
     device = (outputs[0] if isinstance(outputs, list) else outputs).device
-    import_module(BACKEND_MODULES[device.type])
+    backend(device.type)
     factory = op.factories.get(device.type)
     return Plan(outputs, factory(*specs, **attrs) if factory else None)

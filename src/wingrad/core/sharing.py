@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from wingrad.core.device_array import DeviceArray
 from wingrad.core.op import Array
 
 _shared: WeakValueDictionary[int, Array] = WeakValueDictionary()
@@ -18,7 +19,7 @@ _shared: WeakValueDictionary[int, Array] = WeakValueDictionary()
 
 def owner_of(array: Array) -> Array:
     """The array of which `array` is a view, or itself."""
-    while isinstance(array.base, np.ndarray):
+    while isinstance(array.base, (np.ndarray, DeviceArray)):
         array = array.base
     return array
 

@@ -32,7 +32,8 @@ class Spec(NamedTuple):
         return Spec(self.shape, dtype, self.device)
 
     def __str__(self) -> str:
-        return f"{self.dtype.name}{self.shape}"
+        place = "" if self.device == CPU else f" on {self.device}"
+        return f"{self.dtype.name}{self.shape}{place}"
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from wingrad.core.aliases import Alias, AliasKind
 from wingrad.core.device import Device
+from wingrad.core.device_array import device_of, on_host
 from wingrad.core.dtype import DType, as_dtype
 from wingrad.core.methods import TensorMethods
 from wingrad.core.mode import Symbol, mode
@@ -92,6 +93,10 @@ class Tensor(TensorMethods):
     @property
     def device(self) -> Device:
         return self._spec.device
+
+    @property
+    def is_cuda(self) -> bool:
+        return self._spec.device.type == "cuda"
 
     @property
     def ndim(self) -> int:
@@ -213,9 +218,13 @@ class Tensor(TensorMethods):
         return self if recorder is None else recorder.twin(self)
 
     def _array(self) -> Array:
-        """The values, which the caller must not change."""
+        """The values, on their device, which the caller must not change."""
         data = self._current()._data
         return data.read() if isinstance(data, Symbol) else data  # type: ignore[no-any-return]
+
+    def _host_array(self) -> Array:
+        """The values for Python to read, wherever they are."""
+        return on_host(self._array())
 
     def _snapshot(self) -> Tensor:
         """The present values in a Tensor with no history and no tie to this one."""
@@ -283,7 +292,7 @@ def wrap(data: Any, spec: Spec) -> Tensor:
 
 def from_array(array: Array) -> Tensor:
     """A Tensor that takes `array` over, without a copy. Nothing may write to the array again."""
-    tensor = wrap(array, Spec(array.shape, as_dtype(array.dtype)))
+    tensor = wrap(array, Spec(array.shape, as_dtype(array.dtype), device_of(array)))
     return tensor if mode.recorder is None else mode.recorder.constant(tensor)
 
 

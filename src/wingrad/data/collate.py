@@ -57,7 +57,7 @@ def default_convert(sample: Any) -> Any:
 
 def row_major(batch: Tensor) -> Tensor:
     """The layout in which a batch comes from a worker. Another could round later sums otherwise."""
-    if batch.requires_grad or batch._array().flags.c_contiguous:
+    if batch.requires_grad or batch.is_cuda or batch._array().flags.c_contiguous:
         return batch
     return from_array(batch._array().copy(order="C"))
 

@@ -15,13 +15,14 @@ from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DTypeError, GraphError, ShapeError
 from wingrad.graph.ir import Value
+from wingrad.ops.cast import TRANSFER
 
 
 def as_feed(given: Any, value: Value) -> Array:
     """`given` as an array of the value's dtype that the caller cannot change."""
     dtype, origin = value.spec.dtype, value.node.origin
     try:
-        array = np.asarray(given._array() if isinstance(given, Tensor) else given)
+        array = np.asarray(given._host_array() if isinstance(given, Tensor) else given)
     except ValueError as error:
         raise ShapeError(f"the feed for {origin} is not an array: {error}") from None
     if array.dtype.kind not in "biuf":
@@ -30,7 +31,7 @@ def as_feed(given: Any, value: Value) -> Array:
         converted = array.astype(dtype.numpy)
     if dtype.kind is not Kind.FLOAT and not np.array_equal(converted, array):
         raise DTypeError(f"the feed for {origin} has values that {dtype.name} cannot hold")
-    return converted
+    return TRANSFER.reference(converted, device=value.spec.device)  # type: ignore[no-any-return]
 
 
 def named_sizes(fed: Sequence[Value], shapes: Sequence[Shape]) -> dict[str, int]:

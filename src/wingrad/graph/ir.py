@@ -7,8 +7,8 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
-import numpy as np
-
+from wingrad.core.device import CPU
+from wingrad.core.device_array import as_array, device_of
 from wingrad.core.dtype import as_dtype
 from wingrad.core.mode import Recorder, Symbol
 from wingrad.core.op import Array, Op, plan
@@ -104,9 +104,9 @@ class Constant(Node):
     is_constant = is_stable = True
 
     def __init__(self, origin: Origin, array: Array) -> None:
-        super().__init__(origin, [Spec(array.shape, as_dtype(array.dtype))])
+        super().__init__(origin, [Spec(array.shape, as_dtype(array.dtype), device_of(array))])
         # Equal constants become one array, so that what is derived from them can be shared.
-        if array.size <= SMALL_CONSTANT:
+        if array.size <= SMALL_CONSTANT and device_of(array) == CPU:
             array = _constants.setdefault((array.dtype, array.shape, array.tobytes()), array)
         self.array = array
 
@@ -137,7 +137,7 @@ class Operation(Node):
     def compute(self, arrays: Sequence[Array]) -> list[Array]:
         specs, kernel = self.plan()
         result = kernel(*arrays) if kernel else self.op.reference(*arrays, **self.attrs)
-        return list(map(np.asarray, result if isinstance(specs, list) else [result]))
+        return list(map(as_array, result if isinstance(specs, list) else [result]))
 
 
 def made_by(value: Value, *ops: Op) -> Operation | None:

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wingrad.core.dim import known
-from wingrad.core.op import Writer
 from wingrad.graph.ir import Constant, Input, Node, Operation, Value
 from wingrad.graph.program import Program
 from wingrad.ops.convolution import CONV, CONV_TRANSPOSE, Geometry
@@ -119,8 +118,7 @@ def _entry(node: Node) -> Entry:
 def _algorithm(node: Operation) -> str | None:
     if node.op not in _CONVOLUTIONS or not has_known_shapes(node):
         return None
-    kernel = node.plan().kernel
-    return kernel.algorithm if isinstance(kernel, Writer) else "reference"
+    return getattr(node.plan().kernel, "algorithm", "reference")
 
 
 def has_known_shapes(node: Node) -> bool:

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from functools import lru_cache, partial
 from typing import Any, Self
 
+from wingrad.core.device_array import on_host
 from wingrad.core.mode import Symbol, recording
 from wingrad.core.op import Array
 from wingrad.core.spec import Shape
@@ -74,7 +75,7 @@ class Session:
                 for update, array in zip(needs.updates, arrays[len(values) :], strict=True):
                     update.target._data = array
         results = [
-            None if isinstance(value.node, Action) else array.copy(order="C")
+            None if isinstance(value.node, Action) else on_host(array).copy(order="C")
             for value, array in zip(values, arrays, strict=False)
         ]
         return unflatten(structure, results)

@@ -16,6 +16,7 @@ import numpy as np
 
 from wingrad.core.mode import Symbol, mode
 from wingrad.core.op import Array
+from wingrad.core.precision import allows_tf32
 from wingrad.core.sharing import mark_shared
 from wingrad.core.tensor import Tensor, from_array
 from wingrad.errors import ArgumentError, GraphError, UntraceableError
@@ -53,7 +54,8 @@ class _Call(NamedTuple):
             (leaf._spec, numbers[id(leaf)]) if id(leaf) in numbers else _key(leaf)
             for leaf in leaves
         ]
-        signature = (structure, *keys, mode.grad_enabled, current_conv_algorithm())
+        settings = mode.grad_enabled, current_conv_algorithm(), allows_tf32()
+        signature = (structure, *keys, *settings)
         return cls(leaves, structure, list(tensors.values()), signature)
 
 

@@ -10,6 +10,7 @@ from textwrap import indent
 from typing import Any, ClassVar, Self
 
 from wingrad.core.aliases import AliasKind
+from wingrad.core.device import DeviceLike
 from wingrad.core.dtype import float16, float32, float64
 from wingrad.core.mode import mode, no_grad, recording
 from wingrad.core.tensor import RemovableHandle, Tensor
@@ -367,6 +368,9 @@ class Module:
 
     def cpu(self) -> Self:
         return self.to("cpu")
+
+    def cuda(self, device: DeviceLike = None) -> Self:
+        return self.to(zeros(()).cuda(device).device)
 
     # Printing
 

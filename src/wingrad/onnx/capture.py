@@ -63,7 +63,7 @@ def capture_call(
     written = [s.value.name for s, x in held if s.is_written or s.writes_grad or id(x) in replaced]
     program = trace.program(trace.outputs[: len(names)])
     copies = dict(zip(trace.inputs, program.inputs, strict=True))
-    weights = {copies[source.value]: tensor._array() for source, tensor in held}
+    weights = {copies[source.value]: tensor._host_array() for source, tensor in held}
     return Capture(program, program.inputs[: len(tensors)], weights, names, written)
 
 

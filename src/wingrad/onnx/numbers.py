@@ -36,7 +36,7 @@ def numbers(tensor: Tensor) -> tuple[Any, ...]:
     """The elements as Python numbers, or as Dims."""
     data = tensor._current()._data
     if not isinstance(data, Value):
-        return tuple(tensor._array().ravel().tolist())
+        return tuple(tensor._host_array().ravel().tolist())
     if not data.node.is_constant:
         raise UntraceableError("a shape or a choice depends on the values of an input")
     arrays: dict[Value, Array] = {}

@@ -8,7 +8,8 @@ import numpy as np
 
 from wingrad.core import dtype as dtypes
 from wingrad.core.aliases import AliasKind
-from wingrad.core.device import Device, as_device
+from wingrad.core.device import CPU, Device, DeviceLike, as_device, backend
+from wingrad.core.device_array import on_host
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import DType, as_dtype
 from wingrad.core.mode import mode
@@ -16,7 +17,7 @@ from wingrad.core.op import Array, Op
 from wingrad.core.sharing import is_shared, owner_of
 from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor, register_method, wrap
-from wingrad.errors import ArgumentError, DTypeError
+from wingrad.errors import ArgumentError, DeviceError, DTypeError
 
 
 def _clone(array: Array) -> Array:
@@ -32,6 +33,18 @@ CAST = Op(
     lambda spec, *, dtype: spec.with_dtype(dtype),
     lambda array, *, dtype: array.astype(dtype.numpy),
     lambda call, grad, *, dtype: [grad],
+)
+
+
+def _transfer(array: Array, *, device: Device) -> Array:
+    return on_host(array) if device == CPU else backend(device.type).receive(array, device)
+
+
+TRANSFER = Op(
+    "transfer",
+    lambda spec, *, device: spec._replace(device=device),
+    _transfer,
+    lambda call, grad, *, device: [moved(grad, call.inputs[0].device)],
 )
 
 
@@ -71,6 +84,10 @@ def cast(input: Tensor, dtype: DType) -> Tensor:
     return input if input._spec.dtype is dtype else apply(CAST, input, dtype=dtype)
 
 
+def moved(input: Tensor, device: Device) -> Tensor:
+    return input if input._spec.device == device else apply(TRANSFER, input, device=device)
+
+
 def reinterpret(input: Tensor, dtype: DType) -> Tensor:
     """The same bits, read as another dtype of the same width."""
     if input.dtype is dtype:
@@ -81,8 +98,8 @@ def reinterpret(input: Tensor, dtype: DType) -> Tensor:
 @register_method("to")
 def to(
     input: Tensor,
-    *targets: DType | Device | str | Tensor | None,
-    device: Device | str | None = None,
+    *targets: DType | DeviceLike | Tensor,
+    device: DeviceLike = None,
     dtype: DType | None = None,
     non_blocking: bool = False,
     copy: bool = False,
@@ -96,13 +113,12 @@ def to(
             dtype = target
         elif isinstance(target, Tensor):
             device, dtype = target.device, target.dtype
-        elif isinstance(target, Device | str):
+        elif isinstance(target, Device | str) or type(target) is int:
             device = target
         elif target is not None:
             raise ArgumentError(f"to() takes a Wingrad dtype, a device or a tensor, not {target!r}")
-    if device is not None:
-        as_device(device)  # refuses every device but the CPU, where the tensor already is
-    result = input if dtype is None else cast(input, as_dtype(dtype))
+    result = input if device is None else moved(input, as_device(device))
+    result = result if dtype is None else cast(result, as_dtype(dtype))
     return clone(input) if copy and result is input else result
 
 
@@ -114,6 +130,14 @@ def type_as(input: Tensor, other: Tensor) -> Tensor:
 @register_method("cpu")
 def cpu(input: Tensor) -> Tensor:
     return to(input, "cpu")
+
+
+@register_method("cuda")
+def cuda(input: Tensor, device: DeviceLike = None, non_blocking: bool = False) -> Tensor:
+    target = as_device("cuda" if device is None else device)
+    if target == CPU:
+        raise DeviceError("cuda() takes a GPU; for any device, use .to(device)")
+    return moved(input, target)
 
 
 def _cast_to(dtype: DType) -> Callable[[Tensor], Tensor]:

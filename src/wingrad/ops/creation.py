@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from wingrad.core.device import CPU, Device, as_device
+from wingrad.core.device import CPU, Device, DeviceLike, as_device
 from wingrad.core.dim import Dim, deferred, known
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import (
@@ -30,8 +30,6 @@ from wingrad.core.tensor import Tensor, from_array, register_method, wrap
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
 from wingrad.ops.sizes import Sizes, as_sizes, require_sizes
 
-DeviceLike = Device | str | None
-
 
 def fits(number: Any, dtype: DType) -> bool:
     """Whether `number` is within the range of `dtype`. Floats overflow to infinity, so they fit."""
@@ -41,7 +39,25 @@ def fits(number: Any, dtype: DType) -> bool:
     return bool(limits.min - 1 < number < limits.max + 1)
 
 
-def _require_fit(number: Any, dtype: DType) -> None:
+class _NegativeZero(float):
+    """Plans are looked up by their attributes, and a plain -0.0 would find the plan for 0.0."""
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return other is self
+
+
+_NEGATIVE_ZERO = _NegativeZero(-0.0)
+
+
+def as_fill(value: Any) -> Any:
+    """A number as the attribute of an op that writes it."""
+    is_negative_zero = type(value) is float and value == 0 and math.copysign(1, value) < 0
+    return _NEGATIVE_ZERO if is_negative_zero else value
+
+
+def require_fit(number: Any, dtype: DType) -> None:
     if not fits(number, dtype):
         raise ArgumentError(f"{number} is out of range for {dtype.name}; use a wider dtype")
 
@@ -52,7 +68,7 @@ def _infer_filled(*, shape: Shape, dtype: DType, device: Device, **_: Any) -> Sp
 
 
 def _full(*, shape: Shape, value: float, dtype: DType, device: Device) -> Array:
-    _require_fit(value, dtype)
+    require_fit(value, dtype)
     return np.full(shape, value, dtype.numpy)
 
 
@@ -139,8 +155,8 @@ def _copy(data: Any, dtype: DType | None) -> Array:
         is_python_float = array.dtype == np.float64 and not any(_float64_leaves(data))
         dtype = float32 if is_python_float else as_dtype(array.dtype)
     elif isinstance(data, int | float | list | tuple) and array.size:
-        _require_fit(array.min().item(), dtype)
-        _require_fit(array.max().item(), dtype)
+        require_fit(array.min().item(), dtype)
+        require_fit(array.max().item(), dtype)
     with np.errstate(all="ignore"):
         return array.astype(dtype.numpy, copy=False)
 
@@ -165,7 +181,7 @@ def full(
 ) -> Tensor:
     value = _number(fill_value)
     dtype = dtype or DEFAULT_OF_KIND[kind_of_number(value)]
-    return _create(FULL, as_sizes(size), dtype, device, requires_grad, value=value)
+    return _create(FULL, as_sizes(size), dtype, device, requires_grad, value=as_fill(value))
 
 
 def zeros(*size: Sizes, dtype: DType | None = None, **options: Any) -> Tensor:
@@ -192,9 +208,10 @@ def new_full(
     device: DeviceLike = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    shape, dtype, device = as_sizes(size), dtype or input.dtype, device or input.device
+    shape, dtype, value = as_sizes(size), dtype or input.dtype, as_fill(_number(fill_value))
+    device = input.device if device is None else device
     with graph_of(input):
-        return _create(FULL, shape, dtype, device, requires_grad, value=_number(fill_value))
+        return _create(FULL, shape, dtype, device, requires_grad, value=value)
 
 
 @register_method("new_zeros", "new_empty")
@@ -216,7 +233,7 @@ def new_tensor(
     device: DeviceLike = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    dtype, device = dtype or input.dtype, device or input.device
+    dtype, device = dtype or input.dtype, input.device if device is None else device
     return tensor(data, dtype=dtype, device=device, requires_grad=requires_grad)
 
 

@@ -9,13 +9,14 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from wingrad.core.aliases import Alias, AliasKind
-from wingrad.core.device import Device
+from wingrad.core.device import CPU, DeviceLike, backend
+from wingrad.core.device_array import DLPACK_CUDA, DeviceArray, on_host
 from wingrad.core.dtype import DEFAULT_OF_KIND, DType
 from wingrad.core.mode import Symbol, mode, recording
 from wingrad.core.op import Array
 from wingrad.core.sharing import mark_shared, owner_of
 from wingrad.core.tensor import Tensor, from_array, register_method
-from wingrad.errors import ArgumentError, AutogradError, DTypeError, ShapeError
+from wingrad.errors import ArgumentError, AutogradError, DeviceError, DTypeError, ShapeError, WingradError
 from wingrad.ops.creation import tensor
 
 # Memory that another library can write already, so that lending it out risks nothing more.
@@ -24,7 +25,7 @@ _lendable: WeakValueDictionary[int, Array] = WeakValueDictionary()
 
 def _share(array: Array) -> None:
     mark_shared(array)
-    if array.flags.writeable:
+    if isinstance(array, DeviceArray) or array.flags.writeable:
         owner = owner_of(array)
         _lendable[id(owner)] = owner
 
@@ -35,8 +36,12 @@ def from_numpy(array: Array) -> Tensor:
         raise DTypeError(f"from_numpy takes an array, not {type(array).__name__}; use wg.tensor()")
     if not (array.dtype.isnative and array.flags.aligned):
         raise DTypeError("a byte-swapped or misaligned array cannot be shared; use wg.tensor()")
+    return _borrowed(array.view(np.ndarray))
+
+
+def _borrowed(array: Array) -> Tensor:
     with recording(None):  # it is no constant, as its owner may write to it
-        result = from_array(array.view(np.ndarray))
+        result = from_array(array)
     result._alias = Alias(AliasKind.FOREIGN, lambda: None)
     _share(result._data)
     return result
@@ -45,7 +50,11 @@ def from_numpy(array: Array) -> Tensor:
 def from_dlpack(source: Any) -> Tensor:
     """Like `from_numpy`, for anything with `__dlpack__`, such as a PyTorch tensor."""
     try:
+        if source.__dlpack_device__()[0] == DLPACK_CUDA:
+            return _borrowed(backend("cuda").from_dlpack(source))
         array = np.from_dlpack(source)
+    except WingradError:
+        raise
     except (AttributeError, BufferError, RuntimeError) as error:
         raise ArgumentError(
             f"this {type(source).__name__} cannot be shared through DLPack: {error}"
@@ -53,7 +62,7 @@ def from_dlpack(source: Any) -> Tensor:
     return from_numpy(array)
 
 
-def as_tensor(data: Any, dtype: DType | None = None, device: Device | str | None = None) -> Tensor:
+def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
     """`data` as a tensor, sharing its memory and keeping its history where it can."""
     if isinstance(data, np.ndarray) and data.dtype.isnative and data.flags.aligned:
         data = from_numpy(data)
@@ -76,7 +85,9 @@ def _numpy(self: Tensor, *, force: bool = False) -> Array:
     """A read-only view, which keeps its values whatever is later written to the tensor."""
     if mode.grad_enabled and not force:
         _require_detached(self)
-    view = self._array().view()
+    if self.device != CPU and not force:
+        raise DeviceError(f"NumPy cannot read a {self._spec}; copy it with .cpu() first")
+    view = self._host_array().view()
     view.flags.writeable = False
     return view
 
@@ -95,7 +106,8 @@ def _export(self: Tensor, *, copy: bool | None = None, **options: Any) -> Any:
     """
     _require_detached(self)
     array = self._array()
-    is_portable = array.flags.writeable and min(array.strides, default=0) >= 0
+    is_writable = isinstance(array, DeviceArray) or array.flags.writeable
+    is_portable = is_writable and min(array.strides, default=0) >= 0
     is_lendable = id(owner_of(array)) in _lendable
     if copy or (is_lendable and not is_portable):
         if copy is False:
@@ -123,7 +135,7 @@ def _item(self: Tensor) -> Any:
             f"only a tensor with one element is a number or a truth value, not {self._spec}; "
             "reduce it first, with .sum(), .any() or .all(), or use .tolist()"
         )
-    return array.item()
+    return on_host(array).item()
 
 
 @register_method("__index__")
@@ -133,7 +145,7 @@ def _index(self: Tensor) -> int:
     return int(self.item())
 
 
-register_method("tolist")(lambda self: self._array().tolist())
+register_method("tolist")(lambda self: self._host_array().tolist())
 register_method("__bool__")(lambda self: bool(self.item()))
 register_method("__int__")(lambda self: int(self.item()))
 register_method("__float__")(lambda self: float(self.item()))
@@ -150,7 +162,9 @@ def _repr(self: Tensor) -> str:
     data = self._current()._data
     if isinstance(data, Symbol):
         return f"tensor(<symbolic {self._spec}>)"
-    parts = [np.array2string(data, precision=4, separator=", ", prefix="tensor(")]
+    parts = [np.array2string(on_host(data), precision=4, separator=", ", prefix="tensor(")]
+    if self.device != CPU:
+        parts.append(f"device='{self.device}'")
     if data.size == 0 and data.ndim != 1:
         parts.append(f"size={self.shape}")
     if self.dtype is not DEFAULT_OF_KIND[self.dtype.kind]:
@@ -167,8 +181,10 @@ def _user_attributes(self: Tensor) -> dict[str, Any]:
     return {name: value for name, value in vars(self).items() if name not in _INTERNAL}
 
 
-def _rebuild(kind: type[Tensor], array: Array, requires_grad: bool) -> Tensor:
-    values = from_array(array).clone()
+def _rebuild(
+    kind: type[Tensor], array: Array, requires_grad: bool, device: DeviceLike = None
+) -> Tensor:
+    values = from_array(array).to(device).clone()
     result = object.__new__(kind)
     result._data, result._spec, result._requires_grad = values._data, values._spec, requires_grad
     return result
@@ -179,7 +195,7 @@ def _reduce(self: Tensor) -> tuple[Any, ...]:
     """A copy is a leaf of the same class, with no hooks and no tie to another tensor."""
     return (
         _rebuild,
-        (type(self), self.numpy(force=True), self.requires_grad),
+        (type(self), self.numpy(force=True), self.requires_grad, str(self.device)),
         _user_attributes(self),
     )
 

@@ -14,12 +14,14 @@ from typing import Any, Literal, NamedTuple, overload
 import numpy as np
 
 from wingrad.core.aliases import AliasKind
+from wingrad.core.device import CPU
 from wingrad.core.dim import Dim, differ
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import Kind, bool_, int64, uint8
 from wingrad.core.spec import Spec, broadcast_shapes, require_same_dtype
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ArgumentError, DTypeError, IndexingError
+from wingrad.ops.cast import moved
 from wingrad.ops.creation import tensor
 from wingrad.ops.sizes import as_size, below, require_stretches
 from wingrad.ops.slicing import SLICE, SLICE_PUT, WHOLE, Key, Span
@@ -64,6 +66,11 @@ def _span(item: slice) -> Span:
     return Span(None if start == 0 else start, stop, 1 if step is None else step)
 
 
+def _beside(index: Tensor, x: Tensor) -> Tensor:
+    """As in PyTorch, indices on the CPU may select from a tensor on any device."""
+    return moved(index, x._spec.device) if index._spec.device == CPU else index
+
+
 def _canonical_item(item: Any, x: Tensor) -> Any:
     """One part of a key as an int, a Dim, a Span, None, Ellipsis or a tensor."""
     if type(item) is int or item is None or item is ... or isinstance(item, Dim):
@@ -82,6 +89,7 @@ def _canonical_item(item: Any, x: Tensor) -> Any:
             "an index is an integer, a slice, None, ..., or a tensor or list of integers or "
             f"booleans, not {item._spec if isinstance(item, Tensor) else type(item).__name__}"
         )
+    item = _beside(item, x)
     return item.to(bool_) if item.dtype is uint8 else item  # PyTorch's older kind of mask
 
 
@@ -164,7 +172,7 @@ def _getitem(self: Tensor, key: Any) -> Tensor:
     if (plain := _plain_key(self._spec, key)) is not None:
         return apply(SLICE, self, key=plain)._as_alias(self, AliasKind.INDEX)
     if isinstance(key, Tensor) and key.dtype is int64 and key.ndim and self.ndim:
-        return apply(TAKE, self, key, lookup=_ROWS)  # as when a batch is drawn from a data set
+        return apply(TAKE, self, _beside(key, self), lookup=_ROWS)  # as when a batch is drawn
     selection = _parse(self, key)
     if not selection.tensors:
         return apply(SLICE, self, key=selection.key)._as_alias(self, AliasKind.INDEX)
@@ -209,7 +217,7 @@ def _written_at_tensors(
 @register_method("__setitem__")
 def _setitem(self: Tensor, key: Any, value: Any) -> None:
     if isinstance(value, Tensor):
-        values = value.to(self.dtype)
+        values = value.to(self.device, self.dtype)
     else:
         values = tensor(value, dtype=self.dtype, device=self.device)
     self._assign(_written(self, _parse(self, key), values, None))

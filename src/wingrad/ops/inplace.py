@@ -13,9 +13,9 @@ from wingrad.core.methods.arithmetic import Operand
 from wingrad.core.mode import mode
 from wingrad.core.spec import broadcast_shapes
 from wingrad.core.tensor import Tensor, register_method
-from wingrad.errors import DTypeError, ShapeError
+from wingrad.errors import DeviceError, DTypeError, ShapeError
 from wingrad.ops import activations, elementwise, linalg, logic, unary
-from wingrad.ops.cast import cast
+from wingrad.ops.cast import cast, moved
 from wingrad.ops.promotion import as_operand
 
 
@@ -28,6 +28,8 @@ def _fitted(result: Tensor, target: Tensor, name: str) -> Tensor:
             f"{name} cannot write a {result._spec} into a {target._spec}: only the other operands "
             "of an in-place operation may broadcast"
         )
+    if result.device != target.device:
+        raise DeviceError(f"{name} cannot write a {result._spec} into a {target._spec}; use .to()")
     if result.dtype.kind > target.dtype.kind:
         raise DTypeError(
             f"{name} cannot write a {result._spec} into a {target._spec}; cast the tensor first, "
@@ -74,7 +76,7 @@ for _symbol in ("and", "or", "xor", "lshift", "rshift"):
 @register_method("copy_")
 def _copy(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     """Take the values of `src`, cast and broadcast."""
-    value = as_operand(src, self.dtype, self)
+    value = moved(as_operand(src, self.dtype, self), self.device)
     if value.shape != self.shape:
         value = _fitted(value.expand(broadcast_shapes(value.shape, self.shape)), self, "copy_")
     if self.requires_grad and mode.grad_enabled:

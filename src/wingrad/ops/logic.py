@@ -126,7 +126,7 @@ def isclose(
 def allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
-    return bool(isclose(input, other, rtol, atol, equal_nan)._array().all())
+    return bool(isclose(input, other, rtol, atol, equal_nan).all())
 
 
 @register_method("equal")
@@ -134,4 +134,4 @@ def equal(input: Tensor, other: Tensor) -> bool:
     """Whether the two have one shape and the same values."""
     require_tensor(input, "equal")
     require_tensor(other, "equal")
-    return input.shape == other.shape and bool((input == other)._array().all())
+    return input.shape == other.shape and bool((input == other).all())

@@ -12,7 +12,7 @@ from wingrad.core.op import Array, Call, Gradients, Op
 from wingrad.core.spec import Shape, Spec
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
-from wingrad.ops.creation import fits
+from wingrad.ops.creation import as_fill, fits
 from wingrad.ops.sizes import as_sizes, below
 from wingrad.ops.slicing import SLICE, Span
 
@@ -136,6 +136,6 @@ def pad(
     padding = tuple((deferred(max, a, 0), deferred(max, b, 0)) for a, b in amounts)
     # As in PyTorch, reflection and replication see the entries that are cropped; wrapping does not.
     if mode in ("constant", "circular"):
-        fill = value if isinstance(value, int) else float(value or 0)
+        fill = value if isinstance(value, int) else as_fill(float(0 if value is None else value))
         return apply(PAD, _cropped(input, amounts), padding=padding, mode=mode, value=fill)
     return _cropped(apply(PAD, input, padding=padding, mode=mode, value=0), amounts)

@@ -114,7 +114,7 @@ def _infer_avg_pool(x: Spec, *, window: Window, count_include_pad: bool) -> Spec
     return x.with_shape(output_shape(window, x.shape))
 
 
-def _divisors(window: Window, shape: Shape, count_include_pad: bool) -> Array:
+def divisors(window: Window, shape: Shape, count_include_pad: bool) -> Array:
     sizes = enumerate(shape[-window.rank :])
     per_axis = (average_divisors(window, axis, size, count_include_pad) for axis, size in sizes)
     return reduce(np.multiply.outer, per_axis)
@@ -124,7 +124,7 @@ def _avg_pool(x: Array, *, window: Window, count_include_pad: bool) -> Array:
     total = np.zeros_like(x, dtype=np.float64, shape=output_shape(window, x.shape))
     for outputs, inputs in taps(window, x.shape):
         total[outputs] += x[inputs]
-    total /= _divisors(window, x.shape, count_include_pad)
+    total /= divisors(window, x.shape, count_include_pad)
     return total.astype(x.dtype, copy=False)
 
 
@@ -132,7 +132,7 @@ def _avg_pool_grad(
     grad: Array, *, input_shape: Shape, window: Window, count_include_pad: bool
 ) -> Array:
     shares = grad.astype(np.float64)
-    shares /= _divisors(window, input_shape, count_include_pad)
+    shares /= divisors(window, input_shape, count_include_pad)
     result = np.zeros_like(shares, shape=input_shape)
     for outputs, inputs in taps(window, input_shape):
         result[inputs] += shares[outputs]

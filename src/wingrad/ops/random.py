@@ -14,6 +14,7 @@ from wingrad.core.op import Array, Op
 from wingrad.core.spec import Shape, Spec, broadcast_shapes, require_float
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
+from wingrad.ops.cast import moved
 from wingrad.ops.creation import graph_of
 from wingrad.ops.generator import Generator, default_generator, manual_seed
 from wingrad.ops.sizes import Sizes, as_size, as_sizes, below, require_sizes
@@ -174,17 +175,17 @@ BERNOULLI = Op("bernoulli", _infer_bernoulli, _bernoulli)
 MULTINOMIAL = Op("multinomial", _infer_multinomial, _multinomial)
 
 
-def _key(generator: Generator | None) -> Tensor:
+def _key(generator: Generator | None, device: Device) -> Tensor:
     if not isinstance(generator, Generator | None):
         raise DTypeError(f"generator must be a wg.Generator, not {type(generator).__name__}")
-    return (generator or default_generator)._next_key()
+    return moved((generator or default_generator)._next_key(), device)
 
 
 def _draw(op: Op, shape: Shape, default: DType, options: Options, **attrs: Any) -> Tensor:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise ArgumentError(f"random tensors do not support the arguments {sorted(unknown)}")
     dtype, device = as_dtype(options.get("dtype") or default), as_device(options.get("device"))
-    key = _key(options.get("generator"))
+    key = _key(options.get("generator"), device)
     result = apply(op, key, shape=shape, dtype=dtype, device=device, **attrs)
     return result.requires_grad_() if options.get("requires_grad") else result
 
@@ -275,7 +276,8 @@ def keep_mask(
     shape: Shape, probability: float, device: Device, generator: Generator | None = None
 ) -> Tensor:
     """Booleans that are each true with `probability`. Dropout keeps those entries."""
-    return apply(MASK, _key(generator), shape=shape, device=device, probability=float(probability))
+    key = _key(generator, device)
+    return apply(MASK, key, shape=shape, device=device, probability=float(probability))
 
 
 @register_method("bernoulli")
@@ -284,7 +286,7 @@ def bernoulli(
 ) -> Tensor:
     """Ones with the probabilities in `input`, or all with the probability `p`; else zeros."""
     if p is None:
-        return apply(BERNOULLI, _key(generator), input)
+        return apply(BERNOULLI, _key(generator, input.device), input)
     return keep_mask(input.shape, p, input.device, generator).to(input.dtype)
 
 
@@ -297,8 +299,8 @@ def multinomial(
     generator: Generator | None = None,
 ) -> Tensor:
     """Categories drawn in proportion to the weights in each row of `input`."""
-    count = as_size(num_samples)
-    return apply(MULTINOMIAL, _key(generator), input, count=count, replacement=bool(replacement))
+    count, key = as_size(num_samples), _key(generator, input.device)
+    return apply(MULTINOMIAL, key, input, count=count, replacement=bool(replacement))
 
 
 @register_method("uniform_")

@@ -102,33 +102,42 @@ def repeats(x: Shape, size: Shape, sampling: Sampling) -> Shape | None:
     return tuple(counts)
 
 
-class _Round(NamedTuple):
-    """Entries of a sparse matrix, no two in one row, so that NumPy can add them all at once."""
+class Entries(NamedTuple):
+    """Of a sparse matrix, in the order of their rows."""
 
     rows: Array
     columns: Array
     weights: Array
 
 
-@lru_cache(maxsize=128)
-def _rounds(
-    size: int, count: int, scale: float | None, sampling: Sampling, transposed: bool
-) -> list[_Round]:
+def matrix_for(axis: int, old: int, new: int, sampling: Sampling, transposed: bool) -> Entries | None:
+    """What takes a spatial axis from `old` entries to `new`; None if it stays as it is."""
+    scale = sampling.scales[axis] if sampling.scales else None
+    if old == new and not (scale and _scale_counts_at_equal_size(sampling)):
+        return None
+    size, count = (new, old) if transposed else (old, new)
     inputs, weights = _taps(size, count, scale, sampling)
     outputs, taps = np.nonzero(weights)
     # Taps past the edge read the edge, so several may fall on one cell of the matrix.
     inputs = inputs[outputs, taps].clip(0, size - 1)
     rows, columns, width = (inputs, outputs, count) if transposed else (outputs, inputs, size)
     cells, cell_of_tap = np.unique(rows * width + columns, return_inverse=True)
-    weights = np.bincount(cell_of_tap, weights[outputs, taps])
-    rows, columns = np.divmod(cells, width)
+    return Entries(*np.divmod(cells, width), np.bincount(cell_of_tap, weights[outputs, taps]))
+
+
+@lru_cache(maxsize=128)
+def _rounds(axis: int, old: int, new: int, sampling: Sampling, transposed: bool) -> list[Entries]:
+    """The matrix in parts with no two entries in a row, so that NumPy can add each at once."""
+    if (matrix := matrix_for(axis, old, new, sampling, transposed)) is None:
+        return []
+    rows, columns, weights = matrix
     turns = np.arange(rows.size) - np.searchsorted(rows, rows)
     order = np.argsort(turns, stable=True)
     groups = np.split(order, np.cumsum(np.bincount(turns))[:-1])
-    return [_Round(rows[group], columns[group], weights[group]) for group in groups]
+    return [Entries(rows[group], columns[group], weights[group]) for group in groups]
 
 
-def _multiply(x: Array, axis: int, rounds: Sequence[_Round], count: int) -> Array:
+def _multiply(x: Array, axis: int, rounds: Sequence[Entries], count: int) -> Array:
     """The product of a sparse matrix of `count` rows with the C-ordered `x`, along `axis`."""
     result = None
     for rows, columns, weights in rounds:
@@ -158,10 +167,8 @@ def _resample(x: Array, size: Shape, sampling: Sampling, transposed: bool) -> Ar
         if axis < first:
             continue
         old, new = x.shape[axis], size[axis - first]
-        scale = sampling.scales[axis - first] if sampling.scales else None
-        if old != new or (scale and _scale_counts_at_equal_size(sampling)):
-            sizes = (new, old) if transposed else (old, new)
-            result = _multiply(result, position, _rounds(*sizes, scale, sampling, transposed), new)
+        if rounds := _rounds(axis - first, old, new, sampling, transposed):
+            result = _multiply(result, position, rounds, new)
     result = result.transpose(np.argsort(order))
     return result.astype(x.dtype, copy=np.may_share_memory(result, x))
 

@@ -70,13 +70,13 @@ def sliced_shape(shape: Shape, key: Key) -> Shape:
     return (*result, *shape[axis:])
 
 
-def _numpy_key(key: Key) -> tuple[Any, ...]:
+def numpy_key(key: Key) -> tuple[Any, ...]:
     return tuple([slice(*item) if isinstance(item, Span) else item for item in key])
 
 
 def _unslice(part: Array, *, key: Key, shape: Shape) -> Array:
     result = np.zeros_like(part, shape=shape)
-    result[_numpy_key(key)] = part
+    result[numpy_key(key)] = part
     return result
 
 
@@ -88,7 +88,7 @@ def _infer_slice_put(x: Spec, values: Spec, *, key: Key) -> Spec:
 
 def _slice_put(x: Array, values: Array, *, key: Key) -> Array:
     result = x.copy(order="K")
-    result[_numpy_key(key)] = values
+    result[numpy_key(key)] = values
     return result
 
 
@@ -102,7 +102,7 @@ def _slice_put_gradient(call: Call, grad: Tensor, *, key: Key) -> Gradients:
 SLICE: Op = Op(
     "slice",
     lambda x, key: x.with_shape(sliced_shape(x.shape, key)),
-    lambda x, key: x[_numpy_key(key)],
+    lambda x, key: x[numpy_key(key)],
     lambda call, grad, key: [apply(UNSLICE, grad, key=key, shape=call.inputs[0].shape)],
 )
 # The adjoint of SLICE: the part in its place among zeros.
@@ -118,7 +118,7 @@ SLICE_PUT: Op = Op("slice_put", _infer_slice_put, _slice_put, _slice_put_gradien
 @SLICE.kernel("cpu")
 def _slice_view(x: Spec, *, key: Key) -> Kernel:
     """Translating the key costs more than using it, so that happens once for each signature."""
-    return itemgetter(_numpy_key(key))
+    return itemgetter(numpy_key(key))
 
 
 @register_method("select")

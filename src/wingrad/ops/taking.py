@@ -172,4 +172,6 @@ NONZERO = Op(
 
 def positions_of_nonzero(x: Tensor) -> Tensor:
     """One row of coordinates for each nonzero entry. Its shape depends on the values of `x`."""
-    return apply(NONZERO, x, count=int(np.count_nonzero(x._array())))
+    values = x._array()
+    count = np.count_nonzero(values) if isinstance(values, np.ndarray) else x.count_nonzero()
+    return apply(NONZERO, x, count=int(count))

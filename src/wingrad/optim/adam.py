@@ -14,6 +14,7 @@ from wingrad.optim.optimizer import (
     Optimizer,
     Params,
     StepCounter,
+    Transfers,
     initial_state,
     require_non_negative,
 )
@@ -60,7 +61,7 @@ class Adam(Optimizer):
             step_size, correction = lr / (1 - beta1**step), (1 - beta2**step).sqrt()
             return stack([step_size, beta1, beta2, eps, correction, penalty, shrink])
 
-        counter = StepCounter(coefficients_at)
+        counter, beside = StepCounter(coefficients_at), Transfers()
         for parameter, gradient in pairs:
             state = self.state[parameter]
             if not state:
@@ -68,7 +69,8 @@ class Adam(Optimizer):
                 state["exp_avg"] = initial_state(parameter)
                 state["exp_avg_sq"] = initial_state(parameter)
             mean, square = state["exp_avg"], state["exp_avg_sq"]
-            updated = adam_update(parameter, gradient, mean, square, counter.advance(state["step"]))
+            coefficients = beside(parameter, counter.advance(state["step"]))
+            updated = adam_update(parameter, gradient, mean, square, coefficients)
             for tensor, value in zip((parameter, mean, square), updated, strict=True):
                 tensor._assign(value)
 

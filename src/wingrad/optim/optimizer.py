@@ -13,6 +13,7 @@ from numbers import Real
 from typing import Any
 
 from wingrad.core.aliases import AliasKind
+from wingrad.core.device import Device
 from wingrad.core.dtype import float64
 from wingrad.core.mode import grad_mode, mode, recording, with_updates
 from wingrad.core.tensor import Tensor
@@ -242,6 +243,19 @@ class StepCounter:
         return coefficients
 
 
+class Transfers:
+    """Coefficients are worked out on the CPU. This sends each set to each device once."""
+
+    def __init__(self) -> None:
+        self._done: dict[tuple[int, Device], tuple[Tensor, Tensor]] = {}
+
+    def __call__(self, parameter: Tensor, coefficients: Tensor) -> Tensor:
+        key = id(coefficients), parameter.device
+        if key not in self._done:
+            self._done[key] = coefficients, coefficients.to(parameter.device)
+        return self._done[key][1]
+
+
 def _snapshot(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value._snapshot()._as_alias(value, AliasKind.STATE)
@@ -257,7 +271,7 @@ def _restored(
         if not isinstance(value, Tensor):
             state[name] = deepcopy(value)
         elif name == "step":
-            state[name] = steps.setdefault(float(value), value.double().clone())._snapshot()
+            state[name] = steps.setdefault(float(value), value.cpu().double().clone())._snapshot()
         elif name in _SHAPED_LIKE_PARAMETER and value.shape != parameter.shape:
             raise ShapeError(
                 f"the saved {name} has the shape {value.shape}, but its parameter "

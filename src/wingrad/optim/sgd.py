@@ -13,6 +13,7 @@ from wingrad.optim.optimizer import (
     Optimizer,
     Params,
     StepCounter,
+    Transfers,
     initial_state,
     require_non_negative,
 )
@@ -51,7 +52,7 @@ class SGD(Optimizer):
             lr, momentum, share, weight_decay = numbers.unbind()
             return stack([lr, momentum, share.where(step > 1, 1.0), weight_decay])
 
-        counter = StepCounter(coefficients_at)
+        counter, beside = StepCounter(coefficients_at), Transfers()
         for parameter, gradient in pairs:
             velocity, coefficients = None, numbers
             if group["momentum"] != 0:
@@ -64,7 +65,7 @@ class SGD(Optimizer):
                 if "step" in state:
                     coefficients = counter.advance(state["step"])
             new_parameter, new_velocity = sgd_update(
-                parameter, gradient, velocity, coefficients, group["nesterov"]
+                parameter, gradient, velocity, beside(parameter, coefficients), group["nesterov"]
             )
             parameter._assign(new_parameter)
             if velocity is not None and new_velocity is not None:

@@ -49,15 +49,17 @@ def cost(problem: Problem, tile: Tile | None, lanes: int, *, transforms_weights:
     return max(arithmetic, streaming) + min(arithmetic, streaming) / 4
 
 
+def allowed_tiles(problem: Problem, algorithm: str) -> list[Tile | None]:
+    """With None for direct convolution."""
+    tiles = [tile for tile in TILES if tile.taps == problem.kernel and algorithm != "direct"]
+    return [*tiles] if tiles and algorithm == "winograd" else [None, *tiles]
+
+
 def choose_tile(
     problem: Problem, lanes: int, *, algorithm: str, transforms_weights: bool
 ) -> Tile | None:
     """The cheapest tile that `algorithm` allows, or None for direct convolution."""
-    tiles = [tile for tile in TILES if tile.taps == problem.kernel and algorithm != "direct"]
-    candidates: list[Tile | None] = (
-        [*tiles] if tiles and algorithm == "winograd" else [None, *tiles]
-    )
     return min(
-        candidates,
+        allowed_tiles(problem, algorithm),
         key=lambda tile: cost(problem, tile, lanes, transforms_weights=transforms_weights),
     )

@@ -52,7 +52,7 @@ for name, call, error, match in [
     ("step", calls("arange", (0, 1, 0)), wg.ArgumentError, "steps of 0"),
     ("direction", calls("arange", (3, 1)), wg.ArgumentError, "from 3 to 1"),
     ("device", calls("ones", (1,), device="tpu"), wg.DeviceError, "tpu"),
-    ("target", lambda m: m.ones(1).to(3), wg.ArgumentError, "dtype"),
+    ("target", lambda m: m.ones(1).to(3.5), wg.ArgumentError, "dtype"),
     ("gradient", lambda m: m.tensor([1], requires_grad=True), wg.DTypeError, "floating"),
 ]:
     SAMPLES.append(Sample(f"bad_{name}", call, error=error, match=match))

@@ -10,7 +10,7 @@ from wingrad.backends.cpu.arrays import (
     planar_pair,
 )
 from wingrad.backends.cpu.correlation import Correlation, Epilogue, Window
-from wingrad.backends.cpu.weight_cache import packed_weights
+from wingrad.backends.weight_cache import packed_weights
 from wingrad.core.op import Array, Kernel, Writer
 from wingrad.core.spec import Shape, Spec
 from wingrad.ops.convolution import (

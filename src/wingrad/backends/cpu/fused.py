@@ -11,7 +11,7 @@ from wingrad.backends.cpu.convolution import correlation_for
 from wingrad.backends.cpu.correlation import Correlation, Epilogue, Window
 from wingrad.backends.cpu.matmul import gemm
 from wingrad.backends.cpu.transposed import Transposition
-from wingrad.backends.cpu.weight_cache import packed_weights
+from wingrad.backends.weight_cache import packed_weights
 from wingrad.core.op import Array, Writer
 from wingrad.core.spec import Shape, Spec
 from wingrad.ops.convolution import Geometry

@@ -6,7 +6,7 @@ import builtins
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, overload
 
-from wingrad.core.device import Device
+from wingrad.core.device import DeviceLike
 from wingrad.core.dtype import DType
 from wingrad.core.op import Array
 
@@ -34,8 +34,8 @@ class _CastMethods:
 
         def to(
             self,
-            *targets: DType | Device | str | Tensor | None,
-            device: Device | str | None = None,
+            *targets: DType | DeviceLike | Tensor,
+            device: DeviceLike = None,
             dtype: DType | None = None,
             non_blocking: builtins.bool = False,
             copy: builtins.bool = False,
@@ -44,6 +44,7 @@ class _CastMethods:
         def clone(self) -> Tensor: ...
         def contiguous(self) -> Tensor: ...
         def cpu(self) -> Tensor: ...
+        def cuda(self, device: DeviceLike = None, non_blocking: builtins.bool = False) -> Tensor: ...
         def half(self) -> Tensor: ...
         def float(self) -> Tensor: ...
         def double(self) -> Tensor: ...

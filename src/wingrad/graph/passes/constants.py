@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
+from wingrad.core.device import CPU
 from wingrad.errors import WingradError
 from wingrad.graph.ir import SMALL_CONSTANT, Constant, Operation, Value
 from wingrad.graph.passes.rewriting import Rewriter, rewrite
@@ -16,9 +17,9 @@ def fold_constants(program: Program) -> bool:
 
 def _fold(node: Operation, rewriter: Rewriter) -> list[Value] | None:
     arrays = [value.node.array for value in node.inputs if isinstance(value.node, Constant)]
-    # The executor computes a large one once as well, and shares it between programs.
+    # The executor computes a large one, or one on a GPU, once as well, and shares it between programs.
     is_large = any(prod(value.spec.shape) > SMALL_CONSTANT for value in node.outputs)
-    if len(arrays) < len(node.inputs) or is_large:
+    if len(arrays) < len(node.inputs) or is_large or node.output.spec.device != CPU:
         return None
     try:
         return [rewriter.add(Constant(node.origin, array)).output for array in node.compute(arrays)]

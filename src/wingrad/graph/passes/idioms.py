@@ -6,11 +6,13 @@ from collections.abc import Iterator, Sequence
 from math import isclose, sqrt
 from typing import Any
 
+from wingrad.core.device_array import on_host
 from wingrad.core.dtype import float32
 from wingrad.graph.ir import Constant, Operation, Value, made_by
 from wingrad.graph.passes.rewriting import Rewriter, rewrite
 from wingrad.graph.program import Program
 from wingrad.ops.activations import GELU
+from wingrad.ops.creation import FULL
 from wingrad.ops.elementwise import ADD, DIV, MUL, POW, SUB
 from wingrad.ops.normalization import LAYER_NORM
 from wingrad.ops.reductions import SUM
@@ -67,7 +69,10 @@ def _is_over_last_axis(found: Bindings, result: Value) -> bool:
 
 def _number(value: Value) -> float | None:
     node = value.node
-    return node.array.item() if isinstance(node, Constant) and node.array.size == 1 else None
+    if value.spec.shape == () and (filled := made_by(value, FULL)):  # not folded on a GPU
+        return float(filled.attrs["value"])
+    is_number = isinstance(node, Constant) and node.array.size == 1
+    return on_host(node.compute([])[0]).item() if is_number else None
 
 
 def _matches(pattern: Pattern, value: Value, found: Bindings) -> Iterator[Bindings]:

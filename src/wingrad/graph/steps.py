@@ -1,0 +1,79 @@
+"""A program's nodes as calls of kernels on a list of slots, one for each value."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from wingrad.core.device_array import as_array
+from wingrad.core.op import Array, Kernel
+from wingrad.core.sharing import is_shared
+from wingrad.errors import WingradError
+from wingrad.graph.ir import Operation, Value
+from wingrad.graph.memory import VIEWS, MemoryPlan
+from wingrad.graph.program import Program, blame
+
+
+class Step(NamedTuple):
+    node: Operation
+    kernel: Kernel
+    inputs: list[int]
+    output: int | slice | None  # None where the kernel writes into its first input
+    dying: list[int]
+
+
+def steps_of(program: Program, memory: MemoryPlan, slots: Mapping[Value, int]) -> list[Step]:
+    """Those that each run takes."""
+    steps, read_later = [], set(program.outputs)
+    for node in reversed(program.nodes):
+        if not isinstance(node, Operation) or node.is_stable:
+            continue
+        dying = [slots[v] for v in {*node.inputs, *node.outputs} if v not in read_later]
+        read_later.update(node.inputs)
+        inputs, first = [slots[value] for value in node.inputs], slots[node.output]
+        if writer := memory.writers.get(node.output):
+            steps.append(Step(node, writer.write, [first, *inputs], None, dying))
+            continue
+        specs, kernel = node.plan()
+        kernel = kernel or partial(node.op.reference, **node.attrs)
+        reads_arena = node.op not in VIEWS and any(v in memory.backing for v in node.inputs)
+        if isinstance(specs, list):
+            kernel = partial(_call_for_several, kernel, reads_arena)
+            steps.append(Step(node, kernel, inputs, slice(first, first + len(specs)), dying))
+        else:
+            if reads_arena or not specs.shape:
+                kernel = partial(_call_for_one, kernel, reads_arena)
+            steps.append(Step(node, kernel, inputs, first, dying))
+    return steps[::-1]
+
+
+def run(steps: Sequence[Step], slots: list[Any]) -> None:
+    read = slots.__getitem__
+    for node, kernel, inputs, output, dying in steps:
+        try:
+            if output is None:
+                kernel(*map(read, inputs))
+            else:
+                slots[output] = kernel(*map(read, inputs))
+        except WingradError as error:
+            raise blame(node, error) from None
+        for slot in dying:
+            slots[slot] = None
+
+
+def private(array: Array) -> Array:
+    """`array`, or a copy if it lies in an arena or in another library's memory."""
+    return array.copy(order="K") if is_shared(array) else array
+
+
+def _call_for_one(kernel: Kernel, reads_arena: bool, *arrays: Array) -> Array:
+    # Any kernel may return a view of an input, which would outlive the time that the plan has
+    # given it.
+    result: Array = as_array(kernel(*arrays))
+    return private(result) if reads_arena else result
+
+
+def _call_for_several(kernel: Kernel, reads_arena: bool, *arrays: Array) -> list[Array]:
+    results = list(map(as_array, kernel(*arrays)))
+    return list(map(private, results)) if reads_arena else results
