@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from wingrad import autograd, ops  # noqa: F401  # `ops` gives Tensor its methods
 from wingrad.autograd import gradient_function as grad
 from wingrad.core.device import device
-from wingrad.core.precision import get_float32_matmul_precision, set_float32_matmul_precision
 from wingrad.core.dtype import DType as dtype  # noqa: N813
 from wingrad.core.dtype import bool_ as bool
 from wingrad.core.dtype import (
@@ -25,6 +24,7 @@ from wingrad.core.dtype import (
     uint64,
 )
 from wingrad.core.mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from wingrad.core.precision import get_float32_matmul_precision, set_float32_matmul_precision
 from wingrad.core.tensor import Tensor
 from wingrad.errors import (
     ArgumentError,

@@ -54,7 +54,7 @@ def device_of(array: Any) -> Device:
 
 
 def on_host(array: Any) -> np.ndarray[Any, Any]:
-    return array.to_host() if isinstance(array, DeviceArray) else array  # type: ignore[no-any-return]
+    return array.to_host() if isinstance(array, DeviceArray) else array
 
 
 def as_array(result: Any) -> Any:

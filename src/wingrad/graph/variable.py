@@ -69,7 +69,11 @@ class Variable(Tensor):
     def _update(self, verb: str, combine: Callable[[Tensor, Tensor], Tensor], given: Any) -> Tensor:
         def update() -> Tensor:
             dtype = self.dtype if self.is_floating_point() else None  # 1.5 must not become 1
-            operand = given if isinstance(given, Tensor) else tensor(given, dtype=dtype, device=self.device)
+            operand = (
+                given
+                if isinstance(given, Tensor)
+                else tensor(given, dtype=dtype, device=self.device)
+            )
             value = combine(self, operand)
             if value.shape != self.shape or value.dtype.kind > self.dtype.kind:
                 raise ShapeError(

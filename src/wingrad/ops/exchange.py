@@ -16,7 +16,14 @@ from wingrad.core.mode import Symbol, mode, recording
 from wingrad.core.op import Array
 from wingrad.core.sharing import mark_shared, owner_of
 from wingrad.core.tensor import Tensor, from_array, register_method
-from wingrad.errors import ArgumentError, AutogradError, DeviceError, DTypeError, ShapeError, WingradError
+from wingrad.errors import (
+    ArgumentError,
+    AutogradError,
+    DeviceError,
+    DTypeError,
+    ShapeError,
+    WingradError,
+)
 from wingrad.ops.creation import tensor
 
 # Memory that another library can write already, so that lending it out risks nothing more.

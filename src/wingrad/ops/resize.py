@@ -110,7 +110,9 @@ class Entries(NamedTuple):
     weights: Array
 
 
-def matrix_for(axis: int, old: int, new: int, sampling: Sampling, transposed: bool) -> Entries | None:
+def matrix_for(
+    axis: int, old: int, new: int, sampling: Sampling, transposed: bool
+) -> Entries | None:
     """What takes a spatial axis from `old` entries to `new`; None if it stays as it is."""
     scale = sampling.scales[axis] if sampling.scales else None
     if old == new and not (scale and _scale_counts_at_equal_size(sampling)):

@@ -83,7 +83,9 @@ class Fold(NamedTuple):
         def launch(length: int, is_along: bool, rows: int, parts: int) -> None:
             depth = _depth(kept.items, length, is_along)
             grid, split = (-(-kept.items * depth // BLOCK), rows), (length, depth, is_along)
-            gpu.launch_grid(source, "fold", grid, kept.words, folded.words, split, parts, *arguments)
+            gpu.launch_grid(
+                source, "fold", grid, kept.words, folded.words, split, parts, *arguments
+            )
 
         rows = _rows(kept.items, folded.items, is_along)
         if rows == 1:

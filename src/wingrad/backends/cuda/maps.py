@@ -66,8 +66,14 @@ def _walks(
     inner, *outer = plain.axes
     can_pack = inner.size % _PACK == 0 and all(
         (parameter.role == "in" and step == 0)
-        or (parameter.role != "moving" and step == 1 and not any(a.strides[i] % _PACK for a in outer))
-        for i, (parameter, step) in enumerate(zip(walked_of(parameters), inner.strides, strict=True))
+        or (
+            parameter.role != "moving"
+            and step == 1
+            and not any(a.strides[i] % _PACK for a in outer)
+        )
+        for i, (parameter, step) in enumerate(
+            zip(walked_of(parameters), inner.strides, strict=True)
+        )
     )
     packs = Axis(inner.size // _PACK, tuple(step * _PACK for step in inner.strides))
     return plain, Walk.of([packs, *outer]) if can_pack else None

@@ -20,7 +20,7 @@ _MOST_BLOCKS = 512  # for each copy
 
 
 class Replay:
-    """Calls `function` once, which compiles its kernels and packs its weights, and then captures it.
+    """Calls `function` once, which compiles its kernels and packs its weights, then captures it.
 
     A graph works at fixed addresses, while arrays never change. So the arguments are copied in
     and the results are copied out, each in one launch.
@@ -58,7 +58,10 @@ class Replay:
         except (NotCapturable, OutOfMemoryError):
             self._can_capture = False
             return None
-        self._inputs, self._outputs = list(map(_address_of, inputs)), list(map(_address_of, outputs))
+        self._inputs, self._outputs = (
+            list(map(_address_of, inputs)),
+            list(map(_address_of, outputs)),
+        )
         self._gpu.captures[id(self)] = capture
         return capture
 

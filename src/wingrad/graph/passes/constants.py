@@ -17,7 +17,7 @@ def fold_constants(program: Program) -> bool:
 
 def _fold(node: Operation, rewriter: Rewriter) -> list[Value] | None:
     arrays = [value.node.array for value in node.inputs if isinstance(value.node, Constant)]
-    # The executor computes a large one, or one on a GPU, once as well, and shares it between programs.
+    # The executor computes a large one, or one on a GPU, once too, and programs share it.
     is_large = any(prod(value.spec.shape) > SMALL_CONSTANT for value in node.outputs)
     if len(arrays) < len(node.inputs) or is_large or node.output.spec.device != CPU:
         return None

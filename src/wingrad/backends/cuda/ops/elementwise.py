@@ -18,9 +18,7 @@ from wingrad.ops.cast import CAST, REINTERPRET
 from wingrad.ops.losses import BINARY_CROSS_ENTROPY
 
 
-def evaluate(
-    expression: str, *arrays: GpuArray, dtype: object = None, **faults: Fault
-) -> GpuArray:
+def evaluate(expression: str, *arrays: GpuArray, dtype: object = None, **faults: Fault) -> GpuArray:
     """The arrays are `x` or else `a`, `b` and `c`. The result has the dtype of the last."""
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
     result = arrays[-1].new(layouts.like(shape, *(array.layout for array in arrays)), dtype)

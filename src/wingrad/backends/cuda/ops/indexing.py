@@ -62,7 +62,9 @@ def _offsets(
 
 def _other_axes(x: GpuArray, lookup: Lookup, selected: Shape, position: int) -> GpuArray:
     """The axes that no index selects from, with those of `selected` put in at `position`."""
-    others = [pair for axis, pair in enumerate(zip(*x.layout, strict=True)) if axis not in lookup.axes]
+    others = [
+        pair for axis, pair in enumerate(zip(*x.layout, strict=True)) if axis not in lookup.axes
+    ]
     others[position:position] = [(size, 0) for size in selected]
     return x.strided(Layout(tuple(size for size, _ in others), tuple(step for _, step in others)))
 
@@ -72,7 +74,9 @@ def _take(x: GpuArray, *indices: GpuArray, lookup: Lookup) -> GpuArray:
     selected = np.broadcast_shapes(*(index.shape for index in indices))
     origins = _other_axes(x.bits(), lookup, selected, lookup.position)
     later = (1,) * (x.ndim - len(indices) - lookup.position)
-    offset, operands = _offsets(x, [index.reshape(index.shape + later) for index in indices], lookup)
+    offset, operands = _offsets(
+        x, [index.reshape(index.shape + later) for index in indices], lookup
+    )
     y = x.new(layouts.dense(origins.shape))
     maps.run(f"y = x[{offset}];", "lines.cuh", y=Out(y.bits()), x=Cursor(origins), **operands)
     return y
@@ -84,7 +88,11 @@ def _put(
 ) -> GpuArray:
     y, selected = x.copy("K"), np.broadcast_shapes(*(index.shape for index in indices))
     offset, operands = _offsets(y, indices, lookup)
-    targets, count, position = y.new(layouts.dense(selected), np.int64), prod(selected), lookup.position
+    targets, count, position = (
+        y.new(layouts.dense(selected), np.int64),
+        prod(selected),
+        lookup.position,
+    )
     maps.run(f"y = {offset};", "lines.cuh", y=Out(targets), **operands)
     origins = _other_axes(y, lookup, (count,), position)
     values = values.broadcast_to(_other_axes(y, lookup, selected, position).shape)

@@ -23,7 +23,9 @@ _DOT = Fold("T", "0", "left * right")
 
 def _product(a: GpuArray, b: GpuArray, *, tf32: bool) -> GpuArray:
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    a, b = (x.broadcast_to(batch + x.shape[-2:]).reshape((prod(batch), *x.shape[-2:])) for x in (a, b))
+    a, b = (
+        x.broadcast_to(batch + x.shape[-2:]).reshape((prod(batch), *x.shape[-2:])) for x in (a, b)
+    )
     result = a.new(layouts.dense((*a.shape[:2], b.shape[2])))
     if a.dtype.kind == "f":
         blas.multiply(a, b, result, tf32=tf32)

@@ -1,4 +1,4 @@
-"""The optimisers' updates, each one pass. The coefficients stay on the GPU, where a graph finds them."""
+"""The optimisers' updates, each one pass. Coefficients lie on the GPU, where a graph finds them."""
 
 from __future__ import annotations
 

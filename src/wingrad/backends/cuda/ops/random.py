@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 def _draw(body: str, key: GpuArray, shape: Shape, dtype: object, **operands: Operand) -> GpuArray:
     y = key.new(layouts.dense(shape), dtype)
     body = f"const Bits bits = random_bits(key, place); {body}"
-    maps.run(body, "random.cuh", y=Out(y), key=Table(key.contiguous()), place=Count(shape), **operands)
+    maps.run(
+        body, "random.cuh", y=Out(y), key=Table(key.contiguous()), place=Count(shape), **operands
+    )
     return y
 
 

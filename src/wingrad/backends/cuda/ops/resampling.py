@@ -1,4 +1,4 @@
-"""Resizing and padding. Along each axis both are a sparse matrix, and their gradients its transpose."""
+"""Resizing and padding. Along an axis each is a sparse matrix, and its gradient the transpose."""
 
 from __future__ import annotations
 

@@ -94,7 +94,10 @@ def _product(
     if is_transposed:
         x = shape = (batch, inputs, *size)
     else:
-        x, shape = given.shape, (batch, outputs, *geometry.output_size(given.shape[2:], weight.shape[2:]))
+        x, shape = (
+            given.shape,
+            (batch, outputs, *geometry.output_size(given.shape[2:], weight.shape[2:])),
+        )
     algorithm = algorithm_for(x, weight.shape, geometry, given.dtype, packs_once=packs_once)
     pack = partial(algorithm.pack, is_transposed=is_transposed)
     return _Product(

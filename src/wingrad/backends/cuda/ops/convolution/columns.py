@@ -60,7 +60,9 @@ class Columns(Algorithm):
             windows = blas.product(outputs[:, first : first + most], packed, tf32=self._tf32)
             finish = epilogue if first + most >= outputs.shape[1] else Epilogue()
             arguments = self._words(windows, first), images(y), self.window, images(x), first
-            x.gpu.launch(finish.source("columns.cu", x), "fold_back", x.size, *arguments, finish.words)
+            x.gpu.launch(
+                finish.source("columns.cu", x), "fold_back", x.size, *arguments, finish.words
+            )
 
     def weight_gradient(self, x: GpuArray, y: GpuArray) -> GpuArray:
         outputs, total = self._pixels(y), None

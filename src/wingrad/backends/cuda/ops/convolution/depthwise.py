@@ -44,7 +44,9 @@ class Depthwise(Algorithm):
     def weight_gradient(self, x: GpuArray, y: GpuArray) -> GpuArray:
         channels, pixels = y.shape[1], y.size // y.shape[1]
         run = max(pixels * channels * prod(self.kernel) // _ENOUGH_THREADS, _LEAST_RUN)
-        shares = x.new(layouts.channels_last((-(-pixels // run), channels, *self.kernel)), np.float64)
+        shares = x.new(
+            layouts.channels_last((-(-pixels // run), channels, *self.kernel)), np.float64
+        )
         arguments = images(x), images(y), self.window, run, images(shares)
         source = Epilogue().source("depthwise.cu", x)
         x.gpu.launch(source, "weight_gradient", shares.size, *arguments)
