@@ -184,7 +184,7 @@ def test_an_iterable_dataset_is_read_to_its_end_and_resumes(workers):
         ([1], {"num_workers": -1}, "num_workers must be"),
         ([1], {"shuffle": True, "sampler": [0]}, "drop shuffle"),
         ([1], {"batch_size": 2, "batch_sampler": [[0]]}, "drop batch_size"),
-        ([1], {"pin_memory": True}, "pin_memory"),
+        ([1], {"persistent_workers": True}, "persistent_workers"),
         ([1], {"prefetch_factor": 2}, "need num_workers"),
         ([], {"shuffle": True}, "empty"),
         (Shards(), {"shuffle": True}, "own order"),

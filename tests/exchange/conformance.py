@@ -80,10 +80,10 @@ def _array(value):
     return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
 
 
-def judge(case):
+def judge(case, device="CPU"):
     """("pass" | "refused" | "random" | "wrong", the reason). Only a `WingradError` refuses."""
     try:
-        prepared = wg.onnx.Backend.prepare(case.model)
+        prepared = wg.onnx.Backend.prepare(case.model, device)
         for inputs, outputs in case.data_sets:
             results = prepared.run(list(map(_array, inputs)))
             for result, expected in zip(results, map(_array, outputs), strict=True):

@@ -250,4 +250,5 @@ def test_the_backend_takes_lists_dicts_and_single_nodes():
         assert_close(result, expected, 1e-6)
     [doubled] = wg.onnx.Backend.run_node(helper.make_node("Add", ["x", "x"], ["y"]), [x, x])
     assert doubled.tolist() == (x + x).tolist()
-    assert not wg.onnx.Backend.supports_device("CUDA")
+    assert wg.onnx.Backend.supports_device("CUDA") == wg.cuda.is_available()
+    assert not wg.onnx.Backend.supports_device("TPU")

@@ -1,6 +1,6 @@
 """Wingrad and PyTorch behind one face. They share an API, so each workload is written once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
@@ -15,11 +15,16 @@ from wingrad.core.op import Array
 class Framework:
     runtime: str
     channels_last: bool
+    device: str = "cpu"
 
     @property
     def api(self) -> Any:
         """The module `wingrad` or `torch`."""
-        return import_module(WINGRAD if self.runtime == WINGRAD else "torch")
+        return import_module(WINGRAD if self.is_ours else "torch")
+
+    @property
+    def is_ours(self) -> bool:
+        return self.runtime == WINGRAD
 
     @property
     def setting(self) -> str:
@@ -28,8 +33,8 @@ class Framework:
     def tensor(self, nchw: Array) -> Any:
         """A copy of the array, in this framework's memory order."""
         if not self.channels_last:
-            return self.api.tensor(nchw)
-        nhwc = self.api.tensor(np.ascontiguousarray(nchw.transpose(0, 2, 3, 1)))
+            return self.api.tensor(nchw, device=self.device)
+        nhwc = self.api.tensor(np.ascontiguousarray(nchw.transpose(0, 2, 3, 1)), device=self.device)
         return nhwc.permute(0, 3, 1, 2).detach()
 
 
@@ -38,16 +43,17 @@ OURS = Framework(WINGRAD, channels_last=True)
 
 def frameworks(options: Options) -> list[Framework]:
     """Wingrad and, if it takes part, PyTorch in both of its memory orders."""
+    ours = replace(OURS, device=options.device)
     if Peer.PYTORCH not in options.peers:
-        return [OURS]
+        return [ours]
     import torch
 
     torch.set_num_threads(get_num_threads())
-    return [OURS, Framework(Peer.PYTORCH, False), Framework(Peer.PYTORCH, True)]
+    return [ours, *(Framework(Peer.PYTORCH, last, options.device) for last in (False, True))]
 
 
 def to_array(tensor: Any) -> Array:
-    return np.asarray(tensor.detach().numpy())
+    return np.asarray(tensor.detach().cpu().numpy())
 
 
 def random_array(*shape: int, seed: int = 0) -> Array:

@@ -27,7 +27,7 @@ def _prepare(network: Network, options: Options) -> Trial:
     expected = _predictor(OURS, deepcopy(model).double(), image.astype("float64"))()
     contenders = []
     for framework in frameworks(options):
-        function = traced(model) if framework is OURS else network.twin(model, framework).eval()
+        function = traced(model) if framework.is_ours else network.twin(model, framework).eval()
         predict = _predictor(framework, function, image)
         contenders.append(Contender(framework.runtime, predict, setting=framework.setting))
     if engines := [peer for peer in options.peers if peer is not Peer.PYTORCH]:
@@ -39,7 +39,7 @@ def _prepare(network: Network, options: Options) -> Trial:
 
 
 def _predictor(framework: Framework, function: Any, image: Array) -> Callable[[], Array]:
-    no_grad = framework.api.no_grad if framework is OURS else framework.api.inference_mode
+    no_grad = framework.api.no_grad if framework.is_ours else framework.api.inference_mode
 
     def predict() -> Array:
         with no_grad():

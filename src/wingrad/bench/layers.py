@@ -54,19 +54,24 @@ class Layer(NamedTuple):
         side = (self.side + 2 * self.padding - self.kernel) // self.stride + 1
         return self.batch, self.outputs, side, side
 
+    def arrays(self) -> list[Array]:
+        """An input, a weight and the gradient of the output."""
+        shapes = self.input_shape, self.weight_shape, self.output_shape
+        return [random_array(*shape, seed=seed) for seed, shape in enumerate(shapes)]
+
     @property
     def flops(self) -> int:
         return 2 * prod(self.output_shape) * prod(self.weight_shape[1:])
 
 
 _TRAINING_BATCH = 16
-_VGG_STAGES = ((224, 64), (112, 128), (56, 256), (28, 512), (14, 512))  # (side, channels)
-_RESNET_STAGES = ((56, 64), (28, 128), (14, 256), (7, 512))
+VGG_STAGES = ((224, 64), (112, 128), (56, 256), (28, 512), (14, 512))  # (side, channels)
+RESNET_STAGES = ((56, 64), (28, 128), (14, 256), (7, 512))
 
 LAYERS = {
     "3x3": [
-        *(Layer(1, side, width, width) for side, width in _VGG_STAGES + _RESNET_STAGES),
-        *(Layer(_TRAINING_BATCH, side, width, width) for side, width in _RESNET_STAGES),
+        *(Layer(1, side, width, width) for side, width in VGG_STAGES + RESNET_STAGES),
+        *(Layer(_TRAINING_BATCH, side, width, width) for side, width in RESNET_STAGES),
     ],
     "other": [
         layer
@@ -96,20 +101,19 @@ def case(family: str, layer: Layer, pass_: Pass, options: Options) -> Case:
 
 
 def _prepare(layer: Layer, pass_: Pass, options: Options) -> Trial:
-    shapes = layer.input_shape, layer.weight_shape, layer.output_shape
-    arrays = [random_array(*shape, seed=seed) for seed, shape in enumerate(shapes)]
+    arrays = layer.arrays()
     contenders = [
         Contender(
-            each.runtime, _work(each, layer, pass_, arrays), setting=each.setting, read=to_array
+            each.runtime, work_of(each, layer, pass_, arrays), setting=each.setting, read=to_array
         )
         for each in frameworks(options)
     ]
     # In float64 Wingrad runs its plain reference, which the check of PyTorch confirms in turn.
-    exact = _work(OURS, layer, pass_, [array.astype(np.float64) for array in arrays])
+    exact = work_of(OURS, layer, pass_, [array.astype(np.float64) for array in arrays])
     return Trial(contenders, to_array(exact()), _algorithm(layer) if pass_ is Pass.FORWARD else "")
 
 
-def _work(
+def work_of(
     framework: Framework, layer: Layer, pass_: Pass, arrays: list[Array]
 ) -> Callable[[], Any]:
     api = framework.api

@@ -6,6 +6,7 @@ from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
 
+from wingrad import cuda
 from wingrad.backends.cpu import runtime
 from wingrad.bench.options import WINGRAD, installed_peers
 
@@ -17,6 +18,7 @@ def describe_machine() -> dict[str, Any]:
         "threads": runtime.get_num_threads(),
         "instruction_set": runtime.instruction_set(),
         "instruction_sets": runtime.instruction_sets(),
+        "gpus": [cuda.get_device_name(index) for index in range(cuda.device_count())],
         "versions": {
             WINGRAD: import_module(WINGRAD).__version__,
             "python": platform.python_version(),

@@ -1,6 +1,7 @@
 """The method: check every contender's answer, then time them in turn and take medians."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass
 from statistics import geometric_mean, median
 from time import perf_counter, sleep
@@ -55,6 +56,7 @@ class Case:
     prepare: Callable[[], Trial]
     tolerance: float = 1e-4  # relative L2; it catches wrong answers and reduced precision
     flops: int | None = None  # of the direct algorithm
+    settings: Callable[[], AbstractContextManager[object]] = nullcontext  # in force throughout
 
     @property
     def title(self) -> str:
@@ -110,6 +112,11 @@ def relative_error(actual: Array, expected: Array) -> float:
 
 
 def measure(case: Case, options: Options) -> Result:
+    with case.settings():
+        return _measure(case, options)
+
+
+def _measure(case: Case, options: Options) -> Result:
     contenders, expected, algorithm = case.prepare()
     errors: list[float | None] = []
     for contender in contenders:

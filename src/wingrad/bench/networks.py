@@ -70,7 +70,7 @@ NETWORKS = {
 def feed(framework: Framework, nchw: Array) -> Any:
     """A network's input tensor from the caller's NCHW array. This is part of the time."""
     api = framework.api
-    if framework is OURS:
+    if framework.is_ours:
         return api.tensor(nchw)
     order = api.channels_last if framework.channels_last else api.contiguous_format
     return api.from_numpy(nchw).contiguous(memory_format=order)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from importlib.util import find_spec
 
+from wingrad.core.device import CPU, device
 from wingrad.errors import ArgumentError, MissingDependencyError
 
 WINGRAD = "wingrad"
@@ -18,6 +19,9 @@ class Suite(StrEnum):
     STARTUP = "startup"
     ONNX = "onnx"
     OVERHEAD = "overhead"
+
+
+GPU_SUITES = (Suite.LAYERS, Suite.INFERENCE, Suite.TRAINING)
 
 
 class NetworkName(StrEnum):
@@ -65,10 +69,15 @@ class Options:
     ] = ()  # NumPy files for those; else `batch` and `size` shape made-up ones
     batch: int | None = None
     size: tuple[int, int] | None = None
+    device: str = "cpu"
     filter: str = ""  # words that the title of a case must all contain
     seconds: float = 0.5  # of timing, for each runtime in each case
     rounds: int = 3
     pause: float = 0.2  # between runtimes, whose thread pools spin for a while after their work
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return device(self.device) != CPU
 
     def __post_init__(self) -> None:
         if not 0 <= self.seconds < float("inf") or self.rounds < 1:

@@ -9,10 +9,9 @@ from wingrad.errors import ArgumentError
 
 def cases(options: Options) -> list[Case]:
     """Each suite is the module of its name. A case does no work until it is measured."""
+    modules = ["gpu"] if options.is_on_gpu else dict.fromkeys(options.suites)
     offered = [
-        case
-        for suite in dict.fromkeys(options.suites)
-        for case in import_module(f"wingrad.bench.{suite}").cases(options)
+        case for name in modules for case in import_module(f"wingrad.bench.{name}").cases(options)
     ]
     if options.files:
         from wingrad.bench.onnx import file_case

@@ -53,7 +53,7 @@ def _prepare(length: int, options: Options) -> Trial:
     random = np.random.default_rng(0)
     batches = [_sentences(length, random) for _ in range(_BATCHES)]
     peers, expected = [], None
-    if peer := next((each for each in frameworks(options) if each is not OURS), None):
+    if peer := next((each for each in frameworks(options) if not each.is_ours), None):
         oracle = _trainer(peer.api, twin_of(model), batches)
         expected = oracle.read(oracle.run())
         peers = [_trainer(peer.api, twin_of(model), batches, fused=each) for each in (False, True)]
@@ -78,7 +78,7 @@ def _trainer(api: Any, model: Any, batches: list[Batch], **settings: bool) -> Co
         optimizer.step()
         return loss
 
-    is_ours = api is OURS.api
+    is_ours = api.is_ours.api
     take_step = function(step) if is_ours else step
 
     def run() -> Any:

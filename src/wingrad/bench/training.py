@@ -1,6 +1,6 @@
 """A training step: forward, backward, and SGD with momentum."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from wingrad.graph import function
 
 # Rounding flips the few ReLUs that sit at zero, and batch-norm amplifies that through a deep,
 # untrained network: PyTorch's own two memory orders disagree by up to a hundredth.
-_TOLERANCE = 0.05
+TOLERANCE = 0.05
 _SAMPLE = 1024  # values of each parameter whose update is checked
 
 
@@ -26,7 +26,7 @@ def cases(options: Options) -> Iterator[Case]:
 
 def case(name: str, network: Network, options: Options) -> Case:
     title = f"{name}, batch {network.training_batch}"
-    return Case("training step", title, partial(_prepare, network, options), _TOLERANCE)
+    return Case("training step", title, partial(_prepare, network, options), TOLERANCE)
 
 
 def _prepare(network: Network, options: Options) -> Trial:
@@ -34,7 +34,7 @@ def _prepare(network: Network, options: Options) -> Trial:
     images, labels = batch_for(network, model)
 
     def contender(framework: Framework) -> Contender:
-        own = model if framework is OURS else network.twin(model, framework)
+        own = model if framework.is_ours else network.twin(model, framework)
         return trainer(framework, own.train(), images, labels)
 
     # A step in float64 would take minutes, so the first update is checked against PyTorch's.
@@ -55,9 +55,20 @@ def batch_for(network: Network, model: Any) -> tuple[Array, Array]:
 
 
 def trainer(framework: Framework, model: Any, images: Array, labels: Array) -> Contender:
+    run, initial = step_of(framework, model, labels), sample_of_weights(model)
+    return Contender(
+        framework.runtime,
+        lambda: run(feed(framework, images)).item(),
+        setting=framework.setting,
+        read=lambda _: sample_of_weights(model) - initial,
+    )
+
+
+def step_of(framework: Framework, model: Any, labels: Array) -> Callable[[Any], Any]:
+    """Takes a batch of images, trains on it and returns the loss."""
     api = framework.api
     optimizer = api.optim.SGD(model.parameters(), lr=0.001, momentum=0.9)
-    targets, initial = api.tensor(labels), _sample(model)
+    targets = api.tensor(labels, device=framework.device)
 
     def step(batch: Any) -> Any:
         optimizer.zero_grad()
@@ -66,14 +77,8 @@ def trainer(framework: Framework, model: Any, images: Array, labels: Array) -> C
         optimizer.step()
         return loss
 
-    run = function(step) if framework is OURS else step
-    return Contender(
-        framework.runtime,
-        lambda: run(feed(framework, images)).item(),
-        setting=framework.setting,
-        read=lambda _: _sample(model) - initial,
-    )
+    return function(step) if framework.is_ours else step
 
 
-def _sample(model: Any) -> Array:
+def sample_of_weights(model: Any) -> Array:
     return np.concatenate([to_array(parameter).flat[:_SAMPLE] for parameter in model.parameters()])

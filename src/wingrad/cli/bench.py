@@ -10,10 +10,11 @@ import typer
 
 from wingrad.bench import Options, Result, Suite, cases, describe_machine, measure, summarise
 from wingrad.bench.method import Case, Timing
-from wingrad.bench.options import WINGRAD, NetworkName, Peer, installed_peers
+from wingrad.bench.options import GPU_SUITES, WINGRAD, NetworkName, Peer, installed_peers
 from wingrad.cli.common import (
     FINDING,
     Batch,
+    Device,
     Inputs,
     Json,
     Size,
@@ -27,6 +28,7 @@ from wingrad.cli.common import (
     use_threads,
 )
 from wingrad.cli.info import print_machine
+from wingrad.core.device import CPU, as_device
 from wingrad.errors import ArgumentError
 
 EXAMPLE = (
@@ -66,6 +68,7 @@ def bench(
     size: Size = None,
     batch: Batch = None,
     inputs: Inputs = None,
+    device: Device = "cpu",
     threads: Threads = None,
     as_json: Json = False,
 ) -> None:
@@ -73,6 +76,7 @@ def bench(
 
     Times are medians in float32, with each peer in its best setting.
     The speed-up is over the fastest peer, and the error is Wingrad's, in relative L2.
+    On a GPU the peer is PyTorch with cuDNN, in strict float32 and in TF32.
     A wrong answer is not timed, and makes the exit status 1.
     """
     if no_peers and peers:
@@ -84,14 +88,18 @@ def bench(
     if files and list(files) == targets:
         _require_for_files(peers or (), networks)
     use_threads(threads)
+    is_on_gpu = as_device(device) != CPU
+    usual_peers = [peer for peer in installed_peers() if peer is Peer.PYTORCH or not is_on_gpu]
+    usual_suites = GPU_SUITES if is_on_gpu else Suite
     options = Options(
-        suites=tuple(_suite(each) for each in targets or Suite if each not in files),
+        suites=tuple(_suite(each) for each in targets or usual_suites if each not in files),
         files=files,
         inputs=tuple(inputs or ()),
         batch=batch,
         size=sides_of(size),
         networks=tuple(dict.fromkeys(networks or NetworkName)),
-        peers=() if no_peers else tuple(dict.fromkeys(peers or installed_peers())),
+        peers=() if no_peers else tuple(dict.fromkeys(peers or usual_peers)),
+        device=device,
         filter=words,
         seconds=seconds,
         rounds=rounds,
@@ -104,7 +112,7 @@ def bench(
         measured = list(_measure_with_progress(list(group), options))
         results += measured
         if not as_json:
-            _print_group(measured)
+            _print_group(measured, is_on_gpu)
     if as_json:
         summaries = [asdict(summary) for summary in summarise(results)]
         print_json(machine=machine, results=list(map(_as_json, results)), summaries=summaries)
@@ -155,10 +163,10 @@ def _as_json(result: Result) -> dict[str, Any]:
     return {**fields, "speedup": result.speedup}
 
 
-def _print_group(results: Sequence[Result]) -> None:
+def _print_group(results: Sequence[Result], with_peer_error: bool) -> None:
     from rich.table import Column, Table
 
-    rows = [_row(result) for result in results]
+    rows = [_row(result, with_peer_error) for result in results]
     headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
     columns = [Column(heading, justify="right") for heading in headings[1:]]
     table = Table(headings[0], *columns, box=None, pad_edge=False)
@@ -175,19 +183,24 @@ def _print_group(results: Sequence[Result]) -> None:
         )
 
 
-def _row(result: Result) -> dict[str, str]:
+def _row(result: Result, with_peer_error: bool) -> dict[str, str]:
     ours = result.best(WINGRAD)
     rate = result.flops / ours.seconds / 1e9 if result.flops and ours and ours.seconds else None
     runtimes = dict.fromkeys(timing.runtime for timing in result.timings)
-    error = result.timings[0].error
+    peer = result.best(Peer.PYTORCH) if with_peer_error else None
     return {
         result.group: result.name,
         "algorithm": result.algorithm,
-        "error": "" if error is None else f"{error:.1e}",
+        "error": _error(result.timings[0]),
+        "pytorch's error": _error(peer),
         "GFLOP/s": "" if rate is None else f"{rate:.0f}",
         **{runtime: _duration(result.best(runtime)) for runtime in runtimes},
         "speed-up": "" if result.speedup is None else f"{result.speedup:.2f}x",
     }
+
+
+def _error(timing: Timing | None) -> str:
+    return "" if timing is None or timing.error is None else f"{timing.error:.1e}"
 
 
 def _duration(timing: Timing | None) -> str:

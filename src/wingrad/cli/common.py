@@ -26,6 +26,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")
 Threads = Annotated[
     int | None, typer.Option(min=1, help="Threads to compute on.", show_default="all cores")
 ]
+Device = Annotated[str, typer.Option(metavar="NAME", help="cpu, cuda or cuda:N.")]
 Size = Annotated[
     str | None,
     typer.Option(

@@ -8,7 +8,7 @@ EXAMPLE = "Example: WINGRAD_ISA=avx2 wingrad info --json"
 
 
 def info(as_json: Json = False) -> None:
-    """Show the version, the processor, the kernels in use and the installed peers."""
+    """Show the version, the processor, the kernels in use, the GPUs and the installed peers."""
     from wingrad.bench import describe_machine
 
     if as_json:
@@ -26,6 +26,7 @@ def print_machine(machine: dict[str, Any]) -> None:
         "processor": f"{machine['processor']} ({machine['system']})",
         "kernels": f"{machine['instruction_set']} (of {', '.join(machine['instruction_sets'])})",
         "threads": machine["threads"],
+        "GPUs": ", ".join(machine["gpus"]) or "none",
         "peers": listed(machine["peers"]) or "none installed (`make peers` installs them)",
     }
     console().print("\n".join(f"{label:<10} {value}" for label, value in rows.items()))

@@ -8,6 +8,7 @@ import typer
 
 from wingrad.cli.common import (
     BAD_INPUT,
+    Device,
     Json,
     Size,
     Threads,
@@ -69,6 +70,7 @@ def run(
     ] = None,
     bgr: Annotated[bool, _for_onnx("--bgr", help="Give a photo's colours in reverse.")] = False,
     size: Size = None,
+    device: Device = "cpu",
     as_json: Json = False,
     threads: Threads = None,
 ) -> None:
@@ -85,12 +87,12 @@ def run(
     }
     if not is_onnx(model):
         _refuse({"--output": output, **for_photos}, "ONNX files")
-        return _classify(model, inputs, top, as_json)
+        return _classify(model, inputs, top, as_json, device)
 
     from wingrad.cli.run_onnx import OnnxRun
     from wingrad.onnx.arrays import is_array_file
 
-    runner = OnnxRun(model, output, labels, top, as_json)
+    runner = OnnxRun(model, output, labels, top, as_json, device)
     if not any(map(is_array_file, inputs)):
         return runner.on_photos(inputs, pixels, bgr, sides_of(size))
     _refuse(for_photos, "photos")
@@ -103,13 +105,13 @@ def _refuse(options: dict[str, object], purpose: str) -> None:
             raise ArgumentError(f"{flag} is only for {purpose}")
 
 
-def _classify(model: str, photos: list[str], top: int, as_json: bool) -> None:
+def _classify(model: str, photos: list[str], top: int, as_json: bool, device: str) -> None:
     from wingrad.models import Classifier
     from wingrad.models.sentences import is_for_sentences
 
     if is_for_sentences(model):
-        return _classify_sentences(model, photos, top, as_json)
-    classify = Classifier(model)
+        return _classify_sentences(model, photos, top, as_json, device)
+    classify = Classifier(model, device)
     results: list[dict[str, Any]] = []
     for photo in photos:
         try:
@@ -128,10 +130,12 @@ def _classify(model: str, photos: list[str], top: int, as_json: bool) -> None:
     return None
 
 
-def _classify_sentences(model: str, inputs: list[str], top: int, as_json: bool) -> None:
+def _classify_sentences(
+    model: str, inputs: list[str], top: int, as_json: bool, device: str
+) -> None:
     from wingrad.models import SentenceClassifier
 
-    classify, results = SentenceClassifier(model), []
+    classify, results = SentenceClassifier(model, device), []
     for sentence in (line for given in inputs for line in _sentences(given)):
         predictions = classify(sentence, top)
         results.append({"text": sentence, "predictions": [p._asdict() for p in predictions]})

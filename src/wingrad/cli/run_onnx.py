@@ -38,11 +38,12 @@ class OnnxRun:
     labels: str | None
     top: int
     as_json: bool
+    device: str
 
     def __post_init__(self) -> None:
         if self.output is not None and Path(self.output).suffix.lower() != ".npz":
             raise ArgumentError(f"the outputs are written as .npz, so -o cannot be {self.output}")
-        self._module = wg.onnx.load(self.model)
+        self._module = wg.onnx.load(self.model).to(self.device)
         self._traced = wg.function(self._module)
         self._folder = trained_folder_of(self.model)
         self._class_names = None if self.labels is None else _read_labels(self.labels)
@@ -100,12 +101,12 @@ class OnnxRun:
 
     def _compute(self, *inputs: Array) -> Outputs:
         with wg.no_grad():
-            results = self._traced(*inputs)
+            results = self._traced(*(wg.tensor(x, device=self.device) for x in inputs))
         ports = self._module.outputs
         results = results if len(ports) > 1 else [results]
         if not all(isinstance(result, wg.Tensor) for result in results):
             raise ArgumentError("the model returns a sequence; run it from Python, by wg.onnx.load")
-        return {port.name: result.numpy() for port, result in zip(ports, results, strict=True)}
+        return {port.name: y.cpu().numpy() for port, y in zip(ports, results, strict=True)}
 
     def _report(self, photo: str, outputs: Outputs) -> dict[str, Any]:
         """One row of scores is taken for a classifier's."""

@@ -5,7 +5,16 @@ from typing import Annotated, Any
 
 import typer
 
-from wingrad.cli.common import FINDING, Json, Threads, console, print_error, print_json, use_threads
+from wingrad.cli.common import (
+    FINDING,
+    Device,
+    Json,
+    Threads,
+    console,
+    print_error,
+    print_json,
+    use_threads,
+)
 from wingrad.errors import ArgumentError, TrainingError
 
 EXAMPLE = (
@@ -62,6 +71,7 @@ def train(
     workers: Annotated[
         int | None, _option("Processes that load samples.", "by the cores", min=0, max=256)
     ] = None,
+    device: Device = "cpu",
     as_json: Json = False,
     threads: Threads = None,
 ) -> None:
@@ -82,14 +92,15 @@ def train(
     notes = console(stderr=True)
     try:
         report = recipes.train(
-            data, out, settings, resume=resume, workers=workers, announce=notes.print
+            data, out, settings, resume=resume, workers=workers, device=device, announce=notes.print
         )
     except TrainingError as error:
         print_error(error)
         notes.print("start again with a lower --lr")
         raise typer.Exit(FINDING) from None
     except KeyboardInterrupt:
-        notes.print(f"go on with: {shlex.join(['wingrad', 'train', data, '-o', out, '--resume'])}")
+        again = ["wingrad", "train", data, "-o", out, "--resume"]
+        notes.print(f"go on with: {shlex.join(again + ['--device', device] * (device != 'cpu'))}")
         raise typer.Exit(_INTERRUPTED) from None
     if as_json:
         return print_json(output=out, **report._asdict())

@@ -40,7 +40,7 @@ def apply_multi(op: Op, /, *inputs: Tensor, **attrs: Any) -> list[Tensor]:
             return _record(recorder, op, inputs, attrs)
         output_specs, kernel = plan(op, *specs, **attrs)
     except DeviceError:
-        if moved := _with_scalars_moved(inputs):
+        if moved := _on_one_device(inputs):
             return apply_multi(op, *moved, **attrs)
         raise
     result = kernel(*arrays) if kernel else op.reference(*arrays, **attrs)
@@ -56,9 +56,9 @@ def apply_multi(op: Op, /, *inputs: Tensor, **attrs: Any) -> list[Tensor]:
     return outputs
 
 
-def _with_scalars_moved(inputs: tuple[Tensor, ...]) -> list[Tensor] | None:
+def _on_one_device(inputs: tuple[Tensor, ...]) -> list[Tensor] | None:
     """As in PyTorch, a CPU tensor without dimensions may meet tensors of another device."""
-    devices = {tensor.device for tensor in inputs if tensor.shape or tensor.device != CPU}
+    devices = {x.device for x in inputs if x.device != CPU or (x.shape and not mode.uploads)}
     if len(devices) != 1 or all(tensor.device in devices for tensor in inputs):
         return None
     return [tensor.to(*devices) for tensor in inputs]

@@ -74,6 +74,7 @@ class Recorder:
 class _Mode(threading.local):
     grad_enabled = True
     recorder: Recorder | None = None
+    uploads = False
 
 
 mode = _Mode()
@@ -87,6 +88,16 @@ def recording(recorder: Recorder | None) -> Iterator[None]:
         yield
     finally:
         mode.recorder = previous
+
+
+@contextmanager
+def uploading() -> Iterator[None]:
+    """Copy CPU operands to the GPU of the others, for code that knows nothing of devices."""
+    previous, mode.uploads = mode.uploads, True
+    try:
+        yield
+    finally:
+        mode.uploads = previous
 
 
 def with_updates(function: _Function) -> _Function:

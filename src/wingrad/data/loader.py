@@ -40,7 +40,7 @@ class DataLoader(Generic[T_co]):
         batch_sampler: Iterable[list[Any]] | None = None,
         num_workers: int = 0,
         collate_fn: Callable[[Any], Any] | None = None,
-        pin_memory: bool = False,
+        pin_memory: bool = False,  # a hint in PyTorch too; batches stay in ordinary memory
         drop_last: bool = False,
         timeout: float = 0,
         worker_init_fn: Callable[[int], None] | None = None,
@@ -67,9 +67,8 @@ class DataLoader(Generic[T_co]):
             )
         if batch_size is None and drop_last:
             raise ArgumentError("drop_last needs a batch_size")
-        if pin_memory or persistent_workers:
-            name = "pin_memory" if pin_memory else "persistent_workers"
-            raise ArgumentError(f"{name}=True is not supported; leave it out")
+        if persistent_workers:
+            raise ArgumentError("persistent_workers=True is not supported; leave it out")
         if multiprocessing_context not in (None, "fork", "spawn"):
             raise ArgumentError(
                 f"multiprocessing_context is 'fork' or 'spawn', not {multiprocessing_context!r}"

@@ -4,6 +4,7 @@ import os
 import warnings
 from typing import NamedTuple
 
+from wingrad.core.device import DeviceLike, as_device
 from wingrad.core.mode import no_grad
 from wingrad.core.tensor import Tensor
 from wingrad.data.images import read_image
@@ -22,9 +23,10 @@ class Prediction(NamedTuple):
 class Classifier:
     """A pretrained model together with its preprocessing and its class names."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, device: DeviceLike = None) -> None:
+        self._device = as_device(device)
         pretrained = Pretrained(source)
-        self.model = pretrained.model()
+        self.model = pretrained.model().to(self._device)
         self._logits = function(lambda model, photos: model(photos))
         self.preprocessing = pretrained.preprocessing
         self.class_names = [f"class {label}" for label in range(pretrained.num_classes)]
@@ -35,8 +37,9 @@ class Classifier:
 
     def __call__(self, photo: str | os.PathLike[str], top: int = 5) -> list[Prediction]:
         """The `top` likeliest classes, the likeliest first."""
+        pixels = self.preprocessing(read_image(photo))[None].to(self._device)
         with no_grad():
-            logits = self._logits(self.model, self.preprocessing(read_image(photo))[None])[0]
+            logits = self._logits(self.model, pixels)[0].cpu()
         if not logits.isfinite().all():
             raise FileError(
                 f"the model's output for {os.fspath(photo)} is not finite; its weights are damaged "

@@ -9,38 +9,48 @@ import numpy as np
 from onnx import ModelProto, NodeProto, defs, helper
 from onnx.backend import base
 
+from wingrad.core.device import CPU, Device, as_device
 from wingrad.core.mode import no_grad
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DeviceError
 from wingrad.graph import function
 from wingrad.onnx.module import OnnxModule, load
+from wingrad.ops.creation import tensor
 
 
 class Prepared(base.BackendRep):  # type: ignore[misc]
-    def __init__(self, module: OnnxModule) -> None:
-        self.module, self._traced = module, function(module)
+    def __init__(self, module: OnnxModule, device: Device = CPU) -> None:
+        self.module, self._traced, self._device = module.to(device), function(module), device
 
     def run(self, inputs: Any, **kwargs: Any) -> Any:
         """`inputs`: one array, a list of them or a dict by name. Outputs go by position or name."""
         with no_grad():
             if isinstance(inputs, Mapping):
-                result = self._traced(**{name: _array(value) for name, value in inputs.items()})
+                result = self._traced(**{name: self._sent(x) for name, x in inputs.items()})
             else:
                 listed = inputs if isinstance(inputs, list | tuple) else [inputs]
-                result = self._traced(*map(_array, listed))
+                result = self._traced(*map(self._sent, listed))
         names = [port.name for port in self.module.outputs]
         results = result if len(names) > 1 else [result]
         return base.namedtupledict("Outputs", names)(*map(_to_numpy, results))
 
+    def _sent(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(self._sent, value))
+        if isinstance(value, np.generic | np.ndarray):
+            return np.asarray(value) if self._device == CPU else tensor(value, device=self._device)
+        return value
 
-def _array(value: Any) -> Any:
-    return np.asarray(value) if isinstance(value, np.generic) else value
+
+def _named(device: str) -> Device:
+    """ONNX writes "CPU" or "CUDA", with or without a number."""
+    return CPU if device.upper().partition(":")[0] == "CPU" else as_device(device.lower())
 
 
 def _to_numpy(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_to_numpy, value))
-    return value.numpy().copy(order="C") if isinstance(value, Tensor) else value
+    return value.cpu().numpy().copy(order="C") if isinstance(value, Tensor) else value
 
 
 class Backend(base.Backend):  # type: ignore[misc]
@@ -48,13 +58,15 @@ class Backend(base.Backend):  # type: ignore[misc]
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return device.upper().partition(":")[0] == "CPU"
+        try:
+            _named(device)
+        except DeviceError:
+            return False
+        return True
 
     @classmethod
     def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> Prepared:
-        if not cls.supports_device(device):
-            raise DeviceError(f"the ONNX backend runs on the CPU, not on {device!r}")
-        return Prepared(load(model))
+        return Prepared(load(model), _named(device))
 
     @classmethod
     def run_node(

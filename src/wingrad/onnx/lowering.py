@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from math import prod
 
 from wingrad.core.composite import Composite
+from wingrad.core.device import CPU
+from wingrad.core.device_array import on_host
 from wingrad.core.dim import known
 from wingrad.core.mode import recording
 from wingrad.errors import GraphError
@@ -71,7 +73,7 @@ class _Lowering:
             bind(value, wire)
         for node in program.nodes:
             if isinstance(node, Constant):
-                bind(node.output, self.draft.constant(node.array))
+                bind(node.output, self.draft.constant(on_host(node.array)))
             elif isinstance(node, Operation):
                 self.draft.name = node.name
                 results = self._operation(node, [wires[value] for value in node.inputs])
@@ -81,7 +83,8 @@ class _Lowering:
 
     def _operation(self, node: Operation, inputs: list[Wire]) -> Sequence[Wire]:
         arrays = [wire.array for wire in inputs if wire.is_constant and wire.array is not None]
-        if len(arrays) == len(inputs) and _is_small_and_fixed(node):
+        is_on_cpu = all(value.spec.device == CPU for value in (*node.inputs, *node.outputs))
+        if len(arrays) == len(inputs) and is_on_cpu and _is_small_and_fixed(node):
             return list(map(self.draft.constant, node.compute(arrays)))
         try:
             if node.op in EXPORTERS:

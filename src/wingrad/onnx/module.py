@@ -9,8 +9,10 @@ from typing import Any
 
 from onnx import ModelProto
 
-from wingrad.core.tensor import from_array
-from wingrad.errors import ArgumentError, ShapeError, WingradError
+from wingrad.core.device import CPU, Device
+from wingrad.core.mode import uploading
+from wingrad.core.tensor import Tensor, from_array
+from wingrad.errors import ArgumentError, DeviceError, ShapeError, WingradError
 from wingrad.nn import Module, Parameter
 from wingrad.onnx.batching import run_batch
 from wingrad.onnx.body import Body
@@ -62,10 +64,13 @@ class OnnxModule(Module):
                 f"the model takes the inputs {', '.join(map(str, self.inputs))}, but got {given}"
             )
         ordered = [*args, *(kwargs[name] for name in names[len(args) :])]
-        inputs = list(map(Port.take, self.inputs, ordered))
         weights = [reduce(getattr, path, self) for path in self._paths]
-        results = self._run(inputs, weights)
-        outputs = tuple(map(Port.give, self.outputs, results))
+        device = _device_of([*ordered, *weights])
+        inputs = [port.take(x, device) for port, x in zip(self.inputs, ordered, strict=True)]
+        # Shapes and the graph's small constants stay on the CPU until they meet other tensors.
+        with uploading():
+            results = self._run(inputs, weights)
+        outputs = tuple(port.give(y, device) for port, y in zip(self.outputs, results, strict=True))
         return outputs[0] if len(outputs) == 1 else outputs
 
     def _run(self, inputs: list[Any], weights: list[Any]) -> list[Any]:
@@ -88,3 +93,16 @@ class OnnxModule(Module):
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
         return f"OnnxModule({inputs} -> {outputs})"
+
+
+def _device_of(values: list[Any]) -> Device:
+    """The one device of the tensors among `values`. Arrays follow them there."""
+    listed = (value if isinstance(value, list | tuple) else [value] for value in values)
+    found = {x.device: x for each in listed for x in each if isinstance(x, Tensor)}
+    if len(found) > 1:
+        places = " and ".join(f"{x._spec} on {device}" for device, x in found.items())
+        raise DeviceError(
+            f"a model and its inputs must be on one device, but there is {places}; "
+            "move them with .to()"
+        )
+    return next(iter(found), CPU)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from wingrad.core.device_array import as_array, on_host
 from wingrad.core.dim import known, substitute
 from wingrad.core.dtype import Kind, int64
 from wingrad.core.op import Array
@@ -42,8 +43,8 @@ def numbers(tensor: Tensor) -> tuple[Any, ...]:
     arrays: dict[Value, Array] = {}
     for node in ancestors([data]):
         results = _compute(node, [arrays[value] for value in node.inputs])
-        arrays.update(zip(node.outputs, map(np.asarray, results), strict=True))
-    return tuple(arrays[data].ravel().tolist())
+        arrays.update(zip(node.outputs, map(as_array, results), strict=True))
+    return tuple(on_host(arrays[data]).ravel().tolist())
 
 
 def number(tensor: Tensor) -> Any:
@@ -72,7 +73,8 @@ def _compute(node: Node, arrays: list[Array]) -> Sequence[Any]:
         substitute(value, {})  # raises for any other use of a Dim
     if all(known(*array.flat) for array in arrays if array.dtype == object):
         dtypes = (value.spec.dtype.numpy for value in node.inputs)
-        return node.compute([a.astype(dtype) for a, dtype in zip(arrays, dtypes, strict=True)])
+        pairs = zip(arrays, dtypes, strict=True)
+        return node.compute([a if a.dtype == dtype else a.astype(dtype) for a, dtype in pairs])
     if node.kind in ("cast", "clone") and node.output.spec.dtype.kind is Kind.INTEGER:
         return arrays
     if node.kind in _ARITHMETIC:

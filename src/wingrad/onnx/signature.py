@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import ValueInfoProto
 
+from wingrad.core.device import Device
 from wingrad.core.dim import differ
 from wingrad.core.dtype import DType, float16
 from wingrad.core.tensor import Tensor
@@ -41,14 +42,16 @@ class Port(NamedTuple):
         shape = "" if self.shape is None else str(self.shape).replace("'", "")
         return f"{self.name!r}: {self.dtype.name if self.dtype else 'sequence'}{shape}"
 
-    def take(self, given: Any) -> Any:
+    def take(self, given: Any, device: Device) -> Any:
         """`given` as the model works on it. The first size is left to `OnnxModule` to judge."""
         if self.dtype is None:
             if isinstance(given, list | tuple):
-                return list(map(self.take, given))
-            value = given if given is None or isinstance(given, Tensor) else tensor(given)
-            return value.float() if value is not None and value.dtype is float16 else value
-        value = given if isinstance(given, Tensor) else tensor(np.asarray(given))
+                return [self.take(item, device) for item in given]
+            if given is None:
+                return None
+            value = given if isinstance(given, Tensor) else tensor(given, device=device)
+            return value.float() if value.dtype is float16 else value
+        value = given if isinstance(given, Tensor) else tensor(np.asarray(given), device=device)
         if value.dtype.kind > self.dtype.kind:
             raise DTypeError(f"the input {self} cannot take {value.dtype.name}; cast that first")
         if self.shape is not None and (
@@ -62,11 +65,13 @@ class Port(NamedTuple):
         declared = self.shape[0] if self.shape else None
         return isinstance(declared, int) and value.shape[0] != declared
 
-    def give(self, value: Any) -> Any:
+    def give(self, value: Any, device: Device) -> Any:
         """A result in the declared type, and no view of anything that the model holds."""
+        if isinstance(value, list):
+            return [self.give(item, device) for item in value]
         if not isinstance(value, Tensor):
             return value
-        return value.half() if self.dtype is float16 else value.clone()
+        return (value.half() if self.dtype is float16 else value.clone()).to(device)
 
 
 def _misfits(declared: int | str | None, size: int) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from wingrad import io
 from wingrad.atomic import atomic_write
+from wingrad.core.device import DeviceLike, as_device
 from wingrad.data import DataLoader
 from wingrad.errors import ArgumentError, FileError, MissingDependencyError, TrainingError
 from wingrad.nn import CrossEntropyLoss
@@ -37,9 +38,10 @@ def train(
     *,
     resume: bool = False,
     workers: int | None = None,
+    device: DeviceLike = None,
     announce: Callable[[str], object] = print,
 ) -> Report:
-    data, out = Path(data), Path(out)
+    data, out, device = Path(data), Path(out), as_device(device)
     if not data.exists():
         raise FileError(f"there is no {data}; give a folder of class folders, or a CSV or TSV file")
     if out.resolve().is_relative_to(data.resolve()):
@@ -63,6 +65,7 @@ def train(
         used = {"epochs": task.epochs, "batch_size": task.batch_size, "lr": task.lr, "seed": 0}
         record = {"settings": settings.chosen(), "used": used, "data": task.fingerprint}
         folder.write_json(out / folder.RECORD, record)
+        task.model.to(device)
         return _train(task, out, settings.patience, task.workers if workers is None else workers)
 
 
@@ -102,7 +105,7 @@ def _train(task: Task, out: Path, patience: int | None, workers: int) -> Report:
         with one_pass(training) as batches:
             if not isfinite(loss := trainer.evaluate([next(batches)])["loss"]):
                 raise TrainingError(f"training has diverged: the last step left a loss of {loss}.")
-    task.model.eval()
+    task.model.eval().cpu()
     io.save(task.model.state_dict(), out / folder.WEIGHTS)
     task.export(out)
     with atomic_write(out / "labels.txt") as temporary:

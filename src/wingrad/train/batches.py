@@ -13,6 +13,7 @@ from wingrad.core.tensor import Tensor
 from wingrad.data import DataLoader, Dataset
 from wingrad.errors import ArgumentError
 from wingrad.graph.nested import flatten, unflatten
+from wingrad.nn import Module
 from wingrad.ops.creation import tensor
 
 
@@ -23,10 +24,12 @@ class Batch(NamedTuple):
     samples: int
 
     @classmethod
-    def of(cls, given: Any, needs_targets: bool = True) -> Batch:
+    def of(cls, given: Any, model: Module, needs_targets: bool = True) -> Batch:
         """From (inputs..., targets). A dict among the inputs gives the model keyword arguments."""
         leaves, structure = flatten(given)
         leaves = [tensor(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
+        if (weight := next(model.parameters(), None)) is not None:
+            leaves = [x.to(weight.device) if isinstance(x, Tensor) else x for x in leaves]
         given = unflatten(structure, leaves)
         parts = list(given) if isinstance(given, tuple | list) else [given]
         first = next((leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.ndim), None)

@@ -82,7 +82,7 @@ class Run:
             self._tell("on_epoch_begin")
         with one_pass(self.data, position.batch) as batches:
             for given in self._watching(batches):
-                batch = Batch.of(given)
+                batch = Batch.of(given, trainer.model)
                 logs = trainer._train_on(batch)
                 if not isfinite(logs["loss"]):
                     self._diverged(f"the loss is {logs['loss']} at step {trainer.step + 1}")

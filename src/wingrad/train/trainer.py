@@ -141,7 +141,7 @@ class Trainer:
                     counts = np.zeros([class_count(outputs, self.loss)] * 2, np.int64)
                 if len(true) and not 0 <= true.min() <= true.max() < len(counts):
                     raise ArgumentError(f"a target is not among the model's {len(counts)} classes")
-                np.add.at(counts, (true.numpy(), predicted.numpy()), 1)
+                np.add.at(counts, (true.cpu().numpy(), predicted.cpu().numpy()), 1)
         if counts is None:
             raise ArgumentError("the data gave no samples to count")
         return counts
@@ -186,7 +186,7 @@ class Trainer:
         self.model.eval()
         try:
             with no_grad(), one_pass(data) as given:
-                batches = (Batch.of(each, needs_targets) for each in given)
+                batches = (Batch.of(each, self.model, needs_targets) for each in given)
                 yield ((b, self._forward(self.model, b.inputs, b.named_inputs)) for b in batches)
         finally:
             for layer, training in modes:

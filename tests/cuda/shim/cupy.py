@@ -8,6 +8,7 @@ import ctypes
 import struct
 import sys
 import threading
+import time
 from contextlib import nullcontext
 from ctypes import c_bool, c_char_p, c_size_t, c_uint, c_void_p
 from itertools import takewhile
@@ -128,6 +129,14 @@ class Stream:
         _runtime.replay(self.ptr)
 
 
+class Event:
+    def record(self, stream):
+        self.time = time.perf_counter()
+
+    def synchronize(self):
+        self.reached = self.time
+
+
 def _packed(argument):
     """The code that device.h gives a parameter for this argument, and the bytes that CuPy sends."""
     if type(argument) is int:
@@ -191,6 +200,8 @@ cuda = SimpleNamespace(
     MemoryPool=MemoryPool,
     Module=Module,
     Stream=Stream,
+    Event=Event,
+    get_elapsed_time=lambda start, end: (end.reached - start.time) * 1000,
     UnownedMemory=lambda ptr, size, owner, device_id: SimpleNamespace(ptr=ptr, owner=owner),
     MemoryPointer=lambda memory, offset: SimpleNamespace(ptr=memory.ptr + offset, mem=memory),
     compiler=SimpleNamespace(compile_using_nvrtc=_compile),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -152,6 +152,16 @@ class Gpu:
         with self.lock:  # it would spoil another thread's capture
             self.current().synchronize()
         self.raise_faults()
+
+    def seconds_for(self, work: Callable[[], object]) -> float:
+        """By the GPU's own clock, for whatever `work` queues on the default stream."""
+        with self.current():
+            start, end = self._cuda.Event(), self._cuda.Event()
+            start.record(self.stream)
+            work()
+            end.record(self.stream)
+            end.synchronize()
+            return float(self._cuda.get_elapsed_time(start, end)) / 1000
 
     def place_for(self, fault: faults.Fault) -> int:
         """The address at which a kernel reports that kind of fault."""

@@ -6,17 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from wingrad.core.device import Device
 from wingrad.core.dim import known
 from wingrad.core.dtype import DType, float64, int64
 from wingrad.core.spec import Shape
 from wingrad.onnx.exporters.draft import Draft, Wire, exporter
 from wingrad.onnx.exporters.sizes import count_to, scalar, vector
-from wingrad.ops.cast import CAST, CLONE
+from wingrad.ops.cast import CAST, CLONE, TRANSFER
 from wingrad.ops.creation import ARANGE, FULL, LINSPACE
 
 
 @exporter(CLONE)
 def _clone(g: Draft, x: Wire) -> Wire:
+    return x
+
+
+@exporter(TRANSFER)
+def _transfer(g: Draft, x: Wire, *, device: Device) -> Wire:
     return x
 
 
