@@ -5,6 +5,7 @@ import pytest
 from devices import make_default, why_no_gpu
 
 import wingrad as wg
+from wingrad.cli import main
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # A shell starts a background job with Ctrl-C ignored, which the tests of Ctrl-C would inherit.
@@ -22,6 +23,20 @@ def device(request, monkeypatch):
     if request.param != "cpu":
         make_default(request.param, monkeypatch)
     return request.param
+
+
+@pytest.fixture
+def wingrad(capsys):
+    """The command, which gives its exit status, its output and its errors."""
+
+    def invoke(*arguments):
+        with pytest.raises(SystemExit) as stopped:
+            main(list(map(str, arguments)))
+        return stopped.value.code, *capsys.readouterr()
+
+    threads = wg.get_num_threads()
+    yield invoke
+    wg.set_num_threads(threads)
 
 
 def pytest_runtest_setup(item):

@@ -15,6 +15,8 @@ from graph.scenarios import Scenarios, around, batch, count_traces, network
 import wingrad as wg
 from wingrad import nn, optim
 
+pytestmark = pytest.mark.usefixtures("device")
+
 scenario = Scenarios()
 Pair = namedtuple("Pair", "first second")
 

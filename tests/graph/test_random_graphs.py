@@ -7,6 +7,8 @@ from graph.random_graphs import RandomGraph
 
 import wingrad as wg
 
+pytestmark = pytest.mark.usefixtures("device")
+
 QUICK, SLOW = range(40), range(40, 400)
 
 

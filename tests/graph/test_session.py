@@ -13,6 +13,8 @@ import wingrad.nn.functional as F
 from wingrad import nn, optim
 from wingrad.errors import DTypeError, GraphError, ShapeError
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 @pytest.fixture
 def graph():

@@ -11,6 +11,8 @@ from graph.scenarios import Scenarios, around, batch, network
 import wingrad as wg
 from wingrad import nn
 
+pytestmark = pytest.mark.usefixtures("device")
+
 scenario = Scenarios()
 
 

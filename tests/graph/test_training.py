@@ -13,6 +13,8 @@ import wingrad.nn.functional as F
 from wingrad import nn, optim
 from wingrad.optim import lr_scheduler
 
+pytestmark = pytest.mark.usefixtures("device")
+
 scenario = Scenarios()
 
 OPTIMIZERS = {

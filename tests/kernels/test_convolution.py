@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from kernels.convolutions import TOLERANCE, any_geometry, assert_accurate, passes
 from kernels.harness import norm, normal
 
 import wingrad as wg
@@ -10,30 +11,6 @@ from wingrad.backends.cpu import _native, correlation
 from wingrad.bench.layers import LAYERS
 from wingrad.core.op import plan
 from wingrad.winograd.tiles import TILES
-
-TOLERANCE = 2e-6
-
-
-def passes(api, x, weight, grad=None, name=None, **options):
-    """The output, the data gradient and the weight gradient."""
-    dtype = torch.float64 if api is torch else wg.float32
-    x, weight = (api.tensor(array, dtype=dtype, requires_grad=True) for array in (x, weight))
-    y = getattr(api.nn.functional, name or f"conv{x.ndim - 2}d")(x, weight, **options)
-    if grad is None:
-        grad = normal(tuple(y.shape), seed=2)
-    y.backward(api.tensor(grad, dtype=dtype))
-    return [tensor.detach().numpy() for tensor in (y, x.grad, weight.grad)]
-
-
-def assert_accurate(x_shape, weight_shape, x=None, **options):
-    x, weight = normal(x_shape, 0) if x is None else x, normal(weight_shape, 1)
-    results = zip(
-        passes(wg, x, weight, **options), passes(torch, x, weight, **options), strict=True
-    )
-    for name, (ours, exact) in zip(("forward", "data", "weight"), results, strict=True):
-        assert ours.shape == exact.shape
-        error = norm(ours - exact)
-        assert error <= TOLERANCE * norm(exact), (name, x_shape, weight_shape, options)
 
 
 @pytest.fixture(params=TILES, ids=str)
@@ -72,28 +49,8 @@ def test_any_geometry(transposed, threads):
     rng = np.random.default_rng(1)
     for _ in range(80):
         threads(int(rng.integers(1, 6)))
-        rank = int(rng.integers(1, 3))
-        kernel, stride, dilation, padding = (
-            rng.choice(choices, rank).tolist()
-            for choices in ([1, 2, 3, 3, 3, 4, 5, 7], [1, 1, 2, 3], [1, 1, 1, 2, 3], [0, 1, 2, 4])
-        )
-        groups, inputs, outputs = [
-            (1, *rng.integers(1, 90, 2).tolist()),
-            (1, int(rng.integers(1, 5)), int(rng.integers(1, 90))),
-            (1, int(rng.integers(1, 90)), int(rng.integers(1, 5))),
-            (int(rng.integers(2, 5)), *rng.integers(1, 24, 2).tolist()),
-            (int(rng.integers(2, 50)), 1, 1),
-        ][rng.integers(5)]
-        size = [
-            (k - 1) * d + int(rng.integers(9, 20)) for k, d in zip(kernel, dilation, strict=True)
-        ]
-        options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-        weight = (groups * outputs, inputs, *kernel)
-        if transposed:
-            weight = (groups * inputs, outputs, *kernel)
-            extra = [int(rng.integers(max(pair))) for pair in zip(stride, dilation, strict=True)]
-            options |= {"name": f"conv_transpose{rank}d", "output_padding": extra}
-        assert_accurate((int(rng.integers(1, 4)), groups * inputs, *size), weight, **options)
+        x, weight, options = any_geometry(rng, transposed)
+        assert_accurate(x, weight, **options)
 
 
 @pytest.mark.parametrize(

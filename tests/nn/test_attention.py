@@ -8,6 +8,8 @@ from nn.twins import normal
 import wingrad as wg
 from wingrad import nn
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 def random_mask(kind, *shape):
     """The first key is never hidden."""

@@ -9,6 +9,8 @@ from nn.twins import assert_same, normal
 import wingrad as wg
 from wingrad import nn
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 @pytest.mark.parametrize(
     ("name", "args"),

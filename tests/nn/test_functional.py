@@ -9,6 +9,8 @@ from nn.twins import compare, normal, to_tensor
 import wingrad as wg
 import wingrad.nn.functional as F
 
+pytestmark = pytest.mark.usefixtures("device")
+
 REDUCTIONS = ["mean", "sum", "none"]
 WEIGHT = np.array([0.5, 2.0, 0.0, 1.0])
 

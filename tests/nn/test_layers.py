@@ -9,6 +9,8 @@ import wingrad as wg
 import wingrad.nn.functional as F
 from wingrad import errors, nn
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 def layer(name, shape, *args, **kwargs):
     return pytest.param(name, shape, args, kwargs, id=f"{name}{args}{kwargs or ''}{shape}")

@@ -10,6 +10,8 @@ import wingrad as wg
 from wingrad import nn
 from wingrad.nn.utils import rnn
 
+pytestmark = pytest.mark.usefixtures("device")
+
 DEEP = {"num_layers": 2, "bidirectional": True}
 CASES = [
     *(

@@ -11,6 +11,8 @@ import wingrad as wg
 from wingrad import nn, optim
 from wingrad.nn.utils import rnn
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 class Packing(nn.Module):
     def __init__(self, layer):

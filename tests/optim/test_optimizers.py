@@ -7,6 +7,8 @@ from nn.twins import assert_same, assert_same_state, copy_state, normal
 import wingrad as wg
 from wingrad import nn, optim
 
+pytestmark = pytest.mark.usefixtures("device")
+
 OPTIMIZERS = [
     ("SGD", {}),
     ("SGD", {"momentum": 0.9, "weight_decay": 0.1}),

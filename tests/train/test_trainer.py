@@ -14,6 +14,8 @@ import wingrad.nn.functional as F
 from wingrad import data, nn, optim
 from wingrad.train import Callback, EarlyStopping, SaveBest, TensorBoard
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 def samples(count=50):
     x = wg.randn(count, 4, generator=wg.Generator().manual_seed(count))

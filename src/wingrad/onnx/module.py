@@ -100,9 +100,8 @@ def _device_of(values: list[Any]) -> Device:
     listed = (value if isinstance(value, list | tuple) else [value] for value in values)
     found = {x.device: x for each in listed for x in each if isinstance(x, Tensor)}
     if len(found) > 1:
-        places = " and ".join(f"{x._spec} on {device}" for device, x in found.items())
+        places = " and ".join(f"{x.dtype.name}{x.shape} is on {x.device}" for x in found.values())
         raise DeviceError(
-            f"a model and its inputs must be on one device, but there is {places}; "
-            "move them with .to()"
+            f"a model and its inputs must be on one device, but {places}; move them with .to()"
         )
     return next(iter(found), CPU)

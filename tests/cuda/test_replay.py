@@ -1,0 +1,132 @@
+"""Traced functions as CUDA graphs."""
+
+import copy
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from devices import require_shim
+
+import wingrad as wg
+from wingrad import nn
+
+pytestmark = pytest.mark.gpu
+
+
+def network(*more):
+    convolutions = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 8, 3, bias=False)
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 4)
+    return nn.Sequential(*convolutions, nn.ReLU(), nn.MaxPool2d(2), *more, *head)
+
+
+def assert_close(actual, expected):
+    np.testing.assert_allclose(actual.detach().cpu().numpy(), expected.detach().numpy(), 1e-4, 1e-5)
+
+
+@wg.no_grad()
+def test_replays_follow_inputs_and_weights_and_leave_earlier_results():
+    model = network().eval()
+    there = copy.deepcopy(model).cuda()
+    traced, pairs = wg.function(there), []
+    for call in range(8):
+        if call == 4:
+            model[0].weight.mul_(2)
+            there[0].weight.mul_(2)
+        x = wg.randn(1, 3, 9, 9)
+        pairs.append((traced(x.cuda()), model(x)))
+    for pair in pairs:
+        assert_close(*pair)
+
+
+@wg.no_grad()
+def test_inference_is_one_graph_between_two_copies():
+    cupy, traced = require_shim(), wg.function(network().eval().cuda())
+    x = wg.randn(1, 3, 9, 9, device="cuda")
+    for _ in range(3):
+        cupy.launches.clear()
+        cupy.transfers.clear()
+        traced(x)
+    assert (cupy.launches, cupy.transfers) == (["copy_each", "graph", "copy_each"], [])
+
+
+def training(model, make_optimizer, wrap):
+    optimizer = make_optimizer(model.parameters())
+    schedule = wg.optim.lr_scheduler.ExponentialLR(optimizer, 0.7)
+
+    @wrap
+    def descend(x, y):
+        optimizer.zero_grad()
+        loss = nn.functional.cross_entropy(model(x), y)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    def step(x, y):
+        loss = descend(x, y)
+        schedule.step()
+        return loss
+
+    return step
+
+
+def sgd(weights):
+    return wg.optim.SGD(weights, 0.1, momentum=0.9)
+
+
+def test_a_replayed_step_trains_as_the_cpu_does_under_a_schedule():
+    model = network()
+    there = copy.deepcopy(model).cuda()
+    eager, traced = training(model, sgd, lambda f: f), training(there, sgd, wg.function)
+    for _ in range(6):
+        x, y = wg.randn(4, 3, 9, 9), wg.randint(4, (4,))
+        assert_close(traced(x.cuda(), y.cuda()), eager(x, y))
+    for pair in zip(there.state_dict().values(), model.state_dict().values(), strict=True):
+        assert_close(*pair)
+
+
+@pytest.mark.parametrize("make_optimizer", [sgd, wg.optim.AdamW])
+def test_a_step_with_dropout_is_one_graph(make_optimizer):
+    cupy, step = require_shim(), training(network(nn.Dropout()).cuda(), make_optimizer, wg.function)
+    x, y = wg.randn(4, 3, 9, 9, device="cuda"), wg.randint(4, (4,), device="cuda")
+    for _ in range(5):
+        cupy.launches.clear()
+        cupy.transfers.clear()
+        step(x, y)
+    assert cupy.launches == ["copy_each", "graph", "copy_each"]
+    assert len(cupy.transfers) <= 3 and all(way == "up" for way, _ in cupy.transfers)
+
+
+def test_each_replay_draws_the_random_numbers_that_eager_code_would():
+    def noisy(x):
+        return nn.functional.dropout(x.sin() + wg.randn_like(x)).cos().cumsum(0)
+
+    x, runs = wg.ones(50, device="cuda"), []
+    for run in (noisy, wg.function(noisy)):
+        wg.manual_seed(3)
+        runs.append([run(x).tolist() for _ in range(4)])
+    assert runs[0][2] != runs[0][3]
+    np.testing.assert_allclose(*runs, atol=1e-5)
+
+
+def test_a_replay_reports_a_bad_index():
+    traced = wg.function(lambda x, i: x.sin()[i].cos().cumsum(0).exp())
+    x = wg.ones(3, device="cuda")
+    for _ in range(3):
+        traced(x, wg.tensor([1], device="cuda")).cpu()
+    with pytest.raises(wg.IndexingError, match="index 5"):
+        traced(x, wg.tensor([5], device="cuda")).cpu()
+
+
+def test_threads_share_graphs_and_emptying_the_cache_drops_them():
+    model = network().eval()
+    traced = wg.function(copy.deepcopy(model).cuda())
+    inputs = [wg.randn(1 + i % 2, 3, 9, 9) for i in range(24)]
+
+    @wg.no_grad()
+    def check(position):
+        assert_close(traced(inputs[position].cuda()), model(inputs[position]))
+        if position == 12:
+            wg.cuda.empty_cache()
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(check, range(len(inputs))))

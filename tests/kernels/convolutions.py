@@ -1,0 +1,54 @@
+"""A convolution's three passes, against PyTorch in float64."""
+
+import torch
+from kernels.harness import norm, normal
+
+import wingrad as wg
+
+TOLERANCE = 2e-6
+
+
+def passes(api, x, weight, grad=None, name=None, **options):
+    """The output, the data gradient and the weight gradient."""
+    dtype = torch.float64 if api is torch else wg.float32
+    x, weight = (api.tensor(array, dtype=dtype, requires_grad=True) for array in (x, weight))
+    y = getattr(api.nn.functional, name or f"conv{x.ndim - 2}d")(x, weight, **options)
+    if grad is None:
+        grad = normal(tuple(y.shape), seed=2)
+    y.backward(api.tensor(grad, dtype=dtype))
+    return [tensor.detach().numpy() for tensor in (y, x.grad, weight.grad)]
+
+
+def assert_accurate(x_shape, weight_shape, x=None, tolerance=TOLERANCE, **options):
+    x, weight = normal(x_shape, 0) if x is None else x, normal(weight_shape, 1)
+    results = zip(
+        passes(wg, x, weight, **options), passes(torch, x, weight, **options), strict=True
+    )
+    for name, (ours, exact) in zip(("forward", "data", "weight"), results, strict=True):
+        assert ours.shape == exact.shape
+        error = norm(ours - exact)
+        assert error <= tolerance * norm(exact), (name, x_shape, weight_shape, options)
+
+
+def any_geometry(rng, transposed):
+    """The shapes of an input and a weight, and the options of `passes`."""
+    rank = int(rng.integers(1, 3))
+    kernel, stride, dilation, padding = (
+        rng.choice(choices, rank).tolist()
+        for choices in ([1, 2, 3, 3, 3, 4, 5, 7], [1, 1, 2, 3], [1, 1, 1, 2, 3], [0, 1, 2, 4])
+    )
+    groups, inputs, outputs = [
+        (1, *rng.integers(1, 90, 2).tolist()),
+        (1, int(rng.integers(1, 5)), int(rng.integers(1, 90))),
+        (1, int(rng.integers(1, 90)), int(rng.integers(1, 5))),
+        (int(rng.integers(2, 5)), *rng.integers(1, 24, 2).tolist()),
+        (int(rng.integers(2, 50)), 1, 1),
+    ][rng.integers(5)]
+    size = [(k - 1) * d + int(rng.integers(9, 20)) for k, d in zip(kernel, dilation, strict=True)]
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    weight = (groups * outputs, inputs, *kernel)
+    if transposed:
+        weight = (groups * inputs, outputs, *kernel)
+        extra = [int(rng.integers(max(pair))) for pair in zip(stride, dilation, strict=True)]
+        options |= {"name": f"conv_transpose{rank}d", "output_padding": extra}
+    return (int(rng.integers(1, 4)), groups * inputs, *size), weight, options
