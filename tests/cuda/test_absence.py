@@ -10,17 +10,17 @@ import wingrad as wg
 from wingrad.backends.cuda import driver
 
 
-class RuntimeFailure(RuntimeError):
+class CudaError(RuntimeError):
     def __init__(self, status):
         self.status = status
 
 
 def cupy_with(version, status):
     def count():
-        raise RuntimeFailure(status)
+        raise CudaError(status)
 
     runtime = SimpleNamespace(
-        driverGetVersion=lambda: version, getDeviceCount=count, CUDARuntimeError=RuntimeFailure
+        driverGetVersion=lambda: version, getDeviceCount=count, CUDARuntimeError=CudaError
     )
     return SimpleNamespace(cuda=SimpleNamespace(runtime=runtime))
 

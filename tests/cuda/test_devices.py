@@ -25,7 +25,7 @@ def two_gpus():
 def test_every_op_has_a_kernel_or_is_made_of_ops_that_do():
     wg.zeros(1, device="cuda")
     primitives = [op for op in OPS.values() if not isinstance(op, Composite)]
-    assert [op.name for op in primitives if "cuda" not in op.factories] == ["transfer"]
+    assert [op.name for op in primitives if "cuda" not in op.factories] == []
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ class Attending(nn.Module):
 def test_a_model_is_exported_from_a_gpu_and_imported_onto_one(tmp_path):
     path, x = tmp_path / "model.onnx", wg.randn(3, 3, 5, 5)
     model = Attending().eval().cuda()
-    wg.onnx.export(model, x[:2].cuda(), path)
+    wg.onnx.export(model, x[:2].cuda(), path, dynamic_batch=True)
     session = onnxruntime.InferenceSession(path)
     (expected,) = session.run(None, {session.get_inputs()[0].name: x.numpy()})
     imported = wg.onnx.load(path).cuda()

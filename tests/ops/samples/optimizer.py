@@ -12,6 +12,10 @@ from wingrad.ops.optimizer import adam_update, live_numbers, sgd_update
 RATE, BETAS, EPS, STEP = 0.1, (0.8, 0.95), 1e-3, 3
 
 
+def beside(parameter, numbers):
+    return live_numbers(lambda: numbers).to(parameter.device)
+
+
 def stepped(optimizer_type, parameter, gradient, state, **options):
     parameter.grad = gradient
     optimizer = optimizer_type([parameter], RATE, **options)
@@ -23,7 +27,7 @@ def stepped(optimizer_type, parameter, gradient, state, **options):
 def sgd(momentum=0.0, dampening=0.0, weight_decay=0.0, nesterov=False):
     def call(m, parameter, gradient, velocity=None):
         if m is wg:
-            coefficients = live_numbers(lambda: [RATE, momentum, 1 - dampening, weight_decay])
+            coefficients = beside(parameter, [RATE, momentum, 1 - dampening, weight_decay])
             parameter, velocity = sgd_update(parameter, gradient, velocity, coefficients, nesterov)
         else:
             options = {"dampening": dampening, "weight_decay": weight_decay, "nesterov": nesterov}
@@ -39,7 +43,7 @@ def adam(decay=0.0, decoupled=False):
         if m is wg:
             first, second = (1 - beta**STEP for beta in BETAS)
             decays = (0.0, 1 - RATE * decay) if decoupled else (decay, 1.0)
-            coefficients = live_numbers(lambda: [RATE / first, *BETAS, EPS, sqrt(second), *decays])
+            coefficients = beside(parameter, [RATE / first, *BETAS, EPS, sqrt(second), *decays])
             return adam_update(parameter, gradient, mean, square, coefficients)
         state = {"step": m.tensor(STEP - 1.0), "exp_avg": mean, "exp_avg_sq": square}
         kind = m.optim.AdamW if decoupled else m.optim.Adam
