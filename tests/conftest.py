@@ -22,7 +22,9 @@ def device(request, monkeypatch):
     """Runs a test once on each device."""
     if request.param != "cpu":
         make_default(request.param, monkeypatch)
-    return request.param
+    yield request.param
+    if request.param != "cpu":
+        wg.cuda.synchronize()  # or the next test would be blamed for a bad value
 
 
 @pytest.fixture

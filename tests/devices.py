@@ -11,7 +11,13 @@ import wingrad as wg
 from wingrad import nn
 from wingrad.core.tensor import from_array
 
-_FACTORIES = "arange empty eye full linspace ones rand randint randn randperm tensor zeros"
+_FACTORIES = (
+    "arange constant empty eye full linspace ones placeholder rand randint randn randperm tensor "
+    "zeros"
+)
+
+# For a test in a file that runs on each device. A GPU reports a bad value later, at its next wait.
+raises_at_once = pytest.mark.parametrize("device", ["cpu"])
 
 
 @cache
@@ -55,8 +61,7 @@ def make_default(device, monkeypatch):
         @wraps(initialise)
         def moved(self, *args, **options):
             initialise(self, *args, **options)
-            if type(self).__module__.startswith("wingrad"):
-                self.to(device)
+            self.to(device)
 
         return moved
 

@@ -1,6 +1,7 @@
 """Moving tensors, choosing a GPU, its memory, and the errors that belong to it."""
 
 import copy
+import gc
 import pickle
 
 import numpy as np
@@ -48,6 +49,13 @@ def test_gradients_return_to_the_device_of_their_tensor():
     assert first.device == x.grad.device == x.device
 
 
+def test_gradients_follow_a_model_that_has_moved():
+    model = nn.Linear(2, 1)
+    loss = model(wg.ones(2)) + model.cuda()(wg.ones(2, device="cuda")).cpu()
+    loss.backward()
+    assert model.weight.grad.is_cuda and model.weight.grad.tolist() == [[2, 2]]
+
+
 def test_a_tensor_reads_and_prints_as_in_pytorch():
     x = wg.tensor([1.5, 2.0], device="cuda")
     assert (x.tolist(), x[0].item(), bool(x[1]), f"{x[0]:.2f}") == ([1.5, 2], 1.5, True, "1.50")
@@ -83,7 +91,7 @@ def test_out_of_memory_says_how_much_and_spoils_nothing():
 
 
 def test_memory_is_counted_and_given_back():
-    wg.ones(1, device="cuda")
+    gc.collect()
     wg.cuda.empty_cache()
     before = wg.cuda.memory_allocated()
     x = wg.ones(1 << 20, device="cuda")

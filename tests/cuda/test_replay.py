@@ -117,6 +117,16 @@ def test_a_replay_reports_a_bad_index():
         traced(x, wg.tensor([5], device="cuda")).cpu()
 
 
+def test_a_session_feeds_and_trains_a_variable_on_the_gpu():
+    with wg.Graph() as graph:
+        x, weight = wg.placeholder((None, 2), device="cuda"), wg.Variable([1.0, 2.0], device="cuda")
+        step = wg.optim.SGD([weight], 0.25).minimize((x @ weight).sum())
+    session = wg.Session(graph)
+    for _ in range(4):
+        session.run(step, {x: [[1, 3]]})
+    assert weight.is_cuda and weight.tolist() == [0, -1]
+
+
 def test_threads_share_graphs_and_emptying_the_cache_drops_them():
     model = network().eval()
     traced = wg.function(copy.deepcopy(model).cuda())

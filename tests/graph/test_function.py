@@ -136,7 +136,10 @@ def attribute_set_on_the_traced_module(trace):
 def test_containers_go_in_and_come_out():
     @wg.function
     def pack(pair, *, sample):
-        return {"sum": [pair.first + pair.second["b"]], "rest": (Sample(sample.x * sample.rows), 3)}
+        return {
+            "sum": [pair.first.cpu() + pair.second["b"]],
+            "rest": (Sample(sample.x * sample.rows), 3),
+        }
 
     for k in (1.0, 2.0):
         x = wg.tensor([k, k])

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from devices import raises_at_once
 from graph.scenarios import batch, network
 
 import wingrad as wg
@@ -42,6 +43,7 @@ def test_five_nodes(graph, run):
     assert run({"k": (both,)}, {product: 1, total: 2}) == {"k": (3,)}
 
 
+@raises_at_once
 def test_only_the_ancestors_run(graph, run, x):
     with graph:
         failing = x[wg.placeholder((1,), wg.int64, name="index")]
@@ -169,6 +171,16 @@ def test_a_step_that_has_changed_its_kind_is_refused(graph, run):
     assert [run([step, variable])[1] for _ in range(2)] == [1, 2.5]
 
 
+def test_a_layer_that_is_cast_inside(graph, run, x):
+    with graph:
+        norm = nn.BatchNorm1d(3, momentum=1.0).double()
+        y = norm(x.double())
+    assert run(y, {x: [[1, 2, 3], [3, 2, 1]]}).dtype == np.float64
+    assert norm.running_mean.dtype is norm.weight.dtype is wg.float64
+    assert norm.running_mean.tolist() == [2, 2, 2]
+
+
+@raises_at_once
 def test_a_failed_run_leaves_the_variables(graph, run, x):
     with graph:
         norm, runs, index = nn.BatchNorm1d(3), wg.Variable(0), wg.placeholder((1,), wg.int64)

@@ -6,6 +6,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import pytest
+from devices import raises_at_once
 from graph.scenarios import Scenarios, around, batch, count_traces, network
 
 import wingrad as wg
@@ -257,6 +258,7 @@ def test_the_bookkeeping_of_a_trainer_causes_no_new_trace():
     assert len(traces) == 1
 
 
+@raises_at_once
 def test_a_failed_step_changes_nothing():
     model, optimizer, step = training()
     state = SimpleNamespace(last=wg.zeros(()))

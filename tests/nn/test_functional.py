@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from devices import raises_at_once
 from nn.twins import compare, normal, to_tensor
 
 import wingrad as wg
@@ -187,6 +188,7 @@ MISTAKES = [
 ]
 
 
+@raises_at_once
 @pytest.mark.parametrize(("mistake", "message"), MISTAKES)
 def test_mistakes_are_explained(mistake, message):
     with pytest.raises(wg.WingradError, match=message):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from devices import raises_at_once
 from nn.twins import assert_same, assert_same_state, compare, copy_state, normal
 
 import wingrad as wg
@@ -292,6 +293,7 @@ MISTAKES = [
 ]
 
 
+@raises_at_once
 @pytest.mark.parametrize(("mistake", "message"), MISTAKES)
 def test_mistakes_are_explained(mistake, message):
     with pytest.raises(wg.WingradError, match=message):

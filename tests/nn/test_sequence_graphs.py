@@ -5,6 +5,7 @@ from math import prod
 
 import numpy as np
 import pytest
+from devices import raises_at_once
 from exchange.exported import runner
 
 import wingrad as wg
@@ -110,6 +111,7 @@ def test_training_is_linear_in_the_steps_and_makes_each_weight_gradient_once(kin
     assert len({run.count(weight) + run.count(weight[::-1]) for run in runs}) == 1
 
 
+@raises_at_once
 def test_what_a_graph_cannot_know_is_refused(tmp_path):
     x, lengths = batch(2, 3)
     unpack = wg.function(lambda x, n: rnn.pad_packed_sequence(rnn.pack_padded_sequence(x, n, True)))

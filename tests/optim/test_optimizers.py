@@ -64,7 +64,7 @@ def test_a_resumed_run_repeats_exactly(name, options, tmp_path):
     saved, (resumed, optimizer) = wg.load(tmp_path / "run"), build(wg, name, options)
     optimizer.load_state_dict(saved["optimizer"])
     for parameter, value in zip(resumed, saved["parameters"], strict=True):
-        parameter.data = value
+        parameter.data = value.to(parameter.device)
     run(resumed, optimizer, range(3, 6))
     assert [p.tolist() for p in resumed] == [p.tolist() for p in parameters]
 

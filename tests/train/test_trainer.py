@@ -125,7 +125,7 @@ def test_early_stopping_and_the_best_weights(tmp_path):
     history = trainer.fit(loader(), 6, callbacks=[Script(), best, EarlyStopping(patience=2)])
     assert (len(history["loss"]), best.best_epoch) == (4, 2)
     for found in (wg.load(best.path), trainer.model.state_dict()):
-        assert all(wg.equal(found[name], value) for name, value in states[1].items())
+        assert all(wg.equal(found[name].cpu(), value.cpu()) for name, value in states[1].items())
 
 
 def test_tensorboard_reads_the_logs(tmp_path):
@@ -171,6 +171,7 @@ def test_mistakes_are_named(call, message):
 
 
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads Linux's /proc")
+@pytest.mark.parametrize("device", ["cpu"])
 def test_memory_stays_flat_over_2000_steps():
     class Measure(Callback):
         def on_epoch_end(self, trainer, logs):

@@ -164,7 +164,9 @@ def _propagate(
     sums: dict[_Key, Tensor] = {}
 
     def send(edge: Edge, gradient: Tensor) -> None:
-        key = _key(edge)
+        key, source = _key(edge), edge[0]
+        if isinstance(source, Tensor) and source.device != gradient.device:
+            gradient = gradient.to(source.device)  # a parameter that has moved since it was used
         sums[key] = sums[key] + gradient if key in sums else gradient
 
     def collect(source: Step | Tensor, index: int, hooks: Sequence[Hook]) -> Tensor | None:

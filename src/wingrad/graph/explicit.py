@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import Any, Self
 
 from wingrad.core.backward import grad
+from wingrad.core.device import DeviceLike, as_device
 from wingrad.core.dim import Dim, named_dim
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import DType, as_dtype, float32
@@ -87,7 +88,11 @@ def checked_name(name: object, default: str) -> str:
 
 
 def placeholder(
-    shape: Sequence[int | str | None], dtype: DType = float32, name: str | None = None
+    shape: Sequence[int | str | None],
+    dtype: DType = float32,
+    name: str | None = None,
+    *,
+    device: DeviceLike = None,
 ) -> Tensor:
     """An input that each run feeds.
 
@@ -111,15 +116,17 @@ def placeholder(
                 f"the placeholder {origin} has the size {size!r}; give a whole number of at least "
                 "0, None for any size, or a name"
             )
-    spec = Spec(tuple(sizes), as_dtype(dtype))
+    spec = Spec(tuple(sizes), as_dtype(dtype), as_device(device))
     return _differentiable(builder.add(Input(origin, spec, "placeholder"))[0])
 
 
-def constant(value: Any, dtype: DType | None = None, name: str | None = None) -> Tensor:
+def constant(
+    value: Any, dtype: DType | None = None, name: str | None = None, *, device: DeviceLike = None
+) -> Tensor:
     """A node that holds a copy of `value`. Outside a graph, an ordinary tensor."""
     builder = mode.recorder
     with recording(None):
-        result = tensor(value, dtype=dtype)
+        result = tensor(value, dtype=dtype, device=device)
         array = result._array()
     if not isinstance(builder, Builder):
         return result

@@ -134,10 +134,13 @@ class GraphBuilder(Builder):
             written = twin._snapshot()
             self._reset(twin)
             target._data = self.initial_value(written)
+            if target._spec != written._spec:  # it was moved or cast
+                target._spec = written._spec
+                self._reset(twin)
 
     def _reset(self, twin: Tensor) -> Value:
         target = self._targets[id(twin)]
-        twin._data, twin._edge = self._read(target), None
+        twin._data, twin._spec, twin._edge = self._read(target), target._spec, None
         twin._requires_grad = target._requires_grad
         return value_of(twin)
 

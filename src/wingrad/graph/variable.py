@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, Self
 
+from wingrad.core.device import DeviceLike
 from wingrad.core.dtype import DType
 from wingrad.core.mode import grad_mode, mode, recording
 from wingrad.core.tensor import Tensor
@@ -30,6 +31,7 @@ class Variable(Tensor):
         *,
         dtype: DType | None = None,
         name: str | None = None,
+        device: DeviceLike = None,
     ) -> None:
         builder, name = mode.recorder, checked_name(name, "variable")
         if builder is not None and not isinstance(builder, GraphBuilder):
@@ -38,7 +40,7 @@ class Variable(Tensor):
                 "make it outside"
             )
         with nullcontext() if isinstance(initial_value, Tensor) else recording(None):
-            value = tensor(initial_value, dtype=dtype)
+            value = tensor(initial_value, dtype=dtype, device=device)
         self._data = (
             builder.initial_value(value)
             if isinstance(initial_value, Tensor) and builder

@@ -354,7 +354,10 @@ class Module:
                 parameter.grad = None if gradient is None else convert(gradient)
             for module in self.modules():
                 for name, buffer in module._buffers.items():
-                    module._buffers[name] = None if buffer is None else convert(buffer)
+                    if buffer is not None and mode.recorder is not None:
+                        buffer.data = convert(buffer)  # a new tensor would live only in the graph
+                    elif buffer is not None:
+                        module._buffers[name] = convert(buffer)
         return self
 
     def half(self) -> Self:
