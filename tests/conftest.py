@@ -2,10 +2,9 @@ import os
 import signal
 
 import pytest
-from devices import make_default, why_no_gpu
+from devices import is_on_shim, make_default, why_no_gpu
 
 import wingrad as wg
-from wingrad.cli import main
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # A shell starts a background job with Ctrl-C ignored, which the tests of Ctrl-C would inherit.
@@ -30,6 +29,7 @@ def device(request, monkeypatch):
 @pytest.fixture
 def wingrad(capsys):
     """The command, which gives its exit status, its output and its errors."""
+    from wingrad.cli import main
 
     def invoke(*arguments):
         with pytest.raises(SystemExit) as stopped:
@@ -39,6 +39,16 @@ def wingrad(capsys):
     threads = wg.get_num_threads()
     yield invoke
     wg.set_num_threads(threads)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """A GPU machine may be offline, and have no more than NumPy, CuPy and PyTorch."""
+    report = yield
+    missing = call.excinfo and call.excinfo.errisinstance(ModuleNotFoundError)
+    if missing and item.get_closest_marker("gpu") and not is_on_shim():
+        report.outcome, report.longrepr = "skipped", (*item.location[:2], str(call.excinfo.value))
+    return report
 
 
 def pytest_runtest_setup(item):
