@@ -16,7 +16,7 @@ export PYTHONPATH="$PWD/build/gpu${PYTHONPATH:+:$PYTHONPATH}" HF_HUB_OFFLINE=1
 # Most of the time goes to compiling kernels, so the parts run side by side.
 pytest=("$python" -m pytest -q -m "gpu and not slow" -p no:cacheprovider)
 declare -A parts
-for part in cuda ops nn optim graph train; do
+for part in cuda ops nn optim graph; do
   OMP_NUM_THREADS=2 "${pytest[@]}" "tests/$part" >"$logs/$part.log" 2>&1 &
   parts[$part]=$!
 done

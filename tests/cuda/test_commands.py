@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pytest
 from devices import require_hardware
-from models.published import PHOTOS, RESNET18, expected_rows, hub_file
 
 import wingrad as wg
 from wingrad import nn
@@ -31,6 +30,8 @@ def test_a_model_that_is_trained_on_a_gpu_predicts_alike_everywhere(wingrad, tmp
 
 def test_resnet18_gives_the_sample_photos_their_classes():
     require_hardware()
+    from models.published import PHOTOS, RESNET18, expected_rows, hub_file
+
     rows = expected_rows()
     hub_file(RESNET18)
     classify = wg.models.Classifier(RESNET18, "cuda")

@@ -6,7 +6,6 @@ from math import prod
 import numpy as np
 import pytest
 from devices import raises_at_once
-from exchange.exported import runner
 
 import wingrad as wg
 from wingrad import nn, optim
@@ -87,6 +86,8 @@ def test_traced_training_equals_eager(model, traces):
 
 def test_export_with_a_dynamic_batch(model, tmp_path):
     path = tmp_path / "model.onnx"
+    from exchange.exported import runner
+
     wg.onnx.export(model, batch(4, 2), path, dynamic_batch=True)
     run = runner(path)
     for x, lengths in (batch(3), batch(1, 4, 2, 3, 3)):

@@ -1,13 +1,38 @@
 """Networks, and their pretrained weights."""
 
-from wingrad.models.classifier import Classifier
-from wingrad.models.pretrained import Pretrained, from_pretrained
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from wingrad.models.resnet import ResNet, resnet18, resnet34, resnet50, resnet101, resnet152
-from wingrad.models.sentences import SentenceClassifier
 from wingrad.models.textcnn import TextCNN
-from wingrad.models.tokenizer import Tokenizer
 from wingrad.models.unet import UNet
 from wingrad.models.vgg import VGG, vgg16
+
+if TYPE_CHECKING:
+    from wingrad.models.classifier import Classifier
+    from wingrad.models.pretrained import Pretrained, from_pretrained
+    from wingrad.models.sentences import SentenceClassifier
+    from wingrad.models.tokenizer import Tokenizer
+
+# These read files, and so import packages that the networks themselves can do without.
+_LAZY = {
+    "Classifier": "classifier",
+    "Pretrained": "pretrained",
+    "SentenceClassifier": "sentences",
+    "Tokenizer": "tokenizer",
+    "from_pretrained": "pretrained",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY:
+        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
 
 __all__ = [
     "VGG",
