@@ -1,4 +1,5 @@
-// The calls of cuBLAS that Wingrad makes, written from NVIDIA's reference. Matrices are column-major.
+// The calls of cuBLAS that Wingrad makes, written from NVIDIA's reference. Matrices are
+// column-major.
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
@@ -35,7 +36,8 @@ struct Matrices {
     std::vector<T> line(rows);
     for (int64_t j = 0; j < columns; ++j) {
       std::memcpy(line.data(), column<T>(batch, j), rows * sizeof(T));
-      for (int64_t i = 0; i < rows; ++i) dense[is_transposed ? i * columns + j : j * rows + i] = line[i];
+      for (int64_t i = 0; i < rows; ++i)
+        dense[is_transposed ? i * columns + j : j * rows + i] = line[i];
     }
     return dense;
   }
@@ -66,7 +68,8 @@ std::function<void()> product(const void* alpha, Matrices a, Matrices b, const v
       for (int64_t j = 0; j < c.columns; ++j) {
         std::vector<Wide> sums(c.rows);
         for (int64_t k = 0; k < depth; ++k)
-          for (int64_t i = 0; i < c.rows; ++i) sums[i] += left[k * c.rows + i] * right[j * depth + k];
+          for (int64_t i = 0; i < c.rows; ++i)
+            sums[i] += left[k * c.rows + i] * right[j * depth + k];
         for (int64_t i = 0; i < c.rows; ++i) line[i] = scale * sums[i] + keep * old[j * c.rows + i];
         std::memcpy(c.column<T>(batch, j), line.data(), c.rows * sizeof(T));
       }
@@ -84,7 +87,9 @@ const char* cublasGetStatusString(int status) {
 
 int cublasCreate_v2(Handle** handle) { return *handle = new Handle, kSuccess; }
 int cublasSetMathMode(Handle*, int) { return kSuccess; }
-int cublasSetStream_v2(Handle* handle, Stream* stream) { return *handle = {stream, false}, kSuccess; }
+int cublasSetStream_v2(Handle* handle, Stream* stream) {
+  return *handle = {stream, false}, kSuccess;
+}
 
 int cublasSetWorkspace_v2(Handle* handle, void* workspace, size_t) {
   handle->has_workspace = true;
@@ -105,8 +110,8 @@ int cublasGemmStridedBatchedEx_64(Handle* handle, int form_a, int form_b, int64_
   const bool is_tf32 = compute == kComputeTf32;
   const auto make = type == kFloat32 && (compute == kCompute32 || is_tf32) ? product<float, float>
                     : type == kFloat64 && compute == kCompute64            ? product<double, double>
-                    : type == kFloat16 && compute == kCompute32            ? product<_Float16, float>
-                                                                           : nullptr;
+                    : type == kFloat16 && compute == kCompute32 ? product<_Float16, float>
+                                                                : nullptr;
   if (!make) return kNotSupported;
   enqueue(handle->stream, make(alpha, a, b, beta, c, k, count, is_tf32));
   return kSuccess;

@@ -12,10 +12,10 @@ struct Dim {
 extern "C" Dim threadIdx, blockIdx, gridDim;
 extern "C" void __syncthreads();
 
-#define UNARY(name)                                         \
+#define UNARY(name)                                             \
   inline float name(float x) { return __builtin_##name##f(x); } \
   inline double name(double x) { return __builtin_##name(x); }
-#define BINARY(name)                                                    \
+#define BINARY(name)                                                        \
   inline float name(float x, float y) { return __builtin_##name##f(x, y); } \
   inline double name(double x, double y) { return __builtin_##name(x, y); }
 
@@ -24,9 +24,11 @@ UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(s
 UNARY(erfc) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh)
 UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(fabs) UNARY(floor)
 UNARY(ceil) UNARY(trunc) UNARY(rint) BINARY(pow) BINARY(fmod) BINARY(atan2) BINARY(copysign)
-// clang-format on
+    // clang-format on
 
-inline bool isfinite(double x) { return __builtin_isfinite(x); }
+    inline bool isfinite(double x) {
+  return __builtin_isfinite(x);
+}
 inline void sincospi(double x, double* sine, double* cosine) {
   *sine = sin(x * 3.141592653589793), *cosine = cos(x * 3.141592653589793);
 }
@@ -47,10 +49,14 @@ namespace shim {
 
 // How Python must pass a parameter: -1 for an int, -2 for a float, or else a struct's size. A
 // parameter of any other type, such as `int`, would receive garbage, and has no code.
-template <class T> constexpr long code = __is_class(T) ? sizeof(T) : -3;
-template <class T> constexpr long code<T*> = -1;
-template <> constexpr long code<long long> = -1;
-template <> constexpr long code<double> = -2;
+template <class T>
+constexpr long code = __is_class(T) ? sizeof(T) : -3;
+template <class T>
+constexpr long code<T*> = -1;
+template <>
+constexpr long code<long long> = -1;
+template <>
+constexpr long code<double> = -2;
 
 template <class... Parameters>
 const long* signature(void (*)(Parameters...)) {
@@ -74,6 +80,6 @@ void call(void (*kernel)(Parameters...), const char* arguments) {
 
 }  // namespace shim
 
-#define SHIM_EXPORT(kernel)                                                      \
+#define SHIM_EXPORT(kernel)                                                       \
   extern "C" const long* kernel##_signature() { return shim::signature(kernel); } \
   extern "C" void kernel##_thread(const char* arguments) { shim::call(kernel, arguments); }

@@ -54,8 +54,10 @@ void serve() {
 // Runs a thread to its next barrier or its end, and says which it was.
 [[gnu::noipa]] bool reaches_barrier(Fiber& fiber) {
   fiber.is_waiting = false;
-  if (fiber.has_started) switch_to(fiber.resume, scheduler);
-  else if (!__builtin_setjmp(scheduler)) start(fiber);
+  if (fiber.has_started)
+    switch_to(fiber.resume, scheduler);
+  else if (!__builtin_setjmp(scheduler))
+    start(fiber);
   return fiber.is_waiting;
 }
 
@@ -73,8 +75,10 @@ void walk(Thread thread, const char* arguments, bool has_barriers, Dim grid, uns
         waiting = 0;
         for (unsigned i = 0; i < threads; ++i) {
           threadIdx.x = nth(i, threads);
-          if (has_barriers) waiting += reaches_barrier(fibers[threadIdx.x]);
-          else thread(arguments);
+          if (has_barriers)
+            waiting += reaches_barrier(fibers[threadIdx.x]);
+          else
+            thread(arguments);
         }
         if (waiting && waiting < threads) {
           std::fputs("only some threads of a block reached __syncthreads\n", stderr);

@@ -1,4 +1,5 @@
-// Work runs as soon as it is queued or, while a stream is captured, each time its graph is launched.
+// Work runs as soon as it is queued or, while a stream is captured, each time its graph is
+// launched.
 #pragma once
 
 #include <functional>
@@ -10,6 +11,8 @@ struct Stream {
 };
 
 inline void enqueue(Stream* stream, std::function<void()> work) {
-  if (stream && stream->is_capturing) stream->recorded.push_back(std::move(work));
-  else work();
+  if (stream && stream->is_capturing)
+    stream->recorded.push_back(std::move(work));
+  else
+    work();
 }

@@ -50,35 +50,72 @@ struct float16 {
   WG_INLINE operator float() const { return from_half(bits); }
 };
 
-template <class T> struct Traits { using Wide = T; using Total = T; };
-template <> struct Traits<float16> { using Wide = float; using Total = double; };
-template <> struct Traits<float32> { using Wide = float; using Total = double; };
+template <class T>
+struct Traits {
+  using Wide = T;
+  using Total = T;
+};
+template <>
+struct Traits<float16> {
+  using Wide = float;
+  using Total = double;
+};
+template <>
+struct Traits<float32> {
+  using Wide = float;
+  using Total = double;
+};
 
-template <class T> using Wide = typename Traits<T>::Wide;    // in which T is computed
-template <class T> using Total = typename Traits<T>::Total;  // in which it is summed
-template <class T> constexpr bool is_float = Wide<T>(0.5) == 0.5;
-template <class T> constexpr bool is_signed = Wide<T>(-1) < Wide<T>(0);
+template <class T>
+using Wide = typename Traits<T>::Wide;  // in which T is computed
+template <class T>
+using Total = typename Traits<T>::Total;  // in which it is summed
+template <class T>
+constexpr bool is_float = Wide<T>(0.5) == 0.5;
+template <class T>
+constexpr bool is_signed = Wide<T>(-1) < Wide<T>(0);
 
-template <class T> WG_INLINE Wide<T> widen(T value) { return value; }
-template <class T> WG_INLINE bool is_nan(T value) { return value != value; }
-template <class T> WG_INLINE bool is_finite(T value) {
-  if constexpr (is_float<T>) return isfinite(value);
-  else return true;
+template <class T>
+WG_INLINE Wide<T> widen(T value) {
+  return value;
+}
+template <class T>
+WG_INLINE bool is_nan(T value) {
+  return value != value;
+}
+template <class T>
+WG_INLINE bool is_finite(T value) {
+  if constexpr (is_float<T>)
+    return isfinite(value);
+  else
+    return true;
 }
 
 // Both pass a NaN on.
-template <class T> WG_INLINE T larger(T a, T b) { return a > b || is_nan(a) ? a : b; }
-template <class T> WG_INLINE T smaller(T a, T b) { return a < b || is_nan(a) ? a : b; }
+template <class T>
+WG_INLINE T larger(T a, T b) {
+  return a > b || is_nan(a) ? a : b;
+}
+template <class T>
+WG_INLINE T smaller(T a, T b) {
+  return a < b || is_nan(a) ? a : b;
+}
 
 WG_INLINE double infinity() { return __longlong_as_double(0x7ff0000000000000); }
 
-template <class T> WG_INLINE T lowest() {
-  if constexpr (is_float<T>) return -infinity();
-  else return is_signed<T> ? T(uint64(1) << (8 * sizeof(T) - 1)) : T(0);
+template <class T>
+WG_INLINE T lowest() {
+  if constexpr (is_float<T>)
+    return -infinity();
+  else
+    return is_signed<T> ? T(uint64(1) << (8 * sizeof(T) - 1)) : T(0);
 }
-template <class T> WG_INLINE T highest() {
-  if constexpr (is_float<T>) return infinity();
-  else return lowest<T>() ^ T(-1);
+template <class T>
+WG_INLINE T highest() {
+  if constexpr (is_float<T>)
+    return infinity();
+  else
+    return lowest<T>() ^ T(-1);
 }
 
 // Returns `number % base`, and leaves `number / base`.
@@ -89,7 +126,7 @@ WG_INLINE Index take_digit(Index& number, Index base) {
 }
 
 // Neighbouring threads take neighbouring items, and a grid of any size covers them all.
-#define WG_FOR_EACH(item, count)                                        \
+#define WG_FOR_EACH(item, count)                                              \
   for (Index item = Index(blockIdx.x) * kBlock + threadIdx.x; item < (count); \
        item += Index(gridDim.x) * kBlock)
 

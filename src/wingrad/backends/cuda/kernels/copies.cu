@@ -16,6 +16,6 @@ WG_KERNEL copy_each(Copies copies) {
   const Index packs = is_aligned ? copy.bytes / 16 : 0, rest = packs * 16;
   using Word = Pack<uint32, 4>;
   WG_FOR_EACH(pack, packs)
-    reinterpret_cast<Word*>(copy.to)[pack] = reinterpret_cast<const Word*>(copy.from)[pack];
+  reinterpret_cast<Word*>(copy.to)[pack] = reinterpret_cast<const Word*>(copy.from)[pack];
   WG_FOR_EACH(byte, copy.bytes - rest) copy.to[rest + byte] = copy.from[rest + byte];
 }

@@ -1,4 +1,5 @@
-// activation(sum + bias + residual). Takes the definitions Number and ACTIVATION, an expression in x.
+// activation(sum + bias + residual). Takes the definitions Number and ACTIVATION, an expression in
+// x.
 #include "functions.cuh"
 #include "images.cuh"
 

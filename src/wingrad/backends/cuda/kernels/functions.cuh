@@ -6,7 +6,8 @@ template <class To, class From>
 WG_INLINE To convert(From value) {
   if constexpr (is_float<From> && !is_float<To> && sizeof(To) < 8 && To(2) == 2)
     return To(int64(value));
-  else return To(value);
+  else
+    return To(value);
 }
 
 template <class T>
@@ -16,12 +17,16 @@ WG_INLINE T clamp(T value, double low, double high) {
 
 template <class T>
 WG_INLINE T absolute(T x) {
-  if constexpr (is_float<T>) return fabs(x);
-  else return is_signed<T> && x < T(0) ? T(-x) : x;
+  if constexpr (is_float<T>)
+    return fabs(x);
+  else
+    return is_signed<T> && x < T(0) ? T(-x) : x;
 }
 
 template <class T>
-WG_INLINE T logistic(T x) { return 1 / (1 + exp(-x)); }
+WG_INLINE T logistic(T x) {
+  return 1 / (1 + exp(-x));
+}
 
 // gelu(x) = x * cdf(x), where cdf is the normal distribution's or approximates it.
 template <bool Approximate>
@@ -30,8 +35,10 @@ struct Gelu {
 
   template <class T>
   static WG_INLINE T cdf(T x) {
-    if constexpr (Approximate) return logistic(T(2 * kScale) * (x + T(kCubic) * x * x * x));
-    else return erfc(T(-0.7071067811865476) * x) / 2;
+    if constexpr (Approximate)
+      return logistic(T(2 * kScale) * (x + T(kCubic) * x * x * x));
+    else
+      return erfc(T(-0.7071067811865476) * x) / 2;
   }
 
   template <class T>
@@ -95,7 +102,9 @@ WG_INLINE T power(T base, T exponent) {
 }
 
 template <class T>
-WG_INLINE bool shifts_out(T count) { return uint64(count) >= 8 * sizeof(T); }
+WG_INLINE bool shifts_out(T count) {
+  return uint64(count) >= 8 * sizeof(T);
+}
 
 template <class T>
 WG_INLINE T probability(T value, int64* fault) {

@@ -15,8 +15,10 @@ template <class Test>
 WG_INLINE Index partition_point(Index begin, Index end, Test holds) {
   while (begin < end) {
     const Index middle = begin + (end - begin) / 2;
-    if (holds(middle)) begin = middle + 1;
-    else end = middle;
+    if (holds(middle))
+      begin = middle + 1;
+    else
+      end = middle;
   }
   return begin;
 }
@@ -76,7 +78,8 @@ WG_INLINE double fourier_part(const T* line, Index stride, Index part_stride, In
   for (Index at = 0, turn = 0; at < length; ++at, turn = (turn + frequency) % length) {
     double sine, cosine;
     sincospi((is_inverse ? 2.0 : -2.0) * turn / length, &sine, &cosine);
-    const double real = widen(line[at * stride]), imaginary = widen(line[at * stride + part_stride]);
+    const double real = widen(line[at * stride]),
+                 imaginary = widen(line[at * stride + part_stride]);
     total += is_imaginary ? real * sine + imaginary * cosine : real * cosine - imaginary * sine;
   }
   return is_inverse ? total / length : total;

@@ -12,8 +12,8 @@ struct Walk {
     WG_UNROLL for (int axis = 0; axis < Rank; ++axis) {
       const bool is_last = axis + 1 >= rank;
       const Index at = is_last ? item : take_digit(item, sizes[axis]);
-      WG_UNROLL for (int array = 0; array < Arrays; ++array)
-        offsets[array] += at * strides[array][axis];
+      WG_UNROLL for (int array = 0; array < Arrays; ++array) offsets[array] +=
+          at * strides[array][axis];
       if (is_last) break;
     }
   }
