@@ -135,6 +135,34 @@ def test_a_training_step_copies_nothing_to_the_host():
     assert {direction for direction, _ in cupy.transfers} <= {"up"}
 
 
+@pytest.mark.parametrize("wrap", [lambda step: step, wg.function], ids=["eager", "traced"])
+@pytest.mark.parametrize("name", ["SGD", "Adam"])
+def test_an_optimiser_follows_its_model(name, wrap):
+    def trained(devices):
+        wg.manual_seed(0)
+        model, options = nn.Linear(3, 2), {"momentum": 0.9} if name == "SGD" else {}
+        optimizer = getattr(wg.optim, name)(model.parameters(), 0.1, **options)
+        step = wrap(lambda x: optimizer.minimize(model(x).square().sum()))
+        for device in devices:
+            model.to(device)
+            step(wg.ones(3, device=device))
+        return model.weight.tolist()
+
+    moving = trained(["cpu", "cpu", "cuda", "cuda", "cuda", "cpu"])
+    np.testing.assert_allclose(moving, trained(["cpu"] * 6), 1e-5)
+
+
+def test_a_list_of_losses_makes_a_tensor():
+    x = wg.tensor([1.0, 3.0], device="cuda")
+    assert wg.tensor([[x[0], 2], [x[1] * 2, 4]]).tolist() == [[1, 2], [6, 4]]
+
+
+def test_a_forked_worker_is_told_to_keep_off_the_gpu():
+    dataset = wg.data.TensorDataset(wg.ones(4, 2, device="cuda"))
+    with pytest.raises(wg.WingradError, match=r"forked.*keep the dataset on the CPU"):
+        list(wg.data.DataLoader(dataset, num_workers=1, multiprocessing_context="fork"))
+
+
 def test_weights_are_saved_copied_and_loaded_across_devices(tmp_path):
     model, other = nn.Linear(3, 2).cuda(), nn.Linear(3, 2).cuda()
     wg.save(model.state_dict(), tmp_path / "weights.safetensors")

@@ -49,6 +49,20 @@ def test_inference_is_one_graph_between_two_copies():
     assert (cupy.launches, cupy.transfers) == (["copy_each", "graph", "copy_each"], [])
 
 
+@wg.no_grad()
+def test_a_capture_that_ran_out_of_memory_is_tried_again(monkeypatch):
+    cupy, traced = require_shim(), wg.function(network().eval().cuda())
+    x = wg.randn(1, 3, 9, 9, device="cuda")
+    traced(x)
+    with monkeypatch.context() as short, pytest.raises(wg.cuda.OutOfMemoryError):
+        short.setattr(cupy, "CAPACITY", 0)
+        traced(x)
+    for _ in range(25):
+        cupy.launches.clear()
+        traced(x)
+    assert "graph" in cupy.launches
+
+
 def training(model, make_optimizer, wrap):
     optimizer = make_optimizer(model.parameters())
     schedule = wg.optim.lr_scheduler.ExponentialLR(optimizer, 0.7)

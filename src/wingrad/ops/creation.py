@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from wingrad.core.device import CPU, Device, DeviceLike, as_device
+from wingrad.core.device_array import on_host
 from wingrad.core.dim import Dim, deferred, known
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import (
@@ -27,7 +28,7 @@ from wingrad.core.mode import Symbol, mode, recording
 from wingrad.core.op import Array, Op
 from wingrad.core.spec import Shape, Spec
 from wingrad.core.tensor import Tensor, from_array, register_method, wrap
-from wingrad.errors import ArgumentError, DTypeError, ShapeError
+from wingrad.errors import ArgumentError, DeviceError, DTypeError, ShapeError
 from wingrad.ops.sizes import Sizes, as_sizes, require_sizes
 
 
@@ -144,6 +145,8 @@ def tensor(
 def _copy(data: Any, dtype: DType | None) -> Array:
     try:
         array = np.array(data)
+    except DeviceError:  # such as a list of losses
+        return _copy(_on_cpu(data), dtype)
     except ValueError as error:
         raise ShapeError(f"the data must be rectangular: {error}") from None
     if array.dtype.kind not in "biuf":
@@ -159,6 +162,12 @@ def _copy(data: Any, dtype: DType | None) -> Array:
         require_fit(array.max().item(), dtype)
     with np.errstate(all="ignore"):
         return array.astype(dtype.numpy, copy=False)
+
+
+def _on_cpu(data: Any) -> Any:
+    if isinstance(data, list | tuple):
+        return list(map(_on_cpu, data))
+    return data.cpu() if isinstance(data, Tensor) else on_host(data)
 
 
 def _float64_leaves(data: Any) -> Iterator[bool]:

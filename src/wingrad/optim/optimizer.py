@@ -115,9 +115,18 @@ class Optimizer:
                 pairs = [(p, grad) for p in group["params"] if (grad := p.grad) is not None]
                 if group.get("maximize"):
                     pairs = [(parameter, -gradient) for parameter, gradient in pairs]
+                for parameter, _ in pairs:
+                    self._move_state_to(parameter)
                 if pairs:
                     self._update(group, pairs)
         return loss
+
+    def _move_state_to(self, parameter: Tensor) -> None:
+        """The model may have changed its device since the last step."""
+        for name, value in self.state.get(parameter, {}).items():
+            is_shaped = name in _SHAPED_LIKE_PARAMETER and value is not None
+            if is_shaped and value.device != parameter.device:
+                value.data = value.to(parameter.device)
 
     def _structure(self) -> list[object]:
         """What decides which ops a step is made of."""

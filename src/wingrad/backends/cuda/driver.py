@@ -10,6 +10,21 @@ from wingrad.errors import DeviceError
 
 _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100  # values of cudaError_t
 
+_is_forked = False
+
+
+def _note_fork() -> None:
+    global _is_forked
+    _is_forked = True
+
+
+def require_own_process() -> None:
+    if _is_forked:
+        raise DeviceError(
+            "a process that was forked after CUDA started cannot use a GPU; keep the dataset on "
+            "the CPU, or give its DataLoader num_workers=0"
+        )
+
 
 @cache
 def cupy() -> Any:
@@ -46,6 +61,7 @@ def gpu_count() -> int:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         remedy = "use the CPU" if visible is None else f"check CUDA_VISIBLE_DEVICES={visible!r}"
         raise DeviceError(f"the NVIDIA driver finds no GPU; {remedy}")
+    os.register_at_fork(after_in_child=_note_fork)
     return count
 
 

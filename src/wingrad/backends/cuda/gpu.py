@@ -50,6 +50,7 @@ class Gpu:
 
     def current(self) -> Any:
         """A context in which CUDA's calls go to this GPU."""
+        driver.require_own_process()
         return self._cuda.Device(self.device.index)
 
     def select(self) -> None:
@@ -216,6 +217,7 @@ _gpus: dict[Device, Gpu] = {}
 
 def find(index: int | None) -> Device:
     """The GPU of that number, or the current one."""
+    driver.require_own_process()
     count = driver.gpu_count()
     if index is not None and index >= count:
         raise DeviceError(f"there is no cuda:{index}; the GPUs are numbered from 0 to {count - 1}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Sequence
 from itertools import chain
+from math import inf
 
 from wingrad.backends.cuda import layouts
 from wingrad.backends.cuda.arrays import GpuArray
@@ -17,6 +18,7 @@ from wingrad.errors import OutOfMemoryError
 _COPIES = 128  # in one launch, whose arguments must fit in 4 KiB
 _BYTES_FOR_A_BLOCK = 4 * 16 * BLOCK
 _MOST_BLOCKS = 512  # for each copy
+_CALLS_AFTER_A_SHORTAGE = 20  # of memory, before the next attempt to capture
 
 
 class Replay:
@@ -28,7 +30,7 @@ class Replay:
 
     def __init__(self, device: Device, function: Callable[..., Sequence[GpuArray]]) -> None:
         self._gpu, self._function = gpu_at(device), function
-        self._has_run, self._can_capture = False, True
+        self._calls_before_capture: float = 1
         self._inputs: list[GpuArray] = []
         self._outputs: list[GpuArray] = []
         # The GPU holds the capture, and lets go of it when memory runs short.
@@ -36,11 +38,11 @@ class Replay:
 
     def __call__(self, *arrays: GpuArray) -> Sequence[GpuArray]:
         gpu, capture = self._gpu, self._gpu.captures.get(id(self))
-        if capture is None and self._has_run and self._can_capture:
+        if capture is None and self._calls_before_capture <= 0:
             capture = self._capture(arrays)
         if capture is None:
             results = self._function(*arrays)
-            self._has_run = True
+            self._calls_before_capture -= 1
             return results
         results = [output.new(output.layout) for output in self._outputs]
         with gpu.lock, gpu.current():
@@ -55,13 +57,14 @@ class Replay:
             with self._gpu.capturing() as capture:
                 inputs = [array.new_like() for array in arrays]
                 outputs = [array.dense() for array in self._function(*inputs)]
-        except (NotCapturable, OutOfMemoryError):
-            self._can_capture = False
+        except NotCapturable:
+            self._calls_before_capture = inf
             return None
-        self._inputs, self._outputs = (
-            list(map(_address_of, inputs)),
-            list(map(_address_of, outputs)),
-        )
+        except OutOfMemoryError:
+            self._calls_before_capture = _CALLS_AFTER_A_SHORTAGE
+            return None
+        self._inputs = list(map(_address_of, inputs))
+        self._outputs = list(map(_address_of, outputs))
         self._gpu.captures[id(self)] = capture
         return capture
 
