@@ -78,7 +78,7 @@ def _trainer(api: Any, model: Any, batches: list[Batch], **settings: bool) -> Co
         optimizer.step()
         return loss
 
-    is_ours = api.is_ours.api
+    is_ours = api is OURS.api
     take_step = function(step) if is_ours else step
 
     def run() -> Any:
