@@ -69,7 +69,7 @@ def device(device: DeviceLike) -> Iterator[None]:
 
 
 def get_device_name(device: DeviceLike = None) -> str:
-    return str(backend("cuda").gpu_at(_gpu_named(device)).name)
+    return str(backend("cuda").driver.gpu_name(_gpu_named(device).index))
 
 
 def synchronize(device: DeviceLike = None) -> None:

@@ -7,7 +7,7 @@ import pytest
 import torch
 from devices import require_hardware, require_shim
 from kernels import convolutions
-from kernels.convolutions import any_geometry, passes
+from kernels.convolutions import any_geometry, assert_spreads_as_in_a_direct_sum, passes
 from kernels.harness import norm, normal
 
 import wingrad as wg
@@ -90,15 +90,7 @@ def test_the_workspace_keeps_under_its_cap(name, monkeypatch):
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("where", ["x", "grad"])
 def test_a_non_finite_value_reaches_only_what_it_reaches_directly(tile, value, where):
-    size = (13,) if tile.taps[0] == 1 else (13, 11)
-    weight = normal((5, 7, *tile.taps[-len(size) :]), 1)
-    made = [length + 3 - taps for length, taps in zip(size, weight.shape[2:], strict=True)]
-    arrays = {"x": normal((2, 7, *size), 0), "grad": normal((2, 5, *made), 2)}
-    arrays[where][(1, 4, *[5] * len(size))] = value
-    ours, exact = (passes(api, weight=weight, padding=1, **arrays) for api in (wg, torch))
-    assert sum(not np.isfinite(result).all() for result in exact) == 2
-    for result, expected in zip(ours, exact, strict=True):
-        np.testing.assert_allclose(result, expected, atol=2e-4)
+    assert_spreads_as_in_a_direct_sum(tile, value, where)
 
 
 def test_values_that_overflow_only_in_the_transform(tile):

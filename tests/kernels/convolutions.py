@@ -1,5 +1,6 @@
 """A convolution's three passes, against PyTorch in float64."""
 
+import numpy as np
 import torch
 from kernels.harness import norm, normal
 
@@ -28,6 +29,19 @@ def assert_accurate(x_shape, weight_shape, x=None, tolerance=TOLERANCE, **option
         assert ours.shape == exact.shape
         error = norm(ours - exact)
         assert error <= tolerance * norm(exact), (name, x_shape, weight_shape, options)
+
+
+def assert_spreads_as_in_a_direct_sum(tile, value, where):
+    """A value that is not finite, put into "x" or "grad"."""
+    size = (13,) if tile.taps[0] == 1 else (13, 11)
+    weight = normal((20, 18, *tile.taps[-len(size) :]), 1)
+    made = [length + 3 - taps for length, taps in zip(size, weight.shape[2:], strict=True)]
+    arrays = {"x": normal((2, 18, *size), 0), "grad": normal((2, 20, *made), 2)}
+    arrays[where][(1, 17, *[5] * len(size))] = value
+    ours, exact = (passes(api, weight=weight, padding=1, **arrays) for api in (wg, torch))
+    assert sum(not np.isfinite(result).all() for result in exact) == 2
+    for result, expected in zip(ours, exact, strict=True):
+        np.testing.assert_allclose(result, expected, atol=2e-4)
 
 
 def any_geometry(rng, transposed):

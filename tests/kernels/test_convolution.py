@@ -3,7 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from kernels.convolutions import TOLERANCE, any_geometry, assert_accurate, passes
+from kernels.convolutions import (
+    TOLERANCE,
+    any_geometry,
+    assert_accurate,
+    assert_spreads_as_in_a_direct_sum,
+    passes,
+)
 from kernels.harness import norm, normal
 
 import wingrad as wg
@@ -80,15 +86,7 @@ def test_benchmark_layers(layer, rectified):
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("where", ["x", "grad"])
 def test_a_non_finite_value_reaches_only_what_it_reaches_directly(tile, value, where):
-    size = (13,) if tile.taps[0] == 1 else (13, 11)
-    weight = normal((20, 18, *tile.taps[-len(size) :]), 1)
-    made = [length + 3 - taps for length, taps in zip(size, weight.shape[2:], strict=True)]
-    arrays = {"x": normal((2, 18, *size), 0), "grad": normal((2, 20, *made), 2)}
-    arrays[where][(1, 17, *[5] * len(size))] = value
-    ours, exact = (passes(api, weight=weight, padding=1, **arrays) for api in (wg, torch))
-    assert sum(not np.isfinite(result).all() for result in exact) == 2
-    for result, expected in zip(ours, exact, strict=True):
-        np.testing.assert_allclose(result, expected, atol=2e-4)
+    assert_spreads_as_in_a_direct_sum(tile, value, where)
 
 
 @pytest.mark.parametrize("value", [1.0, np.nan, np.inf])

@@ -17,6 +17,8 @@ from wingrad.core.op import OPS
 
 SAMPLES = all_samples()
 NEED_TWO_DEVICES = {"transfer"}  # tested in tests/cuda
+# Of several bad values, a GPU names the one whose thread came first.
+ON_A_GPU = {"indexing.select_negative": "index -[23] .* size 4"}
 VALID = [sample for sample in SAMPLES if not sample.error]
 
 
@@ -200,9 +202,11 @@ def test_a_symbolic_batch_gives_the_same_results(sample):
 @for_each(sample for sample in SAMPLES if sample.error)
 def test_bad_input_is_refused(sample, device):
     assert issubclass(sample.error, wg.WingradError)
-    with pytest.raises(sample.error, match=sample.match):
+    match = sample.match if device == "cpu" else ON_A_GPU.get(repr(sample), sample.match)
+    with pytest.raises(sample.error, match=match):
         forward(sample, list(map(wg.tensor, arrays_of(sample, np.float32))))
-        wg.cuda.synchronize(device) if device == "cuda" else None
+        if device == "cuda":
+            wg.cuda.synchronize()
 
 
 def test_every_op_has_a_sample():

@@ -27,6 +27,11 @@ class Framework:
         return self.runtime == WINGRAD
 
     @property
+    def no_grad(self) -> Any:
+        """The framework's fastest way to run without gradients."""
+        return self.api.no_grad if self.is_ours else self.api.inference_mode
+
+    @property
     def setting(self) -> str:
         return "channels-last" if self.channels_last else "NCHW"
 

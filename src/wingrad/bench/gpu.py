@@ -27,7 +27,6 @@ from wingrad.core.op import Array
 from wingrad.core.precision import get_float32_matmul_precision, set_float32_matmul_precision
 from wingrad.errors import ArgumentError, DeviceError
 from wingrad.graph import function
-from wingrad.ops.convolution import Geometry
 
 
 class Precision(NamedTuple):
@@ -61,11 +60,7 @@ LAYERS = {
 @dataclass
 class _OnGpu(Contender):
     def time(self) -> float:
-        def work() -> None:
-            for _ in range(self.calls):
-                self.run()
-
-        return gpu_at(as_device("cuda")).seconds_for(work) / self.calls
+        return gpu_at(as_device("cuda")).seconds_for(super().time) / self.calls
 
 
 def cases(options: Options) -> Iterator[Case]:
@@ -125,15 +120,11 @@ def layer_case(
         doubles = [array.astype(np.float64) for array in arrays]
         expected = to_array(layers.work_of(everyone[0], layer, pass_, doubles)())
         contenders = [_contender(x, layers.work_of(x, layer, pass_, arrays)) for x in everyone]
-        stride, padding = (layer.stride,) * 2, ((layer.padding, layer.padding),) * 2
-        geometry = Geometry(stride, padding, (1, 1), layer.groups)
-        algorithm = algorithm_for(layer.input_shape, layer.weight_shape, geometry, float32)
+        algorithm = algorithm_for(layer.input_shape, layer.weight_shape, layer.geometry, float32)
         return Trial(contenders, expected, algorithm.name)
 
-    group, settings = (
-        f"{family} {pass_} in {precision.name}",
-        partial(_settings, precision, options),
-    )
+    group = f"{family} {pass_} in {precision.name}"
+    settings = partial(_settings, precision, options)
     return Case(group, str(layer), prepare, precision.tolerance, layer.flops, settings)
 
 
@@ -144,9 +135,8 @@ def _model_for(framework: Framework, network: Network, model: Any) -> Any:
 
 def inference_case(name: str, network: Network, precision: Precision, options: Options) -> Case:
     def predictor(framework: Framework, model: Any, image: Array) -> Callable[[], Any]:
-        api, x = framework.api, framework.tensor(image)
         run = function(model.eval()) if framework.is_ours else model.eval()
-        return partial((api.no_grad if framework.is_ours else api.inference_mode)()(run), x)
+        return partial(framework.no_grad()(run), framework.tensor(image))
 
     def prepare() -> Trial:
         model, image = network.build(), random_array(1, 3, network.side, network.side)

@@ -39,7 +39,7 @@ def _prepare(network: Network, options: Options) -> Trial:
 
 
 def _predictor(framework: Framework, function: Any, image: Array) -> Callable[[], Array]:
-    no_grad = framework.api.no_grad if framework.is_ours else framework.api.inference_mode
+    no_grad = framework.no_grad
 
     def predict() -> Array:
         with no_grad():

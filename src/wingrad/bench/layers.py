@@ -12,6 +12,7 @@ from wingrad.bench.frameworks import OURS, Framework, frameworks, random_array, 
 from wingrad.bench.method import Case, Contender, Trial
 from wingrad.bench.options import Options
 from wingrad.core.op import Array
+from wingrad.ops.convolution import Geometry
 
 
 class Pass(StrEnum):
@@ -53,6 +54,12 @@ class Layer(NamedTuple):
     def output_shape(self) -> tuple[int, ...]:
         side = (self.side + 2 * self.padding - self.kernel) // self.stride + 1
         return self.batch, self.outputs, side, side
+
+    @property
+    def geometry(self) -> Geometry:
+        return Geometry(
+            (self.stride,) * 2, ((self.padding, self.padding),) * 2, (1, 1), self.groups
+        )
 
     def arrays(self) -> list[Array]:
         """An input, a weight and the gradient of the output."""
@@ -131,7 +138,5 @@ def work_of(
 def _algorithm(layer: Layer) -> str:
     from wingrad.backends.cpu.convolution import algorithm_for
 
-    stride, padding = (layer.stride,) * 2, ((layer.padding, layer.padding),) * 2
-    return algorithm_for(
-        layer.input_shape, layer.weight_shape, stride, padding, (1, 1), layer.groups
-    )
+    stride, padding, dilation, groups, _ = layer.geometry
+    return algorithm_for(layer.input_shape, layer.weight_shape, stride, padding, dilation, groups)

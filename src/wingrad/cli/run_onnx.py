@@ -101,7 +101,7 @@ class OnnxRun:
 
     def _compute(self, *inputs: Array) -> Outputs:
         with wg.no_grad():
-            results = self._traced(*(wg.tensor(x, device=self.device) for x in inputs))
+            results = self._traced(*(wg.as_tensor(x, device=self.device) for x in inputs))
         ports = self._module.outputs
         results = results if len(ports) > 1 else [results]
         if not all(isinstance(result, wg.Tensor) for result in results):

@@ -15,7 +15,7 @@ from wingrad.core.tensor import Tensor
 from wingrad.errors import DeviceError
 from wingrad.graph import function
 from wingrad.onnx.module import OnnxModule, load
-from wingrad.ops.creation import tensor
+from wingrad.ops.exchange import as_tensor
 
 
 class Prepared(base.BackendRep):  # type: ignore[misc]
@@ -38,7 +38,7 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
         if isinstance(value, list):
             return list(map(self._sent, value))
         if isinstance(value, np.generic | np.ndarray):
-            return np.asarray(value) if self._device == CPU else tensor(value, device=self._device)
+            return as_tensor(np.asarray(value), device=self._device)
         return value
 
 

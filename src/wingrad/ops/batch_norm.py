@@ -19,8 +19,8 @@ from wingrad.errors import ShapeError
 __all__: list[str] = []
 
 
-def _other_axes(x: Tensor) -> tuple[int, ...]:
-    return (0, *range(2, x.ndim))
+def axes_but_channels(ndim: int) -> tuple[int, ...]:
+    return (0, *range(2, ndim))
 
 
 def _along_channels(values: Tensor, x: Tensor) -> Tensor:
@@ -48,7 +48,7 @@ def _affine(x: Tensor, center: Tensor, scale: Tensor, shift: Tensor, *addend: Te
 
 
 def _sums(grad: Tensor, x: Tensor, center: Tensor) -> list[Tensor]:
-    axes = _other_axes(x)
+    axes = axes_but_channels(x.ndim)
     return [grad.sum(axes), (grad * (x - _along_channels(center, x))).sum(axes)]
 
 
@@ -79,9 +79,9 @@ def _training_specs(x: Spec, weight: Spec, bias: Spec, *, eps: float) -> list[Sp
 
 
 def _training(x: Tensor, weight: Tensor, bias: Tensor, *, eps: float) -> list[Tensor]:
-    mean = x.mean(_other_axes(x))
+    mean = x.mean(axes_but_channels(x.ndim))
     deviation = x - _along_channels(mean, x)
-    variance = (deviation * deviation).mean(_other_axes(x))
+    variance = (deviation * deviation).mean(axes_but_channels(x.ndim))
     if 0 in x.shape:
         # An empty batch has no statistics, and 0/0 would reach the weight's gradient.
         mean = variance = weight.new_zeros(weight.shape)
@@ -117,7 +117,7 @@ def _training_gradient(
     if mean_grad is not None:
         shift = shift - mean_grad
     # An empty batch must not bring 0/0 into the second derivatives.
-    count = 1 if 0 in x.shape else prod(x.shape[axis] for axis in _other_axes(x))
+    count = 1 if 0 in x.shape else prod(x.shape[axis] for axis in axes_but_channels(x.ndim))
     x_grad = apply(CHANNEL_AFFINE, x, mean, slope / -count, shift / -count, grad, scale)
     return x_grad, weight_grad, total
 

@@ -30,9 +30,13 @@ from wingrad.ops.creation import tensor
 _lendable: WeakValueDictionary[int, Array] = WeakValueDictionary()
 
 
+def _is_writable(array: Array) -> bool:
+    return isinstance(array, DeviceArray) or array.flags.writeable
+
+
 def _share(array: Array) -> None:
     mark_shared(array)
-    if isinstance(array, DeviceArray) or array.flags.writeable:
+    if _is_writable(array):
         owner = owner_of(array)
         _lendable[id(owner)] = owner
 
@@ -113,8 +117,7 @@ def _export(self: Tensor, *, copy: bool | None = None, **options: Any) -> Any:
     """
     _require_detached(self)
     array = self._array()
-    is_writable = isinstance(array, DeviceArray) or array.flags.writeable
-    is_portable = is_writable and min(array.strides, default=0) >= 0
+    is_portable = _is_writable(array) and min(array.strides, default=0) >= 0
     is_lendable = id(owner_of(array)) in _lendable
     if copy or (is_lendable and not is_portable):
         if copy is False:

@@ -38,7 +38,7 @@ def _infer_pad(x: Spec, *, padding: Padding, mode: str, value: float) -> Spec:
     return x.with_shape(tuple(sum(pair, size) for size, pair in zip(x.shape, padding, strict=True)))
 
 
-def _interior(padded: Shape, padding: Padding) -> _Region:
+def interior_of(padded: Shape, padding: Padding) -> _Region:
     pairs = zip(padded, padding, strict=True)
     return tuple(slice(before, size - after) for size, (before, after) in pairs)
 
@@ -48,7 +48,7 @@ def _borders(padded: Shape, padding: Padding, mode: str) -> Iterator[tuple[int, 
 
     A border spans the padding of the earlier axes, which is how the corners are filled.
     """
-    interior = _interior(padded, padding)
+    interior = interior_of(padded, padding)
     for axis, (before, after) in enumerate(padding):
         start, stop = interior[axis].start, interior[axis].stop
         sources = {
@@ -69,7 +69,7 @@ def _borders(padded: Shape, padding: Padding, mode: str) -> Iterator[tuple[int, 
 def _pad(x: Array, *, padding: Padding, mode: str, value: float) -> Array:
     shape = tuple(sum(pair, size) for size, pair in zip(x.shape, padding, strict=True))
     result = np.empty_like(x, shape=shape)
-    result[_interior(shape, padding)] = x
+    result[interior_of(shape, padding)] = x
     for _, border, source in _borders(shape, padding, mode):
         result[border] = value if mode == "constant" else result[source]
     return result
@@ -92,7 +92,7 @@ def _pad_grad(grad: Array, *, padding: Padding, mode: str) -> Array:
         for axis, border, source in reversed(list(_borders(grad.shape, padding, mode))):
             copies = grad[border]
             grad[source] += copies.sum(axis, keepdims=True) if mode == "replicate" else copies
-    return grad[_interior(grad.shape, padding)]
+    return grad[interior_of(grad.shape, padding)]
 
 
 PAD = Op("pad", _infer_pad, _pad, _pad_gradient)

@@ -24,11 +24,9 @@ UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(s
 UNARY(erfc) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh)
 UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(fabs) UNARY(floor)
 UNARY(ceil) UNARY(trunc) UNARY(rint) BINARY(pow) BINARY(fmod) BINARY(atan2) BINARY(copysign)
-    // clang-format on
+inline bool isfinite(double x) { return __builtin_isfinite(x); }
+// clang-format on
 
-    inline bool isfinite(double x) {
-  return __builtin_isfinite(x);
-}
 inline void sincospi(double x, double* sine, double* cosine) {
   *sine = sin(x * 3.141592653589793), *cosine = cos(x * 3.141592653589793);
 }

@@ -41,7 +41,7 @@ REFUSED = {
     "index_shapes": (lambda m, x, i: x[[0, 1], [0, 1, 2]], IndexingError, "broadcast"),
     "value_shape": (lambda m, x, i: assigned(x, 0, x), ShapeError, "does not stretch"),
     "masked_value_shape": (lambda m, x, i: assigned(x, x > 9, x[0, 0]), ShapeError, "stretch"),
-    "select_negative": (lambda m, x, i: x.index_select(1, -i), IndexingError, "index -. .* size 4"),
+    "select_negative": (lambda m, x, i: x.index_select(1, -i), IndexingError, "index -3 .* size 4"),
     "select_past_end": (lambda m, x, i: x.index_select(0, i), IndexingError, "index 3 .* size 3"),
     "select_matrix": (lambda m, x, i: x.index_select(1, i[None]), IndexingError, "vector"),
     "select_floats": (lambda m, x, i: x.index_select(1, i.float()), DTypeError, "integers"),

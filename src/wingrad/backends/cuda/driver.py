@@ -65,6 +65,10 @@ def gpu_count() -> int:
     return count
 
 
+def gpu_name(index: int | None) -> str:
+    return str(cupy().cuda.runtime.getDeviceProperties(index)["name"].decode())
+
+
 @cache
 def library_path(name: str) -> str:
     """One of the CUDA toolkit's libraries, wherever CuPy would find it."""

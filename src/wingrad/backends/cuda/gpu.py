@@ -44,10 +44,6 @@ class Gpu:
         self.upload(self._no_faults, self._faults.ptr)
         self.may_have_faults = False
 
-    @property
-    def name(self) -> str:
-        return str(self._cuda.runtime.getDeviceProperties(self.device.index)["name"].decode())
-
     def current(self) -> Any:
         """A context in which CUDA's calls go to this GPU."""
         driver.require_own_process()

@@ -71,8 +71,9 @@ def _number(value: Value) -> float | None:
     node = value.node
     if value.spec.shape == () and (filled := made_by(value, FULL)):  # not folded on a GPU
         return float(filled.attrs["value"])
-    is_number = isinstance(node, Constant) and node.array.size == 1
-    return on_host(node.compute([])[0]).item() if is_number else None
+    if isinstance(node, Constant) and node.array.size == 1:
+        return on_host(node.array).item()  # type: ignore[no-any-return]
+    return None
 
 
 def _matches(pattern: Pattern, value: Value, found: Bindings) -> Iterator[Bindings]:

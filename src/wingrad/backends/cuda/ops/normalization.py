@@ -14,7 +14,12 @@ from wingrad.backends.cuda.ops.registry import implements
 from wingrad.core.dtype import float64
 from wingrad.core.op import Kernel
 from wingrad.core.spec import Shape, Spec
-from wingrad.ops.batch_norm import BATCH_NORM_TRAINING, CHANNEL_AFFINE, CHANNEL_SUMS
+from wingrad.ops.batch_norm import (
+    BATCH_NORM_TRAINING,
+    CHANNEL_AFFINE,
+    CHANNEL_SUMS,
+    axes_but_channels,
+)
 from wingrad.ops.normalization import LAYER_NORM
 
 # Deviations from any one of the values are small enough for their squares not to cancel.
@@ -30,10 +35,6 @@ _MOMENTS = Fold(
 _SUMS = Fold(
     "Sums", "{}", "Sums{grad, grad * (x - center)}", finish="y = total.first, z = total.second;"
 )
-
-
-def _other_axes(x: GpuArray) -> Shape:
-    return (0, *range(2, x.ndim))
 
 
 def _standardize(
@@ -56,7 +57,7 @@ def _suits_one_pass(x: Spec) -> bool:
 
 def _batch_norm(x: GpuArray, weight: GpuArray, bias: GpuArray, *, eps: float) -> list[GpuArray]:
     weight, bias = weight.as_channels_of(x), bias.as_channels_of(x)
-    y, *statistics = _standardize(x, weight, bias, _other_axes(x), eps)
+    y, *statistics = _standardize(x, weight, bias, axes_but_channels(x.ndim), eps)
     return [y, *(each.reshape(x.shape[1:2]).astype(x.dtype) for each in statistics)]
 
 
@@ -87,7 +88,7 @@ def _affine(
 
 @implements(CHANNEL_SUMS)
 def _sums(grad: GpuArray, x: GpuArray, center: GpuArray) -> list[GpuArray]:
-    axes = _other_axes(x)
+    axes = axes_but_channels(x.ndim)
     total, moment = reduced(x, axes), reduced(x, axes)
     _SUMS(axes, x=x, grad=grad, center=center.as_channels_of(x), y=Out(total), z=Out(moment))
     return [total.reshape(x.shape[1:2]), moment.reshape(x.shape[1:2])]

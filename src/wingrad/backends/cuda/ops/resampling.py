@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from wingrad.backends.cuda.gpu import gpu_at
 from wingrad.backends.cuda.operands import Cursor, Out, Table
 from wingrad.core.op import Kernel
 from wingrad.core.spec import Shape, Spec
-from wingrad.ops.padding import PAD, PAD_GRAD, Padding
+from wingrad.ops.padding import PAD, PAD_GRAD, Padding, interior_of
 from wingrad.ops.resize import RESIZE, RESIZE_GRAD, Entries, Sampling, matrix_for
 from wingrad.ops.sizes import replaced
 
@@ -81,14 +82,9 @@ def _sources(size: int, amounts: tuple[int, int], mode: str) -> np.ndarray:
     return np.pad(np.arange(size), amounts, _NUMPY_MODES[mode])  # type: ignore[call-overload, no-any-return]
 
 
-def _interior(padded: GpuArray, padding: Padding) -> GpuArray:
-    pairs = zip(padded.shape, padding, strict=True)
-    return padded[tuple(slice(before, size - after) for size, (before, after) in pairs)]
-
-
 def _surround(x: GpuArray, *, padding: Padding, value: float) -> GpuArray:
     y = x.new_like(tuple(sum(pair, size) for size, pair in zip(x.shape, padding, strict=True)))
-    _interior(y.fill(value), padding).assign(x)
+    y.fill(value)[interior_of(y.shape, padding)].assign(x)
     return y
 
 
@@ -108,7 +104,7 @@ def _pad(x: Spec, *, padding: Padding, mode: str, value: float) -> Kernel:
 @PAD_GRAD.kernel("cuda")
 def _pad_grad(grad: Spec, *, padding: Padding, mode: str) -> Kernel:
     if mode == "constant":
-        return partial(_interior, padding=padding)
+        return itemgetter(interior_of(grad.shape, padding))
     matrices = []
     for axis, amounts in enumerate(padding):
         if any(amounts):
