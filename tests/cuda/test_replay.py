@@ -63,6 +63,11 @@ def test_a_capture_that_ran_out_of_memory_is_tried_again(monkeypatch):
     assert "graph" in cupy.launches
 
 
+def test_a_traced_module_stays_traced_when_it_moves():
+    traced = wg.function(nn.Linear(2, 2))
+    assert traced.cuda() is traced and traced.weight.is_cuda
+
+
 def training(model, make_optimizer, wrap):
     optimizer = make_optimizer(model.parameters())
     schedule = wg.optim.lr_scheduler.ExponentialLR(optimizer, 0.7)
@@ -139,6 +144,16 @@ def test_a_session_feeds_and_trains_a_variable_on_the_gpu():
     for _ in range(4):
         session.run(step, {x: [[1, 3]]})
     assert weight.is_cuda and weight.tolist() == [0, -1]
+
+
+def test_a_feed_that_is_on_the_gpu_stays_there():
+    cupy, given = require_shim(), wg.ones(100, device="cuda")
+    with wg.Graph() as graph:
+        x = wg.placeholder((100,), device="cuda")
+        total = x.sum()
+    cupy.transfers.clear()
+    assert wg.Session(graph).run(total, {x: given}) == 100
+    assert all(size < 400 for _, size in cupy.transfers)
 
 
 def test_threads_share_graphs_and_emptying_the_cache_drops_them():

@@ -15,12 +15,15 @@ from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DTypeError, GraphError, ShapeError
 from wingrad.graph.ir import Value
+from wingrad.graph.steps import private
 from wingrad.ops.cast import TRANSFER
 
 
 def as_feed(given: Any, value: Value) -> Array:
     """`given` as an array of the value's dtype that the caller cannot change."""
     dtype, origin = value.spec.dtype, value.node.origin
+    if isinstance(given, Tensor) and (given.dtype, given.device) == (dtype, value.spec.device):
+        return private(given._array())
     try:
         array = np.asarray(given._host_array() if isinstance(given, Tensor) else given)
     except ValueError as error:

@@ -33,7 +33,9 @@ from wingrad.ops.creation import tensor
 _MOST_TRACES = 16  # each has an arena for every thread that has run it at once
 _SUSPICIOUS = 10  # calls in a row that each needed a new trace
 # These return their module, and `wg.function(model).eval()` must stay traced.
-_CHAINED = frozenset({"cpu", "double", "eval", "float", "half", "requires_grad_", "to", "train"})
+_CHAINED = frozenset(
+    {"cpu", "cuda", "double", "eval", "float", "half", "requires_grad_", "to", "train"}
+)
 
 
 class _Call(NamedTuple):
