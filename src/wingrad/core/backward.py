@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from wingrad.core.mode import grad_mode
+from wingrad.core.observation import within
 from wingrad.core.spec import Spec
 from wingrad.core.tape import Edge, Hook, Step, edge_of
 from wingrad.core.tensor import Tensor, register_method
@@ -37,7 +38,8 @@ def backward(
     if inputs is not None:
         receivers = list({id(tensor): tensor for tensor in _listed(inputs)}.values())
         targets = [_required_edge(tensor, "input") for tensor in receivers]
-    gradients = _propagate(roots, steps, targets, retain_graph, create_graph)
+    with within("backward"):
+        gradients = _propagate(roots, steps, targets, retain_graph, create_graph)
     with grad_mode(create_graph):
         for receiver, gradient in zip(receivers, gradients, strict=True):
             if gradient is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from wingrad.core import observation
 from wingrad.core.device import CPU
 from wingrad.core.device_array import as_array
 from wingrad.core.mode import Recorder, Symbol, mode
@@ -38,12 +39,15 @@ def apply_multi(op: Op, /, *inputs: Tensor, **attrs: Any) -> list[Tensor]:
     try:
         if recorder is not None:
             return _record(recorder, op, inputs, attrs)
-        output_specs, kernel = plan(op, *specs, **attrs)
+        output_specs, kernel = planned = plan(op, *specs, **attrs)
     except DeviceError:
         if moved := _on_one_device(inputs):
             return apply_multi(op, *moved, **attrs)
         raise
-    result = kernel(*arrays) if kernel else op.reference(*arrays, **attrs)
+    if (observer := observation.observer) is None:
+        result = kernel(*arrays) if kernel else op.reference(*arrays, **attrs)
+    else:
+        result = observer.eager(op, specs, attrs, planned, arrays)
     if isinstance(output_specs, list):
         outputs = [
             wrap(array if spec.shape else as_array(array), spec)

@@ -122,11 +122,22 @@ class Writer:
     # Takes the arguments of `write`, does what depends on their places and on the weights alone,
     # and returns the rest, to be called whenever the activations are in those places.
     bind: Callable[..., Callable[[], object]] | None = None
+    multiplications: int | None = None  # where they do not follow from the algorithm's name
 
     def __call__(self, *inputs: Array) -> Array:
         result = self.allocate(self.shape)
         self.write(result, *inputs)
         return result
+
+
+class Named(NamedTuple):
+    """A kernel that tells the profiler its algorithm, as a `Writer` does."""
+
+    algorithm: str
+    kernel: Kernel
+
+    def __call__(self, *inputs: Any) -> Any:
+        return self.kernel(*inputs)
 
 
 class Plan(NamedTuple):

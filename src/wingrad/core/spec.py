@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from itertools import zip_longest
+from math import prod
 from typing import NamedTuple
 
 from wingrad.core.device import CPU, Device
@@ -24,6 +25,10 @@ class Spec(NamedTuple):
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
 
     def with_shape(self, shape: Shape) -> Spec:
         return Spec(shape, self.dtype, self.device)

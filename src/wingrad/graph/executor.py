@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from wingrad.core import observation
 from wingrad.core.device_array import on_host
 from wingrad.core.mode import recording
 from wingrad.core.op import Array
@@ -18,7 +19,7 @@ from wingrad.graph.memory import MemoryPlan
 from wingrad.graph.passes import optimize
 from wingrad.graph.program import Program, blame
 from wingrad.graph.stable import StableValues
-from wingrad.graph.steps import Step, private, steps_of
+from wingrad.graph.steps import Step, private, run, steps_of
 from wingrad.graph.stretches import gather_by_device, stretches_of
 
 
@@ -52,9 +53,14 @@ class Executable:
             try:
                 if id(arena) not in version.bound:
                     steps = [self._bind(step, slots) for step in self._steps]
-                    version.bound[id(arena)] = [*stretches_of(steps, self._slots, version.slots)]
-                for stretch in version.bound[id(arena)]:
-                    stretch(slots)
+                    stretches = [*stretches_of(steps, self._slots, version.slots)]
+                    version.bound[id(arena)] = steps, stretches
+                steps, stretches = version.bound[id(arena)]
+                if (observer := observation.observer) is None:
+                    for stretch in stretches:
+                        stretch(slots)
+                else:  # step by step, as a CUDA graph's nodes cannot be timed
+                    run(steps, slots, observer)
                 return [private(slots[slot]) for slot in self._outputs]
             finally:
                 self._idle_arenas.append(arena)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
+from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
+from wingrad.core import observation
 from wingrad.core.device import CPU
 from wingrad.core.device_array import as_array, device_of
 from wingrad.core.dtype import as_dtype
@@ -136,7 +138,8 @@ class Operation(Node):
 
     def compute(self, arrays: Sequence[Array]) -> list[Array]:
         specs, kernel = self.plan()
-        result = kernel(*arrays) if kernel else self.op.reference(*arrays, **self.attrs)
+        kernel, observer = kernel or partial(self.op.reference, **self.attrs), observation.observer
+        result = kernel(*arrays) if observer is None else observer.op(self, kernel, arrays)
         return list(map(as_array, result if isinstance(specs, list) else [result]))
 
 

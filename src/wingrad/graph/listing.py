@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from math import prod
 from typing import NamedTuple
 
 from wingrad.graph.ir import Operation, Value
@@ -22,8 +21,8 @@ class Memory(NamedTuple):
 
     def __str__(self) -> str:
         return (
-            f"activations: {_size(self.total)} in all; planned memory: {_size(self.planned)}, "
-            f"and {_size(self.outside)} outside the plan"
+            f"activations: {size_text(self.total)} in all; planned memory: "
+            f"{size_text(self.planned)}, and {size_text(self.outside)} outside the plan"
         )
 
 
@@ -33,7 +32,7 @@ def memory_of(program: Program) -> Memory | None:
         return None
     plan = MemoryPlan(program)
     outside = sum(
-        _bytes(value)
+        value.spec.nbytes
         for node in program.nodes
         if isinstance(node, Operation) and not node.is_stable and node.op not in VIEWS
         for value in node.outputs
@@ -53,7 +52,7 @@ def listing(program: Program, memory: Memory | None = None) -> str:
     results = ", ".join(outline.names[value] for value in program.outputs)
     lines.append(f"results: {results or 'none'}")
     if outline.weights:
-        size = _size(sum(_bytes(weight.output) for weight in outline.weights))
+        size = size_text(sum(weight.output.spec.nbytes for weight in outline.weights))
         key = "; w' is computed once from w and other weights" if outline.reads_derived else ""
         lines.append(f"weights: {len(outline.weights)}, of {size} in all{key}")
     if memory is not None:
@@ -79,11 +78,7 @@ def _row(entry: Entry, names: dict[Value, str]) -> tuple[str, str, str]:
     )
 
 
-def _bytes(value: Value) -> int:
-    return prod(value.spec.shape) * value.spec.dtype.itemsize
-
-
-def _size(count: int) -> str:
+def size_text(count: int) -> str:
     for unit, name in ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB")):
         if count >= unit:
             return f"{count / unit:.1f} {name}"

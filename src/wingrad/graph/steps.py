@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from wingrad.core.device_array import as_array
+from wingrad.core.observation import Observer
 from wingrad.core.op import Array, Kernel
 from wingrad.core.sharing import is_shared
 from wingrad.errors import WingradError
@@ -48,16 +49,18 @@ def steps_of(program: Program, memory: MemoryPlan, slots: Mapping[Value, int]) -
     return steps[::-1]
 
 
-def run(steps: Sequence[Step], slots: list[Any]) -> None:
+def run(steps: Sequence[Step], slots: list[Any], observer: Observer | None = None) -> None:
     read = slots.__getitem__
     for node, kernel, inputs, output, dying in steps:
         try:
-            if output is None:
-                kernel(*map(read, inputs))
+            if observer is None:
+                result = kernel(*map(read, inputs))
             else:
-                slots[output] = kernel(*map(read, inputs))
+                result = observer.op(node, kernel, [*map(read, inputs)])
         except WingradError as error:
             raise blame(node, error) from None
+        if output is not None:
+            slots[output], result = result, None  # the slots alone keep arrays alive
         for slot in dying:
             slots[slot] = None
 

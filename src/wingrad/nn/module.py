@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import wraps
 from textwrap import indent
+from time import perf_counter
 from typing import Any, ClassVar, Self
 
+from wingrad.core import observation
 from wingrad.core.aliases import AliasKind
 from wingrad.core.device import DeviceLike
 from wingrad.core.dtype import float16, float32, float64
@@ -81,9 +83,15 @@ class Module:
     # Calling
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if mode.recorder is None:
+        if mode.recorder is not None:
+            return mode.recorder.call(lambda: self._call(args, kwargs), self)
+        if (observer := observation.observer) is None:
             return self._call(args, kwargs)
-        return mode.recorder.call(lambda: self._call(args, kwargs), self)
+        start = perf_counter()  # not `observation.within`, as a generator is slow
+        try:
+            return self._call(args, kwargs)
+        finally:
+            observer.scope(self, start)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not (self._forward_pre_hooks or self._forward_hooks):

@@ -30,15 +30,23 @@ class Problem(NamedTuple):
     kernel: tuple[int, int]
 
 
+def multiplications(problem: Problem, tile: Tile | None) -> int:
+    """Those of the products, with `tile` or with None of direct convolution."""
+    rows, points = _rows_and_points(problem, tile)
+    return problem.batch * rows * points * problem.inputs * problem.outputs
+
+
+def _rows_and_points(problem: Problem, tile: Tile | None) -> tuple[int, int]:
+    if tile is None:
+        return problem.height * problem.width, problem.kernel[0] * problem.kernel[1]
+    return tile.needed_for(problem.height, problem.width), tile.points
+
+
 def cost(problem: Problem, tile: Tile | None, lanes: int, *, transforms_weights: bool) -> float:
     """The modelled time with `tile`, or with None of direct convolution."""
     inputs, outputs = (-(-channels // lanes) for channels in (problem.inputs, problem.outputs))
-    if tile is None:
-        rows, points = problem.height * problem.width, problem.kernel[0] * problem.kernel[1]
-        transforms = 0.0
-    else:
-        rows, points = tile.needed_for(problem.height, problem.width), tile.points
-        transforms = _INPUT_TRANSFORM * inputs + _OUTPUT_TRANSFORM * outputs
+    rows, points = _rows_and_points(problem, tile)
+    transforms = _INPUT_TRANSFORM * inputs + _OUTPUT_TRANSFORM * outputs if tile else 0.0
     weight_vectors = points * problem.inputs * outputs
     arithmetic = problem.batch * rows * (weight_vectors + points * transforms)
     if transforms_weights:

@@ -11,7 +11,7 @@ from wingrad.backends.cpu.arrays import (
 )
 from wingrad.backends.cpu.correlation import Correlation, Epilogue, Window
 from wingrad.backends.weight_cache import packed_weights
-from wingrad.core.op import Array, Kernel, Writer
+from wingrad.core.op import Array, Kernel, Named, Writer
 from wingrad.core.spec import Shape, Spec
 from wingrad.ops.convolution import (
     CONV,
@@ -70,4 +70,6 @@ def _weight_grad(x: Spec, y: Spec, *, geometry: Geometry, kernel: Shape) -> Kern
         return None
     shape = (y.shape[1], x.shape[1] // geometry.groups, *kernel)
     correlation = correlation_for(x.shape, shape, geometry, is_forward=False)
-    return lambda x, y: correlation.weight_gradient(x, y).reshape(shape)
+    return Named(
+        correlation.algorithm, lambda x, y: correlation.weight_gradient(x, y).reshape(shape)
+    )

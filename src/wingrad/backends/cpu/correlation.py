@@ -23,7 +23,7 @@ from wingrad.backends.cpu.arrays import (
 )
 from wingrad.core.op import Array
 from wingrad.core.spec import Shape
-from wingrad.winograd.cost import Problem, choose_tile
+from wingrad.winograd.cost import Problem, choose_tile, multiplications
 from wingrad.winograd.tiles import TILES
 
 Pair = tuple[int, int]
@@ -71,9 +71,10 @@ class Correlation:
         self.inputs, self.output, self.window, self.groups = inputs, output, window, groups
         self.is_depthwise = groups == inputs == outputs
         self.tile = None
+        self._problem = Problem(batch, height, width, inputs, outputs, window.kernel)
         if groups == 1 and not self.is_depthwise and window.stride == window.dilation == (1, 1):
             self.tile = choose_tile(
-                Problem(batch, height, width, inputs, outputs, window.kernel),
+                self._problem,
                 _native.lanes(),
                 algorithm=algorithm,
                 transforms_weights=transforms_weights,
@@ -90,6 +91,10 @@ class Correlation:
     @property
     def algorithm(self) -> str:
         return "depthwise" if self.is_depthwise else str(self.tile or "direct")
+
+    @property
+    def multiplications(self) -> int:
+        return multiplications(self._problem, self.tile) // self.groups
 
     def pack(self, weight: Array) -> Array:
         """The weight, (outputs, inputs / groups, *kernel), in the order that the kernel reads."""

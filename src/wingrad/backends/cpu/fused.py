@@ -81,7 +81,7 @@ def _transpose(
     def write(x: Array, y: Array, weight: Array, bias: Array, added: Array | None = None) -> None:
         transposition.run(y, weight, pack(weight), planar(x), epilogue(bias, added))
 
-    return Writer(empty_channels_last, shape, write, transposition.algorithm)
+    return transposition.writer(shape, write)
 
 
 def _as_pixels(matrix: Array) -> Array:

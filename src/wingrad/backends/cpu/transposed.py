@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
 from math import gcd, prod
@@ -104,9 +104,11 @@ class Transposition:
         )
         self.form = (window, *((str(part.taps), part.correlation.form) for part in self.parts))
 
-    @property
-    def algorithm(self) -> str:
-        return "/".join(dict.fromkeys(part.correlation.algorithm for part in self.parts))
+    def writer(self, shape: Shape, write: Callable[..., None]) -> Writer:
+        correlations = [part.correlation for part in self.parts]
+        algorithm = "/".join(dict.fromkeys(each.algorithm for each in correlations))
+        count = sum(each.multiplications for each in correlations)
+        return Writer(empty_channels_last, shape, write, algorithm, multiplications=count)
 
     def pack(self, weight: Array) -> list[Array]:
         swapped = _swap_channels(weight, self.groups)
@@ -182,4 +184,4 @@ def _transpose(
             epilogue = Epilogue(None if bias is None else flat(bias))
             transposition.run(y, weight, transposition.pack(weight), planar(result), epilogue)
 
-    return Writer(empty_channels_last, shape, write, transposition.algorithm)
+    return transposition.writer(shape, write)

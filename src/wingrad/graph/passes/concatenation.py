@@ -15,11 +15,11 @@ def concatenate_in_place(program: Program) -> bool:
 
 
 def _join(node: Operation, rewriter: Rewriter) -> Value | None:
-    if node.op is CAT and node.attrs["axis"] == 1 and any(map(_can_be_placed, node.inputs)):
+    if node.op is CAT and node.attrs["axis"] == 1 and any(map(can_be_placed, node.inputs)):
         return rewriter.remake(node, CAT_IN_PLACE, *node.inputs)
     return None
 
 
-def _can_be_placed(value: Value) -> bool:
+def can_be_placed(value: Value) -> bool:
     node = value.node
     return isinstance(node, Operation) and isinstance(node.plan().kernel, Writer)

@@ -16,7 +16,7 @@ from wingrad.backends.cuda.ops.epilogue import Epilogue, expression_for
 from wingrad.backends.cuda.ops.images import point
 from wingrad.backends.weight_cache import packed_weights
 from wingrad.core.dtype import DType, float64
-from wingrad.core.op import Kernel
+from wingrad.core.op import Kernel, Named
 from wingrad.core.precision import allows_tf32
 from wingrad.core.spec import Shape, Spec
 from wingrad.ops.convolution import CONV, CONV_TRANSPOSE, CONV_WEIGHT_GRAD, Geometry
@@ -126,4 +126,4 @@ def _weight_gradient(x: Spec, y: Spec, *, geometry: Geometry, kernel: Shape) -> 
         wide = x.wide_dtype
         return algorithm.weight_gradient(x.astype(wide), y.astype(wide)).astype(x.dtype)
 
-    return compute
+    return Named(algorithm.name, compute)
