@@ -1,46 +1,22 @@
 """`wingrad graph`"""
 
-import os
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import wingrad as wg
-from wingrad.cli.common import (
-    Batch,
-    Inputs,
-    Json,
-    Size,
-    check_inputs,
-    is_onnx,
-    print_json,
-    sides_of,
-)
-from wingrad.errors import ArgumentError, FileError, ShapeError, UntraceableError
+from wingrad.cli.common import Batch, Inputs, Json, Size, is_onnx, print_json
+from wingrad.cli.loading import Loaded, Model, load
+from wingrad.errors import UntraceableError
 
 if TYPE_CHECKING:
     from wingrad.graph.program import Program
-    from wingrad.nn import Module
 
 EXAMPLE = "Example: wingrad graph resnet18 --size 224 -o graph.svg"
 
-# For each name, its function in `wg.models` and the side of its usual input.
-_BUILT_IN = {
-    "resnet18": ("resnet18", 224),
-    "resnet50": ("resnet50", 224),
-    "vgg16": ("vgg16", 224),
-    "unet": ("UNet", 256),
-}
-
 
 def graph(
-    model: Annotated[
-        str,
-        typer.Argument(
-            metavar="MODEL",
-            help=f"One of {', '.join(_BUILT_IN)}; an .onnx file; a hub name; or a folder.",
-        ),
-    ],
+    model: Model,
     output: Annotated[
         str | None,
         typer.Option(
@@ -59,15 +35,7 @@ def graph(
     as_json: Json = False,
 ) -> None:
     """List or draw a model's graph, with its shapes and each convolution's algorithm."""
-    from wingrad.models.sentences import is_for_sentences
-
-    check_inputs(inputs, is_onnx(model), batch, size)
-    if is_onnx(model):
-        program = _trace_onnx(model, inputs, batch, sides_of(size), optimize)
-    elif os.path.isdir(model) and is_for_sentences(model):
-        program = _trace_sentences(model, batch or 1, sides_of(size), optimize)
-    else:
-        program = _trace_images(model, batch or 1, sides_of(size), optimize)
+    program = _trace(load(model, inputs, batch, size), optimize)
     if output is not None:
         program.draw(output)
     if as_json:
@@ -76,67 +44,18 @@ def graph(
         print(program if output is None else f"wrote {output}")
 
 
-def _trace_onnx(
-    path: str,
-    inputs: list[str] | None,
-    batch: int | None,
-    sides: tuple[int, int] | None,
-    optimize: bool,
-) -> "Program":
-    from wingrad.onnx.arrays import inputs_for
-
-    module = wg.onnx.load(path)
-    arrays = inputs_for(module.inputs, inputs or (), batch, sides)
+def _trace(model: Loaded, optimize: bool) -> "Program":
     try:
-        with wg.no_grad():
-            program = wg.function(module).graph(*arrays, optimize=optimize)
+        with wg.no_grad(), model.advising_on_size():
+            program = wg.function(model.module).graph(*model.inputs, optimize=optimize)
     except UntraceableError as error:
-        raise UntraceableError(f"{path} runs eagerly, and has no graph to show: {error}") from None
-    for port, value in zip(module.inputs, program.inputs, strict=False):  # the weights follow
-        value.node.origin = value.node.origin._replace(name=port.name)
-    return program
-
-
-def _trace_sentences(
-    folder: str, batch: int, sides: tuple[int, int] | None, optimize: bool
-) -> "Program":
-    from wingrad.models import SentenceClassifier
-
-    if sides and sides[0] != sides[1]:
-        raise ArgumentError("--size is a sentence's length in tokens, such as 32")
-    classifier = SentenceClassifier(folder)
-    length = sides[0] if sides else classifier.tokenizer([""]).shape[1]
-    tokens = wg.zeros((), dtype=wg.int64).expand(batch, length)
-    with wg.no_grad():
-        return wg.function(classifier.model).graph(tokens, optimize=optimize)
-
-
-def _trace_images(
-    model: str, batch: int, sides: tuple[int, int] | None, optimize: bool
-) -> "Program":
-    network, side = _load(model)
-    shape = (batch, 3, *(sides or (side, side)))
-    try:
-        with wg.no_grad():
-            return wg.function(network).graph(wg.zeros(()).expand(shape), optimize=optimize)
-    except ShapeError as error:
-        raise ShapeError(
-            f"{model} cannot take an input of shape {shape}; try --size {side} ({error})"
+        raise UntraceableError(
+            f"{model.name} runs eagerly, and has no graph to show: {error}"
         ) from None
-
-
-def _load(model: str) -> tuple["Module", int]:
-    """The model in eval mode, and the side of its usual input."""
-    from wingrad import models
-
-    if model in _BUILT_IN and not os.path.isdir(model):
-        name, side = _BUILT_IN[model]
-        return getattr(models, name)().eval(), side
-    try:
-        pretrained = models.Pretrained(model)
-    except FileError as error:
-        raise FileError(f"{error}. The built-in models are {', '.join(_BUILT_IN)}") from None
-    return pretrained.model(), pretrained.preprocessing.size
+    if is_onnx(model.name):
+        for port, value in zip(model.module.inputs, program.inputs, strict=False):  # weights follow
+            value.node.origin = value.node.origin._replace(name=port.name)
+    return program
 
 
 def _described(program: "Program") -> dict[str, Any]:
