@@ -13,6 +13,18 @@ from pathlib import Path
 from wingrad.errors import FileError
 
 
+def require_writable(path: str | os.PathLike[str]) -> None:
+    """So that a wrong path shows before the work, not after it."""
+    target = Path(os.path.realpath(path))
+    if os.fspath(path).endswith(os.sep):
+        raise FileError(f"cannot write {path}: that names a folder; give the name of a file")
+    if not os.path.isdir(target.parent):
+        raise FileError(f"cannot write {path}: there is no folder {target.parent}; create it")
+    if os.path.exists(target) and not os.path.isfile(target):
+        kind = "a folder" if os.path.isdir(target) else "not an ordinary file"
+        raise FileError(f"cannot write {path}: it is {kind}; give the name of a file")
+
+
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary path to write to, which replaces `path` if the block succeeds.
@@ -25,13 +37,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
     folder = target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.tmp")
     temporary = folder / target.name
     try:
-        if os.fspath(path).endswith(os.sep):
-            raise FileError(f"cannot write {path}: that names a folder; give the name of a file")
-        if not target.parent.is_dir():
-            raise FileError(f"cannot write {path}: there is no folder {target.parent}; create it")
-        if target.exists() and not target.is_file():
-            kind = "a folder" if target.is_dir() else "not an ordinary file"
-            raise FileError(f"cannot write {path}: it is {kind}; give the name of a file")
+        require_writable(path)
         folder.mkdir()
         try:
             temporary.touch()

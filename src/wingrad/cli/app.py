@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from wingrad.cli import bench, graph, info, run, train
+from wingrad.cli import bench, check, graph, info, profile, run, train
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -17,7 +17,9 @@ app = typer.Typer(
 app.command(epilog=run.EXAMPLE)(run.run)
 app.command(epilog=train.EXAMPLE)(train.train)
 app.command(epilog=graph.EXAMPLE)(graph.graph)
+app.command(epilog=profile.EXAMPLE)(profile.profile)
 app.command(epilog=bench.EXAMPLE)(bench.bench)
+app.command(epilog=check.EXAMPLE)(check.check)
 app.command(epilog=info.EXAMPLE)(info.info)
 
 

@@ -30,10 +30,11 @@ def inputs_for(
     paths: Sequence[str],
     batch: int | None = None,
     size: tuple[int, int] | None = None,
+    seed: int = 0,
 ) -> list[Array]:
     """From arrays, from photos, which make one batch, or else made up."""
     if not paths:
-        return example_inputs(ports, batch, size)
+        return example_inputs(ports, batch, size, seed)
     if any(map(is_array_file, paths)):
         return read_inputs(paths, ports)
     photos = list(map(PhotoInput(ports, None, False, size), paths))
@@ -113,7 +114,10 @@ def write_outputs(path: str | os.PathLike[str], arrays: Mapping[str, Array]) -> 
 
 
 def example_inputs(
-    ports: Sequence[Port], batch: int | None = None, size: tuple[int, int] | None = None
+    ports: Sequence[Port],
+    batch: int | None = None,
+    size: tuple[int, int] | None = None,
+    seed: int = 0,
 ) -> list[Array]:
     """Seeded noise for floats; ones for the rest, which suit token numbers and masks alike.
 
@@ -121,7 +125,7 @@ def example_inputs(
     """
     if size and all(isinstance(side, int) for port in ports for side in (port.shape or ())[1:]):
         raise ArgumentError(f"the model fixes the sizes of {_listed(ports)}; leave out --size")
-    random, arrays = np.random.default_rng(0), []
+    random, arrays = np.random.default_rng(seed), []
     for port in ports:
         if port.dtype is None or port.shape is None:
             raise ArgumentError(f"the input {port} has no shape to go by; give it in an .npz file")

@@ -7,7 +7,7 @@ from math import inf
 from typing import TYPE_CHECKING, Any
 
 from wingrad import extras, io
-from wingrad.atomic import remove_leftovers
+from wingrad.atomic import remove_leftovers, require_writable
 from wingrad.errors import ArgumentError, FileError
 from wingrad.train.metrics import Logs
 
@@ -112,7 +112,7 @@ class SaveBest(_Monitor):
         self.path, self.restore = path, restore
 
     def on_train_begin(self, trainer: Trainer) -> None:
-        require_folder_of(self.path)
+        require_writable(self.path)
         remove_leftovers(self.path)
 
     def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
@@ -161,10 +161,3 @@ class TensorBoard(Callback):
         if self._writer is not None:
             self._writer.close()
             self._writer = None
-
-
-def require_folder_of(path: str | os.PathLike[str]) -> None:
-    """So that a wrong path shows before the training, not after it."""
-    folder = os.path.dirname(os.path.abspath(path))
-    if os.path.isdir(path) or not os.path.isdir(folder):
-        raise FileError(f"cannot write {path}: give the name of a file in a folder that exists")

@@ -9,12 +9,12 @@ from math import isfinite
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from wingrad.atomic import remove_leftovers
+from wingrad.atomic import remove_leftovers, require_writable
 from wingrad.data import DataLoader
 from wingrad.errors import FileError, TrainingError
 from wingrad.train import checkpoint
 from wingrad.train.batches import Batch, batch_count, one_pass
-from wingrad.train.callbacks import Callback, require_folder_of
+from wingrad.train.callbacks import Callback
 from wingrad.train.interrupts import Interrupts
 from wingrad.train.metrics import Means
 from wingrad.train.progress import Display
@@ -46,7 +46,7 @@ class Run:
     def begin(self, resume: bool) -> None:
         trainer, path = self.trainer, self.path
         if path is not None:
-            require_folder_of(path)
+            require_writable(path)
             remove_leftovers(path)
         if path is None or not os.path.exists(path):
             trainer.epoch, trainer.history, trainer.stop_training = 0, {}, False

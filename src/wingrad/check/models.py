@@ -1,0 +1,124 @@
+"""A user's own model: as a whole, under the relations, and node by node."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from onnx import ModelProto, NodeProto, checker, external_data_helper, inliner, numpy_helper
+
+from wingrad.check.case import Case, is_float, reads
+from wingrad.check.domain import UndefinedError
+from wingrad.check.findings import described
+from wingrad.check.options import Level
+from wingrad.check.oracle import Oracle
+from wingrad.check.session import Session
+from wingrad.check.shrink import window
+from wingrad.check.verdict import Status
+from wingrad.core.op import Array
+from wingrad.errors import ArgumentError, FileError, WingradError
+from wingrad.onnx.arrays import inputs_for
+from wingrad.onnx.files import read_model
+from wingrad.onnx.signature import Port
+
+WHOLE = "the whole model"
+_RELATIONS = ("unoptimised", "repetition", "batch_splitting")
+
+
+class UserModel:
+    def __init__(
+        self,
+        path: str,
+        inputs: Sequence[str] = (),
+        batch: int | None = None,
+        size: tuple[int, int] | None = None,
+        seed: int = 0,
+    ) -> None:
+        """Without `inputs`, they are made up from the other arguments."""
+        self.path, self.has_failed = path, False
+        try:
+            model = _read(Path(path))
+            graph = (inliner.inline_local_functions(model) if model.functions else model).graph
+            constants = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
+            ports = [Port.of(each) for each in graph.input if each.name not in constants]
+        except (WingradError, ValueError, OSError, checker.ValidationError) as error:
+            raise FileError(f"cannot load {path}: {error}") from None
+        arrays = inputs_for(ports, inputs, batch, size, seed)
+        self.case = Case(
+            list(graph.node),
+            {port.name: _fitted(port, x) for port, x in zip(ports, arrays, strict=True)},
+            constants,
+            [each.name for each in graph.output],
+            {"" if o.domain == "ai.onnx" else o.domain: o.version for o in model.opset_import},
+            has_free_batch=all(p.shape and not isinstance(p.shape[0], int) for p in ports),
+            source=model,
+        )
+
+    @cached_property
+    def oracle(self) -> Oracle:
+        remedy = "only `--level performance` can do without it"
+        try:
+            oracle = Oracle.of(self.case, is_strict=False)
+        except UndefinedError as error:
+            raise ArgumentError(f"the oracle cannot run {self.path}: {error}; {remedy}") from None
+        for name in self.case.outputs:
+            if oracle.dtypes.get(name) is None or oracle.dtypes[name].kind not in "biuf":
+                raise ArgumentError(
+                    f"the oracle compares tensors of numbers, and the output {name!r} of "
+                    f"{self.path} is none; {remedy}"
+                )
+        return oracle
+
+    def check_whole(self, session: Session) -> None:
+        levels = session.options.levels
+        for level, relations in ((Level.SYSTEM, ()), (Level.INTEGRATION, _RELATIONS)):
+            if level in levels and not self.has_failed:
+                status = session.check(level, WHOLE, self.case, self.oracle, relations)
+                self.has_failed = status is Status.FAIL
+
+    def check_nodes(self, session: Session) -> None:
+        """Each on the oracle's inputs. A deep model's tolerance is wide, and a node's is not."""
+        if Level.UNIT not in session.options.levels:
+            return
+        case, oracle = replace(self.case, has_free_batch=False), self.oracle
+        nodes = [node for node in case.nodes if reads(node) and _has_only_arrays(node, oracle)]
+        for done, node in enumerate(nodes):
+            if session.is_over:
+                session.note_left_out(f"{len(nodes) - done} of the {len(nodes)} nodes on their own")
+                return
+            alone = window(case, oracle, [node], list(filter(None, node.output)))
+            own = Oracle.of(alone, is_strict=False)
+            session.check(Level.UNIT, node.op_type, alone, own, origin=f"node {described(node)}")
+
+
+def _has_only_arrays(node: NodeProto, oracle: Oracle) -> bool:
+    dtypes = [oracle.dtypes.get(n) for n in (*reads(node), *filter(None, node.output))]
+    return all(dtype is not None and dtype.kind in "biuf" for dtype in dtypes)
+
+
+def _read(path: Path) -> ModelProto:
+    model = read_model(path)
+    if not model.opset_import:
+        raise FileError("it names no opset, so its meaning is not defined; export it again")
+    external_data_helper.load_external_data_for_model(model, str(path.parent))
+    if model.ByteSize() > checker.MAXIMUM_PROTOBUF:
+        raise FileError("the lab takes models of up to 2 GiB; cut a part out with onnx.utils")
+    return model
+
+
+def _fitted(port: Port, x: Array) -> Array:
+    """In the declared type. A wrong input must not be blamed on the backend."""
+    if port.dtype is None:
+        raise ArgumentError(f"the lab feeds tensors, and the input {port} is none")
+    declared = x.shape if port.shape is None else port.shape
+    if len(declared) != x.ndim or any(
+        isinstance(size, int) and size != given
+        for size, given in zip(declared, x.shape, strict=True)
+    ):
+        raise ArgumentError(f"the input {port} cannot take the shape {x.shape}")
+    if is_float(x) and not port.dtype.is_floating_point:
+        raise ArgumentError(f"the input {port} cannot take {x.dtype}; cast that first")
+    return np.array(x, port.dtype.numpy, order="C")

@@ -1,0 +1,95 @@
+"""A finding as a folder for a bug report: the model, its arrays and a script that stands alone."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import re
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from wingrad.atomic import atomic_write
+from wingrad.check import relations
+from wingrad.check.adapters import adapter_for
+from wingrad.check.findings import Finding
+from wingrad.check.options import Options
+from wingrad.core.op import Array
+from wingrad.errors import FileError
+from wingrad.onnx.arrays import write_outputs
+
+_LONGEST_NAME = 60
+_PATIENCE = 5  # time limits of a small case, as a script pays for what loads on first use
+
+
+def write_reproducer(out: str, finding: Finding, options: Options) -> None:
+    """Its folder is named by its content, so that a later run adds to `out` and spoils nothing."""
+    if finding.failure is None:
+        return
+    case, oracle, verdict = finding.failure
+    model = case.model({name: oracle.result(name) for name in case.outputs}).SerializeToString()
+    script = _script(finding, options)
+    content = b"".join([model, script.encode(), *(x.tobytes() for x in case.feeds.values())])
+    words = "-".join(re.findall("[A-Za-z0-9]+", finding.title))[:_LONGEST_NAME]
+    folder = Path(out, f"{words}-{hashlib.sha256(content).hexdigest()[:6]}")
+    try:
+        folder.mkdir(exist_ok=True)
+    except OSError as error:
+        raise FileError(f"cannot create {folder}: {error.strerror}") from None
+    write_outputs(folder / "inputs.npz", case.feeds)
+    answers = _numbered("expected", verdict.expected) | _numbered("tolerance", verdict.tolerances)
+    write_outputs(folder / "expected.npz", answers)
+    for name, data in (("model.onnx", model), ("reproduce.py", script.encode())):
+        with atomic_write(folder / name) as temporary:
+            temporary.write_bytes(data)
+    finding.folder = str(folder)
+
+
+def _numbered(name: str, arrays: Sequence[Array]) -> dict[str, Array]:
+    return {f"{name}_{number}": array for number, array in enumerate(arrays)}
+
+
+def _script(finding: Finding, options: Options) -> str:
+    """What comes from a model or a command line goes in through `repr`, and so stays text."""
+    assert finding.failure is not None
+    case, oracle, _ = finding.failure
+    adapter = adapter_for(options.backend)
+    if adapter.package:
+        backend = _source(adapter.module)
+        expression = adapter.target.partition(":")[2]
+    else:
+        backend, expression = _needed(_source("wingrad.check.worker"), "load"), "load(TARGET)"
+    settings = {
+        "FORMAT": 1,
+        "FINDING": f"{finding.title}: {finding.message}",
+        **({} if adapter.package else {"TARGET": adapter.target}),
+        "INPUTS": list(case.feeds),
+        "TYPES": [str(oracle.dtypes[name]) for name in case.outputs]
+        * (case.relation != "gradient"),
+        "SECONDS": _PATIENCE * (options.timeout or adapter.timeout),
+        "MEMORY_MIB": options.memory,
+    }
+    main = (Path(__file__).parent / "reproduce.py.txt").read_text(encoding="utf-8")
+    return main.format(
+        settings="\n".join(f"{name} = {value!r}" for name, value in settings.items()),
+        backend=backend.strip(),
+        relation=_needed(_source(relations.__name__), case.relation, "mismatches"),
+        call=f"{case.relation}({expression}, model, inputs)",
+    )
+
+
+def _source(module: str) -> str:
+    """Without importing it, which would load the runtime into the lab's own process."""
+    spec = find_spec(module)
+    assert spec is not None and spec.origin is not None
+    return Path(spec.origin).read_text(encoding="utf-8")
+
+
+def _needed(source: str, *names: str) -> str:
+    """The functions `names`, and those above them that they call."""
+    needed, kept = set(names), []
+    for node in reversed(ast.parse(source).body):
+        if isinstance(node, ast.FunctionDef) and node.name in needed:
+            needed.update(each.id for each in ast.walk(node) if isinstance(each, ast.Name))
+            kept.append(ast.get_source_segment(source, node) or "")
+    return "\n\n\n".join(reversed(kept))

@@ -1,0 +1,48 @@
+"""What became of a case."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from wingrad.core.op import Array
+
+FATAL = frozenset({"crash", "hang", "memory"})
+
+
+class Status(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    UNSUPPORTED = "unsupported"  # the backend says so
+    DISPUTED = "disputed"  # the oracles disagree, or cannot tell
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status
+    # Of a failure: "wrong value", "special value", "wrong shape", "wrong type", "error" or FATAL.
+    kind: str = ""
+    message: str = ""
+    is_confirmed: bool = True  # by more than `onnx.reference`
+    error: float | None = (
+        None  # of a pass: the largest, in units of the largest result's last place
+    )
+    expected: Sequence[Array] = ()
+    tolerances: Sequence[Array] = ()
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status is Status.FAIL
+
+    @property
+    def way(self) -> tuple[str, str]:
+        """Equal for cases that fail in the same way."""
+        return self.kind, gist(self.message) if self.kind in ("error", "crash") else ""
+
+
+def gist(message: str) -> str:
+    """A message without its numbers, shapes and quoted names."""
+    words = re.sub(r"'[^']*'|\"[^\"]*\"|[(\[{][^()\[\]{}]*[)\]}]|\S*\d\S*", " ", message)
+    return " ".join(dict.fromkeys(re.findall(r"\w+", words)))
