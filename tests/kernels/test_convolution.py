@@ -40,6 +40,35 @@ def test_every_tile_on_odd_shapes(tile, threads):
         assert_accurate((batch, inputs, *size), weight, padding=padding)
 
 
+@pytest.mark.usefixtures("each_instruction_set")
+@pytest.mark.parametrize("taps", [3, 4, 5])
+@pytest.mark.parametrize("value", [0.5, np.nan])
+def test_a_column_is_tiled_as_a_row(taps, value):
+    x, weight = normal((2, 18, 41, 1), 0), normal((20, 18, taps, 1), 1)
+    x[1, 17, 5] = value
+    added = normal((2, 20, 46 - taps, 1), 3)
+
+    def layer(api, x, weight, added):
+        return (api.nn.functional.conv2d(x, weight, padding=(2, 0)) + added).relu()
+
+    with wg.conv_algorithm("winograd"):
+        fused, given = wg.function(layer), (wg, *map(wg.tensor, (x, weight, added)))
+        assert f",{taps})]" in str(fused.graph(*given))
+        ours = [*passes(wg, x, weight, padding=(2, 0)), fused(*given).numpy()]
+    exact = layer(torch, *map(torch.tensor, (x, weight, added))).numpy()
+    for result, expected in zip(
+        ours, [*passes(torch, x, weight, padding=(2, 0)), exact], strict=True
+    ):
+        np.testing.assert_allclose(result, expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_transposed_column(stride):
+    options = {"name": "conv_transpose2d", "stride": (stride, 1), "padding": (1, 0)}
+    with wg.conv_algorithm("winograd"):
+        assert_accurate((2, 20, 33, 1), (20, 18, 5, 1), **options)
+
+
 @pytest.mark.parametrize("channels", [128, 512])
 @pytest.mark.parametrize("rectified", [False, True])
 def test_every_tile_on_many_channels(tile, channels, rectified):

@@ -45,6 +45,10 @@ class Window(NamedTuple):
         before = planar_pair(tuple(pads[0] for pads in padding), 0)
         return cls(planar_pair(kernel, 1), planar_pair(stride, 1), before, planar_pair(dilation, 1))
 
+    def turned(self) -> Window:
+        """With rows and columns exchanged."""
+        return Window(*((across, down) for down, across in self))
+
 
 class Epilogue(NamedTuple):
     """`activation(result + bias + residual)`, computed while the result is in cache."""
@@ -71,7 +75,11 @@ class Correlation:
         self.inputs, self.output, self.window, self.groups = inputs, output, window, groups
         self.is_depthwise = groups == inputs == outputs
         self.tile = None
+        # TensorFlow and JAX export a sequence as one column, and the tiles are for rows.
+        is_column = width == window.kernel[1] == 1 < window.kernel[0]
         self._problem = Problem(batch, height, width, inputs, outputs, window.kernel)
+        if is_column:
+            self._problem = Problem(batch, width, height, inputs, outputs, window.turned().kernel)
         if groups == 1 and not self.is_depthwise and window.stride == window.dilation == (1, 1):
             self.tile = choose_tile(
                 self._problem,
@@ -79,6 +87,7 @@ class Correlation:
                 algorithm=algorithm,
                 transforms_weights=transforms_weights,
             )
+        self._turns = is_column and self.tile is not None
         self._tile_index = TILES.index(self.tile) if self.tile else _native.DIRECT
         # What tells this packing of a weight from any other.
         self.form = (self.tile, groups, _native.lanes())
@@ -104,7 +113,7 @@ class Correlation:
 
     def _pack(self, weight: Array, tile: int) -> Array:
         is_usable = weight.strides[0] == 4 and weight.flags.aligned
-        weight = planar(weight) if is_usable else images(weight)
+        weight = self._turned(planar(weight) if is_usable else images(weight))
         packed = _native.allocate(_native.packed_size(weight, self.groups, tile))
         _native.pack_weights(weight, self.groups, tile, packed)
         return packed
@@ -113,7 +122,9 @@ class Correlation:
         self, x: Array, weight: Callable[[], Array], packed: Array, y: Array, epilogue: Epilogue
     ) -> None:
         """Write the correlation of `x` with `weight()`, which `packed` was made from, into `y`."""
-        x, window = self._input(x)
+        (x, window), y = self._input(x), self._turned(y)
+        if self._turns and epilogue.residual is not None:
+            epilogue = epilogue._replace(residual=self._turned(epilogue.residual))
         if self.is_depthwise:
             _native.convolve_depthwise(x, packed, y, window, *epilogue)
         elif not _native.convolve(x, packed, y, window, self.groups, self._tile_index, *epilogue):
@@ -136,8 +147,8 @@ class Correlation:
     def weight_gradient(self, x: Array, y_grad: Array) -> Array:
         """The gradient of the planar weight, channels-last."""
         x, window = self._input(x)
-        y_grad = images(y_grad)
-        shape = (self.output[1], self.inputs // self.groups, *window.kernel)
+        y_grad = self._turned(images(y_grad))
+        shape = (self.output[1], self.inputs // self.groups, *self.window.kernel)
         if self.is_depthwise:
             sums = partial_sums(y_grad.size, self.inputs * shape[2] * shape[3])
             _native.depthwise_weight_gradient(x, y_grad, window, sums)
@@ -150,9 +161,12 @@ class Correlation:
             _native.weight_gradient(x, y_grad, values, window, self.groups, _native.DIRECT)
         return result
 
+    def _turned(self, array: Array) -> Array:
+        return array.swapaxes(2, 3) if self._turns else array
+
     def _input(self, x: Array) -> tuple[Array, Window]:
         if not self._pads_input:
-            return images(x), self.window
+            return self._turned(images(x)), self.window.turned() if self._turns else self.window
         x = planar(x)
         kernel, stride, (top, left), dilation = self.window
         start, width = max(left, 0), x.shape[3]
