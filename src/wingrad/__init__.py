@@ -212,7 +212,7 @@ from wingrad.ops.unary import (
 )
 
 if TYPE_CHECKING:
-    from wingrad import cuda, data, interop, io, models, nn, onnx, optim, train
+    from wingrad import cuda, data, interop, io, models, nn, onnx, optim, profiler, train
     from wingrad.backends.cpu.runtime import get_num_threads, set_num_threads
     from wingrad.graph import (
         Graph,
@@ -235,7 +235,9 @@ short, int, long = int16, int32, int64
 clip, concat, inference_mode = clamp, cat, no_grad
 
 # These are imported on first use, so that `import wingrad` stays quick.
-_LAZY_PACKAGES = ("cuda", "data", "interop", "io", "models", "nn", "onnx", "optim", "train")
+_LAZY_PACKAGES = (
+    "cuda", "data", "interop", "io", "models", "nn", "onnx", "optim", "profiler", "train",
+)  # fmt: skip
 _LAZY_FUNCTIONS = {
     "get_num_threads": "backends.cpu.runtime",
     "set_num_threads": "backends.cpu.runtime",
@@ -283,14 +285,14 @@ __all__ = [
     "minimum", "mm", "models", "movedim", "mul", "multinomial", "name_scope", "nan", "nan_to_num",
     "narrow", "ne", "neg", "nn", "no_grad", "nonzero", "norm", "normal", "ones", "ones_like",
     "onnx", "optim", "outer", "permute", "pi", "pixel_shuffle", "pixel_unshuffle", "placeholder",
-    "pow", "prod", "promote_types", "rand", "rand_like", "randint", "randint_like", "randn",
-    "randn_like", "randperm", "reciprocal", "relu", "remainder", "repeat_interleave", "reshape",
-    "result_type", "roll", "round", "rsqrt", "save", "scatter", "scatter_add", "scatter_reduce",
-    "seed", "select", "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads",
-    "set_rng_state", "short", "sigmoid", "sign", "sin", "sinh", "softmax", "sort", "split", "sqrt",
-    "square", "squeeze", "stack", "std", "sub", "sum", "t", "take_along_dim", "tan", "tanh",
-    "tensor", "tile", "topk", "train", "transpose", "tril", "triu", "true_divide", "trunc", "uint8",
-    "uint16", "uint32", "uint64", "unbind", "unflatten", "unsqueeze", "var", "where", "zeros",
-    "zeros_like",
+    "pow", "prod", "profiler", "promote_types", "rand", "rand_like", "randint", "randint_like",
+    "randn", "randn_like", "randperm", "reciprocal", "relu", "remainder", "repeat_interleave",
+    "reshape", "result_type", "roll", "round", "rsqrt", "save", "scatter", "scatter_add",
+    "scatter_reduce", "seed", "select", "set_float32_matmul_precision", "set_grad_enabled",
+    "set_num_threads", "set_rng_state", "short", "sigmoid", "sign", "sin", "sinh", "softmax",
+    "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "sub", "sum", "t",
+    "take_along_dim", "tan", "tanh", "tensor", "tile", "topk", "train", "transpose", "tril", "triu",
+    "true_divide", "trunc", "uint8", "uint16", "uint32", "uint64", "unbind", "unflatten",
+    "unsqueeze", "var", "where", "zeros", "zeros_like",
 ]
 # fmt: on

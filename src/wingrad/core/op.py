@@ -130,7 +130,8 @@ class Writer:
         return result
 
 
-class Named(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Named:
     """A kernel that tells the profiler its algorithm, as a `Writer` does."""
 
     algorithm: str

@@ -1,0 +1,102 @@
+"""The arithmetic and the memory traffic of one call of an op, from its shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+from wingrad.core.device import Device
+from wingrad.core.op import Op, Plan
+from wingrad.core.spec import Spec
+from wingrad.graph.memory import VIEWS
+from wingrad.ops.movement import RESHAPE
+from wingrad.winograd.cost import Problem, multiplications
+from wingrad.winograd.tiles import TILES
+
+_TILES = {str(tile): tile for tile in TILES}
+
+# FLOPs for each element of an op's largest tensor, where that is not 1. They are rough, and need
+# be no better: at a few for each byte, memory binds first. A function such as exp counts as one.
+_FLOPS = {
+    **dict.fromkeys(("arange", "cast", "cat", "cat_in_place", "channels_last", "clone"), 0),
+    **dict.fromkeys(("full", "index", "one_hot", "pad", "reinterpret", "reshape"), 0),
+    **dict.fromkeys(("slice_put", "transfer", "unslice"), 0),
+    **dict.fromkeys(("batch_norm", "channel_affine", "channel_sums"), 3),
+    **dict.fromkeys(("log_softmax", "sgd_update", "softmax"), 5),
+    **dict.fromkeys(("batch_norm_training", "group_norm", "layer_norm"), 7),
+    "adam_update": 14,
+}
+
+
+class Signature(NamedTuple):
+    op: Op
+    specs: Sequence[Spec]
+    attrs: dict[str, Any]
+    plan: Plan
+
+
+class Work(NamedTuple):
+    """What one call does. A multiply-add is two FLOPs."""
+
+    op: str
+    inputs: tuple[Spec, ...]
+    output: Spec  # the first
+    algorithm: str = ""
+    flops: int = 0  # nominal: those of the direct algorithm
+    executed_flops: int = 0
+    bytes: int = 0  # each input read once, and each output written once
+
+    @property
+    def device(self) -> Device:
+        return self.output.device
+
+    def elsewhere(self, algorithm: str) -> Work:
+        """For a call that left its work to other ops, or had none."""
+        return Work(self.op, self.inputs, self.output, algorithm)
+
+
+def work_of(signature: Signature) -> Work:
+    op, specs, attrs, (results, kernel) = signature
+    outputs = results if isinstance(results, list) else [results]
+    algorithm = getattr(kernel, "algorithm", None) or ("" if kernel else "numpy")
+    work = Work(op.name, tuple(specs), outputs[0], algorithm, bytes=bytes_of([*specs, *outputs]))
+    kind, size = op.name.removeprefix("fused_"), prod(outputs[0].shape)
+    if op in VIEWS and op is not RESHAPE:
+        return work.elsewhere("view")
+    if kind in ("conv", "conv_transpose", "conv_weight_grad"):
+        return _convolution(work, kind, getattr(kernel, "multiplications", None))
+    if kind == "matmul":
+        flops = 2 * size * specs[0].shape[-1]
+    elif kind in ("avg_pool", "max_pool"):
+        flops = size * prod(attrs["window"].kernel)
+    else:
+        flops = _FLOPS.get(kind, 1) * max(prod(spec.shape) for spec in (*specs, *outputs))
+    if kind == "index":  # it reads only what it picks
+        work = work._replace(bytes=bytes_of([*specs[1:], *outputs, *outputs]))
+    return work._replace(flops=flops, executed_flops=flops)
+
+
+def bytes_of(specs: Iterable[Spec]) -> int:
+    return sum(spec.nbytes for spec in specs)
+
+
+def _convolution(work: Work, kind: str, executed: int | None) -> Work:
+    """Winograd's algorithm executes the products of whole tiles, on weights that are larger."""
+    first, second, result = work.inputs[0].shape, work.inputs[1].shape, work.output.shape
+    # `y` is the convolution's output or its gradient, and the tiles cover `tiled`.
+    y, weight, tiled = {
+        "conv": (result, second, result),
+        "conv_transpose": (first, second, result),
+        "conv_weight_grad": (second, result, second),
+    }[kind]
+    nominal = prod(y) * prod(weight[1:])
+    if tile := _TILES.get(work.algorithm):
+        height, width = prod(tiled[2:-1]), tiled[-1]
+        if weight[-1] == 1:  # a column is tiled as a row
+            height, width = width, height
+        problem = Problem(y[0], height, width, weight[1], weight[0], tile.taps)
+        executed = executed or multiplications(problem, tile)
+        growth = prod(weight) * tile.points // prod(tile.taps) - prod(weight)
+        work = work._replace(bytes=work.bytes + growth * work.output.dtype.itemsize)
+    return work._replace(flops=2 * nominal, executed_flops=2 * (executed or nominal))
