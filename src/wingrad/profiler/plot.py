@@ -75,7 +75,9 @@ def _roofline(panel: Any, roofline: Roofline, rows: Sequence[Row]) -> None:
             panel.scatter(intensity[own], executed[own], areas[own], **style_of)
     if (saves := nominal > executed).any():
         panel.vlines(intensity[saves], executed[saves], nominal[saves], color="grey", lw=0.4)
-        panel.scatter(intensity[saves], nominal[saves], 30, "grey", "_", label="Winograd, nominal")
+        panel.scatter(
+            intensity[saves], nominal[saves], c="grey", marker="_", label="Winograd, nominal"
+        )
     numbered: list[Any] = []
     for rank, *point in zip(placed, intensity, executed, strict=True):
         if rank <= _RANKED and all(dist(np.log(point), other) > _APART for other in numbered):
