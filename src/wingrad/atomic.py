@@ -23,6 +23,8 @@ def require_writable(path: str | os.PathLike[str]) -> None:
     if os.path.exists(target) and not os.path.isfile(target):
         kind = "a folder" if os.path.isdir(target) else "not an ordinary file"
         raise FileError(f"cannot write {path}: it is {kind}; give the name of a file")
+    if not os.access(target.parent, os.W_OK):
+        raise FileError(f"cannot write {path}: check the permissions of the folder {target.parent}")
 
 
 @contextmanager

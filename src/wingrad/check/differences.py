@@ -21,6 +21,8 @@ def derivatives(case: Case, oracle: Oracle) -> tuple[list[Array], list[Array]]:
     weights = {n: probe(oracle.values[n], len(case.feeds) + i) for i, n in floats}
     if not weights or not any(map(is_float, case.feeds.values())):
         raise UndefinedError("there is nothing to differentiate")
+    if any(dtype == np.float16 for dtype in oracle.dtypes.values()):
+        raise UndefinedError("rounding to float16 swallows the step")
 
     def weighted(arrays: list[Array]) -> Array:
         return np.concatenate(
@@ -43,7 +45,9 @@ def derivatives(case: Case, oracle: Oracle) -> tuple[list[Array], list[Array]]:
             behind = (centre - outputs(name, x - step)) / _STEP
             # The two differ by the curvature. At a kink they differ by far more, and any value is
             # taken: frameworks choose different subgradients.
-            gap, size = np.abs(ahead - behind), np.linalg.norm(ahead)
+            gap = np.abs(ahead - behind)
+            # A derivative of exactly zero may be a difference of ordinary terms.
+            size = np.linalg.norm(ahead) or np.linalg.norm(step) / _STEP
             has_kink = not np.all(gap <= 1e-2 * np.abs(ahead) + _RELATIVE * size + inherited)
             tolerance = gap.sum() + _RELATIVE * size + inherited
         expected.append(np.asarray((ahead + behind).sum() / 2))

@@ -42,6 +42,10 @@ def require_defined(reference: Reference, values: Mapping[str, Any], opset: int)
         _require_range(wide[0], y.dtype)
     if node.op_type == "Slice" and len({each.shape for each in others if each is not None}) > 1:
         raise UndefinedError("the starts, ends, axes and steps differ in number")
+    if node.op_type == "Gemm" and len(others) == 2 and others[1] is not None:
+        np.broadcast_to(others[1], y.shape)  # which the reference skips if beta is 0
+    if node.op_type.endswith(("Normalization", "max")) and not x.ndim:
+        raise UndefinedError("a number has no axis")
     if node.op_type == "Cast":
         target = helper.tensor_dtype_to_np_dtype(attributes(node)["to"])
         if target.kind in "iu" and x.dtype.kind != "b":

@@ -20,6 +20,7 @@ from wingrad.check.domain import UndefinedError
 from wingrad.check.opinion import Opinion, SecondOpinion
 from wingrad.check.oracle import Oracle
 from wingrad.check.relations import mismatches
+from wingrad.check.rounding import largest
 from wingrad.check.sandbox import BackendError, Sandbox
 from wingrad.check.verdict import Status, Verdict
 from wingrad.core.op import Array
@@ -30,7 +31,7 @@ _REFUSAL = re.compile(
     r"|No conversion rule|runtimes disagree",
     re.IGNORECASE,
 )
-_BYTES_A_SECOND = 1e6  # of a graph's values, that add a second to the time limit
+_BYTES_A_LIMIT = 20e6  # of a graph's values, for which the time limit is granted once more
 _LONGEST_MESSAGE = 500
 _LEAST_WAIT, _SLOWER, _REMEMBERED_WAITS = 0.1, 3, 30
 
@@ -51,9 +52,8 @@ class Judge:
         results = {name: oracle.result(name) for name in case.outputs}
         if case.relation in ("batch_splitting", "linearity"):
             _require_relation(case, oracle)
-        work = sum(getattr(value, "nbytes", 0) for value in oracle.values.values())
         hasty = min(_LEAST_WAIT + _SLOWER * max(self._waits), self.timeout)
-        seconds = (self.timeout if is_patient else hasty) + work // _BYTES_A_SECOND
+        seconds = (self.timeout if is_patient else hasty) * time_limits(case, oracle)
         arguments = case.model(results), list(case.feeds.values())
         ask = partial(self.opinion, case, oracle)
         try:
@@ -72,6 +72,12 @@ class Judge:
         outputs = self.sandbox.call(getattr(relations, relation), *arguments, seconds=seconds)
         self._waits.append(time.monotonic() - start)
         return list(outputs)
+
+
+def time_limits(case: Case, oracle: Oracle) -> float:
+    """How many times as long as a small case this one may take."""
+    names = {*case.arrays, *(name for node in case.nodes for name in node.output)}
+    return 1 + sum(getattr(oracle.values.get(n), "nbytes", 0) for n in names) / _BYTES_A_LIMIT
 
 
 def refusal_or_failure(error: BackendError) -> Verdict:
@@ -159,7 +165,8 @@ class _OracleAsBackend:
         return self
 
     def run(self, inputs: list[Array]) -> list[Array]:
-        values = self._oracle.rerun(dict(zip(self._case.feeds, inputs, strict=True)))
+        other = self._case.with_arrays(dict(zip(self._case.feeds, inputs, strict=True)))
+        values = Oracle.of(other, self._oracle.is_strict).values
         return [values[name] for name in self._case.outputs]
 
 
@@ -167,7 +174,7 @@ def _require_relation(case: Case, oracle: Oracle) -> None:
     """A graph is affine, or keeps its samples apart, if the oracle finds it so."""
     inputs, exact = list(case.feeds.values()), [oracle.values[name] for name in case.outputs]
     if case.relation == "linearity":
-        applies = all(map(is_float, (*inputs, *exact)))
+        applies = all(map(is_float, (*inputs, *exact))) and all(y.any() for y in exact)
     else:
         applies = case.has_free_batch and all(x.ndim and len(x) > 1 for x in inputs)
     try:
@@ -177,12 +184,10 @@ def _require_relation(case: Case, oracle: Oracle) -> None:
             )
     except Exception as error:  # a shape in the graph is tied to the batch
         raise UndefinedError(str(error)) from error
-    if (
-        not inputs
-        or not found
-        or not all(
-            a.shape == b.shape and np.allclose(a, b, rtol=1e-11, atol=1e-14)
-            for a, b in zip(found, exact, strict=True)
-        )
-    ):
+    if not inputs or not found or not all(map(_is_same, found, exact)):
         raise UndefinedError(f"{case.relation} does not hold for this graph")
+
+
+def _is_same(found: Array, exact: Array) -> bool:
+    tolerance = 1e-12 * largest(exact) if is_float(exact) else 0
+    return found.shape == exact.shape and not mismatches(found, exact, tolerance).any()

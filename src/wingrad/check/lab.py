@@ -45,7 +45,7 @@ def run(
         closing(Sandbox(options.backend, options.memory << 20)) as sandbox,
         closing(SecondOpinion(max(options.memory, Options.memory) << 20)) as opinion,
     ):
-        judge = Judge(sandbox, opinion, options.timeout or sandbox.adapter.timeout)
+        judge = Judge(sandbox, opinion, options.time_limit)
         results = Results(options, describe_environment(sandbox), model.path if model else None)
         session = Session(judge, results, end, partial(on_case, results))
         try:

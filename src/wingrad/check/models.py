@@ -84,19 +84,20 @@ class UserModel:
         if Level.UNIT not in session.options.levels:
             return
         case, oracle = replace(self.case, has_free_batch=False), self.oracle
-        nodes = [node for node in case.nodes if reads(node) and _has_only_arrays(node, oracle)]
+        used = {*case.outputs, *(name for node in case.nodes for name in reads(node))}
+        nodes = [node for node in case.changed().nodes if _has_only_arrays(node, oracle)]
         for done, node in enumerate(nodes):
             if session.is_over:
                 session.note_left_out(f"{len(nodes) - done} of the {len(nodes)} nodes on their own")
                 return
-            alone = window(case, oracle, [node], list(filter(None, node.output)))
+            alone = window(case, oracle, [node], [name for name in node.output if name in used])
             own = Oracle.of(alone, is_strict=False)
             session.check(Level.UNIT, node.op_type, alone, own, origin=f"node {described(node)}")
 
 
 def _has_only_arrays(node: NodeProto, oracle: Oracle) -> bool:
     dtypes = [oracle.dtypes.get(n) for n in (*reads(node), *filter(None, node.output))]
-    return all(dtype is not None and dtype.kind in "biuf" for dtype in dtypes)
+    return bool(reads(node)) and all(each is not None and each.kind in "biuf" for each in dtypes)
 
 
 def _read(path: Path) -> ModelProto:

@@ -8,6 +8,7 @@ from enum import StrEnum
 from math import inf
 from typing import Any
 
+from wingrad.check.adapters import adapter_for
 from wingrad.errors import ArgumentError
 
 
@@ -30,6 +31,10 @@ class Options:
     memory: int = 4096  # MiB
     stops_at_first: bool = False
     baseline: Mapping[str, Any] | None = None  # an earlier report
+
+    @property
+    def time_limit(self) -> float:
+        return self.timeout or adapter_for(self.backend).timeout
 
     def __post_init__(self) -> None:
         for name, value in (("--seconds", self.seconds), ("--timeout", self.timeout)):

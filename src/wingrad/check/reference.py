@@ -11,7 +11,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from wingrad.check.case import attributes, is_float, reads
+from wingrad.check.case import attributes, edited, is_float, reads
 from wingrad.check.corrections import CORRECTIONS
 
 _NARROW_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
@@ -34,6 +34,8 @@ class Reference:
         own = NodeProto()
         own.CopyFrom(node)
         _promote_subgraphs(own)
+        if node.op_type == "Cast" and attributes(node)["to"] == TensorProto.FLOAT:
+            own = edited(node, to=TensorProto.DOUBLE)
         self._rows = None
         if node.op_type in _SOFTMAXES and opset < 13:  # these flatten their input into a matrix
             self._rows = attributes(node).get("axis", 1)

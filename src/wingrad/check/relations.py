@@ -79,7 +79,7 @@ def probe(like: Any, number: int) -> Any:
 
 
 def direction(x: Any, position: int) -> Any:
-    return probe(x, position) * (float(np.abs(x).mean()) or 1)
+    return probe(x, position) * (float(np.abs(x).sum()) / max(x.size, 1) or 1)
 
 
 def gradient(backend: Any, model: Any, inputs: Arrays) -> Arrays:

@@ -12,7 +12,7 @@ from math import prod, sqrt
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, defs
+from onnx import AttributeProto, NodeProto, defs
 
 from wingrad.check.case import attributes, is_float
 from wingrad.check.reference import Reference
@@ -75,7 +75,7 @@ def allowances(
             continue
         unit, floor = _precision(dtypes[name], operator, opset)
         bound = np.where(np.isfinite(y) & np.isfinite(magnitude), unit * magnitude, 0)
-        bound = np.where(bound > 0, bound + floor, 0)
+        bound = np.where((bound > 0) | (np.isfinite(y) & (y != 0)), bound + floor, 0)
         if operator in _HAVE_LIMITS:
             bound = np.where(np.isinf(values[reference.reads[0]]), np.inf, bound)
         allowed.append(np.full_like(y, np.inf) if operator.startswith(_RANDOM) else bound)
@@ -116,8 +116,23 @@ def _magnitudes(
         gain = np.abs(scale) / np.sqrt(variance + attributes(node).get("epsilon", 1e-5))
         return [gain * (np.abs(x) + np.abs(mean)) + np.abs(bias)]
     if node.op_type in ("Resize", "Upsample", "GridSample"):  # coordinates are rounded too
-        return [np.full_like(y, _largest(inputs[0]) * (2 + max(*inputs[0].shape, *y.shape) / 4))]
+        return [np.full_like(y, largest(inputs[0]) * (2 + max(*inputs[0].shape, *y.shape) / 4))]
+    if _centres_one_number(node, inputs) and len(results) == 1:  # x - mean may be multiplied out
+        gain = largest(inputs[1]) / sqrt(attributes(node).get("epsilon", 1e-5))
+        return [gain * np.abs(inputs[0]) + np.abs(y)]
     return _measured(reference, values, results, opset)
+
+
+def _centres_one_number(node: NodeProto, inputs: Sequence[Any]) -> bool:
+    """Its result then ignores its input, so that no measurement shows the cancellation."""
+    match node.op_type:
+        case "InstanceNormalization":
+            return bool(prod(inputs[0].shape[2:]) == 1)
+        case "GroupNormalization":
+            return bool(prod(inputs[0].shape[1:]) == attributes(node)["num_groups"])
+        case "LayerNormalization":
+            return bool(prod(inputs[0].shape[attributes(node).get("axis", -1) :]) == 1)
+    return False
 
 
 def _growth(terms: float) -> float:
@@ -140,9 +155,9 @@ def _of_product(reference: Reference, values: Mapping[str, Any], y: Array) -> Ar
         return np.asarray(magnitude * _growth(max(first.shape, default=1)))
     # Winograd's algorithm and the FFT mix the errors of neighbouring outputs.
     plane = tuple(range(2, y.ndim))
-    largest = np.max(magnitude, plane, keepdims=True, where=np.isfinite(magnitude), initial=0)
+    worst = np.max(magnitude, plane, keepdims=True, where=np.isfinite(magnitude), initial=0)
     weight = values[reference.node.input[1]]
-    return np.asarray(np.broadcast_to(largest * _growth(prod(weight.shape[1:])), y.shape))
+    return np.asarray(np.broadcast_to(worst * _growth(prod(weight.shape[1:])), y.shape))
 
 
 def _measured(
@@ -165,11 +180,11 @@ def _measured(
             zip(results, reference({**values, **moved}), strict=True)
         ):
             if is_float(y) and other.shape == y.shape:
-                moves[index] = max(moves[index], _largest(other - y) / _STEP)
+                moves[index] = max(moves[index], largest(other - y) / _STEP)
     terms = max((max(x.shape, default=1) for x in data.values()), default=1)
     floor = float("Log" in node.op_type or "Loss" in node.op_type)  # a logarithm of nearly 1
     return [
-        np.full_like(y, (_largest(y) + move + floor) * _growth(terms)) if is_float(y) else None
+        np.full_like(y, (largest(y) + move + floor) * _growth(terms)) if is_float(y) else None
         for y, move in zip(results, moves, strict=True)
     ]
 
@@ -178,5 +193,5 @@ def _by_channel(values: Array, like: Array) -> Array:
     return values.reshape(-1, *[1] * (like.ndim - 2))
 
 
-def _largest(x: Any) -> float:
+def largest(x: Any) -> float:
     return float(np.max(np.abs(x), where=np.isfinite(x), initial=0))

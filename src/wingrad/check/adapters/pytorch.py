@@ -63,6 +63,11 @@ class _Window:
     def padded(self, x: Any, value: float = 0) -> Any:
         return _pad(x, self.pads, value, range(2, x.ndim))
 
+    def trimmed(self, y: Any, x: Any) -> Any:
+        """Without the windows that `ceil_mode` begins on the padding after `x`."""
+        axes = zip(x.shape[2:], self.pads, self.strides, strict=False)
+        return y[:, :, *(slice(-(-(size + before) // stride)) for size, before, stride in axes)]
+
 
 def _conv(x: Any, weight: Any, bias: Any = None, *, group: int = 1, **attrs: Any) -> Any:
     window = _Window(x, weight.shape[2:], attrs)
@@ -89,9 +94,8 @@ def _conv_transpose(x: Any, weight: Any, bias: Any = None, *, group: int = 1, **
 def _max_pool(x: Any, *, kernel_shape: Any, ceil_mode: int = 0, **attrs: Any) -> Any:
     window = _Window(x, kernel_shape, attrs)
     padded = window.padded(x, -math.inf if x.is_floating_point() else torch.iinfo(x.dtype).min)
-    return window.function("max_pool")(
-        padded, kernel_shape, window.strides, 0, window.dilations, bool(ceil_mode)
-    )
+    settings = kernel_shape, window.strides, 0, window.dilations, bool(ceil_mode)
+    return window.trimmed(window.function("max_pool")(padded, *settings), x)
 
 
 def _average_pool(x: Any, *, kernel_shape: Any, count_include_pad: int = 0, **attrs: Any) -> Any:
@@ -104,7 +108,8 @@ def _average_pool(x: Any, *, kernel_shape: Any, count_include_pad: int = 0, **at
         ceil_mode=bool(attrs.get("ceil_mode")),
     )
     means = pool(window.padded(x))
-    return means if count_include_pad else means / pool(window.padded(torch.ones_like(x)))
+    shares = 1 if count_include_pad else pool(window.padded(torch.ones_like(x)))
+    return window.trimmed(means / shares, x)
 
 
 def _resize(x: Any, roi: Any = None, scales: Any = None, sizes: Any = None, **attrs: Any) -> Any:
@@ -208,6 +213,20 @@ def _gemm(a: Any, b: Any, c: Any = None, **attrs: Any) -> Any:
     a, b = a.T if attrs.get("transA") else a, b.T if attrs.get("transB") else b
     c = a.new_zeros(()) if c is None else c
     return torch.addmm(c, a, b, alpha=attrs.get("alpha", 1), beta=attrs.get("beta", 1))
+
+
+def _batch_norm(
+    x: Any,
+    scale: Any,
+    bias: Any,
+    mean: Any,
+    var: Any,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0,
+) -> Any:
+    _require(not (mean.requires_grad or var.requires_grad), "gradient of running statistics")
+    return F.batch_norm(x, mean, var, scale, bias, eps=epsilon)
 
 
 def _layer_norm(
@@ -318,14 +337,14 @@ OPERATORS: dict[str, Callable[..., Any]] = {
         x.abs() ** p, kernel_shape=kernel_shape, count_include_pad=1, **attrs)) ** (1 / p),
     "GlobalAveragePool": lambda x: x.mean(_spatial(x), True),
     "GlobalMaxPool": lambda x: x.amax(_spatial(x), True),
-    "BatchNormalization": lambda x, scale, bias, mean, var, *, epsilon=1e-5, momentum=0: (
-        F.batch_norm(x, mean, var, scale, bias, eps=epsilon)),
+    "BatchNormalization": _batch_norm,
     "InstanceNormalization": lambda x, scale, bias, *, epsilon=1e-5: (
         torch.group_norm(x, x.shape[1], scale, bias, epsilon)),
     "GroupNormalization": lambda x, scale, bias, *, num_groups, epsilon=1e-5: (
         torch.group_norm(x, num_groups, scale, bias, epsilon)),
     "LayerNormalization": _layer_norm, "LRN": _response_norm,
-    "LpNormalization": lambda x, *, axis=-1, p=2: F.normalize(x, p, axis, eps=1e-300),
+    "LpNormalization": lambda x, *, axis=-1, p=2: F.normalize(
+        x, p, axis, eps=torch.finfo(x.dtype).tiny),
     "SoftmaxCrossEntropyLoss": _loss(F.cross_entropy),
     "NegativeLogLikelihoodLoss": _loss(F.nll_loss),
     "Reshape": lambda x, shape, *, allowzero=0: x.reshape(

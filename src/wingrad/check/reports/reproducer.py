@@ -13,6 +13,7 @@ from wingrad.atomic import atomic_write
 from wingrad.check import relations
 from wingrad.check.adapters import adapter_for
 from wingrad.check.findings import Finding
+from wingrad.check.judge import time_limits
 from wingrad.check.options import Options
 from wingrad.core.op import Array
 from wingrad.errors import FileError
@@ -66,7 +67,7 @@ def _script(finding: Finding, options: Options) -> str:
         "INPUTS": list(case.feeds),
         "TYPES": [str(oracle.dtypes[name]) for name in case.outputs]
         * (case.relation != "gradient"),
-        "SECONDS": _PATIENCE * (options.timeout or adapter.timeout),
+        "SECONDS": round(_PATIENCE * options.time_limit * time_limits(case, oracle), 1),
         "MEMORY_MIB": options.memory,
     }
     main = (Path(__file__).parent / "reproduce.py.txt").read_text(encoding="utf-8")

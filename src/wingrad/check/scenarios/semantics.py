@@ -111,10 +111,10 @@ def tied_weights_stay_tied(backend: Any) -> None:
 @pitfall
 def a_trace_follows_its_weights(backend: Any) -> None:
     model, x = _Scale(4).to(backend.device), wg.ones(1, 1, device=backend.device)
-    traced = wg.function(model)
+    traced = wg.function(lambda x: model(x))
     for _ in range(50):
         traced(x)
-    expect_values("the number of traces", traced.trace_count, 1)
+    expect_values("the number of traces", len(traced._traces), 1)
     model.factor = nn.Parameter(wg.tensor([7.0], device=backend.device))
     expect_values("the result with a new weight", traced(x), [[7]])
 

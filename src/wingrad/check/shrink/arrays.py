@@ -17,6 +17,7 @@ _Axis = tuple[str, int]
 _BY_AXIS = ("dilations", "kernel_shape", "output_padding", "pads", "strides")
 _FEW = 8  # numbers, which are then simplified one by one
 _MOST_PAIRED = 8
+_VECTOR = 16  # floats, beyond whose multiples a kernel has a tail
 
 
 def _is_setting(case: Case, name: str) -> bool:
@@ -34,7 +35,8 @@ def _tied(axes: Sequence[_Axis]) -> Iterator[Sequence[_Axis]]:
 
 def _shorter(size: int) -> list[int]:
     nearer = [size - (size >> shift) for shift in range(1, size.bit_length())]
-    return sorted(n for n in {1, 2, 3, size - 2, *nearer} if 0 < n < size)
+    same_tail = range(size % _VECTOR, 5 * _VECTOR, _VECTOR)
+    return sorted(n for n in {1, 2, 3, size - 2, *nearer, *same_tail} if 0 < n < size)
 
 
 def _cut(case: Case, axes: Sequence[_Axis], kept: slice) -> Case:
@@ -72,9 +74,11 @@ def shorter_axes(case: Case, oracle: Oracle) -> Iterator[Case]:
 
 
 def fewer_axes(case: Case, oracle: Oracle) -> Iterator[Case]:
-    """Without an axis of length 1, counted from the end as broadcasting does."""
+    """Flat, or without an axis of length 1, counted from the end as broadcasting does."""
     data = {name: x for name, x in case.arrays.items() if not _is_setting(case, name)}
     rank = max((x.ndim for x in data.values()), default=0)
+    if rank > 1:
+        yield case.with_arrays({name: x.flatten() for name, x in data.items() if x.ndim})
     for axis in range(-rank, 0):
         full = {name: x for name, x in data.items() if x.ndim == rank}
         if any(x.shape[axis] != 1 for x in full.values()):

@@ -1,0 +1,115 @@
+"""The oracle and its tolerances, against arithmetic by hand and against PyTorch."""
+
+import numpy as np
+import pytest
+import torch
+from check.graphs import case_of
+
+from wingrad.check.adapters.pytorch import PyTorch
+from wingrad.check.domain import UndefinedError
+from wingrad.check.generate import RULES, Generator
+from wingrad.check.options import Level
+from wingrad.check.oracle import Oracle
+from wingrad.check.pitfalls import pitfalls
+from wingrad.check.relations import mismatches
+
+
+def tolerance(nodes, **feeds):
+    case = case_of(nodes, **feeds)
+    return Oracle.of(case).tolerance(case.outputs)[0]
+
+
+def test_the_graph_runs_in_float64():
+    case = case_of("s = Add(x, one) t = Cast<to=1>(s) y = Sub(t, one)", x=[2.0**-30], one=[1])
+    oracle = Oracle.of(case)
+    assert oracle.values["y"] == 2.0**-30
+    assert oracle.dtypes["y"] == np.float32
+
+
+def test_what_only_moves_numbers_must_be_exact():
+    assert not tolerance("t = Transpose(x) y = Relu(t)", x=[[1.5, -2]]).any()
+
+
+def test_the_tolerance_follows_the_conditioning():
+    nodes = "e = Exp(x) d = Sub(e, c) y = Reciprocal(d)"
+    benign, cancelling = tolerance(nodes, x=[1, 1], c=[1, 2.718]) * (np.e - np.array([1, 2.718]))
+    assert 1e-7 < benign < 2e-5
+    assert 1e-3 < cancelling < 0.2
+
+
+def test_a_result_on_a_threshold_may_go_either_way():
+    allowed = tolerance("t = Mul(x, c) y = Floor(t)", x=[10, 15], c=[0.1])
+    assert allowed.tolist() == [3, 0]
+
+
+def test_a_product_in_float32_passes_and_one_in_float16_fails():
+    a, b = np.random.default_rng(0).normal(size=(2, 64, 64)).astype(np.float32)
+    allowed, exact = tolerance("y = MatMul(a, b)", a=a, b=b), a.astype(np.float64) @ b
+    assert not mismatches(a @ b, exact, allowed).any()
+    assert mismatches(a @ b.astype(np.float16), exact, allowed).mean() > 0.9
+
+
+def test_underflow_is_no_fault():
+    assert tolerance("y = Exp(x)", x=-740) > np.exp(-740)
+
+
+def test_the_mean_of_one_number_may_be_multiplied_out():
+    gain = np.float32(1e-5) ** -0.5
+    result = np.float32(1) * gain + (np.float32(-0.1) - gain)
+    allowed = tolerance("y = InstanceNormalization(x, s, b)", x=[[[1]]], s=[1], b=[-0.1])
+    assert 1e-6 < abs(result + 0.1) < allowed < 2e-3
+
+
+@pytest.mark.parametrize(
+    ("nodes", "feeds"),
+    [
+        ("y = Div(x, z)", {"x": np.int32([1]), "z": np.int32([0])}),
+        ("y = Mul(x, x)", {"x": np.int32([1 << 20])}),
+        ("y = Cast<to=6>(x)", {"x": [1e20]}),
+        ("y = ArgMax(x)", {"x": [1, np.nan]}),
+        ("y = Add(x, z)", {"x": [1, 2], "z": [1, 2, 3]}),
+        ("y = Gemm<beta=0.0>(x, x, c)", {"x": [[1]], "c": [[1], [2]]}),
+        ("y = LpNormalization(x)", {"x": 1}),
+    ],
+)
+def test_what_the_standard_leaves_open_is_refused(nodes, feeds):
+    with pytest.raises(UndefinedError):
+        Oracle.of(case_of(nodes, **feeds))
+
+
+@pytest.mark.parametrize("name", pitfalls())
+def test_the_reference_gives_a_pitfalls_known_answer(name):
+    case = pitfalls()[name]
+    computed = Oracle.of(case.changed(), is_strict=False).values["y"]
+    np.testing.assert_allclose(computed, case.answers["y"], 1e-12, strict=True)
+
+
+@pytest.mark.parametrize("operator", ["AveragePool", "ConvTranspose", "Erf", "LpPool", "MaxPool"])
+def test_a_corrected_operator_agrees_with_pytorch(operator):
+    generator, threads, compared = Generator(0, [operator]), torch.get_num_threads(), 0
+    for number in range(60):
+        _, case, oracle, _ = generator(Level.UNIT, number)
+        inputs = [oracle.values[name] for name in case.nodes[0].input]
+        try:
+            results = PyTorch.run_node(case.nodes[0], inputs, case.opsets[""])
+        except NotImplementedError:
+            continue
+        finally:
+            torch.set_num_threads(threads)
+        np.testing.assert_allclose(oracle.values[case.outputs[0]], results[0], 1e-9, 1e-9)
+        compared += 1
+    assert compared > 40
+
+
+def test_a_case_depends_only_on_its_seed_and_number():
+    def drawn(seed, numbers):
+        generator = Generator(seed)
+        return {n: generator(Level.INTEGRATION, n).case.fingerprint() for n in numbers}
+
+    assert drawn(3, range(6)) == drawn(3, reversed(range(6)))
+    assert not set(drawn(3, range(6)).values()) & set(drawn(4, range(6)).values())
+
+
+def test_every_operator_has_its_turn_before_any_has_a_second():
+    generator = Generator(0)
+    assert {generator(Level.UNIT, n).subject for n in range(len(RULES))} == RULES.keys()
