@@ -42,6 +42,10 @@ def test_a_result_on_a_threshold_may_go_either_way():
     assert allowed.tolist() == [3, 0]
 
 
+def test_two_numbers_may_round_to_the_same():
+    assert tolerance("t = Tan(x) y = Equal(t, x)", x=[2e-4, 0.5]).tolist() == [np.inf, 0]
+
+
 def test_a_product_in_float32_passes_and_one_in_float16_fails():
     a, b = np.random.default_rng(0).normal(size=(2, 64, 64)).astype(np.float32)
     allowed, exact = tolerance("y = MatMul(a, b)", a=a, b=b), a.astype(np.float64) @ b

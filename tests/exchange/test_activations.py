@@ -26,6 +26,11 @@ def test_activations_from_their_first_opset(operator, first):
     check_gradients(operator, first, x.astype(np.float64) * 5 + 0.01)
 
 
+def test_softmax_before_opset_11_may_flatten_no_axis():
+    assert run("Softmax", 10, np.float32([3, 4]))[0].tolist() == [1, 1]
+    assert run("LogSoftmax", 10, np.float32([[3, 4]]), axis=2)[0].tolist() == [[0, 0]]
+
+
 def test_softmax_flattens_before_opset_13():
     x = np.zeros((1, 2, 3), np.float32)
     np.testing.assert_allclose(run("Softmax", 11, x, axis=1)[0], 1 / 6)

@@ -60,7 +60,7 @@ class Triage:
         self._known: dict[Hashable, Finding] = {}
 
     def __call__(self, level: Level, origin: str, failure: Failure) -> Finding | Verdict:
-        """The finding that a failure belongs to, or the verdict on what only seemed to hang."""
+        """The finding that a failure belongs to, or the verdict on what only seemed to fail."""
         shrinker = Shrinker(self._judge, failure, self._deadline)
         node, signatures = shrinker.isolate(), []
         for stage in (shrinker.simplify, shrinker.minimise):
@@ -77,6 +77,8 @@ class Triage:
             if not (is_repeatable := kept.verdict.has_failed):
                 if failure.verdict.kind == "hang":
                     return kept.verdict
+                if (again := failure.verdict.reconsider) and not (verdict := again()).has_failed:
+                    return verdict
                 kept = failure
             finding = Finding(level, origin, kept.verdict.kind, kept.verdict.message, kept)
             finding.nodes_before = len(failure.case.nodes)
@@ -89,6 +91,7 @@ class Triage:
     def _repeated(self, failure: Failure) -> Failure:
         """In a new process and with the whole time limit, as its reproducer will run."""
         self._judge.sandbox.restart()
+        failure.oracle.be_thorough()
         return failure._replace(verdict=self._judge(failure.case, failure.oracle, is_patient=True))
 
 

@@ -59,12 +59,15 @@ class Judge:
         try:
             actual = self._run(case.relation, arguments, seconds)
             if case.relation == "direct":
-                return _against_oracles(case, oracle, actual, ask)
-            if case.relation == "gradient":
-                return _against_differences(case, oracle, actual, ask)
-            return _against_itself(case, oracle, actual, self._run("direct", arguments, seconds))
+                decide = partial(_against_oracles, case, oracle, actual, ask)
+            elif case.relation == "gradient":
+                decide = partial(_against_differences, case, oracle, actual, ask)
+            else:
+                plain = self._run("direct", arguments, seconds)
+                decide = partial(_against_itself, case, oracle, actual, plain)
         except BackendError as error:
             return _after_error(case, oracle, error, ask)
+        return replace(decide(), reconsider=decide)
 
     def _run(self, relation: str, arguments: tuple[Any, ...], seconds: float) -> list[Array]:
         self.sandbox.start()

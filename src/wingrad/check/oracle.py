@@ -21,7 +21,8 @@ from wingrad.check.rounding import allowances
 from wingrad.core.op import Array
 
 # Each pair moves the results one way and then the other, which crosses any threshold within reach.
-_PAIRS = 4
+_PAIRS, _THOROUGH_PAIRS = 4, 32
+_FEW_NODES = 16
 _MARGIN = 3  # over the largest move that was seen
 _SETTING_SIZE = 16  # inputs up to this size may decide a shape
 
@@ -36,7 +37,7 @@ class Oracle:
         self.steps: list[Reference] = []
         self._allowed: dict[str, Any] = {}
         self._moves: dict[str, Array] = {}
-        self._pairs = 0
+        self._pairs, self._most_pairs = 0, _PAIRS
 
     @classmethod
     def of(cls, case: Case, is_strict: bool = True) -> Oracle:
@@ -113,11 +114,15 @@ class Oracle:
         """Ever wider tolerances, of which the last holds. Most results meet an early, cheap one."""
         while True:
             yield [self._tolerance(name) for name in names]
-            if self._pairs == _PAIRS:
+            if self._pairs == self._most_pairs:
                 return
-            for sign in (1, -1):
+            for sign in (1, -1, 0) if self._pairs == 1 else (1, -1):
                 self._run_with_noise(sign)
             self._pairs += 1
+
+    def be_thorough(self) -> None:
+        """Before a backend is blamed: a jump that needs several moves to agree is seldom seen."""
+        self._most_pairs = _THOROUGH_PAIRS if len(self.steps) <= _FEW_NODES else self._most_pairs
 
     def tolerance(self, names: Sequence[str]) -> list[Array]:
         *_, widest = self.tolerances(names)
@@ -137,6 +142,7 @@ class Oracle:
         return self._allowed[name]
 
     def _run_with_noise(self, sign: int) -> None:
+        """A sign of 0 rounds in place of that, as noise never makes two numbers equal."""
         random, noisy = np.random.default_rng(self._pairs), dict(self.values)
         for step in self.steps:
             if any(noisy[name] is not self.values[name] for name in step.reads):
@@ -149,6 +155,7 @@ class Oracle:
                     noise = noise if self._pairs else np.abs(noise)
                     with np.errstate(all="ignore"):
                         moved = noisy[name] + sign * allowed * noise
+                        moved = moved if sign else promoted(noisy[name].astype(self.dtypes[name]))
                     noisy[name] = _saturated(np.asarray(moved), self.dtypes[name])
                 if noisy[name] is not exact and isinstance(exact, np.ndarray):
                     move = _distance(noisy[name], self.expected(name))

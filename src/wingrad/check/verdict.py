@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -31,6 +31,7 @@ class Verdict:
     )
     expected: Sequence[Array] = ()
     tolerances: Sequence[Array] = ()
+    reconsider: Callable[[], Verdict] | None = None  # judges the same outputs again
 
     @property
     def has_failed(self) -> bool:

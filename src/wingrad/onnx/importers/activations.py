@@ -74,7 +74,10 @@ def _along_axis(operator: str, function: Callable[[Tensor, int], Tensor]) -> Non
         if opset >= 13:
             return function(x, -1 if axis is None else axis)
         # Until then, all the axes from `axis` on counted as one.
-        first = existing_axis(operator, 1 if axis is None else axis, x.ndim)
+        axis = 1 if axis is None else axis
+        if opset < 11 and axis == x.ndim:  # rows of one element
+            return function(x.unsqueeze(-1), -1).squeeze(-1)
+        first = existing_axis(operator, axis, x.ndim)
         if first == x.ndim - 1:
             return function(x, first)
         return function(x.flatten(first), first).reshape(x.shape)
