@@ -52,6 +52,10 @@ class TrainingError(WingradError):
     """A training run has diverged."""
 
 
+class DistributedError(WingradError):
+    """The ranks of a data-parallel run differ, or cannot reach each other."""
+
+
 class FileError(WingradError):
     """A file cannot be read or written, or does not hold what it should."""
 

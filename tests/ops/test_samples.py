@@ -16,7 +16,8 @@ from wingrad.core.mode import recording
 from wingrad.core.op import OPS
 
 SAMPLES = all_samples()
-NEED_TWO_DEVICES = {"transfer"}  # tested in tests/cuda
+# These need a second device or process, and are tested in tests/cuda and tests/distribute.
+NEED_ANOTHER = {"transfer", "all_reduce", "start_all_reduce", "finish_all_reduce"}
 # Of several bad values, a GPU names the one whose thread came first.
 ON_A_GPU = {"indexing.select_negative": "index -[23] .* size 4"}
 VALID = [sample for sample in SAMPLES if not sample.error]
@@ -210,5 +211,5 @@ def test_bad_input_is_refused(sample, device):
 
 
 def test_every_op_has_a_sample():
-    missing = sorted((set(OPS) - NEED_TWO_DEVICES).difference(*map(ops_reached_by, VALID)))
+    missing = sorted((set(OPS) - NEED_ANOTHER).difference(*map(ops_reached_by, VALID)))
     assert not missing, f"no sample reaches {', '.join(missing)}"

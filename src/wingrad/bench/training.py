@@ -18,6 +18,8 @@ from wingrad.graph import function
 TOLERANCE = 0.05
 _SAMPLE = 1024  # values of each parameter whose update is checked
 
+Backward = Callable[[Any], object]
+
 
 def cases(options: Options) -> Iterator[Case]:
     for name in options.networks:
@@ -54,8 +56,14 @@ def batch_for(network: Network, model: Any) -> tuple[Array, Array]:
     return images, np.random.default_rng(0).integers(classes, size=(len(images), *pixels))
 
 
-def trainer(framework: Framework, model: Any, images: Array, labels: Array) -> Contender:
-    run, initial = step_of(framework, model, labels), sample_of_weights(model)
+def _backward(loss: Any) -> None:
+    loss.backward()
+
+
+def trainer(
+    framework: Framework, model: Any, images: Array, labels: Array, backward: Backward = _backward
+) -> Contender:
+    run, initial = step_of(framework, model, labels, backward), sample_of_weights(model)
     return Contender(
         framework.runtime,
         lambda: run(feed(framework, images)).item(),
@@ -64,7 +72,9 @@ def trainer(framework: Framework, model: Any, images: Array, labels: Array) -> C
     )
 
 
-def step_of(framework: Framework, model: Any, labels: Array) -> Callable[[Any], Any]:
+def step_of(
+    framework: Framework, model: Any, labels: Array, backward: Backward = _backward
+) -> Callable[[Any], Any]:
     """Takes a batch of images, trains on it and returns the loss."""
     api = framework.api
     optimizer = api.optim.SGD(model.parameters(), lr=0.001, momentum=0.9)
@@ -73,7 +83,7 @@ def step_of(framework: Framework, model: Any, labels: Array) -> Callable[[Any], 
     def step(batch: Any) -> Any:
         optimizer.zero_grad()
         loss = api.nn.functional.cross_entropy(model(batch), targets)
-        loss.backward()
+        backward(loss)
         optimizer.step()
         return loss
 

@@ -6,6 +6,7 @@ import warnings
 
 from wingrad.cli.common import BAD_INPUT, print_error, print_warning
 from wingrad.errors import WingradError
+from wingrad.ranks import end_all
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -19,5 +20,6 @@ def main(arguments: list[str] | None = None) -> None:
 
             app(arguments, prog_name="wingrad")
         except WingradError as error:
+            end_all(str(error), BAD_INPUT)
             print_error(error)
             sys.exit(BAD_INPUT)

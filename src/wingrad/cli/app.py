@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from wingrad.cli import bench, check, graph, info, profile, run, train
+from wingrad.cli import bench, check, distribute, graph, info, profile, run, train
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -20,6 +20,7 @@ app.command(epilog=graph.EXAMPLE)(graph.graph)
 app.command(epilog=profile.EXAMPLE)(profile.profile)
 app.command(epilog=bench.EXAMPLE)(bench.bench)
 app.command(epilog=check.EXAMPLE)(check.check)
+app.command(epilog=distribute.EXAMPLE, context_settings=distribute.SETTINGS)(distribute.distribute)
 app.command(epilog=info.EXAMPLE)(info.info)
 
 

@@ -11,6 +11,7 @@ import typer
 from wingrad.bench import Options, Result, Suite, cases, describe_machine, measure, summarise
 from wingrad.bench.method import Case, Timing
 from wingrad.bench.options import GPU_SUITES, WINGRAD, NetworkName, Peer, installed_peers
+from wingrad.cli.bench_scaling import bench_scaling
 from wingrad.cli.common import (
     FINDING,
     Batch,
@@ -37,13 +38,15 @@ EXAMPLE = (
     "Example: wingrad bench model.onnx --batch 8"
 )
 
+_SCALING = "scaling"
+
 
 def bench(
     targets: Annotated[
         list[str] | None,
         typer.Argument(
             metavar="[WHAT]...",
-            help=f"Any of {', '.join(Suite)}; or .onnx files.",
+            help=f"Any of {', '.join(Suite)}; .onnx files; or scaling.",
             show_default="all of the former",
         ),
     ] = None,
@@ -65,6 +68,9 @@ def bench(
     rounds: Annotated[
         int, typer.Option(min=1, help="Turns into which that time is split.")
     ] = Options.rounds,
+    ranks: Annotated[
+        int | None, typer.Option(min=2, help="For scaling: processes.", show_default="2")
+    ] = None,
     size: Size = None,
     batch: Batch = None,
     inputs: Inputs = None,
@@ -81,6 +87,11 @@ def bench(
     """
     if no_peers and peers:
         raise ArgumentError("--no-peers contradicts --peer; give one of them")
+    is_scaling = _SCALING in (targets or ())
+    if is_scaling and (targets != [_SCALING] or threads or words or device != "cpu"):
+        raise ArgumentError("scaling is timed on its own, on one thread of the CPU for each rank")
+    if ranks and not is_scaling:
+        raise ArgumentError("--ranks is only for `wingrad bench scaling`")
     files = tuple(filter(is_onnx, targets or ()))
     check_inputs(inputs, bool(files), batch, size)
     if (batch or size) and not files:
@@ -92,7 +103,9 @@ def bench(
     usual_peers = [peer for peer in installed_peers() if peer is Peer.PYTORCH or not is_on_gpu]
     usual_suites = GPU_SUITES if is_on_gpu else Suite
     options = Options(
-        suites=tuple(_suite(each) for each in targets or usual_suites if each not in files),
+        suites=tuple(
+            _suite(each) for each in targets or usual_suites if each not in (*files, _SCALING)
+        ),
         files=files,
         inputs=tuple(inputs or ()),
         batch=batch,
@@ -104,6 +117,9 @@ def bench(
         seconds=seconds,
         rounds=rounds,
     )
+    if is_scaling:
+        bench_scaling(ranks or 2, options, as_json)
+        return
     chosen, machine = cases(options), describe_machine()
     if not as_json:
         print_machine(machine)

@@ -16,6 +16,7 @@ from wingrad.cli.common import (
     use_threads,
 )
 from wingrad.errors import ArgumentError, TrainingError
+from wingrad.ranks import end_all
 
 EXAMPLE = (
     "Example: wingrad train photos/ -o pets\n\n"
@@ -81,6 +82,7 @@ def train(
     `wingrad run OUT ...` predicts from it.
     """
     from wingrad import recipes
+    from wingrad.distribute.group import world
 
     if lr is not None and not 0 < lr < float("inf"):
         raise ArgumentError(f"--lr must be a number above 0, not {lr}")
@@ -90,11 +92,13 @@ def train(
         *(model, size, flip or None, text_column, label_column, encoding),
     )
     notes = console(stderr=True)
+    notes.quiet = world().rank > 0
     try:
         report = recipes.train(
             data, out, settings, resume=resume, workers=workers, device=device, announce=notes.print
         )
     except TrainingError as error:
+        end_all(f"{error} Start again with a lower --lr", FINDING)
         print_error(error)
         notes.print("start again with a lower --lr")
         raise typer.Exit(FINDING) from None
@@ -102,6 +106,8 @@ def train(
         again = ["wingrad", "train", data, "-o", out, "--resume"]
         notes.print(f"go on with: {shlex.join(again + ['--device', device] * (device != 'cpu'))}")
         raise typer.Exit(_INTERRUPTED) from None
+    if notes.quiet:
+        return None
     if as_json:
         return print_json(output=out, **report._asdict())
     if report.val_accuracy is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from wingrad.core.mode import grad_mode
 from wingrad.core.observation import within
@@ -125,6 +125,16 @@ def _roots(outputs: Tensors, seeds: Seeds) -> list[tuple[Edge, Tensor]]:
     return roots
 
 
+def leaf_gradients(output: Tensor, seed: Tensor) -> Iterator[tuple[Tensor, Tensor | None]]:
+    """Each leaf with its gradient, as soon as that is whole. The pass goes on as they are taken."""
+    roots = _roots(output, seed)
+    steps, leaves = ancestors(edge for edge, _ in roots)
+    targets: list[Edge] = [(leaf, 0) for leaf in leaves if leaf._requires_grad]
+    for (source, _), gradient in _arrivals(roots, steps, targets, None, False):
+        assert isinstance(source, Tensor)
+        yield source, gradient
+
+
 def leaves_of(tensor: Tensor) -> list[Tensor]:
     """The leaves to which a backward pass from `tensor` would reach."""
     return ancestors([_required_edge(tensor, "output")])[1]
@@ -152,9 +162,24 @@ def _propagate(
     retain_graph: bool | None,
     create_graph: bool,
 ) -> list[Tensor | None]:
+    with grad_mode(create_graph):
+        arrivals = _arrivals(roots, steps, targets, retain_graph, create_graph)
+        results = {_key(edge): gradient for edge, gradient in arrivals}
+    return [results.get(_key(target)) for target in targets]
+
+
+def _arrivals(
+    roots: Sequence[tuple[Edge, Tensor]],
+    steps: Sequence[Step],
+    targets: Sequence[Edge],
+    retain_graph: bool | None,
+    create_graph: bool,
+) -> Iterator[tuple[Edge, Tensor | None]]:
     """Run the rules of the steps that lie between `roots` and `targets`, latest first."""
     wanted = set(map(_key, targets))
     leads_to_target: set[int] = set()
+    unread = {id(source): source for source, _ in targets if isinstance(source, Tensor)}
+    first_read: list[list[Tensor]] = []  # for each step, the leaves that no earlier one reads
 
     def is_needed(edge: Edge | None) -> bool:
         return edge is not None and (id(edge[0]) in leads_to_target or _key(edge) in wanted)
@@ -162,6 +187,7 @@ def _propagate(
     for step in steps:
         if any(map(is_needed, step.edges)):
             leads_to_target.add(id(step))
+        first_read.append([unread.pop(id(e[0])) for e in step.edges if e and id(e[0]) in unread])
 
     sums: dict[_Key, Tensor] = {}
 
@@ -173,35 +199,32 @@ def _propagate(
 
     def collect(source: Step | Tensor, index: int, hooks: Sequence[Hook]) -> Tensor | None:
         gradient = sums.pop((id(source), index), None)
-        if gradient is not None:
-            gradient = _run_hooks(hooks, gradient)
-            if (id(source), index) in wanted:
-                results[id(source), index] = gradient
-        return gradient
+        return None if gradient is None else _run_hooks(hooks, gradient)
 
-    results: dict[_Key, Tensor] = {}
-    with grad_mode(create_graph):
-        for edge, seed in roots:
-            send(edge, seed)
-        for step in reversed(steps):
-            hooks = step.hooks or {}
-            arrived = [collect(step, i, hooks.get(i, ())) for i in range(step.output_count)]
-            if id(step) not in leads_to_target or all(gradient is None for gradient in arrived):
-                continue
-            needs = list(map(is_needed, step.edges))
-            assert step.op.gradient is not None
-            gradients = step.op.gradient(step.call(needs), *arrived, **step.attrs)
-            for index, (destination, gradient) in enumerate(
-                zip(step.edges, gradients, strict=True)
-            ):
-                if destination and needs[index] and gradient is not None:
-                    send(destination, conform(gradient, step.specs[index]))
-            if not (create_graph if retain_graph is None else retain_graph):
-                step.free()
-        for source, _ in targets:
-            if isinstance(source, Tensor):
-                collect(source, 0, source._hooks or ())
-    return [results.get(_key(target)) for target in targets]
+    def run_rule(step: Step, arrived: list[Tensor | None]) -> None:
+        needs = list(map(is_needed, step.edges))
+        assert step.op.gradient is not None
+        gradients = step.op.gradient(step.call(needs), *arrived, **step.attrs)
+        for index, (destination, gradient) in enumerate(zip(step.edges, gradients, strict=True)):
+            if destination and needs[index] and gradient is not None:
+                send(destination, conform(gradient, step.specs[index]))
+        if not (create_graph if retain_graph is None else retain_graph):
+            step.free()
+
+    for edge, seed in roots:
+        send(edge, seed)
+    for step in reversed(steps):
+        hooks = step.hooks or {}
+        arrived = [collect(step, i, hooks.get(i, ())) for i in range(step.output_count)]
+        for index, gradient in enumerate(arrived):
+            if (id(step), index) in wanted:
+                yield (step, index), gradient
+        if id(step) in leads_to_target and any(gradient is not None for gradient in arrived):
+            run_rule(step, arrived)
+        for leaf in first_read.pop():
+            yield (leaf, 0), collect(leaf, 0, leaf._hooks or ())
+    for leaf in unread.values():
+        yield (leaf, 0), collect(leaf, 0, leaf._hooks or ())
 
 
 def conform(gradient: Tensor, spec: Spec) -> Tensor:

@@ -45,6 +45,9 @@ class Recorder:
         """The tensor that stands for `tensor` in the recording, and takes its reads and writes."""
         return tensor
 
+    def has_twin(self, tensor: Tensor) -> bool:
+        return False
+
     def wrote(self, twin: Tensor) -> None:
         """Hear that a twin has been pointed at new values."""
 

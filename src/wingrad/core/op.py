@@ -56,6 +56,8 @@ class Op:
     keeps: the inputs whose values the gradient rule reads, True for all, or a function that picks
         them given which inputs require gradients. The tape holds these, likewise the outputs in
         `keeps_outputs`, and nothing else.
+    communicates: it exchanges data with other processes, and so is the exception to purity. A graph
+        runs such ops at each call, and in the order in which they were recorded.
     """
 
     name: str
@@ -65,6 +67,7 @@ class Op:
     _: KW_ONLY
     keeps: Keeps = ()
     keeps_outputs: tuple[int, ...] | bool = False
+    communicates: bool = False
     factories: dict[str, KernelFactory] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:

@@ -117,6 +117,9 @@ class DataLoader(Generic[T_co]):
         The batches before `start` are not loaded, except from an IterableDataset. The workers end
         when the result is used up, closed or dropped.
         """
+        return self._iterate(start, iter)
+
+    def _iterate(self, start: int, choose: Callable[[Iterator[Task]], Iterator[Task]]) -> Batches:
         start = whole_number("start", start)
         key = (index(self.seed), whole_number("epoch", self.epoch))
         self.epoch += 1
@@ -124,7 +127,7 @@ class DataLoader(Generic[T_co]):
         if isinstance(self.dataset, IterableDataset):
             fetch = StreamFetcher(self.dataset, collate, key, self.batch_size or 1, self.drop_last)
             return _after(start, self._load(fetch, repeat(None), key))
-        tasks = islice(self._tasks(key), start, None)
+        tasks = choose(islice(self._tasks(key), start, None))
         return self._load(IndexedFetcher(self.dataset, collate, key), tasks, key)
 
     def _collate_one(self, samples: list[Any]) -> Any:

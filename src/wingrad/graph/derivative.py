@@ -66,6 +66,11 @@ class Derivative:
         self._lock = threading.Lock()
         self.keeps: Keeps = (len(self._positions),)
         self.gradient: Callable[..., Gradients] | None = self._gradient
+        # A rank must not repeat a sum that the others do not, so one backward graph serves all.
+        self._universal: _Backward | None = None
+        if any(node.communicates for node in tracer.nodes.values()):
+            everything = [results[i] for i in live], [True] * len(self._positions)
+            self._latest = self._universal = self._trace_backward(*everything)
 
     def run(self, forward: Run, arrays: Sequence[Array], tensors: Sequence[Tensor]) -> list[Tensor]:
         """The results for the program's inputs, taped as coming from the sources' `tensors`."""
@@ -84,11 +89,11 @@ class Derivative:
                 "it inside the function, or call the function without wg.function"
             )
         saved: _Saved = call.inputs[-1]._data
-        with self._lock:
-            choice = (*(gradient is not None for gradient in arrived), *call.needs)
-            if choice not in self._backwards:
-                self._backwards[choice] = self._trace_backward(arrived, call.needs)
-            chosen = self._latest = self._backwards[choice]
+        if (chosen := self._universal) is None:
+            chosen = self._backward_for(arrived, call.needs)
+        else:
+            pairs = zip(arrived, call.outputs, strict=True)
+            arrived = tuple(y.new_zeros(y.shape) if given is None else given for given, y in pairs)
         values = saved.values
         if saved.made_for is not chosen:
             values = chosen.forward(saved.inputs)[len(self._results) :]
@@ -97,6 +102,14 @@ class Derivative:
         for index, array in zip(chosen.reached, chosen.backward([*values, *seeds]), strict=True):
             gradients[index] = wrap(array, call.inputs[index]._spec)
         return gradients
+
+    def _backward_for(self, arrived: Sequence[Tensor | None], needs: Sequence[bool]) -> _Backward:
+        with self._lock:
+            choice = (*(gradient is not None for gradient in arrived), *needs)
+            if choice not in self._backwards:
+                self._backwards[choice] = self._trace_backward(arrived, needs)
+            self._latest = self._backwards[choice]
+            return self._latest
 
     def _trace_backward(self, arrived: Sequence[Tensor | None], needs: Sequence[bool]) -> _Backward:
         tracer = self._tracer

@@ -73,6 +73,7 @@ class Node:
 
     kind: str
     inputs: tuple[Value, ...] = ()
+    communicates = False
     is_constant = False  # depends on no input
     is_stable = False  # depends only on inputs that seldom change between runs, such as weights
 
@@ -125,8 +126,9 @@ class Operation(Node):
         specs = op.output_specs([value.spec for value in inputs], attrs)
         super().__init__(origin, specs if isinstance(specs, list) else [specs])
         self.op, self.kind, self.inputs, self.attrs = op, op.name, tuple(inputs), attrs
-        self.is_constant = all(value.node.is_constant for value in inputs)
-        self.is_stable = all(value.node.is_stable for value in inputs)
+        self.communicates = op.communicates
+        self.is_constant = not op.communicates and all(v.node.is_constant for v in inputs)
+        self.is_stable = not op.communicates and all(v.node.is_stable for v in inputs)
 
     @property
     def meaning(self) -> tuple[Op, str]:

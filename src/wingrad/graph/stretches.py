@@ -23,16 +23,20 @@ _COPIED_BYTES_FOR_A_STEP = 2 << 20
 
 def _place(node: Node) -> Device:
     is_step = isinstance(node, Operation) and not node.is_stable and node.op is not TRANSFER
-    return node.output.spec.device if is_step else CPU
+    return node.output.spec.device if is_step and not node.communicates else CPU
 
 
 def gather_by_device(program: Program) -> None:
     """Order the nodes so that the host, which advances counters and keys, seldom interrupts."""
     turns: dict[Node, int] = {}
+    earliest = latest = 0
     for node in program.nodes:
         place = _place(node)
         after = (turns[value.node] + (_place(value.node) != place) for value in node.inputs)
-        turns[node] = max([int(place != CPU), *after])
+        turns[node] = max([int(place != CPU), earliest, *after])
+        if node.communicates:  # nothing passes it, so that it overlaps with what comes after it
+            turns[node] = earliest = max(turns[node], latest + 1)
+        latest = max(latest, turns[node])
     program.nodes.sort(key=lambda node: (turns[node], str(_place(node))))
 
 

@@ -7,6 +7,7 @@ from wingrad.ops import (  # noqa: F401
     activations,
     batch_norm,
     cast,
+    collectives,
     convolution,
     creation,
     einsum,

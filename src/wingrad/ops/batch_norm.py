@@ -15,6 +15,8 @@ from wingrad.core.op import Call, Gradients
 from wingrad.core.spec import Spec, require_float
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ShapeError
+from wingrad.ops.collectives import Replicas, all_reduce
+from wingrad.ops.joining import stack
 
 __all__: list[str] = []
 
@@ -78,13 +80,29 @@ def _training_specs(x: Spec, weight: Spec, bias: Spec, *, eps: float) -> list[Sp
     return [_check_per_channel(x, weight, bias), weight, weight]
 
 
-def _training(x: Tensor, weight: Tensor, bias: Tensor, *, eps: float) -> list[Tensor]:
+def _moments(x: Tensor) -> list[Tensor]:
     mean = x.mean(axes_but_channels(x.ndim))
     deviation = x - _along_channels(mean, x)
     variance = (deviation * deviation).mean(axes_but_channels(x.ndim))
     if 0 in x.shape:
         # An empty batch has no statistics, and 0/0 would reach the weight's gradient.
-        mean = variance = weight.new_zeros(weight.shape)
+        mean = variance = x.new_zeros(x.shape[1])
+    return [mean, variance]
+
+
+def _count(x: Tensor) -> int:
+    """Of a channel's values. An empty batch must not bring 0/0 into the second derivatives."""
+    return 1 if 0 in x.shape else prod(x.shape[axis] for axis in axes_but_channels(x.ndim))
+
+
+def _moments_gradient(call: Call, *grads: Tensor | None) -> Gradients:
+    (x,), mean = call.inputs, call.outputs[0]
+    shift, slope = (mean.new_zeros(mean.shape) if each is None else each for each in grads)
+    return [apply(CHANNEL_AFFINE, x, mean, 2 * slope / _count(x), shift / _count(x))]
+
+
+def _training(x: Tensor, weight: Tensor, bias: Tensor, *, eps: float) -> list[Tensor]:
+    mean, variance = _moments(x)
     return [_inference(x, mean, variance, weight, bias, eps=eps), mean, variance]
 
 
@@ -116,12 +134,14 @@ def _training_gradient(
         slope = slope - 2 * variance_grad
     if mean_grad is not None:
         shift = shift - mean_grad
-    # An empty batch must not bring 0/0 into the second derivatives.
-    count = 1 if 0 in x.shape else prod(x.shape[axis] for axis in axes_but_channels(x.ndim))
+    count = _count(x)
     x_grad = apply(CHANNEL_AFFINE, x, mean, slope / -count, shift / -count, grad, scale)
     return x_grad, weight_grad, total
 
 
+CHANNEL_MOMENTS = Composite(
+    "channel_moments", _moments, gradient=_moments_gradient, keeps=True, keeps_outputs=(0,)
+)
 BATCH_NORM = Composite(
     "batch_norm", _inference, infer=_check_per_channel, gradient=_inference_gradient, keeps=True
 )
@@ -140,6 +160,19 @@ def batch_norm_inference(
 ) -> Tensor:
     """Normalise each channel (axis 1) with the given statistics."""
     return apply(BATCH_NORM, x, mean, variance, weight, bias, eps=float(eps))
+
+
+def moments_over_replicas(x: Tensor, group: Replicas) -> tuple[Tensor, Tensor, Tensor]:
+    """The global batch's mean and biased variance by channel, and its count of values."""
+    mean, variance = (each.double() for each in apply_multi(CHANNEL_MOMENTS, x))
+    count = group.samples.to(x.device).clamp(max=1) * (x.shape[0] * prod(x.shape[2:]))
+    # In float64, the squares of float32 means cancel without harm.
+    sums = count * stack([mean.new_ones(mean.shape), mean, variance + mean * mean])
+    counts, firsts, seconds = all_reduce(sums, group, "a batch norm's statistics")
+    count = counts[0].detach()
+    mean, square = firsts / count.clamp(min=1), seconds / count.clamp(min=1)
+    variance = square - mean * mean
+    return mean.to(x.dtype), (variance - variance.detach().clamp(max=0)).to(x.dtype), count
 
 
 def batch_norm_training(

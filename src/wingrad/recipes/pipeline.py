@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable
+from contextlib import closing
+from functools import partial
 from math import isfinite
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +15,7 @@ from wingrad import io
 from wingrad.atomic import atomic_write
 from wingrad.core.device import DeviceLike, as_device
 from wingrad.data import DataLoader
+from wingrad.distribute import MultiWorkerMirroredStrategy, Strategy
 from wingrad.errors import ArgumentError, FileError, MissingDependencyError, TrainingError
 from wingrad.nn import CrossEntropyLoss
 from wingrad.ops.generator import manual_seed
@@ -21,7 +24,6 @@ from wingrad.optim.lr_scheduler import OneCycleLR
 from wingrad.recipes import folder, photos, sentences
 from wingrad.recipes.task import Settings, Task
 from wingrad.train import Callback, EarlyStopping, SaveBest, TensorBoard, Trainer
-from wingrad.train.batches import one_pass
 
 
 class Report(NamedTuple):
@@ -41,22 +43,27 @@ def train(
     device: DeviceLike = None,
     announce: Callable[[str], object] = print,
 ) -> Report:
+    strategy = MultiWorkerMirroredStrategy(sync_batch_norm=True)  # first, as it picks the GPU
     data, out, device = Path(data), Path(out), as_device(device)
     if not data.exists():
         raise FileError(f"there is no {data}; give a folder of class folders, or a CSV or TSV file")
     if out.resolve().is_relative_to(data.resolve()):
         raise ArgumentError(f"{out} lies inside the data, where it would pass for a class")
     given = settings
-    settings, earlier_data = folder.settings_for(out, given, resume)
+    settings, earlier_data = strategy.on_chief(lambda: folder.settings_for(out, given, resume))
     manual_seed(settings.seed or 0)
     if data.is_dir():
-        task = photos.prepare(data, settings, is_new=earlier_data is None)
+        task = photos.prepare(data, settings, is_new=earlier_data is None and strategy.is_chief)
     else:
         task = sentences.prepare(data, settings)
     if earlier_data not in (None, task.fingerprint):
         raise FileError(f"{data} is not the data that the run in {out} began on; choose another -o")
     if settings.patience is not None and task.validation is None:
         raise ArgumentError("--patience needs samples to validate on, and there are none")
+    task.model.to(device)
+    train = partial(_train, task, out, settings.patience, workers, strategy)
+    if not strategy.is_chief:
+        return train()
     held_out = f"{len(task.validation):,}" if task.validation is not None else "none"
     announce(f"{task.summary}, in {len(task.classes)} classes; {held_out} held out for validation")
     with folder.claimed(out):
@@ -65,14 +72,15 @@ def train(
         used = {"epochs": task.epochs, "batch_size": task.batch_size, "lr": task.lr, "seed": 0}
         record = {"settings": settings.chosen(), "used": used, "data": task.fingerprint}
         folder.write_json(out / folder.RECORD, record)
-        task.model.to(device)
-        return _train(task, out, settings.patience, task.workers if workers is None else workers)
+        return train()
 
 
-def _train(task: Task, out: Path, patience: int | None, workers: int) -> Report:
+def _train(
+    task: Task, out: Path, patience: int | None, workers: int | None, strategy: Strategy
+) -> Report:
     options: dict[str, Any] = {
         "batch_size": task.batch_size,
-        "num_workers": workers,
+        "num_workers": task.workers if workers is None else workers,
         "collate_fn": task.collate,
     }
     # Batch norm cannot learn from a last batch of one.
@@ -85,7 +93,9 @@ def _train(task: Task, out: Path, patience: int | None, workers: int) -> Report:
     )
     optimizer = AdamW(task.model.parameters(), task.lr, weight_decay=task.weight_decay)
     schedule = OneCycleLR(optimizer, task.lr, total_steps=max(task.epochs * len(training), 4))
-    trainer = Trainer(task.model, optimizer, CrossEntropyLoss(), scheduler=schedule)
+    trainer = Trainer(
+        task.model, optimizer, CrossEntropyLoss(), scheduler=schedule, strategy=strategy
+    )
 
     best = SaveBest(out / folder.WEIGHTS, "val_accuracy", restore=True)
     callbacks: list[Callback] = [] if validation is None else [best]
@@ -102,23 +112,28 @@ def _train(task: Task, out: Path, patience: int | None, workers: int) -> Report:
     )
 
     if validation is None:  # then nothing has yet tried the weights that the last step left
-        with one_pass(training) as batches:
+        with closing(iter(training)) as batches:
             if not isfinite(loss := trainer.evaluate([next(batches)])["loss"]):
                 raise TrainingError(f"training has diverged: the last step left a loss of {loss}.")
+    shown = training if validation is None else validation
+    _if_installed(lambda: trainer.plot(out / "training.png", shown, task.classes))
+    if strategy.is_chief:
+        _write_model(task, out)
+    if validation is None:
+        return Report(task.classes, history, trainer.epoch, None)
+    return Report(task.classes, history, best.best_epoch, best.best)
+
+
+def _write_model(task: Task, out: Path) -> None:
     task.model.eval().cpu()
     io.save(task.model.state_dict(), out / folder.WEIGHTS)
     task.export(out)
     with atomic_write(out / "labels.txt") as temporary:
         lines = "".join(f"{' '.join(name.splitlines())}\n" for name in task.classes)
         temporary.write_text(lines, "utf-8", "backslashreplace")
-    shown = training if validation is None else validation
-    _if_installed(lambda: trainer.plot(out / "training.png", shown, task.classes))
     # Last, as it is what makes the folder a model.
     classes = {"num_classes": len(task.classes), "label_names": task.classes}
     folder.write_json(out / folder.CONFIG, task.config | classes)
-    if validation is None:
-        return Report(task.classes, history, trainer.epoch, None)
-    return Report(task.classes, history, best.best_epoch, best.best)
 
 
 def _if_installed(action: Callable[[], object]) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sized
-from contextlib import contextmanager, suppress
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sized
+from contextlib import closing, suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from wingrad.core.tensor import Tensor
 from wingrad.data import DataLoader, Dataset
+from wingrad.distribute import Strategy
 from wingrad.errors import ArgumentError
 from wingrad.graph.nested import flatten, unflatten
 from wingrad.nn import Module
@@ -21,7 +22,7 @@ class Batch(NamedTuple):
     inputs: tuple[Any, ...]
     named_inputs: dict[str, Any]
     targets: Any
-    samples: int
+    samples: int  # 0 on a rank for which none were left, and which holds a stand-in
 
     @classmethod
     def of(cls, given: Any, model: Module, needs_targets: bool = True) -> Batch:
@@ -71,13 +72,21 @@ def batch_count(data: object) -> int | None:
     return None
 
 
-@contextmanager
-def one_pass(data: Iterable[Any], start: int = 0) -> Iterator[Iterator[Any]]:
-    """The batches from number `start` on. Leaving the block stops a loader's workers."""
-    is_loader = isinstance(data, DataLoader)
-    batches = data.iterate(start) if isinstance(data, DataLoader) else islice(data, start, None)
-    try:
-        yield batches
-    finally:
-        if is_loader and hasattr(batches, "close"):
-            batches.close()
+def one_pass(
+    data: Iterable[Any],
+    model: Module,
+    strategy: Strategy,
+    start: int = 0,
+    needs_targets: bool = True,
+) -> Generator[Batch, None, None]:
+    """This rank's batches from number `start` on. Closing it stops a loader's workers."""
+    if strategy.num_replicas_in_sync > 1:
+        with closing(strategy._shards(data, start)) as shards:
+            for samples, given in shards:
+                batch = Batch.of(given, model, needs_targets)
+                yield batch if samples else batch._replace(samples=0)
+    elif isinstance(data, DataLoader):
+        with closing(data.iterate(start)) as batches:
+            yield from (Batch.of(given, model, needs_targets) for given in batches)
+    else:
+        yield from (Batch.of(given, model, needs_targets) for given in islice(data, start, None))

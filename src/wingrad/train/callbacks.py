@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 class Callback:
-    """Override the methods that you need. Setting `trainer.stop_training` ends the run."""
+    """Override the methods that you need. Setting `trainer.stop_training` ends the run.
+
+    Under a strategy, each rank has its callbacks; log only where `trainer.strategy.is_chief`.
+    """
 
     def on_train_begin(self, trainer: Trainer) -> None:
         """Also when a run resumes, after `load_state_dict`."""
@@ -112,17 +115,19 @@ class SaveBest(_Monitor):
         self.path, self.restore = path, restore
 
     def on_train_begin(self, trainer: Trainer) -> None:
-        require_writable(self.path)
-        remove_leftovers(self.path)
+        if trainer.strategy.is_chief:
+            require_writable(self.path)
+            remove_leftovers(self.path)
 
     def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
         if self._gain(logs) >= 0:
-            io.save(trainer.model.state_dict(), self.path)
+            if trainer.strategy.is_chief:
+                io.save(trainer.model.state_dict(), self.path)
             self.best, self.best_epoch = logs[self.monitor], trainer.epoch
 
     def on_train_end(self, trainer: Trainer) -> None:
         if self.restore and self.best_epoch:
-            trainer.model.load_state_dict(io.load(self.path))
+            trainer.model.load_state_dict(trainer.strategy.on_chief(lambda: io.load(self.path)))
 
 
 class TensorBoard(Callback):
@@ -134,6 +139,8 @@ class TensorBoard(Callback):
         self._writer: Any = None
 
     def on_train_begin(self, trainer: Trainer) -> None:
+        if not trainer.strategy.is_chief:
+            return
         # What an interrupted run logged after its last checkpoint is hidden.
         purge = trainer.step + 1 if trainer.step else None
         try:
@@ -147,15 +154,16 @@ class TensorBoard(Callback):
             raise FileError(f"cannot write logs to {self.log_dir}: {error.strerror}") from None
 
     def on_batch_end(self, trainer: Trainer, logs: Logs) -> None:
-        if trainer.step % self.every == 0:
+        if self._writer and trainer.step % self.every == 0:
             rate = trainer.optimizer.param_groups[0]["lr"]
             self._writer.add_scalar("step/loss", logs["loss"], trainer.step)
             self._writer.add_scalar("step/learning_rate", rate, trainer.step)
 
     def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
-        for name, value in logs.items():
-            self._writer.add_scalar(f"epoch/{name}", value, trainer.step)
-        self._writer.flush()
+        if self._writer:
+            for name, value in logs.items():
+                self._writer.add_scalar(f"epoch/{name}", value, trainer.step)
+            self._writer.flush()
 
     def close(self) -> None:
         if self._writer is not None:

@@ -64,7 +64,7 @@ def load(
     callbacks: Sequence[Callback],
 ) -> Position:
     """Restore the run, whose epochs have `batches`. If that fails, the trainer is as it was."""
-    state = io.load(path)
+    state = trainer.strategy.on_chief(lambda: io.load(path))  # the others need not see the file
     version = state.get(_VERSION_KEY) if isinstance(state, dict) else None
     if version is None:
         raise FileError(f"{path} is no checkpoint of a Trainer; load weights with load_state_dict")

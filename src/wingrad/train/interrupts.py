@@ -40,6 +40,6 @@ class Interrupts:
         number, self.pending = self.pending, None
         if number is None:
             return
-        if callable(handler := self._previous[number]):
+        if callable(handler := self._previous.get(number)):
             handler(number, None)
         raise SystemExit(128 + number)

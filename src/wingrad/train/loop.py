@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from math import isfinite
 from time import monotonic
@@ -23,6 +24,13 @@ if TYPE_CHECKING:
     from wingrad.train.trainer import Trainer
 
 
+def _prepare(path: str | os.PathLike[str]) -> bool:
+    """Whether a checkpoint is there."""
+    require_writable(path)
+    remove_leftovers(path)
+    return os.path.exists(path)
+
+
 @dataclass
 class Run:
     trainer: Trainer
@@ -39,16 +47,14 @@ class Run:
         loader = self.data if isinstance(self.data, DataLoader) else None
         seed, first_pass = (None, 0) if loader is None else (loader.seed, loader.epoch)
         self._position = checkpoint.Position(batch_count(self.data), seed, first_pass)
-        self._display = Display(self.epochs, self._position.batches, self.verbose)
+        is_chief = self.trainer.strategy.is_chief
+        self._display = Display(self.epochs, self._position.batches, self.verbose and is_chief)
         self._interrupts = Interrupts(enabled=self.path is not None)
         self._saved_at = monotonic()
 
     def begin(self, resume: bool) -> None:
         trainer, path = self.trainer, self.path
-        if path is not None:
-            require_writable(path)
-            remove_leftovers(path)
-        if path is None or not os.path.exists(path):
+        if path is None or not trainer.strategy.on_chief(lambda: _prepare(path)):
             trainer.epoch, trainer.history, trainer.stop_training = 0, {}, False
             return
         if not resume:
@@ -73,6 +79,10 @@ class Run:
     def _tell(self, event: str, *logs: dict[str, float]) -> None:
         for callback in self.callbacks:
             getattr(callback, event)(self.trainer, *logs)
+        self.trainer.stop_training = bool(self._of_any_rank(self.trainer.stop_training))
+
+    def _of_any_rank(self, number: int) -> int:
+        return max(self.trainer.strategy._group.gather(number, "the decision to stop"))
 
     def _train_epoch(self) -> None:
         trainer, position = self.trainer, self._position
@@ -80,15 +90,15 @@ class Run:
             self.data.seed, self.data.epoch = position.seed, position.first_pass + trainer.epoch
         if position.batch == 0:
             self._tell("on_epoch_begin")
-        with one_pass(self.data, position.batch) as batches:
-            for given in self._watching(batches):
-                batch = Batch.of(given, trainer.model)
-                logs = trainer._train_on(batch)
+        batches = one_pass(self.data, trainer.model, trainer.strategy, position.batch)
+        with closing(batches):
+            for batch in self._watching(batches):
+                logs, samples = trainer._train_on(batch)
                 if not isfinite(logs["loss"]):
                     self._diverged(f"the loss is {logs['loss']} at step {trainer.step + 1}")
                 trainer.step += 1
                 position.batch += 1
-                position.means.add(logs, batch.samples)
+                position.means.add(logs, samples)
                 trainer._advance_schedule("step")
                 self._tell("on_batch_end", logs)
                 self._display.step(trainer.epoch, position.batch, position.means.result())
@@ -105,8 +115,7 @@ class Run:
         if self.validation_data is not None:
             if isinstance(self.validation_data, DataLoader):
                 self.validation_data.epoch = trainer.epoch
-            with one_pass(self.validation_data) as batches:
-                found = trainer.evaluate(self._watching(batches))
+            found = trainer._evaluate(self.validation_data, self._watching)
             if not isfinite(found["loss"]):
                 self._diverged(f"the validation loss is {found['loss']} after step {trainer.step}")
             logs |= {f"val_{name}": value for name, value in found.items()}
@@ -120,24 +129,30 @@ class Run:
         self._save()
         self._stop_if_interrupted()
 
-    def _watching(self, batches: Iterator[Any]) -> Iterator[Any]:
+    def _watching(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         """The batches, between which an interrupted run is saved and stopped."""
         try:
             for batch in batches:
                 yield batch
                 self._stop_if_interrupted()
         except Exception:
-            self._stop_if_interrupted()  # the same signal may have killed the loader's workers
+            if self._interrupts.pending:  # the same signal may have killed the loader's workers
+                self._save_and_stop()
             raise
 
     def _stop_if_interrupted(self) -> None:
-        if self._interrupts.pending is not None:
-            self._save()
-            self._display.note(f"interrupted after step {self.trainer.step}; saved {self.path}")
-            self._interrupts.deliver()
+        if number := self._of_any_rank(self._interrupts.pending or 0):
+            self._interrupts.pending = number
+            self._save_and_stop()
+
+    def _save_and_stop(self) -> None:
+        self._save()
+        self._display.note(f"interrupted after step {self.trainer.step}; saved {self.path}")
+        self._of_any_rank(0)  # a rank that ended before rank 0 has saved would end that too
+        self._interrupts.deliver()
 
     def _save(self) -> None:
-        if self.path is not None:
+        if self.path is not None and self.trainer.strategy.is_chief:
             self._require_finite_weights()
             checkpoint.save(self.path, self.trainer, self._position, self.callbacks)
             self._saved_at = monotonic()

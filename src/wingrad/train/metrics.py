@@ -10,12 +10,11 @@ from wingrad import nn
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
 from wingrad.nn import functional
+from wingrad.train.losses import IGNORED, classifies
 
 Metric = Callable[[Any, Any], Tensor | float]  # the mean over one batch, from (outputs, targets)
 Metrics = Mapping[str, Metric] | Iterable[Metric | str] | None
 Logs = dict[str, float]
-
-_IGNORED = -100
 
 
 def classes_of(outputs: Tensor, targets: Tensor, loss: object) -> tuple[Tensor, Tensor]:
@@ -33,7 +32,7 @@ def classes_of(outputs: Tensor, targets: Tensor, loss: object) -> tuple[Tensor, 
             f"accuracy needs a score for each class along axis 1 of the outputs {outputs.shape}, "
             f"and a class for each sample in the targets {targets.shape}"
         )
-    counted = true.long() != _IGNORED
+    counted = true.long() != IGNORED
     return predicted.long()[counted], true.long()[counted]
 
 
@@ -57,9 +56,7 @@ def named_metrics(metrics: Metrics, loss: object) -> dict[str, Metric]:
     if isinstance(metrics, str) or callable(metrics):
         metrics = [metrics]
     if metrics is None:
-        is_layer = isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss)
-        classifies = is_layer or loss in (functional.cross_entropy, functional.nll_loss)
-        metrics = ["accuracy"] if classifies else []
+        metrics = ["accuracy"] if classifies(loss) else []
     if isinstance(metrics, Mapping):
         named = {name: accuracy if each == "accuracy" else each for name, each in metrics.items()}
     else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from numbers import Integral
 from typing import Any, Literal
 
@@ -13,15 +13,17 @@ import numpy as np
 from wingrad.core.mode import grad_mode, no_grad
 from wingrad.core.op import Array
 from wingrad.core.tensor import Tensor
-from wingrad.errors import ArgumentError, ShapeError
+from wingrad.distribute import Strategy
+from wingrad.errors import ArgumentError
 from wingrad.graph import function
 from wingrad.graph.nested import flatten, unflatten
 from wingrad.nn import Module
 from wingrad.nn.utils import clip_grad_norm_
+from wingrad.ops.creation import tensor
 from wingrad.ops.joining import cat
 from wingrad.optim import Optimizer
 from wingrad.optim.lr_scheduler import LRScheduler, OneCycleLR
-from wingrad.train import plots
+from wingrad.train import losses, plots
 from wingrad.train.batches import Batch, one_pass, require_batches
 from wingrad.train.callbacks import Callback
 from wingrad.train.loop import Run
@@ -29,6 +31,7 @@ from wingrad.train.metrics import Logs, Means, Metrics, class_count, classes_of,
 
 Loss = Callable[[Any, Any], Tensor]
 Data = Iterable[Any]
+Watch = Callable[[Iterator[Batch]], Iterator[Batch]]
 
 
 class Trainer:
@@ -39,6 +42,7 @@ class Trainer:
         a dict. By default a classification loss brings accuracy along.
     max_grad_norm: clip the gradients to this norm.
     trace: False runs the model eagerly, as one that branches on its data needs.
+    strategy: trains on all its ranks. They must all make the same calls, and all get the results.
     """
 
     def __init__(
@@ -52,6 +56,7 @@ class Trainer:
         metrics: Metrics = None,
         max_grad_norm: float | None = None,
         trace: bool = True,
+        strategy: Strategy | None = None,
     ) -> None:
         if not (hasattr(model, "named_parameters") and isinstance(optimizer, Optimizer)):
             raise ArgumentError("Trainer takes a Wingrad module, its optimiser and a loss")
@@ -65,6 +70,14 @@ class Trainer:
             )
         if max_grad_norm is not None and not max_grad_norm > 0:
             raise ArgumentError(f"max_grad_norm must be above 0, not {max_grad_norm}")
+        if not isinstance(strategy, Strategy | None):
+            raise ArgumentError(
+                f"the strategy must be like wg.distribute.MirroredStrategy(), not {strategy!r}"
+            )
+        self.strategy = strategy or Strategy()
+        for part in (model, loss):
+            if hasattr(part, "named_parameters"):
+                self.strategy.replicate(part)  # type: ignore[type-var]
         self.model, self.optimizer, self.loss, self.scheduler = model, optimizer, loss, scheduler
         self.metrics = named_metrics(metrics, loss)
         self.max_grad_norm = max_grad_norm
@@ -111,25 +124,43 @@ class Trainer:
         if not self.model.training:  # layers that were frozen within a training model stay so
             self.model.train()
         run.go()
+        self.strategy.share_buffers(self.model)
         return self.history
 
     def evaluate(self, data: Data) -> Logs:
         """The loss and the metrics in eval mode, as means over the samples."""
+        return self._evaluate(data)
+
+    def _evaluate(self, data: Data, watch: Watch = iter) -> Logs:
         means = Means()
-        with self._outputs(data) as results:
+        with self._outputs(data, watch=watch) as results:
             for batch, outputs in results:
-                loss = _scalar(self.loss(outputs, batch.targets))
-                means.add(self._logs(loss, outputs, batch), batch.samples)
+                own = losses.scalar(self.loss(outputs, batch.targets))
+                how = _joining(self.strategy, self.loss, batch.targets)
+                means.add(*self._logs(self.strategy._reduce(own, *how)[0], outputs, batch))
         return means.result()
 
     def predict(self, data: Data) -> Any:
         """The model's outputs in eval mode, joined over the batches. Targets may be left out."""
+        parts = []
         with self._outputs(data, needs_targets=False) as results:
-            parts = [flatten(outputs) for _, outputs in results]
+            for batch, outputs in results:
+                parts += self._from_all_ranks(outputs, batch)
         if not parts:
             raise ArgumentError("the data gave no samples to predict")
-        columns = zip(*(leaves for leaves, _ in parts), strict=True)
-        return unflatten(parts[0][1], map(cat, columns))
+        columns = zip(*(flatten(part)[0] for part in parts), strict=True)
+        return unflatten(flatten(parts[0])[1], map(cat, columns))
+
+    def _from_all_ranks(self, outputs: Any, batch: Batch) -> list[Any]:
+        if self.strategy.num_replicas_in_sync == 1:
+            return [outputs]
+        own, structure = flatten(outputs)
+        everyone = self.strategy.gather([x.cpu() for x in own] if batch.samples else None)
+        return [
+            unflatten(structure, (x.to(mine.device) for x, mine in zip(theirs, own, strict=True)))
+            for theirs in everyone
+            if theirs is not None
+        ]
 
     def confusion_matrix(self, data: Data) -> Array:
         """How many samples of each true class (row) are predicted as each class (column)."""
@@ -141,10 +172,11 @@ class Trainer:
                     counts = np.zeros([class_count(outputs, self.loss)] * 2, np.int64)
                 if len(true) and not 0 <= true.min() <= true.max() < len(counts):
                     raise ArgumentError(f"a target is not among the model's {len(counts)} classes")
-                np.add.at(counts, (true.cpu().numpy(), predicted.cpu().numpy()), 1)
+                places = true.cpu().numpy(), predicted.cpu().numpy()
+                np.add.at(counts, places, min(batch.samples, 1))
         if counts is None:
             raise ArgumentError("the data gave no samples to count")
-        return counts
+        return self.strategy.sum(tensor(counts)).numpy().copy()
 
     def plot(
         self,
@@ -157,11 +189,11 @@ class Trainer:
         names = [] if class_names is None else list(class_names)
         if counts is not None and names and len(names) != len(counts):
             raise ArgumentError(f"there are {len(counts)} classes, but {len(names)} names")
-        plots.plot(path, self.history, counts, names)
+        self.strategy.on_chief(lambda: plots.plot(path, self.history, counts, names))
 
-    def _train_on(self, batch: Batch) -> Logs:
+    def _train_on(self, batch: Batch) -> tuple[Logs, int]:
         with grad_mode(True):
-            parts = self.model, self.optimizer, self.loss, self.max_grad_norm
+            parts = self.model, self.optimizer, self.loss, self.max_grad_norm, self.strategy
             loss, outputs = self._descend(*parts, batch.inputs, batch.named_inputs, batch.targets)
         with no_grad():
             return self._logs(loss, outputs, batch)
@@ -171,26 +203,43 @@ class Trainer:
         if self.scheduler is not None and unit == (self._schedule_by or usual):
             self.scheduler.step()
 
-    def _logs(self, loss: Tensor, outputs: Any, batch: Batch) -> Logs:
-        count = batch.samples if getattr(self.loss, "reduction", None) == "sum" else 1
+    def _logs(self, loss: Tensor, outputs: Any, batch: Batch) -> tuple[Logs, int]:
+        """Those of the global batch, and its samples. `loss` is the global one already."""
         metrics = {name: float(each(outputs, batch.targets)) for name, each in self.metrics.items()}
-        return {"loss": loss.item() / count, **metrics}
+        samples = batch.samples
+        if self.strategy.num_replicas_in_sync > 1:
+            own = np.array([samples, *(samples and samples * x for x in metrics.values())], float)
+            total, *sums = self.strategy._group.sum(own, "the metrics").tolist()
+            metrics, samples = (
+                {n: x / total for n, x in zip(metrics, sums, strict=True)},
+                int(total),
+            )
+        count = samples if losses.reduction_of(self.loss) == "sum" else 1
+        return {"loss": loss.item() / count, **metrics}, samples
 
     @contextmanager
     def _outputs(
-        self, data: Data, needs_targets: bool = True
+        self, data: Data, needs_targets: bool = True, watch: Watch = iter
     ) -> Iterator[Iterator[tuple[Batch, Any]]]:
         """Each batch with the model's outputs in eval mode. The layers get their modes back."""
         require_batches(data)
         modes = [(layer, layer.training) for layer in self.model.modules()]
         self.model.eval()
+        self.strategy.share_buffers(self.model)
+        given = one_pass(data, self.model, self.strategy, needs_targets=needs_targets)
         try:
-            with no_grad(), one_pass(data) as given:
-                batches = (Batch.of(each, self.model, needs_targets) for each in given)
+            with no_grad(), closing(given):
+                batches = watch(given)
                 yield ((b, self._forward(self.model, b.inputs, b.named_inputs)) for b in batches)
         finally:
             for layer, training in modes:
                 layer.training = training
+
+
+def _joining(strategy: Strategy, loss: Loss, targets: Any) -> tuple[Tensor | None, Any]:
+    """The weight and the reduction by which the ranks' losses make one."""
+    weight = losses.divisor(loss, targets) if strategy.num_replicas_in_sync > 1 else None
+    return weight, losses.reduction_of(loss)
 
 
 # These two take all that they use as arguments, which is how a trace sees it change.
@@ -205,14 +254,17 @@ def _descend(
     optimizer: Optimizer,
     criterion: Loss,
     max_grad_norm: float | None,
+    strategy: Strategy,
     inputs: tuple[Any, ...],
     named_inputs: dict[str, Any],
     targets: Any,
 ) -> tuple[Tensor, Any]:
     optimizer.zero_grad()
     outputs = _forward(model, inputs, named_inputs)
-    loss = _scalar(criterion(outputs, targets))
-    loss.backward()
+    weight, reduction = _joining(strategy, criterion, targets)
+    loss = strategy.backward(
+        losses.scalar(criterion(outputs, targets)), weight, reduction=reduction
+    )
     if max_grad_norm is not None:
         clip_grad_norm_(optimizer._parameters(), max_grad_norm)
     optimizer.step()
@@ -222,10 +274,3 @@ def _descend(
         structure, (x.detach() if isinstance(x, Tensor) else x for x in leaves)
     )
     return loss, outputs
-
-
-def _scalar(loss: Any) -> Tensor:
-    if not isinstance(loss, Tensor) or loss.numel() != 1:
-        found = loss._spec if isinstance(loss, Tensor) else type(loss).__name__
-        raise ShapeError(f"the loss must give one number in a tensor, not a {found}; use its mean")
-    return loss

@@ -5,10 +5,12 @@ wrong type, or work for one GPU that is queued on the other.
 """
 
 import ctypes
+import os
 import struct
 import sys
 import threading
 import time
+import weakref
 from contextlib import nullcontext
 from ctypes import c_bool, c_char_p, c_size_t, c_uint, c_void_p
 from itertools import takewhile
@@ -42,6 +44,7 @@ class _State(threading.local):
 
 
 _state = _State()
+_streams = weakref.WeakValueDictionary()
 
 
 class CUDARuntimeError(RuntimeError):
@@ -103,16 +106,31 @@ class MemoryPool:
         self._reserved = self.used
 
 
-class _NullStream(nullcontext):
+class _Queue:
+    """Kernels run at once, but NCCL's work only when the default stream waits for it."""
+
+    awaited = pending = None
+
+    def record(self):
+        return SimpleNamespace(stream=self, complete=self.pending, launches=len(launches))
+
+    def wait_event(self, event):
+        self.awaited = event
+        if event.complete:
+            event.complete()
+
+
+class _NullStream(nullcontext, _Queue):
     ptr = 0
 
 
-class Stream:
+class Stream(_Queue):
     null = _NullStream()
 
     def __init__(self, non_blocking):
         assert non_blocking, "work on the default stream would spoil this stream's capture"
         self.ptr, self._device = _runtime.new_stream(), _state.device
+        _streams[self.ptr] = self
 
     def begin_capture(self):
         _state.is_capturing = True
@@ -194,6 +212,37 @@ class ndarray:  # noqa: N801
 def from_dlpack(source):
     return source.__dlpack__(stream=1)
 
+
+class _NcclCommunicator:
+    def __init__(self, size, identity, rank):
+        from mpi4py import MPI
+
+        self._world, self._device = MPI.COMM_WORLD.Dup(), _state.device
+        assert (size, rank) == (self._world.size, self._world.rank) and identity == b"of rank 0"
+
+    def allReduce(self, source, target, count, kind, operation, stream):  # noqa: N802
+        stream = _streams[stream]
+        assert operation == "sum" and _state.device == self._device and not _state.is_capturing
+        assert stream.awaited.stream is Stream.null and stream.awaited.launches == len(launches)
+        launches.append("nccl")
+
+        def complete():
+            array = np.empty(count, kind)
+            _libc.memmove(array.ctypes.data, source, array.nbytes)
+            total = self._world.allreduce(array)
+            _libc.memmove(target, total.ctypes.data, array.nbytes)
+
+        stream.pending = complete
+
+
+sys.modules["cupy.cuda.nccl"] = SimpleNamespace(
+    available=True,
+    get_unique_id=lambda: f"of rank {os.environ['PMI_RANK']}".encode(),
+    NcclCommunicator=_NcclCommunicator,
+    NcclError=RuntimeError,
+    NCCL_SUM="sum",
+    **{f"NCCL_FLOAT{bits}": f"float{bits}" for bits in (16, 32, 64)},
+)
 
 cuda = SimpleNamespace(
     Device=Device,

@@ -2,8 +2,9 @@ import numpy as np
 from ops.samples import Sample, integers, normal, uniform
 
 import wingrad as wg
+from wingrad.core.dispatch import apply_multi
 from wingrad.errors import DTypeError, ShapeError
-from wingrad.ops.batch_norm import batch_norm_inference, batch_norm_training
+from wingrad.ops.batch_norm import CHANNEL_MOMENTS, batch_norm_inference, batch_norm_training
 
 EPS = 0.01
 
@@ -15,6 +16,12 @@ def training(m, x, weight, bias):
     y = m.nn.functional.batch_norm(x, None, None, weight, bias, training=True, eps=EPS)
     axes = (0, *range(2, x.ndim))
     return y, x.mean(axes), x.var(axes, correction=0)
+
+
+def moments(m, x):
+    if m is wg:
+        return apply_multi(CHANNEL_MOMENTS, x)
+    return x.mean((0, 2)), x.var((0, 2), correction=0)
 
 
 def inference(m, x, *per_channel):
@@ -64,4 +71,5 @@ SAMPLES = [
     Sample("rank", training, normal(3), *affine(3), error=ShapeError, match="channel dimension"),
     Sample("one_value", output_only, normal(1, 3), error=ShapeError, match="more than 1 value"),
     Sample("integers", training, integers(0, 9, 4, 3), *affine(3), error=DTypeError, match="int64"),
+    Sample("moments", moments, normal(3, 19, 5)),
 ]

@@ -10,7 +10,12 @@ from wingrad.backends.cpu import _native
 from wingrad.backends.cpu.arrays import are_native, empty_channels_last, flat, partial_sums, rows
 from wingrad.core.op import Array, Kernel
 from wingrad.core.spec import Spec
-from wingrad.ops.batch_norm import BATCH_NORM_TRAINING, CHANNEL_AFFINE, CHANNEL_SUMS
+from wingrad.ops.batch_norm import (
+    BATCH_NORM_TRAINING,
+    CHANNEL_AFFINE,
+    CHANNEL_MOMENTS,
+    CHANNEL_SUMS,
+)
 from wingrad.ops.reductions import SUM
 
 _quietly = np.errstate(all="ignore")
@@ -45,15 +50,26 @@ def _channel_sums(*specs: Spec) -> Kernel | None:
     return _sums if are_native(*specs) else None
 
 
+@_quietly
+def _moments(matrix: Array) -> tuple[Array, Array]:
+    """In float64."""
+    sums = partial_sums(matrix.size, 2 * matrix.shape[1])
+    _native.channel_moments(matrix, sums)
+    offset, square = sums.sum(0).reshape(2, -1) / len(matrix)
+    return matrix[0] + offset, np.maximum(square - offset * offset, 0)
+
+
+@CHANNEL_MOMENTS.kernel("cpu")
+def _channel_moments(x: Spec) -> Kernel | None:
+    return (lambda x: list(np.array(_moments(rows(x)), np.float32))) if are_native(x) else None
+
+
 @BATCH_NORM_TRAINING.kernel("cpu")
 def _training(x: Spec, *_: Spec, eps: float) -> Kernel | None:
     @_quietly
     def kernel(x: Array, weight: Array, bias: Array) -> list[Array]:
         matrix = rows(x)
-        sums = partial_sums(x.size, 2 * len(weight))
-        _native.channel_moments(matrix, sums)
-        offset, square = sums.sum(0).reshape(2, -1) / len(matrix)
-        mean, variance = matrix[0] + offset, np.maximum(square - offset * offset, 0)
+        mean, variance = _moments(matrix)
         scale = weight / np.sqrt(variance + eps)
         mean, variance, scale = np.array([mean, variance, scale], np.float32)
         y = empty_channels_last(x.shape)

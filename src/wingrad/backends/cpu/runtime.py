@@ -61,16 +61,20 @@ def _set_instruction_set(name: str) -> None:
     plan.cache_clear()
 
 
+def physical_cores(root: Path = Path("/")) -> list[list[int]]:
+    """The CPUs that this process may run on, by core. Those share its multipliers and its cache."""
+    if not hasattr(os, "sched_getaffinity"):
+        return [[cpu] for cpu in range(os.cpu_count() or 1)]
+    cores: dict[str | int, list[int]] = {}
+    for cpu in sorted(os.sched_getaffinity(0)):
+        siblings = _read(root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        cores.setdefault(siblings or cpu, []).append(cpu)
+    return list(cores.values())
+
+
 def available_cores(root: Path = Path("/")) -> int:
     """The physical cores that this process may run on, or fewer under a container's CPU quota."""
-    if not hasattr(os, "sched_getaffinity"):
-        return os.cpu_count() or 1
-    # Two hardware threads of one core share its multipliers and its cache.
-    cores = {
-        _read(root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu
-        for cpu in os.sched_getaffinity(0)
-    }
-    return max(1, min([len(cores), *map(math.floor, _quotas(root))]))
+    return max(1, min([len(physical_cores(root)), *map(math.floor, _quotas(root))]))
 
 
 def _quotas(root: Path) -> Iterator[float]:

@@ -19,7 +19,8 @@ def _fold(node: Operation, rewriter: Rewriter) -> list[Value] | None:
     arrays = [value.node.array for value in node.inputs if isinstance(value.node, Constant)]
     # The executor computes a large one, or one on a GPU, once too, and programs share it.
     is_large = any(prod(value.spec.shape) > SMALL_CONSTANT for value in node.outputs)
-    if len(arrays) < len(node.inputs) or is_large or node.output.spec.device != CPU:
+    is_known = len(arrays) == len(node.inputs) and not node.communicates
+    if not is_known or is_large or node.output.spec.device != CPU:
         return None
     try:
         return [rewriter.add(Constant(node.origin, array)).output for array in node.compute(arrays)]

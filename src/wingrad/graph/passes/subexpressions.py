@@ -14,7 +14,7 @@ def merge_subexpressions(program: Program) -> bool:
 
     def merge(node: Operation, _: Rewriter) -> tuple[Value, ...] | None:
         earlier = first.setdefault((*node.meaning, *map(_identity, node.inputs)), node)
-        return None if earlier is node else earlier.outputs
+        return None if earlier is node or node.communicates else earlier.outputs
 
     return rewrite(program, merge)
 

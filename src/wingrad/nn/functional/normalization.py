@@ -12,7 +12,8 @@ from wingrad.core.spec import Shape, broadcast_shapes
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
 from wingrad.ops import normalization
-from wingrad.ops.batch_norm import batch_norm_inference, batch_norm_training
+from wingrad.ops.batch_norm import batch_norm_inference, batch_norm_training, moments_over_replicas
+from wingrad.ops.collectives import Replicas
 from wingrad.ops.promotion import require_tensor
 
 
@@ -43,6 +44,24 @@ def batch_norm(
     output, mean, variance = batch_norm_training(input, weight, bias, eps)
     _track(running_mean, running_var, mean, variance, count, momentum)
     return output
+
+
+@with_updates
+def batch_norm_over(
+    group: Replicas,
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    momentum: float | Tensor,
+    eps: float,
+) -> Tensor:
+    """`batch_norm` in training, with the statistics of all replicas' batches."""
+    channels = _channels("batch_norm", input, running_mean, running_var)
+    mean, variance, count = moments_over_replicas(input, group)
+    _track(running_mean, running_var, mean, variance, count, momentum)
+    return batch_norm_inference(input, mean, variance, *_affine(input, channels, weight, bias), eps)
 
 
 @with_updates
@@ -141,13 +160,15 @@ def _track(
     running_var: Tensor | None,
     mean: Tensor,
     biased_variance: Tensor,
-    count: int,
+    count: int | Tensor,
     momentum: float | Tensor,
 ) -> None:
     """Move the running statistics towards those of `count` values; with none, leave them."""
-    if count == 0:
-        return
-    size = count if known(count) else mean.new_full((), count, dtype=float64)
+    size = count
+    if not isinstance(count, Tensor):
+        if count == 0:
+            return
+        size = count if known(count) else mean.new_full((), count, dtype=float64)
     updates = (
         (running_mean, mean, momentum),
         (running_var, biased_variance, momentum * size / (size - 1)),

@@ -11,9 +11,11 @@ from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
 from wingrad.nn import init
+from wingrad.nn.functional.normalization import batch_norm_over
 from wingrad.nn.layers.weights import DeviceLike, blank
 from wingrad.nn.module import Module
 from wingrad.nn.parameter import Parameter
+from wingrad.ops.collectives import Replicas
 from wingrad.ops.creation import ones, zeros
 from wingrad.ops.promotion import require_tensor
 
@@ -152,6 +154,8 @@ class _TrackingNorm(_Norm):
 
 
 class _BatchNorm(_TrackingNorm):
+    _replicas: Replicas | None = None  # with which a strategy has it share its statistics
+
     def forward(self, input: Tensor) -> Tensor:
         self._check_rank(input)
         mean, variance, weight, bias = self.running_mean, self.running_var, self.weight, self.bias
@@ -159,12 +163,20 @@ class _BatchNorm(_TrackingNorm):
             return F.batch_norm(input, mean, variance, weight, bias, eps=self.eps)
         batches = self.num_batches_tracked
         if not (self.training and self.track_running_stats) or batches is None:
-            return F.batch_norm(input, None, None, weight, bias, True, eps=self.eps)
+            return self._by_batch(input, None, None, 0)
         count = batches + 1
         momentum = 1 / count.double() if self.momentum is None else self.momentum
-        output = F.batch_norm(input, mean, variance, weight, bias, True, momentum, self.eps)
+        output = self._by_batch(input, mean, variance, momentum)
         batches._assign(count)
         return output
+
+    def _by_batch(
+        self, input: Tensor, mean: Tensor | None, variance: Tensor | None, momentum: float | Tensor
+    ) -> Tensor:
+        tensors = input, mean, variance, self.weight, self.bias
+        if self._replicas is not None and self.training:
+            return batch_norm_over(self._replicas, *tensors, momentum, self.eps)
+        return F.batch_norm(*tensors, True, momentum, self.eps)
 
 
 class BatchNorm1d(_BatchNorm):
