@@ -38,8 +38,10 @@ class Job:
     def finish(self, seconds=240):
         self.out, self.err = self.process.communicate(timeout=seconds)
         self.status = self.process.returncode
-        _, alive = psutil.wait_procs(self.members(), timeout=0)
-        assert not [each for each in alive if each in self.members()]
+        deadline = time.monotonic() + 3  # a loader's workers notice their parent's end by polling
+        while self.members():
+            assert time.monotonic() < deadline, self.members()
+            time.sleep(0.05)
         return self
 
     def succeed(self):

@@ -48,7 +48,7 @@ class Scaling:
         return self.alone / self.together
 
     def modelled_efficiency(self, ranks: int, bytes_a_second: float, latency: float) -> float:
-        """With a ring all-reduce for each bucket, of which the last cannot overlap with anything."""
+        """With a ring all-reduce for each bucket, of which the last overlaps with nothing."""
         sums = [2 * (ranks - 1) * (latency + n / ranks / bytes_a_second) for n in self.bucket_bytes]
         exposed = max(sum(sums) - _BACKWARD_SHARE * self.together, sums[-1])
         return self.alone / (self.together + exposed)

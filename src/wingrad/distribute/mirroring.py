@@ -62,8 +62,9 @@ def require_equal(weights: Mapping[str, Tensor], group: Group) -> None:
     for rank, found in enumerate(group.gather(unequal, what)):
         if found is not None:
             raise DistributedError(
-                f"{found} is no longer the same on ranks 0 and {rank}; call strategy.backward(loss) "
-                "in place of loss.backward(), and give all ranks the same optimiser"
+                f"{found} is no longer the same on ranks 0 and {rank}; call "
+                "strategy.backward(loss) in place of loss.backward(), and give all ranks the "
+                "same optimiser"
             )
 
 
