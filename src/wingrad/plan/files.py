@@ -1,0 +1,36 @@
+"""Reading the planner's text files."""
+
+from __future__ import annotations
+
+from difflib import get_close_matches
+from collections.abc import Iterable
+from http.client import HTTPException
+from typing import IO
+from urllib.request import urlopen
+
+from wingrad.errors import FileError
+
+MOST_BYTES = 64 << 20
+
+
+def read_text(source: str, may_be_url: bool = False) -> str:
+    is_url = may_be_url and source.startswith(("http://", "https://"))
+    try:
+        file: IO[bytes]
+        with urlopen(source, timeout=60) if is_url else open(source, "rb") as file:
+            content = file.read(MOST_BYTES + 1)
+        if len(content) > MOST_BYTES:
+            raise FileError(f"cannot read {source}: it has more than {MOST_BYTES >> 20} MiB")
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise FileError(f"cannot read {source}: it is not text in UTF-8; save it as that") from None
+    except (OSError, ValueError, HTTPException) as error:
+        raise FileError(f"cannot read {source}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name."""
+    spelt = {each.casefold(): each for each in known}
+    if close := get_close_matches(name.casefold(), spelt, 1, 0.4):
+        return f"did you mean {spelt[close[0]]!r}?"
+    return f"known are {', '.join(map(repr, sorted(spelt.values())[:12])) or 'none'}"

@@ -1,0 +1,1 @@
+"""Renting machines and placing jobs on them, as a problem for the search."""
