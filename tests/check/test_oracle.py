@@ -54,6 +54,7 @@ def test_a_product_in_float32_passes_and_one_in_float16_fails():
 
 
 def test_underflow_is_no_fault():
+    assert tolerance("h = Cast<to=10>(x) y = Cast<to=1>(h)", x=4e-9) > 4e-9
     assert tolerance("y = Exp(x)", x=-740) > np.exp(-740)
 
 
@@ -73,6 +74,7 @@ def test_the_mean_of_one_number_may_be_multiplied_out():
         ("y = ArgMax(x)", {"x": [1, np.nan]}),
         ("y = Add(x, z)", {"x": [1, 2], "z": [1, 2, 3]}),
         ("y = Gemm<beta=0.0>(x, x, c)", {"x": [[1]], "c": [[1], [2]]}),
+        ("y = Clip(x)", {"x": [np.inf]}),
         ("y = LpNormalization(x)", {"x": 1}),
     ],
 )

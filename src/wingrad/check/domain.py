@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 from onnx import helper
 
 from wingrad.check.case import attributes, is_float
@@ -46,6 +47,10 @@ def require_defined(reference: Reference, values: Mapping[str, Any], opset: int)
         np.broadcast_to(others[1], y.shape)  # which the reference skips if beta is 0
     if node.op_type.endswith(("Normalization", "max")) and not x.ndim:
         raise UndefinedError("a number has no axis")
+    if node.op_type in ("Softmax", "LogSoftmax", "Hardmax") and opset < 13:
+        normalize_axis_index(attributes(node).get("axis", 1), x.ndim)
+    if node.op_type == "Clip" and is_float(y) and np.isinf(y).any():
+        raise UndefinedError("whether a missing bound is infinite or the largest number")
     if node.op_type == "Cast":
         target = helper.tensor_dtype_to_np_dtype(attributes(node)["to"])
         if target.kind in "iu" and x.dtype.kind != "b":

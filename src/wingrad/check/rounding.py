@@ -44,12 +44,13 @@ def _for(operators: str, magnitude: Callable[..., Any]) -> dict[str, Callable[..
 _ELEMENTWISE = {
     **_for("Add Sub Sum Mean Mod", lambda y, *terms: reduce(np.add, terms)),
     **_for(
-        "Mul Div Reciprocal Sqrt LeakyRelu PRelu Cast CastLike DequantizeLinear", lambda y, *_: y
+        "Mul Div Reciprocal Sqrt LeakyRelu PRelu DequantizeLinear", lambda y, *_: y
     ),
+    **_for("Cast CastLike", lambda y, x, *_: np.maximum(x, y)),
     # Vectorised approximations are accurate against 1, not against a small result.
-    **_for("Sigmoid Tanh Erf Log Softplus Softsign HardSigmoid Shrink", lambda y, x: y + 1),
+    **_for("Sigmoid Tanh Erf Log Softsign HardSigmoid Shrink", lambda y, x: y + 1),
     **_for("Atan Asinh Elu Selu Celu", lambda y, x: y + 2),
-    **_for("Gelu HardSwish Mish Sin Cos", lambda y, x: y + x + 1),
+    **_for("Gelu HardSwish Mish Softplus Sin Cos", lambda y, x: y + x + 1),
     **_for("Exp", lambda y, x: y * (1 + x)),
     **_for("Sinh Cosh", lambda y, x: y * (1 + x) + 1),
     **_for("Tan", lambda y, x: (1 + y * y) * (1 + x)),
