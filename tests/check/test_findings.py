@@ -1,12 +1,14 @@
 """Planted faults are found, shrunk, merged and reproduced; sound runtimes raise no alarm."""
 
 import os
+import signal
 import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import onnx
 import psutil
 import pytest
 from check.graphs import case_of, save_network
@@ -15,6 +17,7 @@ from wingrad.check.judge import Judge
 from wingrad.check.opinion import SecondOpinion
 from wingrad.check.oracle import Oracle
 from wingrad.check.sandbox import Sandbox
+from wingrad.check.shrink import Shrinker
 
 HERE = Path(__file__).parent
 CHECKS = "-l", "unit", "-l", "integration", "-l", "system"
@@ -91,12 +94,38 @@ def test_the_first_diverging_node_is_found_though_exposing_it_hides_the_fault(ch
     assert finding["first_diverging_node"] == "BatchNormalization 'second', which computes 'e'"
     assert finding["operators"] == ["Conv", "BatchNormalization"]
     assert report["levels"]["unit"] == {"pass": 8, "fail": 0, "unsupported": 0, "disputed": 0}
+    assert report["levels"]["integration"]["fail"] == 2  # the two chains that hold the pair
+
+
+def test_a_model_that_the_backend_refuses_has_not_passed(wingrad, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(HERE)
+    status, _, err = wingrad(
+        "check", save_network(tmp_path / "m.onnx"), "-b", "unruly:refuses", *CHECKS
+    )
+    assert status == 2
+    assert "the backend cannot run" in err
+
+
+def test_nodes_may_be_in_any_order(check, tmp_path):
+    model = onnx.load(save_network(tmp_path / "m.onnx"))
+    model.graph.node.reverse()
+    onnx.save(model, tmp_path / "m.onnx")
+    assert check(tmp_path / "m.onnx", "-b", "onnxruntime", "-l", "system")["totals"]["pass"] == 1
+
+
+def test_an_interrupt_keeps_the_failure_at_hand(check, monkeypatch):
+    monkeypatch.setattr(Shrinker, "simplify", lambda self: signal.raise_signal(signal.SIGINT))
+    report = check("--backend", "unruly:raises", *SIGMOIDS)
+    assert report["interrupted"]
+    assert report["findings"][0]["caveats"] == ["It is not shrunk to the end."]
 
 
 @pytest.mark.parametrize(
     ("backend", "kind", "words"),
     [
-        ("crashes", "crash", "died of SIGABRT"),
+        ("crashes", "crash", "died of SIGABRT, after 'out of luck'"),
+        ("slips", "error", "unsupported operand"),
+        ("unwraps", "error", "must return a list"),
         ("exits", "crash", "exited with status 3"),
         ("hoards", "memory", "took more than 400 MiB"),
         ("raises", "error", "state"),

@@ -46,6 +46,22 @@ def test_two_numbers_may_round_to_the_same():
     assert tolerance("t = Tan(x) y = Equal(t, x)", x=[2e-4, 0.5]).tolist() == [np.inf, 0]
 
 
+def test_a_quotient_near_a_tie_may_round_either_way_unless_it_is_exact():
+    nodes = "y = QuantizeLinear(x, scale)"
+    assert tolerance(nodes, opset=13, x=[0.25, 0.27], scale=0.1).tolist() == [np.inf, 0]
+    assert not tolerance(nodes, opset=13, x=[1.25], scale=0.5).any()
+
+
+def test_what_cancels_in_a_subgraph_gets_room():
+    branch = "g () => (float[1] z) { s = Add(x, big) z = Sub(s, big) }"
+    nodes = f"y = If<then_branch={branch}, else_branch={branch}>(c)"
+    assert 2.5e-5 < tolerance(nodes, c=np.array(True), x=[0.9], big=[1000]) < 1e-3
+
+
+def test_an_order_of_the_runtimes_choice_is_not_judged():
+    assert np.isinf(tolerance("v, i = TopK<sorted=0>(x, k)", x=[1, 2], k=np.array([2]))).all()
+
+
 def test_a_product_in_float32_passes_and_one_in_float16_fails():
     a, b = np.random.default_rng(0).normal(size=(2, 64, 64)).astype(np.float32)
     allowed, exact = tolerance("y = MatMul(a, b)", a=a, b=b), a.astype(np.float64) @ b

@@ -51,6 +51,8 @@ def require_defined(reference: Reference, values: Mapping[str, Any], opset: int)
         normalize_axis_index(attributes(node).get("axis", 1), x.ndim)
     if node.op_type == "Clip" and is_float(y) and np.isinf(y).any():
         raise UndefinedError("whether a missing bound is infinite or the largest number")
+    if node.op_type == "QuantizeLinear" and not np.all(others[0]):
+        raise UndefinedError("a scale of zero")
     if node.op_type == "Cast":
         target = helper.tensor_dtype_to_np_dtype(attributes(node)["to"])
         if target.kind in "iu" and x.dtype.kind != "b":

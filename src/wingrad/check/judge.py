@@ -31,6 +31,7 @@ _REFUSAL = re.compile(
     r"|No conversion rule|runtimes disagree",
     re.IGNORECASE,
 )
+_PYTHONS_OWN = re.compile(r"unsupported (operand|format)|object does not support|supported between")
 _BYTES_A_LIMIT = 20e6  # of a graph's values, for which the time limit is granted once more
 _LONGEST_MESSAGE = 500
 _LEAST_WAIT, _SLOWER, _REMEMBERED_WAITS = 0.1, 3, 30
@@ -87,7 +88,8 @@ def refusal_or_failure(error: BackendError) -> Verdict:
     message = str(error)
     if len(message) > _LONGEST_MESSAGE:
         message = f"{message[: _LONGEST_MESSAGE // 2]} ... {message[-_LONGEST_MESSAGE // 2 :]}"
-    if error.kind == "error" and _REFUSAL.search(f"{error.cause} {error}"):
+    is_refusal = _REFUSAL.search(f"{error.cause} {error}") and not _PYTHONS_OWN.search(str(error))
+    if error.kind == "error" and is_refusal:
         return Verdict(Status.UNSUPPORTED, message=message)
     return Verdict(Status.FAIL, error.kind, message)
 

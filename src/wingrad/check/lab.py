@@ -27,6 +27,7 @@ from wingrad.errors import ArgumentError
 
 _Stage = Callable[[Session], None]
 
+_PIECES = (Level.UNIT, 1), (Level.INTEGRATION, 3)  # of a user's model, and their nodes
 _FIXED_SHARE = 0.2  # of the time, at most, for a stage that has generated cases after it
 # Of every 251 generated cases. A whole model takes as long as thirty random graphs.
 _TURNS = [*[Level.UNIT, Level.INTEGRATION, Level.UNIT, Level.INTEGRATION, Level.UNIT] * 50]
@@ -68,7 +69,8 @@ def _stages(options: Options, model: models.UserModel | None) -> list[tuple[_Sta
     timing: list[tuple[_Stage, float]]
     if model is not None:
         timing = [(partial(performance.time_model, model), timing_share)] * is_timed
-        return [(model.check_whole, 1.0), *timing, (model.check_nodes, 1.0)]
+        pieces = [(partial(model.check_pieces, *each), 1.0) for each in _PIECES]
+        return [(model.check_whole, 1.0), *timing, *pieces]
     for name in options.operators:
         if name not in RULES:
             near = get_close_matches(name, RULES, 3, 0.5) or sorted(RULES)

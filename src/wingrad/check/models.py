@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +21,7 @@ from wingrad.check.verdict import Status
 from wingrad.core.op import Array
 from wingrad.errors import ArgumentError, FileError, WingradError
 from wingrad.onnx.arrays import inputs_for
+from wingrad.onnx.body import in_order
 from wingrad.onnx.files import read_model
 from wingrad.onnx.signature import Port
 
@@ -43,17 +44,24 @@ class UserModel:
             model = _read(Path(path))
             graph = (inliner.inline_local_functions(model) if model.functions else model).graph
             constants = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
+            nodes = in_order(list(graph.node), lambda node: (reads(node), node.output), described)
             ports = [Port.of(each) for each in graph.input if each.name not in constants]
         except (WingradError, ValueError, OSError, checker.ValidationError) as error:
             raise FileError(f"cannot load {path}: {error}") from None
-        arrays = inputs_for(ports, inputs, batch, size, seed)
+        has_free_batch = all(p.shape and not isinstance(p.shape[0], int) for p in ports)
+
+        def feeds(batch: int | None) -> dict[str, Array]:
+            arrays = inputs_for(ports, inputs, batch, size, seed)
+            return {port.name: _fitted(port, x) for port, x in zip(ports, arrays, strict=True)}
+
+        self.timed_inputs = list(feeds(batch).values())
         self.case = Case(
-            list(graph.node),
-            {port.name: _fitted(port, x) for port, x in zip(ports, arrays, strict=True)},
+            nodes,
+            feeds(batch or (2 if has_free_batch else None)),  # one sample hides a mix-up of them
             constants,
             [each.name for each in graph.output],
             {"" if o.domain == "ai.onnx" else o.domain: o.version for o in model.opset_import},
-            has_free_batch=all(p.shape and not isinstance(p.shape[0], int) for p in ports),
+            has_free_batch=has_free_batch,
             source=model,
         )
 
@@ -78,21 +86,41 @@ class UserModel:
             if level in levels and not self.has_failed:
                 status = session.check(level, WHOLE, self.case, self.oracle, relations)
                 self.has_failed = status is Status.FAIL
+                if status is Status.UNSUPPORTED:
+                    session.results.unanswered.append(f"the backend cannot run {self.path}")
+                    return
+        samples = {len(x) for x in self.case.feeds.values() if x.ndim}
+        if Level.INTEGRATION in levels and self.case.has_free_batch and samples == {1}:
+            session.results.notes.append("one sample cannot be split; give a batch of several")
 
-    def check_nodes(self, session: Session) -> None:
-        """Each on the oracle's inputs. A deep model's tolerance is wide, and a node's is not."""
-        if Level.UNIT not in session.options.levels:
+    def check_pieces(self, level: Level, length: int, session: Session) -> None:
+        """Each node at the end of a chain of up to `length`, on the oracle's inputs.
+
+        A deep model's tolerance is wide, and a piece's is not. A chain can still be fused.
+        """
+        if level not in session.options.levels:
             return
         case, oracle = replace(self.case, has_free_batch=False), self.oracle
         used = {*case.outputs, *(name for node in case.nodes for name in reads(node))}
         nodes = [node for node in case.changed().nodes if _has_only_arrays(node, oracle)]
-        for done, node in enumerate(nodes):
+        makers = {name: node for node in nodes for name in node.output}
+        chains = [_chain(node, makers, length) for node in nodes]
+        chains = [chain for chain in chains if len(chain) >= min(length, 2)]
+        for done, chain in enumerate(chains):
             if session.is_over:
-                session.note_left_out(f"{len(nodes) - done} of the {len(nodes)} nodes on their own")
+                session.note_left_out(f"{len(chains) - done} of the {len(chains)} {level} cases")
                 return
-            alone = window(case, oracle, [node], [name for name in node.output if name in used])
-            own = Oracle.of(alone, is_strict=False)
-            session.check(Level.UNIT, node.op_type, alone, own, origin=f"node {described(node)}")
+            piece = window(case, oracle, chain, [name for name in chain[-1].output if name in used])
+            subject = " > ".join(node.op_type for node in chain)
+            origin = f"{'the nodes up to' if chain[1:] else 'node'} {described(chain[-1])}"
+            session.check(level, subject, piece, Oracle.of(piece, False), origin=origin)
+
+
+def _chain(last: NodeProto, makers: Mapping[str, NodeProto], length: int) -> list[NodeProto]:
+    chain = [last]
+    while len(chain) < length and (made := [n for n in reads(chain[0]) if n in makers]):
+        chain.insert(0, makers[made[0]])
+    return chain
 
 
 def _has_only_arrays(node: NodeProto, oracle: Oracle) -> bool:

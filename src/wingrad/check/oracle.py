@@ -8,7 +8,7 @@ on a threshold flips, so no tolerance is set by hand.
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from onnx import NodeProto, TypeProto, defs, helper, numpy_helper, shape_inferen
 from wingrad.check.case import Case, is_float
 from wingrad.check.domain import UndefinedError, require_defined
 from wingrad.check.reference import Reference, promoted
-from wingrad.check.rounding import allowances
+from wingrad.check.rounding import QUOTIENT_ERROR, allowances, is_arbitrary, quotient_to_move
 from wingrad.core.op import Array
 
 # Each pair moves the results one way and then the other, which crosses any threshold within reach.
@@ -145,8 +145,15 @@ class Oracle:
         """A sign of 0 rounds in place of that, as noise never makes two numbers equal."""
         random, noisy = np.random.default_rng(self._pairs), dict(self.values)
         for step in self.steps:
-            if any(noisy[name] is not self.values[name] for name in step.reads):
-                self._recompute(step, noisy)
+            shifted = {}
+            if (name := quotient_to_move(step.node, self.values)) and (
+                x := noisy[name]
+            ) is not None:
+                shifted[name] = x * (1 + sign * QUOTIENT_ERROR * random.choice((-1, 1), x.shape))
+            if is_arbitrary(step.node, self.values):
+                noisy.update(dict.fromkeys(step.outputs))
+            elif shifted or any(noisy[name] is not self.values[name] for name in step.reads):
+                noisy |= self._recomputed(step, ChainMap(shifted, noisy))
             for name in step.outputs:
                 exact, allowed = self.values[name], self._allowance(step, name)
                 if noisy[name] is not None and allowed is not None:
@@ -161,16 +168,17 @@ class Oracle:
                     move = _distance(noisy[name], self.expected(name))
                     self._moves[name] = np.maximum(move, self._moves.get(name, 0))
 
-    def _recompute(self, step: Reference, noisy: MutableMapping[str, Any]) -> None:
+    def _recomputed(self, step: Reference, noisy: Mapping[str, Any]) -> dict[str, Any]:
         """A value becomes None where noise changes a shape, as after NonZero."""
         try:
             results = step(noisy) if all(noisy[name] is not None for name in step.reads) else []
         except Exception:  # a shape or an index has moved
             results = []
-        noisy.update(dict.fromkeys(step.outputs))
-        for name, value in zip(step.outputs, results, strict=False):
-            if getattr(value, "shape", None) == getattr(self.values[name], "shape", None):
-                noisy[name] = value
+        return dict.fromkeys(step.outputs) | {
+            name: value
+            for name, value in zip(step.outputs, results, strict=False)
+            if getattr(value, "shape", None) == getattr(self.values[name], "shape", None)
+        }
 
 
 def _require_shapes(results: Mapping[str, Any], types: Mapping[str, Any]) -> None:

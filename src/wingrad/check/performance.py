@@ -96,7 +96,7 @@ def time_model(model: UserModel, session: Session) -> None:
     if model.has_failed:
         session.results.notes.append("the model was not timed, as it has failed")
         return
-    _time(session, {WHOLE: _Workload(model.case.source, list(model.case.feeds.values()))})
+    _time(session, {WHOLE: _Workload(model.case.source, model.timed_inputs)})
     if session.results.performance and not session.results.findings:
         session.results.count(Level.PERFORMANCE, WHOLE, Verdict(Status.PASS))
 
@@ -130,7 +130,7 @@ def _enter(session: Session, summary: dict[str, Any]) -> None:
     results.performance.append(summary)
     if session.options.baseline is None:
         return
-    summary["changes"] = compare(summary, session.options.baseline, results.notes)
+    summary["changes"] = compare(summary, session.options.baseline, results.unanswered)
     for change in summary["changes"]:
         if change["is_regression"]:
             message = (

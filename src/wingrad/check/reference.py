@@ -28,12 +28,13 @@ def promoted(value: Any) -> Any:
 class Reference:
     """Takes values by name, and returns those of the node's outputs."""
 
-    def __init__(self, node: NodeProto, opsets: Mapping[str, int]) -> None:
+    def __init__(self, node: NodeProto, opsets: Mapping[str, int], promotes: bool = True) -> None:
         self.node, self.reads, opset = node, reads(node), opsets.get("", 1)
         self.outputs = [name for name in node.output if name]
         own = NodeProto()
         own.CopyFrom(node)
-        _promote_subgraphs(own)
+        if promotes:
+            _promote_subgraphs(own)
         if node.op_type == "Cast" and attributes(node)["to"] == TensorProto.FLOAT:
             own = edited(node, to=TensorProto.DOUBLE)
         self._rows = None
@@ -44,6 +45,11 @@ class Reference:
             epsilon = attributes(node).get("epsilon")  # before 14, the reference always trains
             own = helper.make_node(node.op_type, node.input, node.output, epsilon=epsilon)
             opset = max(opset, 14)
+        if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+            opset = max(opset, 19)  # the reference has no older ones, which mean the same
+        if node.op_type == "Resize" and opset == 10:
+            how = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+            own, opset = edited(node, inputs=[node.input[0], "", node.input[1]], **how), 13
         ports = (
             list(map(helper.make_empty_tensor_value_info, names))
             for names in (self.reads, self.outputs)
@@ -59,6 +65,10 @@ class Reference:
         (x,) = given.values()
         matrix = x.reshape(math.prod(x.shape[: self._rows]), math.prod(x.shape[self._rows :]))
         return [self._run(dict.fromkeys(given, matrix))[0].reshape(x.shape)]
+
+    def as_written(self) -> Reference:
+        """With the types that the node's subgraphs have."""
+        return Reference(self.node, self._opsets, promotes=False)
 
     def _run(self, given: dict[str, Any]) -> list[Any]:
         if self._evaluator is None:

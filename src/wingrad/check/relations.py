@@ -21,8 +21,14 @@ def mismatches(actual: Any, expected: Any, tolerance: Any) -> Any:
     return ~is_right
 
 
+def _listed(outputs: Any) -> Arrays:
+    if isinstance(outputs, dict) or hasattr(outputs, "dtype"):
+        raise TypeError(f"run() must return a list of outputs, not a {type(outputs).__name__}")
+    return [np.array(each) for each in outputs]
+
+
 def _run(prepared: Any, inputs: Arrays) -> Arrays:
-    return [np.array(each) for each in prepared.run([np.array(x, order="C") for x in inputs])]
+    return _listed(prepared.run([np.array(x, order="C") for x in inputs]))
 
 
 def direct(backend: Any, model: Any, inputs: Arrays) -> Arrays:
@@ -53,10 +59,11 @@ def unoptimised(backend: Any, model: Any, inputs: Arrays) -> Arrays:
     """With the optimiser off, if it has a switch, and every intermediate an output."""
     exposed = onnx.shape_inference.infer_shapes(model)
     count, names = len(model.graph.output), {each.name for each in model.graph.output}
+    inner = {name for node in model.graph.node for name in node.output} - names
     exposed.graph.output.extend(
         each
         for each in exposed.graph.value_info
-        if each.name not in names and each.type.tensor_type.HasField("shape")
+        if each.name in inner and each.type.tensor_type.HasField("shape")
     )
     prepare = getattr(backend, "prepare_unoptimised", backend.prepare)
     return _run(prepare(exposed), inputs)[:count]
@@ -70,7 +77,7 @@ def repetition(backend: Any, model: Any, inputs: Arrays) -> Arrays:
     prepared.run(own)
     outputs = prepared.run(own)
     _run(prepared, others)
-    return [np.array(each) for each in outputs]
+    return _listed(outputs)
 
 
 def probe(like: Any, number: int) -> Any:

@@ -37,6 +37,7 @@ class Results:
     remarks: dict[tuple[Status, str], dict[str, Any]] = field(default_factory=dict)
     performance: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    unanswered: list[str] = field(default_factory=list)  # why what was asked is not known
 
     @property
     def totals(self) -> Counter[Status]:
@@ -64,6 +65,8 @@ class Results:
 
     def require_a_verdict(self) -> None:
         """A run that has judged nothing must not look like one that has passed."""
+        if self.unanswered:
+            raise ArgumentError(self.unanswered[0])
         if not (self.totals[Status.PASS] or self.totals[Status.FAIL]):
             reasons = [each["message"] for each in self.remarks.values()] + self.notes
             raise ArgumentError(f"nothing could be judged: {[*reasons, 'there were no cases'][0]}")
@@ -108,7 +111,7 @@ class Results:
                 {"up_to": 2**power, "cases": self.errors[power]}
                 for power in range(max(self.errors, default=-1) + 1)
             ],
-            "notes": self.notes,
+            "notes": [*self.unanswered, *self.notes],
         }
 
     def _remarks(self, status: Status) -> list[dict[str, Any]]:

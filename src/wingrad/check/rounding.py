@@ -20,6 +20,7 @@ from wingrad.core.op import Array
 
 # Units in the last place. float16 is mostly computed in float32, and rounded once.
 _UNITS = {"float16": 1, "float32": 8, "float64": 512}
+QUOTIENT_ERROR = _UNITS["float32"] * float(np.finfo(np.float32).eps)
 _STEP = 1e-7  # by which inputs are moved to see how much a result depends on them
 
 EXACT = frozenset(
@@ -43,9 +44,7 @@ def _for(operators: str, magnitude: Callable[..., Any]) -> dict[str, Callable[..
 # Each takes the absolute values of the result and of the inputs.
 _ELEMENTWISE = {
     **_for("Add Sub Sum Mean Mod", lambda y, *terms: reduce(np.add, terms)),
-    **_for(
-        "Mul Div Reciprocal Sqrt LeakyRelu PRelu DequantizeLinear", lambda y, *_: y
-    ),
+    **_for("Mul Div Reciprocal Sqrt LeakyRelu PRelu DequantizeLinear", lambda y, *_: y),
     **_for("Cast CastLike", lambda y, x, *_: np.maximum(x, y)),
     # Vectorised approximations are accurate against 1, not against a small result.
     **_for("Sigmoid Tanh Erf Log Softsign HardSigmoid Shrink", lambda y, x: y + 1),
@@ -69,18 +68,53 @@ def allowances(
         return [None] * len(results)
     with np.errstate(all="ignore"):
         magnitudes = _magnitudes(reference, values, results, opset)
+        losses = _lost_in_subgraphs(reference, values, dtypes)
     allowed: list[Array | None] = []
-    for name, y, magnitude in zip(reference.outputs, results, magnitudes, strict=True):
+    for name, y, magnitude, lost in zip(
+        reference.outputs, results, magnitudes, losses, strict=True
+    ):
         if not is_float(y):
             allowed.append(None)
             continue
         unit, floor = _precision(dtypes[name], operator, opset)
-        bound = np.where(np.isfinite(y) & np.isfinite(magnitude), unit * magnitude, 0)
+        bound = np.where(np.isfinite(y) & np.isfinite(magnitude), unit * magnitude + lost, 0)
         bound = np.where((bound > 0) | (np.isfinite(y) & (y != 0)), bound + floor, 0)
         if operator in _HAVE_LIMITS:
             bound = np.where(np.isinf(values[reference.reads[0]]), np.inf, bound)
-        allowed.append(np.full_like(y, np.inf) if operator.startswith(_RANDOM) else bound)
+        allowed.append(bound)
     return allowed
+
+
+def is_arbitrary(node: NodeProto, values: Mapping[str, Any]) -> bool:
+    """Whether a node's results are random, or in an order of the runtime's choice."""
+    if node.op_type == "Dropout":
+        return any(np.any(values[name]) for name in node.input[2:] if name)
+    is_unsorted = node.op_type == "TopK" and not attributes(node).get("sorted", 1)
+    return is_unsorted or node.op_type.startswith(_RANDOM)
+
+
+def quotient_to_move(node: NodeProto, values: Mapping[str, Any]) -> str | None:
+    """For an operator that rounds a quotient to an integer, an input that moves that quotient."""
+    if node.op_type == "QuantizeLinear":
+        is_exact = np.all(np.frexp(values[node.input[1]])[0] == 0.5)  # by a power of two
+        return None if is_exact else str(node.input[0])
+    position = {"DynamicQuantizeLinear": 0, "QLinearConv": 6, "QLinearMatMul": 6}.get(node.op_type)
+    return None if position is None else str(node.input[position])
+
+
+def _lost_in_subgraphs(
+    reference: Reference, values: Mapping[str, Any], dtypes: Mapping[str, Any]
+) -> list[float]:
+    """Noise does not reach the nodes of a subgraph, so a run in their own types is measured."""
+    results = [values[name] for name in reference.outputs]
+    if not any(each.HasField("g") for each in reference.node.attribute):
+        return [0.0] * len(results)
+    floats = [name for name in reference.reads if is_float(values[name])]
+    narrow = reference.as_written()({**values, **{n: values[n].astype(dtypes[n]) for n in floats}})
+    return [
+        _UNITS["float32"] * largest(other - y) if is_float(y) and other.shape == y.shape else 0.0
+        for y, other in zip(results, narrow, strict=True)
+    ]
 
 
 def _precision(dtype: Any, operator: str, opset: int) -> tuple[float, float]:

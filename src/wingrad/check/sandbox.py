@@ -15,6 +15,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import find_spec
 from multiprocessing.connection import Connection, Pipe
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from wingrad.check.case import Case
 from wingrad.errors import ArgumentError, DeviceError, MissingDependencyError
 
 _START_SECONDS = 120
+_LAST_BYTES = 300  # of what a backend wrote before it crashed
 _POLL_SECONDS = 0.02
 
 
@@ -60,6 +62,7 @@ class Sandbox:
             raise MissingDependencyError(f"--backend {backend} needs it: `pip install {package}`")
         self._connection: Connection | None = None
         self._process: Any = None
+        self._stderr = TemporaryFile(buffering=0)  # noqa: SIM115  # until `close`
         self._control, theirs = socket.socketpair()
         with theirs:
             self._parent = subprocess.Popen(
@@ -67,7 +70,7 @@ class Sandbox:
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
+                stderr=self._stderr,
                 start_new_session=True,  # Ctrl-C is for the lab, which then writes its report
             )
         self._messages = Connection(os.dup(self._control.fileno()))
@@ -102,12 +105,13 @@ class Sandbox:
         """`function(backend, *arguments)`, computed in the child."""
         self.start()
         assert self._connection is not None
+        self._stderr.truncate(self._stderr.seek(0))  # the child shares the position
         try:
             self._connection.send((function, arguments))
             self._wait(self._connection, seconds)
             has_succeeded, result = self._connection.recv()
         except (EOFError, ConnectionError):
-            raise BackendError("crash", _ending(self.restart())) from None
+            raise BackendError("crash", _ending(self.restart()) + self._last_words()) from None
         except BaseException:
             self.restart()
             raise
@@ -116,6 +120,11 @@ class Sandbox:
         cause, message = result
         kind = "memory" if cause == "MemoryError" else "error"
         raise BackendError(kind, " ".join(message.split()) or cause, cause)
+
+    def _last_words(self) -> str:
+        self._stderr.seek(max(self._stderr.seek(0, os.SEEK_END) - _LAST_BYTES, 0))
+        words = self._stderr.read().decode(errors="replace").split()
+        return f", after {' '.join(words)!r}" if words else ""
 
     def _wait(self, connection: Connection, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -141,6 +150,7 @@ class Sandbox:
             self._connection.close()
         self._messages.close()
         self._control.close()
+        self._stderr.close()
         if self._process is None:  # it is still loading, and has no worker to end
             self._parent.kill()
         self._parent.wait()

@@ -76,7 +76,14 @@ class Session:
     ) -> tuple[Verdict, Finding | None]:
         verdict, finding = self.judge(case, oracle, is_patient=case.source is not None), None
         if verdict.has_failed:
-            found = self._triage(level, origin, Failure(case, oracle, verdict))
+            failure = Failure(case, oracle, verdict)
+            try:
+                found = self._triage(level, origin, failure)
+            except KeyboardInterrupt:
+                whole = Finding(level, origin, verdict.kind, verdict.message, failure)
+                if verdict.kind != "hang" or case.source is not None:  # or the wait was short
+                    self.results.blame(level, origin, replace(whole, is_minimal=False))
+                raise
             verdict, finding = (verdict, found) if isinstance(found, Finding) else (found, None)
         self.results.relations[case.relation][verdict.status] += 1
         return verdict, finding

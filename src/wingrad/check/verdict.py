@@ -9,8 +9,6 @@ from enum import StrEnum
 
 from wingrad.core.op import Array
 
-FATAL = frozenset({"crash", "hang", "memory"})
-
 
 class Status(StrEnum):
     PASS = "pass"
@@ -22,13 +20,11 @@ class Status(StrEnum):
 @dataclass(frozen=True)
 class Verdict:
     status: Status
-    # Of a failure: "wrong value", "special value", "wrong shape", "wrong type", "error" or FATAL.
+    # A failure's: "wrong value", "special value", "wrong shape", "wrong type" or a BackendError's.
     kind: str = ""
     message: str = ""
     is_confirmed: bool = True  # by more than `onnx.reference`
-    error: float | None = (
-        None  # of a pass: the largest, in units of the largest result's last place
-    )
+    error: float | None = None  # of a pass, in units of the largest result's last place
     expected: Sequence[Array] = ()
     tolerances: Sequence[Array] = ()
     reconsider: Callable[[], Verdict] | None = None  # judges the same outputs again
@@ -40,7 +36,8 @@ class Verdict:
     @property
     def way(self) -> tuple[str, str]:
         """Equal for cases that fail in the same way."""
-        return self.kind, gist(self.message) if self.kind in ("error", "crash") else ""
+        cause = self.message.partition(", after ")[0] if self.kind == "crash" else self.message
+        return self.kind, gist(cause) if self.kind in ("error", "crash") else ""
 
 
 def gist(message: str) -> str:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
+from typing import Any, TypeVar
 
 from wingrad.core.mode import mode
 from wingrad.core.op import Array
 from wingrad.core.tensor import from_array
 from wingrad.errors import FileError, WingradError
 from wingrad.graph import name_scope
+
+_Node = TypeVar("_Node")
 
 
 @dataclass
@@ -70,7 +72,7 @@ class Body:
     ) -> None:
         self.inputs, self.constants, self.outputs = inputs, constants, outputs
         self.steps, needed = [], set(outputs) - {""}
-        for step in reversed(_in_order(steps)):
+        for step in reversed(in_order(steps, lambda step: (step.reads, step.outputs))):
             if not needed.isdisjoint(step.outputs):
                 own = {*step.reads, *step.outputs} - {""}
                 step.dying = list(own - needed)
@@ -99,13 +101,22 @@ class Body:
         return [values[name] if name else None for name in self.outputs]
 
 
-def _in_order(steps: list[Step]) -> list[Step]:
-    """ONNX wants each node after those that feed it, but not every exporter obeys."""
-    makers = {name: index for index, step in enumerate(steps) for name in step.outputs if name}
-    feeders = {i: [makers[n] for n in step.reads if n in makers] for i, step in enumerate(steps)}
+def in_order(
+    nodes: list[_Node],
+    ports: Callable[[_Node], tuple[Iterable[str], Iterable[str]]],
+    describe: Callable[[_Node], str] = str,
+) -> list[_Node]:
+    """ONNX wants each node after those that feed it, but not every exporter obeys.
+
+    `ports` gives the names that a node reads, and those that it makes.
+    """
+    names = list(enumerate(map(ports, nodes)))
+    makers = {name: index for index, (_, made) in names for name in made if name}
+    feeders = {index: [makers[n] for n in read if n in makers] for index, (read, _) in names}
     if all(feeder < index for index, each in feeders.items() for feeder in each):
-        return steps
+        return nodes
     try:
-        return [steps[index] for index in TopologicalSorter(feeders).static_order()]
+        return [nodes[index] for index in TopologicalSorter(feeders).static_order()]
     except CycleError as error:
-        raise FileError(f"the {steps[error.args[1][0]]} depends on its own result") from None
+        node = describe(nodes[error.args[1][0]])
+        raise FileError(f"the {node} depends on its own result") from None

@@ -75,7 +75,8 @@ def _script(finding: Finding, options: Options) -> str:
         settings="\n".join(f"{name} = {value!r}" for name, value in settings.items()),
         backend=backend.strip(),
         relation=_needed(_source(relations.__name__), case.relation, "mismatches"),
-        call=f"{case.relation}({expression}, model, inputs)",
+        expression=expression,
+        call=case.relation,
     )
 
 

@@ -25,6 +25,13 @@ def window(case: Case, oracle: Oracle, nodes: Sequence[NodeProto], outputs: Sequ
     for node in case.nodes:
         if not varying.isdisjoint(reads(node)):
             varying.update(node.output)
+    # A quantised weight stays one. In a quantised graph, a runtime may quantise a float weight.
+    read = {name for node in nodes for name in reads(node)} - varying
+    read -= {name for node in nodes for name in node.output}
+    nodes = [
+        *(n for n in case.nodes if n.op_type == "DequantizeLinear" and n.output[0] in read),
+        *nodes,
+    ]
     made = {name for node in nodes for name in node.output}
     feeds, constants = dict(case.feeds), dict(case.constants)
     for name in (name for node in nodes for name in reads(node)):

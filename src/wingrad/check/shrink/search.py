@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -65,6 +66,9 @@ class Shrinker:
 
     def simplify(self) -> None:
         """Drop the nodes and the settings that play no part."""
+        with suppress(UndefinedError):  # or a user's fault might shrink into what is undefined
+            if not self.failure.oracle.is_strict and self.failure.case.source is None:
+                self.failure = self.failure._replace(oracle=Oracle.of(self.failure.case))
         self._exhaust(_STRUCTURE)
 
     def minimise(self) -> None:
