@@ -1,13 +1,16 @@
 """Workloads to judge the planner on: public traces and workflows, and small random ones."""
 
 import json
-from math import ceil
+from dataclasses import replace
+from math import ceil, inf
 
 import numpy as np
 
 from wingrad.plan.catalog import Offer
 from wingrad.plan.jobs import Job, Resource, in_order
+from wingrad.plan.planner import Planner
 from wingrad.plan.plans import Terms
+from wingrad.plan.schedule.race import Effort
 
 
 def gavel(folder, count=None):
@@ -34,6 +37,14 @@ def workflow(path):
             for task in content["specification"]["tasks"]
         ]
     )
+
+
+def named(data, name):
+    if name.startswith("gavel-"):
+        count = int(name.removeprefix("gavel-"))
+        return gavel(data / "gavel", None if count == 100 else count)
+    (path,) = (data / "workflows").glob(f"{name}-*.json")
+    return workflow(path)
 
 
 def small(seed, count=None):
@@ -64,3 +75,11 @@ def small(seed, count=None):
         interruptions_per_hour=0.5 if is_spot else None,
     )
     return jobs, offers, terms
+
+
+def small_question(seed):
+    """With a deadline that can be met, and that mostly binds."""
+    planner = Planner(*small(seed))
+    soonest = planner.fastest(None, Effort(inf, iterations=20)).makespan_s
+    slack = np.random.default_rng(seed).choice([1.05, 1.2, 1.5, 2.5])
+    return planner, replace(planner.terms, deadline_s=60 * ceil(soonest * slack / 60))

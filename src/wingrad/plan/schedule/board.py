@@ -104,7 +104,8 @@ def next_to_end(kinds: Array, board: Board, pool: int, previous: int) -> int:
 def open_lease(instance: Instance, board: Board, slot: int, ready: int) -> int:
     counts, which = board.counts[0], slot // len(instance.jobs)
     kind, number = instance.kinds[which], counts["leases"]
-    if (pool := kind["pool"]) != NONE:
+    pool = kind["pool"]
+    if pool != NONE:
         while board.unheld[pool] < kind["gpus"]:
             _close(instance.kinds, board, next_to_end(instance.kinds, board, pool, NONE))
         board.unheld[pool] -= kind["gpus"]
@@ -140,7 +141,8 @@ def lay_out(instance: Instance, board: Board, genes: Array, scratch: Array) -> f
     late = 0
     for job in genes[ORDER]:
         slot, ready = slots[scratch[job]], ready_at(instance, runs, job)
-        if (lease := slot["lease"]) == NONE:
+        lease = slot["lease"]
+        if lease == NONE:
             lease = open_lease(instance, board, scratch[job], ready)
         place(choices[genes[CHOICE, job]], lease, ready, runs, board.leases, board.lanes)
         late += max(runs[job]["end"] - instance.deadline, 0)

@@ -70,7 +70,8 @@ def respect_dependencies(instance: Instance, wanted: Array, order: Array, stack:
 @compiled
 def _opening_time(instance: Instance, board: Board, kind: Array) -> int:
     """When a new lease could be up, if the open ones that end first got no more jobs."""
-    if (pool := kind["pool"]) == NONE:
+    pool = kind["pool"]
+    if pool == NONE:
         return instance.boot
     found = min(board.unheld[pool], kind["gpus"])
     time, lease = free_at(board.pools[pool], found) if found else 0, NONE
@@ -97,7 +98,8 @@ def best_place(instance: Instance, board: Board, job: int, taste: Taste, state: 
                 extra, idle = billed(instance, seconds), instance.boot
             else:
                 other = board.opened[(offset + turn) % count]
-                if (lease := board.leases[other])["kind"] != choice["kind"]:
+                lease = board.leases[other]
+                if lease["kind"] != choice["kind"]:
                     continue
                 free = free_at(board.lanes[other], choice["share"])
                 start = max(ready, free)
@@ -106,9 +108,11 @@ def best_place(instance: Instance, board: Board, job: int, taste: Taste, state: 
             shared = (seconds + idle) * choice["share"] / kind["capacity"]
             value = price * (taste.myopia * extra + (1 - taste.myopia) * shared)
             value = value * (1 + taste.noise * uniform(state)) + taste.haste * (start + seconds)
-            if (late := start + seconds + row["tail"] - instance.deadline) > 0:
+            late = start + seconds + row["tail"] - instance.deadline
+            if late > 0:
                 value += instance.ceiling * (1 + late)
-            best = min(best, (value, number, other))
+            if value < best[0]:
+                best = value, number, other
     return best
 
 
@@ -117,7 +121,8 @@ def put(instance: Instance, board: Board, genes: Array, job: int, choice: int, l
     genes[CHOICE, job], genes[LABEL, job] = choice, label
     slot = instance.choices[choice]["kind"] * len(instance.jobs) + label
     ready = ready_at(instance, board.runs, job)
-    if (lease := board.slots[slot]["lease"]) == NONE:
+    lease = board.slots[slot]["lease"]
+    if lease == NONE:
         lease = open_lease(instance, board, slot, ready)
     place(instance.choices[choice], lease, ready, board.runs, board.leases, board.lanes)
 

@@ -29,11 +29,14 @@ class _Needs:
         self.accelerators = {resource.accelerator for resource in self.resources}
         amounts = ([r.amount for r in job.runtimes if r.accelerator == CPU] for job in jobs)
         self.vcpus = sum(max(each, default=0) for each in amounts)  # of which more are of no use
+        self._fits: dict[object, bool] = {}
 
     def can_use(self, offer: Offer) -> bool:
         is_allowed = not offer.is_spot or self.terms.interruptions_per_hour is not None
-        is_relevant = is_allowed and (self.vcpus or offer.accelerator in self.accelerators)
-        return bool(is_relevant) and any(share_of(r, offer, self.terms) for r in self.resources)
+        shape = offer.accelerator, offer.gpus, offer.vcpus
+        if shape not in self._fits:
+            self._fits[shape] = any(share_of(r, offer, self.terms) for r in self.resources)
+        return is_allowed and self._fits[shape]
 
     def can_replace(self, new: Offer, old: Offer) -> bool:
         """In any plan, at no higher cost."""
