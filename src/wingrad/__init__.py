@@ -223,6 +223,7 @@ if TYPE_CHECKING:
         nn,
         onnx,
         optim,
+        plan,
         profiler,
         train,
     )
@@ -249,8 +250,8 @@ clip, concat, inference_mode = clamp, cat, no_grad
 
 # These are imported on first use, so that `import wingrad` stays quick.
 _LAZY_PACKAGES = (
-    "cuda", "data", "distribute", "interop", "io", "models", "nn", "onnx", "optim", "profiler",
-    "train",
+    "cuda", "data", "distribute", "interop", "io", "models", "nn", "onnx", "optim", "plan",
+    "profiler", "train",
 )  # fmt: skip
 _LAZY_FUNCTIONS = {
     "get_num_threads": "backends.cpu.runtime",
@@ -459,6 +460,7 @@ __all__ = [
     "pixel_shuffle",
     "pixel_unshuffle",
     "placeholder",
+    "plan",
     "pow",
     "prod",
     "profiler",

@@ -16,7 +16,9 @@ SCALE = 1e5  # prices become integers
 def solve(jobs, offers, terms, seconds, hint=None):
     """The least cost found or None, and whether that is proven. With a hint, leases are limited."""
     question = pickle.dumps((jobs, offers, terms, seconds, hint))
-    done = subprocess.run([sys.executable, __file__], input=question, stdout=subprocess.PIPE, check=True)
+    done = subprocess.run(
+        [sys.executable, __file__], input=question, stdout=subprocess.PIPE, check=True
+    )
     return pickle.loads(done.stdout)
 
 
@@ -78,7 +80,11 @@ class Model:
                 self.add_lease(offer, nodes, jobs[first:], None)
             return
         same = offer.instance_type, offer.accelerator, offer.gpus, nodes
-        known = [x for x in self.hint.leases if (x.instance_type, x.accelerator, x.gpus, x.num_nodes) == same]
+        known = [
+            x
+            for x in self.hint.leases
+            if (x.instance_type, x.accelerator, x.gpus, x.num_nodes) == same
+        ]
         at_once = self.terms.quota.get(offer.accelerator, 0) // (offer.gpus * nodes or 1)
         count = min(at_once or ceil(len(jobs) / offer.vcpus), len(jobs))
         for lease in known + [None] * (count - len(known)):
@@ -88,20 +94,33 @@ class Model:
         model, unit, terms = self.model, self.unit, self.terms
         lasts = known.end_s - known.start_s if known else 0
         start, end = self.time(known, "start_s"), self.time(known, "end_s")
-        length, is_used = self.time(SimpleNamespace(s=lasts), "s"), self.variable(1, known is not None)
+        length, is_used = (
+            self.time(SimpleNamespace(s=lasts), "s"),
+            self.variable(1, known is not None),
+        )
         span = model.new_optional_interval_var(start, length, end, is_used, "")
         self.held[offer.accelerator].append((span, offer.gpus * nodes))
         runs, area, whole = [], 0, lcm(offer.gpus or 1, offer.vcpus)
         for job in jobs:
             flags, run = [], self.hinted.get(job.name)
             for resource, seconds, part in ways(job, offer, nodes, terms):
-                is_hinted = known is not None and (run.lease, run.resource) == (known.id, str(resource))
+                is_hinted = known is not None and (run.lease, run.resource) == (
+                    known.id,
+                    str(resource),
+                )
                 flag, time = self.variable(1, is_hinted), seconds // unit
                 model.add_implication(flag, is_used)
                 model.add(self.starts[job.name] >= start + self.boot).only_enforce_if(flag)
                 model.add(self.ends[job.name] <= end).only_enforce_if(flag)
                 model.add(length >= (self.boot + time) * flag)
-                runs.append((model.new_optional_fixed_size_interval_var(self.starts[job.name], time, flag, ""), part))
+                runs.append(
+                    (
+                        model.new_optional_fixed_size_interval_var(
+                            self.starts[job.name], time, flag, ""
+                        ),
+                        part,
+                    )
+                )
                 self.taken[job.name].append((flag, time))
                 area += flag * time * part
                 flags.append(flag)

@@ -66,9 +66,17 @@ def tour(folder, name, method, seconds, seed):
 
 def tours(data, only):
     folder = data / "tsplib"
-    sizes = {name: len(tsplib.distances(folder / f"{name}.tsp")) for name in only or tsplib.optima(folder)}
-    limits = {name: 10 if sizes[name] <= 200 else 60 for name in sorted(sizes, key=sizes.get, reverse=True)}
-    tasks = [(folder, name, GAACOA, limit, seed) for name, limit in limits.items() for seed in SEEDS]
+    sizes = {
+        name: len(tsplib.distances(folder / f"{name}.tsp"))
+        for name in only or tsplib.optima(folder)
+    }
+    limits = {
+        name: 10 if sizes[name] <= 200 else 60
+        for name in sorted(sizes, key=sizes.get, reverse=True)
+    }
+    tasks = [
+        (folder, name, GAACOA, limit, seed) for name, limit in limits.items() for seed in SEEDS
+    ]
     found = on_all_cores(tour, tasks)
     header("instance", "seconds", "mean gap", "worst gap")
     for name, limit in limits.items():
@@ -79,12 +87,18 @@ def tours(data, only):
 def parts(data, only):
     names = only or ["eil76", "kroA200", "pcb442", "rat783", "pr1002"]
     methods = METHODS | {
-        f"{label}, no local search": method._replace(has_local_search=False) for label, method in METHODS.items()
+        f"{label}, no local search": method._replace(has_local_search=False)
+        for label, method in METHODS.items()
     }
-    found = on_all_cores(tour, list(product([data / "tsplib"], names, methods.values(), [5], SEEDS)))
+    found = on_all_cores(
+        tour, list(product([data / "tsplib"], names, methods.values(), [5], SEEDS))
+    )
     header("method", *names)
     for label, method in methods.items():
-        means = (np.mean([found[data / "tsplib", name, method, 5, s] for s in SEEDS], 0) for name in names)
+        means = (
+            np.mean([found[data / "tsplib", name, method, 5, s] for s in SEEDS], 0)
+            for name in names
+        )
         row(label, *(f"{gap:.2%} ({turns:,.0f})" for gap, turns in means))
 
 
@@ -124,11 +138,17 @@ def costs_of_all(data, name, slack, billing):
     (ours,) = plans["GAACOA"]
     for label, rule in (("min-min", heuristics.min_min), ("HEFT", heuristics.heft)):
         plans[label] = list(heuristics.plans_by(rule, jobs, planner.markets, terms))
-    costs = {label: min((plan.cost for plan in found), default=None) for label, found in plans.items()}
+    costs = {
+        label: min((plan.cost for plan in found), default=None) for label, found in plans.items()
+    }
     # CP-SAT is told the best region, and starts from the heuristics' best plan there.
     place = ours.leases[0].cloud, ours.leases[0].region
     (market,) = (each for each in planner.markets if (each[0].cloud, each[0].region) == place)
-    local = [p for p in plans["min-min"] + plans["HEFT"] if (p.leases[0].cloud, p.leases[0].region) == place]
+    local = [
+        p
+        for p in plans["min-min"] + plans["HEFT"]
+        if (p.leases[0].cloud, p.leases[0].region) == place
+    ]
     hint = min(local or plans["genetic"], key=lambda plan: plan.cost)
     found, _ = exact.solve(jobs, market, terms, seconds * (3 if len(jobs) <= 100 else 1), hint)
     costs["CP-SAT"] = min(found or hint.cost, hint.cost)
@@ -158,7 +178,9 @@ def traces(data, only):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     tables = {each.__name__: each for each in (tours, parts, optima, traces)}
     parser.add_argument("table", choices=tables)
     parser.add_argument("--data", type=Path, default=Path(__file__).parents[3] / "shared" / "data")

@@ -29,7 +29,11 @@ def distances(path):
     points = values.reshape(count, 3)[:, 1:]
     if kind == "GEO":
         north, east = (3.141592 * (np.trunc(points) + 5 * np.modf(points)[0] / 3) / 180).T
-        across, up, both = np.cos(east - east[:, None]), np.cos(north - north[:, None]), np.cos(north + north[:, None])
+        across, up, both = (
+            np.cos(east - east[:, None]),
+            np.cos(north - north[:, None]),
+            np.cos(north + north[:, None]),
+        )
         angles = np.arccos(np.clip(((1 + across) * up - (1 - across) * both) / 2, -1, 1))
         return np.floor(6378.388 * angles + 1) * (1 - np.eye(count))
     straight = np.linalg.norm(points - points[:, None], axis=2)

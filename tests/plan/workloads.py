@@ -16,13 +16,21 @@ from wingrad.plan.schedule.race import Effort
 def gavel(folder, count=None):
     """The 100 jobs of the makespan trace, or `count` drawn from them."""
     speeds = json.loads((folder / "simulation_throughputs.json").read_text())
-    rows = [line.split("\t") for line in (folder / "minimize_makespan.trace").read_text().splitlines()]
+    rows = [
+        line.split("\t") for line in (folder / "minimize_makespan.trace").read_text().splitlines()
+    ]
     if count:
         rows = [rows[i] for i in np.random.default_rng(0).integers(len(rows), size=count)]
     jobs = []
     for number, (kind, _, _, _, _, steps, gpus, *_) in enumerate(rows):
-        rates = {gpu: speeds[gpu][repr((kind, int(gpus)))]["null"] for gpu in ("k80", "p100", "v100")}
-        runtimes = {Resource(gpu.upper(), int(gpus)): ceil(int(steps) / rate) for gpu, rate in rates.items() if rate}
+        rates = {
+            gpu: speeds[gpu][repr((kind, int(gpus)))]["null"] for gpu in ("k80", "p100", "v100")
+        }
+        runtimes = {
+            Resource(gpu.upper(), int(gpus)): ceil(int(steps) / rate)
+            for gpu, rate in rates.items()
+            if rate
+        }
         jobs.append(Job(f"j{number}", None, runtimes))
     return jobs
 
@@ -33,7 +41,12 @@ def workflow(path):
     seconds = {task["id"]: task["runtimeInSeconds"] for task in content["execution"]["tasks"]}
     return in_order(
         [
-            Job(task["id"], None, {Resource("cpu", 1): max(ceil(60 * seconds[task["id"]]), 1)}, task["parents"])
+            Job(
+                task["id"],
+                None,
+                {Resource("cpu", 1): max(ceil(60 * seconds[task["id"]]), 1)},
+                task["parents"],
+            )
             for task in content["specification"]["tasks"]
         ]
     )
@@ -50,9 +63,25 @@ def named(data, name):
 def small(seed, count=None):
     """Jobs, offers and terms without a deadline, with every feature of the model now and then."""
     random = np.random.default_rng(seed)
-    shapes = [(None, 0, 4, 0.17), ("T4", 1, 4, 0.5), ("T4", 4, 16, 1.9), ("V100", 1, 8, 2.6), ("V100", 2, 16, 4.6)]
+    shapes = [
+        (None, 0, 4, 0.17),
+        ("T4", 1, 4, 0.5),
+        ("T4", 4, 16, 1.9),
+        ("V100", 1, 8, 2.6),
+        ("V100", 2, 16, 4.6),
+    ]
     offers = [
-        Offer("cloud", "here", "", f"m{number}", name, gpus, vcpus, round(price * random.uniform(0.8, 1.3), 3), False)
+        Offer(
+            "cloud",
+            "here",
+            "",
+            f"m{number}",
+            name,
+            gpus,
+            vcpus,
+            round(price * random.uniform(0.8, 1.3), 3),
+            False,
+        )
         for number, (name, gpus, vcpus, price) in enumerate(shapes)
     ]
     is_spot = random.random() < 0.25
@@ -67,7 +96,14 @@ def small(seed, count=None):
         elif draw < 0.25:
             minutes["V100", 2, 2] = work * width / 3
         after = [job.name for job in jobs if random.random() < density * min(8 / count, 1)]
-        jobs.append(Job(f"j{number}", "true", {Resource(*r): 60 * ceil(t) for r, t in minutes.items()}, after))
+        jobs.append(
+            Job(
+                f"j{number}",
+                "true",
+                {Resource(*r): 60 * ceil(t) for r, t in minutes.items()},
+                after,
+            )
+        )
     terms = Terms(
         quota={"V100": int(random.choice([2, 4])), "T4": int(random.choice([4, 5, 8]))},
         boot_s=int(random.choice([60, 180, 600])),

@@ -10,7 +10,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, defs, helper, numpy_helper
 
 from wingrad.core.op import Array
-from wingrad.graph.outline import printable
+from wingrad.text import printable
 
 _OLDEST_IR = 4  # from which on an initialiser need not be an input
 _MOST_NUMBERS = 8  # of an array that is written out

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from wingrad.cli import bench, check, distribute, graph, info, profile, run, train
+from wingrad.cli import bench, check, distribute, graph, info, launch, plan, profile, run, train
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -21,6 +21,8 @@ app.command(epilog=profile.EXAMPLE)(profile.profile)
 app.command(epilog=bench.EXAMPLE)(bench.bench)
 app.command(epilog=check.EXAMPLE)(check.check)
 app.command(epilog=distribute.EXAMPLE, context_settings=distribute.SETTINGS)(distribute.distribute)
+app.command(epilog=plan.EXAMPLE)(plan.plan)
+app.command(epilog=launch.EXAMPLE)(launch.launch)
 app.command(epilog=info.EXAMPLE)(info.info)
 
 

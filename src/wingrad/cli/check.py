@@ -13,7 +13,16 @@ from wingrad.check.adapters import ADAPTERS
 from wingrad.check.baseline import read_baseline
 from wingrad.check.options import Level, Options
 from wingrad.cli.check_report import print_report, progress
-from wingrad.cli.common import FINDING, Batch, Inputs, Json, Size, check_inputs, sides_of
+from wingrad.cli.common import (
+    FINDING,
+    INTERRUPTED,
+    Batch,
+    Inputs,
+    Json,
+    Size,
+    check_inputs,
+    sides_of,
+)
 from wingrad.errors import ArgumentError, FileError
 
 EXAMPLE = (
@@ -23,7 +32,6 @@ EXAMPLE = (
 )
 
 _USUAL_SECONDS = 30.0
-_INTERRUPTED = 130
 
 
 def check(
@@ -123,7 +131,7 @@ def check(
         if path is not None:
             write(path, report)
     if results.findings or results.was_interrupted:
-        raise typer.Exit(FINDING if results.findings else _INTERRUPTED)
+        raise typer.Exit(FINDING if results.findings else INTERRUPTED)
     results.require_a_verdict()
 
 

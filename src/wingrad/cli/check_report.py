@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from wingrad.cli.common import console
-from wingrad.graph.outline import printable
+from wingrad.cli.common import console, print_table, say
 
 if TYPE_CHECKING:
     from wingrad.check.results import Results
@@ -45,17 +44,17 @@ def print_report(report: Mapping[str, Any]) -> None:
     for finding in report["findings"]:
         _print_finding(finding)
     levels = report["levels"].items()
-    _print_table([{"level": name, **{k: f"{n:,}" for k, n in x.items()}} for name, x in levels])
-    _print_table(timing_rows(report))
+    print_table([{"level": name, **{k: f"{n:,}" for k, n in x.items()}} for name, x in levels])
+    print_table(timing_rows(report))
     for status in ("unsupported", "disputed"):
         for remark in report[status][:_MOST_REMARKS]:
-            _say(f"{status} ({remark['cases']}): {remark['message'][:_LONGEST_REMARK]}", "dim")
+            say(f"{status} ({remark['cases']}): {remark['message'][:_LONGEST_REMARK]}", "dim")
         if len(report[status]) > _MOST_REMARKS:
-            _say(f"{status} in {len(report[status]) - _MOST_REMARKS} more ways: see --html", "dim")
+            say(f"{status} in {len(report[status]) - _MOST_REMARKS} more ways: see --html", "dim")
     for note in report["notes"]:
-        _say(f"note: {note}", "yellow")
+        say(f"note: {note}", "yellow")
     count, cases = len(report["findings"]), sum(report["totals"].values())
-    _say(
+    say(
         f"{report['backend']}: {count or 'no'} finding{'s' * (count != 1)} in {cases:,} "
         f"case{'s' * (cases != 1)} of {len(report['operators'])} operators; seed {report['seed']}, "
         f"{report['seconds']:.1f} s{', interrupted' * report['interrupted']}",
@@ -64,31 +63,14 @@ def print_report(report: Mapping[str, Any]) -> None:
 
 
 def _print_finding(finding: Mapping[str, Any]) -> None:
-    _say(f"{finding['number']}. {finding['title']}", "bold red")
-    _say(f"   {finding['message']}")
+    say(f"{finding['number']}. {finding['title']}", "bold red")
+    say(f"   {finding['message']}")
     if node := finding["first_diverging_node"]:
-        _say(f"   The first node that diverges is {node}.", "bold")
+        say(f"   The first node that diverges is {node}.", "bold")
     graph = finding["graph"]
     for line in graph if len(graph) <= _MOST_LINES else ["...", *graph[-_MOST_LINES:]]:
-        _say(f"     {line}")
-    _say(f"   {finding['history']}", "dim")
+        say(f"     {line}")
+    say(f"   {finding['history']}", "dim")
     if finding["reproducer"]:
-        _say(f"   Reproducer: {finding['reproducer']}", "dim")
-    _say("")
-
-
-def _print_table(rows: Sequence[Mapping[str, str]]) -> None:
-    from rich.table import Column, Table
-
-    if rows:
-        first, *others = rows[0]
-        columns = (Column(heading, justify="right") for heading in others)
-        table = Table(first, *columns, box=None, pad_edge=False)
-        for row in rows:
-            table.add_row(*row.values())
-        console().print(table, soft_wrap=False)
-        _say("")
-
-
-def _say(text: str, style: str | None = None) -> None:
-    console().print(printable(text), style=style)
+        say(f"   Reproducer: {finding['reproducer']}", "dim")
+    say("")

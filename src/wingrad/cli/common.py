@@ -3,13 +3,14 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from wingrad.errors import ArgumentError, FileError
+from wingrad.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 FINDING = 1
 BAD_INPUT = 2
+INTERRUPTED = 130
 
 _UNLIMITED_WIDTH = 1000
 _SIZE = re.compile(r"([1-9][0-9]{0,4})(?:x([1-9][0-9]{0,4}))?")
@@ -87,6 +89,26 @@ def console(*, stderr: bool = False) -> "Console":
     if not result.is_terminal:
         result.width = _UNLIMITED_WIDTH
     return result
+
+
+def say(text: str, style: str | None = None, *, stderr: bool = False) -> None:
+    console(stderr=stderr).print(printable(text), style=style)
+
+
+def print_table(rows: Sequence[Mapping[str, str]], left: int = 1) -> None:
+    """After the first `left`, columns are set to the right."""
+    from rich.table import Column, Table
+
+    if rows:
+        columns = (
+            Column(heading, justify="left" if place < left else "right", overflow="fold")
+            for place, heading in enumerate(rows[0])
+        )
+        table = Table(*columns, box=None, pad_edge=False)
+        for row in rows:
+            table.add_row(*map(printable, row.values()))
+        console().print(table, soft_wrap=False)
+        say("")
 
 
 def print_json(**fields: object) -> None:

@@ -1,12 +1,16 @@
 """`wingrad train`"""
 
+import json
 import shlex
-from typing import Annotated, Any
+from math import ceil
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from wingrad.cli.common import (
     FINDING,
+    INTERRUPTED,
     Device,
     Json,
     Threads,
@@ -18,12 +22,13 @@ from wingrad.cli.common import (
 from wingrad.errors import ArgumentError, TrainingError
 from wingrad.ranks import end_all
 
+if TYPE_CHECKING:
+    from wingrad.recipes import Settings
+
 EXAMPLE = (
     "Example: wingrad train photos/ -o pets\n\n"
     "Example: wingrad train reviews.csv -o sentiment --text-column review --label-column stars"
 )
-
-_INTERRUPTED = 130
 
 
 def _option(help: str, default: str | bool = False, panel: str = "Options", **limits: Any) -> Any:
@@ -38,8 +43,16 @@ def train(
             help="A folder with a folder of photos for each class, or a CSV or TSV file.",
         ),
     ],
-    out: Annotated[str, typer.Option("--output", "-o", metavar="OUT", help="A new folder.")],
+    out: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="OUT", help="A new folder; required.")
+    ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in OUT.")] = False,
+    estimate: Annotated[
+        bool,
+        typer.Option(
+            "--estimate", help="Only time a few steps, and print the job for `wingrad plan`."
+        ),
+    ] = False,
     validation: Annotated[
         str | None, _option("Samples to validate on, in the form of DATA.", metavar="PATH")
     ] = None,
@@ -91,6 +104,10 @@ def train(
         *(validation, validation_split, epochs, batch_size, lr, patience, seed),
         *(model, size, flip or None, text_column, label_column, encoding),
     )
+    if estimate:
+        return _print_job(data, out, settings, workers, device, as_json)
+    if out is None:
+        raise ArgumentError("the model needs a folder; give one like -o model")
     notes = console(stderr=True)
     notes.quiet = world().rank > 0
     try:
@@ -105,7 +122,7 @@ def train(
     except KeyboardInterrupt:
         again = ["wingrad", "train", data, "-o", out, "--resume"]
         notes.print(f"go on with: {shlex.join(again + ['--device', device] * (device != 'cpu'))}")
-        raise typer.Exit(_INTERRUPTED) from None
+        raise typer.Exit(INTERRUPTED) from None
     if notes.quiet:
         return None
     if as_json:
@@ -115,3 +132,29 @@ def train(
             f"validation accuracy {report.val_accuracy:.2%}, at epoch {report.best_epoch}"
         )
     return console().print(f"wrote {out}; try it with: wingrad run {shlex.quote(out)} INPUT...")
+
+
+def _print_job(
+    data: str,
+    out: str | None,
+    settings: "Settings",
+    workers: int | None,
+    device: str,
+    as_json: bool,
+) -> None:
+    """With --resume, so that a retry goes on from the checkpoint."""
+    from wingrad.plan.durations import written
+    from wingrad.recipes.estimate import estimate, resource
+    from wingrad.recipes.task import flag
+
+    runtime = {resource(device): written(ceil(estimate(data, settings, workers, device)))}
+    out = out or f"{Path(data).resolve().stem}-model"
+    words = ["wingrad", "train", data, "-o", out, "--resume"]
+    more = {"workers": workers, "device": None if device == "cpu" else device.partition(":")[0]}
+    for name, value in (settings.chosen() | more).items():
+        words += [] if value is None else [flag(name)] + [str(value)] * (value is not True)
+    job = {"name": Path(out).resolve().name, "run": shlex.join(words), "runtime": runtime}
+    if as_json:
+        return print_json(**job)
+    lines = (f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in job.items())
+    return print("  - " + "\n    ".join(lines))  # YAML reads JSON's values

@@ -15,8 +15,9 @@ from wingrad.core.spec import Spec
 from wingrad.errors import ArgumentError, FileError, MissingDependencyError
 from wingrad.graph.ir import Input, Node, Operation, Value
 from wingrad.graph.listing import Memory
-from wingrad.graph.outline import Entry, Outline, content, printable
+from wingrad.graph.outline import Entry, Outline, content
 from wingrad.graph.program import Program
+from wingrad.text import printable
 
 _FORMATS = ("svg", "png", "pdf", "dot")
 _SMALL = 40  # a graph of up to this many nodes is drawn with its variables and constants

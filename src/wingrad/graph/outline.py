@@ -165,8 +165,3 @@ def content(node: Node) -> str | None:
 
 def _quoted(name: str) -> str:
     return name if _PLAIN_NAME.fullmatch(name) else repr(name)
-
-
-def printable(text: str) -> str:
-    """`text` with escapes in place of line breaks and other control characters."""
-    return "".join(sign if sign.isprintable() else repr(sign)[1:-1] for sign in text)

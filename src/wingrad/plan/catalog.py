@@ -18,7 +18,7 @@ from wingrad.plan.files import read_text
 EXAMPLE = str(Path(__file__).with_name("prices") / "aws-2025-01.csv")
 _NEEDED = ("InstanceType", "AcceleratorName", "AcceleratorCount", "vCPUs", "Price", "Region")
 _OPTIONAL = ("SpotPrice", "AvailabilityZone")
-_CLOUDS = re.compile(r"(?<![a-z])(aws|azure|gcp|lambda)(?![a-z])")
+CLOUDS = ("aws", "azure", "gcp", "lambda")
 _TITLE_LINES = 20
 
 # Google lists GPUs apart from their hosts. These hosts come only with their GPUs.
@@ -53,7 +53,9 @@ def read_catalogs(sources: Sequence[str]) -> list[Offer]:
     cheapest: dict[Offer, Offer] = {}
     for offer in (each for source in sources for each in _read(source)):
         key = offer._replace(zone="", price=0)
-        cheapest[key] = min(cheapest.get(key, offer), offer, key=lambda each: (each.price, each.zone))
+        cheapest[key] = min(
+            cheapest.get(key, offer), offer, key=lambda each: (each.price, each.zone)
+        )
     return sorted(cheapest.values(), key=lambda each: (each.price, str(each)))
 
 
@@ -62,13 +64,19 @@ def _read(source: str) -> list[Offer]:
     source = named[2] if named else source
     rows = list(_rows(source, named[1].lower() if named else _cloud_of(source)))
     hosts = {(r.region, r.zone, r.instance_type, r.is_spot): r for r in rows if not r.accelerator}
-    offers = [row for row in rows if row.instance_type and (row.gpus or not _ONLY_WITH_GPUS.match(row.instance_type))]
+    offers = [
+        row
+        for row in rows
+        if row.instance_type and (row.gpus or not _ONLY_WITH_GPUS.match(row.instance_type))
+    ]
     for row in rows:
         if not row.instance_type and row.accelerator in _HOSTS:
             key = row.region, row.zone, _HOSTS[row.accelerator](row.gpus), row.is_spot
             if host := hosts.get(key):
                 whole = round(host.price + row.price, 8)
-                offers.append(host._replace(accelerator=row.accelerator, gpus=row.gpus, price=whole))
+                offers.append(
+                    host._replace(accelerator=row.accelerator, gpus=row.gpus, price=whole)
+                )
     if not offers:
         raise FileError(f"{source} has no machine with a price")
     return offers
@@ -77,7 +85,7 @@ def _read(source: str) -> list[Offer]:
 def _cloud_of(source: str) -> str:
     path = PurePosixPath(urlsplit(source).path if "://" in source else Path(source).absolute())
     name = (path.parent.name if path.stem == "vms" else path.stem).lower()
-    return known[1] if (known := _CLOUDS.search(name)) else name
+    return next((word for word in re.findall("[a-z]+", name) if word in CLOUDS), name)
 
 
 def _rows(source: str, cloud: str) -> Iterator[Offer]:
@@ -91,8 +99,13 @@ def _rows(source: str, cloud: str) -> Iterator[Offer]:
             if not any(row.values()) or row["Price"].casefold() == "price":
                 continue
             where = f"{source}, line {skipped + reader.line_num}"
-            if len(cells) <= max(columns[name] for name in _NEEDED) or not row["Region"][:1].isalpha():
-                raise FileError(f"{where} has no region; are its columns shifted, as by a decimal comma?")
+            if (
+                len(cells) <= max(columns[name] for name in _NEEDED)
+                or not row["Region"][:1].isalpha()
+            ):
+                raise FileError(
+                    f"{where} has no region; are its columns shifted, as by a decimal comma?"
+                )
             gpus, vcpus, *prices = (
                 _number(row.get(name, ""), delimiter, f"{where}: {name}")
                 for name in ("AcceleratorCount", "vCPUs", "Price", "SpotPrice")
@@ -112,7 +125,9 @@ def _header(source: str, text: io.StringIO) -> tuple[int, str, dict[str, int]]:
     for number, line in enumerate(islice(text, _TITLE_LINES), start=1):
         delimiter = max(",;\t", key=line.count)
         found = [re.sub(r"[\s\"_]", "", cell).casefold() for cell in line.split(delimiter)]
-        places = {n: found.index(n.casefold()) for n in _NEEDED + _OPTIONAL if n.casefold() in found}
+        places = {
+            n: found.index(n.casefold()) for n in _NEEDED + _OPTIONAL if n.casefold() in found
+        }
         missing = min(missing, [name for name in _NEEDED if name not in places], key=len)
         if not missing:
             for name in (name for name in places if found.count(name.casefold()) > 1):

@@ -26,13 +26,17 @@ def seconds_in(text: object, what: str, may_be_zero: bool = False) -> int:
     parts = _PART.findall(written[:100])
     units = [_UNITS.get(unit, 0) for _, unit in parts]
     if clock := _CLOCK.fullmatch(written):
-        total = sum(int(n or 0) * unit for n, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
+        total = sum(
+            int(n or 0) * unit for n, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True)
+        )
     elif parts and all(units) and not _PART.sub("", written) and len(set(units)) == len(units):
         total = ceil(sum(Fraction(n) * unit for (n, _), unit in zip(parts, units, strict=True)))
     elif may_be_zero and written == "0":
         total = 0
     elif re.fullmatch(_NUMBER, written):
-        raise ArgumentError(f"{what} is {written}, with no unit; write {written}s, {written}m or {written}h")
+        raise ArgumentError(
+            f"{what} is {written}, with no unit; write {written}s, {written}m or {written}h"
+        )
     else:
         raise ArgumentError(
             f"{what} is {text!r:.60}, which is no duration; write it like 90m, 1.5h, 1h30m or 01:30:00"

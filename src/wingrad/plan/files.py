@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from difflib import get_close_matches
 from collections.abc import Iterable
+from difflib import get_close_matches
 from http.client import HTTPException
 from typing import IO
 from urllib.request import urlopen
@@ -25,7 +25,9 @@ def read_text(source: str, may_be_url: bool = False) -> str:
     except UnicodeDecodeError:
         raise FileError(f"cannot read {source}: it is not text in UTF-8; save it as that") from None
     except (OSError, ValueError, HTTPException) as error:
-        raise FileError(f"cannot read {source}: {getattr(error, 'strerror', None) or error}") from None
+        raise FileError(
+            f"cannot read {source}: {getattr(error, 'strerror', None) or error}"
+        ) from None
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -29,7 +29,9 @@ class Resource(NamedTuple):
     def of(cls, text: str) -> Resource:
         match = _RESOURCE.fullmatch(text.strip())
         if not match or not int(match[2] or 1) or not int(match[3] or 1):
-            raise ArgumentError(f'{text!r} is no resource; write it like "T4:1", "V100:8x2" or "cpu:4"')
+            raise ArgumentError(
+                f'{text!r} is no resource; write it like "T4:1", "V100:8x2" or "cpu:4"'
+            )
         name = CPU if match[1].lower() == CPU else match[1]
         return cls(name, int(match[2] or 1), int(match[3] or 1))
 
@@ -100,7 +102,9 @@ def _job(content: Any, number: int) -> Job:
         raise ArgumentError(f"{what} needs a name")
     run, after, given = fields.get("run"), fields.get("after", []), fields.get("runtime")
     if not isinstance(run, str | None) or "\0" in f"{name}{run}":
-        raise ArgumentError(f"{what}: `run` must be a command, in quotes if it begins with a bracket")
+        raise ArgumentError(
+            f"{what}: `run` must be a command, in quotes if it begins with a bracket"
+        )
     after = [after] if isinstance(after, str) else after
     if not isinstance(after, list) or not all(isinstance(each, str) for each in after):
         raise ArgumentError(f"{what}: `after` must be a list of jobs' names")

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from functools import cache
-from math import floor, inf
+from math import ceil, floor, inf
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from wingrad.plan.schedule.markets import markets
 from wingrad.plan.schedule.problem import Schedules
 from wingrad.plan.schedule.race import Effort, Progress, Race, entrants_for
 from wingrad.plan.search.engine import Search
+from wingrad.plan.summary import dollars
 from wingrad.plan.validation import departures, violations
 
 _FRONT_POINTS = 8
@@ -39,7 +39,11 @@ class Planner:
     """`terms` are kept for each question, but for the deadline and the budget."""
 
     def __init__(
-        self, jobs: Sequence[Job], offers: Sequence[Offer], terms: Terms, progress: Progress = lambda _: None
+        self,
+        jobs: Sequence[Job],
+        offers: Sequence[Offer],
+        terms: Terms,
+        progress: Progress = lambda _: None,
     ) -> None:
         self.jobs, self.offers, self._progress = jobs, offers, progress
         self.terms = replace(terms, deadline_s=None, budget=None)
@@ -53,27 +57,40 @@ class Planner:
         quickest = self.fastest(None, effort if race.bound == inf else effort.share(0.5))
         if quickest.makespan_s <= deadline:
             terms = replace(self.terms, deadline_s=deadline)
-            return self._checked(replace(quickest, terms=terms, lower_bound=_safe(race.bound), lower_bound_s=None))
-        verdict = "no plan can meet" if race.bound == inf else "no plan was found for"
-        raise InfeasibleError(
-            f"{verdict} the deadline of {written(deadline)}. The shortest time found is "
-            f"{written(quickest.makespan_s)}, for ${quickest.cost:,.2f}. {what_binds(quickest, self.jobs)}",
-            quickest,
-        )
+            return self._checked(
+                replace(quickest, terms=terms, lower_bound=_safe(race.bound), lower_bound_s=None)
+            )
+        raise self._too_late(quickest, deadline, is_proven=race.bound == inf)
 
-    def fastest(self, budget: float | None, effort: Effort) -> Plan:
+    def fastest(self, budget: float | None, effort: Effort, deadline: int | None = None) -> Plan:
         """Part of the effort then goes into the least cost for that time."""
-        _, plan = self._race(effort.share(0.7), budget=budget)
+        timed, plan = self._race(effort.share(0.7), budget=budget)
         if plan is None:
             plan = self.cheapest(None, effort.share(0.5))
             if budget is not None and plan.cost > budget:
-                verdict = "no plan can keep" if plan.lower_bound > budget else "no plan was found for"
-                message = f"{verdict} the budget of ${budget:,.2f}. The lowest cost found is ${plan.cost:,.2f}."
-                raise InfeasibleError(message, plan)
+                verdict = (
+                    "no plan can keep" if plan.lower_bound > budget else "no plan was found for"
+                )
+                lowest = f"The lowest cost found is {dollars(plan.cost)}."
+                raise InfeasibleError(f"{verdict} the budget of {dollars(budget)}. {lowest}", plan)
         race, thrifty = self._race(effort.share(0.3), deadline_s=plan.makespan_s)
         best = min(filter(None, (plan, thrifty)), key=lambda each: each.cost)
-        bounds = {"lower_bound": _safe(race.bound), "lower_bound_s": plan.lower_bound_s or 0}
-        return self._checked(replace(best, terms=replace(self.terms, budget=budget), **bounds))  # type: ignore[arg-type]
+        terms, soonest = replace(self.terms, budget=budget), ceil(timed.bound)
+        best = self._checked(
+            replace(best, terms=terms, lower_bound=_safe(race.bound), lower_bound_s=soonest)
+        )
+        if deadline is not None and best.makespan_s > deadline:
+            raise self._too_late(best, deadline, is_proven=soonest > deadline)
+        return replace(best, terms=replace(terms, deadline_s=deadline))
+
+    def _too_late(self, quickest: Plan, deadline: int, is_proven: bool) -> InfeasibleError:
+        budget = quickest.terms.budget
+        return InfeasibleError(
+            f"{'no plan can meet' if is_proven else 'no plan was found for'} the deadline of "
+            f"{written(deadline)}{f' within the budget of {dollars(budget)}' if budget else ''}. The shortest time found is "
+            f"{written(quickest.makespan_s)}, for {dollars(quickest.cost)}. {what_binds(quickest, self.jobs)}",
+            quickest,
+        )
 
     def front(self, effort: Effort, known: Sequence[Plan] = ()) -> list[Plan]:
         """Plans from the fastest to the cheapest, of which none is both faster and cheaper."""
@@ -82,7 +99,9 @@ class Planner:
         soonest, latest = sorted(plan.makespan_s for plan in plans)
         # Costs fall most steeply just after the shortest time.
         steps = np.linspace(0, 1, _FRONT_POINTS)[1:-1] ** 1.5
-        for deadline in sorted({int(soonest * (latest / soonest) ** step) for step in steps} - {soonest}):
+        for deadline in sorted(
+            {int(soonest * (latest / soonest) ** step) for step in steps} - {soonest}
+        ):
             if (plan := self._race(share, deadline_s=deadline)[1]) is not None:
                 plans.append(self._checked(plan))
         front: list[Plan] = []
@@ -92,13 +111,16 @@ class Planner:
         return front
 
     def _race(self, effort: Effort, **limits: float | None) -> tuple[Race, Plan | None]:
+        self._progress("loading the search, which is compiled on first use")
         compile_search()
         terms = replace(self.terms, **limits)  # type: ignore[arg-type]
         race = Race(self.jobs, self.markets, terms, effort, self._progress)
         return race, race.run()
 
     def _checked(self, plan: Plan) -> Plan:
-        if fault := next(violations(plan), None) or next(departures(plan, self.jobs, self.offers), None):
+        if fault := next(violations(plan), None) or next(
+            departures(plan, self.jobs, self.offers), None
+        ):
             raise AssertionError(f"the search has made a wrong plan, which is a bug: {fault}")
         return plan
 
@@ -116,5 +138,3 @@ def compile_search() -> None:
     relaxed_bound(entrant.setting.instance)
     random = np.random.default_rng(0)
     Search(Schedules(entrant.setting.instance, random), random).run(iterations=5)
-
-

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from math import ceil, exp
+from pathlib import Path
 from typing import Any
 
 from wingrad import extras
+from wingrad.atomic import atomic_write
 from wingrad.errors import FileError
 from wingrad.plan.files import read_text
 
@@ -81,8 +84,16 @@ class Plan:
     leases: list[Lease]
     jobs: list[Run]  # by their start
 
-    def as_json(self) -> dict[str, Any]:
-        return {"format": FORMAT_VERSION, **asdict(self)}
+    def by_lease(self) -> dict[str, list[Run]]:
+        found: dict[str, list[Run]] = {lease.id: [] for lease in self.leases}
+        for run in sorted(self.jobs, key=lambda each: each.start_s):
+            found[run.lease].append(run)
+        return found
+
+
+def write_json(path: str | Path, content: Mapping[str, Any]) -> None:
+    with atomic_write(path) as temporary:
+        temporary.write_text(json.dumps({"format": FORMAT_VERSION, **content}, indent=2) + "\n")
 
 
 def read_plan(path: str) -> Plan:

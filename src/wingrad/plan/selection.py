@@ -22,7 +22,9 @@ def matching(offers: Sequence[Offer], regions: Sequence[str], types: Sequence[st
         known, kept = {name for offer in offers for name in names_of(offer)}, set[str]()
         for pattern in patterns:
             if not (found := {n for n in known if fnmatchcase(n.casefold(), pattern.casefold())}):
-                raise ArgumentError(f"the catalogs have no {what} {pattern!r}; {nearest(pattern, known)}")
+                raise ArgumentError(
+                    f"the catalogs have no {what} {pattern!r}; {nearest(pattern, known)}"
+                )
             kept |= found
         offers = [each for each in offers if not patterns or kept.intersection(names_of(each))]
     return list(offers)
@@ -34,12 +36,16 @@ def spelt_as_in(offers: Sequence[Offer], workload: Workload) -> Workload:
 
     def spelt(name: str, user: str) -> str:
         if name.casefold() not in known:
-            raise ArgumentError(f"{user} names {name!r}, which no catalog has; {nearest(name, known.values())}")
+            raise ArgumentError(
+                f"{user} names {name!r}, which no catalog has; {nearest(name, known.values())}"
+            )
         return known[name.casefold()]
 
     def respelt(job: Job) -> Job:
         user = f"job {job.name!r}"
-        runtimes = {r._replace(accelerator=spelt(r.accelerator, user)): t for r, t in job.runtimes.items()}
+        runtimes = {
+            r._replace(accelerator=spelt(r.accelerator, user)): t for r, t in job.runtimes.items()
+        }
         return replace(job, runtimes=runtimes)
 
     quota = {spelt(name, "the quota"): count for name, count in workload.quota.items()}

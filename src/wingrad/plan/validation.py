@@ -93,12 +93,16 @@ def departures(plan: Plan, jobs: Sequence[Job], offers: Sequence[Offer]) -> Iter
             yield f"job {job.name!r} has another command or other dependencies"
     prices = {offer._replace(price=0): offer.price for offer in offers}
     for x in plan.leases:
-        key = Offer(x.cloud, x.region, x.zone, x.instance_type, x.accelerator, x.gpus, x.vcpus, 0, x.spot)
+        key = Offer(
+            x.cloud, x.region, x.zone, x.instance_type, x.accelerator, x.gpus, x.vcpus, 0, x.spot
+        )
         if not isclose(prices.get(key, -1) * x.num_nodes, x.price_per_hour):
             yield f"{x.id} is not in the catalog at that price"
 
 
 def peak(spans: Iterable[tuple[int, int, Fraction | int]]) -> Fraction | int:
     """The most that is in use at once. What ends at a moment is free for what starts at it."""
-    steps = sorted(step for start, end, amount in spans for step in ((start, amount), (end, -amount)))
+    steps = sorted(
+        step for start, end, amount in spans for step in ((start, amount), (end, -amount))
+    )
     return max(accumulate(change for _, change in steps), default=0)

@@ -22,7 +22,9 @@ def read_yaml(path: str) -> Any:
             keys = Counter(str(key.value) for key, _ in node.value if key.tag != _MERGE)
             for key in (key for key, count in keys.items() if count > 1):
                 line = node.start_mark.line + 1
-                raise FileError(f"{path}: {key!r} is given twice, from line {line} on; is a `-` missing?")
+                raise FileError(
+                    f"{path}: {key!r} is given twice, from line {line} on; is a `-` missing?"
+                )
             return super().construct_mapping(node, deep)
 
     try:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from wingrad.graph.listing import size_text
-from wingrad.graph.outline import printable
 from wingrad.profiler.ranking import Report, Row
 from wingrad.profiler.roofline import Roofline
+from wingrad.text import printable
 
 _LONGEST_NAME = 36
 _NUMBERS = ("calls", "ms", "lost", "of roof", "MFLOP", "executed", "MB")

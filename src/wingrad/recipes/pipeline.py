@@ -45,17 +45,11 @@ def train(
 ) -> Report:
     strategy = MultiWorkerMirroredStrategy(sync_batch_norm=True)  # first, as it picks the GPU
     data, out, device = Path(data), Path(out), as_device(device)
-    if not data.exists():
-        raise FileError(f"there is no {data}; give a folder of class folders, or a CSV or TSV file")
-    if out.resolve().is_relative_to(data.resolve()):
+    if data.exists() and out.resolve().is_relative_to(data.resolve()):
         raise ArgumentError(f"{out} lies inside the data, where it would pass for a class")
     given = settings
     settings, earlier_data = strategy.on_chief(lambda: folder.settings_for(out, given, resume))
-    manual_seed(settings.seed or 0)
-    if data.is_dir():
-        task = photos.prepare(data, settings, is_new=earlier_data is None and strategy.is_chief)
-    else:
-        task = sentences.prepare(data, settings)
+    task = task_for(data, settings, is_new=earlier_data is None and strategy.is_chief)
     if earlier_data not in (None, task.fingerprint):
         raise FileError(f"{data} is not the data that the run in {out} began on; choose another -o")
     if settings.patience is not None and task.validation is None:
@@ -75,9 +69,16 @@ def train(
         return train()
 
 
-def _train(
-    task: Task, out: Path, patience: int | None, workers: int | None, strategy: Strategy
-) -> Report:
+def task_for(data: Path, settings: Settings, is_new: bool) -> Task:
+    if not data.exists():
+        raise FileError(f"there is no {data}; give a folder of class folders, or a CSV or TSV file")
+    manual_seed(settings.seed or 0)
+    if data.is_dir():
+        return photos.prepare(data, settings, is_new=is_new)
+    return sentences.prepare(data, settings)
+
+
+def loaders_for(task: Task, workers: int | None) -> tuple[DataLoader[Any], DataLoader[Any] | None]:
     options: dict[str, Any] = {
         "batch_size": task.batch_size,
         "num_workers": task.workers if workers is None else workers,
@@ -88,15 +89,20 @@ def _train(
     training: DataLoader[Any] = DataLoader(
         task.training, shuffle=True, drop_last=leaves_one, **options
     )
-    validation: DataLoader[Any] | None = (
-        None if task.validation is None else DataLoader(task.validation, **options)
-    )
-    optimizer = AdamW(task.model.parameters(), task.lr, weight_decay=task.weight_decay)
-    schedule = OneCycleLR(optimizer, task.lr, total_steps=max(task.epochs * len(training), 4))
-    trainer = Trainer(
-        task.model, optimizer, CrossEntropyLoss(), scheduler=schedule, strategy=strategy
-    )
+    return training, None if task.validation is None else DataLoader(task.validation, **options)
 
+
+def trainer_for(task: Task, steps: int, strategy: Strategy) -> Trainer:
+    optimizer = AdamW(task.model.parameters(), task.lr, weight_decay=task.weight_decay)
+    schedule = OneCycleLR(optimizer, task.lr, total_steps=max(steps, 4))
+    return Trainer(task.model, optimizer, CrossEntropyLoss(), scheduler=schedule, strategy=strategy)
+
+
+def _train(
+    task: Task, out: Path, patience: int | None, workers: int | None, strategy: Strategy
+) -> Report:
+    training, validation = loaders_for(task, workers)
+    trainer = trainer_for(task, task.epochs * len(training), strategy)
     best = SaveBest(out / folder.WEIGHTS, "val_accuracy", restore=True)
     callbacks: list[Callback] = [] if validation is None else [best]
     if patience is not None:
@@ -118,13 +124,13 @@ def _train(
     shown = training if validation is None else validation
     _if_installed(lambda: trainer.plot(out / "training.png", shown, task.classes))
     if strategy.is_chief:
-        _write_model(task, out)
+        write_model(task, out)
     if validation is None:
         return Report(task.classes, history, trainer.epoch, None)
     return Report(task.classes, history, best.best_epoch, best.best)
 
 
-def _write_model(task: Task, out: Path) -> None:
+def write_model(task: Task, out: Path) -> None:
     task.model.eval().cpu()
     io.save(task.model.state_dict(), out / folder.WEIGHTS)
     task.export(out)

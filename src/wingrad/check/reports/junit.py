@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from wingrad.atomic import atomic_write
 from wingrad.check.verdict import Status
-from wingrad.graph.outline import printable
+from wingrad.text import printable
 
 
 def write_junit(path: str, report: Mapping[str, Any]) -> None:

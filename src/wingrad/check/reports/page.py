@@ -10,7 +10,7 @@ from wingrad import extras
 from wingrad.atomic import atomic_write
 from wingrad.check.reports.plots import COLOURS, plots
 from wingrad.check.reports.timings import timing_rows
-from wingrad.graph.outline import printable
+from wingrad.text import printable
 
 
 def write_page(path: str, report: Mapping[str, Any]) -> None:

@@ -202,7 +202,9 @@ def _score(instance: Instance, board: Board, late: int) -> float:
     if instance.deadline == NEVER:
         if cost > instance.budget + 1e-9:
             return NEVER * (1 + (cost + _NUDGE * nearness) / instance.ceiling)
-        return makespan + 0.9 * sqrt(squares / len(leases)) / makespan + 0.1 * cost / instance.ceiling
+        return (
+            makespan + 0.9 * sqrt(squares / len(leases)) / makespan + 0.1 * cost / instance.ceiling
+        )
     if late:
         return instance.ceiling * (1 + late / instance.deadline) + cost
     return cost + _NUDGE * nearness + 1e-9 * cost * makespan / instance.deadline

@@ -22,7 +22,9 @@ _HOUR = 3600.0  # the program's unit, which keeps its numbers near 1
 
 class Bound(NamedTuple):
     value: float  # a cost, or seconds where there is no deadline; inf if there is no plan
-    scarcity: Array  # of each pool: what one more GPU-second, or for seconds one more GPU, would save
+    scarcity: (
+        Array  # of each pool: what one more GPU-second, or for seconds one more GPU, would save
+    )
 
 
 def quick_bound(instance: Instance) -> Bound:
@@ -51,7 +53,9 @@ class _Program:
         """Each term has rows, columns and factors. A row of None is each in turn."""
         new = np.arange(self.height, self.height + count)
         for row, column, factor in terms:
-            self.entries.append(list(np.broadcast_arrays(new if row is None else new[row], column, factor)))
+            self.entries.append(
+                list(np.broadcast_arrays(new if row is None else new[row], column, factor))
+            )
         self.floors.append(np.broadcast_to(floor, count))
         self.height += count
         return new
@@ -117,11 +121,15 @@ def _billed(instance: Instance, seconds: Any) -> Any:
 def _usable_gpus(instance: Instance) -> Array:
     """Of a quota of 12, machines of 8 can use only 8."""
     kinds, pools = instance.kinds, range(len(instance.quotas))
-    steps = np.array([np.gcd.reduce(kinds["gpus"][kinds["pool"] == pool]) or 1 for pool in pools], int)
+    steps = np.array(
+        [np.gcd.reduce(kinds["gpus"][kinds["pool"] == pool]) or 1 for pool in pools], int
+    )
     return np.asarray(instance.quotas // steps * steps)
 
 
-def _add_long_jobs(program: _Program, instance: Instance, taken: Array, leases: Array, paid: Array) -> None:
+def _add_long_jobs(
+    program: _Program, instance: Instance, taken: Array, leases: Array, paid: Array
+) -> None:
     jobs, choices, count = instance.jobs, instance.choices, len(instance.kinds)
     shortest = np.minimum.reduceat(choices["seconds"], jobs["first"])
     for job in np.argsort(-shortest, kind="stable")[:_LONG_JOBS]:

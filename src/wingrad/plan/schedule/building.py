@@ -6,7 +6,16 @@ from math import inf
 from typing import NamedTuple
 
 from wingrad.plan.schedule.board import (
-    CHOICE, LABEL, ORDER, Board, billed, clear, next_to_end, open_lease, place, ready_at,
+    CHOICE,
+    LABEL,
+    ORDER,
+    Board,
+    billed,
+    clear,
+    next_to_end,
+    open_lease,
+    place,
+    ready_at,
 )
 from wingrad.plan.schedule.instance import NONE, Instance
 from wingrad.plan.schedule.lanes import free_at
@@ -48,7 +57,9 @@ def follow_all(trails: Trails, state: Array, followed: Array) -> None:
 
 
 @compiled
-def respect_dependencies(instance: Instance, wanted: Array, order: Array, stack: Array, cursor: Array) -> None:
+def respect_dependencies(
+    instance: Instance, wanted: Array, order: Array, stack: Array, cursor: Array
+) -> None:
     """The order `wanted`, with what a job depends on pulled ahead of it."""
     for job in range(len(order)):
         cursor[job] = instance.jobs[job]["before"]
@@ -83,7 +94,9 @@ def _opening_time(instance: Instance, board: Board, kind: Array) -> int:
 
 
 @compiled
-def best_place(instance: Instance, board: Board, job: int, taste: Taste, state: Array) -> tuple[float, int, int]:
+def best_place(
+    instance: Instance, board: Board, job: int, taste: Taste, state: Array
+) -> tuple[float, int, int]:
     """Its value, the choice, and the open lease or NONE."""
     ready, row = ready_at(instance, board.runs, job), instance.jobs[job]
     best, count = (inf, NONE, NONE), board.counts[0]["open"]
@@ -134,7 +147,9 @@ def label_of(board: Board, lease: int, job: int) -> int:
 
 
 @compiled
-def assign(instance: Instance, board: Board, genes: Array, followed: Array, taste: Taste, state: Array) -> None:
+def assign(
+    instance: Instance, board: Board, genes: Array, followed: Array, taste: Taste, state: Array
+) -> None:
     """Give each job, in the order of `genes`, what it has `followed`, or else its best place."""
     clear(instance, board)
     for job in genes[ORDER]:

@@ -23,7 +23,9 @@ NONE = -1
 
 
 def records(count: int, integers: str, floats: str = "") -> Array:
-    fields = [(n, kind) for names, kind in ((integers, "i8"), (floats, "f8")) for n in names.split()]
+    fields = [
+        (n, kind) for names, kind in ((integers, "i8"), (floats, "f8")) for n in names.split()
+    ]
     return np.zeros(count, np.dtype(fields))
 
 
@@ -65,7 +67,9 @@ class Links(NamedTuple):
             links += [*(numbers[name] for name in job.after), *later]
             row["beyond"] = len(links)
         resources = {r: i for i, r in enumerate(sorted({r for job in jobs for r in job.runtimes}))}
-        options = [(i, resources[r], t) for i, job in enumerate(jobs) for r, t in job.runtimes.items()]
+        options = [
+            (i, resources[r], t) for i, job in enumerate(jobs) for r, t in job.runtimes.items()
+        ]
         return cls(table, np.array(links, np.int64), list(resources), np.array(options, np.int64))
 
 
@@ -90,7 +94,9 @@ def setting_for(common: Links, market: Market, terms: Terms) -> Setting:
             capacity = lcm(*(share.denominator for share in shares.values()))
             slowdown = terms.spot_slowdown(nodes) if offer.is_spot else 1
             for resource, share in shares.items():
-                parts.append(_choices(common.options, resource, len(rented), int(share * capacity), slowdown))
+                parts.append(
+                    _choices(common.options, resource, len(rented), int(share * capacity), slowdown)
+                )
             pool = pools.index(offer.accelerator) if offer.accelerator in pools else NONE
             rows.append((capacity, pool, offer.gpus * nodes, offer.price * nodes / 3600, 0))
             rented.append((offer, nodes))
@@ -98,7 +104,9 @@ def setting_for(common: Links, market: Market, terms: Terms) -> Setting:
     choices, jobs = np.concatenate(parts), common.jobs.copy()
     choices = choices[np.lexsort((choices["kind"], choices["job"]))]
     _index(jobs, choices)
-    _add_paths(jobs, common.links, np.minimum.reduceat(choices["seconds"], jobs["first"]), terms.boot_s)
+    _add_paths(
+        jobs, common.links, np.minimum.reduceat(choices["seconds"], jobs["first"]), terms.boot_s
+    )
     longest = terms.billed(terms.boot_s + int(choices["seconds"].max())) + terms.billing_s
     instance = Instance(
         jobs,
@@ -148,7 +156,11 @@ def in_time(instance: Instance) -> Instance | None:
     choices = choices[least <= instance.deadline]
     _index(jobs, choices)
     is_whole = (jobs["first"] < jobs["last"]).all()
-    return instance._replace(jobs=jobs, choices=choices, kinds=instance.kinds.copy()) if is_whole else None
+    return (
+        instance._replace(jobs=jobs, choices=choices, kinds=instance.kinds.copy())
+        if is_whole
+        else None
+    )
 
 
 def shared_costs(instance: Instance) -> Array:

@@ -26,7 +26,11 @@ def what_binds(plan: Plan, jobs: Sequence[Job]) -> str:
         named[_MOST_NAMED - 2 : -1] = [f"{len(named) - _MOST_NAMED + 1} more"]
     path = f"{written(boot)} to boot, then {', then '.join(named)}"
     held = {
-        name: sum(x.gpus * x.num_nodes * (x.end_s - x.start_s) for x in plan.leases if x.accelerator == name)
+        name: sum(
+            x.gpus * x.num_nodes * (x.end_s - x.start_s)
+            for x in plan.leases
+            if x.accelerator == name
+        )
         for name in plan.terms.quota
     }
     if ends[chain[-1]] == plan.makespan_s or not any(held.values()):

@@ -22,7 +22,11 @@ def _shift(instance: Instance, genes: Array, job: int, target: int) -> None:
     """Move a job in the order, as far towards `target` as its dependencies let it."""
     order, row, position = genes[ORDER], instance.jobs[job], _position(genes, job)
     step = 1 if target > position else -1
-    linked = instance.links[row["after"] : row["beyond"]] if step > 0 else instance.links[row["before"] : row["after"]]
+    linked = (
+        instance.links[row["after"] : row["beyond"]]
+        if step > 0
+        else instance.links[row["before"] : row["after"]]
+    )
     while position != target:
         for other in linked:
             if other == order[position + step]:
@@ -59,7 +63,11 @@ def _any_choice(instance: Instance, job: int, state: Array) -> int:
 @compiled
 def _move_job(instance: Instance, genes: Array, job: int, other: int, state: Array) -> None:
     draw, count = uniform(state), len(instance.jobs)
-    own, theirs, there = _slot(instance, genes, job), _slot(instance, genes, other), _position(genes, other)
+    own, theirs, there = (
+        _slot(instance, genes, job),
+        _slot(instance, genes, other),
+        _position(genes, other),
+    )
     if draw < 0.45:  # the two trade places
         here = _position(genes, job)
         if _send(instance, genes, job, theirs, state):
@@ -75,7 +83,9 @@ def _move_job(instance: Instance, genes: Array, job: int, other: int, state: Arr
         if _slot(instance, genes, job) != own or uniform(state) < 0.5:
             genes[LABEL, job] = job if job != own[1] else below(state, count)
     if draw >= 0.87 or uniform(state) < 0.6:
-        _shift(instance, genes, job, there if uniform(state) < 0.7 else below(state, 2) * (count - 1))
+        _shift(
+            instance, genes, job, there if uniform(state) < 0.7 else below(state, 2) * (count - 1)
+        )
 
 
 @compiled
@@ -83,7 +93,10 @@ def _move_lease(instance: Instance, genes: Array, job: int, other: int, state: A
     """All the jobs of a lease, or those from one on, go to another, or trade places with its."""
     own, theirs, draw = _slot(instance, genes, job), _slot(instance, genes, other), uniform(state)
     if draw < 0.5:
-        theirs = instance.choices[_any_choice(instance, job, state)]["kind"], below(state, len(instance.jobs))
+        theirs = (
+            instance.choices[_any_choice(instance, job, state)]["kind"],
+            below(state, len(instance.jobs)),
+        )
     is_whole, trades = uniform(state) < 0.5, draw > 0.75
     first, others_first = (0, 0) if is_whole else (_position(genes, job), _position(genes, other))
     for position, each in enumerate(genes[ORDER]):
@@ -118,7 +131,13 @@ def _copy(target: Array, source: Array) -> None:
 
 @compiled
 def anneal(
-    instance: Instance, board: Board, genes: Array, trials: int, heat: float, state: Array, scratch: Array
+    instance: Instance,
+    board: Board,
+    genes: Array,
+    trials: int,
+    heat: float,
+    state: Array,
+    scratch: Array,
 ) -> None:
     """Leave in `genes` the best that a walk meets. It takes a loss of about `heat`, and ever less."""
     current, trial, spare, critical = scratch[0], scratch[1], scratch[2, 0], scratch[2, 1]

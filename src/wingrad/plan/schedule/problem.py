@@ -66,7 +66,9 @@ class Schedules:
     def _priorities(self) -> Array:
         """The longest paths first, or the widest jobs, which later find no gap."""
         random = self._random
-        blurred = np.log(self._ranks) + random.choice((0, 0, 0.05, 0.5)) * random.normal(size=self._count)
+        blurred = np.log(self._ranks) + random.choice((0, 0, 0.05, 0.5)) * random.normal(
+            size=self._count
+        )
         return np.asarray(-blurred - random.choice((0, 1, 100)) * np.log(self._widths))
 
     def _taste(self) -> Taste:
@@ -96,7 +98,10 @@ class Schedules:
 
     def improve(self, genes: Array, best: Array | None) -> Array:
         """The best gets as long as all ants together."""
-        trials = min(_TRIALS_A_JOB * self._count, _MOST_PLACINGS // (self._count + len(self.instance.links)) + 1)
+        trials = min(
+            _TRIALS_A_JOB * self._count,
+            _MOST_PLACINGS // (self._count + len(self.instance.links)) + 1,
+        )
         trials *= self.ants if genes is best else 1
         scale = self._job_seconds if self.instance.deadline == NEVER else self._job_cost
         heat = scale * 10 ** self._random.uniform(-4, 0) * (self._random.random() < 0.8)
@@ -108,4 +113,6 @@ class Schedules:
         """Neighbours in the order are then neighbours in time, if that loses nothing."""
         before, other = self.score(genes), genes.copy()
         other[ORDER] = np.argsort(self.board.runs["start"], kind="stable")
-        return other if self._random.random() < 0.5 and self.score(other) <= before else genes.copy()
+        return (
+            other if self._random.random() < 0.5 and self.score(other) <= before else genes.copy()
+        )

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wingrad.plan.durations import written
 from wingrad.plan.jobs import Job
 from wingrad.plan.plans import Plan, Terms
 from wingrad.plan.schedule.bound import Bound, quick_bound, relaxed_bound
@@ -18,6 +19,7 @@ from wingrad.plan.schedule.markets import Market
 from wingrad.plan.schedule.problem import Schedules
 from wingrad.plan.schedule.result import plan_of
 from wingrad.plan.search.engine import GAACOA, Method, Search
+from wingrad.plan.summary import dollars
 
 _BOUNDS_SHARE = 0.25  # of the time, at most
 _HEATS_SHARE = 0.35  # of the rest, for all rounds but the last
@@ -25,7 +27,7 @@ _GLANCES = 6  # starts that are tried in each market at first
 _REPORT_SECONDS = 0.2
 _OPTIMAL = 1 + 2e-5  # times the bound, at which the search ends
 
-Progress = Callable[[float | None], object]  # gets the best cost or time so far, if there is one
+Progress = Callable[[str], object]
 
 
 class Effort(NamedTuple):
@@ -68,7 +70,12 @@ def entrants_for(jobs: Sequence[Job], markets: Sequence[Market], terms: Terms) -
 
 class Race:
     def __init__(
-        self, jobs: Sequence[Job], markets: Sequence[Market], terms: Terms, effort: Effort, progress: Progress
+        self,
+        jobs: Sequence[Job],
+        markets: Sequence[Market],
+        terms: Terms,
+        effort: Effort,
+        progress: Progress,
     ) -> None:
         self._jobs, self._markets, self._terms = jobs, markets, terms
         self._effort, self._progress = effort, progress
@@ -121,9 +128,17 @@ class Race:
     def _advance(self, entrant: Entrant, until: float, iterations: float) -> None:
         assert entrant.search is not None
         search, enough = entrant.search, entrant.bound.value * _OPTIMAL
-        while time.monotonic() < until and search.iterations < iterations and entrant.score > enough:
+        while (
+            time.monotonic() < until and search.iterations < iterations and entrant.score > enough
+        ):
             search.run(min(until, time.monotonic() + _REPORT_SECONDS), iterations, enough)
-            self._progress(self._best if self._best < inf else None)
+            form = written if self._terms.deadline_s is None else dollars
+            so_far = (
+                f"{form(self._best)}, and the bound {form(self.bound)}"
+                if self._best < inf
+                else "none"
+            )
+            self._progress(f"iteration {search.iterations:,}: the best so far is {so_far}")
 
     def _plan(self, winner: Entrant) -> Plan | None:
         if winner.search is None or winner.value == inf:

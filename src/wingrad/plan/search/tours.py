@@ -6,11 +6,15 @@ from wingrad.plan.search.compiled import Array, below, compiled, uniform
 from wingrad.plan.search.trails import Trails
 
 
-
-
 @compiled
 def walk(
-    distances: Array, trails: Trails, slack: float, state: Array, tour: Array, weights: Array, is_left: Array
+    distances: Array,
+    trails: Trails,
+    slack: float,
+    state: Array,
+    tour: Array,
+    weights: Array,
+    is_left: Array,
 ) -> None:
     """Each next city by pheromone over the square of the distance, which `slack` keeps above 0."""
     count = len(tour)
@@ -30,7 +34,9 @@ def walk(
             following = trails.choices[city, place]
         else:
             for other in range(count):
-                if is_left[other] and (following < 0 or distances[city, other] < distances[city, following]):
+                if is_left[other] and (
+                    following < 0 or distances[city, other] < distances[city, following]
+                ):
                     following = other
         city = following
 
@@ -45,7 +51,9 @@ def _beside(tour: Array, places: Array, city: int, direction: int) -> int:
 def _exchange(tour: Array, places: Array, a: int, b: int, c: int, d: int) -> None:
     """The edges ab and cd, which point the same way, become ac and bd."""
     count = len(tour)
-    low, high = (places[b], places[c]) if _beside(tour, places, a, 1) == b else (places[a], places[d])
+    low, high = (
+        (places[b], places[c]) if _beside(tour, places, a, 1) == b else (places[a], places[d])
+    )
     length = (high - low) % count + 1
     if 2 * length > count:  # turning the rest round gives the same tour
         low, high, length = (high + 1) % count, (low - 1) % count, count - length
@@ -57,7 +65,13 @@ def _exchange(tour: Array, places: Array, a: int, b: int, c: int, d: int) -> Non
 
 @compiled
 def _move_at(
-    distances: Array, nearest: Array, tour: Array, places: Array, a: int, least: float, touched: Array
+    distances: Array,
+    nearest: Array,
+    tour: Array,
+    places: Array,
+    a: int,
+    least: float,
+    touched: Array,
 ) -> bool:
     """Make the first move that joins `a` to a near city and gains more than `least`."""
     for direction in (1, -1):
@@ -71,7 +85,9 @@ def _move_at(
                 _exchange(tour, places, a, b, c, d)
                 touched[0], touched[1], touched[2], touched[3] = a, b, c, d
                 return True
-            if _three_opt(distances, nearest, tour, places, a, b, c, direction, gain, least, touched):
+            if _three_opt(
+                distances, nearest, tour, places, a, b, c, direction, gain, least, touched
+            ):
                 return True
     return False
 
@@ -128,7 +144,13 @@ def _rejoin(
 
 @compiled
 def descend(
-    distances: Array, nearest: Array, least: float, tour: Array, places: Array, is_due: Array, touched: Array
+    distances: Array,
+    nearest: Array,
+    least: float,
+    tour: Array,
+    places: Array,
+    is_due: Array,
+    touched: Array,
 ) -> None:
     """To a local optimum. A city is looked at only while `is_due`, which a move near it sets."""
     for place, city in enumerate(tour):

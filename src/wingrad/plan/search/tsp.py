@@ -75,7 +75,10 @@ class Tours:
 
     def choices(self, genes: Array) -> Array:
         """Each city's two neighbours."""
-        ring, found = np.concatenate([genes[-1:], genes, genes[:1]]), np.empty((2, self._count), np.int64)
+        ring, found = (
+            np.concatenate([genes[-1:], genes, genes[:1]]),
+            np.empty((2, self._count), np.int64),
+        )
         found[0, genes] = np.minimum(ring[:-2], ring[2:])
         found[1, genes] = np.maximum(ring[:-2], ring[2:])
         return found
@@ -101,7 +104,12 @@ def solve_tsp(
     distances = _checked(distance_matrix)
     if seconds is None:
         seconds = _USUAL_SECONDS if iterations is None else inf
-    if not seconds > 0 or (iterations is None and seconds == inf) or (iterations or 0) < 0 or seed < 0:
+    if (
+        not seconds > 0
+        or (iterations is None and seconds == inf)
+        or (iterations or 0) < 0
+        or seed < 0
+    ):
         raise ArgumentError(
             "solve_tsp needs a finite time above 0 or a count of iterations, and a seed of 0 or more"
         )
@@ -117,7 +125,9 @@ def solve_tsp(
 def _checked(matrix: Any) -> Array:
     try:
         if len(matrix) > MOST_CITIES:
-            raise ArgumentError(f"solve_tsp takes up to {MOST_CITIES:,} cities, not {len(matrix):,}")
+            raise ArgumentError(
+                f"solve_tsp takes up to {MOST_CITIES:,} cities, not {len(matrix):,}"
+            )
         distances = np.array(matrix, np.float64, order="C", ndmin=2 if len(matrix) == 0 else 0)
     except ArgumentError:
         raise
@@ -126,7 +136,9 @@ def _checked(matrix: Any) -> Array:
     if distances.size == 0:
         return np.empty((0, 0))
     if distances.ndim != 2 or distances.shape[0] != distances.shape[1]:
-        raise ArgumentError(f"the distances must be a square matrix, not of shape {distances.shape}")
+        raise ArgumentError(
+            f"the distances must be a square matrix, not of shape {distances.shape}"
+        )
     np.fill_diagonal(distances, 0)
     for is_wrong, rule in (
         (~np.isfinite(distances) | (distances < 0), "be finite and not negative"),

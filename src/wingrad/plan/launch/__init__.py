@@ -1,0 +1,1 @@
+"""Running a plan: on dask.distributed, or through SkyPilot."""

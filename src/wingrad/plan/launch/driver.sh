@@ -1,0 +1,69 @@
+#!/usr/bin/env bash
+# Written by `wingrad launch`, format 1. Run it in the folder that the jobs need, which is copied to
+# each machine. It rents them with SkyPilot, runs the jobs in the plan's order, and gives each
+# machine back after its last job. Run again, it goes on from the jobs that have succeeded.
+set -u
+here=$(cd "$(dirname "$0")" && pwd)
+state=$here/state
+mkdir -p "$state" "$here/logs" || exit 2
+rm -f "$state"/*.ended "$state/failed"
+trap 'touch "$state/failed"; trap "" INT TERM; kill $(jobs -p) 2>/dev/null; wait; exit 130' INT TERM
+
+await() {
+  for mark in "$@"; do
+    until [ -e "$state/$mark.ended" ]; do sleep "${WINGRAD_POLL:-2}"; done
+  done
+}
+
+# lease CLUSTER TASK_FILE CLUSTERS_THAT_HOLD_ITS_QUOTA...
+lease() {
+  cluster=$1 task=$here/$2 machine=none
+  trap give_back EXIT
+  trap 'exit 130' TERM
+  await "${@:3}"
+}
+
+give_back() {
+  kill $(jobs -p) 2>/dev/null
+  if [ $machine != none ] && ! sky down --yes "$cluster"; then
+    echo "$cluster may still be billed; run: sky down $cluster" | tee -a "$state/failed" >&2
+  fi
+  touch "$state/$cluster.ended"
+}
+
+# job KEY NAME GPUS JOBS_THAT_IT_NEEDS JOBS_THAT_IT_FOLLOWS
+job() {
+  await $4 $5
+  [ -e "$state/$1.done" ] && { finish "$@"; return; }
+  for needed in $4; do
+    [ -e "$state/$needed.done" ] || { finish "$@"; return; }
+  done
+  if [ $machine = none ]; then
+    machine=refused
+    # In the background, as a shell hears no signal while it waits for a command.
+    sky launch --yes --cluster "$cluster" --workdir . "$task" &
+    wait $! && machine=up
+  fi
+  attempt "$@" &
+}
+
+attempt() {
+  for ((try = 0; try <= retries; try++)); do
+    [ $machine = up ] || break
+    if sky exec "$cluster" "$task" --instance-type none --gpus "$3" --env "WINGRAD_STEP=$1" \
+      >>"$here/logs/$2.log" 2>&1; then
+      touch "$state/$1.done"
+      break
+    fi
+  done
+  finish "$@"
+}
+
+finish() {
+  if [ -e "$state/$1.done" ]; then echo "done: $2"; else echo "not done: $2" | tee -a "$state/failed"; fi
+  touch "$state/$1.ended"
+}
+
+# LEASES
+wait
+[ ! -e "$state/failed" ]
