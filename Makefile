@@ -28,11 +28,11 @@ demo: install $(INSTALLED)/group-demo
 	$(BIN)/python examples/photos.py
 
 test: install $(INSTALLED)/group-test
-	$(BIN)/python -m pytest -m "not slow"
+	$(BIN)/python -m pytest --numprocesses 2 -m "not slow"
 	$(SHIM) -m "gpu and not slow"
 
 test-full: install $(INSTALLED)/group-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2
 	$(SHIM)
 
 lint: install $(INSTALLED)/group-lint

@@ -49,7 +49,7 @@ class Offer(NamedTuple):
 
 
 def read_catalogs(sources: Sequence[str]) -> list[Offer]:
-    """Of each machine in a region, the cheapest zone. A source is a path or a URL, or `CLOUD=` that."""
+    """Each machine in a region's cheapest zone. A source is a path or a URL, or `CLOUD=` that."""
     cheapest: dict[Offer, Offer] = {}
     for offer in (each for source in sources for each in _read(source)):
         key = offer._replace(zone="", price=0)
@@ -114,7 +114,7 @@ def _rows(source: str, cloud: str) -> Iterator[Offer]:
                 place = cloud, row["Region"], row.get("AvailabilityZone", "")
                 machine = row["InstanceType"], row["AcceleratorName"] or None, int(gpus), int(vcpus)
                 pairs = zip(prices, (False, True), strict=True)
-                yield from (Offer(*place, *machine, *pair) for pair in pairs if pair[0])
+                yield from (Offer._make((*place, *machine, *pair)) for pair in pairs if pair[0])
     except csv.Error as error:
         raise FileError(f"{source}, line {skipped + reader.line_num}: {error}") from None
 

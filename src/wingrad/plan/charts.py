@@ -104,7 +104,7 @@ def _draw_gantt(
         {job.resource for job in plan.jobs}, key=lambda r: (Resource.of(r).accelerator == CPU, r)
     )
     colours = {resource: _COLOURS[i % len(_COLOURS)] for i, resource in enumerate(used)}
-    boxes, ticks, top = [], {}, 0.0
+    boxes, ticks, top = [], dict[float, str](), 0.0
     for lease, placed in bands:
         height = _height(placed)
         boxes.append((lease.start_s, lease.end_s, top, top + height, _GREY))

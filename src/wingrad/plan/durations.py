@@ -39,7 +39,8 @@ def seconds_in(text: object, what: str, may_be_zero: bool = False) -> int:
         )
     else:
         raise ArgumentError(
-            f"{what} is {text!r:.60}, which is no duration; write it like 90m, 1.5h, 1h30m or 01:30:00"
+            f"{what} is {text!r:.60}, which is no duration; "
+            "write it like 90m, 1.5h, 1h30m or 01:30:00"
         )
     if not (0 if may_be_zero else 1) <= total <= LONGEST:
         raise ArgumentError(f"{what} is {written}; it must be above 0 and at most ten years")

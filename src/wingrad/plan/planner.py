@@ -84,11 +84,12 @@ class Planner:
         return replace(best, terms=replace(terms, deadline_s=deadline))
 
     def _too_late(self, quickest: Plan, deadline: int, is_proven: bool) -> InfeasibleError:
-        budget = quickest.terms.budget
+        verdict = "no plan can meet" if is_proven else "no plan was found for"
+        within = f" within the budget of {dollars(x)}" if (x := quickest.terms.budget) else ""
         return InfeasibleError(
-            f"{'no plan can meet' if is_proven else 'no plan was found for'} the deadline of "
-            f"{written(deadline)}{f' within the budget of {dollars(budget)}' if budget else ''}. The shortest time found is "
-            f"{written(quickest.makespan_s)}, for {dollars(quickest.cost)}. {what_binds(quickest, self.jobs)}",
+            f"{verdict} the deadline of {written(deadline)}{within}. The shortest time found is "
+            f"{written(quickest.makespan_s)}, for {dollars(quickest.cost)}. "
+            f"{what_binds(quickest, self.jobs)}",
             quickest,
         )
 

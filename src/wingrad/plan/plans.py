@@ -1,4 +1,4 @@
-"""A plan and the terms on which it was made, and their JSON file. Times are seconds from its start."""
+"""A plan, the terms on which it was made, and its file. Times are seconds from its start."""
 
 from __future__ import annotations
 

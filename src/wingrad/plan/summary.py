@@ -40,16 +40,13 @@ def verdict(plan: Plan) -> list[str]:
             f"Cost {cost}{limit}: {_above(plan.cost, plan.lower_bound, 'cheapest')} for that time.",
         ]
     saving = 1 - plan.cost / (plan.one_machine_a_job or plan.cost)
-    outcome = (
-        f"saves {saving:.1%}" if saving > -5e-4 else f"costs {-saving:.1%} more, to keep its limits"
-    )
-    lines.append(
-        f"One machine a job would cost {dollars(plan.one_machine_a_job)}; this plan {outcome.replace('-', '')}."
-    )
+    dearer = f"costs {-saving:.1%} more{', within the quota' * bool(terms.quota)}"
+    outcome = f"saves {abs(saving):.1%}" if saving > -5e-4 else dearer
+    lines.append(f"One machine a job would cost {dollars(plan.one_machine_a_job)}; this plan {outcome}.")
     if any(lease.spot for lease in plan.leases):
         lines.append(
-            f"Times on spot machines are means, for {terms.interruptions_per_hour:g} interruptions an hour "
-            f"that lose {written(terms.restart_s)} each."
+            f"Times on spot machines are means, for {terms.interruptions_per_hour:g} interruptions "
+            f"an hour that lose {written(terms.restart_s)} each."
         )
     return lines
 

@@ -48,7 +48,7 @@ def _on_lease(lease: Lease, runs: Sequence[Run], boot: int) -> Iterator[str]:
             by_gpu[gpu].append((run.start_s, run.end_s, 1))
     if not runs:
         yield f"{lease.id} has no job"
-    if any(peak(each) > 1 for each in (shares, *by_gpu.values())):
+    if peak(shares) > 1 or any(peak(each) > 1 for each in by_gpu.values()):
         yield f"{lease.id} has more jobs at once than it can hold"
 
 

@@ -9,6 +9,7 @@ from wingrad import extras
 from wingrad.errors import FileError
 from wingrad.plan.files import read_text
 
+_MOST_DEPTH = 20
 _MERGE = "tag:yaml.org,2002:merge"
 
 
@@ -27,8 +28,13 @@ def read_yaml(path: str) -> Any:
                 )
             return super().construct_mapping(node, deep)
 
+    text, depth = read_text(path), 0
     try:
-        return yaml.load(read_text(path), Loader)
+        for event in yaml.parse(text, Loader):  # building a deep tree would overflow C's stack
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > _MOST_DEPTH:
+                raise FileError(f"{path} is nested more than {_MOST_DEPTH} deep")
+        return yaml.load(text, Loader)
     except (yaml.YAMLError, RecursionError) as error:
         cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
         raise FileError(f"{path} is no valid YAML: {cause}") from None

@@ -23,6 +23,13 @@ lease() {
   await "${@:3}"
 }
 
+# pause SECONDS JOBS_THAT_THE_FIRST_NEEDS JOB_THAT_ENDS_THE_PAUSE
+pause() {
+  await $2
+  local end=$((SECONDS + $1))
+  until [ $SECONDS -ge $end ] || [ -e "$state/$3.ended" ]; do sleep "${WINGRAD_POLL:-2}"; done
+}
+
 give_back() {
   kill $(jobs -p) 2>/dev/null
   if [ $machine != none ] && ! sky down --yes "$cluster"; then

@@ -1,4 +1,4 @@
-"""A launch's folder: each job's log, a receipt for each finished one, and the time and money spent."""
+"""A launch's folder: the jobs' logs, a receipt for each finished one, and what was spent."""
 
 from __future__ import annotations
 

@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 Order = dict[str, Any]
@@ -20,9 +21,7 @@ Order = dict[str, Any]
 
 def hand_over(source: str, order: Order) -> Order:
     """The worker's task. Gives the job's `exit_status` and `seconds`."""
-    import distributed
-
-    distributed.secede()  # the plan says what runs at once, and not the worker's threads
+    import_module("distributed").secede()  # the plan says what runs at once, not Dask's threads
     pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     command = [sys.executable, "-I", "-c", source]
     with subprocess.Popen(command, start_new_session=True, text=True, **pipes) as keeper:

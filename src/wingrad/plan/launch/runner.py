@@ -7,6 +7,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -151,6 +152,7 @@ class _Launch:
                     self._end(step, Status.SKIPPED, cause=f"it needs {lacking[0]!r}")
                 else:
                     if lease not in self._opened_at:
+                        await self._pause(rental)
                         self._opened_at[lease] = time.monotonic()
                         await cluster.open(lease.id)
                     running.append(asyncio.ensure_future(self._attempt(step, lease, cluster)))
@@ -161,6 +163,12 @@ class _Launch:
             self._closed_at[lease] = time.monotonic()
             await cluster.close(lease.id)
         self._closed[lease.id].set()
+
+    async def _pause(self, rental: Rental) -> None:
+        if rental.pause is not None and rental.steps[0].job.name not in self._outcomes:
+            seconds, name = rental.pause
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._ended[name].wait(), seconds)
 
     async def _attempt(self, step: Step, lease: Lease, cluster: Cluster) -> None:
         job, failures, losses = step.job, 0, 0

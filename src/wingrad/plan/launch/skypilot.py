@@ -23,9 +23,14 @@ _HEADING = f"# Written by `wingrad launch`, format {FORMAT_VERSION}. {DRIVER} st
 
 def export(rentals: Sequence[Rental], folder: Path, retries: int) -> None:
     yaml = extras.require("yaml", "plan", "the planner")
+
+    class Dumper(yaml.SafeDumper):  # type: ignore[misc,name-defined]
+        def represent_scalar(self, tag: str, value: str, style: str | None = None) -> Any:
+            return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
     tasks = {f"{file_name(x.lease.id)}.yaml": _task(x) for x in rentals}
     texts = {
-        name: _HEADING + yaml.safe_dump(task, sort_keys=False, width=10**6)
+        name: _HEADING + yaml.dump(task, Dumper=Dumper, sort_keys=False)
         for name, task in tasks.items()
     }
     template = files(__package__).joinpath("driver.sh").read_text()
@@ -48,7 +53,7 @@ def export(rentals: Sequence[Rental], folder: Path, retries: int) -> None:
 def _task(rental: Rental) -> dict[str, Any]:
     lease = rental.lease
     cloud = lease.cloud if lease.cloud in CLOUDS else "*"
-    # Google's prices and GPUs differ by zone. The catalogs name AWS's zones by ids that differ by account.
+    # Google's GPUs differ by zone. AWS's zones have other names in each account.
     zone = [lease.zone] if cloud == "gcp" and lease.zone else []
     resources = {
         "infra": "/".join([cloud, lease.region, *zone]),
@@ -99,6 +104,9 @@ def _script(rentals: Sequence[Rental]) -> Iterator[str]:
         yield "  " + join(
             ["lease", _cluster(rental), task, *map(clusters.__getitem__, rental.follows)]
         )
+        if rental.pause is not None:
+            needs = listed(rental.steps[0].job.after)
+            yield "  " + join(["pause", str(rental.pause[0]), needs, keys[rental.pause[1]]])
         for job, key, follows in rental.steps:
             name, amount, _ = Resource.of(job.resource)
             gpus = "none" if name == CPU else f"{name}:{amount}"

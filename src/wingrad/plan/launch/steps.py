@@ -1,4 +1,4 @@
-"""A plan without its clock. Real jobs run early or late, so each waits for others, not for a time."""
+"""A plan without its clock. Real jobs run early or late, so each waits for others."""
 
 from __future__ import annotations
 
@@ -26,6 +26,9 @@ class Rental(NamedTuple):
     lease: Lease
     steps: list[Step]  # which start in this order
     follows: list[str]  # the leases that must have given back its part of the quota
+    # A lease that the plan starts later than it could would otherwise idle later on. It pauses for
+    # so many seconds, or until that job has ended, which shows that all runs ahead of the plan.
+    pause: tuple[int, str] | None
 
 
 def rentals_of(plan: Plan, source: str) -> list[Rental]:
@@ -50,10 +53,20 @@ def rentals_of(plan: Plan, source: str) -> list[Rental]:
                 (x.id, x.start_s, x.end_s, Fraction(x.gpus * x.num_nodes, most)) for x in held
             )
         )
-    jobs = plan.by_lease()
-    return [
-        Rental(x, list(_steps(x, jobs[x.id], keys)), earlier.get(x.id, [])) for x in plan.leases
-    ]
+    jobs, rentals, boot = plan.by_lease(), [], plan.terms.boot_s
+    job_ends, lease_ends = (
+        {x.name: x.end_s for x in plan.jobs},
+        {x.id: x.end_s for x in plan.leases},
+    )
+    for lease in plan.leases:
+        first, follows = jobs[lease.id][0], earlier.get(lease.id, [])
+        waits = [*(job_ends[name] for name in first.after), *(lease_ends[x] for x in follows)]
+        seconds, pause = first.start_s - boot - max(waits, default=0), None
+        if seconds > 0:
+            meanwhile = [x for x in plan.jobs if x.start_s < first.start_s <= x.end_s]
+            pause = (seconds, min(meanwhile, key=lambda x: x.end_s).name) if meanwhile else None
+        rentals.append(Rental(lease, list(_steps(lease, jobs[lease.id], keys)), follows, pause))
+    return rentals
 
 
 def _steps(lease: Lease, jobs: list[Run], keys: dict[str, str]) -> Iterator[Step]:
@@ -70,7 +83,7 @@ def _steps(lease: Lease, jobs: list[Run], keys: dict[str, str]) -> Iterator[Step
 
 
 def _handovers(spans: Iterable[tuple[str, int, int, Fraction]]) -> Iterator[tuple[str, list[str]]]:
-    """For each user of a share of one whole, by their starts: those from whom it takes that over."""
+    """For each user of a share of one whole, by their starts: those whom it takes over from."""
     pieces: list[tuple[int, Fraction, str | None]] = [(0, Fraction(1), None)]  # free from, by whom
     for name, start, end, share in spans:
         givers, missing = [], share

@@ -1,9 +1,9 @@
 """From genes to a schedule and its score.
 
-Genes are three rows: the order of the jobs, and for each job its choice and a label. Jobs of one kind
-and label share a lease, and each starts as early as it can. A lease that needs the quota of an open
-one ends that, whose later jobs then get a new lease. So any genes in an order that respects the
-dependencies give a valid schedule, which at worst is late or over the budget.
+Genes are three rows: the order of the jobs, and for each job its choice and a label. Jobs of one
+kind and label share a lease, and each starts as early as it can. A lease that needs the quota of an
+open one ends that, whose later jobs then get a new lease. So any genes in an order that respects
+the dependencies give a valid schedule, which at worst is late or over the budget.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import numpy as np
 
 from wingrad.plan.schedule.instance import NEVER, NONE, Instance, records
 from wingrad.plan.schedule.lanes import give, reset, take
-from wingrad.plan.search.compiled import Array, compiled
+from wingrad.plan.search.compiled import Array, Record, compiled
 
 ORDER, CHOICE, LABEL = range(3)
 _NUDGE = 1e-5  # the weight of what only breaks ties
@@ -29,7 +29,7 @@ class Board(NamedTuple):
     pools: Array  # the lanes of each quota
     unheld: Array  # GPUs of each pool
     opened: Array  # the leases that are open
-    counts: Array  # one record: of all leases, and of the open ones
+    counts: Array  # one record: of all leases and the open ones, and the seconds late and the cost
 
     @classmethod
     def of(cls, instance: Instance) -> Board:
@@ -45,7 +45,7 @@ class Board(NamedTuple):
             np.zeros((len(quotas), min(int(quotas.max(initial=1)), count + 1) + 1, 2), np.int64),
             quotas.copy(),
             np.zeros(count, np.int64),
-            records(1, "leases open"),
+            records(1, "leases open late", "cost"),
         )
 
 
@@ -121,7 +121,7 @@ def open_lease(instance: Instance, board: Board, slot: int, ready: int) -> int:
 
 
 @compiled
-def place(choice: Array, number: int, ready: int, runs: Array, leases: Array, lanes: Array) -> None:
+def place(choice: Record, number: int, ready: int, runs: Array, leases: Array, lanes: Array) -> None:
     run, lease = runs[choice["job"]], leases[number]
     run["start"] = take(lanes[number], choice["share"], ready)
     run["end"], run["lease"] = run["start"] + choice["seconds"], number
@@ -199,6 +199,7 @@ def _score(instance: Instance, board: Board, late: int) -> float:
         unused = min(paid - busy - instance.boot, instance.step) / instance.step
         nearness += price * instance.step * sqrt(1 - unused)
         makespan, squares = max(makespan, lease["end"]), squares + float(lease["end"]) ** 2
+    board.counts[0]["late"], board.counts[0]["cost"] = late, cost + _NUDGE * nearness
     if instance.deadline == NEVER:
         if cost > instance.budget + 1e-9:
             return NEVER * (1 + (cost + _NUDGE * nearness) / instance.ceiling)

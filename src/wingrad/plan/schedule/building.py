@@ -19,7 +19,7 @@ from wingrad.plan.schedule.board import (
 )
 from wingrad.plan.schedule.instance import NONE, Instance
 from wingrad.plan.schedule.lanes import free_at
-from wingrad.plan.search.compiled import Array, below, compiled, uniform
+from wingrad.plan.search.compiled import Array, Record, below, compiled, uniform
 from wingrad.plan.search.trails import UNUSED, Trails
 
 _MOST_COMPARED = 96  # open leases
@@ -79,7 +79,7 @@ def respect_dependencies(
 
 
 @compiled
-def _opening_time(instance: Instance, board: Board, kind: Array) -> int:
+def _opening_time(instance: Instance, board: Board, kind: Record) -> int:
     """When a new lease could be up, if the open ones that end first got no more jobs."""
     pool = kind["pool"]
     if pool == NONE:

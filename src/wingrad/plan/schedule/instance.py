@@ -83,7 +83,7 @@ class Setting(NamedTuple):
 
 
 def setting_for(common: Links, market: Market, terms: Terms) -> Setting:
-    rented, parts, rows = [], [], []
+    rented, parts, rows = list[tuple[Offer, int]](), [], []
     pools = sorted({offer.accelerator or "" for offer in market} & terms.quota.keys())
     for nodes in sorted({resource.nodes for resource in common.resources}):
         for offer in market:

@@ -40,4 +40,5 @@ def what_binds(plan: Plan, jobs: Sequence[Job]) -> str:
         for name, most in plan.terms.quota.items()
         if held[name]
     )
-    return f"The quota binds: {', '.join(quotas)}. The critical path takes only {written(ends[chain[-1]])}."
+    shortest = written(ends[chain[-1]])
+    return f"The quota binds: {', '.join(quotas)}. The critical path takes only {shortest}."

@@ -1,10 +1,8 @@
-"""Small changes to genes, and the local search that tries them."""
+"""Small changes to genes, for mutation and for the local search."""
 
 from __future__ import annotations
 
-from math import log
-
-from wingrad.plan.schedule.board import CHOICE, LABEL, ORDER, Board, lay_out
+from wingrad.plan.schedule.board import CHOICE, LABEL, ORDER
 from wingrad.plan.schedule.instance import NONE, Instance
 from wingrad.plan.search.compiled import Array, below, compiled, uniform
 
@@ -122,40 +120,3 @@ def change(instance: Instance, genes: Array, critical: Array, state: Array) -> N
         _move_job(instance, genes, job, other, state)
 
 
-@compiled
-def _copy(target: Array, source: Array) -> None:
-    for row in range(len(source)):
-        for column in range(source.shape[1]):
-            target[row, column] = source[row, column]
-
-
-@compiled
-def anneal(
-    instance: Instance,
-    board: Board,
-    genes: Array,
-    trials: int,
-    heat: float,
-    state: Array,
-    scratch: Array,
-) -> None:
-    """Leave in `genes` the best that a walk meets. It takes a loss of about `heat`, and ever less."""
-    current, trial, spare, critical = scratch[0], scratch[1], scratch[2, 0], scratch[2, 1]
-    _copy(trial, genes)
-    best = score = lay_out(instance, board, trial, spare)
-    leases = 0
-    for turn in range(trials):
-        found = lay_out(instance, board, trial, spare) if turn else score
-        if found <= score - heat * (1 - turn / trials) ** 3 * log(1 - uniform(state)):
-            score, leases = found, board.counts[0]["leases"]
-            _copy(current, trial)
-            for lease in range(leases):
-                critical[lease] = board.leases[lease]["last"]
-            if found <= best:
-                best = found
-                _copy(genes, trial)
-        else:
-            _copy(trial, current)
-        change(instance, trial, critical[:leases], state)
-        while uniform(state) < 0.25:
-            change(instance, trial, critical[:leases], state)

@@ -5,9 +5,12 @@ A job has two rows of pheromone: one for its choice and label, and one for its p
 
 from __future__ import annotations
 
+from math import inf
+
 import numpy as np
 
 from wingrad.plan.schedule import building, moves
+from wingrad.plan.schedule.annealing import Walk, advance
 from wingrad.plan.schedule.board import CHOICE, LABEL, ORDER, Board, lay_out
 from wingrad.plan.schedule.building import Taste
 from wingrad.plan.schedule.instance import NEVER, Instance, shared_costs
@@ -15,8 +18,10 @@ from wingrad.plan.search.compiled import Array, stream
 from wingrad.plan.search.trails import UNUSED, Trails
 
 _REMEMBERED = 4
-_TRIALS_A_JOB = 30
-_MOST_PLACINGS = 1_000_000  # in one local search, which takes some 30 ms
+_STRETCH_TRIALS_A_JOB, _STRETCH_PLACINGS = 100, 500_000  # at most; the latter take some 20 ms
+_ANTS_SHARE = 0.04  # of a stretch
+_MOST_TRIALS_A_JOB = 3000
+_HEAT = 0.3  # of the longest walk, in costs of a mean job
 
 
 class Schedules:
@@ -26,7 +31,11 @@ class Schedules:
         self.instance, self.board = instance, Board.of(instance)
         self._random, self._state = random, stream(random)
         self._count = count = len(instance.jobs)
-        self._scratch = np.empty((3, 3, count), np.int64)
+        self._scratch = np.empty((2, 3, count), np.int64)
+        affordable = _STRETCH_PLACINGS // (count + len(instance.links)) + 2
+        self._stretch = min(_STRETCH_TRIALS_A_JOB * count, affordable)
+        self._walk: Walk | None = None
+        self._walked = 0
         self._everyone = np.arange(count)
         choices, first = instance.choices, instance.jobs["first"]
         gpus = instance.kinds["gpus"].clip(min=1) / instance.kinds["capacity"]
@@ -44,7 +53,7 @@ class Schedules:
         return np.concatenate([places, np.argsort(genes[ORDER])])[None]
 
     def score(self, genes: Array) -> float:
-        return lay_out(self.instance, self.board, genes, self._scratch[2, 0])
+        return lay_out(self.instance, self.board, genes, self._scratch[1, 0])
 
     def create(self) -> Array:
         return self.built(self._priorities(), self._taste(), np.full(self._count, UNUSED))
@@ -81,7 +90,7 @@ class Schedules:
         return Taste(float(myopia), haste, float(scarcity), float(random.choice((0, 0, 0.02, 0.3))))
 
     def cross(self, first: Array, second: Array) -> Array:
-        """The start of the first's order, and some of its leases whole; the rest is the second's."""
+        """Of the first, the start of its order and some whole leases; the rest of the second."""
         start = first[ORDER, : self._random.integers(self._count + 1)]
         is_left = np.ones(self._count, bool)
         is_left[start] = False
@@ -97,17 +106,28 @@ class Schedules:
         return mutant
 
     def improve(self, genes: Array, best: Array | None) -> Array:
-        """The best gets as long as all ants together."""
-        trials = min(
-            _TRIALS_A_JOB * self._count,
-            _MOST_PLACINGS // (self._count + len(self.instance.links)) + 1,
-        )
-        trials *= self.ants if genes is best else 1
-        scale = self._job_seconds if self.instance.deadline == NEVER else self._job_cost
-        heat = scale * 10 ** self._random.uniform(-4, 0) * (self._random.random() < 0.8)
-        improved = self._by_start(genes)
-        moves.anneal(self.instance, self.board, improved, trials, heat, self._state, self._scratch)
+        """An ant gets a short descent. The best goes on with a long walk, each twice the last."""
+        improved = genes.copy()
+        if genes is not best:
+            trials = int(self._stretch * _ANTS_SHARE) + 2
+            walk, first, last = Walk(self._by_start(genes), trials, 0.0, inf), 0, trials
+        else:
+            if self._walk is None or self._walked >= self._walk.trials:
+                self._walk, self._walked = self._next_walk(genes), 0
+            walk, first = self._walk, self._walked
+            last = self._walked = min(first + self._stretch, walk.trials)
+        advance(self.instance, self.board, walk, first, last, improved, self._state, self._scratch)
         return improved
+
+    def _next_walk(self, genes: Array) -> Walk:
+        """The longer it is, the more it can risk."""
+        longest, random = _MOST_TRIALS_A_JOB * self._count, self._random
+        trials = 2 * self._walk.trials if self._walk and self._walk.trials < longest else self._stretch
+        trials = min(trials, longest)
+        scale = self._job_seconds if self.instance.deadline == NEVER else self._job_cost
+        heat = scale * _HEAT * trials / longest * random.uniform(0.5, 1)
+        fine = self._job_cost / self._job_seconds * 2 ** random.uniform(-0.3, 2)
+        return Walk(self._by_start(genes), trials, heat, fine)
 
     def _by_start(self, genes: Array) -> Array:
         """Neighbours in the order are then neighbours in time, if that loses nothing."""

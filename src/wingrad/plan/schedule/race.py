@@ -1,4 +1,4 @@
-"""Searching all markets at once. The worse half drops out each round, as does any that cannot win."""
+"""Searching all markets at once. Each round drops the worse half, and any that cannot win."""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ def plan_of(genes: Array, setting: Setting, jobs: Sequence[Job], terms: Terms) -
     instance = setting.instance
     board = Board.of(instance)
     lay_out(instance, board, genes, np.empty(len(jobs), np.int64))
-    found, leases = board.leases[: board.counts[0]["leases"]], {}
+    found, leases = board.leases[: board.counts[0]["leases"]], dict[int, Lease]()
     for number in np.argsort(found["start"], kind="stable").tolist():
         offer, nodes = setting.rented[found[number]["kind"]]
         leases[number] = Lease(

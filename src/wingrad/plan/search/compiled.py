@@ -10,13 +10,18 @@ import numpy as np
 from wingrad import extras
 
 Array = np.ndarray[Any, np.dtype[Any]]
+Record = Any  # one element of an array with named fields
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def compiled(function: _Function) -> _Function:
-    """For a function that allocates nothing. Counting references would take most of its time."""
+    """For a function that allocates nothing. Counting references would take most of its time.
+
+    Numba's cache notices a change only to the function's own file, and not to what it calls: after
+    an edit, delete the `__pycache__` folders of this package.
+    """
     numba = extras.require("numba", "plan", "the planner")
-    made: _Function = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function)
+    made: _Function = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False, forceinline=True)(function)
     return made
 
 

@@ -79,7 +79,7 @@ class Search:
         self._steps = self._colony() if method.is_colony else self._evolution()
 
     def run(self, until: float = inf, iterations: float = inf, enough: float = -inf) -> Scored:
-        """Up to a time of `time.monotonic`, a total of iterations or a score; for one step at least."""
+        """One step at least, up to a `time.monotonic`, a total of iterations or a score."""
         for _ in self._steps:
             if time.monotonic() >= until or self.iterations >= iterations:
                 break

@@ -46,7 +46,7 @@ class Tours:
         return tour
 
     def cross(self, first: Array, second: Array) -> Array:
-        """Order crossover: a stretch of the first, and the rest as the second goes on from there."""
+        """Order crossover: a stretch of the first, and the rest as the second goes on."""
         start, length = self._random.integers(1, self._count, 2)
         kept, is_left = np.roll(first, start)[:length], np.ones(self._count, bool)
         is_left[kept] = False
@@ -86,7 +86,7 @@ class Tours:
 
 def _nearest(row: Array, city: int) -> Array:
     order = np.argsort(row, kind="stable")
-    return order[order != city][:_REMEMBERED]
+    return np.asarray(order[order != city][:_REMEMBERED])
 
 
 def solve_tsp(
@@ -111,7 +111,7 @@ def solve_tsp(
         or seed < 0
     ):
         raise ArgumentError(
-            "solve_tsp needs a finite time above 0 or a count of iterations, and a seed of 0 or more"
+            "solve_tsp needs a finite time above 0 or a count of iterations, and a seed from 0 up"
         )
     if len(distances) <= 3:
         return list(range(len(distances)))
