@@ -25,7 +25,9 @@ def plan(wingrad):
     def run(jobs, *options, **fields):
         text = jobs if isinstance(jobs, str) else json.dumps({"jobs": jobs, **fields})
         Path("jobs.yaml").write_text(text, encoding="utf-8")
-        status, out, errors = wingrad("plan", "jobs.yaml", "--iterations", 15, "--json", "-o", "plan.json", *options)
+        status, out, errors = wingrad(
+            "plan", "jobs.yaml", "--iterations", 15, "--json", "-o", "plan.json", *options
+        )
         assert status == 0, errors
         return json.loads(out)
 

@@ -11,7 +11,9 @@ from wingrad.plan.catalog import Offer, read_catalogs
 from wingrad.plan.durations import seconds_in, written
 from wingrad.plan.jobs import Resource, read_workload
 
-HEADER = "InstanceType,AcceleratorName,AcceleratorCount,vCPUs,Price,SpotPrice,Region,AvailabilityZone"
+HEADER = (
+    "InstanceType,AcceleratorName,AcceleratorCount,vCPUs,Price,SpotPrice,Region,AvailabilityZone"
+)
 CATALOG = f"{HEADER}\ngpu,T4,1.0,4.0,0.526,0.2,east,a\ncpu,,,2,0.085,0,east,a\n"
 JOB = 'jobs:\n  - name: a\n    runtime: {"T4:1": 1h}\n'
 
@@ -21,7 +23,9 @@ def catalog(text, name="aws.csv"):
     return read_catalogs([name])
 
 
-@pytest.mark.parametrize("text", ["90m", "1.5h", "1h30m", "01:30:00", "1h 30min", "5400s", "0-01:30:00"])
+@pytest.mark.parametrize(
+    "text", ["90m", "1.5h", "1h30m", "01:30:00", "1h 30min", "5400s", "0-01:30:00"]
+)
 def test_ways_to_write_a_duration(text):
     Path("jobs.yaml").write_text(f"deadline: {text}\n" + JOB.replace("1h", text))
     workload = read_workload("jobs.yaml")
@@ -35,7 +39,9 @@ def test_a_written_duration_reads_back():
 
 def test_names_that_yaml_would_convert_stay_text():
     names = ["no", "1.10", "010", "2026-01-01", "null"]
-    Path("jobs.yaml").write_text("jobs:\n" + "".join(f"- {{name: {x}, runtime: {{cpu: 1s}}}}\n" for x in names))
+    Path("jobs.yaml").write_text(
+        "jobs:\n" + "".join(f"- {{name: {x}, runtime: {{cpu: 1s}}}}\n" for x in names)
+    )
     assert [job.name for job in read_workload("jobs.yaml").jobs] == names
 
 
@@ -46,11 +52,20 @@ def test_names_that_yaml_would_convert_stay_text():
         (JOB.replace("1h", "1:30"), "job 'a': the runtime on T4:1 is '1:30', which is no duration"),
         (JOB.replace("1h", "0s"), "above 0"),
         (JOB.replace("T4:1", "T4:0"), "job 'a': 'T4:0' is no resource"),
-        (JOB.replace("T4", "V10"), "job 'a' names 'V10', which no catalog has; did you mean 'V100'?"),
+        (
+            JOB.replace("T4", "V10"),
+            "job 'a' names 'V10', which no catalog has; did you mean 'V100'?",
+        ),
         (JOB.replace("T4:1", "T4:64"), "job 'a' needs T4:64"),
-        (JOB.replace("runtime", "runtme"), "job 'a' has the unknown key 'runtme'; did you mean 'runtime'?"),
+        (
+            JOB.replace("runtime", "runtme"),
+            "job 'a' has the unknown key 'runtme'; did you mean 'runtime'?",
+        ),
         (JOB + "    after: [a]", "cycle: 'a' after 'a'"),
-        (JOB + JOB[6:].replace(": a", ": b") + "    after: [aa]", "job 'b' comes after 'aa', which is no job; did you mean 'a'?"),
+        (
+            JOB + JOB[6:].replace(": a", ": b") + "    after: [aa]",
+            "job 'b' comes after 'aa', which is no job; did you mean 'a'?",
+        ),
         (JOB + JOB[6:], "two jobs are called 'a'"),
         (JOB + "    name: b", "'name' is given twice"),
         ("quota: {T4: 0}\n" + JOB, "within the quota"),
@@ -59,7 +74,7 @@ def test_names_that_yaml_would_convert_stay_text():
         ("jobs: [", "no valid YAML"),
         ("", "must have the keys"),
         pytest.param("jobs:\n" + "- {}\n" * 10_001, "the limit is 10,000", id="too many"),
-        pytest.param("[" * 100_000, "nested", id="too deep"),
+        pytest.param("- " * 100_000, "nested", id="too deep"),
     ],
 )
 def test_a_mistake_in_the_jobs_is_named(wingrad, text, message):
@@ -109,7 +124,13 @@ def test_a_mistake_in_a_catalog_is_named(text, message):
 
 
 def test_googles_gpus_are_added_to_a_host_in_their_zone():
-    rows = ["n1-standard-16,,,16,0.75,,r,a", ",V100,2,,5,,r,a", ",V100,2,,4,,r,b", "a2-highgpu-1g,,,12,0.5,,r,a", ",A100,1,,3,,r,a"]
+    rows = [
+        "n1-standard-16,,,16,0.75,,r,a",
+        ",V100,2,,5,,r,a",
+        ",V100,2,,4,,r,b",
+        "a2-highgpu-1g,,,12,0.5,,r,a",
+        ",A100,1,,3,,r,a",
+    ]
     offers = catalog("\n".join([HEADER, *rows]), "gcp.csv")
     assert [(x.instance_type, x.accelerator, x.price) for x in offers] == [
         ("n1-standard-16", None, 0.75),

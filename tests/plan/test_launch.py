@@ -58,7 +58,12 @@ def running(*command, **options):
 
 
 def launch(*options):
-    done = subprocess.run([*WINGRAD, "launch", "plan.json", "--json", *options], capture_output=True, text=True, timeout=300)
+    done = subprocess.run(
+        [*WINGRAD, "launch", "plan.json", "--json", *options],
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
     assert "Traceback" not in done.stderr
     return done.returncode, {x["name"]: x for x in json.loads(done.stdout)["jobs"]}
 
@@ -73,14 +78,23 @@ def test_order_gpus_logs_retries_and_skipping(plan):
     jobs = [
         job("left", meet.format("left", "right")),
         job("right", meet.format("right", "left")),
-        job(ODD, 'echo "threads=$OMP_NUM_THREADS"; [ $WINGRAD_ATTEMPT = 2 ]', ["left", "right"], "T4:4"),
+        job(
+            ODD,
+            'echo "threads=$OMP_NUM_THREADS"; [ $WINGRAD_ATTEMPT = 2 ]',
+            ["left", "right"],
+            "T4:4",
+        ),
         job("broken", "echo why >&2; exit 7", [ODD]),
         job("orphan", after=["broken"]),
     ]
     plan(jobs, "--instance-type", "g4dn.12xlarge")
     status, found = launch()
     assert status == 1
-    assert [(x["status"], x["attempts"]) for x in map(found.get, (ODD, "broken", "orphan"))] == [("done", 2), ("failed", 2), ("skipped", 0)]
+    assert [(x["status"], x["attempts"]) for x in map(found.get, (ODD, "broken", "orphan"))] == [
+        ("done", 2),
+        ("failed", 2),
+        ("skipped", 0),
+    ]
     started = Path("started").read_text()
     assert {line.split(":")[1] for line in lines("started")[:2]} == {"0", "1"}
     assert started.endswith(f"{ODD}:0,1,2,3\n" * 2 + "broken:0\n" * 2)
@@ -103,7 +117,9 @@ def test_a_killed_worker_and_a_killed_launcher_lose_no_finished_job(plan, wingra
         until(lambda: len(lines("pids")) == 2)
         assert not is_alive(lines("pids")[0])
         family = psutil.Process(launcher.pid).children(recursive=True)
-        sockets = [x for each in (psutil.Process(launcher.pid), *family) for x in each.net_connections()]
+        sockets = [
+            x for each in (psutil.Process(launcher.pid), *family) for x in each.net_connections()
+        ]
         assert {x.laddr.ip for x in sockets} == {"127.0.0.1"}
     until(lambda: not any(is_alive(each.pid) for each in family), 20)
     Path("go").touch()
@@ -134,9 +150,14 @@ def test_on_a_lent_cluster_a_job_outlives_its_launcher_and_runs_once(plan):
 @pytest.mark.slow
 def test_real_training_survives_a_killed_worker_and_a_killed_launcher(plan, wingrad):
     random, words = np.random.default_rng(0), [f"w{i}" for i in range(300)]
-    rows = [f"{' '.join(random.choice(words, 30))} {('bad', 'good')[i % 2]},{i % 2}" for i in range(3000)]
+    rows = [
+        f"{' '.join(random.choice(words, 30))} {('bad', 'good')[i % 2]},{i % 2}"
+        for i in range(3000)
+    ]
     Path("reviews.csv").write_text("\n".join(["text,label", *rows]))
-    entries = [wingrad("train", "reviews.csv", "-o", out, "--epochs", 6, "--estimate")[1] for out in "abc"]
+    entries = [
+        wingrad("train", "reviews.csv", "-o", out, "--epochs", 6, "--estimate")[1] for out in "abc"
+    ]
     plan("jobs:\n" + entries[0] + entries[1] + "    after: a\n" + entries[2] + "    after: b\n")
     path = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     with running(*WINGRAD, "launch", "plan.json", env=path) as launcher:
@@ -157,12 +178,13 @@ def test_an_estimate_is_a_job_to_plan(plan, wingrad):
     assert status == 0 and {x.name for x in Path().iterdir()} == {"it's.csv"}
     (found,) = plan(f"jobs:\n{entry}")["jobs"]
     assert found["resource"] == "cpu:1"
-    assert found["run"] == "wingrad train 'it'\"'\"'s.csv' -o 'it'\"'\"'s-model' --resume --epochs 2"
+    assert (
+        found["run"] == "wingrad train 'it'\"'\"'s.csv' -o 'it'\"'\"'s-model' --resume --epochs 2"
+    )
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_waiting_as_the_steps_say_keeps_every_limit_at_any_pace(seed):
-
 
     made = Planner(*workloads.small(seed, count=25)).fastest(None, Effort(np.inf, 2))
     rentals, random = {x.lease.id: x for x in rentals_of(made, "")}, np.random.default_rng(seed)
@@ -177,8 +199,12 @@ def test_waiting_as_the_steps_say_keeps_every_limit_at_any_pace(seed):
         start = max([*waits, *(span(x)[1] for x in rentals[run.lease].follows)], default=0)
         runs[run.name] = replace(run, start_s=start, end_s=start + int(random.integers(1, 1000)))
     leases = [replace(x, start_s=span(x.id)[0], end_s=span(x.id)[1]) for x in made.leases]
-    actual = replace(made, terms=replace(made.terms, boot_s=0), leases=leases, jobs=list(runs.values()))
-    assert [x for x in violations(actual) if not x.startswith(("its cost", "its makespan", "it beats"))] == []
+    actual = replace(
+        made, terms=replace(made.terms, boot_s=0), leases=leases, jobs=list(runs.values())
+    )
+    assert [
+        x for x in violations(actual) if not x.startswith(("its cost", "its makespan", "it beats"))
+    ] == []
 
 
 @pytest.mark.parametrize(
@@ -219,32 +245,54 @@ if verb != "down":
 def driver(wingrad):
     Path("sky").write_text(f"#!{sys.executable}\n{SKY}")
     Path("sky").chmod(0o755)
-    environment = {**os.environ, "PATH": f"{Path.cwd()}:{os.environ['PATH']}", "WINGRAD_POLL": "0.05"}
+    environment = {
+        **os.environ,
+        "PATH": f"{Path.cwd()}:{os.environ['PATH']}",
+        "WINGRAD_POLL": "0.05",
+    }
 
     def start():
-        assert wingrad("launch", "plan.json", "--export-skypilot", "my tasks", "--retries", 0)[0] == 0
-        return running("bash", "my tasks/run.sh", env=environment | {"CUDA_VISIBLE_DEVICES": ""}, start_new_session=True)
+        assert (
+            wingrad("launch", "plan.json", "--export-skypilot", "my tasks", "--retries", 0)[0] == 0
+        )
+        return running(
+            "bash",
+            "my tasks/run.sh",
+            env=environment | {"CUDA_VISIBLE_DEVICES": ""},
+            start_new_session=True,
+        )
 
     return start
 
 
 def test_the_skypilot_driver_keeps_the_order_and_gives_every_machine_back(plan, driver):
-    jobs = [job(ODD, resource="cpu:2"), job("wide", "[ -e go ]", [ODD], "V100:8x2"), job("last", after=["wide"])]
+    jobs = [
+        job(ODD, resource="cpu:2"),
+        job("wide", "[ -e go ]", [ODD], "V100:8x2"),
+        job("last", after=["wide"]),
+    ]
     plan(jobs)
     with driver() as process:
         assert process.wait(60) == 1
     Path("go").touch()
     with driver() as process:
         assert process.wait(60) == 0
-    assert Path("started").read_text() == f"{ODD}:\nwide:\nwide:\nlast:\n" and not Path("hacked").exists()
+    assert (
+        Path("started").read_text() == f"{ODD}:\nwide:\nwide:\nlast:\n"
+        and not Path("hacked").exists()
+    )
     task = yaml.safe_load(Path("my tasks/l1.yaml").read_text())
     assert (task["num_nodes"], task["resources"]["accelerators"]) == (2, "V100:8")
     assert task["resources"]["autostop"]["down"] and task["resources"]["infra"] == "aws/us-east-1"
     calls = [line.split() for line in lines("calls")]
-    assert sorted(x for verb, x in calls if verb == "launch") == sorted(x for verb, x in calls if verb == "down")
+    assert sorted(x for verb, x in calls if verb == "launch") == sorted(
+        x for verb, x in calls if verb == "down"
+    )
 
 
-@pytest.mark.parametrize("stop", [lambda pid: os.killpg(pid, signal.SIGINT), lambda pid: os.kill(pid, signal.SIGTERM)])
+@pytest.mark.parametrize(
+    "stop", [lambda pid: os.killpg(pid, signal.SIGINT), lambda pid: os.kill(pid, signal.SIGTERM)]
+)
 def test_a_stopped_driver_gives_its_machine_back(plan, driver, stop):
     plan([job("a", HANGS_ONCE)])
     with driver() as process:

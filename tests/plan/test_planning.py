@@ -61,7 +61,10 @@ def test_costs_by_hand(plan, jobs, options, cost, types):
 
 
 def test_a_plan_stays_in_one_region_unless_asked(plan):
-    jobs = [{"name": "a", "runtime": {"T4": "1h"}}, {"name": "b", "runtime": {"cpu:2": "1h"}, "after": "a"}]
+    jobs = [
+        {"name": "a", "runtime": {"T4": "1h"}},
+        {"name": "b", "runtime": {"cpu:2": "1h"}, "after": "a"},
+    ]
     assert plan(jobs, *OWN)["cost"] == pytest.approx(2.1)
     assert plan(jobs, *OWN, "--any-region")["cost"] == pytest.approx(1.21)
 
@@ -75,7 +78,9 @@ def test_a_spot_machine_is_taken_only_if_it_pays_despite_interruptions(plan):
 
 def test_a_budget_buys_the_least_time(plan):
     jobs = alike(2, T4="3h", V100="1h")
-    times = [plan(jobs, *OWN, "--budget", budget)["makespan_s"] / 3600 for budget in (6.1, 6.3, 8.4, 9)]
+    times = [
+        plan(jobs, *OWN, "--budget", budget)["makespan_s"] / 3600 for budget in (6.1, 6.3, 8.4, 9)
+    ]
     assert times == [6.1, 3.1, 2.1, 1.1]
 
 
@@ -96,7 +101,9 @@ def test_the_front_falls_from_the_fastest_to_the_cheapest(plan):
 )
 def test_an_impossible_limit_is_a_finding_with_its_cause(wingrad, fields, options, words):
     Path("jobs.yaml").write_text(json.dumps({"jobs": alike(2, T4="1h"), **fields}))
-    status, _, errors = wingrad("plan", "jobs.yaml", *OWN, "--iterations", 5, "-o", "plan.json", *options)
+    status, _, errors = wingrad(
+        "plan", "jobs.yaml", *OWN, "--iterations", 5, "-o", "plan.json", *options
+    )
     assert status == 1 and not Path("plan.json").exists()
     assert [each for each in words if each not in errors] == []
 
@@ -143,14 +150,16 @@ def changed(things, index, **fields):
 )
 def test_the_validator_refuses(plan, spoil, message):
 
-
     plan(alike(4, V100="1h"), "--catalog", "prices.csv")
     sound = read_plan("plan.json")
     assert not list(violations(sound))
     assert message in " ".join(violations(replace(sound, **spoil(sound))))
 
 
-@pytest.mark.parametrize("seed", [x if x in (2, 3, 7, 11) else pytest.param(x, marks=pytest.mark.slow) for x in range(30)])
+@pytest.mark.parametrize(
+    "seed",
+    [x if x in (2, 3, 7, 11) else pytest.param(x, marks=pytest.mark.slow) for x in range(30)],
+)
 def test_the_optimum_lies_between_the_bound_and_the_plan(seed):
     planner, terms = workloads.small_question(seed)
     optimum, is_proven = exact.solve(planner.jobs, planner.offers, terms, 300)
@@ -162,15 +171,22 @@ def test_the_optimum_lies_between_the_bound_and_the_plan(seed):
 @pytest.mark.parametrize("name", ["gavel-100", "montage"])
 def test_real_workloads_cost_no_more_than_by_heft(data, name):
     offers = read_catalogs([str(data / "prices" / f"{cloud}.csv") for cloud in ("aws", "lambda")])
-    planner = Planner(workloads.named(data, name), offers, Terms(quota={"V100": 16, "K80": 16}, billing_s=3600))
+    planner = Planner(
+        workloads.named(data, name), offers, Terms(quota={"V100": 16, "K80": 16}, billing_s=3600)
+    )
     deadline = int(1.2 * heuristics.hefts_makespan(planner.jobs, planner.markets, planner.terms))
-    rivals = heuristics.plans_by(heuristics.heft, planner.jobs, planner.markets, replace(planner.terms, deadline_s=deadline))
+    rivals = heuristics.plans_by(
+        heuristics.heft, planner.jobs, planner.markets, replace(planner.terms, deadline_s=deadline)
+    )
     assert planner.cheapest(deadline, QUICK).cost <= min(each.cost for each in rivals)
 
 
 @pytest.mark.slow
 def test_the_most_jobs_are_planned(plan):
-    jobs = [{"name": f"j{i}", "runtime": {"T4": f"{10 + i % 50}m"}, "after": [f"j{i // 2}"][:i]} for i in range(10_000)]
+    jobs = [
+        {"name": f"j{i}", "runtime": {"T4": f"{10 + i % 50}m"}, "after": [f"j{i // 2}"][:i]}
+        for i in range(10_000)
+    ]
     found = plan(jobs, *OWN, "--seconds", 10, quota={"T4": 32}, deadline="400h")
     assert found["cost"] < 1.02 * found["lower_bound"]
 

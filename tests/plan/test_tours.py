@@ -21,7 +21,9 @@ def scattered(count, seed):
 @pytest.mark.parametrize("count", range(9))
 def test_small_tours_are_the_shortest_of_all(count):
     for seed in range(4):
-        distances = np.random.default_rng(seed).integers(0, 9, (count, count))  # with ties, and no triangles
+        distances = np.random.default_rng(seed).integers(
+            0, 9, (count, count)
+        )  # with ties, and no triangles
         distances = distances + distances.T
         tour = wg.plan.solve_tsp(distances, seed, iterations=8)
         assert sorted(tour) == list(range(count))
@@ -53,7 +55,9 @@ def test_a_seed_repeats_a_search():
 @pytest.mark.parametrize("method", [Method(is_colony=False), Method(is_genetic=False)])
 def test_each_half_of_the_hybrid_learns_without_local_search(method):
     random = np.random.default_rng(0)
-    search = Search(Tours(scattered(40, 1), random), random, method._replace(has_local_search=False))
+    search = Search(
+        Tours(scattered(40, 1), random), random, method._replace(has_local_search=False)
+    )
     assert search.run(iterations=1).score * 0.9 > search.run(iterations=140).score
     assert sorted(search.best.genes) == list(range(40))
 

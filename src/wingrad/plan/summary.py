@@ -42,7 +42,9 @@ def verdict(plan: Plan) -> list[str]:
     saving = 1 - plan.cost / (plan.one_machine_a_job or plan.cost)
     dearer = f"costs {-saving:.1%} more{', within the quota' * bool(terms.quota)}"
     outcome = f"saves {abs(saving):.1%}" if saving > -5e-4 else dearer
-    lines.append(f"One machine a job would cost {dollars(plan.one_machine_a_job)}; this plan {outcome}.")
+    lines.append(
+        f"One machine a job would cost {dollars(plan.one_machine_a_job)}; this plan {outcome}."
+    )
     if any(lease.spot for lease in plan.leases):
         lines.append(
             f"Times on spot machines are means, for {terms.interruptions_per_hour:g} interruptions "

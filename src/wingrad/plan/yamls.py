@@ -31,7 +31,9 @@ def read_yaml(path: str) -> Any:
     text, depth = read_text(path), 0
     try:
         for event in yaml.parse(text, Loader):  # building a deep tree would overflow C's stack
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(
+                event, yaml.CollectionEndEvent
+            )
             if depth > _MOST_DEPTH:
                 raise FileError(f"{path} is nested more than {_MOST_DEPTH} deep")
         return yaml.load(text, Loader)

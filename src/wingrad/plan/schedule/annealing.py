@@ -29,7 +29,14 @@ def _copy(target: Array, source: Array) -> None:
 
 @compiled
 def advance(
-    instance: Instance, board: Board, walk: Walk, first: int, last: int, best: Array, state: Array, scratch: Array
+    instance: Instance,
+    board: Board,
+    walk: Walk,
+    first: int,
+    last: int,
+    best: Array,
+    state: Array,
+    scratch: Array,
 ) -> None:
     """Make the trials from `first` to `last`. Whatever beats the genes `best` takes their place."""
     trial, spare, critical = scratch[0], scratch[1, 0], scratch[1, 1]

@@ -121,7 +121,9 @@ def open_lease(instance: Instance, board: Board, slot: int, ready: int) -> int:
 
 
 @compiled
-def place(choice: Record, number: int, ready: int, runs: Array, leases: Array, lanes: Array) -> None:
+def place(
+    choice: Record, number: int, ready: int, runs: Array, leases: Array, lanes: Array
+) -> None:
     run, lease = runs[choice["job"]], leases[number]
     run["start"] = take(lanes[number], choice["share"], ready)
     run["end"], run["lease"] = run["start"] + choice["seconds"], number

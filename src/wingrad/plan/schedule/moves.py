@@ -118,5 +118,3 @@ def change(instance: Instance, genes: Array, critical: Array, state: Array) -> N
         _move_lease(instance, genes, job, other, state)
     else:
         _move_job(instance, genes, job, other, state)
-
-

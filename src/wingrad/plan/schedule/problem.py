@@ -122,7 +122,9 @@ class Schedules:
     def _next_walk(self, genes: Array) -> Walk:
         """The longer it is, the more it can risk."""
         longest, random = _MOST_TRIALS_A_JOB * self._count, self._random
-        trials = 2 * self._walk.trials if self._walk and self._walk.trials < longest else self._stretch
+        trials = (
+            2 * self._walk.trials if self._walk and self._walk.trials < longest else self._stretch
+        )
         trials = min(trials, longest)
         scale = self._job_seconds if self.instance.deadline == NEVER else self._job_cost
         heat = scale * _HEAT * trials / longest * random.uniform(0.5, 1)

@@ -21,7 +21,9 @@ def compiled(function: _Function) -> _Function:
     an edit, delete the `__pycache__` folders of this package.
     """
     numba = extras.require("numba", "plan", "the planner")
-    made: _Function = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False, forceinline=True)(function)
+    made: _Function = numba.njit(
+        cache=True, nogil=True, error_model="numpy", _nrt=False, forceinline=True
+    )(function)
     return made
 
 
