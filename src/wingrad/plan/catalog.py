@@ -104,7 +104,8 @@ def _rows(source: str, cloud: str) -> Iterator[Offer]:
                 or not row["Region"][:1].isalpha()
             ):
                 raise FileError(
-                    f"{where} has no region; are its columns shifted, as by a decimal comma?"
+                    f"{where} has no region's name, but {row['Region']!r:.40}; remove the line, "
+                    "or look for a stray comma"
                 )
             gpus, vcpus, *prices = (
                 _number(row.get(name, ""), delimiter, f"{where}: {name}")
