@@ -6,6 +6,7 @@ import torch
 from check.graphs import case_of
 
 from wingrad.check.adapters.pytorch import PyTorch
+from wingrad.check.differences import is_singular
 from wingrad.check.domain import UndefinedError
 from wingrad.check.generate import RULES, Generator
 from wingrad.check.options import Level
@@ -24,6 +25,33 @@ def test_the_graph_runs_in_float64():
     oracle = Oracle.of(case)
     assert oracle.values["y"] == 2.0**-30
     assert oracle.dtypes["y"] == np.float32
+
+
+@pytest.mark.parametrize(
+    ("node", "function"),
+    [
+        ("LayerNormalization(x, g)", lambda x: torch.layer_norm(x, [4], eps=1e-5)),
+        ("RMSNormalization(x, g)", lambda x: torch.rms_norm(x, [4], eps=1e-5)),
+        ("GroupNormalization<num_groups=1>(x, g, b)", lambda x: torch.group_norm(x, 1)),
+    ],
+)
+def test_normalisations_run_in_float64_too(node, function):
+    x = [[99.0, 101, 100, 100.5]]
+    case = case_of(f"y = {node}", opset=23, x=x, g=[1] * 4, b=[0] * 4)
+    expected = function(torch.tensor(x, dtype=torch.float64))
+    np.testing.assert_allclose(Oracle.of(case).values["y"], expected, rtol=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "x", "expected"),
+    [
+        ("r = Relu(x) y = Sqrt(r)", [-1, 4], True),
+        ("r = Relu(x) y = Sqrt(r)", [1, 4], False),
+        ("y = ReduceProd(x)", [1e18, 1e18], True),
+    ],
+)
+def test_an_infinity_in_the_chain_rule_is_noticed(nodes, x, expected):
+    assert is_singular(Oracle.of(case_of(nodes, x=x))) == expected
 
 
 def test_what_only_moves_numbers_must_be_exact():

@@ -72,6 +72,7 @@ def _error(actual: list[Array], expected: list[Array]) -> float | None:
     for found, right in zip(actual, expected, strict=True):
         if found.dtype == np.float32 and (counted := np.isfinite(found) & np.isfinite(right)).any():
             found, right = found[counted], right[counted].astype(np.float64)
-            unit = float(np.spacing(np.float32(np.abs(right).max())))
+            with np.errstate(over="ignore"):
+                unit = float(np.spacing(np.float32(np.abs(right).max())))
             errors.append(float(np.abs(found - right).max()) / unit)
     return max(errors, default=None)

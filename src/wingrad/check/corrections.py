@@ -23,6 +23,24 @@ class Erf(_Correction):
         return (np.vectorize(math.erf, otypes=[np.float64])(x).astype(x.dtype),)
 
 
+def _trailing_mean(x: Array, axis: int) -> Array:
+    return np.asarray(x.mean(tuple(range(axis % x.ndim, x.ndim)), keepdims=True))
+
+
+class LayerNormalization(_Correction):
+    """The reference rounds to float32, here and in RMSNormalization."""
+
+    def _run(self, x: Array, scale: Array, bias: Any = None, **attrs: Any) -> tuple[Array, ...]:
+        mean = _trailing_mean(x, attrs["axis"])
+        gain = 1 / np.sqrt(_trailing_mean((x - mean) ** 2, attrs["axis"]) + attrs["epsilon"])
+        return (x - mean) * gain * scale + (0 if bias is None else bias), mean, gain
+
+
+class RMSNormalization(_Correction):
+    def _run(self, x: Array, scale: Array, **attrs: Any) -> tuple[Array]:
+        return (x / np.sqrt(_trailing_mean(x * x, attrs["axis"]) + attrs["epsilon"]) * scale,)
+
+
 def _settings(attrs: dict[str, Any], rank: int) -> tuple[list[int], list[int], list[int]]:
     strides, dilations = (attrs.get(name) or [1] * rank for name in ("strides", "dilations"))
     return strides, dilations, list(attrs.get("pads") or [0] * 2 * rank)

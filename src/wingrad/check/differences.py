@@ -8,10 +8,12 @@ from wingrad.check.case import Case, is_float
 from wingrad.check.domain import UndefinedError
 from wingrad.check.oracle import Oracle
 from wingrad.check.relations import direction, probe
+from wingrad.check.rounding import largest
 from wingrad.core.op import Array
 
 _STEP = 1e-6
 _RELATIVE = 1e-4
+_NUDGE = 1e-12
 _OF_FORWARD = 10  # a backward pass reads results, and with them their errors
 
 
@@ -34,7 +36,8 @@ def derivatives(case: Case, oracle: Oracle) -> tuple[list[Array], list[Array]]:
         return weighted([values[each] for each in weights])
 
     centre = weighted([oracle.values[name] for name in weights])
-    inherited = _OF_FORWARD * np.linalg.norm(weighted(oracle.tolerance(list(weights))))
+    with np.errstate(all="ignore"):
+        inherited = _OF_FORWARD * np.linalg.norm(weighted(oracle.tolerance(list(weights))))
     expected, tolerances = [], []
     for position, (name, x) in enumerate(case.feeds.items()):
         if not is_float(x):
@@ -53,3 +56,22 @@ def derivatives(case: Case, oracle: Oracle) -> tuple[list[Array], list[Array]]:
         expected.append(np.asarray((ahead + behind).sum() / 2))
         tolerances.append(np.asarray(np.inf if has_kink or np.isnan(tolerance) else tolerance))
     return expected, tolerances
+
+
+def is_singular(oracle: Oracle) -> bool:
+    """Whether the chain rule may meet an infinity, even where the whole graph is smooth.
+
+    It does on the edge of a node's domain, as in the root of a ReLU, and where products overflow.
+    """
+    for step in oracle.steps:
+        results = [oracle.values[name] for name in step.outputs]
+        for name, y in zip(step.outputs, results, strict=True):
+            if is_float(y) and largest(y) > np.sqrt(np.finfo(oracle.dtypes[name]).max):
+                return True
+        x = oracle.values[step.reads[0]] if step.reads else None
+        for nudge in (_NUDGE, -_NUDGE) if is_float(x) else ():
+            moved = step({**oracle.values, step.reads[0]: np.asarray(x + nudge)})
+            pairs = (pair for pair in zip(results, moved, strict=False) if is_float(pair[0]))
+            if any(np.isnan(other).sum() > np.isnan(y).sum() for y, other in pairs):
+                return True
+    return False

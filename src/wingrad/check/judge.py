@@ -15,7 +15,7 @@ import numpy as np
 from wingrad.check import relations
 from wingrad.check.case import Case, is_float
 from wingrad.check.comparison import compare
-from wingrad.check.differences import derivatives
+from wingrad.check.differences import derivatives, is_singular
 from wingrad.check.domain import UndefinedError
 from wingrad.check.opinion import Opinion, SecondOpinion
 from wingrad.check.oracle import Oracle
@@ -153,6 +153,8 @@ def _against_differences(case: Case, oracle: Oracle, actual: list[Array], ask: _
     verdict = compare(names, actual, expected, [y.dtype for y in actual], [tolerances])
     if not verdict.has_failed:
         return verdict
+    if verdict.kind == "special value" and is_singular(oracle):
+        return Verdict(Status.DISPUTED, message="the chain rule meets an infinity on the way")
     # Differences of a wrong reference are wrong, so the oracles must agree on the forward pass.
     opinion = ask()
     for name, tolerance in zip(case.outputs, oracle.tolerance(case.outputs), strict=True):

@@ -37,6 +37,8 @@ class Reference:
             _promote_subgraphs(own)
         if node.op_type == "Cast" and attributes(node)["to"] == TensorProto.FLOAT:
             own = edited(node, to=TensorProto.DOUBLE)
+        if node.op_type == "GroupNormalization" and opset >= 21 and promotes:
+            own = edited(node, stash_type=TensorProto.DOUBLE)
         self._rows = None
         if node.op_type in _SOFTMAXES and opset < 13:  # these flatten their input into a matrix
             self._rows = attributes(node).get("axis", 1)

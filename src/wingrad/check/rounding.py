@@ -217,7 +217,8 @@ def _measured(
             if is_float(y) and other.shape == y.shape:
                 moves[index] = max(moves[index], largest(other - y) / _STEP)
     terms = max((max(x.shape, default=1) for x in data.values()), default=1)
-    floor = float("Log" in node.op_type or "Loss" in node.op_type)  # a logarithm of nearly 1
+    # A logarithm of nearly 1, and the gates of a recurrence, are accurate against 1.
+    floor = float(any(part in node.op_type for part in ("Log", "Loss", "RNN", "LSTM", "GRU")))
     return [
         np.full_like(y, (largest(y) + move + floor) * _growth(terms)) if is_float(y) else None
         for y, move in zip(results, moves, strict=True)
