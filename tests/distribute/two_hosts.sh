@@ -32,6 +32,9 @@ for n in 1 2; do
     ip -n host$n address add 10.0.0.$n/24 dev cable
     ip -n host$n link set cable up && ip -n host$n link set lo up
 done
+for n in 1 2; do # UCX passes over a link that has no carrier yet
+    until ip -n host$n link show cable | grep -q "state UP"; do sleep 0.1; done
+done
 
 on_both() {
     WINGRAD_NUM_THREADS=1 UCX_TLS=tcp,self UCX_NET_DEVICES=cable "$WORK/ssh" host1 \
@@ -53,12 +56,12 @@ wait $! && fail "the run hid the death of a rank"
 [[ -z $(ip netns pids host1)$(ip netns pids host2) ]] || fail "a process is left"
 
 echo "== two hosts, resumed"
-together=$(on_both --resume | tee /dev/stderr | awk '/test accuracy/ { print $3 }')
+together=$(on_both --resume | tee >(cat >&2) | awk '/test accuracy/ { print $3 }')
 [[ -z $(ls -A "$WORK/host2") ]] || fail "rank 1 has written a file"
 echo "the cable carried $(($(ip netns exec host2 cat /sys/class/net/cable/statistics/tx_bytes) >> 20)) MiB from host2"
 
 echo "== one process"
-alone=$(cd "$WORK/alone" && "${train[@]}" | tee /dev/stderr | awk '{ print $3 }')
+alone=$(cd "$WORK/alone" && "${train[@]}" | tee >(cat >&2) | awk '{ print $3 }')
 
 # The ranks drop out other units than one process does, so the two differ as two seeds would.
 awk "BEGIN { exit !($together >= $alone - 0.005) }" || fail "accuracy $together against $alone"

@@ -10,6 +10,8 @@ from difflib import get_close_matches
 from functools import partial
 from itertools import cycle, islice
 
+import numpy as np
+
 from wingrad import extras
 from wingrad.check import models, performance
 from wingrad.check.environment import describe_environment
@@ -45,6 +47,7 @@ def run(
     with (
         closing(Sandbox(options.backend, options.memory << 20)) as sandbox,
         closing(SecondOpinion(max(options.memory, Options.memory) << 20)) as opinion,
+        np.errstate(all="ignore"),  # cases overflow on purpose
     ):
         judge = Judge(sandbox, opinion, options.time_limit)
         results = Results(options, describe_environment(sandbox), model.path if model else None)
