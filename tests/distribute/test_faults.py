@@ -43,6 +43,10 @@ def test_ranks_that_differ_are_refused(start, tmp_path, fault, words):
     assert not (tmp_path / "run").exists()
 
 
+def test_what_would_mistrain_is_refused(start):
+    start(2, "misuse.py").succeed()
+
+
 def test_a_killed_run_resumes_on_other_ranks(start, tmp_path):
     start(1, "troubled.py", "none").succeed()
     unbroken = wg.load((tmp_path / "run").rename(tmp_path / "unbroken"))

@@ -69,7 +69,7 @@ def by_trainer(strategy, loss, trace=True, as_list=False):
         x, y = arrays("float64")
         y[[0, 1, 2, 3, 9]] = -100  # all that rank 0 has of the first batch
         loader = [(x[i : i + BATCH], y[i : i + BATCH]) for i in range(0, SAMPLES, BATCH)]
-    metrics = {"mean": lambda outputs, _: outputs.mean()}
+    metrics = {"accuracy": "accuracy", "mean": lambda outputs, _: outputs.mean()}
     settings = {"metrics": metrics, "max_grad_norm": 5, "trace": trace, "strategy": strategy}
     trainer = wg.Trainer(model, optimizer, loss, **settings)
     history = trainer.fit(loader, 10, validation_data=loader, verbose=False)
@@ -123,6 +123,28 @@ def three_samples(strategy):
     return {"loss": wg.tensor(logs["loss"], dtype=wg.float64)}
 
 
+def weightless(strategy, traced):
+    """Rank 0 has only a class that does not count, and later no samples are left for the others."""
+    wg.manual_seed(0)
+    model = strategy.replicate(nn.Sequential(nn.Linear(1, 3), nn.Linear(1, 1)).double())
+    weight, optimizer = wg.tensor([0.0, 1, 2]).double(), optim.SGD(model.parameters(), 0.1)
+
+    def step(x, y):
+        optimizer.zero_grad()
+        loss = (
+            F.cross_entropy(model[0](x), y, weight) if traced or len(x) else wg.zeros(()).double()
+        )
+        strategy.backward(loss, weight[y].sum())
+        if traced:
+            strategy.backward(x.mean() * model[1].bias.exp())
+        optimizer.step()
+
+    batches = [(wg.arange(len(y)).double()[:, None] + 1, wg.tensor(y)) for y in ([0, 0, 1, 2], [1])]
+    for batch in strategy.shard(batches):
+        (wg.function(step) if traced else step)(*batch)
+    return model.state_dict()
+
+
 def weighted():
     return nn.CrossEntropyLoss(wg.tensor([1.0, 3.0, 0.2]).double(), label_smoothing=0.1)
 
@@ -140,6 +162,8 @@ WORKLOADS = {
     "trainer, weighted and ignored": partial(by_trainer, loss=weighted(), as_list=True),
     "loading": partial(loading, workers=0),
     "loading in workers": partial(loading, workers=2),
+    "weightless, eager": partial(weightless, traced=False),
+    "weightless, traced": partial(weightless, traced=True),
     "branching": branching,
     "three samples": three_samples,
 }

@@ -73,6 +73,6 @@ def _error(actual: list[Array], expected: list[Array]) -> float | None:
         if found.dtype == np.float32 and (counted := np.isfinite(found) & np.isfinite(right)).any():
             found, right = found[counted], right[counted].astype(np.float64)
             with np.errstate(over="ignore"):
-                unit = float(np.spacing(np.float32(np.abs(right).max())))
+                unit = float(np.spacing(np.float32(max(np.abs(right).max(), np.abs(found).max()))))
             errors.append(float(np.abs(found - right).max()) / unit)
     return max(errors, default=None)

@@ -28,6 +28,8 @@ class Gradients:
         self._group, self._count = group, 0
         # By a number that is the same on all ranks.
         self._weights: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+        # Other leaves, by their ids. One that comes again is no input, but is being trained.
+        self._inputs: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 
     def include(self, weights: Sequence[Tensor]) -> None:
         known = set(map(id, self._weights.values()))
@@ -36,8 +38,10 @@ class Gradients:
             self._count += 1
 
     def backward(self, loss: Tensor, seed: Tensor) -> None:
-        used, what = self._used_by(loss)
-        reached = set(map(id, leaves_of(loss)))
+        is_idle = mode.recorder is None and not loss.requires_grad and not self._group.samples
+        leaves = [] if is_idle else leaves_of(loss)
+        used, what = self._used_by(leaves)
+        reached = set(map(id, leaves))
         ready = {id(w): w.new_zeros(w.shape) for w in used if id(w) not in reached}
         summed, waiting, started = set(map(id, used)), deque(buckets(used[::-1])), []
 
@@ -50,7 +54,7 @@ class Gradients:
                 )
 
         with within("backward"), no_grad():
-            for leaf, gradient in leaf_gradients(loss, seed):
+            for leaf, gradient in () if is_idle else leaf_gradients(loss, seed):
                 if id(leaf) in summed:
                     ready[id(leaf)] = leaf.new_zeros(leaf.shape) if gradient is None else gradient
                     start_those_that_are_full()
@@ -63,7 +67,7 @@ class Gradients:
                 for weight, piece in zip(bucket, pieces, strict=True):
                     weight._accumulate_grad(piece.reshape(weight.shape))
 
-    def _used_by(self, loss: Tensor) -> tuple[list[Tensor], str]:
+    def _used_by(self, leaves: Sequence[Tensor]) -> tuple[list[Tensor], str]:
         """The weights that any rank's loss depends on, and a name for that choice.
 
         The others keep a gradient of None, which an optimiser does not treat as it treats zeros.
@@ -73,14 +77,16 @@ class Gradients:
             if recorder is None or recorder.has_twin(weight):
                 numbers[id(weight._current())] = number
         chosen = 0
-        for leaf in (each for each in leaves_of(loss) if each.requires_grad):
+        for leaf in (each for each in leaves if each.requires_grad):
             if id(leaf) in numbers:
                 chosen |= 1 << numbers[id(leaf)]
-            elif _is_parameter(leaf):
+            elif _is_parameter(leaf) or id(leaf) in self._inputs:
                 raise DistributedError(
-                    f"the loss depends on a parameter {leaf._spec} that is not replicated; pass "
-                    "its module to strategy.replicate()"
+                    f"the loss depends on a parameter {leaf._spec} that is not replicated; make "
+                    "it an nn.Parameter of a module, and pass that to strategy.replicate()"
                 )
+            elif recorder is None:
+                self._inputs[id(leaf)] = leaf
         # A trace cannot ask. If the ranks differ there, the name of the sum gives them away.
         for others in self._group.gather(chosen, "a backward pass") if recorder is None else ():
             chosen |= others

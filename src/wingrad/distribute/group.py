@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ _T = TypeVar("_T")
 
 # MPICH and Intel MPI; Open MPI; srun, but not the batch script around it.
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_OWNER = "WINGRAD_RANK_PID"
 
 
 class Group:
@@ -29,6 +31,8 @@ class Group:
 
     def __init__(self) -> None:
         self._started: list[Any] = []
+        self.batches: dict[object, int] = {}  # the samples of each that is at hand
+        self.after_batches = ExitStack()
         with recording(None):
             self.samples = from_array(_count(1))
 
@@ -80,6 +84,8 @@ def _count(number: int) -> Array:
 
 
 def launched_size() -> int:
+    if os.environ.get(_OWNER, str(os.getpid())) != str(os.getpid()):
+        return 1  # a rank's child has inherited the variables, but is no rank
     return next((int(os.environ[name]) for name in _SIZE_VARIABLES if os.environ.get(name)), 1)
 
 
@@ -90,4 +96,5 @@ def world() -> Group:
         return Group()
     from wingrad.distribute.mpi import MpiGroup
 
+    os.environ[_OWNER] = str(os.getpid())
     return MpiGroup()

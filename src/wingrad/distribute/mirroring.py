@@ -76,7 +76,29 @@ def share_seed(group: Group) -> None:
 
 
 @contextmanager
-def own_random_numbers(rank: int) -> Iterator[None]:
+def at_batch(samples: int, group: Group) -> Iterator[None]:
+    """While a rank works on a batch. Passes may nest, as for a validation, but not take turns."""
+    batches, this = group.batches, object()
+    if not batches:
+        group.after_batches.enter_context(_own_random_numbers(group.rank))
+    batches[this] = samples
+    group.set_samples(samples)
+    try:
+        yield
+        if next(reversed(batches)) is not this:
+            raise DistributedError(
+                "two passes of strategy.shard() take turns, so a loss could belong to either; "
+                "write strategy.shard(zip(a, b)), with batches of one size"
+            )
+    finally:
+        del batches[this]
+        group.set_samples(next(reversed(batches.values()), 1))
+        if not batches:
+            group.after_batches.close()
+
+
+@contextmanager
+def _own_random_numbers(rank: int) -> Iterator[None]:
     """Ranks must not drop out the same units. Afterwards their streams are the same again."""
     state = default_generator._state
     offset = np.array([rank * _GOLDEN_RATIO % 2**64, 0], np.uint64).view(np.int64)

@@ -37,7 +37,7 @@ def _span(count: int, usual: int | None, group: Group) -> range:
 def shards(data: Iterable[Any], group: Group, start: int = 0) -> Generator[Shard, None, None]:
     """Of one pass, from batch number `start` on."""
     if not isinstance(data, DataLoader):
-        yield from _cut(islice(data, start, None), None, group)
+        yield from islice(_cut(iter(data), None, group), start, None)
         return
     _agree_on(data, group)
     if data.batch_sampler is not None:
@@ -71,9 +71,12 @@ def _agree_on(loader: DataLoader[Any], group: Group) -> None:
 def _load_own(loader: DataLoader[Any], group: Group, start: int) -> Iterator[Shard]:
     """A rank loads only its own samples. Its last batch serves as its stand-in."""
     counts: deque[int | None] = deque()  # None where nothing is loaded
+    order = 0
 
     def own(tasks: Iterator[Task]) -> Iterator[Task]:
+        nonlocal order
         for number, (position, indices) in enumerate(tasks):
+            order = zlib.crc32(ascii(list(indices)).encode(), order)
             span = _span(len(indices), loader.batch_size, group)
             counts.append(None if number and not span else len(span))
             if span:
@@ -88,6 +91,11 @@ def _load_own(loader: DataLoader[Any], group: Group, start: int) -> Iterator[Sha
                 yield 0, last
             yield count, (last := batch)
     yield from ((0, last) for _ in counts)
+    if len(set(group.gather(order, "the end of a pass"))) > 1:
+        raise DistributedError(
+            "the ranks' samplers gave different orders, so samples were repeated and dropped; "
+            "seed the sampler's random numbers alike on all ranks"
+        )
 
 
 def _cut(batches: Iterator[Any], usual: int | None, group: Group) -> Iterator[Shard]:
@@ -98,7 +106,8 @@ def _cut(batches: Iterator[Any], usual: int | None, group: Group) -> Iterator[Sh
                 "to be split among ranks, all tensors of a batch must have the samples on their "
                 f"first axis, but the lengths are {sorted(lengths)}"
             )
-        span = _span(lengths.pop(), usual, group)
+        count = lengths.pop()
+        span = _span(count, usual := usual or count, group)
         yield len(span), rows(batch, slice(span.start, span.stop)) if span else batch
 
 

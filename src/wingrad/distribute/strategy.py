@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import Any, Literal, TypeVar
 from weakref import WeakValueDictionary
 
-from wingrad.core.dtype import float64
+from wingrad.core.dtype import bool_, float64
 from wingrad.core.mode import no_grad
 from wingrad.core.tensor import Tensor
 from wingrad.distribute import mirroring
@@ -37,7 +37,7 @@ class Strategy:
         self._group, self._sync_batch_norm = Group(), False
         self._gradients = Gradients(self._group)
         self._weights: WeakValueDictionary[str, Tensor] = WeakValueDictionary()
-        self._models = 0
+        self._models, self._has_sharded = 0, False
 
     @property
     def rank(self) -> int:
@@ -79,21 +79,17 @@ class Strategy:
         if self._group.size == 1:
             yield from batches
             return
+        self._has_sharded = True
         with closing(self._shards(batches)) as parts:
             for samples, batch in parts:
                 yield batch if samples else rows(batch, slice(0))
 
     def _shards(self, batches: Iterable[Any], start: int = 0) -> Generator[Shard, None, None]:
         group = self._group
-        before = int(group.samples)
-        try:
-            with closing(shards(batches, group, start)) as parts:
-                for samples, batch in parts:
-                    group.set_samples(samples)
-                    with mirroring.own_random_numbers(group.rank):
-                        yield samples, batch
-        finally:
-            group.set_samples(before)
+        with closing(shards(batches, group, start)) as parts:
+            for samples, batch in parts:
+                with mirroring.at_batch(samples, group):
+                    yield samples, batch
         mirroring.require_equal(dict(self._weights), group)
 
     def backward(
@@ -110,6 +106,11 @@ class Strategy:
         """
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             raise ShapeError("strategy.backward takes a loss of one number, in a tensor")
+        if self._has_sharded and not self._group.batches and weight is None and reduction == "mean":
+            raise ArgumentError(
+                "outside the loop over strategy.shard(), a batch's samples are unknown; call "
+                "strategy.backward(loss, weight=len(inputs))"
+            )
         whole, share = self._reduce(loss, weight, reduction)
         if share is None:
             loss.backward()
@@ -124,6 +125,7 @@ class Strategy:
     def sum(self, value: Number) -> Tensor:
         """The sum over the ranks, by element."""
         value = _as_tensor(value).detach()
+        value = value.long() if value.dtype == bool_ else value
         if self._group.size == 1:
             return value
         return all_reduce(value.double(), self._group, "strategy.sum").to(value.dtype)

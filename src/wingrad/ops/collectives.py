@@ -8,11 +8,14 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
+import numpy as np
+
+from wingrad.core.device_array import device_of
 from wingrad.core.dispatch import apply
 from wingrad.core.op import Array, Op
 from wingrad.core.sharing import is_shared
 from wingrad.core.spec import Spec, require_float
-from wingrad.core.tensor import Tensor
+from wingrad.core.tensor import Tensor, from_array
 
 __all__: list[str] = []
 
@@ -37,8 +40,10 @@ def _same(x: Spec, **_: Any) -> Spec:
 
 
 def _start(array: Array, *, group: Replicas, what: str) -> Array:
-    # A graph's arena is written again while the sum is on its way.
-    array = array.copy() if is_shared(array) else array
+    if not group.samples._data:  # zero times a mean of nothing is NaN
+        array = from_array(np.zeros(array.shape, array.dtype)).to(device_of(array))._data
+    elif is_shared(array):  # a graph's arena is written again while the sum is on its way
+        array = array.copy()
     group.start_sum(array, what)
     return array
 
@@ -50,7 +55,7 @@ ALL_REDUCE = Op(
     lambda call, grad, *, group, what: [all_reduce(grad, group, f"the gradient of {what}")],
     communicates=True,
 )
-# The first returns its input at once. The second takes that, and gives the sum.
+# For gradients. The first returns its input at once. The second takes that, and gives the sum.
 START_ALL_REDUCE = Op("start_all_reduce", _same, _start, communicates=True)
 FINISH_ALL_REDUCE = Op(
     "finish_all_reduce", _same, lambda array, *, group: group.finish_sum(), communicates=True

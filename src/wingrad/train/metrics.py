@@ -48,11 +48,26 @@ def _binary_threshold(loss: object) -> float | None:
     return 0.0 if takes_logits or isinstance(loss, nn.BCEWithLogitsLoss) else None
 
 
-def named_metrics(metrics: Metrics, loss: object) -> dict[str, Metric]:
-    def accuracy(outputs: Tensor, targets: Tensor) -> float:
-        predicted, true = classes_of(outputs, targets, loss)
+class _Accuracy:
+    __name__ = "accuracy"
+
+    def __init__(self, loss: object) -> None:
+        self.loss = loss
+
+    def __call__(self, outputs: Tensor, targets: Tensor) -> float:
+        predicted, true = classes_of(outputs, targets, self.loss)
         return float((predicted == true).sum()) / max(len(true), 1)
 
+
+def counted_by(metric: Metric, outputs: Any, targets: Any, samples: int) -> int:
+    """What a metric of one batch is a mean over."""
+    if samples and isinstance(metric, _Accuracy):
+        return len(classes_of(outputs, targets, metric.loss)[1])
+    return samples
+
+
+def named_metrics(metrics: Metrics, loss: object) -> dict[str, Metric]:
+    accuracy = _Accuracy(loss)
     if isinstance(metrics, str) or callable(metrics):
         metrics = [metrics]
     if metrics is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from numbers import Integral
@@ -14,6 +15,7 @@ from wingrad.core.mode import grad_mode, no_grad
 from wingrad.core.op import Array
 from wingrad.core.tensor import Tensor
 from wingrad.distribute import Strategy
+from wingrad.distribute.group import launched_size
 from wingrad.errors import ArgumentError
 from wingrad.graph import function
 from wingrad.graph.nested import flatten, unflatten
@@ -27,7 +29,15 @@ from wingrad.train import losses, plots
 from wingrad.train.batches import Batch, one_pass, require_batches
 from wingrad.train.callbacks import Callback
 from wingrad.train.loop import Run
-from wingrad.train.metrics import Logs, Means, Metrics, class_count, classes_of, named_metrics
+from wingrad.train.metrics import (
+    Logs,
+    Means,
+    Metrics,
+    class_count,
+    classes_of,
+    counted_by,
+    named_metrics,
+)
 
 Loss = Callable[[Any, Any], Tensor]
 Data = Iterable[Any]
@@ -74,6 +84,8 @@ class Trainer:
             raise ArgumentError(
                 f"the strategy must be like wg.distribute.MirroredStrategy(), not {strategy!r}"
             )
+        if strategy is None and launched_size() > 1:
+            warnings.warn("this rank will train alone; give the Trainer a strategy=", stacklevel=2)
         self.strategy = strategy or Strategy()
         for part in (model, loss):
             if hasattr(part, "named_parameters"):
@@ -208,12 +220,13 @@ class Trainer:
         metrics = {name: float(each(outputs, batch.targets)) for name, each in self.metrics.items()}
         samples = batch.samples
         if self.strategy.num_replicas_in_sync > 1:
-            own = np.array([samples, *(samples and samples * x for x in metrics.values())], float)
-            total, *sums = self.strategy._group.sum(own, "the metrics").tolist()
-            metrics, samples = (
-                {n: x / total for n, x in zip(metrics, sums, strict=True)},
-                int(total),
-            )
+            counts = [counted_by(x, outputs, batch.targets, samples) for x in self.metrics.values()]
+            own = [(n and n * x, n) for x, n in zip(metrics.values(), counts, strict=True)]
+            (_, total), *sums = self.strategy._group.sum(
+                np.array([(0, samples), *own], float), "the metrics"
+            ).tolist()
+            metrics = {name: x / max(n, 1) for name, (x, n) in zip(metrics, sums, strict=True)}
+            samples = int(total)
         count = samples if losses.reduction_of(self.loss) == "sum" else 1
         return {"loss": loss.item() / count, **metrics}, samples
 

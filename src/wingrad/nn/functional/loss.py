@@ -164,6 +164,8 @@ def _class_loss(
     if reduction != "mean":
         return _reduced(losses, reduction)
     shares = counts if weight is None else weight[classes].where(counts, 0.0)
+    if weight is not None and not smoothing:  # a mean over no weight is NaN, but not its gradient
+        losses = losses.where(shares != 0, 0.0)
     return losses.sum() / shares.sum()
 
 

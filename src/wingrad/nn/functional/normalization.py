@@ -39,7 +39,7 @@ def batch_norm(
     if count == 1:
         raise ShapeError(
             f"batch_norm of {input._spec}: training needs more than 1 value per channel; "
-            "call .eval(), or drop a last batch of one sample"
+            "call .eval(), drop a last batch of one sample, or on several ranks use sync_batch_norm"
         )
     output, mean, variance = batch_norm_training(input, weight, bias, eps)
     _track(running_mean, running_var, mean, variance, count, momentum)
