@@ -68,8 +68,9 @@ def is_singular(oracle: Oracle) -> bool:
         for name, y in zip(step.outputs, results, strict=True):
             if is_float(y) and largest(y) > np.sqrt(np.finfo(oracle.dtypes[name]).max):
                 return True
-        x = oracle.values[step.reads[0]] if step.reads else None
-        for nudge in (_NUDGE, -_NUDGE) if is_float(x) else ():
+        if not step.reads or not is_float(x := oracle.values[step.reads[0]]):
+            continue
+        for nudge in (_NUDGE, -_NUDGE):
             moved = step({**oracle.values, step.reads[0]: np.asarray(x + nudge)})
             pairs = (pair for pair in zip(results, moved, strict=False) if is_float(pair[0]))
             if any(np.isnan(other).sum() > np.isnan(y).sum() for y, other in pairs):
