@@ -89,7 +89,9 @@ def test_fashion_mnist_downloads_and_learns(example, idx_folder, tmp_path, monke
     assert last_accuracy(capsys) == 100
 
 
-@pytest.mark.parametrize("content", [b"", b"<html>", gzip.compress(b"\0\0\x08\x01\0\0\0\x09abc")])
+@pytest.mark.parametrize(
+    "content", [b"", b"<html>", gzip.compress(b"\0\0\x08\x01\0\0\0\x09abc", mtime=0)]
+)
 def test_fashion_mnist_names_a_damaged_file(example, idx_folder, capsys, content):
     (idx_folder / "t10k-labels-idx1-ubyte.gz").write_bytes(content)
     with pytest.raises(SystemExit, match="2"):
