@@ -37,6 +37,28 @@ def test_a_written_duration_reads_back():
         assert seconds_in(written(seconds), "it") == seconds
 
 
+def test_null_is_no_value(plan):
+    (job,) = plan("deadline: ~\njobs: [{name: a, run: null, after: null, runtime: {T4: 1h}}]")[
+        "jobs"
+    ]
+    assert (job["run"], job["after"]) == (None, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("jobs: [{name: a, runtime: {T4: 1h, t4: 2h}}]", "job 'a': it has two runtimes"),
+        ("quota: {T4: 1, t4: 8}\njobs: [{name: a, runtime: {T4: 1h}}]", "given twice"),
+        ("jobs: [{name: a, runtime: {T4: 1,5h}}]", "has a comma"),
+        ("jobs: [{name: !!int x}]", "no valid YAML"),
+    ],
+)
+def test_what_is_ambiguous_is_refused(wingrad, text, message):
+    Path("jobs.yaml").write_text(text)
+    status, _, errors = wingrad("plan", "jobs.yaml")
+    assert status == 2 and message in errors
+
+
 def test_names_that_yaml_would_convert_stay_text():
     names = ["no", "1.10", "010", "2026-01-01", "null"]
     Path("jobs.yaml").write_text(
@@ -54,7 +76,7 @@ def test_names_that_yaml_would_convert_stay_text():
         (JOB.replace("T4:1", "T4:0"), "job 'a': 'T4:0' is no resource"),
         (
             JOB.replace("T4", "V10"),
-            "job 'a' names 'V10', which no catalog has; did you mean 'V100'?",
+            "job 'a' names 'V10', which no catalog has with a price; did you mean 'V100'?",
         ),
         (JOB.replace("T4:1", "T4:64"), "job 'a' needs T4:64"),
         (
@@ -72,7 +94,7 @@ def test_names_that_yaml_would_convert_stay_text():
         ("quota: {T5: 1}\n" + JOB, "the quota names 'T5'"),
         ("format: 2\n" + JOB, "upgrade"),
         ("jobs: [", "no valid YAML"),
-        ("", "must have the keys"),
+        ("", "must have keys"),
         pytest.param("jobs:\n" + "- {}\n" * 10_001, "the limit is 10,000", id="too many"),
         pytest.param("- " * 100_000, "nested", id="too deep"),
     ],

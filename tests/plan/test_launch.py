@@ -128,6 +128,27 @@ def test_a_killed_worker_and_a_killed_launcher_lose_no_finished_job(plan, wingra
     assert lines("started") == ["a:0", "b:0", "b:0", "b:0", "c:0"]
 
 
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_stopped_job_ends_with_all_that_it_started_and_is_not_done(plan, stop):
+    escapes = "setsid sh -c 'echo $$ >> pids; exec sleep 300' & wait"
+    plan([job("a", f"[ -e go ] && exit; trap 'exit 0' TERM; {escapes}")])
+    with running(*WINGRAD, "launch", "plan.json") as launcher:
+        until(lambda: lines("pids"))
+        launcher.send_signal(stop)
+        assert launcher.wait(60) == 130
+    until(lambda: not is_alive(lines("pids")[0]), 20)
+    Path("go").touch()
+    assert launch()[1]["a"]["attempts"] == 1 and len(lines("started")) == 2
+
+
+def test_a_command_that_is_changed_back_runs_again_on_its_own_gpus(plan, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3")
+    for version in "121":
+        plan([job("a", f"echo {version} > made", resource="T4:4")])
+        assert launch()[0] == 0 and lines("made") == [version]
+    assert lines("started") == ["a:2,3"] * 3
+
+
 def test_on_a_lent_cluster_a_job_outlives_its_launcher_and_runs_once(plan):
     plan([job("a", "until [ -e go ]; do sleep 0.1; done"), job("b", after=["a"])])
     start = (
@@ -176,7 +197,7 @@ def test_an_estimate_is_a_job_to_plan(plan, wingrad):
     Path("it's.csv").write_text("text,label\n" + "a good one,1\na bad one,0\n" * 20)
     status, entry, _ = wingrad("train", "it's.csv", "--epochs", 2, "--threads", 1, "--estimate")
     assert status == 0 and {x.name for x in Path().iterdir()} == {"it's.csv"}
-    (found,) = plan(f"jobs:\n{entry}")["jobs"]
+    (found,) = plan(entry)["jobs"]
     assert found["resource"] == "cpu:1"
     assert (
         found["run"] == "wingrad train 'it'\"'\"'s.csv' -o 'it'\"'\"'s-model' --resume --epochs 2"
@@ -298,6 +319,8 @@ def test_a_stopped_driver_gives_its_machine_back(plan, driver, stop):
     with driver() as process:
         try:
             until(lambda: lines("pids"))
+            with driver() as second:
+                assert second.wait(30) == 2
             stop(process.pid)
             assert process.wait(30) == 130
         finally:

@@ -96,7 +96,7 @@ def test_the_front_falls_from_the_fastest_to_the_cheapest(plan):
         ({"quota": {"T4": 1}}, ["--deadline", "90m"], ["found is 2h6m", "The quota binds: 1 T4"]),
         ({}, ["--deadline", "30m"], ["no plan can meet", "found is 1h6m", "critical path binds"]),
         ({}, ["--budget", 1], ["no plan can keep the budget", "$2.10"]),
-        ({"deadline": "90m"}, ["--budget", 2.15], ["within the budget of $2.15", "found is 2h6m"]),
+        ({"deadline": "90m"}, ["--budget", 2.15], ["of $2.15", "found is 2h6m", "budget binds"]),
     ],
 )
 def test_an_impossible_limit_is_a_finding_with_its_cause(wingrad, fields, options, words):

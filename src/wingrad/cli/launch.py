@@ -1,6 +1,7 @@
 """`wingrad launch`"""
 
 import shlex
+import signal
 from dataclasses import asdict
 from pathlib import Path
 from time import strftime
@@ -46,6 +47,7 @@ def launch(
 
     A failed job makes the exit status 1.
     """
+    from wingrad.plan.catalog import CLOUDS
     from wingrad.plan.launch import runner, skypilot
     from wingrad.plan.launch.steps import rentals_of
     from wingrad.plan.plans import read_plan
@@ -56,6 +58,9 @@ def launch(
         if scheduler is not None or state is not None:
             raise ArgumentError("--export-skypilot runs nothing; leave out --scheduler and --state")
         skypilot.export(rentals, Path(export_skypilot), retries)
+        for cloud in sorted({lease.cloud for lease in plan.leases} - {*CLOUDS}):
+            remedy = "to name it, plan with --catalog aws=FILE or the like"
+            say(f"SkyPilot will choose the cloud for {cloud!r}; {remedy}", stderr=True)
         driver = str(Path(export_skypilot, skypilot.DRIVER))
         if as_json:
             return print_json(driver=driver, tasks=len(rentals))
@@ -67,11 +72,16 @@ def launch(
         say(f"{strftime('%T')} {event}", stderr=True)
 
     folder = Path(state or Path(path).with_name(f"{Path(path).stem}.launch"))
+    # asyncio winds its tasks down in good order on SIGINT alone.
+    before = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         report = runner.launch(rentals, plan.terms, folder, scheduler, retries, announce)
     except KeyboardInterrupt:
-        say("stopped; the same command goes on from the jobs that are done", stderr=True)
+        left = ", but the jobs that have started run on" if scheduler else ""
+        say(f"stopped{left}; the same command goes on from the jobs that are done", stderr=True)
         raise typer.Exit(INTERRUPTED) from None
+    finally:
+        signal.signal(signal.SIGTERM, before)
     if as_json:
         planned = {"makespan_s": plan.makespan_s, "cost": plan.cost}
         actual = {"makespan_s": report.seconds, "cost": report.cost}

@@ -126,6 +126,9 @@ def plan(
     workload = selection.spelt_as_in(offers, workload)
     offers = selection.matching(offers, regions or (), instance_types or ())
 
+    if spot and not any(offer.is_spot for offer in offers):
+        say("--spot changes nothing, as these machines have no spot prices", stderr=True)
+
     from wingrad.plan.planner import InfeasibleError, Planner
     from wingrad.plan.schedule.race import Effort
 

@@ -4,6 +4,7 @@ import json
 import shlex
 from math import ceil
 from pathlib import Path
+from time import process_time
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -147,7 +148,9 @@ def _print_job(
     from wingrad.recipes.estimate import estimate, resource
     from wingrad.recipes.task import flag
 
-    runtime = {resource(device): written(ceil(estimate(data, settings, workers, device)))}
+    seconds = process_time()  # of starting Python and importing
+    seconds += estimate(data, settings, workers, device)
+    runtime = {resource(device): written(ceil(seconds))}
     out = out or f"{Path(data).resolve().stem}-model"
     words = ["wingrad", "train", data, "-o", out, "--resume"]
     more = {"workers": workers, "device": None if device == "cpu" else device.partition(":")[0]}

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from math import isfinite
+from os.path import exists
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from wingrad.errors import FileError
 from wingrad.plan.files import read_text
@@ -60,7 +60,7 @@ def read_catalogs(sources: Sequence[str]) -> list[Offer]:
 
 
 def _read(source: str) -> list[Offer]:
-    named = None if Path(source).exists() else re.fullmatch(r"([\w-]+)=(.+)", source)
+    named = None if exists(source) else re.fullmatch(r"([\w-]+)=(.+)", source)
     source = named[2] if named else source
     rows = list(_rows(source, named[1].lower() if named else _cloud_of(source)))
     hosts = {(r.region, r.zone, r.instance_type, r.is_spot): r for r in rows if not r.accelerator}
@@ -83,7 +83,7 @@ def _read(source: str) -> list[Offer]:
 
 
 def _cloud_of(source: str) -> str:
-    path = PurePosixPath(urlsplit(source).path if "://" in source else Path(source).absolute())
+    path = PurePosixPath(source.partition("?")[0] if "://" in source else Path(source).absolute())
     name = (path.parent.name if path.stem == "vms" else path.stem).lower()
     return next((word for word in re.findall("[a-z]+", name) if word in CLOUDS), name)
 
@@ -139,7 +139,7 @@ def _header(source: str, text: io.StringIO) -> tuple[int, str, dict[str, int]]:
 
 def _number(cell: str, delimiter: str, what: str) -> float:
     digits = cell.strip("$ \N{NO-BREAK SPACE}")
-    if delimiter == ";" or digits.startswith("0,"):
+    if delimiter == ";" or re.fullmatch(r"0,\d+|\d+,(\d\d?|\d{4,})", digits):
         digits = digits.replace(",", ".")
     try:
         number = float(digits or 0) if digits.casefold() not in ("nan", "n/a", "#n/a") else 0.0

@@ -153,6 +153,8 @@ def _draw_front(panel: Any, plan: Plan, front: Sequence[Plan]) -> None:
     panel.plot(plan.makespan_s / 3600, plan.cost, "*", color=_RED, ms=14, label="this plan")
     panel.set(xlabel="hours until the last job ends", ylabel="cost in dollars")
     panel.ticklabel_format(useOffset=False)
+    if max(costs) < 1.02 * min(x.lower_bound for x in front):  # or rounding would look like a gap
+        panel.set_ylim(0.95 * min(costs), 1.05 * max(costs))
     if max(hours) > 20 * min(hours):
         panel.set_xscale("log")
     panel.grid(alpha=0.3)

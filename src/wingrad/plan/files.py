@@ -11,6 +11,7 @@ from urllib.request import urlopen
 from wingrad.errors import FileError
 
 MOST_BYTES = 64 << 20
+_MOST_LISTED = 12
 
 
 def read_text(source: str, may_be_url: bool = False) -> str:
@@ -35,4 +36,5 @@ def nearest(name: str, known: Iterable[str]) -> str:
     spelt = {each.casefold(): each for each in known}
     if close := get_close_matches(name.casefold(), spelt, 1, 0.4):
         return f"did you mean {spelt[close[0]]!r}?"
-    return f"known are {', '.join(map(repr, sorted(spelt.values())[:12])) or 'none'}"
+    listed = ", ".join(map(repr, sorted(spelt.values())[:_MOST_LISTED]))
+    return f"known are {listed or 'none'}" + " and more" * (len(spelt) > _MOST_LISTED)

@@ -15,6 +15,7 @@ from wingrad.plan.yamls import read_yaml
 
 MOST_JOBS = 10_000
 CPU = "cpu"
+_NOTHING = (None, "", "~", "null")
 _RESOURCE = re.compile(r"([^\s:]+)\s*(?::\s*([0-9]{1,4})\s*(?:[xX]\s*([0-9]{1,4}))?)?")
 
 
@@ -56,6 +57,7 @@ class Workload:
 
 def read_workload(path: str) -> Workload:
     content = read_yaml(path)
+    content = {"jobs": content} if isinstance(content, list) else content  # as --estimate prints
     try:
         fields = _fields(content, "the file", ("deadline", "format", "jobs", "quota"))
         if fields.get("format", "1") != "1":
@@ -65,8 +67,10 @@ def read_workload(path: str) -> Workload:
         if len(listed) > MOST_JOBS:
             raise ArgumentError(f"it has {len(listed):,} jobs, and the limit is {MOST_JOBS:,}")
         deadline = fields.get("deadline")
+        names = [each.get("name") for each in listed if isinstance(each, dict)]
+        nothing = [each for each in _NOTHING if not each or each not in names]
         return Workload(
-            in_order([_job(each, number) for number, each in enumerate(listed, start=1)]),
+            in_order([_job(each, number, nothing) for number, each in enumerate(listed, start=1)]),
             None if deadline is None else seconds_in(deadline, "the deadline"),
             quota_in(fields.get("quota", {})),
         )
@@ -74,19 +78,23 @@ def read_workload(path: str) -> Workload:
         raise FileError(f"{path}: {error}") from None
 
 
-def _fields(content: Any, what: str, known: Sequence[str]) -> dict[str, Any]:
+def _fields(
+    content: Any, what: str, known: Sequence[str], nothing: Sequence[object] = _NOTHING
+) -> dict[str, Any]:
     if not isinstance(content, dict):
-        raise ArgumentError(f"{what} must have the keys {', '.join(known)}, each with a colon")
+        raise ArgumentError(f"{what} must have keys such as {', '.join(known)}, each with a colon")
     for key in content:
         if key not in known:
             raise ArgumentError(f"{what} has the unknown key {key!r}; {nearest(str(key), known)}")
-    return {key: value for key, value in content.items() if value not in (None, "")}
+    return {key: value for key, value in content.items() if value not in nothing}
 
 
 def quota_in(content: Any) -> dict[str, int]:
     if not isinstance(content, dict):
         raise ArgumentError("the quota must be like {V100: 8, T4: 16}")
     for name, count in content.items():
+        if sum(str(each).casefold() == str(name).casefold() for each in content) > 1:
+            raise ArgumentError(f"the quota of {name!r} is given twice")
         if str(name).lower() == CPU:
             raise ArgumentError("a quota counts GPUs; there is none for machines without them")
         if not re.fullmatch("[0-9]{1,9}", str(count)):
@@ -94,10 +102,10 @@ def quota_in(content: Any) -> dict[str, int]:
     return {str(name): int(count) for name, count in content.items()}
 
 
-def _job(content: Any, number: int) -> Job:
+def _job(content: Any, number: int, nothing: Sequence[object]) -> Job:
     name = content.get("name") if isinstance(content, dict) else None
     what = f"job {name!r}" if name and isinstance(name, str) else f"job number {number}"
-    fields = _fields(content, what, ("name", "run", "runtime", "after"))
+    fields = _fields(content, what, ("name", "run", "runtime", "after"), nothing)
     if not isinstance(name, str) or not name.strip():
         raise ArgumentError(f"{what} needs a name")
     run, after, given = fields.get("run"), fields.get("after", []), fields.get("runtime")
@@ -110,11 +118,13 @@ def _job(content: Any, number: int) -> Job:
         raise ArgumentError(f"{what}: `after` must be a list of jobs' names")
     if not isinstance(given, dict) or not given:
         raise ArgumentError(f'{what} needs a runtime for each way to run it, like {{"T4:1": 2h}}')
+    if any(not value and str(key)[:1].isdigit() for key, value in given.items()):
+        raise ArgumentError(f"{what}: a runtime has a comma; write it with a point, like 1.5h")
     runtimes: dict[Resource, int] = {}
     for key, duration in given.items():
         try:
             resource = Resource.of(str(key))
-            if resource in runtimes:
+            if str(resource).casefold() in (str(each).casefold() for each in runtimes):
                 raise ArgumentError(f"it has two runtimes for {resource}")
             runtimes[resource] = seconds_in(duration or "", f"the runtime on {resource}")
         except ArgumentError as error:

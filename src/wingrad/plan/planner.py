@@ -80,16 +80,23 @@ class Planner:
             replace(best, terms=terms, lower_bound=_safe(race.bound), lower_bound_s=soonest)
         )
         if deadline is not None and best.makespan_s > deadline:
-            raise self._too_late(best, deadline, is_proven=soonest > deadline)
+            in_time = None if budget is None else self.cheapest(deadline, effort.share(0.5))
+            if in_time is None or budget is None or in_time.cost > budget:
+                raise self._too_late(best, deadline, soonest > deadline, in_time)
+            best = self._checked(replace(in_time, terms=terms, lower_bound_s=soonest))
         return replace(best, terms=replace(terms, deadline_s=deadline))
 
-    def _too_late(self, quickest: Plan, deadline: int, is_proven: bool) -> InfeasibleError:
+    def _too_late(
+        self, quickest: Plan, deadline: int, is_proven: bool, in_time: Plan | None = None
+    ) -> InfeasibleError:
+        cause = what_binds(quickest, self.jobs)
+        if in_time is not None:
+            cause = f"The budget binds: a plan that is in time costs {dollars(in_time.cost)}."
         verdict = "no plan can meet" if is_proven else "no plan was found for"
         within = f" within the budget of {dollars(x)}" if (x := quickest.terms.budget) else ""
         return InfeasibleError(
             f"{verdict} the deadline of {written(deadline)}{within}. The shortest time found is "
-            f"{written(quickest.makespan_s)}, for {dollars(quickest.cost)}. "
-            f"{what_binds(quickest, self.jobs)}",
+            f"{written(quickest.makespan_s)}, for {dollars(quickest.cost)}. {cause}",
             quickest,
         )
 

@@ -37,7 +37,8 @@ def spelt_as_in(offers: Sequence[Offer], workload: Workload) -> Workload:
     def spelt(name: str, user: str) -> str:
         if name.casefold() not in known:
             raise ArgumentError(
-                f"{user} names {name!r}, which no catalog has; {nearest(name, known.values())}"
+                f"{user} names {name!r}, which no catalog has with a price; "
+                f"{nearest(name, known.values())}"
             )
         return known[name.casefold()]
 

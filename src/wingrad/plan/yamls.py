@@ -23,9 +23,8 @@ def read_yaml(path: str) -> Any:
             keys = Counter(str(key.value) for key, _ in node.value if key.tag != _MERGE)
             for key in (key for key, count in keys.items() if count > 1):
                 line = node.start_mark.line + 1
-                raise FileError(
-                    f"{path}: {key!r} is given twice, from line {line} on; is a `-` missing?"
-                )
+                hint = "; is a `-` missing?" * (key in ("name", "run", "runtime"))
+                raise FileError(f"{path}: {key!r} is given twice, from line {line} on{hint}")
             return super().construct_mapping(node, deep)
 
     text, depth = read_text(path), 0
@@ -37,6 +36,13 @@ def read_yaml(path: str) -> Any:
             if depth > _MOST_DEPTH:
                 raise FileError(f"{path} is nested more than {_MOST_DEPTH} deep")
         return yaml.load(text, Loader)
-    except (yaml.YAMLError, RecursionError) as error:
+    except (
+        yaml.YAMLError,
+        RecursionError,
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+    ) as error:
         cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
         raise FileError(f"{path} is no valid YAML: {cause}") from None

@@ -6,6 +6,11 @@ set -u
 here=$(cd "$(dirname "$0")" && pwd)
 state=$here/state
 mkdir -p "$state" "$here/logs" || exit 2
+if ! ln -s $$ "$state/lock" 2>/dev/null; then
+  kill -0 "$(readlink "$state/lock")" 2>/dev/null && { echo "another run is using $here" >&2; exit 2; }
+  ln -sfn $$ "$state/lock"
+fi
+trap 'rm -f "$state/lock"' EXIT
 rm -f "$state"/*.ended "$state/failed"
 trap 'touch "$state/failed"; trap "" INT TERM; kill $(jobs -p) 2>/dev/null; wait; exit 130' INT TERM
 
@@ -41,9 +46,9 @@ give_back() {
 # job KEY NAME GPUS JOBS_THAT_IT_NEEDS JOBS_THAT_IT_FOLLOWS
 job() {
   await $4 $5
-  [ -e "$state/$1.done" ] && { finish "$@"; return; }
+  [ -e "$state/$1.done" ] && { finish "$1" "$2"; return; }
   for needed in $4; do
-    [ -e "$state/$needed.done" ] || { finish "$@"; return; }
+    [ -e "$state/$needed.done" ] || { finish "$1" "$2" "skipped, as a job that it needs is not done"; return; }
   done
   if [ $machine = none ]; then
     machine=refused
@@ -55,19 +60,24 @@ job() {
 }
 
 attempt() {
+  # What an earlier command of this name has made is about to be replaced.
+  [ -e "$state/$2.key" ] && rm -f "$state/$(cat "$state/$2.key").done"
+  echo "$1" >"$state/$2.key"
   for ((try = 0; try <= retries; try++)); do
     [ $machine = up ] || break
-    if sky exec "$cluster" "$task" --instance-type none --gpus "$3" --env "WINGRAD_STEP=$1" \
-      >>"$here/logs/$2.log" 2>&1; then
+    if sky exec "$cluster" "$task" --instance-type none --gpus "$3" \
+      --env "WINGRAD_ATTEMPT=$((try + 1))" --env "WINGRAD_STEP=$1" >>"$here/logs/$2.log" 2>&1; then
       touch "$state/$1.done"
       break
     fi
   done
-  finish "$@"
+  [ $machine = up ] && cause="failed; see $here/logs/$2.log" || cause="no machine came"
+  finish "$1" "$2" "$cause"
 }
 
+# finish KEY NAME WHY_IT_MAY_NOT_BE_DONE
 finish() {
-  if [ -e "$state/$1.done" ]; then echo "done: $2"; else echo "not done: $2" | tee -a "$state/failed"; fi
+  if [ -e "$state/$1.done" ]; then echo "$2: done"; else echo "$2: $3" | tee -a "$state/failed"; fi
   touch "$state/$1.ended"
 }
 

@@ -19,18 +19,18 @@ from wingrad.plan.plans import FORMAT_VERSION, write_json
 class Journal:
     def __init__(self, folder: Path) -> None:
         self.folder, self._totals = folder, folder / "spent.json"
-        self._earlier = _read(self._totals, "seconds", "cost") or [0.0, 0.0]
+        self._earlier = _read(self._totals, seconds=float, cost=float) or [0.0, 0.0]
 
     def log(self, step: Step) -> Path:
         return self.folder / "logs" / f"{file_name(step.job.name)}.log"
 
     def receipt(self, step: Step) -> Path:
-        return self.folder / "done" / f"{step.key}.json"
+        return self.folder / "done" / f"{file_name(step.job.name)}.json"
 
     def seconds_of(self, step: Step) -> float | None:
         """If it has succeeded."""
-        found = _read(self.receipt(step), "seconds")
-        return found[0] if found else None
+        found = _read(self.receipt(step), key=str, seconds=float)
+        return found[1] if found and found[0] == step.key else None
 
     def spend(self, seconds: float, cost: float) -> tuple[float, float]:
         """Note this launch's so far. Gives those of all launches."""
@@ -39,7 +39,7 @@ class Journal:
         return seconds, cost
 
 
-def _read(path: Path, *fields: str) -> list[float] | None:
+def _read(path: Path, **fields: type) -> list[Any] | None:
     if not path.exists():
         return None
     try:
@@ -48,7 +48,7 @@ def _read(path: Path, *fields: str) -> list[float] | None:
             raise FileError(
                 f"{path} has the format {content['format']}; upgrade Wingrad to read it"
             )
-        return [float(content[name]) for name in fields]
+        return [kind(content[name]) for name, kind in fields.items()]
     except (ValueError, KeyError, TypeError):
         raise FileError(f"{path} is damaged; delete it") from None
 

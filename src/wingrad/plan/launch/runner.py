@@ -64,6 +64,13 @@ def launch(
             f"the plan holds {at_once} leases at once, and the local cluster has at most "
             f"{MOST_LOCAL_WORKERS} workers; give --scheduler"
         )
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if (
+        scheduler is None
+        and visible
+        and any(x.lease.gpus > visible.count(",") + 1 for x in rentals)
+    ):
+        announce(f"a lease has more GPUs than CUDA_VISIBLE_DEVICES={visible}; its jobs share those")
     with journal_in(folder) as journal:
         return asyncio.run(_Launch(rentals, terms, journal, retries, announce).run(scheduler))
 
@@ -202,6 +209,7 @@ class _Launch:
         }
         return {
             "command": step.job.run,
+            "key": step.key,
             "folder": os.getcwd(),
             "gpus": step.job.gpu_ids,
             "variables": {f"WINGRAD_{name}": str(value) for name, value in facts.items()},

@@ -40,7 +40,7 @@ def export(rentals: Sequence[Rental], folder: Path, retries: int) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for path in (folder / name for name in texts):
-            if path.exists() and b"Written by `wingrad launch`" not in path.read_bytes()[:200]:
+            if path.exists() and not _is_exported(path):
                 raise FileError(f"{path} is not from an earlier export; choose another folder")
     except OSError as error:
         raise FileError(f"cannot write to {folder}: {error.strerror}") from None
@@ -48,6 +48,10 @@ def export(rentals: Sequence[Rental], folder: Path, retries: int) -> None:
         with atomic_write(folder / name) as temporary:
             temporary.write_text(text, "utf-8", "backslashreplace")
     (folder / DRIVER).chmod(0o755)
+
+
+def _is_exported(path: Path) -> bool:
+    return b"Written by `wingrad launch`" in path.read_bytes()[:200]
 
 
 def _task(rental: Rental) -> dict[str, Any]:
@@ -67,14 +71,15 @@ def _task(rental: Rental) -> dict[str, Any]:
         },
     }
     cases = (
-        f"{x.key}) WINGRAD_JOB={quote(x.job.name)} exec bash -c {quote(x.job.run or '')} ;;"
+        f"{x.key}) WINGRAD_JOB={quote(x.job.name)} WINGRAD_RESOURCE={quote(x.job.resource)} "
+        f"exec bash -c {quote(x.job.run or '')} ;;"
         for x in rental.steps
     )
     return {
         "name": _cluster(rental),
         "resources": resources,
         "num_nodes": lease.num_nodes,
-        "envs": {"WINGRAD_STEP": "none"},
+        "envs": {"WINGRAD_STEP": "none", "WINGRAD_LEASE": lease.id, "WINGRAD_ATTEMPT": "1"},
         "run": "\n".join(['case "$WINGRAD_STEP" in', *cases, "esac", ""]),
     }
 

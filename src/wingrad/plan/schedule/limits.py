@@ -35,10 +35,13 @@ def what_binds(plan: Plan, jobs: Sequence[Job]) -> str:
     }
     if ends[chain[-1]] == plan.makespan_s or not any(held.values()):
         return f"The critical path binds: {path}."
+    use = {
+        name: held[name] / max(most, 1) / plan.makespan_s for name, most in plan.terms.quota.items()
+    }
     quotas = (
-        f"{most} {name} (in use for {held[name] / most / plan.makespan_s:.0%} of the time)"
+        f"{most} {name} (in use for {use[name]:.0%} of the time)"
         for name, most in plan.terms.quota.items()
-        if held[name]
+        if use[name] >= max(use.values()) / 2
     )
     shortest = written(ends[chain[-1]])
     return f"The quota binds: {', '.join(quotas)}. The critical path takes only {shortest}."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from fractions import Fraction
 
 from wingrad.errors import ArgumentError
@@ -77,10 +78,18 @@ def markets(jobs: Sequence[Job], offers: Sequence[Offer], terms: Terms) -> list[
     for resources, job in choices.items():
         if possible.isdisjoint(resources):
             raise ArgumentError(
-                f"job {job.name!r} needs {' or '.join(map(str, job.runtimes))}, and no machine in "
-                "the chosen catalogs and regions has that within the quota; a job that spans "
-                'machines is written like "V100:8x2"'
+                f"job {job.name!r} needs {' or '.join(map(str, job.runtimes))}, "
+                + _why_none(job, offers, terms)
             )
     if not kept:
         raise ArgumentError("no one region has machines for all the jobs; allow --any-region")
     return kept
+
+
+def _why_none(job: Job, offers: Sequence[Offer], terms: Terms) -> str:
+    unlimited = replace(terms, quota={})
+    if any(share_of(resource, each, unlimited) for resource in job.runtimes for each in offers):
+        return "and no machine has that within the quota"
+    if {r.accelerator for r in job.runtimes} & {CPU, *(each.accelerator for each in offers)}:
+        return 'and no machine has so many; a job that spans machines is written like "V100:8x2"'
+    return "which --region or --instance-type rules out"

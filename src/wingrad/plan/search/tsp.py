@@ -108,7 +108,7 @@ def solve_tsp(
         not seconds > 0
         or (iterations is None and seconds == inf)
         or (iterations or 0) < 0
-        or seed < 0
+        or not (isinstance(seed, int | np.integer) and seed >= 0)
     ):
         raise ArgumentError(
             "solve_tsp needs a finite time above 0 or a count of iterations, and a seed from 0 up"
