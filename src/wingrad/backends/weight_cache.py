@@ -31,3 +31,8 @@ def packed_weights(
         packed = pack(weight)
         forms[form] = packed if will_recur or form in forms else None
     return packed
+
+
+def forget(weight: Array) -> None:
+    """Before `weight` is written over."""
+    _packed.get(id(weight), {}).clear()

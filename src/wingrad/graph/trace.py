@@ -17,6 +17,7 @@ from wingrad.graph.derivative import Derivative, differentiable
 from wingrad.graph.executor import Options
 from wingrad.graph.guard import Guard, Store
 from wingrad.graph.ir import Input, Value
+from wingrad.graph.late_updates import LateUpdates
 from wingrad.graph.nested import flatten, unflatten
 from wingrad.graph.program import Program, extract
 from wingrad.graph.snapshot import Snapshot
@@ -125,6 +126,11 @@ class Trace:
                     self._carried.append((position, store, index))
                     unsteady.add(sources[position].value)
         self._stable = first.keys() - unsteady
+        # A write to an argument may be refused, and must then find all as it was.
+        can_wait = not self._options.check_nan and all(i >= len(arguments) for i in self._written)
+        self._late = LateUpdates(self.outputs, {i: sources[i] for i in self._written if can_wait})
+        self._dropped_grads = {*self._written_grads, *self._cleared_grads} - self._grad_reads.keys()
+        self._dropped_grads &= {*self._late.parameters}
         self._held_ids = set(map(id, self._held))
         self._written_ids = {id(sources[i].tensor) for i in self._written}
 
@@ -137,7 +143,8 @@ class Trace:
 
     @cached_property
     def _forward(self) -> Callable[[Sequence[Array]], list[Array]]:
-        return self._options.compile(self.program(self.outputs))
+        outputs = self.outputs if self._derivative else self._late.needs
+        return self._options.compile(self.program(outputs))
 
     @cached_property
     def _derivative(self) -> Derivative | None:
@@ -183,16 +190,19 @@ class Trace:
         inputs = [tensors[i] for i in self._read]
         inputs += [grad for i in self._grad_reads if (grad := tensors[i]._grad) is not None]
         arrays = [tensor._data for tensor in inputs]
-        for array in arrays:
-            if isinstance(array, Symbol):
-                array.read()
+        for symbol in (array for array in arrays if isinstance(array, Symbol)):
+            symbol.read()
         arrays += map(read_numbers, self.tracer.numbers.values())
         for position, requires_grad in self._switched:
             tensors[position]._requires_grad = requires_grad
         if self._derivative:
             results = self._derivative.run(self._forward, arrays, tensors)
         else:
-            results = list(map(wrap, self._forward(arrays), (v.spec for v in self.outputs)))
+            for position in self._dropped_grads:  # or old and new would be held at once
+                tensors[position]._grad = None
+            arrays = self._forward(arrays)  # this lets go of the old weights
+            arrays = self._late.finish(arrays, tensors)
+            results = list(map(wrap, arrays, (value.spec for value in self.outputs)))
         return self._commit(results, tensors, argument_count)
 
     def _commit(self, results: list[Tensor], tensors: list[Tensor], argument_count: int) -> Any:

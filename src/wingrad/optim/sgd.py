@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from wingrad.core.spare import giving_up
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError
 from wingrad.ops.joining import stack
@@ -64,9 +65,11 @@ class SGD(Optimizer):
                 velocity = state["momentum_buffer"]
                 if "step" in state:
                     coefficients = counter.advance(state["step"])
-            new_parameter, new_velocity = sgd_update(
-                parameter, gradient, velocity, beside(parameter, coefficients), group["nesterov"]
-            )
+            coefficients = beside(parameter, coefficients)
+            with giving_up([parameter] if velocity is None else [parameter, velocity]):
+                new_parameter, new_velocity = sgd_update(
+                    parameter, gradient, velocity, coefficients, group["nesterov"]
+                )
             parameter._assign(new_parameter)
             if velocity is not None and new_velocity is not None:
                 velocity._assign(new_velocity)

@@ -6,10 +6,20 @@ from collections.abc import Callable
 from functools import partial
 
 from wingrad.backends.cpu import _native
-from wingrad.backends.cpu.arrays import are_native, empty, flat, order_of
+from wingrad.backends.cpu.arrays import Order, are_native, empty, flat, order_of
+from wingrad.backends.weight_cache import forget
 from wingrad.core.op import Array, Kernel
+from wingrad.core.spare import is_spare
 from wingrad.core.spec import Spec
 from wingrad.ops.optimizer import ADAM_UPDATE, SGD_UPDATE
+
+
+def _successor(array: Array, order: Order) -> Array:
+    """A new array, for an array's identity stands for its values, but if it can in old memory."""
+    if not (is_spare(array) and array.transpose(order).flags.carray):
+        return empty(array.shape, order)
+    forget(array)
+    return array.view()
 
 
 def _update(
@@ -18,7 +28,7 @@ def _update(
     def kernel(coefficients: Array, parameter: Array, grad: Array, *state: Array) -> list[Array]:
         # The results follow the gradient's memory order, so from the second step on all agree.
         order = order_of(grad)
-        updated = [empty(parameter.shape, order) for _ in range(1 + len(state))]
+        updated = [_successor(array, order) for array in (parameter, *state)]
         given = [flat(array, order) for array in (parameter, grad, *state)]
         function(coefficients.copy(), given, [flat(array, order) for array in updated], **attrs)
         return updated
