@@ -69,11 +69,13 @@ struct Activation {
 
 enum class Binary { add, subtract, multiply, divide };
 
-// Applied while a result is still in cache: activation(result + bias + residual).
+// Applied while a result is still in cache: activation(result + bias + residual), or zero where
+// the gate is not positive.
 struct Epilogue {
   const float* bias;  // or null
   Input residual;     // or with null data
   Activation activation;
+  Input gate;  // or with null data
 };
 
 constexpr int kDirect = -1;  // in place of an index into the list of Winograd tiles
@@ -102,18 +104,21 @@ struct Gemm {
   Epilogue epilogue;
 };
 
-// Contiguous [rows][channels].
+// [rows][channels]. Only the kernels that work by channel take gaps between the rows.
 struct Rows {
   const float* data;
-  Index rows, channels;
+  Index rows, channels, stride;
+
+  WG_INLINE const float* row(Index index) const { return data + index * stride; }
 };
 
-// y = (x - center) * scale + shift, plus addend * factor if there is an addend.
+// y = (x - center) * scale + shift, plus the addend if it has data, times any factor.
 struct ChannelAffine {
-  Rows x;
-  const float *center, *scale, *shift, *addend, *factor;
+  Rows x, addend;
+  const float *center, *scale, *shift, *factor;
   Activation activation;
   float* y;
+  Index y_stride;
 };
 
 // Reductions leave [parts][...] partial sums in double precision, and the caller adds them up.
@@ -144,6 +149,7 @@ struct OptimizerStep {
   X(depthwise_weight_gradient, void,                                                              \
     (const Input& x, const Input& y_grad, const Window&, PartialSums))                            \
   X(gemm, void, (const Gemm&))                                                                    \
+  X(apply_epilogue, void, (const Input& x, const Output& y, const Epilogue&))                     \
   X(copy, void, (const Strided<const float>& from, const Strided<float>& to))                     \
   X(add_rows, void, (const Rows& values, const std::int64_t* rows, float* table, Index height))   \
   X(activate, void, (const float* x, float* y, Index size, Activation))                           \
@@ -154,7 +160,7 @@ struct OptimizerStep {
   X(layer_norm, void,                                                                             \
     (const Rows& x, const float* weight, const float* bias, double eps, float* y))                \
   X(channel_moments, void, (const Rows& x, PartialSums))                                          \
-  X(channel_sums, void, (const Rows& grad, const float* x, const float* center, PartialSums))     \
+  X(channel_sums, void, (const Rows& grad, const Rows& x, const float* center, PartialSums))      \
   X(channel_affine, void, (const ChannelAffine&))                                                 \
   X(max_pool, void, (const Input& x, const Output& y, const Window&))                             \
   X(max_pool_gradient, void,                                                                      \

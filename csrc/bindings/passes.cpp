@@ -10,9 +10,21 @@ using Sums = Array<double, nb::ndim<2>, nb::c_contig>;
 using Indices = Array<const std::int64_t, nb::ndim<1>, nb::c_contig>;
 using Coefficients = Array<const double, nb::ndim<1>, nb::c_contig>;
 
-Rows rows_of(const Matrix& matrix) {
+using Pixels = Array<const float, nb::ndim<2>>;  // with any distance between the rows
+using WritablePixels = Array<float, nb::ndim<2>>;
+
+template <class Given>
+Rows rows_of(const Given& matrix) {
   require(matrix.size() > 0, "an array must not be empty");
-  return {matrix.data(), Index(matrix.shape(0)), Index(matrix.shape(1))};
+  require(matrix.stride(1) == 1 || matrix.shape(1) == 1, "channels must be adjacent in memory");
+  return {matrix.data(), Index(matrix.shape(0)), Index(matrix.shape(1)), Index(matrix.stride(0))};
+}
+
+template <class Given>
+Rows rows_like(const Rows& model, const Given& matrix) {
+  const Rows rows = rows_of(matrix);
+  require(rows.rows == model.rows && rows.channels == model.channels, "the shapes differ");
+  return rows;
 }
 
 template <class A, class B>
@@ -132,7 +144,7 @@ void bind_elementwise(nb::module_& module) {
 void bind_channels(nb::module_& module) {
   define(
       module, "channel_moments",
-      [](const Matrix& given, const Sums& sums) {
+      [](const Pixels& given, const Sums& sums) {
         const Rows x = rows_of(given);
         active_kernels().channel_moments(x, partial_sums(sums, 2 * x.channels));
       },
@@ -140,11 +152,11 @@ void bind_channels(nb::module_& module) {
 
   define(
       module, "channel_sums",
-      [](const Matrix& given, const std::optional<Matrix>& x, const std::optional<Vector>& center,
+      [](const Pixels& given, const std::optional<Pixels>& x, const std::optional<Vector>& center,
          const Sums& sums) {
         const Rows grad = rows_of(given);
         require(x.has_value() == center.has_value(), "x and center come together");
-        active_kernels().channel_sums(grad, data_of(x, Index(given.size())),
+        active_kernels().channel_sums(grad, x ? rows_like(grad, *x) : Rows{},
                                       data_of(center, grad.channels),
                                       partial_sums(sums, 2 * grad.channels));
       },
@@ -152,16 +164,16 @@ void bind_channels(nb::module_& module) {
 
   define(
       module, "channel_affine",
-      [](const Matrix& given, const Vector& center, const Vector& scale, const Vector& shift,
-         const std::optional<Matrix>& addend, const std::optional<Vector>& factor,
-         const std::optional<ActivationArgument>& activation, const WritableMatrix& y) {
+      [](const Pixels& given, const Vector& center, const Vector& scale, const Vector& shift,
+         const std::optional<Pixels>& addend, const std::optional<Vector>& factor,
+         const std::optional<ActivationArgument>& activation, const WritablePixels& y) {
         const Rows x = rows_of(given);
-        const Index size = Index(given.size()), channels = x.channels;
-        require(addend.has_value() == factor.has_value(), "addend and factor come together");
-        active_kernels().channel_affine({x, data_of(center, channels), data_of(scale, channels),
-                                         data_of(shift, channels), data_of(addend, size),
-                                         data_of(factor, channels), activation_of(activation),
-                                         data_of(y, size)});
+        const Index channels = x.channels;
+        require(addend || !factor, "a factor needs an addend");
+        active_kernels().channel_affine(
+            {x, addend ? rows_like(x, *addend) : Rows{}, data_of(center, channels),
+             data_of(scale, channels), data_of(shift, channels), data_of(factor, channels),
+             activation_of(activation), y.data(), rows_like(x, y).stride});
       },
       "x", "center", "scale", "shift", "addend", "factor", "activation", "y");
 }

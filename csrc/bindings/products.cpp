@@ -48,13 +48,24 @@ void check_pair(const Input& x, Index batch, Index outputs, const Window& window
           "Winograd needs a stride and a dilation of 1");
 }
 
+Input images_like(const Output& y, const std::optional<Readable>& given, const char* rule,
+                  std::array<int, 4> axes = {0, 1, 2, 3}) {
+  const Input found = given ? images(*given, axes) : Input{};
+  require(!given || same_shape(found, y), rule);
+  return found;
+}
+
 Epilogue epilogue_of(const Output& y, const std::optional<Vector>& bias,
                      const std::optional<Readable>& residual,
                      const std::optional<ActivationArgument>& activation,
-                     std::array<int, 4> axes = {0, 1, 2, 3}) {
-  const Input addend = residual ? images(*residual, axes) : Input{};
-  require(!residual || same_shape(addend, y), "the residual must have the output's shape");
-  return {data_of(bias, y.channels), addend, activation_of(activation)};
+                     const std::optional<Readable>& gate, std::array<int, 4> axes = {0, 1, 2, 3}) {
+  const Epilogue epilogue{
+      data_of(bias, y.channels),
+      images_like(y, residual, "the residual must have the output's shape", axes),
+      activation_of(activation),
+      images_like(y, gate, "the gate must have the output's shape", axes)};
+  require(!gate || !activation, "a gate takes the place of an activation");
+  return epilogue;
 }
 
 }  // namespace
@@ -89,7 +100,7 @@ void bind_products(nb::module_& module) {
       [](const Readable& input, const Vector& packed, const Writable& output,
          const WindowArgument& given, Index groups, int tile, const std::optional<Vector>& bias,
          const std::optional<Readable>& residual,
-         const std::optional<ActivationArgument>& activation) {
+         const std::optional<ActivationArgument>& activation, const std::optional<Readable>& gate) {
         const Kernels& kernels = active_kernels();
         const Input x = images(input);
         const Output y = images(output);
@@ -99,19 +110,19 @@ void bind_products(nb::module_& module) {
             packed_size(kernels, y.channels, x.channels / groups, window.kernel, groups, tile);
         const Convolution conv{x,      data_of(packed, size),
                                y,      window,
-                               groups, epilogue_of(y, bias, residual, activation)};
+                               groups, epilogue_of(y, bias, residual, activation, gate)};
         if (tile != kDirect) return kernels.winograd_convolution(conv, tile);
         kernels.direct_convolution(conv);
         return true;
       },
-      "x", "packed", "y", "window", "groups", "tile", "bias", "residual", "activation");
+      "x", "packed", "y", "window", "groups", "tile", "bias", "residual", "activation", "gate");
 
   define(
       module, "convolve_depthwise",
       [](const Readable& input, const Vector& weights, const Writable& output,
          const WindowArgument& given, const std::optional<Vector>& bias,
          const std::optional<Readable>& residual,
-         const std::optional<ActivationArgument>& activation) {
+         const std::optional<ActivationArgument>& activation, const std::optional<Readable>& gate) {
         const Input x = images(input);
         const Output y = images(output);
         const Window window = window_of(given);
@@ -120,9 +131,20 @@ void bind_products(nb::module_& module) {
         const float* taps =
             data_of(weights, product({window.kernel.y, window.kernel.x, x.channels}));
         active_kernels().depthwise_convolution(
-            {x, taps, y, window, x.channels, epilogue_of(y, bias, residual, activation)});
+            {x, taps, y, window, x.channels, epilogue_of(y, bias, residual, activation, gate)});
       },
-      "x", "weights", "y", "window", "bias", "residual", "activation");
+      "x", "weights", "y", "window", "bias", "residual", "activation", "gate");
+
+  define(
+      module, "apply_epilogue",
+      [](const std::optional<Readable>& x, const Writable& output,
+         const std::optional<Vector>& bias, const std::optional<Readable>& residual,
+         const std::optional<ActivationArgument>& activation, const std::optional<Readable>& gate) {
+        const Output y = images(output);
+        active_kernels().apply_epilogue(images_like(y, x, "the shapes differ"), y,
+                                        epilogue_of(y, bias, residual, activation, gate));
+      },
+      "x", "y", "bias", "residual", "activation", "gate");
 
   define(
       module, "weight_gradient",
@@ -155,7 +177,7 @@ void bind_products(nb::module_& module) {
       module, "gemm",
       [](const Readable& left, const Readable& right, const Writable& output,
          const std::optional<Vector>& bias, const std::optional<Readable>& residual,
-         const std::optional<ActivationArgument>& activation) {
+         const std::optional<ActivationArgument>& activation, const std::optional<Readable>& gate) {
         constexpr std::array<int, 4> kColumnsAsChannels = {0, 3, 1, 2};
         const auto a = strided(left), b = strided(right);
         const Output c = images(output, kColumnsAsChannels);
@@ -168,9 +190,9 @@ void bind_products(nb::module_& module) {
         require(a.shape[2] == c.width && a.shape[3] == b.shape[2] && b.shape[3] == c.channels,
                 "the matrices do not fit");
         active_kernels().gemm(
-            {a, b, c, epilogue_of(c, bias, residual, activation, kColumnsAsChannels)});
+            {a, b, c, epilogue_of(c, bias, residual, activation, gate, kColumnsAsChannels)});
       },
-      "a", "b", "c", "bias", "residual", "activation");
+      "a", "b", "c", "bias", "residual", "activation", "gate");
 }
 
 }  // namespace wingrad

@@ -1,5 +1,5 @@
 // Depthwise convolution: each channel with a filter of its own, a vector of channels at a time.
-#include "kernels/common.h"
+#include "kernels/epilogue.h"
 
 namespace wingrad::WG_ISA {
 namespace {
@@ -68,7 +68,9 @@ WG_INLINE void convolve_pixels(const Convolution& conv, const SplitActivation& a
   Index channel = 0;
   for (; channel + kLanes <= channels; channel += kLanes) vector(channel, kLanes);
   if (channel < channels) vector(channel, channels - channel);
-  for (int i = 0; i < Pixels; ++i) activation.finish(conv.y.pixel(n, y, left + i), channels);
+  if (activation.has_rest() || conv.epilogue.gate.data)
+    for (int i = 0; i < Pixels; ++i)
+      finish_pixel(activation, conv.epilogue.gate, conv.y, n, y, left + i, {0, channels});
 }
 
 }  // namespace

@@ -18,14 +18,16 @@ class Destination {
       : activation_(epilogue.activation),
         bias_(epilogue.bias ? epilogue.bias + first_channel : nullptr),
         has_residual_(epilogue.residual.data),
+        has_gate_(epilogue.gate.data),
         rows_(rows.size()) {
-    const Input& residual = epilogue.residual;
     const Cursor first(rows.begin, y.height, y.width);
     first.for_each_run(rows_, [&](Index row, const Cursor& at, Index length) WG_LAMBDA {
-      fill_pointers(y_ + row, length, y.pixel(at.n, at.y, at.x) + first_channel, y.x_stride);
-      if (has_residual_)
-        fill_pointers(residual_ + row, length, residual.pixel(at.n, at.y, at.x) + first_channel,
-                      residual.x_stride);
+      const auto point = [&](auto* rows, const auto& image) WG_LAMBDA {
+        if (image.data)
+          fill_pointers(rows + row, length, image.pixel(at.n, at.y, at.x) + first_channel,
+                        image.x_stride);
+      };
+      point(y_, y), point(residual_, epilogue.residual), point(gate_, epilogue.gate);
     });
   }
 
@@ -38,6 +40,7 @@ class Destination {
     product.bias = is_first ? bias_ : nullptr;
     product.lower = is_last ? activation_.lower : -kInfinity;
     product.upper = is_last ? activation_.upper : kInfinity;
+    product.gate = is_last && has_gate_ ? gate_ : nullptr;
     multiply_gathered(product);
     if (is_last && activation_.has_rest())
       for (Index row = 0; row < rows_; ++row)
@@ -47,10 +50,10 @@ class Destination {
  private:
   const SplitActivation activation_;
   const float* const bias_;
-  const bool has_residual_;
+  const bool has_residual_, has_gate_;
   const Index rows_;
   float* y_[kMostRows];
-  const float* residual_[kMostRows];
+  const float *residual_[kMostRows], *gate_[kMostRows];
 };
 
 }  // namespace wingrad::WG_ISA

@@ -54,9 +54,31 @@ class Errands {
       runs_[count_++] = {begin, begin + bytes};
   }
 
-  static constexpr int kMostRuns = 64;
+  static constexpr int kMostRuns = 96;
   Run runs_[kMostRuns];
   int count_ = 0, taken_ = 0;
+};
+
+// Some channels of the pixels under a range of outputs, one pixel for each product.
+class PixelErrands {
+ public:
+  PixelErrands(const Input& image, Cursor at, Index pixels, Pair stride, Range channels)
+      : image_(image), at_(at), left_(pixels), stride_(stride), channels_(channels) {}
+
+  Lookahead take(Index steps) {
+    if (left_-- <= 0) return Lookahead();
+    const Index pixel = at_.n * image_.batch_stride + at_.y * stride_.y * image_.y_stride +
+                        at_.x * stride_.x * image_.x_stride;
+    at_.advance();
+    return Lookahead(address(image_.data, pixel + channels_.begin), channels_.size(), steps, 1);
+  }
+
+ private:
+  const Input image_;
+  Cursor at_;
+  Index left_;
+  const Pair stride_;
+  const Range channels_;
 };
 
 }  // namespace wingrad::WG_ISA

@@ -6,6 +6,7 @@ namespace wingrad::WG_ISA {
 namespace {
 
 constexpr Index kRowStride = unaliased(kChunkDepth);
+constexpr Index kFewRows = 2 * kRows, kStreams = min(16, kPanel);
 
 void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
   const Index *a_stride = gemm.a.stride, *b_stride = gemm.b.stride;
@@ -26,9 +27,14 @@ void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
   const Destination destination(gemm.c, gemm.epilogue,
                                 {first_row + rows.begin, first_row + rows.end}, 0);
 
+  // With few rows, the time goes to reading B. A chunk then spans few enough of its lines in memory
+  // for the hardware to follow each as a stream.
+  const bool streams = rows.size() <= kFewRows && !a_is_transposed;
+  const Index chunk = streams && !b_is_transposed ? kStreams : kChunkDepth;
+  const Index across = streams && b_is_transposed ? kStreams : kPanel;
   const auto add_chunk = [&](Index k, Index column) {
-    const Index length = min(kChunkDepth, depth - k);
-    const Range panel{column, min(column + kPanel, columns.end)};
+    const Index length = min(chunk, depth - k);
+    const Range panel{column, min(column + across, columns.end)};
     const Index width = round_up(panel.size(), kLanes);
     const float* from = b + k * b_stride[2] + column * b_stride[3];
     if (b_is_transposed)
@@ -43,17 +49,17 @@ void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
 
   // Walk B along its memory, unless A has to be packed, which is done once for all panels.
   if (b_is_transposed && !a_is_transposed) {
-    for (Index column = columns.begin; column < columns.end; column += kPanel)
-      for (Index k = 0; k < depth; k += kChunkDepth) add_chunk(k, column);
+    for (Index column = columns.begin; column < columns.end; column += across)
+      for (Index k = 0; k < depth; k += chunk) add_chunk(k, column);
     return;
   }
-  for (Index k = 0; k < depth; k += kChunkDepth) {
+  for (Index k = 0; k < depth; k += chunk) {
     if (a_is_transposed) {
       const Index length = min(kChunkDepth, depth - k);
       transpose_block(a + k * a_stride[3], a_stride[3], packed_a, kRowStride, length, rows.size(),
                       length);
     }
-    for (Index column = columns.begin; column < columns.end; column += kPanel) add_chunk(k, column);
+    for (Index column = columns.begin; column < columns.end; column += across) add_chunk(k, column);
   }
 }
 
@@ -61,7 +67,9 @@ void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
 
 void gemm(const Gemm& gemm) {
   const Index matrices = gemm.c.batch * gemm.c.height;
-  const Grid grid(gemm.c.width, Destination::kMostRows, gemm.c.channels, matrices);
+  // Likewise, a shallow product's time goes to writing C.
+  const Index most_rows = gemm.a.shape[3] <= kStreams ? kFewRows : Destination::kMostRows;
+  const Grid grid(gemm.c.width, most_rows, gemm.c.channels, matrices);
   const Index work = gemm.c.width * gemm.c.channels * gemm.a.shape[3] / grid.tasks() / kLanes;
   parallel_ranges(matrices * grid.tasks(), work, 1, [&](Range tasks) {
     for (Index index = tasks.begin; index < tasks.end; ++index) {

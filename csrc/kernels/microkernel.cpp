@@ -1,5 +1,7 @@
 #include "kernels/microkernel.h"
 
+#include "kernels/epilogue.h"
+
 namespace wingrad::WG_ISA {
 namespace {
 
@@ -75,6 +77,7 @@ WG_INLINE void gathered_rows(const GatheredProduct& product, Index first, Lookah
     WG_UNROLL for (int line = 0; line < Vectors * kLanes; line += kLine) {
       prefetch_to_write(address(product.y[first + row], column + line));
       if (product.addend) prefetch(address(product.addend[first + row], column + line));
+      if (product.gate) prefetch(address(product.gate[first + row], column + line));
     }
   }
   const float* b = product.b;
@@ -99,10 +102,17 @@ WG_INLINE void gathered_rows(const GatheredProduct& product, Index first, Lookah
       sums.at[row][vector] += load(addend[first + row] + column + vector * kLanes, count(vector));
     });
   const Vec lower = splat(product.lower), upper = splat(product.upper);
+  sums.each([&](int row, int vector)
+                WG_LAMBDA { sums.at[row][vector] = clamp(sums.at[row][vector], lower, upper); });
+  if (const float* const* gate = product.gate)
+    sums.each([&](int row, int vector) WG_LAMBDA {
+      const Vec open = load(gate[first + row] + column + vector * kLanes, count(vector));
+      sums.at[row][vector] = gated(sums.at[row][vector], open);
+    });
   WG_UNROLL for (int row = 0; row < Rows; ++row) {
     float* y = product.y[first + row] + column;
     WG_UNROLL for (int vector = 0; vector < Vectors; ++vector)
-        store(y + vector * kLanes, clamp(sums.at[row][vector], lower, upper), count(vector));
+        store(y + vector * kLanes, sums.at[row][vector], count(vector));
   }
 }
 

@@ -36,8 +36,8 @@ struct DenseProduct {
   Lookahead next_a, next_b, errand;
 };
 
-// y = clamp(a @ b + bias + addend). Each row of A is `segments` separate runs of `length` floats,
-// which is how a convolution reads its patches without copying them.
+// y = clamp(a @ b + bias + addend), gated. Each row of A is `segments` separate runs of `length`
+// floats, which is how a convolution reads its patches without copying them.
 struct GatheredProduct {
   const float* const* a;  // [segment][row]
   Index a_stride;         // between segments
@@ -50,6 +50,7 @@ struct GatheredProduct {
   Index rows;
   Range columns;  // of y, addend and bias; at most a panel
   float lower, upper;
+  const float* const* gate;  // [row], or null
   Lookahead next_b;
 };
 

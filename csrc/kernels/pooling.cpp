@@ -4,6 +4,8 @@
 namespace wingrad::WG_ISA {
 namespace {
 
+constexpr Index kPixelsAhead = 16;  // for prefetching
+
 // The part of one output's window that lies inside the input.
 struct Patch {
   Index top, left;
@@ -84,6 +86,7 @@ void max_pool(const Input& x, const Output& y, const Window& window) {
   pool(x, y, window, [x](const Patch& patch, const Cursor& at, Index c, Index count) WG_LAMBDA {
     Vec best = splat(-kInfinity);
     patch.each(x, at.n, [&](const float* pixel, std::int32_t) WG_LAMBDA {
+      prefetch(address(pixel, kPixelsAhead * x.x_stride + c));
       const Vec value = load(pixel + c, count);
       best = value != value ? value : at_least(best, value);
     });
@@ -98,6 +101,7 @@ void max_pool_gradient(const Input& y_grad, const Input& x, const Output& x_grad
            Vec best = splat(-kInfinity);
            IntVec winner{};
            patch.each(x, at.n, [&](const float* pixel, std::int32_t number) WG_LAMBDA {
+             prefetch(address(pixel, kPixelsAhead * x.x_stride + c));
              const Vec value = load(pixel + c, count);
              const IntVec wins = beats(value, best);
              best = wins ? value : best;

@@ -184,6 +184,20 @@ void multiply_chunk(const Block& block, int points, Index depth, bool accumulate
   }
 }
 
+// With a 1x1 kernel, a block reads only its own channels of each pixel, and reads them once.
+void multiply_pointwise_chunk(const Block& block, const WeightGradient& task, Index depth,
+                              bool accumulate, Range next) {
+  const Cursor at(next.begin, task.y_grad.height, task.y_grad.width);
+  PixelErrands xs(task.x, at, next.size(), task.window.stride, block.columns);
+  PixelErrands grads(task.y_grad, at, next.size(), {1, 1}, block.rows);
+  for (Index offset = 0; offset < block.columns.size(); offset += kPanel)
+    for (Index row = 0; row < block.rows.size(); row += kRows)
+      multiply_transposed({block.grads + row, block.x_at(0, offset), block.sum_at(row, offset),
+                           min(kRows, block.rows.size() - row), depth,
+                           block.width_at(offset) / kLanes, accumulate, grads.take(depth),
+                           Lookahead(), xs.take(depth)});
+}
+
 template <class Method>
 bool run_block(const Method& method, Block block, Range items, float* result) {
   const Index chunk = min(Method::chunk, items.size()),
@@ -199,13 +213,19 @@ bool run_block(const Method& method, Block block, Range items, float* result) {
   // Three levels of summation keep the rounding error from growing with the batch.
   constexpr Index kChunksPerRound = 32;
   const Index chunks = ceil_div(items.size(), chunk);
+  const WeightGradient& task = method.task;
+  const bool has_wide_pixels = task.window.kernel.y * task.window.kernel.x * task.groups == 1 &&
+                               max(task.x.channels, task.y_grad.channels) > Errands::kMostChannels;
   bool finite = true;
   for (Index index = 0; index < chunks; ++index) {
     const Range part = share(items.size(), chunks, index);
     method.gather(block, {items.begin + part.begin, items.begin + part.end});
-    multiply_chunk(
-        block, Method::points, part.size(), index % kChunksPerRound > 0,
-        errands_for(method, {items.begin + part.end, items.begin + part.end + part.size()}));
+    const Range next{items.begin + part.end, items.begin + part.end + part.size()};
+    const bool accumulate = index % kChunksPerRound > 0;
+    if (has_wide_pixels)
+      multiply_pointwise_chunk(block, task, part.size(), accumulate, next);
+    else
+      multiply_chunk(block, Method::points, part.size(), accumulate, errands_for(method, next));
     if (index + 1 == chunks || (index + 1) % kChunksPerRound == 0)
       finite &= method.finish(block, result, index >= kChunksPerRound);
   }

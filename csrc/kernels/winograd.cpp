@@ -4,6 +4,7 @@
 // The sum over channels is one matrix product for each point of the tile. A task transforms a
 // block of tiles into its own scratch; then, for each panel of output channels, it runs those
 // products and at once the output transform. The transformed data thus stay in cache.
+#include "kernels/epilogue.h"
 #include "kernels/errands.h"
 #include "kernels/grid.h"
 #include "kernels/tile.h"
@@ -49,6 +50,7 @@ class Block {
     constexpr Pair step{H::outputs, W::outputs};
     if (has_all_columns) {
       errands_.add(conv_.epilogue.residual, first_tile(), tiles_.size(), step, step, {0, 0});
+      errands_.add(conv_.epilogue.gate, first_tile(), tiles_.size(), step, step, {0, 0});
       errands_.add(conv_.y, first_tile(), tiles_.size(), step, step, {0, 0});
     }
     const Cursor next = T::cursor(tiles_.end, conv_.y.height, conv_.y.width);
@@ -89,7 +91,7 @@ class Block {
 
   bool transform_outputs(Range panel) const {
     const Output y = conv_.y;
-    const Input residual = conv_.epilogue.residual;
+    const Input residual = conv_.epilogue.residual, gate = conv_.epilogue.gate;
     const float* bias = conv_.epilogue.bias;
     const Vec lower = splat(activation_.lower), upper = splat(activation_.upper);
     const Index plane = sum_plane_;
@@ -125,10 +127,10 @@ class Block {
         else
           emit(H::outputs, W::outputs, kLanes, false);
       }
-      if (activation_.has_rest())
-        for (Index i = 0; i < rows * columns; ++i)
-          activation_.finish(y.pixel(at.n, top + i / columns, left + i % columns) + panel.begin,
-                             panel.size());
+      if (activation_.has_rest() || gate.data)
+        for (Index i = top; i < top + rows; ++i)
+          for (Index j = left; j < left + columns; ++j)
+            finish_pixel(activation_, gate, y, at.n, i, j, panel);
     }
     return check.passed();
   }

@@ -190,7 +190,7 @@ def test_batch_norm_over_the_positions_of_a_sequence_is_not_folded():
 
 def test_batch_statistics_are_not_folded():
     found = kinds(optimized(lambda x: F.batch_norm(conv(x), None, None, training=True), X))
-    assert found == CONV | {"batch_norm_training": 1}
+    assert found == CONV | {"batch_statistics": 1, "fused_affine": 1}
 
 
 def test_an_image_is_made_channels_last_once_for_all_its_readers():

@@ -89,8 +89,8 @@ def test_optimising_a_resnet_shows_as_fused_convolutions(resnet):
     assert counts == [20, 8, 17]
     for line in lines_of(resnet[1]):
         if "fused_conv" in line:
-            suits_winograd = "kernel=3x3" in line and "stride" not in line
-            assert re.search(r"\[F\(.*\)\]$" if suits_winograd else r"\[direct\]$", line)
+            dense = r"direct|phases, F\(.*\)" if "stride" in line else r"F\(.*\)"
+            assert re.search(rf"\[({'direct' if 'kernel=1x1' in line else dense})\]$", line)
 
 
 def test_a_resnet_is_drawn_without_its_weights(resnet, tmp_path):

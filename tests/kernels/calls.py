@@ -14,7 +14,7 @@ from math import prod
 import numpy as np
 
 from wingrad.backends.cpu import _native
-from wingrad.winograd.tiles import TILES
+from wingrad.winograd.tiles import COMPILED_TILES
 
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
@@ -52,11 +52,11 @@ class Calls:
         """Arguments that `name` accepts. The window need not suit the images' sizes."""
         pick, size, array, strided = self.pick, self.size, self.array, self.strided
         batch, channels, rows, depth = size(3), size(70), size(pick(9, 400)), size(pick(9, 300))
-        tile = pick(_native.DIRECT, pick(*range(len(TILES))))
+        tile = pick(_native.DIRECT, pick(*range(len(COMPILED_TILES))))
         groups, kernel = size(3), (size(4), size(4))
         stride, dilation = ((pick(1, 1, 2, 3), pick(1, 1, 2, 3)) for _ in range(2))
         if tile != _native.DIRECT:
-            groups, kernel, stride, dilation = 1, TILES[tile].taps, (1, 1), (1, 1)
+            groups, kernel, stride, dilation = 1, COMPILED_TILES[tile].taps, (1, 1), (1, 1)
         window = (kernel, stride, (size(6) - 3, size(6) - 3), dilation)
         weight = (groups * size(pick(9, 140)), size(pick(9, 140)), *kernel)
         given, made = (size(), size(20)), (size(), size(20))
@@ -72,7 +72,8 @@ class Calls:
             return [array(*shape) for _ in range(count)]
 
         def epilogue(channels, residual):
-            return pick(None, array(channels)), pick(None, residual), pick(None, activation)
+            ending = pick((None, None), (activation, None), (None, residual))
+            return pick(None, array(channels)), pick(None, residual), *ending
 
         def packed():
             return array(_native.packed_size(array(*weight), groups, tile))
@@ -100,6 +101,12 @@ class Calls:
             case "convolve_depthwise":
                 ending = epilogue(outputs, images(outputs, made))
                 return x, array(channels * prod(kernel)), y, window, *ending
+            case "apply_epilogue":
+                return (
+                    pick(None, images(outputs, made)),
+                    y,
+                    *epilogue(outputs, images(outputs, made)),
+                )
             case "weight_gradient":
                 return x, y, array(prod(weight)), window, groups, tile
             case "depthwise_weight_gradient":
@@ -174,6 +181,7 @@ OUTPUTS = {
     "pack_weights": 3,
     "convolve": 2,
     "convolve_depthwise": 2,
+    "apply_epilogue": 1,
     "weight_gradient": 2,
     "depthwise_weight_gradient": 3,
     "gemm": 2,

@@ -14,6 +14,7 @@ from kernels.harness import norm, normal
 
 import wingrad as wg
 from wingrad.backends.cpu import _native, correlation
+from wingrad.backends.cpu.convolution import algorithm_for
 from wingrad.bench.layers import LAYERS
 from wingrad.core.op import plan
 from wingrad.winograd.tiles import TILES
@@ -126,6 +127,42 @@ def test_the_data_gradient_of_a_strided_layer_with_three_channels(value, size):
     grad[1, 5, 3, 3] = value
     ours, exact = (passes(api, x, weight, grad, stride=2, padding=3)[1] for api in (wg, torch))
     np.testing.assert_allclose(ours, exact, atol=1e-4)
+
+
+@pytest.mark.usefixtures("each_instruction_set")
+def test_the_phases_of_a_strided_convolution(threads):
+    rng, decomposed = np.random.default_rng(2), 0
+    for _ in range(60):
+        threads(int(rng.integers(1, 4)))
+        kernel = [[3, 3], [7, 7], [5, 5], [4, 4], rng.integers(1, 9, 2).tolist()][rng.integers(5)]
+        stride = [(2, 2), (2, 2), (1, 2), (2, 1), (1, 3)][rng.integers(5)]
+        inputs, outputs = int(rng.choice([1, 3, 15, 16, 70])), int(rng.integers(2, 80))
+        padding, size = rng.integers(0, 4, 2).tolist(), (kernel + rng.integers(0, 20, 2)).tolist()
+        shapes = (2, inputs, *size), (outputs, inputs, *kernel)
+        with wg.conv_algorithm("winograd"):
+            assert_accurate(*shapes, stride=stride, padding=padding)
+            chosen = algorithm_for(*shapes, stride, tuple((p, p) for p in padding), (1, 1), 1)
+        decomposed += chosen.startswith("phases")
+    assert decomposed > 25
+
+
+@pytest.mark.parametrize(("inputs", "kernel"), [(3, 7), (18, 3)])
+@pytest.mark.parametrize("value", [0.5, np.nan, np.inf])
+def test_phases_with_an_epilogue_and_a_non_finite_value(inputs, kernel, value):
+    x, weight = normal((2, inputs, 19, 16), 0), normal((20, inputs, kernel, kernel), 1)
+    x[1, 2, 8, 8] = value
+    options, added = {"stride": 2, "padding": kernel // 2}, normal((2, 20, 10, 8), 3)
+
+    def layer(api, x, weight, added):
+        return (api.nn.functional.conv2d(x, weight, **options) + added * 2).relu()
+
+    with wg.conv_algorithm("winograd"):
+        fused, given = wg.function(layer), (wg, *map(wg.tensor, (x, weight, added)))
+        assert "[phases" in str(fused.graph(*given))
+        ours = [*passes(wg, x, weight, **options), fused(*given).numpy()]
+    exact = layer(torch, *map(torch.tensor, (x, weight, added))).numpy()
+    for result, expected in zip(ours, [*passes(torch, x, weight, **options), exact], strict=True):
+        np.testing.assert_allclose(result, expected, atol=2e-4)
 
 
 def test_values_that_overflow_only_in_the_transform():

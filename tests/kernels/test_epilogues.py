@@ -35,6 +35,10 @@ def assert_epilogues(run, result, bias, residuals):
         epilogue = Epilogue(None if bias is None else bias.ravel(), residual, activation)
         # The rounding error is that of the sum, which may be larger than its activation.
         assert_close(run(epilogue), expected, 1e-5, activation)
+    gate = residuals[0].copy(order="K")
+    gate.flat[:3] = 0, np.nan, -np.inf
+    expected = torch.where(exact(gate) <= 0, 0, result + exact(residuals[1]))
+    assert_close(run(Epilogue(None, residuals[1], None, gate)), expected, 1e-5, "gate")
 
 
 def assert_convolution(x, weight, groups, algorithm):
@@ -91,6 +95,17 @@ def test_gemm(depth):
 
     residual = normal(result.shape, 3)
     assert_epilogues(run, result, normal(83, 2), (residual, cropped(residual)[:, ::-1]))
+
+
+def test_an_epilogue_alone():
+    x, residual = (channels_last(normal((2, 37, 30, 9), seed)) for seed in (0, 1))
+
+    def run(epilogue):
+        y = cropped_channels_last_backwards(np.zeros_like(x))
+        _native.apply_epilogue(x, y, *epilogue)
+        return y
+
+    assert_epilogues(run, exact(x), normal((37, 1, 1), 2), (residual, residual[::-1]))
 
 
 def test_channel_affine():

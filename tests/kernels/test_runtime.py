@@ -58,7 +58,7 @@ def test_a_kernel_lets_other_python_threads_run():
         gate.release()
         deadline = time.monotonic() + 10
         while not seen and time.monotonic() < deadline:
-            _native.gemm(a, b, c, None, None, None)
+            _native.gemm(a, b, c, None, None, None, None)
         assert seen
     finally:
         sys.setswitchinterval(interval)

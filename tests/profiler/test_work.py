@@ -77,8 +77,8 @@ def test_the_phases_of_a_transposed_convolution_have_tiles_of_their_own():
     with wg.conv_algorithm("winograd"):
         (row,) = rows_of(lambda: F.conv_transpose1d(x, weight, stride=2))
     # Of 79 outputs, 40 meet three taps, and 39 meet two.
-    assert row.algorithm == "F(2,3)/direct"
-    assert row.executed_flops == 2 * 64 * 64 * (20 * 4 + 39 * 2)
+    assert row.algorithm == "F(2,3)/F(4,2)"
+    assert row.executed_flops == 2 * 64 * 64 * (20 * 4 + 10 * 5)
 
 
 def test_bytes_are_those_that_move():

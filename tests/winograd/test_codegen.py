@@ -6,7 +6,7 @@ import pytest
 
 from wingrad.winograd import codegen
 from wingrad.winograd.cook_toom import cook_toom, transposed
-from wingrad.winograd.tiles import TILES
+from wingrad.winograd.tiles import COMPILED_TILES
 
 
 def matrix_of(statements, rows, columns):
@@ -35,7 +35,7 @@ def test_paired_points_save_arithmetic():
 
 def test_the_header_defines_each_tile_under_its_index():
     header = codegen.header()
-    for index, tile in enumerate(TILES):
+    for index, tile in enumerate(COMPILED_TILES):
         height, width = (f"F{m}_{r}" for m, r in zip(tile.outputs, tile.taps, strict=True))
         assert f"X({index}, {height}, {width})" in header
         assert header.count(f"struct {height} ") == header.count(f"struct {width} ") == 1

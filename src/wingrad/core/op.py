@@ -114,7 +114,7 @@ def other_factor(needs: list[bool]) -> tuple[int, ...]:
 class Writer:
     """A kernel with one float32 result, which it can also write into memory that a graph plans.
 
-    `write(result, *inputs)` needs the result's channels adjacent, and takes any other strides.
+    `write(result, *inputs)` takes a channels-last result, or a slice of the channels of one.
     """
 
     allocate: Callable[[Shape], Array]
@@ -139,6 +139,7 @@ class Named:
 
     algorithm: str
     kernel: Kernel
+    multiplications: int | None = None
 
     def __call__(self, *inputs: Any) -> Any:
         return self.kernel(*inputs)

@@ -13,7 +13,7 @@ from wingrad.core.dim import known
 from wingrad.graph.ir import Constant, Input, Node, Operation, Value
 from wingrad.graph.program import Program
 from wingrad.ops.convolution import CONV, CONV_TRANSPOSE, Geometry
-from wingrad.ops.fused import FUSED, FUSED_CONV, FUSED_CONV_TRANSPOSE
+from wingrad.ops.fused import FUSED_CONV, FUSED_CONV_TRANSPOSE, has_residual
 from wingrad.ops.slicing import Span
 from wingrad.ops.windows import Window
 
@@ -106,7 +106,8 @@ def _shown(program: Program, on_weights: Container[Node]) -> list[Node]:
 def _entry(node: Node) -> Entry:
     if not isinstance(node, Operation):
         return Entry(node, {}, None, None, None)
-    residual = node.inputs[3] if node.op in FUSED.values() and node.inputs[3:] else None
+    adds = has_residual(node.op, len(node.inputs), node.attrs.get("activation"))
+    residual = node.inputs[-1] if adds else None
     activation = None
     if fused := node.attrs.get("activation"):
         arguments = ", ".join(_text(value) for _, value in fused.attrs)

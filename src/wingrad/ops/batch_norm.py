@@ -101,6 +101,12 @@ def _moments_gradient(call: Call, *grads: Tensor | None) -> Gradients:
     return [apply(CHANNEL_AFFINE, x, mean, 2 * slope / _count(x), shift / _count(x))]
 
 
+def _statistics(x: Tensor, weight: Tensor, *, eps: float) -> list[Tensor]:
+    """The mean, the variance, and the factor on a deviation from the mean."""
+    mean, variance = _moments(x)
+    return [mean, variance, weight * (variance + eps).rsqrt()]
+
+
 def _training(x: Tensor, weight: Tensor, bias: Tensor, *, eps: float) -> list[Tensor]:
     mean, variance = _moments(x)
     return [_inference(x, mean, variance, weight, bias, eps=eps), mean, variance]
@@ -142,6 +148,7 @@ def _training_gradient(
 CHANNEL_MOMENTS = Composite(
     "channel_moments", _moments, gradient=_moments_gradient, keeps=True, keeps_outputs=(0,)
 )
+BATCH_STATISTICS = Composite("batch_statistics", _statistics)
 BATCH_NORM = Composite(
     "batch_norm", _inference, infer=_check_per_channel, gradient=_inference_gradient, keeps=True
 )

@@ -11,6 +11,7 @@ from wingrad.core.op import Op
 from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor
 from wingrad.ops import activations
+from wingrad.ops.batch_norm import CHANNEL_AFFINE
 from wingrad.ops.cast import CLONE
 from wingrad.ops.convolution import CONV, CONV_TRANSPOSE
 from wingrad.ops.joining import CAT
@@ -37,12 +38,27 @@ class Activation(NamedTuple):
     attrs: tuple[tuple[str, Any], ...] = ()
 
 
+# A ReLU's gradient. Its second input, the ReLU's output, comes before any residual.
+GATE = Activation(activations.RELU_GRAD)
+
+
+def _finish(result: Tensor, *others: Tensor, activation: Activation | None) -> Tensor:
+    gate = others[: activation == GATE]
+    result = sum(others[len(gate) :], result)
+    return apply(activation.op, result, *gate, **dict(activation.attrs)) if activation else result
+
+
+def _affine(*inputs: Tensor, activation: Activation | None) -> Tensor:
+    """`activation((x - center) * scale + shift + residual)`, with vectors along the channels."""
+    return _finish(apply(CHANNEL_AFFINE, *inputs[:4]), *inputs[4:], activation=activation)
+
+
 def _expand(
     product: Op,
     x: Tensor,
     weight: Tensor,
     bias: Tensor,
-    *residual: Tensor,
+    *others: Tensor,
     activation: Activation | None,
     packs_once: bool,
     **attrs: Any,
@@ -55,8 +71,7 @@ def _expand(
         result = apply(MATMUL, x, weight) + bias
     else:
         result = apply(product, x, weight, bias, **attrs)
-    result = sum(residual, result)
-    return apply(activation.op, result, **dict(activation.attrs)) if activation else result
+    return _finish(result, *others, activation=activation)
 
 
 def _infer(
@@ -70,8 +85,19 @@ FUSED: dict[Op, Op] = {
     for op in (CONV, CONV_TRANSPOSE, MATMUL)
 }
 FUSED_CONV, FUSED_CONV_TRANSPOSE, FUSED_MATMUL = FUSED.values()
+FUSED_AFFINE = Composite("fused_affine", _affine)
+GATED_ADD = Composite("gated_add", lambda a, b, gate: _finish(a, gate, b, activation=GATE))
 
 # Along the channels. A piece that already lies in its place in the result is not copied.
 CAT_IN_PLACE = Composite("cat_in_place", lambda *pieces: apply(CAT, *pieces, axis=1))
 # The same values, with the channels adjacent in memory.
 CHANNELS_LAST = Composite("channels_last", lambda x: apply(CLONE, x))
+
+
+def has_residual(op: Op, inputs: int, activation: Activation | None) -> bool:
+    """If so, it is the last input."""
+    return (
+        inputs > 4
+        if op is FUSED_AFFINE
+        else op in FUSED.values() and inputs > 3 + (activation == GATE)
+    )

@@ -12,9 +12,9 @@ from wingrad.core.spec import Spec
 from wingrad.graph.memory import VIEWS
 from wingrad.ops.movement import RESHAPE
 from wingrad.winograd.cost import Problem, multiplications
-from wingrad.winograd.tiles import TILES
+from wingrad.winograd.tiles import COMPILED_TILES
 
-_TILES = {str(tile): tile for tile in TILES}
+_TILES = {str(tile): tile for tile in COMPILED_TILES}
 
 # FLOPs for each element of an op's largest tensor, where that is not 1. They are rough, and need
 # be no better: at a few for each byte, memory binds first. A function such as exp counts as one.
@@ -22,7 +22,9 @@ _FLOPS = {
     **dict.fromkeys(("arange", "cast", "cat", "cat_in_place", "channels_last", "clone"), 0),
     **dict.fromkeys(("full", "index", "one_hot", "pad", "reinterpret", "reshape"), 0),
     **dict.fromkeys(("slice_put", "transfer", "unslice"), 0),
-    **dict.fromkeys(("batch_norm", "channel_affine", "channel_sums"), 3),
+    **dict.fromkeys(
+        ("batch_norm", "affine", "batch_statistics", "channel_affine", "channel_sums"), 3
+    ),
     **dict.fromkeys(("log_softmax", "sgd_update", "softmax"), 5),
     **dict.fromkeys(("batch_norm_training", "group_norm", "layer_norm"), 7),
     "adam_update": 14,

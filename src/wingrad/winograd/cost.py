@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from wingrad.winograd.tiles import TILES, Tile
+from wingrad.winograd.tiles import COMPILED_TILES, TILES, Tile
 
 # For one point of a tile and one vector of channels, loads and stores included.
 _INPUT_TRANSFORM = 7.0
@@ -17,6 +17,8 @@ _WEIGHT_TRANSFORM = 14.0
 # For one float of packed weights that does not stay in cache between calls.
 _WEIGHT_STREAM = 1.1
 _CACHED_FLOATS = 1 << 18
+# The factor on the phases of a strided convolution, for reading every other pixel and adding up.
+GATHERING = 1.15
 
 
 class Problem(NamedTuple):
@@ -57,17 +59,23 @@ def cost(problem: Problem, tile: Tile | None, lanes: int, *, transforms_weights:
     return max(arithmetic, streaming) + min(arithmetic, streaming) / 4
 
 
-def allowed_tiles(problem: Problem, algorithm: str) -> list[Tile | None]:
+def allowed_tiles(problem: Problem, algorithm: str, is_phase: bool = False) -> list[Tile | None]:
     """With None for direct convolution."""
-    tiles = [tile for tile in TILES if tile.taps == problem.kernel and algorithm != "direct"]
+    offered = COMPILED_TILES if is_phase else TILES
+    tiles = [tile for tile in offered if tile.taps == problem.kernel and algorithm != "direct"]
     return [*tiles] if tiles and algorithm == "winograd" else [None, *tiles]
 
 
 def choose_tile(
-    problem: Problem, lanes: int, *, algorithm: str, transforms_weights: bool
+    problem: Problem,
+    lanes: int,
+    *,
+    algorithm: str,
+    transforms_weights: bool,
+    is_phase: bool = False,
 ) -> Tile | None:
     """The cheapest tile that `algorithm` allows, or None for direct convolution."""
     return min(
-        allowed_tiles(problem, algorithm),
+        allowed_tiles(problem, algorithm, is_phase),
         key=lambda tile: cost(problem, tile, lanes, transforms_weights=transforms_weights),
     )

@@ -37,3 +37,11 @@ TILES = (
     Tile((1, 2), (1, 5)),
     Tile((1, 4), (1, 5)),
 )
+# On the CPU, the phases of a 3x3 or a 7x7 kernel with a stride of 2 can also have these.
+COMPILED_TILES = (
+    *TILES,
+    Tile((4, 4), (2, 2)),
+    Tile((1, 4), (1, 2)),
+    Tile((4, 1), (2, 1)),
+    Tile((3, 3), (4, 4)),
+)

@@ -4,7 +4,12 @@ from ops.samples import Sample, integers, normal, uniform
 import wingrad as wg
 from wingrad.core.dispatch import apply_multi
 from wingrad.errors import DTypeError, ShapeError
-from wingrad.ops.batch_norm import CHANNEL_MOMENTS, batch_norm_inference, batch_norm_training
+from wingrad.ops.batch_norm import (
+    BATCH_STATISTICS,
+    CHANNEL_MOMENTS,
+    batch_norm_inference,
+    batch_norm_training,
+)
 
 EPS = 0.01
 
@@ -22,6 +27,13 @@ def moments(m, x):
     if m is wg:
         return apply_multi(CHANNEL_MOMENTS, x)
     return x.mean((0, 2)), x.var((0, 2), correction=0)
+
+
+def with_scale(m, x, weight):
+    if m is wg:
+        return apply_multi(BATCH_STATISTICS, x, weight, eps=EPS)
+    mean, variance = moments(m, x)
+    return mean, variance, weight / (variance + EPS).sqrt()
 
 
 def inference(m, x, *per_channel):
@@ -49,6 +61,7 @@ X = normal(4, 3, 5)
 FIXED = X.astype(np.float32)
 
 SAMPLES = [
+    Sample("with_scale", with_scale, normal(4, 3, 5), normal(3)),
     *(
         Sample(f"training_{name}", training, normal(*shape) + 1, *affine(shape[1]))
         for name, shape in SHAPES.items()

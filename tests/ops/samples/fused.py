@@ -67,6 +67,24 @@ def reordered(name, x):
     return Sample(name, lambda m, x: apply(fused.CHANNELS_LAST, x), x, oracle=lambda m, x: x)
 
 
+def affine(name, *inputs):
+    def call(m, *tensors):
+        return apply(fused.FUSED_AFFINE, *tensors, activation=fused.Activation(activations.RELU))
+
+    def oracle(m, x, center, scale, shift, *residual):
+        center, scale, shift = (each[:, None, None] for each in (center, scale, shift))
+        return sum(residual, (x - center) * scale + shift).relu()
+
+    return Sample(name, call, *inputs, oracle=oracle)
+
+
+GATED_ADD = Sample(
+    "gated_add",
+    lambda m, a, b: apply(fused.GATED_ADD, a, b, a.detach()),
+    IMAGE,
+    IMAGE[::-1] * 2,
+    oracle=lambda m, a, b: (a + b) * (a > 0),
+)
 BLOCK = IMAGE, normal(3, 4, 3, 3) / 6, normal(3), normal(2, 3, 7, 6)
 LAYER = MATRIX, normal(7, 3) / 3, normal(3), normal(5, 3)
 DOUBLING = IMAGE, normal(4, 3, 4, 4) / 4, normal(3), normal(2, 3, 14, 12)
@@ -96,4 +114,7 @@ SAMPLES = [
     reordered("channels_last", IMAGE),
     reordered("channels_last_signal", SIGNAL),
     reordered("channels_last_volume", normal(2, 3, 2, 2, 2)),
+    affine("affine", IMAGE, *normal(3, 4)),
+    affine("affine_residual", IMAGE, *normal(3, 4), IMAGE[::-1] * 2),
+    GATED_ADD,
 ]

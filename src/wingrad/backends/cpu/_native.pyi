@@ -61,6 +61,7 @@ def convolve(
     bias: Array | None,
     residual: Array | None,
     activation: _Activation | None,
+    gate: Array | None,
 ) -> bool: ...
 def convolve_depthwise(
     x: Array,
@@ -70,6 +71,15 @@ def convolve_depthwise(
     bias: Array | None,
     residual: Array | None,
     activation: _Activation | None,
+    gate: Array | None,
+) -> None: ...
+def apply_epilogue(
+    x: Array | None,
+    y: Array,
+    bias: Array | None,
+    residual: Array | None,
+    activation: _Activation | None,
+    gate: Array | None,
 ) -> None: ...
 def weight_gradient(
     x: Array, y_grad: Array, weight_grad: Array, window: _Window, groups: int, tile: int
@@ -84,6 +94,7 @@ def gemm(
     bias: Array | None,
     residual: Array | None,
     activation: _Activation | None,
+    gate: Array | None,
 ) -> None: ...
 
 # Single passes over memory

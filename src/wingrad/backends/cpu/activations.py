@@ -8,6 +8,7 @@ from math import inf
 from wingrad.backends.cpu import _native
 from wingrad.core.op import Op
 from wingrad.ops import activations as ops
+from wingrad.ops import fused
 from wingrad.ops.unary import ERF
 
 Unary = _native.Unary
@@ -29,6 +30,11 @@ ACTIVATIONS: dict[Op, Callable[..., Activation]] = {
     ops.HARDSWISH: lambda: (Unary.HARDSWISH, 0.0, 0.0),
     ERF: lambda: (Unary.ERF, 0.0, 0.0),
 }
+
+
+def native_activation(activation: fused.Activation | None) -> Activation | None:
+    return ACTIVATIONS[activation.op](**dict(activation.attrs)) if activation else None
+
 
 # The activation of which each op is the gradient.
 GRADIENTS: dict[Op, Op] = {

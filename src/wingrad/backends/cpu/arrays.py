@@ -100,7 +100,9 @@ def flat(array: Array, order: Order | None = None) -> Array:
 
 
 def rows(array: Array) -> Array:
-    """(batch, channels, ...) as a contiguous matrix with a column for each channel."""
+    """(batch, channels, ...) as a matrix with a column for each channel. Rows may lie apart."""
+    if array.strides[1] == 4 and array.flags.aligned:
+        return array.transpose(channels_last_order(array.ndim)).reshape(-1, array.shape[1])
     return flat(array, channels_last_order(array.ndim)).reshape(-1, array.shape[1])
 
 

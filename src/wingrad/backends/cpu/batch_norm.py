@@ -2,32 +2,27 @@
 
 from __future__ import annotations
 
+from functools import partial
 from math import prod
 
 import numpy as np
 
 from wingrad.backends.cpu import _native
+from wingrad.backends.cpu.activations import native_activation
 from wingrad.backends.cpu.arrays import are_native, empty_channels_last, flat, partial_sums, rows
-from wingrad.core.op import Array, Kernel
+from wingrad.core.op import Array, Kernel, Writer
 from wingrad.core.spec import Spec
 from wingrad.ops.batch_norm import (
     BATCH_NORM_TRAINING,
+    BATCH_STATISTICS,
     CHANNEL_AFFINE,
     CHANNEL_MOMENTS,
     CHANNEL_SUMS,
 )
+from wingrad.ops.fused import FUSED_AFFINE, Activation
 from wingrad.ops.reductions import SUM
 
 _quietly = np.errstate(all="ignore")
-
-
-def _affine(x: Array, center: Array, scale: Array, shift: Array, *addend: Array) -> Array:
-    y = empty_channels_last(x.shape)
-    grad, factor = (rows(addend[0]), flat(addend[1])) if addend else (None, None)
-    _native.channel_affine(
-        rows(x), flat(center), flat(scale), flat(shift), grad, factor, None, rows(y)
-    )
-    return y
 
 
 @_quietly
@@ -40,9 +35,21 @@ def _sums(grad: Array, x: Array | None = None, center: Array | None = None) -> l
     return list(sums.sum(0).astype(np.float32).reshape(2, -1))
 
 
-@CHANNEL_AFFINE.kernel("cpu")
-def _channel_affine(*specs: Spec) -> Kernel | None:
-    return _affine if are_native(*specs) else None
+def _affine(x: Spec, *others: Spec, activation: Activation | None = None) -> Writer | None:
+    native = native_activation(activation)
+
+    def write(y: Array, x: Array, center: Array, scale: Array, shift: Array, *more: Array) -> None:
+        addend, factor = rows(more[0]) if more else None, flat(more[1]) if more[1:] else None
+        vectors = flat(center), flat(scale), flat(shift)
+        _native.channel_affine(rows(x), *vectors, addend, factor, native, rows(y))
+
+    overwrites = 4 if others[3:] else None
+    writer = Writer(empty_channels_last, x.shape, write, may_overwrite=overwrites)
+    return writer if are_native(x, *others) else None
+
+
+CHANNEL_AFFINE.kernel("cpu")(_affine)
+FUSED_AFFINE.kernel("cpu")(_affine)
 
 
 @CHANNEL_SUMS.kernel("cpu")
@@ -64,15 +71,22 @@ def _channel_moments(x: Spec) -> Kernel | None:
     return (lambda x: list(np.array(_moments(rows(x)), np.float32))) if are_native(x) else None
 
 
+@_quietly
+def _statistics(x: Array, weight: Array, eps: float) -> list[Array]:
+    mean, variance = _moments(rows(x))
+    return list(np.array([mean, variance, weight / np.sqrt(variance + eps)], np.float32))
+
+
+@BATCH_STATISTICS.kernel("cpu")
+def _batch_statistics(x: Spec, _: Spec, *, eps: float) -> Kernel | None:
+    return partial(_statistics, eps=eps) if are_native(x) else None
+
+
 @BATCH_NORM_TRAINING.kernel("cpu")
 def _training(x: Spec, *_: Spec, eps: float) -> Kernel | None:
-    @_quietly
     def kernel(x: Array, weight: Array, bias: Array) -> list[Array]:
-        matrix = rows(x)
-        mean, variance = _moments(matrix)
-        scale = weight / np.sqrt(variance + eps)
-        mean, variance, scale = np.array([mean, variance, scale], np.float32)
-        y = empty_channels_last(x.shape)
+        matrix, y = rows(x), empty_channels_last(x.shape)
+        mean, variance, scale = _statistics(matrix, weight, eps)
         _native.channel_affine(matrix, mean, scale, flat(bias), None, None, None, rows(y))
         return [y, mean, variance]
 

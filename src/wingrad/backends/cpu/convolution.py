@@ -10,6 +10,7 @@ from wingrad.backends.cpu.arrays import (
     planar_pair,
 )
 from wingrad.backends.cpu.correlation import Correlation, Epilogue, Window
+from wingrad.backends.cpu.strided import Decomposition, cheapest_for
 from wingrad.backends.weight_cache import packed_weights
 from wingrad.core.op import Array, Kernel, Named, Writer
 from wingrad.core.spec import Shape, Spec
@@ -28,9 +29,9 @@ def _window(geometry: Geometry, kernel: Shape) -> Window:
 
 def correlation_for(
     x: Shape, weight: Shape, geometry: Geometry, *, is_forward: bool
-) -> Correlation:
+) -> Correlation | Decomposition:
     size = planar_pair(geometry.output_size(x[2:], weight[2:]), 1)
-    return Correlation(
+    whole = Correlation(
         x[1],
         (x[0], weight[0], *size),
         _window(geometry, weight[2:]),
@@ -38,6 +39,7 @@ def correlation_for(
         geometry.algorithm,
         transforms_weights=not is_forward,
     )
+    return cheapest_for(whole, planar_pair(x[2:], 1), geometry.algorithm, not is_forward)
 
 
 def algorithm_for(
@@ -61,7 +63,13 @@ def _conv(x: Spec, weight: Spec, *_: Spec, geometry: Geometry) -> Kernel | None:
             x, lambda: weight, packed, planar(y), Epilogue(None if bias is None else flat(bias))
         )
 
-    return Writer(empty_channels_last, shape, write, correlation.algorithm)
+    return Writer(
+        empty_channels_last,
+        shape,
+        write,
+        correlation.algorithm,
+        multiplications=correlation.multiplications,
+    )
 
 
 @CONV_WEIGHT_GRAD.kernel("cpu")
@@ -71,5 +79,7 @@ def _weight_grad(x: Spec, y: Spec, *, geometry: Geometry, kernel: Shape) -> Kern
     shape = (y.shape[1], x.shape[1] // geometry.groups, *kernel)
     correlation = correlation_for(x.shape, shape, geometry, is_forward=False)
     return Named(
-        correlation.algorithm, lambda x, y: correlation.weight_gradient(x, y).reshape(shape)
+        correlation.algorithm,
+        lambda x, y: correlation.weight_gradient(x, y).reshape(shape),
+        correlation.multiplications,
     )

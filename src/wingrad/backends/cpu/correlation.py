@@ -23,8 +23,8 @@ from wingrad.backends.cpu.arrays import (
 )
 from wingrad.core.op import Array
 from wingrad.core.spec import Shape
-from wingrad.winograd.cost import Problem, choose_tile, multiplications
-from wingrad.winograd.tiles import TILES
+from wingrad.winograd.cost import Problem, choose_tile, cost, multiplications
+from wingrad.winograd.tiles import COMPILED_TILES
 
 Pair = tuple[int, int]
 
@@ -56,6 +56,12 @@ class Epilogue(NamedTuple):
     bias: Array | None = None
     residual: Array | None = None
     activation: Activation | None = None
+    gate: Array | None = None  # in place of an activation: 0 where this is not positive
+
+    def on(self, view: Callable[[Array], Array]) -> Epilogue:
+        """For that view of the result."""
+        residual, gate = (None if x is None else view(x) for x in (self.residual, self.gate))
+        return Epilogue(self.bias, residual, self.activation, gate)
 
 
 class Correlation:
@@ -70,6 +76,7 @@ class Correlation:
         algorithm: str,
         *,
         transforms_weights: bool,
+        is_phase: bool = False,
     ) -> None:
         batch, outputs, height, width = output
         self.inputs, self.output, self.window, self.groups = inputs, output, window, groups
@@ -86,9 +93,14 @@ class Correlation:
                 _native.lanes(),
                 algorithm=algorithm,
                 transforms_weights=transforms_weights,
+                is_phase=is_phase,
             )
+        self.is_winograd = self.tile is not None
+        self.cost = cost(
+            self._problem, self.tile, _native.lanes(), transforms_weights=transforms_weights
+        )
         self._turns = is_column and self.tile is not None
-        self._tile_index = TILES.index(self.tile) if self.tile else _native.DIRECT
+        self._tile_index = COMPILED_TILES.index(self.tile) if self.tile else _native.DIRECT
         # What tells this packing of a weight from any other.
         self.form = (self.tile, groups, _native.lanes())
         # With few channels, the direct kernels are fast only on whole rows of taps, which they can
@@ -122,16 +134,23 @@ class Correlation:
         self, x: Array, weight: Callable[[], Array], packed: Array, y: Array, epilogue: Epilogue
     ) -> None:
         """Write the correlation of `x` with `weight()`, which `packed` was made from, into `y`."""
-        (x, window), y = self._input(x), self._turned(y)
-        if self._turns and epilogue.residual is not None:
-            epilogue = epilogue._replace(residual=self._turned(epilogue.residual))
-        if self.is_depthwise:
-            _native.convolve_depthwise(x, packed, y, window, *epilogue)
-        elif not _native.convolve(x, packed, y, window, self.groups, self._tile_index, *epilogue):
+        if not self.attempt(x, packed, y, epilogue):
             # A transform spreads a NaN or an infinity over its tile, and may overflow where the
             # sum would not. Both are rare enough to simply start again without it.
-            packed = self._pack(weight(), _native.DIRECT)
-            _native.convolve(x, packed, y, window, self.groups, _native.DIRECT, *epilogue)
+            self._launch(x, self._pack(weight(), _native.DIRECT), y, epilogue, _native.DIRECT)
+
+    def attempt(self, x: Array, packed: Array, y: Array, epilogue: Epilogue) -> bool:
+        """As `run`, but it gives False where Winograd's algorithm meets a non-finite value."""
+        return self._launch(x, packed, y, epilogue, self._tile_index)
+
+    def _launch(self, x: Array, packed: Array, y: Array, epilogue: Epilogue, tile: int) -> bool:
+        x, window = self._input(x)
+        if self._turns:
+            y, epilogue = self._turned(y), epilogue.on(self._turned)
+        if self.is_depthwise:
+            _native.convolve_depthwise(x, packed, y, window, *epilogue)
+            return True
+        return _native.convolve(x, packed, y, window, self.groups, tile, *epilogue)
 
     def bind(
         self, x: Array, weight: Callable[[], Array], packed: Array, y: Array, epilogue: Epilogue

@@ -5,29 +5,40 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from wingrad.backends.cpu.activations import ACTIVATIONS
+from wingrad.backends.cpu import _native
+from wingrad.backends.cpu.activations import native_activation
 from wingrad.backends.cpu.arrays import are_native, empty_channels_last, flat, images, planar
 from wingrad.backends.cpu.convolution import correlation_for
 from wingrad.backends.cpu.correlation import Correlation, Epilogue, Window
 from wingrad.backends.cpu.matmul import gemm
+from wingrad.backends.cpu.strided import Decomposition
 from wingrad.backends.cpu.transposed import Transposition
 from wingrad.backends.weight_cache import packed_weights
 from wingrad.core.op import Array, Writer
 from wingrad.core.spec import Shape, Spec
 from wingrad.ops.convolution import Geometry
-from wingrad.ops.fused import FUSED_CONV, FUSED_CONV_TRANSPOSE, FUSED_MATMUL, Activation
+from wingrad.ops.fused import (
+    FUSED_CONV,
+    FUSED_CONV_TRANSPOSE,
+    FUSED_MATMUL,
+    GATE,
+    GATED_ADD,
+    Activation,
+)
 
 _RESIDUAL = 3  # its position among the inputs
 
 
 def _epilogues(activation: Activation | None) -> Callable[[Array, Array | None], Epilogue]:
-    native = activation and ACTIVATIONS[activation.op](**dict(activation.attrs))
+    native = native_activation(activation)
     return lambda bias, residual: Epilogue(
         flat(bias), None if residual is None else images(residual), native
     )
 
 
-def _packer(plan: Correlation | Transposition, packs_once: bool) -> Callable[[Array], Any]:
+def _packer(
+    plan: Correlation | Decomposition | Transposition, packs_once: bool
+) -> Callable[[Array], Any]:
     if not packs_once:
         return plan.pack
     return lambda weight: packed_weights(weight, plan.form, plan.pack, will_recur=True)
@@ -56,15 +67,17 @@ def _conv(
 
     shape = (x.shape[0], weight.shape[0], *geometry.output_size(x.shape[2:], weight.shape[2:]))
     # A Winograd kernel may have to start again, and would then find its residual gone.
-    overwrites = _RESIDUAL if residual and not correlation.tile else None
-    return Writer(empty_channels_last, shape, write, correlation.algorithm, overwrites, bind)
+    overwrites = _RESIDUAL if residual and not correlation.is_winograd else None
+    about = correlation.algorithm, overwrites, bind, correlation.multiplications
+    return Writer(empty_channels_last, shape, write, *about)
 
 
 @FUSED_CONV_TRANSPOSE.kernel("cpu")
 def _transpose(
     y: Spec,
     weight: Spec,
-    *_: Spec,
+    _: Spec,
+    *others: Spec,
     geometry: Geometry,
     size: Shape,
     activation: Activation | None,
@@ -74,14 +87,28 @@ def _transpose(
     if not are_native(y, y.with_shape(shape)) or y.ndim > 4:
         return None
     transposition = Transposition(y.shape, weight.shape, shape, geometry, not packs_once)
-    if transposition.unreached:
-        return None
-    pack, epilogue = _packer(transposition, packs_once), _epilogues(activation)
+    is_gated = activation == GATE
+    has_residual = len(others) > is_gated
+    pack, epilogue = (
+        _packer(transposition, packs_once),
+        _epilogues(None if is_gated else activation),
+    )
 
-    def write(x: Array, y: Array, weight: Array, bias: Array, added: Array | None = None) -> None:
-        transposition.run(y, weight, pack(weight), planar(x), epilogue(bias, added))
+    def write(x: Array, y: Array, weight: Array, bias: Array, *others: Array) -> None:
+        finish = epilogue(bias, others[-1] if has_residual else None)
+        finish = finish._replace(gate=images(others[0]) if is_gated else None)
+        transposition.run(y, weight, pack(weight), planar(x), finish)
 
-    return transposition.writer(shape, write)
+    return transposition.writer(shape, write, _RESIDUAL + is_gated if has_residual else None)
+
+
+@GATED_ADD.kernel("cpu")
+def _gated_add(x: Spec, *others: Spec) -> Writer | None:
+    def write(y: Array, x: Array, added: Array, gate: Array) -> None:
+        _native.apply_epilogue(images(x), planar(y), None, images(added), None, images(gate))
+
+    is_native = are_native(x) and x.ndim in (3, 4) and all(each == x for each in others)
+    return Writer(empty_channels_last, x.shape, write, may_overwrite=1) if is_native else None
 
 
 def _as_pixels(matrix: Array) -> Array:

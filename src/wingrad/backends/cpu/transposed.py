@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
 from math import gcd, prod
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from wingrad.backends.cpu import _native
 from wingrad.backends.cpu.arrays import (
     are_native,
     empty_channels_last,
@@ -95,6 +97,7 @@ class Transposition:
                 geometry.groups,
                 geometry.algorithm,
                 transforms_weights=transforms_weights,
+                is_phase=window.stride != (1, 1),
             )
             self.parts.append(_Part((..., *outputs), (..., *taps), correlation))
         self.can_merge_phases = (
@@ -104,11 +107,14 @@ class Transposition:
         )
         self.form = (window, *((str(part.taps), part.correlation.form) for part in self.parts))
 
-    def writer(self, shape: Shape, write: Callable[..., None]) -> Writer:
+    def writer(
+        self, shape: Shape, write: Callable[..., None], residual: int | None = None
+    ) -> Writer:
         correlations = [part.correlation for part in self.parts]
         algorithm = "/".join(dict.fromkeys(each.algorithm for each in correlations))
         count = sum(each.multiplications for each in correlations)
-        return Writer(empty_channels_last, shape, write, algorithm, multiplications=count)
+        overwrites = None if any(each.is_winograd for each in correlations) else residual
+        return Writer(empty_channels_last, shape, write, algorithm, overwrites, None, count)
 
     def pack(self, weight: Array) -> list[Array]:
         swapped = _swap_channels(weight, self.groups)
@@ -117,19 +123,18 @@ class Transposition:
     def run(
         self, y: Array, weight: Array, packed: list[Array], result: Array, epilogue: Epilogue
     ) -> None:
-        """Fill the planar `result`. Outputs that no tap reaches get the bias and nothing more."""
-        y, (bias, residual, activation) = images(y), epilogue
+        """Fill the planar `result`. Outputs that no tap reaches get the epilogue alone."""
+        y = images(y)
         for part, weights in zip(self.parts, packed, strict=True):
-            added = None if residual is None else residual[part.outputs]
             part.correlation.run(
                 y,
                 partial(self._weight_of, part, weight),
                 weights,
                 result[part.outputs],
-                Epilogue(bias, added, activation),
+                epilogue.on(itemgetter(part.outputs)),
             )
         for outputs in self.unreached:
-            result[outputs] = 0 if bias is None else bias[:, None, None]
+            _native.apply_epilogue(None, result[outputs], *epilogue.on(itemgetter(outputs)))
 
     def _weight_of(self, part: _Part, weight: Array) -> Array:
         taps: Array = _swap_channels(weight, self.groups)[part.taps]

@@ -6,8 +6,10 @@ from wingrad.graph.passes.batch_norm import fold_batch_norm
 from wingrad.graph.passes.concatenation import concatenate_in_place
 from wingrad.graph.passes.constants import fold_constants
 from wingrad.graph.passes.fusion import fuse
+from wingrad.graph.passes.gating import fuse_gates
 from wingrad.graph.passes.idioms import recognise_idioms
 from wingrad.graph.passes.layout import propagate_channels_last
+from wingrad.graph.passes.normalization import fuse_normalization
 from wingrad.graph.passes.packing import pack_weights_once
 from wingrad.graph.passes.pruning import prune
 from wingrad.graph.passes.simplification import simplify
@@ -24,6 +26,8 @@ PASSES = (
     fuse,
     fold_batch_norm,
     fuse,  # what followed a batch norm now follows a product
+    fuse_normalization,
+    fuse_gates,
     propagate_channels_last,
     concatenate_in_place,
     pack_weights_once,

@@ -22,6 +22,12 @@ def fold_batch_norm(program: Program) -> bool:
     return rewrite(program, _fold)
 
 
+def scale_of(norm: Operation, rewriter: Rewriter) -> Value:
+    apply, (variance, gamma), spec = rewriter.apply, norm.inputs[2:4], norm.output.spec
+    eps = apply(FULL, shape=(), value=norm.attrs["eps"], dtype=spec.dtype, device=spec.device)
+    return apply(MUL, gamma, apply(RSQRT, apply(ADD, variance, eps)))
+
+
 def _fold(node: Operation, rewriter: Rewriter) -> Value | None:
     product = open_product(node.inputs[0], rewriter) if node.op is BATCH_NORM else None
     if product is None or product.output is not node.inputs[0]:
@@ -32,10 +38,7 @@ def _fold(node: Operation, rewriter: Rewriter) -> Value | None:
         return None
     if product.op is FUSED_CONV_TRANSPOSE and product.attrs["geometry"].groups > 1:
         return None
-    apply, (mean, variance, gamma, beta) = rewriter.apply, node.inputs[1:]
-    spec = variance.spec
-    eps = apply(FULL, shape=(), value=node.attrs["eps"], dtype=spec.dtype, device=spec.device)
-    scale = apply(MUL, gamma, apply(RSQRT, apply(ADD, variance, eps)))
+    apply, (_, mean, _, _, beta), scale = rewriter.apply, node.inputs, scale_of(node, rewriter)
     outputs_axis = 0 if product.op is FUSED_CONV else 1
     shape = tuple(size if i == outputs_axis else 1 for i, size in enumerate(weight.spec.shape))
     weight = apply(MUL, weight, apply(RESHAPE, scale, shape=shape))

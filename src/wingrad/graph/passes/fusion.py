@@ -5,6 +5,7 @@ Each then costs a few instructions on a result that is still in a register, not 
 
 from __future__ import annotations
 
+from wingrad.core.device import CPU
 from wingrad.core.dtype import float32
 from wingrad.graph.ir import Operation, Value, made_by
 from wingrad.graph.passes.rewriting import Rewriter, rewrite
@@ -18,6 +19,12 @@ from wingrad.ops.movement import RESHAPE
 
 def fuse(program: Program) -> bool:
     return rewrite(program, _fuse)
+
+
+def is_native_image(value: Value) -> bool:
+    """Only the CPU has the kernels that fuse what lies between the products of a training step."""
+    spec = value.spec
+    return spec.device == CPU and spec.dtype is float32 and spec.ndim in (3, 4) and all(spec.shape)
 
 
 def open_product(value: Value, rewriter: Rewriter) -> Operation | None:

@@ -14,7 +14,13 @@ from wingrad.graph.ir import Operation, Value
 from wingrad.graph.memory import VIEWS
 from wingrad.graph.passes.rewriting import Rewriter, rewrite
 from wingrad.graph.program import Program
-from wingrad.ops.batch_norm import BATCH_NORM, BATCH_NORM_TRAINING, CHANNEL_AFFINE, CHANNEL_SUMS
+from wingrad.ops.batch_norm import (
+    BATCH_NORM,
+    BATCH_NORM_TRAINING,
+    BATCH_STATISTICS,
+    CHANNEL_AFFINE,
+    CHANNEL_SUMS,
+)
 from wingrad.ops.convolution import CONV_TRANSPOSE, CONV_WEIGHT_GRAD
 from wingrad.ops.fused import CHANNELS_LAST, FUSED
 
@@ -22,6 +28,7 @@ _ALSO_CHANNELS_LAST = frozenset(
     {
         BATCH_NORM,
         BATCH_NORM_TRAINING,
+        BATCH_STATISTICS,
         CHANNEL_AFFINE,
         CHANNEL_SUMS,
         CONV_TRANSPOSE,
