@@ -12,6 +12,7 @@ KERNEL_SOURCES := CMakeLists.txt $(wildcard src/wingrad/winograd/*.py) \
 	$(shell find csrc -type f -not -name '*.pyc')
 
 .PHONY: help install demo test test-full lint peers onnx-coverage
+.PHONY: test-sanitized-gcc test-sanitized-clang test-neon test-packages
 
 help:
 	@echo "make install    build Wingrad and install it into $(VENV)"
@@ -20,6 +21,9 @@ help:
 	@echo "make lint       run ruff, mypy and import-linter"
 	@echo "make peers      install what 'wingrad bench' compares with"
 	@echo "make onnx-coverage   run ONNX's node tests and write docs/onnx-operators.md"
+	@echo "make test-sanitized-gcc, test-sanitized-clang   the kernels under ASan and UBSan"
+	@echo "make test-neon       the Arm kernels; needs qemu-user and g++-aarch64-linux-gnu"
+	@echo "make test-packages   a wheel, the sdist and the git URL; needs python3.11 to python3.13"
 
 install: $(INSTALLED)/wingrad
 
@@ -34,6 +38,15 @@ test: install $(INSTALLED)/group-test
 test-full: install $(INSTALLED)/group-test
 	$(BIN)/python -m pytest --numprocesses 2
 	$(SHIM)
+
+test-sanitized-gcc: install $(INSTALLED)/group-test
+	tests/release/builds.sh $(VENV) sanitized g++
+
+test-sanitized-clang: install $(INSTALLED)/group-test
+	tests/release/builds.sh $(VENV) sanitized clang++
+
+test-neon test-packages: $(INSTALLED)/pip
+	tests/release/builds.sh $(VENV) $(@:test-%=%)
 
 lint: install $(INSTALLED)/group-lint
 	$(BIN)/ruff check .

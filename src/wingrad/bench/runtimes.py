@@ -23,11 +23,11 @@ def _onnxruntime(path: str, feeds: dict[str, Array]) -> Predict:
     return lambda: session.run(None, feeds)
 
 
-def _openvino(path: str, feeds: dict[str, Array]) -> Predict:
+def _openvino(path: str, feeds: dict[str, Array], precision: str = "f32") -> Predict:
     import openvino
 
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": get_num_threads(),
     }

@@ -12,6 +12,22 @@ from wingrad.errors import ArgumentError, ShapeError
 from wingrad.ops.generator import Generator
 from wingrad.ops.random import rand, randn
 
+__all__ = [
+    "calculate_gain",
+    "constant_",
+    "eye_",
+    "kaiming_normal_",
+    "kaiming_uniform_",
+    "normal_",
+    "ones_",
+    "orthogonal_",
+    "trunc_normal_",
+    "uniform_",
+    "xavier_normal_",
+    "xavier_uniform_",
+    "zeros_",
+]
+
 _UNIT_GAIN = ["linear", "sigmoid"] + [
     f"{kind}{rank}d" for kind in ("conv", "conv_transpose") for rank in (1, 2, 3)
 ]

@@ -1,0 +1,141 @@
+"""Makes the parts of docs/performance.md that `wingrad bench` does not print. It needs Linux.
+
+    python tests/release/figures.py memory|growth|bfloat16
+    python tests/release/figures.py chart RUN.json...
+
+A run is the output of `wingrad bench inference training --json`.
+Memory is the rise in a new process's peak resident size after the imports.
+"""
+
+import json
+import multiprocessing
+import re
+import sys
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import wingrad as wg
+from wingrad import nn
+from wingrad.bench.networks import NETWORKS
+
+
+def mebibytes(field):
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def in_a_new_process(function, *arguments):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
+def training_peak(name, setting):
+    import torch
+
+    from wingrad.bench import twins
+
+    torch.optim.SGD([torch.ones(1)])  # which imports much
+    before, network = mebibytes("VmRSS"), NETWORKS[name]
+    api = wg if setting in ("traced", "eager") else torch
+    model = network.make(network.source if api is wg else twins.on_torch(network.source))
+    images = api.randn(network.training_batch, 3, network.side, network.side)
+    if api is torch:
+        twins.tune(model, setting == "channels-last")
+    if setting == "channels-last":
+        images = images.contiguous(memory_format=torch.channels_last)
+    optimizer = api.optim.SGD(model.parameters(), lr=0.001, momentum=0.9)
+
+    def step(images):
+        optimizer.zero_grad()
+        scores = model(images)
+        labels = api.zeros((scores.shape[0], *scores.shape[2:]), dtype=api.int64)
+        api.nn.functional.cross_entropy(scores, labels).backward()
+        optimizer.step()
+
+    run = wg.function(step) if setting == "traced" else step
+    for _ in range(3):
+        run(images)
+    return mebibytes("VmHWM") - before
+
+
+def memory():
+    settings = "traced", "eager", "NCHW", "channels-last"
+    print(
+        "| MiB | Wingrad, traced | eager | PyTorch, NCHW | channels-last |\n|---" + "|--:" * 4 + "|"
+    )
+    for name in NETWORKS:
+        peaks = (f"{in_a_new_process(training_peak, name, each):,.0f}" for each in settings)
+        print("|", " | ".join([name, *peaks]), "|", flush=True)
+
+
+def cost(batch, height, width, blocks):
+    """The seconds of the first traced training step and of a later one, and the memory."""
+    before = mebibytes("VmRSS")
+    layers = [
+        (nn.Conv2d(32, 32, 3, padding=1), nn.BatchNorm2d(32), nn.ReLU()) for _ in range(blocks)
+    ]
+    model, images = nn.Sequential(*sum(layers, ())), wg.randn(batch, 32, height, width)
+    optimizer = wg.optim.SGD(model.parameters(), lr=0.001)
+    step, seconds = wg.function(lambda x: optimizer.minimize(model(x).mean())), []
+    for _ in range(4):
+        start = time.perf_counter()
+        step(images)
+        seconds.append(time.perf_counter() - start)
+    return seconds[0], min(seconds[1:]), mebibytes("VmHWM") - before
+
+
+def growth():
+    usual = in_a_new_process(cost, 4, 224, 224, 6)
+    print("| ten times the | first step | later step | memory |\n|---|--:|--:|--:|")
+    for name, size in {
+        "image area": (4, 700, 716, 6),
+        "batch": (40, 224, 224, 6),
+        "layers": (4, 224, 224, 60),
+    }.items():
+        ratios = (
+            f"{a / b:.1f}x" for a, b in zip(in_a_new_process(cost, *size), usual, strict=True)
+        )
+        print("|", " | ".join([name, *ratios]), "|", flush=True)
+
+
+def bfloat16():
+    from wingrad.bench import inference, runtimes
+    from wingrad.bench.method import measure
+    from wingrad.bench.options import Options, Peer
+
+    runtimes.LOADERS[Peer.OPENVINO] = partial(runtimes._openvino, precision="bf16")
+    options = Options(peers=(Peer.OPENVINO,), seconds=1.5)
+    for case in inference.cases(options):
+        ours, theirs = measure(replace(case, tolerance=0.1), options).timings
+        times = f"{ours.seconds * 1e3:.1f} | {theirs.seconds * 1e3:.1f}"
+        print(
+            f"| {case.name} | {times} | {theirs.seconds / ours.seconds:.2f}x | {theirs.error:.0e} |"
+        )
+
+
+def chart(*paths):
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    runs = [json.loads(Path(path).read_text())["results"] for path in paths]
+    ratios = np.array([[each["speedup"] for each in run] for run in runs]).T.reshape(2, 4, -1)
+    titles = "Inference, over the fastest engine", "A training step, over PyTorch"
+    figure = Figure((8, 2.2), layout="constrained")
+    for panel, title, own in zip(figure.subplots(1, 2, sharey=True), titles, ratios, strict=True):
+        middle = np.median(own, 1)
+        spread = middle - own.min(1), own.max(1) - middle
+        names = "ResNet-18", "ResNet-50", "VGG-16", "U-Net"
+        bars = panel.barh(names, middle, xerr=spread, color="#8fb4e3", capsize=3)
+        panel.bar_label(bars, fmt="%.2fx", padding=4)
+        panel.axvline(1, color="#5b6672", linestyle="--", linewidth=1)
+        panel.set(title=title, xlim=(0, 1.2 * own.max()), ylim=(3.6, -0.6))
+        panel.spines[["top", "right"]].set_visible(False)
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        figure.savefig(Path(__file__).parents[2] / "docs" / "speed.svg", metadata={"Date": None})
+
+
+if __name__ == "__main__":
+    {each.__name__: each for each in (memory, growth, bfloat16, chart)}[sys.argv[1]](*sys.argv[2:])
