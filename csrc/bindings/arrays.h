@@ -35,12 +35,17 @@ inline void require(bool condition, const char* rule) {
   if (!condition) throw std::invalid_argument(rule);
 }
 
+template <class Given>
+auto* data_of(const Given& array) {
+  require(reinterpret_cast<std::uintptr_t>(array.data()) % sizeof(*array.data()) == 0,
+          "an array must be aligned");
+  return array.data();
+}
+
 template <class Float>
 Strided<Float> strided(const Array<Float, nb::ndim<4>>& array) {
   require(array.size() > 0, "an array must not be empty");
-  require(reinterpret_cast<std::uintptr_t>(array.data()) % alignof(float) == 0,
-          "an array must be aligned");
-  Strided<Float> view{array.data(), {}, {}};
+  Strided<Float> view{data_of(array), {}, {}};
   for (int axis = 0; axis < 4; ++axis) {
     view.shape[axis] = Index(array.shape(axis));
     view.stride[axis] = Index(array.stride(axis));
@@ -88,7 +93,7 @@ inline Activation activation_of(const std::optional<ActivationArgument>& given) 
 template <class Given>
 auto* data_of(const Given& array, Index size) {
   require(Index(array.size()) == size, "an array has the wrong size");
-  return array.data();
+  return data_of(array);
 }
 
 template <class Given>
@@ -99,7 +104,7 @@ auto* data_of(const std::optional<Given>& array, Index size) {
 inline PartialSums partial_sums(const Array<double, nb::ndim<2>, nb::c_contig>& array, Index size) {
   require(array.shape(0) > 0 && Index(array.shape(1)) == size,
           "the partial sums have the wrong shape");
-  return {array.data(), Index(array.shape(0))};
+  return {data_of(array), Index(array.shape(0))};
 }
 
 // Registers a function that runs without the GIL and takes arrays only as they are, never a copy.

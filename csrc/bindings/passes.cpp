@@ -17,7 +17,7 @@ template <class Given>
 Rows rows_of(const Given& matrix) {
   require(matrix.size() > 0, "an array must not be empty");
   require(matrix.stride(1) == 1 || matrix.shape(1) == 1, "channels must be adjacent in memory");
-  return {matrix.data(), Index(matrix.shape(0)), Index(matrix.shape(1)), Index(matrix.stride(0))};
+  return {data_of(matrix), Index(matrix.shape(0)), Index(matrix.shape(1)), Index(matrix.stride(0))};
 }
 
 template <class Given>
@@ -41,7 +41,7 @@ OptimizerStep step_of(const Coefficients& coefficients, Index count,
   const Index size = Index(arrays[0].size());
   OptimizerStep step{size,
                      data_of(coefficients, count),
-                     arrays[0].data(),
+                     data_of(arrays[0]),
                      data_of(arrays[1], size),
                      {},
                      data_of(updated[0], size),
@@ -74,7 +74,7 @@ void bind_elementwise(nb::module_& module) {
         require(Index(table.shape(1)) == values.channels, "the rows' lengths differ");
         for (Index i = 0; i < values.rows; ++i)
           require(rows[i] >= 0 && rows[i] < height, "there is no such row");
-        active_kernels().add_rows(values, rows, table.data(), height);
+        active_kernels().add_rows(values, rows, data_of(table), height);
       },
       "values", "rows", "table");
 
@@ -82,7 +82,7 @@ void bind_elementwise(nb::module_& module) {
       module, "activate",
       [](const Vector& x, const WritableVector& y, const ActivationArgument& activation) {
         const Index size = Index(x.size());
-        active_kernels().activate(x.data(), data_of(y, size), size, activation_of(activation));
+        active_kernels().activate(data_of(x), data_of(y, size), size, activation_of(activation));
       },
       "x", "y", "activation");
 
@@ -91,7 +91,7 @@ void bind_elementwise(nb::module_& module) {
       [](const Vector& grad, const Vector& kept, const WritableVector& y,
          const ActivationArgument& activation) {
         const Index size = Index(grad.size());
-        active_kernels().activation_gradient(grad.data(), data_of(kept, size), data_of(y, size),
+        active_kernels().activation_gradient(data_of(grad), data_of(kept, size), data_of(y, size),
                                              size, activation_of(activation));
       },
       "grad", "kept", "y", "activation");
@@ -101,7 +101,7 @@ void bind_elementwise(nb::module_& module) {
       [](const Vector& a, const Vector& b, const WritableVector& y, Binary function) {
         const Index size = Index(a.size());
         require(b.size() > 0, "an array must not be empty");
-        active_kernels().combine(a.data(), b.data(), data_of(y, size), size, Index(b.size()),
+        active_kernels().combine(data_of(a), data_of(b), data_of(y, size), size, Index(b.size()),
                                  function);
       },
       "a", "b", "y", "function");
@@ -173,7 +173,7 @@ void bind_channels(nb::module_& module) {
         active_kernels().channel_affine(
             {x, addend ? rows_like(x, *addend) : Rows{}, data_of(center, channels),
              data_of(scale, channels), data_of(shift, channels), data_of(factor, channels),
-             activation_of(activation), y.data(), rows_like(x, y).stride});
+             activation_of(activation), data_of(y), rows_like(x, y).stride});
       },
       "x", "center", "scale", "shift", "addend", "factor", "activation", "y");
 }

@@ -84,6 +84,8 @@ BROKEN_RULES = [
     (lambda: gemm(zeros(1, 1, 3, 4)), "do not fit"),
     (lambda: gemm(every_other(MATRIX)), "contiguous"),
     (lambda: gemm(MISALIGNED), "aligned"),
+    (lambda: convolve(bias=MISALIGNED.ravel()[:4]), "be aligned"),
+    (lambda: _native.channel_moments(MISALIGNED[0, 0], np.zeros((1, 6))), "must be aligned"),
     (lambda: _native.copy(X, MATRIX), "shapes differ"),
     (lambda: _native.copy(X, np.empty_like(X)), "contiguous"),
     (lambda: _native.add_rows(zeros(1, 2), np.array([3]), zeros(3, 2)), "no such row"),
