@@ -1,5 +1,9 @@
 """An optimiser writes over the old weights if nothing else can see them, and only then."""
 
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from functools import partial
 
 import numpy as np
@@ -8,6 +12,7 @@ import torch
 
 import wingrad as wg
 from wingrad import nn, optim
+from wingrad.core import spare
 
 KINDS = {"SGD": {"lr": 0.1, "momentum": 0.9}, "Adam": {"lr": 0.01, "eps": 0.01}}
 HOLDERS = {
@@ -34,7 +39,8 @@ def training(api, layer, kind):
 
 
 @pytest.fixture(params=[lambda step: step, wg.function], ids=["eager", "traced"])
-def mode(request):
+def mode(request, monkeypatch):
+    monkeypatch.setattr(spare, "active_count", lambda: 1)  # other tests leave idle threads
     return request.param
 
 
@@ -95,3 +101,34 @@ def test_a_traced_step_that_fails_after_the_update_changes_no_weight():
     with pytest.raises(wg.IndexingError):
         step(wg.tensor([9]))
     assert layer.weight.tolist() == before
+
+
+def test_a_snapshot_from_another_thread_keeps_its_values():
+    layer, x = nn.Linear(1024, 1024), wg.randn(1, 1024)
+    step = training(wg, layer, "SGD")
+    with ThreadPoolExecutor(1) as pool:
+        steps, taken = [pool.submit(step, x) for _ in range(40)], 0
+        while not taken or not steps[-1].done():
+            snapshot, taken = layer.state_dict()["weight"], taken + 1
+            before = snapshot.numpy().copy()
+            time.sleep(0.002)
+            np.testing.assert_array_equal(snapshot.numpy(), before)
+            del snapshot
+            time.sleep(0.001)
+
+
+def test_ctrl_c_during_the_updates_of_a_traced_step_waits_for_all(monkeypatch):
+    model, x = nn.Sequential(*(nn.Linear(300, 300) for _ in range(3))), wg.randn(4, 300)
+    step = wg.function(training(wg, model, "SGD"))
+    step(x)
+    before, is_sole_holder = deepcopy(model), spare._is_sole_holder
+
+    def interrupted(tensor):
+        signal.raise_signal(signal.SIGINT)
+        return is_sole_holder(tensor)
+
+    monkeypatch.setattr(spare, "active_count", lambda: 1)
+    monkeypatch.setattr(spare, "_is_sole_holder", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        step(x)
+    assert not any(map(wg.equal, model.parameters(), before.parameters()))

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from sys import getrefcount
+from threading import active_count
 
 import numpy as np
 
@@ -42,7 +43,9 @@ def _is_sole_holder(tensor: Tensor) -> bool:
 @contextmanager
 def giving_up(tensors: Sequence[Tensor]) -> Iterator[None]:
     """For one op, whose results will replace the values of `tensors`."""
-    spare = {id(tensor._data) for tensor in tensors if _is_sole_holder(tensor)}
+    # Kernels release the GIL, and another thread could then take a snapshot that goes on changing.
+    is_alone = active_count() == 1
+    spare = {id(tensor._data) for tensor in tensors if is_alone and _is_sole_holder(tensor)}
     _spare.update(spare)
     try:
         yield

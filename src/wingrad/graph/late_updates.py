@@ -5,8 +5,11 @@ By then nothing can fail, and nothing reads the old weights, so the kernels may 
 
 from __future__ import annotations
 
+import signal
+import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from math import prod
 
 from wingrad.core.device import CPU
@@ -37,6 +40,22 @@ class LateUpdates:
         self.needs = [value for value in outputs if value.node not in self._positions]
         self.needs += [node.inputs[i] for node in self._positions for i in (0, 2)]
 
+    @contextmanager
+    def uninterrupted(self) -> Iterator[None]:
+        """Holds Ctrl-C back, which would leave some weights updated and others not."""
+        is_main = threading.current_thread() is threading.main_thread()
+        if not (self._positions and is_main and callable(signal.getsignal(signal.SIGINT))):
+            yield
+            return
+        held = []
+        handler = signal.signal(signal.SIGINT, lambda number, _: held.append(number))
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, handler)
+            if held:
+                signal.raise_signal(signal.SIGINT)
+
     def finish(self, needed: Sequence[Array], tensors: Sequence[Tensor]) -> list[Array]:
         """All the outputs, from the arrays of `needs` and the tensor of each source."""
         known = dict(zip(self.needs, needed, strict=True))
@@ -47,5 +66,7 @@ class LateUpdates:
                 results = node.compute(
                     [coefficients, parameter._data, gradient, *(each._data for each in state)]
                 )
+            for tensor, result in zip(replaced, results, strict=True):
+                tensor._data = result  # at once, so that old arrays do not pile up
             known.update(zip(node.outputs, results, strict=True))
         return [known[value] for value in self._outputs]

@@ -197,13 +197,14 @@ class Trace:
             tensors[position]._requires_grad = requires_grad
         if self._derivative:
             results = self._derivative.run(self._forward, arrays, tensors)
-        else:
-            for position in self._dropped_grads:  # or old and new would be held at once
-                tensors[position]._grad = None
-            arrays = self._forward(arrays)  # this lets go of the old weights
+            return self._commit(results, tensors, argument_count)
+        for position in self._dropped_grads:  # or old and new would be held at once
+            tensors[position]._grad = None
+        arrays = self._forward(arrays)  # this lets go of the old weights
+        with self._late.uninterrupted():
             arrays = self._late.finish(arrays, tensors)
             results = list(map(wrap, arrays, (value.spec for value in self.outputs)))
-        return self._commit(results, tensors, argument_count)
+            return self._commit(results, tensors, argument_count)
 
     def _commit(self, results: list[Tensor], tensors: list[Tensor], argument_count: int) -> Any:
         leaves, remaining = list(self._leaves), iter(results)
