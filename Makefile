@@ -33,7 +33,7 @@ demo: install $(INSTALLED)/group-demo
 
 test: install $(INSTALLED)/group-test
 	$(BIN)/python -m pytest --numprocesses 2 -m "not slow"
-	$(SHIM) -m "gpu and not slow"
+	$(SHIM) -m "gpu and not slow" tests/cuda
 
 test-full: install $(INSTALLED)/group-test
 	$(BIN)/python -m pytest --numprocesses 2

@@ -10,6 +10,13 @@ from pathlib import Path
 import typer
 
 PINNED = Path(__file__).with_name("public_names.txt")
+# Their constructors, and these attributes, are no promise.
+NOT_MADE_BY_USERS = {
+    "InterpolationMode": (),
+    "PackedSequence": ("padded", "lengths", "is_trimmed"),
+    "Tokenizer": (),
+    "dtype": ("kind",),
+}
 
 
 def signature(function):
@@ -27,6 +34,13 @@ def signature(function):
     return str(inspect.Signature(shown)).replace("Ellipsis", "...")
 
 
+def members_of(kind):
+    """With those of its private bases."""
+    bases = [base for base in kind.__mro__[1:] if base.__name__.startswith("_")]
+    keys = {key for each in (kind, *bases) for key in vars(each) if not key.startswith("_")}
+    return {key: getattr(kind, key) for key in keys - {"forward", "extra_repr"}}
+
+
 def names_in(path):
     module = import_module(path)
     for name in module.__all__:
@@ -34,11 +48,11 @@ def names_in(path):
         if inspect.ismodule(member):
             yield from names_in(f"{path}.{name}")
             continue
-        yield f"{path}.{name}{signature(member) if callable(member) else ''}"
-        if inspect.isclass(member):
-            for key, value in vars(member).items():
-                if not key.startswith("_") and key not in ("forward", "extra_repr"):
-                    yield f"{path}.{name}.{key}{signature(value) if callable(value) else ''}"
+        has_arguments = name not in NOT_MADE_BY_USERS
+        yield f"{path}.{name}{signature(member) * has_arguments}"
+        for key, value in members_of(member).items() if inspect.isclass(member) else ():
+            if key not in NOT_MADE_BY_USERS.get(name, ()):
+                yield f"{path}.{name}.{key}{signature(value)}"
 
 
 def flags():

@@ -1,8 +1,9 @@
 """The peers that run an ONNX file, each with its best float32 settings."""
 
 import os
+import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from wingrad.backends.cpu.runtime import get_num_threads
 from wingrad.bench.options import Peer
@@ -24,6 +25,7 @@ def _onnxruntime(path: str, feeds: dict[str, Array]) -> Predict:
 
 
 def _openvino(path: str, feeds: dict[str, Array], precision: str = "f32") -> Predict:
+    sys.modules.setdefault("openvino.tools.ovc", cast(Any, None))  # its import sends telemetry
     import openvino
 
     settings = {

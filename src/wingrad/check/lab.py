@@ -59,6 +59,10 @@ def run(
                 stage(session)
         except KeyboardInterrupt:
             results.was_interrupted = True
+    reached = {level for level, _ in results.subjects} | {Level.PERFORMANCE}
+    if model is None and not options.operators and time.monotonic() >= end:
+        missed = (level for level in options.levels if level not in reached)
+        results.notes += [f"the time ran out before any {level} case" for level in missed]
     results.seconds = time.monotonic() - start
     return results
 

@@ -81,7 +81,9 @@ def check(
     ] = None,
     out: Annotated[
         str | None,
-        typer.Option("--out", "-o", metavar="DIR", help="Write a reproducer for each finding."),
+        typer.Option(
+            "--out", "--output", "-o", metavar="DIR", help="Write a reproducer for each finding."
+        ),
     ] = None,
     html: Annotated[str | None, typer.Option(metavar="FILE", help="Write a page.")] = None,
     junit: Annotated[str | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,

@@ -61,7 +61,12 @@ def train(
         float | None, _option("Or the share of DATA to hold out.", "0.1", min=0, max=0.9)
     ] = None,
     epochs: Annotated[int | None, _option("Passes over DATA.", "by the data", min=1)] = None,
-    batch_size: Annotated[int | None, _option("Samples in a step.", "by the data", min=2)] = None,
+    batch_size: Annotated[
+        int | None,
+        typer.Option(
+            "--batch-size", "--batch", help="Samples in a step.", show_default="by the data", min=2
+        ),
+    ] = None,
     lr: Annotated[float | None, _option("The highest learning rate.", "by the model")] = None,
     patience: Annotated[
         int | None, _option("Stop after this many epochs without a better accuracy.", min=1)

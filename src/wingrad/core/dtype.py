@@ -28,6 +28,8 @@ class DType:
     __slots__ = ("is_floating_point", "itemsize", "kind", "name", "numpy")
 
     def __init__(self, name: str, kind: Kind) -> None:
+        if np.dtype(name) in _BY_NUMPY:
+            raise DTypeError(f"element types cannot be made; use wg.{np.dtype(name)}")
         self.name = name
         self.kind = kind
         self.numpy: np.dtype[Any] = np.dtype(name)
@@ -69,15 +71,15 @@ def as_dtype(dtype: Any) -> DType:
         raise DTypeError(f"the element type {dtype} is not supported; use one of {names}") from None
 
 
-def promote_types(first: DType, second: DType) -> DType:
+def promote_types(type1: DType, type2: DType) -> DType:
     """The type in which two tensors of equal standing are combined."""
-    if first is second:
-        return first
-    if first.kind != second.kind:
-        return first if first.kind > second.kind else second
-    promoted = as_dtype(np.promote_types(first.numpy, second.numpy))
-    if promoted.kind != first.kind:
-        raise DTypeError(f"no integer type holds both {first.name} and {second.name}; cast one")
+    if type1 is type2:
+        return type1
+    if type1.kind != type2.kind:
+        return type1 if type1.kind > type2.kind else type2
+    promoted = as_dtype(np.promote_types(type1.numpy, type2.numpy))
+    if promoted.kind != type1.kind:
+        raise DTypeError(f"no integer type holds both {type1.name} and {type2.name}; cast one")
     return promoted
 
 

@@ -156,8 +156,8 @@ def enable_grad() -> _GradSwitch:
 class set_grad_enabled(_GradSwitch):  # noqa: N801
     """Switch taping at once; as a context manager, switch it back on leaving."""
 
-    def __init__(self, enabled: bool) -> None:
-        super().__init__(enabled)
+    def __init__(self, mode: bool) -> None:
+        super().__init__(mode)
         super().__enter__()
 
     def __enter__(self) -> None:

@@ -3,7 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from wingrad.models.resnet import ResNet, resnet18, resnet34, resnet50, resnet101, resnet152
+from wingrad.models.resnet import (
+    BasicBlock,
+    Bottleneck,
+    ResNet,
+    resnet18,
+    resnet34,
+    resnet50,
+    resnet101,
+    resnet152,
+)
 from wingrad.models.textcnn import TextCNN
 from wingrad.models.unet import UNet
 from wingrad.models.vgg import VGG, vgg16
@@ -36,6 +45,8 @@ def __dir__() -> list[str]:
 
 __all__ = [
     "VGG",
+    "BasicBlock",
+    "Bottleneck",
     "Classifier",
     "Pretrained",
     "ResNet",

@@ -32,7 +32,7 @@ _Axes = dict[tuple[int, int], str]  # the name of each dynamic size, by input an
 def export(
     model: Callable[..., Any] | Graph,
     args: Any,
-    path: str | os.PathLike[str],
+    f: str | os.PathLike[str],
     *,
     dynamic_batch: bool = False,
     dynamic_axes: DynamicAxes | None = None,
@@ -48,8 +48,8 @@ def export(
     dynamic_axes: other sizes that may vary, as in `{"image": {2: "height", 3: "width"}}`.
     input_names, output_names: for the first so many inputs and outputs.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f"export writes to a path, not to a {type(path).__name__}")
+    if not isinstance(f, str | os.PathLike):
+        raise ArgumentError(f"export writes to a path, not to a {type(f).__name__}")
     while isinstance(model, Function):
         model = model.__wrapped__
     with recording(None):
@@ -77,7 +77,7 @@ def export(
     proto = assemble(
         draft, list(zip(names, inputs, strict=True)), list(zip(results, outputs, strict=True))
     )
-    with atomic_write(path) as temporary:
+    with atomic_write(f) as temporary:
         temporary.write_bytes(proto.SerializeToString())
 
 

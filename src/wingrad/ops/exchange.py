@@ -58,7 +58,7 @@ def _borrowed(array: Array) -> Tensor:
     return result
 
 
-def from_dlpack(source: Any) -> Tensor:
+def from_dlpack(source: Any, /) -> Tensor:
     """Like `from_numpy`, for anything with `__dlpack__`, such as a PyTorch tensor."""
     try:
         if source.__dlpack_device__()[0] == DLPACK_CUDA:

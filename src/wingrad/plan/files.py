@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from difflib import get_close_matches
 from http.client import HTTPException
 from typing import IO
 from urllib.request import urlopen
@@ -11,7 +9,6 @@ from urllib.request import urlopen
 from wingrad.errors import FileError
 
 MOST_BYTES = 64 << 20
-_MOST_LISTED = 12
 
 
 def read_text(source: str, may_be_url: bool = False) -> str:
@@ -29,12 +26,3 @@ def read_text(source: str, may_be_url: bool = False) -> str:
         raise FileError(
             f"cannot read {source}: {getattr(error, 'strerror', None) or error}"
         ) from None
-
-
-def nearest(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name."""
-    spelt = {each.casefold(): each for each in known}
-    if close := get_close_matches(name.casefold(), spelt, 1, 0.4):
-        return f"did you mean {spelt[close[0]]!r}?"
-    listed = ", ".join(map(repr, sorted(spelt.values())[:_MOST_LISTED]))
-    return f"known are {listed or 'none'}" + " and more" * (len(spelt) > _MOST_LISTED)

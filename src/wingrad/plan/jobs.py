@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from wingrad.errors import ArgumentError, FileError, WingradError
 from wingrad.plan.durations import seconds_in
-from wingrad.plan.files import nearest
 from wingrad.plan.yamls import read_yaml
+from wingrad.text import nearest
 
 MOST_JOBS = 10_000
 CPU = "cpu"

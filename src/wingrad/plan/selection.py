@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 
 from wingrad.errors import ArgumentError
 from wingrad.plan.catalog import Offer
-from wingrad.plan.files import nearest
 from wingrad.plan.jobs import CPU, Job, Workload
+from wingrad.text import nearest
 
 
 def matching(offers: Sequence[Offer], regions: Sequence[str], types: Sequence[str]) -> list[Offer]:

@@ -20,7 +20,7 @@ from wingrad.core.op import Array
 from wingrad.core.spec import Shape
 from wingrad.winograd.cost import GATHERING
 
-_FEW_CHANNELS = 16
+_LEAST_UNSTACKED_CHANNELS = 16
 
 
 class _Phase(NamedTuple):
@@ -184,6 +184,7 @@ def cheapest_for(
         settings = {"transforms_weights": transforms_weights, "is_phase": True}
         return Correlation(inputs, whole.output, own, 1, algorithm, **settings)
 
-    found = (_PhasesAsChannels if whole.inputs < _FEW_CHANNELS else _PhaseByPhase)(whole, part)
+    kind = _PhasesAsChannels if whole.inputs < _LEAST_UNSTACKED_CHANNELS else _PhaseByPhase
+    found = kind(whole, part)
     is_chosen = found.is_winograd and (algorithm == "winograd" or found.cost < whole.cost)
     return found if is_chosen else whole

@@ -26,7 +26,7 @@ from wingrad.core.spec import Shape, Spec
 from wingrad.ops.convolution import CONV_TRANSPOSE, Geometry
 
 # Up to this many channels in all, the phases share vectors that each alone would leave half empty.
-_FEW_CHANNELS = 16
+_MOST_MERGED_CHANNELS = 16
 
 
 class _Phase(NamedTuple):
@@ -103,7 +103,7 @@ class Transposition:
         self.can_merge_phases = (
             not self.unreached
             and geometry.groups == prod(geometry.dilation) == 1
-            and output[1] < len(self.parts) * output[1] <= _FEW_CHANNELS
+            and output[1] < len(self.parts) * output[1] <= _MOST_MERGED_CHANNELS
         )
         self.form = (window, *((str(part.taps), part.correlation.form) for part in self.parts))
 

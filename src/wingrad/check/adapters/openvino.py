@@ -1,11 +1,15 @@
 """OpenVINO on the CPU, held to float32."""
 
+import sys
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
-import openvino
+
+sys.modules.setdefault("openvino.tools.ovc", cast(Any, None))  # its import sends telemetry
+
+import openvino  # noqa: E402
 
 _core = cache(openvino.Core)
 
