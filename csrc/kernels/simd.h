@@ -33,7 +33,8 @@ constexpr float kInfinity = __builtin_inff();
 
 using Vec = float __attribute__((vector_size(4 * kLanes)));
 using IntVec = std::int32_t __attribute__((vector_size(4 * kLanes)));
-using UnalignedVec = float __attribute__((vector_size(4 * kLanes), aligned(4)));
+// Clang lowers the alignment only in a typedef, and not in an alias.
+typedef float UnalignedVec __attribute__((vector_size(4 * kLanes), aligned(4)));
 
 WG_INLINE Vec splat(float value) { return value - Vec{}; }
 WG_INLINE Vec load(const float* from) { return *reinterpret_cast<const UnalignedVec*>(from); }
