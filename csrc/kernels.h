@@ -151,6 +151,7 @@ struct OptimizerStep {
   X(gemm, void, (const Gemm&))                                                                    \
   X(apply_epilogue, void, (const Input& x, const Output& y, const Epilogue&))                     \
   X(copy, void, (const Strided<const float>& from, const Strided<float>& to))                     \
+  X(gather_patches, void, (const Strided<const float>& x, const Output& y, const Window&))        \
   X(add_rows, void, (const Rows& values, const std::int64_t* rows, float* table, Index height))   \
   X(activate, void, (const float* x, float* y, Index size, Activation))                           \
   X(activation_gradient, void,                                                                    \

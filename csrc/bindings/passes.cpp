@@ -66,6 +66,19 @@ void bind_elementwise(nb::module_& module) {
       "source", "target");
 
   define(
+      module, "gather_patches",
+      [](const Readable& input, const Writable& output, const WindowArgument& given) {
+        const auto x = strided(input);
+        const Output y = images(output);
+        const Window window = window_of(given);
+        const Index taps = window.kernel.y * window.kernel.x;
+        require(y.batch == x.shape[0] && y.channels % taps == 0 && y.channels / taps == x.shape[1],
+                "the batch sizes or the channels do not fit");
+        active_kernels().gather_patches(x, y, window);
+      },
+      "x", "y", "window");
+
+  define(
       module, "add_rows",
       [](const Matrix& given, const Indices& indices, const WritableMatrix& table) {
         const Rows values = rows_of(given);

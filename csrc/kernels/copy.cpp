@@ -56,4 +56,30 @@ void copy(const Strided<const float>& from, const Strided<float>& to) {
       });
 }
 
+// The channels of y are [tap][channel of x]. For few channels, in any layout.
+void gather_patches(const Strided<const float>& x, const Output& y, const Window& window) {
+  parallel_ranges(y.batch * y.height, 4 * y.width * y.channels, 1, [=](Range lines) {
+    for (Index line = lines.begin; line < lines.end; ++line) {
+      const Index n = line / y.height, top = line % y.height * window.stride.y - window.padding.y;
+      float* to = y.pixel(n, line % y.height, 0);
+      for (Index tap = 0; tap < window.kernel.y * window.kernel.x; ++tap) {
+        const Index row = top + tap / window.kernel.x * window.dilation.y;
+        const Index left = tap % window.kernel.x * window.dilation.x - window.padding.x;
+        const Range inside = row >= 0 && row < x.shape[2]
+                                 ? taps_inside(left, y.width, window.stride.x, x.shape[3])
+                                 : Range{};
+        for (Index channel = 0; channel < x.shape[1]; ++channel, ++to) {
+          Index i = 0;
+          for (; i < inside.begin; ++i) to[i * y.x_stride] = 0;
+          for (; i < inside.end; ++i)
+            to[i * y.x_stride] =
+                x.data[n * x.stride[0] + channel * x.stride[1] + row * x.stride[2] +
+                       (left + i * window.stride.x) * x.stride[3]];
+          for (; i < y.width; ++i) to[i * y.x_stride] = 0;
+        }
+      }
+    }
+  });
+}
+
 }  // namespace wingrad::WG_ISA

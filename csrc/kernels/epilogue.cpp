@@ -3,6 +3,8 @@
 
 namespace wingrad::WG_ISA {
 
+constexpr Index kPixelsAhead = 32;
+
 // Where `x` has null data, it is zero.
 void apply_epilogue(const Input& x, const Output& y, const Epilogue& epilogue) {
   parallel_ranges(y.pixels(), y.channels, 1, [=](Range pixels) {
@@ -13,15 +15,23 @@ void apply_epilogue(const Input& x, const Output& y, const Epilogue& epilogue) {
       const auto pixel_of = [&](const Input& image) WG_LAMBDA {
         return image.data ? image.pixel(at.n, at.y, at.x) : nullptr;
       };
-      const float* addends[] = {pixel_of(x), epilogue.bias, pixel_of(epilogue.residual)};
+      const float *first = pixel_of(x), *residual = pixel_of(epilogue.residual),
+                  *gate = pixel_of(epilogue.gate);
       float* to = y.pixel(at.n, at.y, at.x);
       for (Index c = 0; c < y.channels; c += kLanes) {
-        Vec sum{};
-        WG_UNROLL for (const float* addend : addends) if (addend) sum +=
-            load(addend + c, y.channels - c);
-        store(to + c, clamp(sum, lower, upper), y.channels - c);
+        // A slice of the channels has gaps, across which the hardware does not prefetch.
+        const auto read = [&](const float* from, Index x_stride) WG_LAMBDA {
+          prefetch_to_l2(address(from, kPixelsAhead * x_stride + c));
+          return load(from + c, y.channels - c);
+        };
+        Vec sum = first ? read(first, x.x_stride) : Vec{};
+        if (epilogue.bias) sum += read(epilogue.bias, 0);
+        if (residual) sum += read(residual, epilogue.residual.x_stride);
+        sum = clamp(sum, lower, upper);
+        if (gate) sum = gated(sum, read(gate, epilogue.gate.x_stride));
+        store(to + c, sum, y.channels - c);
       }
-      finish_pixel(activation, epilogue.gate, y, at.n, at.y, at.x, {0, y.channels});
+      activation.finish(to, y.channels);
     }
   });
 }

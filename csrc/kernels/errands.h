@@ -17,13 +17,15 @@ class Errands {
   // padding.
   template <class Float>
   void add(const Images<Float>& image, Cursor at, Index tiles, Pair step, Pair size, Pair padding) {
-    if (!image.data || image.x_stride != image.channels) return;
+    // The gaps in a phase or in half of the channels are fetched too; wider ones are not worth it.
+    if (!image.data || image.x_stride < image.channels || image.x_stride > 2 * image.channels)
+      return;
     while (tiles > 0 && at.n < image.batch) {
       const Index across = min(tiles, at.width - at.x), top = at.y * step.y - padding.y;
       const Index left = max(0, at.x * step.x - padding.x);
       const Index right = min(image.width, (at.x + across - 1) * step.x - padding.x + size.x);
       for (Index y = max(0, top); y < min(image.height, top + size.y) && left < right; ++y)
-        add(address(image.pixel(at.n, y, left)), (right - left) * image.channels * sizeof(float));
+        add(address(image.pixel(at.n, y, left)), (right - left) * image.x_stride * sizeof(float));
       tiles -= across;
       at.x += across - 1;
       at.advance();

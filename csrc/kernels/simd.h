@@ -96,7 +96,7 @@ WG_INLINE float sum_of_lanes(Vec x) {
 }
 
 // Long sums are carried in double precision.
-using WideVec = double __attribute__((vector_size(8 * kLanes), aligned(8)));
+typedef double WideVec __attribute__((vector_size(8 * kLanes), aligned(8)));
 
 WG_INLINE WideVec widen(Vec x) { return __builtin_convertvector(x, WideVec); }
 

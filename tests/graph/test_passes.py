@@ -203,6 +203,12 @@ def test_an_image_is_made_channels_last_once_for_all_its_readers():
 
     assert kinds(optimized(from_a_convolution, X))["channels_last"] == 0
 
+    def from_a_part(x):
+        x = conv(x)[:, :, 1:].chunk(2, 3)[1]
+        return conv(x), conv(x, V)
+
+    assert kinds(optimized(from_a_part, X))["channels_last"] == 0
+
 
 def test_only_channels_that_a_kernel_can_write_in_place_are_joined_in_place():
     assert kinds(optimized(lambda x, y: wg.cat([conv(x), y], 1), X, Y))["cat_in_place"] == 1

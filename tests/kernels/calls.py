@@ -117,6 +117,9 @@ class Calls:
                 return matrices(rows, depth), matrices(depth, channels), c, *ending
             case "copy":
                 return matrices(rows, channels, pick(1, 2, 3)), matrices(rows, channels, 3)
+            case "gather_patches":
+                source = strided((batch, groups, *given), pick(1, 2, 3))
+                return source, images(groups * prod(kernel), made), window
             case "add_rows":
                 indices = array(rows, dtype=np.int64)
                 indices[:] = self.rng.integers(depth, size=rows)
@@ -186,6 +189,7 @@ OUTPUTS = {
     "depthwise_weight_gradient": 3,
     "gemm": 2,
     "copy": 1,
+    "gather_patches": 1,
     "add_rows": 2,
     "activate": 1,
     "activation_gradient": 2,

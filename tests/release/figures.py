@@ -3,7 +3,7 @@
     python tests/release/figures.py memory|growth|bfloat16
     python tests/release/figures.py chart RUN.json...
 
-A run is the output of `wingrad bench inference training --json`.
+The runs are outputs of `wingrad bench inference --json`, then as many of `training`.
 Memory is the rise in a new process's peak resident size after the imports.
 """
 
@@ -121,7 +121,8 @@ def chart(*paths):
     from matplotlib.figure import Figure
 
     runs = [json.loads(Path(path).read_text())["results"] for path in paths]
-    ratios = np.array([[each["speedup"] for each in run] for run in runs]).T.reshape(2, 4, -1)
+    ratios = np.array([[each["speedup"] for each in run] for run in runs])
+    ratios = ratios.reshape(2, -1, 4).transpose(0, 2, 1)
     titles = "Inference, over the fastest engine", "A training step, over PyTorch"
     figure = Figure((8, 2.2), layout="constrained")
     for panel, title, own in zip(figure.subplots(1, 2, sharey=True), titles, ratios, strict=True):

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from wingrad.backends.cpu import _native
 from wingrad.backends.cpu.arrays import copy_into, empty_channels_last, images, planar
 from wingrad.backends.cpu.correlation import Correlation, Epilogue, Window
 from wingrad.core.op import Array
@@ -143,12 +144,9 @@ class _PhasesAsChannels(Decomposition):
         x, (batch, _, *size) = planar(x), self.whole.output
         size = [outputs + taps - 1 for outputs, taps in zip(size, self._kernel, strict=True)]
         stacked = empty_channels_last((batch, self.parts[0].inputs, *size))
-        stacked[...] = 0
-        for phase, target in self._by_phase(stacked):
-            source, (top, left) = x[phase.inputs], phase.window.padding
-            target = target[..., top:, left:]
-            height, width = map(min, source.shape[2:], target.shape[2:])
-            copy_into(target[..., :height, :width], source[..., :height, :width])
+        window = self.whole.window
+        corner = min(window.kernel[0], window.stride[0]), min(window.kernel[1], window.stride[1])
+        _native.gather_patches(np.require(x, None, "A"), stacked, window._replace(kernel=corner))
         return stacked
 
     def pack(self, weight: Array) -> Array:

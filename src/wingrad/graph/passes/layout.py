@@ -23,6 +23,8 @@ from wingrad.ops.batch_norm import (
 )
 from wingrad.ops.convolution import CONV_TRANSPOSE, CONV_WEIGHT_GRAD
 from wingrad.ops.fused import CHANNELS_LAST, FUSED
+from wingrad.ops.joining import SPLIT
+from wingrad.ops.slicing import SLICE
 
 _ALSO_CHANNELS_LAST = frozenset(
     {
@@ -35,6 +37,7 @@ _ALSO_CHANNELS_LAST = frozenset(
         CONV_WEIGHT_GRAD,
     }
 )
+_REORDERING = VIEWS - {SLICE, SPLIT}
 _WEIGHTED = frozenset({CONV_TRANSPOSE, *FUSED, *FUSED.values()})
 
 
@@ -47,7 +50,7 @@ def propagate_channels_last(program: Program) -> bool:
         if images := _images_read_by(node):
             conversions.update(value for value in images if value not in channels_last)
             channels_last.update(node.outputs)
-        elif node.op not in VIEWS and not channels_last.isdisjoint(node.inputs):
+        elif node.op not in _REORDERING and not channels_last.isdisjoint(node.inputs):
             channels_last.update(node.outputs)
 
     converted: dict[Value, Value] = {}
