@@ -45,7 +45,7 @@ def test_wingrad_raises_no_alarm(check):
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["wingrad-eager", "wingrad-graph", "pytorch"])
 def test_a_longer_run_raises_no_alarm(check, backend):
-    report = check("--backend", backend, *CHECKS, "--cases", 800, "--seed", 7)
+    report = check("--backend", backend, *CHECKS, "--cases", 1500, "--seed", 7)
     # PyTorch's vectorised sinh and cosh do overflow early: sinh(89) is 2.2e38, not infinite.
     known = ("special value in Sinh", "special value in Cosh") if backend == "pytorch" else ()
     assert [each for each in report["findings"] if each["title"] not in known] == []
