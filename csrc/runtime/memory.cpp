@@ -2,11 +2,13 @@
 
 #include <pthread.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <cstdlib>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <new>
@@ -18,12 +20,16 @@ namespace {
 constexpr std::size_t kHeader = 64;  // holds the block's size, and keeps the alignment
 constexpr std::size_t kSmallestPooled = 64 << 10;
 constexpr std::size_t kHugePage = 2 << 20;
+// One small array that lives long would spoil a larger block for the size that it was made for.
+constexpr std::size_t kLargestSplit = 64 << 20;
 constexpr std::size_t kAlwaysKept = 64 << 20;
 constexpr std::uint64_t kLongestIdle = 1 << 13;  // in allocations
 
 // Eight sizes to an octave: at most an eighth is wasted, and similar shapes share blocks.
 std::size_t size_class(std::size_t bytes) {
-  std::size_t step = 64;
+  // A pooled block can be split and merged, and must still consist of whole pages.
+  static const std::size_t page = sysconf(_SC_PAGESIZE);
+  std::size_t step = bytes < kSmallestPooled ? 64 : page;
   while (step * 16 <= bytes) step *= 2;
   return (bytes + step - 1) / step * step;
 }
@@ -54,13 +60,10 @@ class Pool {
   char* take(std::size_t bytes) {
     std::lock_guard lock(mutex);
     ++clock_;
-    const auto match = std::find_if(idle_.rbegin(), idle_.rend(),
-                                    [&](const Idle& block) { return block.bytes == bytes; });
-    char* start = nullptr;
-    if (match != idle_.rend()) {
-      start = match->start;
-      idle_bytes_ -= bytes;
-      idle_.erase(std::next(match).base());
+    char* start = carve(bytes);
+    if (!start) {
+      merge_neighbours();
+      start = carve(bytes);
     }
     trim(std::max(peak_, live_ + bytes), live_ + bytes);
     if (!start) start = obtain(bytes);
@@ -84,6 +87,39 @@ class Pool {
     std::size_t bytes;
     std::uint64_t since;
   };
+
+  // From the smallest idle block that is large enough, or null.
+  char* carve(std::size_t bytes) {
+    auto best = idle_.end();
+    for (auto block = idle_.begin(); block != idle_.end(); ++block) {
+      const bool fits = block->bytes >= bytes && block->bytes <= std::max(bytes, kLargestSplit);
+      if (fits && (best == idle_.end() || block->bytes <= best->bytes)) best = block;
+    }
+    if (best == idle_.end()) return nullptr;
+    char* start = best->start;
+    best->start += bytes;
+    best->bytes -= bytes;
+    idle_bytes_ -= bytes;
+    if (!best->bytes) idle_.erase(best);
+    return start;
+  }
+
+  // Only when nothing fits, so that the unused rest of a large block can grow old.
+  void merge_neighbours() {
+    std::sort(idle_.begin(), idle_.end(),
+              [](const Idle& a, const Idle& b) { return std::less()(a.start, b.start); });
+    std::size_t kept = 0;
+    for (const Idle& block : idle_) {
+      Idle* last = kept ? &idle_[kept - 1] : nullptr;
+      if (last && last->start + last->bytes == block.start && last->bytes + block.bytes <= kLargestSplit)
+        *last = {last->start, last->bytes + block.bytes, std::max(last->since, block.since)};
+      else
+        idle_[kept++] = block;
+    }
+    idle_.resize(kept);
+    std::sort(idle_.begin(), idle_.end(),
+              [](const Idle& a, const Idle& b) { return a.since < b.since; });
+  }
 
   // Holds the total near the program's own peak, and lets go of sizes that it no longer uses.
   void trim(std::size_t peak, std::size_t live) {
