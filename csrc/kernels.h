@@ -25,9 +25,10 @@ struct Images {
   Index batch, height, width, channels;
   Index batch_stride, y_stride, x_stride;
 
-  WG_INLINE Float* pixel(Index n, Index y, Index x) const {
-    return data + n * batch_stride + y * y_stride + x * x_stride;
+  WG_INLINE Index offset(Index n, Index y, Index x) const {
+    return n * batch_stride + y * y_stride + x * x_stride;
   }
+  WG_INLINE Float* pixel(Index n, Index y, Index x) const { return data + offset(n, y, x); }
   WG_INLINE bool contains(Index y, Index x) const {
     return std::size_t(y) < std::size_t(height) && std::size_t(x) < std::size_t(width);
   }

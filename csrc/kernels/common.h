@@ -26,6 +26,7 @@ constexpr Index unaliased(Index floats) { return (ceil_div(floats, kLine) | 1) *
 struct Range {
   Index begin, end;
   constexpr Index size() const { return end - begin; }
+  constexpr bool has(Index index) const { return index >= begin && index < end; }
 };
 
 // One of `parts` nearly equal ranges that cover `size`, with boundaries at multiples of `unit`.

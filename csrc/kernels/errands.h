@@ -69,8 +69,7 @@ class PixelErrands {
 
   Lookahead take(Index steps) {
     if (left_-- <= 0) return Lookahead();
-    const Index pixel = at_.n * image_.batch_stride + at_.y * stride_.y * image_.y_stride +
-                        at_.x * stride_.x * image_.x_stride;
+    const Index pixel = image_.offset(at_.n, at_.y * stride_.y, at_.x * stride_.x);
     at_.advance();
     return Lookahead(address(image_.data, pixel + channels_.begin), channels_.size(), steps, 1);
   }

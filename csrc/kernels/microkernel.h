@@ -21,7 +21,8 @@ struct Lookahead {
   Lookahead() : next(address(&kInfinity)), stride(0) {}
   // Covers `floats` from `start` in the course of `steps` steps, at up to `lines` lines a step.
   Lookahead(Address start, Index floats, Index steps, Index lines)
-      : next(start), stride(min(ceil_div(floats * Index(sizeof(float)), steps), 64 * lines)) {}
+      : next(start),
+        stride(min(ceil_div(floats * Index(sizeof(float)), max(steps, 1)), 64 * lines)) {}
 };
 
 // The steps that a product of this size takes.

@@ -32,12 +32,66 @@ struct Tile {
   static constexpr int points = H::points * W::points, taps = H::taps * W::taps;
 
   static constexpr int point(int y, int x) { return y * W::points + x; }
-  static Index count(Index batch, Index height, Index width) {
-    return batch * ceil_div(height, H::outputs) * ceil_div(width, W::outputs);
+};
+
+// How the tiles F cover one axis of the output.
+//
+// Point 0 reaches only a tile's first output, and the point at infinity only its last. Where tiles
+// overhang the image, the products of those points are left out: 14 outputs take 22, and not 24.
+template <class F>
+struct Cover {
+  Index tiles, overhang, lead;  // the first tile starts `lead` before the image
+
+  explicit Cover(Index size)
+      : tiles(ceil_div(size, F::outputs)), overhang(tiles * F::outputs - size), lead(overhang > 1) {}
+
+  // 0 for point 0, 2 for infinity and 1 for the others.
+  static constexpr int kind(int point) { return point == 0 ? 0 : point == F::points - 1 ? 2 : 1; }
+  WG_INLINE bool needs(Index tile, int kind) const {
+    return kind == 0 ? tile > 0 || !lead : kind == 1 || tile + 1 < tiles || !overhang;
   }
-  static Cursor cursor(Index tile, Index height, Index width) {
-    return Cursor(tile, ceil_div(height, H::outputs), ceil_div(width, W::outputs));
+};
+
+// Walks the tiles of a batch, and gives each a row in the matrix of every point. A tile that does
+// not need a point shares its row with the next, which writes over it.
+template <class T>
+class TileWalk {
+  using Down = Cover<typename T::Height>;
+  using Across = Cover<typename T::Width>;
+
+ public:
+  template <class Float>
+  TileWalk(const Images<Float>& y, Index first)
+      : down_(y.height), across_(y.width), at_(first, down_.tiles, across_.tiles) {}
+
+  template <class Float>
+  static Index count(const Images<Float>& y) {
+    return y.batch * Down(y.height).tiles * Across(y.width).tiles;
   }
+
+  const Cursor& at() const { return at_; }
+  Pair lead() const { return {down_.lead, across_.lead}; }
+  Index top() const { return at_.y * T::Height::outputs - down_.lead; }
+  Index left() const { return at_.x * T::Width::outputs - across_.lead; }
+  // After the last tile, this is the number of rows.
+  WG_INLINE Index row(int y, int x) const { return rows_[Down::kind(y)][Across::kind(x)]; }
+  WG_INLINE Index row(int point) const {
+    return row(point / T::Width::points, point % T::Width::points);
+  }
+
+  WG_INLINE void advance() {
+    WG_UNROLL for (int y = 0; y < 3; ++y) {
+      WG_UNROLL for (int x = 0; x < 3; ++x) rows_[y][x] +=
+          down_.needs(at_.y, y) & across_.needs(at_.x, x);
+    }
+    at_.advance();
+  }
+
+ private:
+  Down down_;
+  Across across_;
+  Cursor at_;
+  Index rows_[3][3] = {};
 };
 
 // Calls body(Tile<...>()) for an entry of the compiled list.
@@ -53,19 +107,20 @@ WG_INLINE auto with_tile(int index, const Body& body) {
   __builtin_unreachable();
 }
 
-// Transforms the patch of `image` whose corner is (top, left), for a range of channels. What lies
-// outside the image is zero. Point p of a vector of channels goes to place(channel) + p * plane.
-template <class Down, class Across, class Place>
-WG_INLINE void transform_patch(const Input& image, Index n, Index top, Index left, Range channels,
+// Transforms a tile's patch of `image`, for a range of channels. What lies outside the image is
+// zero. Point p of a vector of channels goes to place(row, channel) + p * plane.
+template <class Down, class Across, class Walk, class Place>
+WG_INLINE void transform_patch(const Input& image, const Walk& tile, Pair padding, Range channels,
                                Index plane, const Place& place) {
+  const Index n = tile.at().n, top = tile.top() - padding.y, left = tile.left() - padding.x;
   const Index y_stride = image.y_stride, x_stride = image.x_stride;
-  const Index corner = n * image.batch_stride + top * y_stride + left * x_stride;
+  const Index corner = image.offset(n, top, left);
   const float* data = image.data;
   const auto run = [&](Index channel, const auto& read) WG_LAMBDA {
-    float* to = place(channel);
-    transform<Down, Across>(read, [&](int, int, Vec value) WG_LAMBDA {
-      store(to, value);
-      to += plane;
+    Index offset = 0;
+    transform<Down, Across>(read, [&](int y, int x, Vec value) WG_LAMBDA {
+      store(place(tile.row(y, x), channel) + offset, value);
+      offset += plane;
     });
   };
   Index channel = channels.begin;
@@ -81,7 +136,7 @@ WG_INLINE void transform_patch(const Input& image, Index n, Index top, Index lef
   for (; channel < channels.end; channel += kLanes) {
     const Index count = channels.end - channel;
     run(channel, [&](int y, int x) WG_LAMBDA {
-      const bool inside = y >= rows.begin && y < rows.end && x >= columns.begin && x < columns.end;
+      const bool inside = rows.has(y) && columns.has(x);
       return inside ? load(data + (corner + channel + y * y_stride + x * x_stride), count) : Vec{};
     });
   }

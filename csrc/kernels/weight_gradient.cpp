@@ -49,8 +49,11 @@ struct DirectMethod {
   Index columns() const { return segments.count * segments.length; }
   Cursor cursor(Index item) const { return Cursor(item, task.y_grad.height, task.y_grad.width); }
   Pair item_size() const { return {1, 1}; }
+  Pair lead() const { return {0, 0}; }
 
-  void gather(const Block& block, Range items) const {
+  // Also gives the depth of each point's product.
+  void gather(const Block& block, Range items, Index* depths) const {
+    depths[0] = items.size();
     const Input x = task.x, grad = task.y_grad;
     const Pair stride = task.window.stride;
     const Cursor first = cursor(items.begin);
@@ -108,25 +111,28 @@ struct WinogradMethod {
   static constexpr Index chunk = 48, most_columns = 128;
   const WeightGradient& task;
 
-  Index items() const { return T::count(task.y_grad.batch, task.y_grad.height, task.y_grad.width); }
+  Index items() const { return TileWalk<T>::count(task.y_grad); }
   Index columns() const { return task.x.channels; }
-  Cursor cursor(Index item) const { return T::cursor(item, task.y_grad.height, task.y_grad.width); }
+  Cursor cursor(Index item) const { return TileWalk<T>(task.y_grad, item).at(); }
   Pair item_size() const { return {H::outputs, W::outputs}; }
+  Pair lead() const { return TileWalk<T>(task.y_grad, 0).lead(); }
 
-  void gather(const Block& block, Range items) const {
+  void gather(const Block& shared, Range items, Index* depths) const {
+    const Block block = shared;  // a local copy stays in registers across stores
     const Input x = task.x, grad = task.y_grad;
-    Cursor at = cursor(items.begin);
-    for (Index item = 0; item < items.size(); ++item, at.advance()) {
-      const Index top = at.y * H::outputs, left = at.x * W::outputs;
+    TileWalk<T> tile(grad, items.begin);
+    for (Index done = 0; done < items.size(); ++done, tile.advance()) {
       transform_patch<typename H::Input, typename W::Input>(
-          x, at.n, top - task.window.padding.y, left - task.window.padding.x, block.columns,
-          block.x_plane,
-          [&](Index channel) WG_LAMBDA { return block.x_at(item, channel - block.columns.begin); });
+          x, tile, task.window.padding, block.columns, block.x_plane,
+          [&](Index item, Index channel)
+              WG_LAMBDA { return block.x_at(item, channel - block.columns.begin); });
       transform_patch<typename H::OutputAdjoint, typename W::OutputAdjoint>(
-          grad, at.n, top, left, block.rows, block.grad_plane, [&](Index channel) WG_LAMBDA {
+          grad, tile, {0, 0}, block.rows, block.grad_plane,
+          [&](Index item, Index channel) WG_LAMBDA {
             return block.grads + item * kTransposedStride + (channel - block.rows.begin);
           });
     }
+    for (int point = 0; point < points; ++point) depths[point] = tile.row(point);
   }
 
   bool finish(const Block& block, float* result, bool accumulate) const {
@@ -160,15 +166,17 @@ Errands errands_for(const Method& method, Range items) {
   Errands errands;
   if (max(method.task.x.channels, method.task.y_grad.channels) > Errands::kMostChannels)
     return errands;
-  errands.add(method.task.y_grad, method.cursor(items.begin), items.size(), size, size, {0, 0});
-  errands.add(method.task.x, method.cursor(items.begin), items.size(), step, reach, window.padding);
+  const Cursor first = method.cursor(items.begin);
+  const Pair lead = method.lead(), padding{lead.y + window.padding.y, lead.x + window.padding.x};
+  errands.add(method.task.y_grad, first, items.size(), size, size, lead);
+  errands.add(method.task.x, first, items.size(), step, reach, padding);
   return errands;
 }
 
-void multiply_chunk(const Block& block, int points, Index depth, bool accumulate, Errands errands) {
-  const Index rows = block.rows.size(), steps = steps_of(rows, depth);
-  const Index panels = ceil_div(block.columns.size(), kPanel);
+void multiply_chunk(const Block& block, int points, const Index* depths, bool accumulate, Errands errands) {
+  const Index rows = block.rows.size(), panels = ceil_div(block.columns.size(), kPanel);
   for (int point = 0; point < points; ++point) {
+    const Index depth = depths[point], steps = steps_of(rows, depth);
     const float* a = block.grads + point * block.grad_plane;
     for (Index panel = 0; panel < panels; ++panel) {
       const Index offset = panel * kPanel;
@@ -219,13 +227,14 @@ bool run_block(const Method& method, Block block, Range items, float* result) {
   bool finite = true;
   for (Index index = 0; index < chunks; ++index) {
     const Range part = share(items.size(), chunks, index);
-    method.gather(block, {items.begin + part.begin, items.begin + part.end});
+    Index depths[Method::points];
+    method.gather(block, {items.begin + part.begin, items.begin + part.end}, depths);
     const Range next{items.begin + part.end, items.begin + part.end + part.size()};
     const bool accumulate = index % kChunksPerRound > 0;
     if (has_wide_pixels)
       multiply_pointwise_chunk(block, task, part.size(), accumulate, next);
     else
-      multiply_chunk(block, Method::points, part.size(), accumulate, errands_for(method, next));
+      multiply_chunk(block, Method::points, depths, accumulate, errands_for(method, next));
     if (index + 1 == chunks || (index + 1) % kChunksPerRound == 0)
       finite &= method.finish(block, result, index >= kChunksPerRound);
   }

@@ -30,54 +30,59 @@ class Block {
 
   // Returns whether every result was finite.
   bool run(Range columns) {
-    transform_inputs();
+    const TileWalk<T> end = transform_inputs();
     if (conv_.x.channels <= Errands::kMostChannels)
-      list_errands(columns.size() == conv_.y.channels);
+      list_errands(end, columns.size() == conv_.y.channels);
     bool finite = true;
     for (Index column = columns.begin; column < columns.end; column += kPanel) {
       const Range panel{column, min(column + kPanel, columns.end)};
-      multiply(panel);
+      multiply(end, panel);
       finite &= transform_outputs(panel);
     }
     return finite;
   }
 
  private:
-  Cursor first_tile() const { return T::cursor(tiles_.begin, conv_.y.height, conv_.y.width); }
+  TileWalk<T> first_tile() const { return {conv_.y, tiles_.begin}; }
 
   // This block's results, then the inputs of the block that this thread is likely to take next.
-  void list_errands(bool has_all_columns) {
+  void list_errands(const TileWalk<T>& next, bool has_all_columns) {
     constexpr Pair step{H::outputs, W::outputs};
+    const Pair lead = next.lead(), padding = conv_.window.padding;
     if (has_all_columns) {
-      errands_.add(conv_.epilogue.residual, first_tile(), tiles_.size(), step, step, {0, 0});
-      errands_.add(conv_.epilogue.gate, first_tile(), tiles_.size(), step, step, {0, 0});
-      errands_.add(conv_.y, first_tile(), tiles_.size(), step, step, {0, 0});
+      const Cursor first = first_tile().at();
+      errands_.add(conv_.epilogue.residual, first, tiles_.size(), step, step, lead);
+      errands_.add(conv_.epilogue.gate, first, tiles_.size(), step, step, lead);
+      errands_.add(conv_.y, first, tiles_.size(), step, step, lead);
     }
-    const Cursor next = T::cursor(tiles_.end, conv_.y.height, conv_.y.width);
-    errands_.add(conv_.x, next, tiles_.size(), step, {H::points, W::points}, conv_.window.padding);
+    errands_.add(conv_.x, next.at(), tiles_.size(), step, {H::points, W::points},
+                 {lead.y + padding.y, lead.x + padding.x});
   }
 
-  void transform_inputs() {
+  // Returns where the walk ends.
+  TileWalk<T> transform_inputs() {
     const Input x = conv_.x;
-    Cursor at = first_tile();
-    for (Index tile = 0; tile < tiles_.size(); ++tile, at.advance()) {
-      float* row = inputs_ + tile * kBlockDepth;
-      const Index chunk = chunk_;
+    float* const inputs = inputs_;
+    const Index chunk = chunk_;
+    TileWalk<T> tile = first_tile();
+    for (Index done = 0; done < tiles_.size(); ++done, tile.advance())
       transform_patch<typename H::Input, typename W::Input>(
-          x, at.n, at.y * H::outputs - conv_.window.padding.y,
-          at.x * W::outputs - conv_.window.padding.x, {0, x.channels}, input_plane_,
-          [&](std::size_t channel)
-              WG_LAMBDA { return row + channel / kBlockDepth * chunk + channel % kBlockDepth; });
-    }
+          x, tile, conv_.window.padding, {0, x.channels}, input_plane_,
+          [&](Index row, std::size_t channel) WG_LAMBDA {
+            return inputs + channel / kBlockDepth * chunk + channel % kBlockDepth +
+                   row * kBlockDepth;
+          });
+    return tile;
   }
 
   // Both operands lie in the order in which they are read, so each product fetches the next one's.
-  void multiply(Range panel) {
-    const Index channels = conv_.x.channels, rows = tiles_.size();
+  void multiply(const TileWalk<T>& end, Range panel) {
+    const Index channels = conv_.x.channels;
     const Index vectors = ceil_div(panel.size(), kLanes), width = vectors * kLanes;
     const float* b = conv_.weights + panel.begin * T::points * channels;
     for (int point = 0; point < T::points; ++point) {
       const float* a = inputs_ + point * input_plane_;
+      const Index rows = end.row(point);
       for (Index channel = 0; channel < channels; channel += kBlockDepth, a += chunk_) {
         const Index depth = min(kBlockDepth, channels - channel), steps = steps_of(rows, depth);
         multiply_by_rows({a, b, sums_ + point * sum_plane_, rows, depth, vectors, channel > 0,
@@ -96,41 +101,42 @@ class Block {
     const Vec lower = splat(activation_.lower), upper = splat(activation_.upper);
     const Index plane = sum_plane_;
     FiniteCheck check;
-    Cursor at = first_tile();
-    for (Index tile = 0; tile < tiles_.size(); ++tile, at.advance()) {
-      const Index top = at.y * H::outputs, left = at.x * W::outputs;
-      const Index rows = min(H::outputs, y.height - top), columns = min(W::outputs, y.width - left);
-      float* corner = y.pixel(at.n, top, left);
-      const float* addend = residual.data ? residual.pixel(at.n, top, left) : nullptr;
+    TileWalk<T> tile = first_tile();
+    for (Index done = 0; done < tiles_.size(); ++done, tile.advance()) {
+      const Index n = tile.at().n, top = tile.top(), left = tile.left();
+      const Range rows = taps_inside(top, H::outputs, 1, y.height);
+      const Range columns = taps_inside(left, W::outputs, 1, y.width);
+      const Index corner = y.offset(n, top, left), addend = residual.offset(n, top, left);
       for (Index channel = panel.begin; channel < panel.end; channel += kLanes) {
-        const float* from = sums_ + tile * kPanel + (channel - panel.begin);
-        const auto emit = [&](Index rows, Index columns, Index count, bool adds) WG_LAMBDA {
+        const float* from = sums_ + (channel - panel.begin);
+        const auto emit = [&](Range rows, Range columns, Index count, bool adds) WG_LAMBDA {
           const Vec offset = bias ? load(bias + channel, count) : Vec{};
           transform<typename H::Output, typename W::Output>(
-              [&](int i, int j) WG_LAMBDA { return load(from + T::point(i, j) * plane); },
+              [&](int i, int j) WG_LAMBDA {
+                return load(from + tile.row(i, j) * kPanel + T::point(i, j) * plane);
+              },
               [&](int i, int j, Vec value) WG_LAMBDA {
-                if (i >= rows || j >= columns) return;
+                if (!rows.has(i) || !columns.has(j)) return;
                 check.see(value);
                 value += offset;
                 if (adds)
-                  value +=
-                      load(addend + i * residual.y_stride + j * residual.x_stride + channel, count);
-                store(corner + i * y.y_stride + j * y.x_stride + channel,
-                      clamp(value, lower, upper), count);
+                  value += load(residual.data + (addend + channel + residual.offset(0, i, j)), count);
+                store(y.data + (corner + channel + y.offset(0, i, j)), clamp(value, lower, upper),
+                      count);
               });
         };
         // The same code three times, twice without its branches.
-        if (rows < H::outputs || columns < W::outputs || channel + kLanes > panel.end)
-          emit(rows, columns, panel.end - channel, addend);
-        else if (addend)
-          emit(H::outputs, W::outputs, kLanes, true);
+        if (rows.size() < H::outputs || columns.size() < W::outputs || channel + kLanes > panel.end)
+          emit(rows, columns, panel.end - channel, residual.data);
+        else if (residual.data)
+          emit({0, H::outputs}, {0, W::outputs}, kLanes, true);
         else
-          emit(H::outputs, W::outputs, kLanes, false);
+          emit({0, H::outputs}, {0, W::outputs}, kLanes, false);
       }
       if (activation_.has_rest() || gate.data)
-        for (Index i = top; i < top + rows; ++i)
-          for (Index j = left; j < left + columns; ++j)
-            finish_pixel(activation_, gate, y, at.n, i, j, panel);
+        for (Index i = rows.begin; i < rows.end; ++i)
+          for (Index j = columns.begin; j < columns.end; ++j)
+            finish_pixel(activation_, gate, y, n, top + i, left + j, panel);
     }
     return check.passed();
   }
@@ -146,7 +152,7 @@ class Block {
 
 template <class T>
 bool convolve(const Convolution& conv) {
-  const Index tiles = T::count(conv.y.batch, conv.y.height, conv.y.width);
+  const Index tiles = TileWalk<T>::count(conv.y);
   // Small blocks keep the transformed data in L2. But each block reads all the weights, so the
   // further those are from the core, the more tiles have to share the trip.
   const Index weights = T::points * conv.x.channels * conv.y.channels;
