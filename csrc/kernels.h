@@ -146,10 +146,12 @@ struct OptimizerStep {
   X(direct_convolution, void, (const Convolution&))                                               \
   X(winograd_convolution, bool, (const Convolution&, int tile))                                   \
   X(depthwise_convolution, void, (const Convolution&))                                            \
-  X(weight_gradient, bool, (const WeightGradient&, int tile))                                     \
+  X(direct_weight_gradient, void, (const WeightGradient&))                                        \
+  X(winograd_weight_gradient, bool, (const WeightGradient&, int tile))                            \
   X(depthwise_weight_gradient, void,                                                              \
     (const Input& x, const Input& y_grad, const Window&, PartialSums))                            \
   X(gemm, void, (const Gemm&))                                                                    \
+  X(multiply_vector, void, (const float* x, const Rows& matrix, float* y))                        \
   X(apply_epilogue, void, (const Input& x, const Output& y, const Epilogue&))                     \
   X(copy, void, (const Strided<const float>& from, const Strided<float>& to))                     \
   X(gather_patches, void, (const Strided<const float>& x, const Output& y, const Window&))        \

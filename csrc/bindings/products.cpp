@@ -155,8 +155,10 @@ void bind_products(nb::module_& module) {
         check_pair(x, grad.batch, grad.channels, window, groups, tile);
         const Index size =
             product({grad.channels, window.kernel.y, window.kernel.x, x.channels / groups});
-        return active_kernels().weight_gradient({x, grad, data_of(result, size), window, groups},
-                                                tile);
+        const WeightGradient task{x, grad, data_of(result, size), window, groups};
+        if (tile != kDirect) return active_kernels().winograd_weight_gradient(task, tile);
+        active_kernels().direct_weight_gradient(task);
+        return true;
       },
       "x", "y_grad", "weight_grad", "window", "groups", "tile");
 
@@ -172,6 +174,15 @@ void bind_products(nb::module_& module) {
         active_kernels().depthwise_weight_gradient(x, grad, window, partial_sums(sums, size));
       },
       "x", "y_grad", "window", "partial_sums");
+
+  define(
+      module, "multiply_vector",
+      [](const Vector& x, const Vector& matrix, const WritableVector& y) {
+        const Index rows = x.size(), columns = y.size();
+        const Rows given{data_of(matrix, product({rows, columns})), rows, columns, columns};
+        active_kernels().multiply_vector(data_of(x, rows), given, data_of(y, columns));
+      },
+      "x", "matrix", "y");
 
   define(
       module, "gemm",

@@ -1,7 +1,7 @@
 // The output rows of a gathered product, and their epilogue.
 #pragma once
 
-#include "kernels/microkernel.h"
+#include "kernels/sparse.h"
 
 namespace wingrad::WG_ISA {
 
@@ -31,8 +31,10 @@ class Destination {
     });
   }
 
-  // Adds one chunk, of which `product` gives the operands.
-  void add(GatheredProduct product, Range columns, bool is_first, bool is_last) const {
+  // Adds one chunk, of which `product` gives the operands. With a sparsity, it skips zeros.
+  template <class... Sparse>
+  void add(GatheredProduct product, Range columns, bool is_first, bool is_last,
+           Sparse... sparsity) const {
     product.y = y_;
     product.rows = rows_;
     product.columns = columns;
@@ -41,7 +43,7 @@ class Destination {
     product.lower = is_last ? activation_.lower : -kInfinity;
     product.upper = is_last ? activation_.upper : kInfinity;
     product.gate = is_last && has_gate_ ? gate_ : nullptr;
-    multiply_gathered(product);
+    multiply_gathered(product, sparsity...);
     if (is_last && activation_.has_rest())
       for (Index row = 0; row < rows_; ++row)
         activation_.finish(y_[row] + columns.begin, columns.size());

@@ -1,6 +1,7 @@
 // Direct convolution, of any kernel, stride, dilation and groups, as an indirect matrix product:
 // each output pixel is a row of A, given as pointers into the input, or to zeros for padding.
 #include "kernels/destination.h"
+#include "kernels/errands.h"
 #include "kernels/grid.h"
 #include "kernels/patches.h"
 
@@ -9,61 +10,135 @@ namespace {
 
 constexpr Index kBlockRows = 16 * kRows;
 constexpr Index kFloatsPerPointer = sizeof(Address) / sizeof(float);
+static_assert(sizeof(Word) == sizeof(Address));
 
-void convolve_block(const Convolution& conv, const Segments& segments, Index group, Range rows,
-                    Range columns) {
-  const Input& x = conv.x;
-  const Window& window = conv.window;
-  const Index outputs = conv.y.channels / conv.groups,
-              first_input = group * (x.channels / conv.groups);
-  const Index count = rows.size(), depth = segments.count * segments.length;
-
-  const Index zeros_size = round_up(segments.length, kLine);
-  float* zeros = scratch(zeros_size + segments.count * count * kFloatsPerPointer);
-  zero_floats(zeros, segments.length);
-  const float** patches = reinterpret_cast<const float**>(zeros + zeros_size);
-  const Cursor first(rows.begin, conv.y.height, conv.y.width);
-  for (Index segment = 0; segment < segments.count; ++segment) {
-    const Pair offset = segments.offset(segment, window);
-    first.for_each_run(count, [&](Index row, const Cursor& at, Index length) WG_LAMBDA {
-      const Index step = window.stride.x;
-      const Index iy = at.y * window.stride.y + offset.y, ix = at.x * step + offset.x;
-      const Range inside = x.contains(iy, 0) ? taps_inside(ix, length, step, x.width) : Range{};
-      const float** to = patches + segment * count + row;
-      if (inside.size() < length) fill_pointers<const float>(to, length, zeros, 0);
-      if (inside.size() > 0)
-        fill_pointers(to + inside.begin, inside.size(),
-                      x.pixel(at.n, iy, ix + inside.begin * step) + first_input, step * x.x_stride);
-    });
+class Block {
+ public:
+  Block(const Convolution& conv, const Segments& segments, Index group, Range rows)
+      : segments_(segments),
+        rows_(rows.size()),
+        depth_(segments.count * segments.length),
+        segment_words_(ceil_div(segments.length, kWordBits)),
+        weights_(conv.weights + group * round_up(conv.y.channels / conv.groups, kLanes) * depth_),
+        destination_(conv.y, conv.epilogue, rows, group * (conv.y.channels / conv.groups)) {
+    const Index zeros_size = round_up(segments.length, kLine), pointers = segments.count * rows_;
+    float* zeros = scratch(zeros_size + pointers * (1 + segment_words_) * kFloatsPerPointer);
+    zero_floats(zeros, segments.length);
+    patches_ = reinterpret_cast<const float**>(zeros + zeros_size);
+    words_ = reinterpret_cast<Word*>(patches_ + pointers);
+    point_to_patches(conv, group, rows, zeros);
+    // A product as shallow as this would wait for its pixels.
+    if (segments.count == 1 && max(conv.x.channels, conv.y.channels) <= Errands::kMostChannels)
+      list_errands(conv, Cursor(rows.end, conv.y.height, conv.y.width));
   }
 
-  // A chunk is several short segments or a part of a long one.
-  const Index chunk_length = ceil_div(segments.length, ceil_div(segments.length, kChunkDepth));
-  const Index chunk_segments =
-      ceil_div(segments.count, ceil_div(segments.count, max(1, kChunkDepth / segments.length)));
-  const Destination destination(conv.y, conv.epilogue, rows, group * outputs);
-  const float* b = conv.weights + (group * round_up(outputs, kLanes) + columns.begin) * depth;
-  for (Index column = columns.begin; column < columns.end; column += kPanel) {
-    const Range panel{column, min(column + kPanel, columns.end)};
-    const Index width = round_up(panel.size(), kLanes);
+  void run(Range columns) {
+    Index column = columns.begin;
+    // A few rows would not repay the look through the weights.
+    if (rows_ >= 2 * kRows && skipping_pays(segments_.count * rows_, segments_.length,
+                                            columns.size(), [&](Index i) { return patches_[i]; })) {
+      find_nonzeros();
+      for (; column + kStrip <= columns.end; column += kStrip) multiply_strip(column);
+    }
+    for (; column < columns.end; column += kPanel)
+      multiply_panel({column, min(column + kPanel, columns.end)});
+  }
+
+ private:
+  void point_to_patches(const Convolution& conv, Index group, Range rows, const float* zeros) {
+    const Input& x = conv.x;
+    const Window& window = conv.window;
+    const Index first_input = group * (x.channels / conv.groups);
+    const Cursor first(rows.begin, conv.y.height, conv.y.width);
+    for (Index segment = 0; segment < segments_.count; ++segment) {
+      const Pair offset = segments_.offset(segment, window);
+      first.for_each_run(rows_, [&](Index row, const Cursor& at, Index length) WG_LAMBDA {
+        const Index step = window.stride.x;
+        const Index iy = at.y * window.stride.y + offset.y, ix = at.x * step + offset.x;
+        const Range inside = x.contains(iy, 0) ? taps_inside(ix, length, step, x.width) : Range{};
+        const float** to = patches_ + segment * rows_ + row;
+        if (inside.size() < length) fill_pointers(to, length, zeros, 0);
+        if (inside.size() > 0)
+          fill_pointers(to + inside.begin, inside.size(),
+                        x.pixel(at.n, iy, ix + inside.begin * step) + first_input,
+                        step * x.x_stride);
+      });
+    }
+  }
+
+  // The pixels of the block that this thread is likely to take next.
+  void list_errands(const Convolution& conv, Cursor next) {
+    constexpr Pair one{1, 1}, none{0, 0};
+    const Input& residual = conv.epilogue.residual;
+    errands_.add(conv.x, next, rows_, conv.window.stride, one, conv.window.padding);
+    errands_.add(conv.epilogue.gate, next, rows_, one, one, none);
+    if (residual.data != conv.y.data) errands_.add(residual, next, rows_, one, one, none);
+    errands_.add(conv.y, next, rows_, one, one, none);
+  }
+
+  Index length_of(Index word) const { return min(kWordBits, segments_.length - word * kWordBits); }
+  Word* words_of(Index segment, Index word) const {
+    return words_ + (segment * segment_words_ + word) * rows_;
+  }
+
+  void find_nonzeros() {
+    for (Index segment = 0; segment < segments_.count; ++segment)
+      for (Index row = 0; row < rows_; ++row)
+        for (Index word = 0; word < segment_words_; ++word)
+          words_of(segment, word)[row] =
+              nonzeros_of(patches_[segment * rows_ + row] + word * kWordBits, length_of(word));
+  }
+
+  void multiply_strip(Index column) const {
+    const Index panel_stride = depth_ * kPanel;
+    const float* b = weights_ + column * depth_;
     Index done = 0;
-    for (Index segment = 0; segment < segments.count; segment += chunk_segments) {
-      for (Index offset = 0; offset < segments.length; offset += chunk_length) {
-        GatheredProduct product{patches + segment * count,
-                                count,
-                                offset,
-                                min(chunk_segments, segments.count - segment),
-                                min(chunk_length, segments.length - offset),
-                                b};
+    for (Index segment = 0; segment < segments_.count; ++segment) {
+      for (Index word = 0; word < segment_words_; ++word) {
+        const Index length = length_of(word);
+        const bool is_first = done == 0, is_last = done + length == depth_;
+        GatheredProduct product{patches_ + segment * rows_, 0, word * kWordBits, 1, length, b};
+        const Index next = is_last ? kStrip * depth_ - done * kPanel : length * kPanel;
+        product.next_b = Lookahead(address(b, next), kWordBits * kPanel, sparse_steps_of(rows_), 3);
+        destination_.add(product, {column, column + kStrip}, is_first, is_last,
+                         Sparsity(words_of(segment, word), b, length, panel_stride));
+        b += length * kPanel;
+        done += length;
+      }
+    }
+  }
+
+  void multiply_panel(Range panel) {
+    // A chunk is several short segments or a part of a long one.
+    const Index count = segments_.count, length = segments_.length;
+    const Index chunk_length = ceil_div(length, ceil_div(length, kChunkDepth));
+    const Index chunk_segments = ceil_div(count, ceil_div(count, max(1, kChunkDepth / length)));
+    const Index width = round_up(panel.size(), kLanes);
+    const float* b = weights_ + panel.begin * depth_;
+    Index done = 0;
+    for (Index segment = 0; segment < count; segment += chunk_segments) {
+      for (Index offset = 0; offset < length; offset += chunk_length) {
+        GatheredProduct product{
+            patches_ + segment * rows_,         rows_, offset, min(chunk_segments, count - segment),
+            min(chunk_length, length - offset), b};
         const Index steps = product.segments * product.length;
         b += steps * width;
-        product.next_b = Lookahead(address(b), steps * width, steps_of(count, steps), 1);
-        destination.add(product, panel, done == 0, done + steps == depth);
+        product.next_b = Lookahead(address(b), steps * width, steps_of(rows_, steps), 1);
+        product.errand = errands_.take(steps_of(rows_, steps), 2);
+        destination_.add(product, panel, done == 0, done + steps == depth_);
         done += steps;
       }
     }
   }
-}
+
+  const Segments& segments_;
+  const Index rows_, depth_, segment_words_;
+  const float* const weights_;
+  const Destination destination_;
+  Errands errands_;
+  const float** patches_;  // [segment][row]
+  Word* words_;            // [segment][word][row]
+};
 
 }  // namespace
 
@@ -72,7 +147,7 @@ void direct_convolution(const Convolution& conv) {
   const Grid grid(conv.y.pixels(), kBlockRows, conv.y.channels / conv.groups, conv.groups);
   parallel_for(conv.groups * grid.tasks(), [&](Index index) {
     const Index task = index / conv.groups;
-    convolve_block(conv, segments, index % conv.groups, grid.rows(task), grid.columns(task));
+    Block(conv, segments, index % conv.groups, grid.rows(task)).run(grid.columns(task));
   });
 }
 

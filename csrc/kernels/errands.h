@@ -33,11 +33,12 @@ class Errands {
   }
 
   // The next piece of the list, for a product of `steps` steps.
-  Lookahead take(Index steps) {
+  Lookahead take(Index steps, Index lines = 1) {
     if (taken_ == count_) return Lookahead();
     Run& run = runs_[taken_];
-    const Index floats = min(Index(run.end - run.begin) / Index(sizeof(float)), steps * kLine);
-    const Lookahead piece(run.begin, floats, steps, 1);
+    const Index floats =
+        min(Index(run.end - run.begin) / Index(sizeof(float)), steps * lines * kLine);
+    const Lookahead piece(run.begin, floats, steps, lines);
     run.begin += floats * sizeof(float);
     taken_ += run.begin == run.end;
     return piece;
@@ -61,23 +62,25 @@ class Errands {
   int count_ = 0, taken_ = 0;
 };
 
-// Some channels of the pixels under a range of outputs, one pixel for each product.
+// Some channels of the pixels under a range of outputs, at most one pixel for each product.
 class PixelErrands {
  public:
   PixelErrands(const Input& image, Cursor at, Index pixels, Pair stride, Range channels)
       : image_(image), at_(at), left_(pixels), stride_(stride), channels_(channels) {}
 
-  Lookahead take(Index steps) {
-    if (left_-- <= 0) return Lookahead();
+  Lookahead take(Index steps, Index lines = 1) {
+    if (left_ <= 0) return Lookahead();
     const Index pixel = image_.offset(at_.n, at_.y * stride_.y, at_.x * stride_.x);
-    at_.advance();
-    return Lookahead(address(image_.data, pixel + channels_.begin), channels_.size(), steps, 1);
+    const Index floats = min(channels_.size() - taken_, steps * lines * kLine);
+    const Address start = address(image_.data, pixel + channels_.begin + taken_);
+    if ((taken_ += floats) == channels_.size()) taken_ = 0, --left_, at_.advance();
+    return Lookahead(start, floats, steps, lines);
   }
 
  private:
   const Input image_;
   Cursor at_;
-  Index left_;
+  Index left_, taken_ = 0;
   const Pair stride_;
   const Range channels_;
 };

@@ -1,55 +1,13 @@
 #include "kernels/microkernel.h"
 
-#include "kernels/epilogue.h"
+#include "kernels/sums.h"
 
 namespace wingrad::WG_ISA {
 namespace {
 
-// Narrow vectors leave too few free issue slots to prefetch and count at every step.
-constexpr int kStepsPerLook = kLanes == 16 ? 1 : 4;
-
-template <int Rows, int Vectors>
-struct Sums {
-  Vec at[Rows][Vectors];
-
-  WG_INLINE Sums() {
-    each([&](int row, int vector) WG_LAMBDA { at[row][vector] = Vec{}; });
-  }
-
-  template <class Body>
-  static WG_INLINE void each(const Body& body) {
-    WG_UNROLL for (int row = 0; row < Rows; ++row) {
-      WG_UNROLL for (int vector = 0; vector < Vectors; ++vector) body(row, vector);
-    }
-  }
-
-  // Adds `depth` steps, where element(row, k) reads A, and moves `b` past them.
-  template <class Element, class Look>
-  WG_INLINE void add(Index depth, const Element& element, const float*& b, const Look& look) {
-    const auto step = [&](Index k) WG_LAMBDA {
-      Vec panel_row[Vectors];
-      WG_UNROLL for (int vector = 0; vector < Vectors; ++vector) panel_row[vector] =
-          load(b + vector * kLanes);
-      WG_UNROLL for (int row = 0; row < Rows; ++row) {
-        const Vec factor = splat(element(row, k));
-        WG_UNROLL for (int vector = 0; vector < Vectors; ++vector) at[row][vector] +=
-            factor * panel_row[vector];
-      }
-      b += Vectors * kLanes;
-    };
-    Index k = 0;
-    for (; k + kStepsPerLook <= depth; k += kStepsPerLook) {
-      look();
-      WG_UNROLL for (int i = 0; i < kStepsPerLook; ++i) step(k + i);
-    }
-    for (; k < depth; ++k) step(k);
-  }
-};
-
 template <int Lines>
 WG_INLINE void look_at(Lookahead& ahead) {
-  WG_UNROLL for (int line = 0; line < Lines; ++line) prefetch_to_l2(ahead.next + 64 * line);
-  ahead.next += ahead.stride * kStepsPerLook;
+  ahead.fetch<Lines>(kStepsPerLook);
 }
 
 template <int Rows, int Vectors, Index RowStride, Index DepthStride>
@@ -62,24 +20,13 @@ WG_INLINE void dense_rows(const DenseProduct& product, Index first, Lookahead& n
       product.depth,
       [&](int row, Index k) WG_LAMBDA { return a[row * RowStride + k * DepthStride]; }, b,
       [&]() WG_LAMBDA { look_at<1>(next_a), look_at<2>(next_b), look_at<1>(errand); });
-  // Adding a block's sum, rather than going on from the total, keeps the rounding error low.
-  if (product.accumulate)
-    sums.each([&](int row, int vector)
-                  WG_LAMBDA { sums.at[row][vector] += load(c + row * kPanel + vector * kLanes); });
-  sums.each([&](int row, int vector)
-                WG_LAMBDA { store(c + row * kPanel + vector * kLanes, sums.at[row][vector]); });
+  sums.put(c, 0, product.accumulate);
 }
 
 template <int Rows, int Vectors>
-WG_INLINE void gathered_rows(const GatheredProduct& product, Index first, Lookahead& next_b) {
-  const Index column = product.columns.begin;
-  WG_UNROLL for (int row = 0; row < Rows; ++row) {
-    WG_UNROLL for (int line = 0; line < Vectors * kLanes; line += kLine) {
-      prefetch_to_write(address(product.y[first + row], column + line));
-      if (product.addend) prefetch(address(product.addend[first + row], column + line));
-      if (product.gate) prefetch(address(product.gate[first + row], column + line));
-    }
-  }
+WG_INLINE void gathered_rows(const GatheredProduct& product, Index first, Lookahead& next_b,
+                             Lookahead& errand) {
+  fetch_outputs<Rows, Vectors>(product, first);
   const float* b = product.b;
   Sums<Rows, Vectors> sums;
   for (Index segment = 0; segment < product.segments; ++segment) {
@@ -88,32 +35,9 @@ WG_INLINE void gathered_rows(const GatheredProduct& product, Index first, Lookah
         product.a[segment * product.a_stride + first + row] + product.a_offset;
     sums.add(
         product.length, [&](int row, Index k) WG_LAMBDA { return a[row][k]; }, b,
-        [&]() WG_LAMBDA { look_at<1>(next_b); });
+        [&]() WG_LAMBDA { look_at<1>(next_b), look_at<2>(errand); });
   }
-
-  const Index tail = product.columns.size() - (Vectors - 1) * kLanes;
-  const auto count = [&](int vector) WG_LAMBDA { return vector + 1 < Vectors ? kLanes : tail; };
-  if (const float* bias = product.bias)
-    sums.each([&](int row, int vector) WG_LAMBDA {
-      sums.at[row][vector] += load(bias + column + vector * kLanes, count(vector));
-    });
-  if (const float* const* addend = product.addend)
-    sums.each([&](int row, int vector) WG_LAMBDA {
-      sums.at[row][vector] += load(addend[first + row] + column + vector * kLanes, count(vector));
-    });
-  const Vec lower = splat(product.lower), upper = splat(product.upper);
-  sums.each([&](int row, int vector)
-                WG_LAMBDA { sums.at[row][vector] = clamp(sums.at[row][vector], lower, upper); });
-  if (const float* const* gate = product.gate)
-    sums.each([&](int row, int vector) WG_LAMBDA {
-      const Vec open = load(gate[first + row] + column + vector * kLanes, count(vector));
-      sums.at[row][vector] = gated(sums.at[row][vector], open);
-    });
-  WG_UNROLL for (int row = 0; row < Rows; ++row) {
-    float* y = product.y[first + row] + column;
-    WG_UNROLL for (int vector = 0; vector < Vectors; ++vector)
-        store(y + vector * kLanes, sums.at[row][vector], count(vector));
-  }
+  finish(sums, product, first);
 }
 
 // Calls group(rows, vectors, first row) for each group of rows, the first two as constants.
@@ -147,10 +71,10 @@ void multiply_transposed(const DenseProduct& product) {
 }
 
 void multiply_gathered(const GatheredProduct& product) {
-  Lookahead next_b = product.next_b;
+  Lookahead next_b = product.next_b, errand = product.errand;
   const Index vectors = ceil_div(product.columns.size(), kLanes);
   for_each_row_group(product.rows, vectors, [&](auto rows, auto width, Index first) WG_LAMBDA {
-    gathered_rows<rows, width>(product, first, next_b);
+    gathered_rows<rows, width>(product, first, next_b, errand);
   });
 }
 

@@ -23,6 +23,12 @@ struct Lookahead {
   Lookahead(Address start, Index floats, Index steps, Index lines)
       : next(start),
         stride(min(ceil_div(floats * Index(sizeof(float)), max(steps, 1)), 64 * lines)) {}
+
+  template <int Lines>
+  WG_INLINE void fetch(Index steps = 1) {
+    WG_UNROLL for (int line = 0; line < Lines; ++line) prefetch_to_l2(next + 64 * line);
+    next += stride * steps;
+  }
 };
 
 // The steps that a product of this size takes.
@@ -52,7 +58,7 @@ struct GatheredProduct {
   Range columns;  // of y, addend and bias; at most a panel
   float lower, upper;
   const float* const* gate;  // [row], or null
-  Lookahead next_b;
+  Lookahead next_b, errand;
 };
 
 // A is [row][kBlockDepth].

@@ -95,6 +95,17 @@ WG_INLINE float sum_of_lanes(Vec x) {
   return sum;
 }
 
+// A bit for each lane that is not zero.
+WG_INLINE std::uint32_t nonzero_lanes(Vec x) {
+#if defined(__AVX512F__)
+  return _mm512_cmp_ps_mask(x, Vec{}, _CMP_NEQ_UQ);
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps(Vec(x != 0));
+#else
+  return (x[0] != 0) | (x[1] != 0) << 1 | (x[2] != 0) << 2 | (x[3] != 0) << 3;
+#endif
+}
+
 // Long sums are carried in double precision.
 typedef double WideVec __attribute__((vector_size(8 * kLanes), aligned(8)));
 

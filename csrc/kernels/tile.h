@@ -43,7 +43,9 @@ struct Cover {
   Index tiles, overhang, lead;  // the first tile starts `lead` before the image
 
   explicit Cover(Index size)
-      : tiles(ceil_div(size, F::outputs)), overhang(tiles * F::outputs - size), lead(overhang > 1) {}
+      : tiles(ceil_div(size, F::outputs)),
+        overhang(tiles * F::outputs - size),
+        lead(overhang > 1) {}
 
   // 0 for point 0, 2 for infinity and 1 for the others.
   static constexpr int kind(int point) { return point == 0 ? 0 : point == F::points - 1 ? 2 : 1; }

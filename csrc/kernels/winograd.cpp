@@ -120,7 +120,8 @@ class Block {
                 check.see(value);
                 value += offset;
                 if (adds)
-                  value += load(residual.data + (addend + channel + residual.offset(0, i, j)), count);
+                  value +=
+                      load(residual.data + (addend + channel + residual.offset(0, i, j)), count);
                 store(y.data + (corner + channel + y.offset(0, i, j)), clamp(value, lower, upper),
                       count);
               });

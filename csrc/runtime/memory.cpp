@@ -111,7 +111,8 @@ class Pool {
     std::size_t kept = 0;
     for (const Idle& block : idle_) {
       Idle* last = kept ? &idle_[kept - 1] : nullptr;
-      if (last && last->start + last->bytes == block.start && last->bytes + block.bytes <= kLargestSplit)
+      if (last && last->start + last->bytes == block.start &&
+          last->bytes + block.bytes <= kLargestSplit)
         *last = {last->start, last->bytes + block.bytes, std::max(last->since, block.since)};
       else
         idle_[kept++] = block;

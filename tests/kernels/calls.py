@@ -92,6 +92,7 @@ class Calls:
         if "depthwise" in name or "pool" in name:
             inputs = outputs = channels
         x, y = images(inputs, given), images(outputs, made)
+        x[...] = self.rng.random(x.shape) < pick(0.4, 1)  # some kernels skip zeros
         match name:
             case "pack_weights":
                 return strided(weight, pick(0, 1)), groups, tile, packed()
@@ -111,6 +112,10 @@ class Calls:
                 return x, y, array(prod(weight)), window, groups, tile
             case "depthwise_weight_gradient":
                 return x, y, window, sums(channels * prod(kernel))
+            case "multiply_vector":
+                x = array(depth)
+                x[::2] = 1
+                return x, array(depth * channels), array(channels)
             case "gemm":
                 c, residual = (matrices(rows, channels, 3) for _ in range(2))
                 ending = epilogue(channels, residual)
@@ -187,6 +192,7 @@ OUTPUTS = {
     "apply_epilogue": 1,
     "weight_gradient": 2,
     "depthwise_weight_gradient": 3,
+    "multiply_vector": 2,
     "gemm": 2,
     "copy": 1,
     "gather_patches": 1,

@@ -87,6 +87,7 @@ def weight_gradient(
 def depthwise_weight_gradient(
     x: Array, y_grad: Array, window: _Window, partial_sums: Array
 ) -> None: ...
+def multiply_vector(x: Array, matrix: Array, y: Array) -> None: ...
 def gemm(
     a: Array,
     b: Array,

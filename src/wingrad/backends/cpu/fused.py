@@ -5,9 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from wingrad.backends.cpu import _native
 from wingrad.backends.cpu.activations import native_activation
-from wingrad.backends.cpu.arrays import are_native, empty_channels_last, flat, images, planar
+from wingrad.backends.cpu.arrays import (
+    are_native,
+    copy_into,
+    empty,
+    empty_channels_last,
+    flat,
+    images,
+    planar,
+)
 from wingrad.backends.cpu.convolution import correlation_for
 from wingrad.backends.cpu.correlation import Correlation, Epilogue, Window
 from wingrad.backends.cpu.matmul import gemm
@@ -27,6 +37,8 @@ from wingrad.ops.fused import (
 )
 
 _RESIDUAL = 3  # its position among the inputs
+# A matrix of these sizes comes from memory in streams, of which a vector's zeros save whole ones.
+_LONG_ROW, _UNCACHED_FLOATS = 512, 1 << 20
 
 
 def _epilogues(activation: Activation | None) -> Callable[[Array, Array | None], Epilogue]:
@@ -116,6 +128,12 @@ def _as_pixels(matrix: Array) -> Array:
     return matrix.T[None, :, None]
 
 
+def _finite_rows(matrix: Array) -> Array:
+    """Row after row. Empty if there is a NaN or an infinity, which a zero would not cancel."""
+    values = copy_into(empty(matrix.shape), matrix).reshape(-1)
+    return values if np.isfinite([values.min(), values.max()]).all() else np.empty(0, np.float32)
+
+
 @FUSED_MATMUL.kernel("cpu")
 def _matmul(
     a: Spec, b: Spec, _: Spec, *residual: Spec, activation: Activation | None, packs_once: bool
@@ -136,6 +154,15 @@ def _matmul(
         finish = epilogue(bias, None if added is None else _as_pixels(added))
         plan.run(_as_pixels(a), b.view, packed, _as_pixels(c), finish)
 
+    def write_vector(c: Array, a: Array, b: Array, bias: Array, added: Array | None = None) -> None:
+        matrix = packed_weights(b, _finite_rows, _finite_rows, will_recur=True)
+        if not matrix.size:
+            return write_packed(c, a, b, bias, added)
+        sums = empty(c.shape)
+        _native.multiply_vector(flat(a), matrix, sums[0])
+        finish = epilogue(bias, None if added is None else _as_pixels(added))
+        return _native.apply_epilogue(_as_pixels(sums), _as_pixels(c), *finish)
+
     def write(c: Array, a: Array, b: Array, bias: Array, added: Array | None = None) -> None:
         finish = epilogue(bias, None if added is None else _as_pixels(added))
         if finish.residual is not None:
@@ -143,5 +170,6 @@ def _matmul(
         gemm(a, b, c, finish)
 
     overwrites = _RESIDUAL if residual else None
-    chosen = write_packed if packs_once else write
+    is_streamed = rows == 1 and columns >= _LONG_ROW and depth * columns >= _UNCACHED_FLOATS
+    chosen = (write_vector if is_streamed else write_packed) if packs_once else write
     return Writer(empty_channels_last, (rows, columns), chosen, may_overwrite=overwrites)

@@ -1,0 +1,138 @@
+// The driver of a convolution's weight gradient.
+//
+// Directly or with Winograd, that is for each point a product dyᵀ @ x whose depth is the whole
+// batch. A task owns a block of the result and streams the batch through it in chunks. A method
+// says what the batch's items and the result's columns are. Its `add` sums one chunk and prefetches
+// the next, and its `finish` writes the sums out.
+#pragma once
+
+#include "kernels/errands.h"
+#include "kernels/sparse.h"
+
+namespace wingrad::WG_ISA {
+
+// One task's part of the result, and its scratch.
+struct GradientBlock {
+  Index group;
+  Range rows, columns;  // output channels of the group; what Method::columns counts
+  Index panel_stride, x_plane, grad_plane, sum_plane;
+  float* xs;     // [point][panel][item][width of the panel]
+  float* grads;  // [point][item][kTransposedStride]
+  float* sums;   // [point][panel][row][kPanel]
+
+  Index width_at(Index offset) const {
+    return min(kPanel, round_up(columns.size(), kLanes) - offset / kPanel * kPanel);
+  }
+  WG_INLINE float* x_at(Index item, Index offset) const {
+    return xs + offset / kPanel * panel_stride + item * width_at(offset) + offset % kPanel;
+  }
+  WG_INLINE float* sum_at(Index row, Index offset) const {
+    return sums + (offset / kPanel * rows.size() + row) * kPanel + offset % kPanel;
+  }
+};
+
+WG_INLINE void put(float* to, Vec value, Index count, bool accumulate) {
+  store(to, accumulate ? value + load(to, count) : value, count);
+}
+
+// The pixels that `items` cover.
+template <class Method>
+Errands errands_for(const Method& method, Range items) {
+  const Window& window = method.task.window;
+  const Pair size = method.item_size(), step{size.y * window.stride.y, size.x * window.stride.x};
+  const Pair reach{size.y + (window.kernel.y - 1) * window.dilation.y,
+                   size.x + (window.kernel.x - 1) * window.dilation.x};
+  Errands errands;
+  if (max(method.task.x.channels, method.task.y_grad.channels) > Errands::kMostChannels)
+    return errands;
+  const Cursor first = method.cursor(items.begin);
+  const Pair lead = method.lead(), padding{lead.y + window.padding.y, lead.x + window.padding.x};
+  errands.add(method.task.y_grad, first, items.size(), size, size, lead);
+  errands.add(method.task.x, first, items.size(), step, reach, padding);
+  return errands;
+}
+
+inline void multiply_chunk(const GradientBlock& block, int points, const Index* depths,
+                           bool accumulate, Errands errands) {
+  const Index rows = block.rows.size(), panels = ceil_div(block.columns.size(), kPanel);
+  for (int point = 0; point < points; ++point) {
+    const Index depth = depths[point], steps = steps_of(rows, depth);
+    const float* a = block.grads + point * block.grad_plane;
+    for (Index panel = 0; panel < panels; ++panel) {
+      const Index offset = panel * kPanel;
+      const float* b = block.x_at(0, offset) + point * block.x_plane;
+      float* c = block.sum_at(0, offset) + point * block.sum_plane;
+      const Index a_share = block.grad_plane / panels;
+      multiply_transposed(
+          {a, b, c, rows, depth, block.width_at(offset) / kLanes, accumulate,
+           Lookahead(address(a, block.grad_plane + panel * a_share), a_share, steps, 1),
+           Lookahead(address(b, block.panel_stride), block.panel_stride, steps, 2),
+           errands.take(steps)});
+    }
+  }
+}
+
+template <class Method>
+bool run_block(const Method& method, GradientBlock block, Range items, float* result) {
+  const Index chunk = min(Method::chunk, items.size()),
+              panels = ceil_div(block.columns.size(), kPanel);
+  block.panel_stride = unaliased(chunk * kPanel);
+  block.x_plane = unaliased(panels * block.panel_stride);
+  block.grad_plane = unaliased(chunk * kTransposedStride);
+  block.sum_plane = unaliased(panels * block.rows.size() * kPanel);
+  block.xs = scratch(Method::points * (block.x_plane + block.grad_plane + block.sum_plane));
+  block.grads = block.xs + Method::points * block.x_plane;
+  block.sums = block.grads + Method::points * block.grad_plane;
+
+  // Three levels of summation keep the rounding error from growing with the batch.
+  constexpr Index kChunksPerRound = 32;
+  const Index chunks = ceil_div(items.size(), chunk);
+  bool finite = true;
+  for (Index index = 0; index < chunks; ++index) {
+    const Range part = share(items.size(), chunks, index);
+    const Range own{items.begin + part.begin, items.begin + part.end};
+    method.add(block, own, {own.end, own.end + own.size()}, index % kChunksPerRound > 0);
+    if (index + 1 == chunks || (index + 1) % kChunksPerRound == 0)
+      finite &= method.finish(block, result, index >= kChunksPerRound);
+  }
+  return finite;
+}
+
+template <class Method>
+bool sum_over_batch(const Method& method) {
+  const WeightGradient& task = method.task;
+  const Index rows = task.y_grad.channels / task.groups, columns = method.columns(),
+              items = method.items();
+  const Index row_blocks = ceil_div(rows, kMostTransposedRows);
+  const Index column_blocks = ceil_div(columns, Method::most_columns);
+  const Index blocks = task.groups * row_blocks * column_blocks;
+
+  // Where the blocks do not keep the threads equally busy, the batch is split too. The weights are
+  // then small, and each further split gets a copy of the result.
+  Index splits = 1;
+  if (blocks < 8 * thread_count())
+    while (blocks * splits % thread_count() && blocks * splits < 8 * thread_count() &&
+           (splits + 1) * Method::chunk <= 2 * items)
+      ++splits;
+  const Index size = task.y_grad.channels * task.window.kernel.y * task.window.kernel.x *
+                     (task.x.channels / task.groups);
+  const Buffer copies((splits - 1) * size);
+
+  bool finite = true;
+  parallel_for(splits * blocks, [&](Index index) {
+    const Index split = index / blocks, number = index % blocks;
+    GradientBlock block{};
+    block.group = number / column_blocks / row_blocks;
+    block.rows = share(rows, row_blocks, number / column_blocks % row_blocks, kLanes);
+    block.columns = share(columns, column_blocks, number % column_blocks, kStrip);
+    float* result = split ? copies.data + (split - 1) * size : task.weight_grad;
+    if (!run_block(method, block, share(items, splits, split), result))
+      __atomic_store_n(&finite, false, __ATOMIC_RELAXED);
+  });
+  for (Index split = 1; split < splits; ++split)
+    combine(task.weight_grad, copies.data + (split - 1) * size, task.weight_grad, size, size,
+            Binary::add);
+  return finite;
+}
+
+}  // namespace wingrad::WG_ISA

@@ -1,0 +1,170 @@
+// The gradient of a convolution's weights, as Σ over pixels of dy ⊗ patch.
+#include "kernels/batch_sum.h"
+#include "kernels/patches.h"
+
+namespace wingrad::WG_ISA {
+namespace {
+
+bool is_pointwise(const WeightGradient& task) {
+  return task.window.kernel.y * task.window.kernel.x * task.groups == 1;
+}
+
+// With a 1x1 kernel, a block reads only its own channels of each pixel, and reads them once.
+void multiply_pointwise_chunk(const GradientBlock& block, const WeightGradient& task, Index depth,
+                              bool accumulate, Range next) {
+  const Cursor at(next.begin, task.y_grad.height, task.y_grad.width);
+  PixelErrands xs(task.x, at, next.size(), task.window.stride, block.columns);
+  PixelErrands grads(task.y_grad, at, next.size(), {1, 1}, block.rows);
+  for (Index offset = 0; offset < block.columns.size(); offset += kPanel)
+    for (Index row = 0; row < block.rows.size(); row += kRows)
+      multiply_transposed({block.grads + row, block.x_at(0, offset), block.sum_at(row, offset),
+                           min(kRows, block.rows.size() - row), depth,
+                           block.width_at(offset) / kLanes, accumulate, grads.take(depth),
+                           Lookahead(), xs.take(depth)});
+}
+
+// An item is an output pixel, and a column is one element of its patch.
+struct DirectMethod {
+  static constexpr int points = 1;
+  static constexpr Index chunk = 128, most_columns = 512;
+  const WeightGradient& task;
+  const Segments segments;
+
+  explicit DirectMethod(const WeightGradient& task)
+      : task(task), segments(task.x, task.y_grad.width, task.window, task.groups) {}
+
+  Index items() const { return task.y_grad.pixels(); }
+  Index columns() const { return segments.count * segments.length; }
+  Cursor cursor(Index item) const { return Cursor(item, task.y_grad.height, task.y_grad.width); }
+  Pair item_size() const { return {1, 1}; }
+  Pair lead() const { return {0, 0}; }
+
+  void add(const GradientBlock& block, Range items, Range next, bool accumulate) const {
+    gather(block, items);
+    const Index depth = items.size();
+    if (is_pointwise(task) && max(task.x.channels, task.y_grad.channels) > Errands::kMostChannels)
+      multiply_pointwise_chunk(block, task, depth, accumulate, next);
+    else
+      multiply_chunk(block, 1, &depth, accumulate, errands_for(*this, next));
+  }
+
+  void gather(const GradientBlock& block, Range items) const {
+    const Input x = task.x, grad = task.y_grad;
+    const Pair stride = task.window.stride;
+    const Cursor first = cursor(items.begin);
+    const Index first_output = block.group * (grad.channels / task.groups) + block.rows.begin;
+    Cursor at = first;
+    for (Index item = 0; item < items.size(); ++item, at.advance())
+      copy_floats(grad.pixel(at.n, at.y, at.x) + first_output,
+                  block.grads + item * kTransposedStride, block.rows.size());
+
+    // Each run of columns lies within one segment: in one panel, or over several whole ones.
+    for (Index offset = 0, run; offset < block.columns.size(); offset += run) {
+      const Index column = block.columns.begin + offset, within = column % segments.length;
+      const Index rest = min(segments.length - within, block.columns.size() - offset);
+      const Index panels = offset % kPanel ? 0 : rest / kPanel;
+      run = panels ? panels * kPanel : min(rest, kPanel - offset % kPanel);
+      const Pair shift = segments.offset(column / segments.length, task.window);
+      const Index channel = block.group * (x.channels / task.groups) + within,
+                  width = block.width_at(offset), panel_stride = block.panel_stride;
+      float* to = block.x_at(0, offset);
+      at = first;
+      for (Index item = 0; item < items.size(); ++item, at.advance(), to += width) {
+        const Index iy = at.y * stride.y + shift.y, ix = at.x * stride.x + shift.x;
+        const float* from = x.contains(iy, ix) ? x.pixel(at.n, iy, ix) + channel : nullptr;
+        for (Index panel = 0; panel < panels; ++panel)
+          WG_UNROLL for (Index i = 0; i < kPanel; i += kLanes)
+              store(to + panel * panel_stride + i, from ? load(from + panel * kPanel + i) : Vec{});
+        if (!panels) from ? copy_floats(from, to, run) : zero_floats(to, run);
+      }
+    }
+    // Stale bits in the unused lanes would be harmless but, if subnormal, slow.
+    if (const Index unused = round_up(block.columns.size(), kLanes) - block.columns.size())
+      for (Index item = 0; item < items.size(); ++item)
+        store(block.x_at(item, block.columns.size()), Vec{}, unused);
+  }
+
+  bool finish(const GradientBlock& block, float* result, bool accumulate) const {
+    const Index first_output =
+        block.group * (task.y_grad.channels / task.groups) + block.rows.begin;
+    for (Index row = 0; row < block.rows.size(); ++row) {
+      float* to = result + (first_output + row) * columns() + block.columns.begin;
+      for (Index offset = 0; offset < block.columns.size(); offset += kLanes)
+        put(to + offset, load(block.sum_at(row, offset)), block.columns.size() - offset,
+            accumulate);
+    }
+    return true;
+  }
+};
+
+// For a 1x1 kernel on an input with many zeros. Only those of A can be skipped, so x and dy change
+// places in the task, and the result is transposed on its way out.
+struct SparseMethod : DirectMethod {
+  static constexpr Index chunk = kWordBits;
+  using DirectMethod::DirectMethod;
+
+  void add(const GradientBlock& block, Range items, Range next, bool accumulate) const {
+    gather(block, items);
+    PixelErrands columns(task.x, cursor(next.begin), next.size(), {1, 1}, block.columns);
+    PixelErrands rows(task.y_grad, cursor(next.begin), next.size(), {1, 1}, block.rows);
+    const Index height = block.rows.size(), depth = items.size();
+    Word words[kMostTransposedRows];
+    nonzeros_of_columns(block.grads, height, depth, words);
+    for (Index offset = 0; offset < block.columns.size(); offset += kStrip) {
+      const float* b = block.x_at(0, offset);
+      Sparsity sparsity(words, b, depth, block.panel_stride);
+      for (Index row = 0; row < height; row += kSparseRows, sparsity.words += kSparseRows)
+        multiply_transposed(
+            {block.grads + row, b, block.sum_at(row, offset), min(kSparseRows, height - row), depth,
+             kVectors, accumulate, rows.take(kSubsets, 2), Lookahead(), columns.take(kSubsets, 3)},
+            sparsity, height * kPanel);
+    }
+  }
+
+  bool finish(const GradientBlock& block, float* result, bool accumulate) const {
+    const Index inputs = task.y_grad.channels, height = block.rows.size();
+    for (Index offset = 0; offset < block.columns.size(); offset += kLanes) {
+      float* to = result + (block.columns.begin + offset) * inputs + block.rows.begin;
+      for (Index row = 0; row < height; row += kLanes) {
+        Vec square[kLanes];
+        WG_UNROLL for (int i = 0; i < kLanes; ++i) square[i] =
+            row + i < height ? load(block.sum_at(row + i, offset)) : Vec{};
+        transpose(square);
+        WG_UNROLL for (int i = 0; i < kLanes; ++i)
+            put(to + i * inputs + row, square[i], height - row, accumulate);
+      }
+    }
+    return true;
+  }
+};
+
+// The pixels that a 1x1 kernel meets, if they suit SparseMethod. Otherwise the data are null.
+Input sparse_pixels(const WeightGradient& task) {
+  const Input& y = task.y_grad;
+  const Pair stride = task.window.stride, padding = task.window.padding;
+  if (!is_pointwise(task) || padding.y || padding.x || y.channels % kStrip ||
+      !task.x.contains((y.height - 1) * stride.y, (y.width - 1) * stride.x))
+    return {};
+  Input x = task.x;
+  x.height = y.height, x.y_stride *= stride.y;
+  x.width = y.width, x.x_stride *= stride.x;
+  const auto channels_of = [&](Index pixel) {
+    const Cursor at(pixel, x.height, x.width);
+    return x.pixel(at.n, at.y, at.x);
+  };
+  return skipping_pays(x.pixels(), x.channels, y.channels, channels_of) ? x : Input{};
+}
+
+}  // namespace
+
+void direct_weight_gradient(const WeightGradient& task) {
+  if (const Input x = sparse_pixels(task); x.data) {
+    const Window window{{1, 1}, {1, 1}, {0, 0}, {1, 1}};
+    const WeightGradient swapped{task.y_grad, x, task.weight_grad, window, 1};
+    sum_over_batch(SparseMethod(swapped));
+  } else {
+    sum_over_batch(DirectMethod(task));
+  }
+}
+
+}  // namespace wingrad::WG_ISA
