@@ -144,7 +144,7 @@ struct OptimizerStep {
 #define WG_FOR_EACH_KERNEL(X)                                                                     \
   X(pack_weights, void, (const Strided<const float>& weights, Index groups, int tile, float* to)) \
   X(direct_convolution, void, (const Convolution&))                                               \
-  X(winograd_convolution, bool, (const Convolution&, int tile))                                   \
+  X(winograd_convolution, bool, (const Convolution&, int tile, bool transforms_late))             \
   X(depthwise_convolution, void, (const Convolution&))                                            \
   X(direct_weight_gradient, void, (const WeightGradient&))                                        \
   X(winograd_weight_gradient, bool, (const WeightGradient&, int tile))                            \

@@ -98,24 +98,25 @@ void bind_products(nb::module_& module) {
   define(
       module, "convolve",
       [](const Readable& input, const Vector& packed, const Writable& output,
-         const WindowArgument& given, Index groups, int tile, const std::optional<Vector>& bias,
-         const std::optional<Readable>& residual,
+         const WindowArgument& given, Index groups, int tile, bool transforms_late,
+         const std::optional<Vector>& bias, const std::optional<Readable>& residual,
          const std::optional<ActivationArgument>& activation, const std::optional<Readable>& gate) {
         const Kernels& kernels = active_kernels();
         const Input x = images(input);
         const Output y = images(output);
         const Window window = window_of(given);
         check_pair(x, y.batch, y.channels, window, groups, tile);
-        const Index size =
-            packed_size(kernels, y.channels, x.channels / groups, window.kernel, groups, tile);
+        const Index size = packed_size(kernels, y.channels, x.channels / groups, window.kernel,
+                                       groups, transforms_late ? kDirect : tile);
         const Convolution conv{x,      data_of(packed, size),
                                y,      window,
                                groups, epilogue_of(y, bias, residual, activation, gate)};
-        if (tile != kDirect) return kernels.winograd_convolution(conv, tile);
+        if (tile != kDirect) return kernels.winograd_convolution(conv, tile, transforms_late);
         kernels.direct_convolution(conv);
         return true;
       },
-      "x", "packed", "y", "window", "groups", "tile", "bias", "residual", "activation", "gate");
+      "x", "packed", "y", "window", "groups", "tile", "transforms_late", "bias", "residual",
+      "activation", "gate");
 
   define(
       module, "convolve_depthwise",

@@ -56,7 +56,6 @@ void pack_direct(const Weights& weights, Index groups, float* packed) {
 
 template <class T>
 void pack_winograd(const Weights& weights, float* packed) {
-  using H = typename T::Height;
   using W = typename T::Width;
   constexpr Index kBlock = 64, kTap = unaliased(kBlock * kPanel);
   for_each_block(weights, 1, T::points, kBlock, packed,
@@ -67,12 +66,7 @@ void pack_winograd(const Weights& weights, float* packed) {
                      gather_tap(weights, outputs, inputs, tap / W::taps, tap % W::taps,
                                 taps + tap * kTap, width);
                    const Index size = inputs.size() * width;
-                   for (Index i = 0; i < size; i += kLanes)
-                     transform<typename H::Weight, typename W::Weight>(
-                         [&](int y, int x)
-                             WG_LAMBDA { return load(taps + (y * W::taps + x) * kTap + i); },
-                         [&](int y, int x, Vec value)
-                             WG_LAMBDA { store(points + T::point(y, x) * kTap + i, value); });
+                   transform_weights<T>(taps, kTap, size, points, kTap);
                    // One point at a time: all at once would be dozens of streams into the same
                    // cache sets.
                    for (int point = 0; point < T::points; ++point)

@@ -109,6 +109,18 @@ WG_INLINE auto with_tile(int index, const Body& body) {
   __builtin_unreachable();
 }
 
+// Transforms `size` floats of each tap of a kernel into as many of each point.
+template <class T>
+WG_INLINE void transform_weights(const float* taps, Index tap_stride, Index size, float* points,
+                                 Index point_stride) {
+  for (Index i = 0; i < size; i += kLanes)
+    transform<typename T::Height::Weight, typename T::Width::Weight>(
+        [&](int y, int x)
+            WG_LAMBDA { return load(taps + (y * T::Width::taps + x) * tap_stride + i); },
+        [&](int y, int x, Vec value)
+            WG_LAMBDA { store(points + T::point(y, x) * point_stride + i, value); });
+}
+
 // Transforms a tile's patch of `image`, for a range of channels. What lies outside the image is
 // zero. Point p of a vector of channels goes to place(row, channel) + p * plane.
 template <class Down, class Across, class Walk, class Place>

@@ -4,6 +4,9 @@
 // The sum over channels is one matrix product for each point of the tile. A task transforms a
 // block of tiles into its own scratch; then, for each panel of output channels, it runs those
 // products and at once the output transform. The transformed data thus stay in cache.
+//
+// The weights come transformed, or else as direct convolution packs them, in a quarter of the room.
+// The task then transforms them late: a chunk at a time, just before its products.
 #include "kernels/epilogue.h"
 #include "kernels/errands.h"
 #include "kernels/grid.h"
@@ -16,17 +19,20 @@ template <class T>
 class Block {
   using H = typename T::Height;
   using W = typename T::Width;
+  static constexpr Index kWeightPlane = unaliased(kBlockDepth * kPanel);
 
  public:
-  Block(const Convolution& conv, Range tiles)
+  Block(const Convolution& conv, Range tiles, bool transforms_late)
       : conv_(conv),
+        transforms_late_(transforms_late),
         activation_(conv.epilogue.activation),
         tiles_(tiles),
         chunk_(tiles.size() * kBlockDepth),
         input_plane_(unaliased(ceil_div(conv.x.channels, kBlockDepth) * chunk_)),
         sum_plane_(unaliased(tiles.size() * kPanel)),
-        inputs_(scratch(T::points * (input_plane_ + sum_plane_))),
-        sums_(inputs_ + T::points * input_plane_) {}
+        inputs_(scratch(T::points * (input_plane_ + sum_plane_ + transforms_late * kWeightPlane))),
+        sums_(inputs_ + T::points * input_plane_),
+        weights_(sums_ + T::points * sum_plane_) {}
 
   // Returns whether every result was finite.
   bool run(Range columns) {
@@ -36,7 +42,7 @@ class Block {
     bool finite = true;
     for (Index column = columns.begin; column < columns.end; column += kPanel) {
       const Range panel{column, min(column + kPanel, columns.end)};
-      multiply(end, panel);
+      transforms_late_ ? transform_and_multiply(end, panel) : multiply(end, panel);
       finite &= transform_outputs(panel);
     }
     return finite;
@@ -94,6 +100,29 @@ class Block {
     }
   }
 
+  // Each product fetches a share of one of the next chunk's taps.
+  void transform_and_multiply(const TileWalk<T>& end, Range panel) {
+    constexpr int kShares = T::points / T::taps;
+    const Index channels = conv_.x.channels;
+    const Index vectors = ceil_div(panel.size(), kLanes), width = vectors * kLanes;
+    const Index tap_stride = channels * width;
+    const float* taps = conv_.weights + panel.begin * T::taps * channels;
+    for (Index channel = 0; channel < channels; channel += kBlockDepth) {
+      const Index depth = min(kBlockDepth, channels - channel), share = depth * width / kShares;
+      transform_weights<T>(taps, tap_stride, depth * width, weights_, kWeightPlane);
+      taps += depth * width + (channel + depth < channels ? 0 : (T::taps - 1) * tap_stride);
+      const float* a = inputs_ + channel / kBlockDepth * chunk_;
+      for (int point = 0; point < T::points; ++point, a += input_plane_) {
+        const Index rows = end.row(point), steps = steps_of(rows, depth);
+        const Address next = address(taps, point / kShares * tap_stride + point % kShares * share);
+        multiply_by_rows({a, weights_ + point * kWeightPlane, sums_ + point * sum_plane_, rows,
+                          depth, vectors, channel > 0,
+                          Lookahead(address(a, input_plane_), chunk_, steps, 1),
+                          Lookahead(next, share, steps, 2), errands_.take(steps)});
+      }
+    }
+  }
+
   bool transform_outputs(Range panel) const {
     const Output y = conv_.y;
     const Input residual = conv_.epilogue.residual, gate = conv_.epilogue.gate;
@@ -143,25 +172,27 @@ class Block {
   }
 
   const Convolution& conv_;
+  const bool transforms_late_;
   const SplitActivation activation_;
   const Range tiles_;
   Errands errands_;
   const Index chunk_, input_plane_, sum_plane_;
-  float* const inputs_;  // [point][chunk of channels][tile][kBlockDepth]
-  float* const sums_;    // [point][tile][kPanel]
+  float* const inputs_;   // [point][chunk of channels][tile][kBlockDepth]
+  float* const sums_;     // [point][tile][kPanel]
+  float* const weights_;  // [point][kBlockDepth][kPanel], if they are transformed late
 };
 
 template <class T>
-bool convolve(const Convolution& conv) {
+bool convolve(const Convolution& conv, bool transforms_late) {
   const Index tiles = TileWalk<T>::count(conv.y);
   // Small blocks keep the transformed data in L2. But each block reads all the weights, so the
   // further those are from the core, the more tiles have to share the trip.
   const Index weights = T::points * conv.x.channels * conv.y.channels;
-  const Index block = round_up(weights / (128 << 10), kRows);
+  const Index block = transforms_late ? tiles : round_up(weights / (128 << 10), kRows);
   const Grid grid(tiles, min(max(block, 2 * kRows), 16 * kRows), conv.y.channels);
   bool finite = true;
   parallel_for(grid.tasks(), [&](Index task) {
-    if (!Block<T>(conv, grid.rows(task)).run(grid.columns(task)))
+    if (!Block<T>(conv, grid.rows(task), transforms_late).run(grid.columns(task)))
       __atomic_store_n(&finite, false, __ATOMIC_RELAXED);
   });
   return finite;
@@ -169,8 +200,9 @@ bool convolve(const Convolution& conv) {
 
 }  // namespace
 
-bool winograd_convolution(const Convolution& conv, int tile) {
-  return with_tile(tile, [&](auto chosen) { return convolve<decltype(chosen)>(conv); });
+bool winograd_convolution(const Convolution& conv, int tile, bool transforms_late) {
+  return with_tile(tile,
+                   [&](auto chosen) { return convolve<decltype(chosen)>(conv, transforms_late); });
 }
 
 }  // namespace wingrad::WG_ISA

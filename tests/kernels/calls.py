@@ -75,7 +75,7 @@ class Calls:
             ending = pick((None, None), (activation, None), (None, residual))
             return pick(None, array(channels)), pick(None, residual), *ending
 
-        def packed():
+        def packed(tile=tile):
             return array(_native.packed_size(array(*weight), groups, tile))
 
         def sums(results):
@@ -98,7 +98,9 @@ class Calls:
                 return strided(weight, pick(0, 1)), groups, tile, packed()
             case "convolve":
                 ending = epilogue(outputs, images(outputs, made))
-                return x, packed(), y, window, groups, tile, *ending
+                late = pick(False, True)
+                weights = packed(_native.DIRECT if late else tile)
+                return x, weights, y, window, groups, tile, late, *ending
             case "convolve_depthwise":
                 ending = epilogue(outputs, images(outputs, made))
                 return x, array(channels * prod(kernel)), y, window, *ending

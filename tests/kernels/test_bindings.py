@@ -62,7 +62,8 @@ MISALIGNED = np.zeros(37, np.uint8)[1:].view(np.float32).reshape(MATRIX.shape)
 
 def convolve(x=X, window=WINDOW, groups=1, tile=0, bias=None, residual=None):
     packed = zeros(_native.packed_size(zeros(4, 4, 3, 3), 1, 0))
-    _native.convolve(x, packed, np.empty_like(X), window, groups, tile, bias, residual, None, None)
+    y = np.empty_like(X)
+    _native.convolve(x, packed, y, window, groups, tile, False, bias, residual, None, None)
 
 
 def gemm(a):

@@ -41,12 +41,12 @@ def assert_epilogues(run, result, bias, residuals):
     assert_close(run(Epilogue(None, residuals[1], None, gate)), expected, 1e-5, "gate")
 
 
-def assert_convolution(x, weight, groups, algorithm):
+def assert_convolution(x, weight, groups, algorithm, once=False):
     kernel = weight.shape[2:]
     padding, weight = (kernel[0] // 2, 1), weight / np.float32(np.sqrt(weight[0].size))
     result = torch.conv2d(exact(x), exact(weight), padding=padding, groups=groups)
     window, shape = Window(kernel, (1, 1), padding, (1, 1)), tuple(result.shape)
-    plan = Correlation(x.shape[1], shape, window, groups, "direct", transforms_weights=False)
+    plan = Correlation(x.shape[1], shape, window, groups, "direct", transforms_weights=once)
     assert plan.algorithm == algorithm
     packed = plan.pack(weight)
 
@@ -81,6 +81,23 @@ def test_winograd_convolution(tile, starts_again, monkeypatch):
     if starts_again:
         x[1, 2, 3, 4] = np.nan
     assert_convolution(x, normal((83, 19, *tile.taps), 1), 1, str(tile))
+
+
+@pytest.mark.parametrize("tile", TILES, ids=str)
+@pytest.mark.parametrize("starts_again", [False, True])
+def test_winograd_convolution_that_transforms_its_weights_late(tile, starts_again, monkeypatch):
+    monkeypatch.setattr(correlation, "choose_tile", lambda *_, **__: tile)
+    monkeypatch.setattr(correlation, "suits_late_transform", lambda *_: True)
+    x = normal((2, 147, 5, 9), 0)
+    if starts_again:
+        x[1, 2, 3, 4] = np.nan
+    assert_convolution(x, normal((83, 147, *tile.taps), 1), 1, str(tile), once=True)
+
+
+@pytest.mark.parametrize("kernel", [1, 3])
+def test_direct_convolution_that_skips_zeros(kernel):
+    x = np.maximum(normal((2, 256, 9, 15), 0) - 1, 0)
+    assert_convolution(x, normal((256, 256, kernel, kernel), 1), 1, "direct")
 
 
 @pytest.mark.parametrize("depth", [9, 530])

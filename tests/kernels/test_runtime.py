@@ -203,6 +203,18 @@ def test_live_arrays_never_share_a_block_of_the_pool():
         assert all(kept[0] == kept[-1] == value for value, kept in live.values())
 
 
+def test_the_pool_splits_a_free_block_and_merges_its_parts_again():
+    script = """if True:
+        from wingrad.backends.cpu._native import allocate
+        start = allocate(4_000_000).ctypes.data
+        parts = [allocate(900_000) for _ in range(4)]
+        assert all(0 <= part.ctypes.data - start < 16_000_000 for part in parts)
+        del parts
+        assert allocate(4_000_000).ctypes.data == start
+    """
+    assert subprocess.run([sys.executable, "-c", script], timeout=60, check=False).returncode == 0
+
+
 @pytest.mark.parametrize("floats", [2**55, 2**62, 2**64 - 1])
 def test_an_impossible_allocation_raises(floats):
     with pytest.raises(MemoryError):

@@ -17,6 +17,8 @@ _WEIGHT_TRANSFORM = 14.0
 # For one float of packed weights that does not stay in cache between calls.
 _WEIGHT_STREAM = 1.1
 _CACHED_FLOATS = 1 << 18
+# The most tiles that a task takes at once, and the transformed weights that no cache holds.
+_BLOCK_TILES, _UNCACHED_FLOATS = 96, 1 << 22
 # The factor on the phases of a strided convolution, for reading every other pixel and adding up.
 GATHERING = 1.15
 
@@ -57,6 +59,13 @@ def cost(problem: Problem, tile: Tile | None, lanes: int, *, transforms_weights:
     # to reading them, and prefetching hides only the smaller of the two costs.
     streaming = _WEIGHT_STREAM * max(weight_vectors * lanes - _CACHED_FLOATS, 0)
     return max(arithmetic, streaming) + min(arithmetic, streaming) / 4
+
+
+def suits_late_transform(problem: Problem, tile: Tile | None) -> bool:
+    """Whether weights that serve one call are best transformed in cache, as the products go."""
+    rows, points = _rows_and_points(problem, tile)
+    is_large = points * problem.inputs * problem.outputs >= _UNCACHED_FLOATS
+    return tile is not None and is_large and problem.batch * rows <= _BLOCK_TILES
 
 
 def allowed_tiles(problem: Problem, algorithm: str, is_phase: bool = False) -> list[Tile | None]:

@@ -58,6 +58,7 @@ def convolve(
     window: _Window,
     groups: int,
     tile: int,
+    transforms_late: bool,
     bias: Array | None,
     residual: Array | None,
     activation: _Activation | None,

@@ -23,7 +23,7 @@ from wingrad.backends.cpu.arrays import (
 )
 from wingrad.core.op import Array
 from wingrad.core.spec import Shape
-from wingrad.winograd.cost import Problem, choose_tile, cost, multiplications
+from wingrad.winograd.cost import Problem, choose_tile, cost, multiplications, suits_late_transform
 from wingrad.winograd.tiles import COMPILED_TILES
 
 Pair = tuple[int, int]
@@ -101,8 +101,11 @@ class Correlation:
         )
         self._turns = is_column and self.tile is not None
         self._tile_index = COMPILED_TILES.index(self.tile) if self.tile else _native.DIRECT
+        self._transforms_late = transforms_weights and suits_late_transform(
+            self._problem, self.tile
+        )
         # What tells this packing of a weight from any other.
-        self.form = (self.tile, groups, _native.lanes())
+        self.form = (self.tile, self._transforms_late, groups, _native.lanes())
         # With few channels, the direct kernels are fast only on whole rows of taps, which they can
         # read from an input that holds its own padding.
         self._pads_input = (
@@ -121,7 +124,7 @@ class Correlation:
         """The weight, (outputs, inputs / groups, *kernel), in the order that the kernel reads."""
         if self.is_depthwise:
             return planar(weight).transpose(1, 2, 3, 0).flatten()
-        return self._pack(weight, self._tile_index)
+        return self._pack(weight, _native.DIRECT if self._transforms_late else self._tile_index)
 
     def _pack(self, weight: Array, tile: int) -> Array:
         is_usable = weight.strides[0] == 4 and weight.flags.aligned
@@ -150,7 +153,9 @@ class Correlation:
         if self.is_depthwise:
             _native.convolve_depthwise(x, packed, y, window, *epilogue)
             return True
-        return _native.convolve(x, packed, y, window, self.groups, tile, *epilogue)
+        return _native.convolve(
+            x, packed, y, window, self.groups, tile, self._transforms_late, *epilogue
+        )
 
     def bind(
         self, x: Array, weight: Callable[[], Array], packed: Array, y: Array, epilogue: Epilogue
@@ -161,7 +166,7 @@ class Correlation:
         arguments = images(x), packed, y, self.window
         if self.is_depthwise:
             return partial(_native.convolve_depthwise, *arguments, *epilogue)
-        return partial(_native.convolve, *arguments, self.groups, _native.DIRECT, *epilogue)
+        return partial(_native.convolve, *arguments, self.groups, _native.DIRECT, False, *epilogue)
 
     def weight_gradient(self, x: Array, y_grad: Array) -> Array:
         """The gradient of the planar weight, channels-last."""
