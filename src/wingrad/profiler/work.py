@@ -84,7 +84,7 @@ def bytes_of(specs: Iterable[Spec]) -> int:
 
 
 def _convolution(work: Work, kind: str, executed: int | None) -> Work:
-    """Winograd's algorithm executes the products of whole tiles, on weights that are larger."""
+    """Winograd's algorithm executes the products of its tiles, on weights that are larger."""
     first, second, result = work.inputs[0].shape, work.inputs[1].shape, work.output.shape
     # `y` is the convolution's output or its gradient, and the tiles cover `tiled`.
     y, weight, tiled = {

@@ -35,7 +35,7 @@ class Problem(NamedTuple):
 
 
 def multiplications(problem: Problem, tile: Tile | None) -> int:
-    """Those of the products, with `tile` or with None of direct convolution."""
+    """Those of the products, with whole tiles or with None of direct convolution."""
     rows, points = _rows_and_points(problem, tile)
     return problem.batch * rows * points * problem.inputs * problem.outputs
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import NamedTuple
 
 
@@ -19,6 +20,17 @@ class Tile(NamedTuple):
     def needed_for(self, height: int, width: int) -> int:
         """How many tiles cover an output of this size."""
         return -(-height // self.outputs[0]) * -(-width // self.outputs[1])
+
+    def points_needed_for(self, height: int, width: int) -> int:
+        """Those of all these tiles, less the ones that reach only beyond the image.
+
+        The last tile's overhang frees its last point. A longer one is shared with the first tile,
+        and frees its first point too.
+        """
+        return prod(
+            -(-size // outputs) * (outputs + taps - 1) - min(-size % outputs, 2)
+            for size, outputs, taps in zip((height, width), self.outputs, self.taps, strict=True)
+        )
 
     def __str__(self) -> str:
         if self.taps[0] == 1:

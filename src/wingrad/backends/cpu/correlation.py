@@ -118,7 +118,10 @@ class Correlation:
 
     @property
     def multiplications(self) -> int:
-        return multiplications(self._problem, self.tile) // self.groups
+        if self.tile is None:
+            return multiplications(self._problem, None) // self.groups
+        batch, height, width, inputs, outputs, _ = self._problem
+        return batch * self.tile.points_needed_for(height, width) * inputs * outputs
 
     def pack(self, weight: Array) -> Array:
         """The weight, (outputs, inputs / groups, *kernel), in the order that the kernel reads."""
