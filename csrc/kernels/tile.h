@@ -25,6 +25,28 @@ WG_INLINE void transform(const Read& read, const Write& write) {
   }
 }
 
+// The same number, which the compiler can no longer see through or hoist from a loop.
+WG_INLINE Index pinned(Index value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+// The offsets of a grid's cells, in the order of two nested loops, for one addition each. Left to
+// itself, the compiler works out all of a tile's addresses in advance and keeps them on the stack.
+class Stepper {
+ public:
+  Stepper(Index first, Index outer_stride, Index inner_stride)
+      : line_(first - outer_stride), outer_stride_(outer_stride), inner_stride_(inner_stride) {}
+
+  WG_INLINE Index next(int inner) {
+    if (inner == 0) return cell_ = line_ = pinned(line_ + outer_stride_);
+    return cell_ = pinned(cell_ + inner_stride_);
+  }
+
+ private:
+  Index line_, cell_ = 0, outer_stride_, inner_stride_;
+};
+
 template <class H, class W>
 struct Tile {
   using Height = H;
@@ -134,24 +156,24 @@ WG_INLINE void transform_patch(const Input& image, const Walk& tile, Pair paddin
     Index offset = 0;
     transform<Down, Across>(read, [&](int y, int x, Vec value) WG_LAMBDA {
       store(place(tile.row(y, x), channel) + offset, value);
-      offset += plane;
+      offset = pinned(offset + plane);
     });
   };
   Index channel = channels.begin;
   if (image.contains(top, left) && image.contains(top + Down::from - 1, left + Across::from - 1)) {
     for (; channel + kLanes <= channels.end; channel += kLanes) {
-      const float* from = data + corner + channel;
-      run(channel,
-          [&](int y, int x) WG_LAMBDA { return load(from + y * y_stride + x * x_stride); });
+      Stepper from(corner + channel, x_stride, y_stride);
+      run(channel, [&](int y, int) WG_LAMBDA { return load(data + from.next(y)); });
     }
   }
   const Range rows = taps_inside(top, Down::from, 1, image.height);
   const Range columns = taps_inside(left, Across::from, 1, image.width);
   for (; channel < channels.end; channel += kLanes) {
     const Index count = channels.end - channel;
+    Stepper from(corner + channel, x_stride, y_stride);
     run(channel, [&](int y, int x) WG_LAMBDA {
-      const bool inside = rows.has(y) && columns.has(x);
-      return inside ? load(data + (corner + channel + y * y_stride + x * x_stride), count) : Vec{};
+      const Index offset = from.next(y);
+      return rows.has(y) && columns.has(x) ? load(data + offset, count) : Vec{};
     });
   }
 }

@@ -140,19 +140,18 @@ class Block {
         const float* from = sums_ + (channel - panel.begin);
         const auto emit = [&](Range rows, Range columns, Index count, bool adds) WG_LAMBDA {
           const Vec offset = bias ? load(bias + channel, count) : Vec{};
+          Stepper sum(0, plane, W::points * plane), to(corner + channel, y.y_stride, y.x_stride);
+          Stepper added(addend + channel, residual.y_stride, residual.x_stride);
           transform<typename H::Output, typename W::Output>(
-              [&](int i, int j) WG_LAMBDA {
-                return load(from + tile.row(i, j) * kPanel + T::point(i, j) * plane);
-              },
+              [&](int i, int j)
+                  WG_LAMBDA { return load(from + tile.row(i, j) * kPanel + sum.next(i)); },
               [&](int i, int j, Vec value) WG_LAMBDA {
+                const Index place = to.next(j), residual_place = adds ? added.next(j) : 0;
                 if (!rows.has(i) || !columns.has(j)) return;
                 check.see(value);
                 value += offset;
-                if (adds)
-                  value +=
-                      load(residual.data + (addend + channel + residual.offset(0, i, j)), count);
-                store(y.data + (corner + channel + y.offset(0, i, j)), clamp(value, lower, upper),
-                      count);
+                if (adds) value += load(residual.data + residual_place, count);
+                store(y.data + place, clamp(value, lower, upper), count);
               });
         };
         // The same code three times, twice without its branches.
