@@ -6,12 +6,29 @@ namespace {
 
 constexpr Index kRun = 16;
 
-// The walk down a run's columns defeats the hardware's prefetcher, so each load fetches for later.
-WG_INLINE Vec load_ahead(const Rows& x, Index row, Index channel, Index count) {
-  const Index ahead = x.channels < 128 ? 4 * kRun : kRun;
-  prefetch_to_l2(address(x.row(row), ahead * x.stride + channel));
-  return load(x.row(row) + channel, count);
-}
+// Reads one vector's column of a run. That walk defeats the hardware's prefetcher, so each load
+// fetches for a later run. A run without gaps is fetched in order, which memory serves fastest.
+class Column {
+ public:
+  WG_INLINE Column(const Rows& x, Index row, Index channel)
+      : data_(x.data), stride_(x.stride), at_(row * x.stride + channel) {
+    const bool has_gaps = x.stride != x.channels;
+    const Index runs_ahead = x.channels < 128 ? 4 : 1;
+    ahead_ = (row + runs_ahead * kRun) * x.stride + (has_gaps ? channel : channel * kRun);
+    ahead_stride_ = has_gaps ? x.stride : kLanes;
+  }
+
+  WG_INLINE Vec next(Index count) {
+    prefetch_to_l2(address(data_, ahead_));
+    const Vec value = load(data_ + at_, count);
+    at_ += stride_, ahead_ += ahead_stride_;
+    return value;
+  }
+
+ private:
+  const float* data_;
+  Index stride_, at_, ahead_, ahead_stride_;
+};
 
 // Calls add(rows, channel, count, first totals, second totals) for short runs of rows, over which
 // single precision is enough. Each part of the result is [2][channel].
@@ -35,10 +52,11 @@ void reduce_rows(const Rows& x, PartialSums partial, const Add& add) {
 void channel_moments(const Rows& x, PartialSums partial) {
   reduce_rows(x, partial,
               [x](Range rows, Index channel, Index count, double* sums, double* squares) WG_LAMBDA {
-                const Vec origin = load_ahead(x, rows.begin, channel, count);
+                Column column(x, rows.begin, channel);
+                const Vec origin = column.next(count);
                 Vec sum{}, square{};
                 for (Index row = rows.begin + 1; row < rows.end; ++row) {
-                  const Vec deviation = load_ahead(x, row, channel, count) - origin;
+                  const Vec deviation = column.next(count) - origin;
                   sum += deviation;
                   square += deviation * deviation;
                 }
@@ -54,11 +72,12 @@ void channel_sums(const Rows& grad, const Rows& x, const float* center, PartialS
   reduce_rows(grad, partial,
               [=](Range rows, Index channel, Index count, double* sums, double* moments) WG_LAMBDA {
                 const Vec middle = x.data ? load(center + channel, count) : Vec{};
+                Column grads(grad, rows.begin, channel), xs(x, rows.begin, channel);
                 Vec sum{}, moment{};
                 for (Index row = rows.begin; row < rows.end; ++row) {
-                  const Vec value = load_ahead(grad, row, channel, count);
+                  const Vec value = grads.next(count);
                   sum += value;
-                  if (x.data) moment += value * (load_ahead(x, row, channel, count) - middle);
+                  if (x.data) moment += value * (xs.next(count) - middle);
                 }
                 add_to(sums, widen(sum), count);
                 add_to(moments, widen(moment), count);
