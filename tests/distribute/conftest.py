@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -27,6 +28,11 @@ class Job:
     def members(self):
         everyone = psutil.process_iter(["environ"])
         return [p for p in everyone if (p.info["environ"] or {}).get("JOB") == self.mark]
+
+    def sockets(self):
+        for process in self.members():
+            with suppress(psutil.NoSuchProcess):  # a loader's workers end with each epoch
+                yield from process.net_connections()
 
     def wait_for(self, name):
         deadline = time.monotonic() + 120
@@ -66,4 +72,5 @@ def start(tmp_path):
 
     yield start
     for process in (each for job in jobs for each in job.members()):
-        process.kill()
+        with suppress(psutil.NoSuchProcess):
+            process.kill()

@@ -71,7 +71,7 @@ def test_any_rank_can_stop_the_run_and_only_the_first_logs(start, tmp_path):
 def test_a_signal_to_the_launcher_reaches_the_ranks(start, tmp_path, number):
     job = start(2, "troubled.py", "wait")
     job.wait_for("running")
-    listening = [c for p in job.members() for c in p.net_connections() if c.status == "LISTEN"]
+    listening = [each for each in job.sockets() if each.status == "LISTEN"]
     assert all(each.laddr.ip == "127.0.0.1" for each in listening)
     job.process.send_signal(number)
     job.finish(10)

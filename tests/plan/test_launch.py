@@ -117,9 +117,10 @@ def test_a_killed_worker_and_a_killed_launcher_lose_no_finished_job(plan, wingra
         until(lambda: len(lines("pids")) == 2)
         assert not is_alive(lines("pids")[0])
         family = psutil.Process(launcher.pid).children(recursive=True)
-        sockets = [
-            x for each in (psutil.Process(launcher.pid), *family) for x in each.net_connections()
-        ]
+        sockets = []
+        for each in (psutil.Process(launcher.pid), *family):
+            with suppress(psutil.NoSuchProcess):
+                sockets += each.net_connections()
         assert {x.laddr.ip for x in sockets} == {"127.0.0.1"}
     until(lambda: not any(is_alive(each.pid) for each in family), 20)
     Path("go").touch()
