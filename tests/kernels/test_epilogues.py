@@ -75,23 +75,14 @@ def test_direct_convolution(inputs, outputs, groups):
 
 @pytest.mark.parametrize("tile", TILES, ids=str)
 @pytest.mark.parametrize("starts_again", [False, True])
-def test_winograd_convolution(tile, starts_again, monkeypatch):
-    monkeypatch.setattr(correlation, "choose_tile", lambda *_, **__: tile)
-    x = normal((2, 19, 5, 9), 0)
-    if starts_again:
-        x[1, 2, 3, 4] = np.nan
-    assert_convolution(x, normal((83, 19, *tile.taps), 1), 1, str(tile))
-
-
-@pytest.mark.parametrize("tile", TILES, ids=str)
-@pytest.mark.parametrize("starts_again", [False, True])
-def test_winograd_convolution_that_transforms_its_weights_late(tile, starts_again, monkeypatch):
+@pytest.mark.parametrize(("inputs", "transforms_late"), [(19, False), (147, True)])
+def test_winograd_convolution(tile, starts_again, inputs, transforms_late, monkeypatch):
     monkeypatch.setattr(correlation, "choose_tile", lambda *_, **__: tile)
     monkeypatch.setattr(correlation, "suits_late_transform", lambda *_: True)
-    x = normal((2, 147, 5, 9), 0)
+    x = normal((2, inputs, 5, 9), 0)
     if starts_again:
         x[1, 2, 3, 4] = np.nan
-    assert_convolution(x, normal((83, 147, *tile.taps), 1), 1, str(tile), once=True)
+    assert_convolution(x, normal((83, inputs, *tile.taps), 1), 1, str(tile), once=transforms_late)
 
 
 @pytest.mark.parametrize("kernel", [1, 3])
