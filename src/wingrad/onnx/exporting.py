@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from wingrad.atomic import atomic_write
+from wingrad.atomic import FileKind, atomic_write, require_writable
 from wingrad.core.dim import named_dim
 from wingrad.core.mode import recording
 from wingrad.core.op import Array
@@ -27,6 +27,9 @@ from wingrad.ops.creation import tensor
 
 DynamicAxes = Mapping[str, Mapping[int, str] | Sequence[int]]
 _Axes = dict[tuple[int, int], str]  # the name of each dynamic size, by input and axis
+
+# Protobuf writes fields in the order of their numbers: the IR's version, then the producer's name.
+EXPORT = FileKind.matching("an ONNX model that Wingrad exported", rb"\x08.\x12\x07wingrad")
 
 
 def export(
@@ -50,6 +53,7 @@ def export(
     """
     if not isinstance(f, str | os.PathLike):
         raise ArgumentError(f"export writes to a path, not to a {type(f).__name__}")
+    require_writable(f, EXPORT)
     while isinstance(model, Function):
         model = model.__wrapped__
     with recording(None):
@@ -77,7 +81,7 @@ def export(
     proto = assemble(
         draft, list(zip(names, inputs, strict=True)), list(zip(results, outputs, strict=True))
     )
-    with atomic_write(f) as temporary:
+    with atomic_write(f, EXPORT) as temporary:
         temporary.write_bytes(proto.SerializeToString())
 
 
