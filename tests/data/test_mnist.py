@@ -69,3 +69,13 @@ def test_missing_damaged_and_unmatched_files_are_named(tmp_path):
     path.write_bytes(path.read_bytes()[:99])
     with pytest.raises(wg.FileError, match=f"cannot read {path}"):
         data.MNIST(tmp_path)
+
+
+def test_the_fingerprint_follows_the_samples_and_not_their_files(tmp_path):
+    write_idx(tmp_path / "packed")
+    write_idx(tmp_path / "plain", suffix="")
+    write_idx(tmp_path / "other", labels=LABELS[::-1])
+    packed, plain, other = (data.MNIST(tmp_path / name) for name in ("packed", "plain", "other"))
+    assert packed._fingerprint() == plain._fingerprint() != other._fingerprint()
+    plain.data = plain.data.flip(0)
+    assert packed._fingerprint() != plain._fingerprint()

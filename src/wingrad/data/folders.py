@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from wingrad.data.datasets import Dataset
+from wingrad.data.fingerprints import file_digest, fingerprint
 from wingrad.data.images import read_image
 from wingrad.data.labels import canonical, listing, number_classes
 from wingrad.errors import FileError
@@ -81,6 +82,7 @@ class ImageFolder(LabelledImages):
             self.samples += [(path, self.class_to_idx[name]) for path in paths]
         self.imgs = self.samples
         self.targets = [target for _, target in self.samples]
+        self._digests: dict[str, bytes] = {}
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         path, target = self.samples[index]
@@ -88,6 +90,17 @@ class ImageFolder(LabelledImages):
 
     def __len__(self) -> int:
         return len(self.samples)
+
+    def _contents(self) -> list[bytes]:
+        """A digest of each sample's file, which is read only the first time."""
+        for path, _ in self.samples:
+            if path not in self._digests:
+                self._digests[path] = file_digest(path)
+        return [self._digests[path] for path, _ in self.samples]
+
+    def _fingerprint(self) -> str:
+        targets = (int(target) for _, target in self.samples)
+        return fingerprint([self.classes, *zip(self._contents(), targets, strict=True)])
 
 
 def _images(folder: str, is_valid_file: Callable[[str], bool] | None) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import hashlib
 import os
 import zlib
 from pathlib import Path
@@ -63,6 +64,11 @@ class MNIST(LabelledImages):
 
     def __len__(self) -> int:
         return len(self.data)
+
+    def _fingerprint(self) -> str:
+        digest = hashlib.sha256(np.ascontiguousarray(self.data.numpy()).data)
+        digest.update(np.asarray(self.targets, np.int64).tobytes())
+        return digest.hexdigest()
 
     def _locate(self, name: str, download: bool) -> Path:
         raw = Path(self.root, self._folder, "raw")

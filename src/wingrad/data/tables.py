@@ -15,6 +15,7 @@ from typing import Any
 from unicodedata import normalize
 
 from wingrad.data.datasets import Dataset
+from wingrad.data.fingerprints import fingerprint
 from wingrad.data.labels import canonical, listing, number_classes
 from wingrad.errors import ArgumentError, FileError
 
@@ -77,6 +78,9 @@ class TextTable(Dataset[tuple[str, int]]):
 
     def __len__(self) -> int:
         return len(self.texts)
+
+    def _fingerprint(self) -> str:
+        return fingerprint([self.classes, *zip(self.texts, self.targets, strict=True)])
 
 
 class _Table:
