@@ -2,7 +2,8 @@ import json
 import pickle
 import subprocess
 import sys
-from types import SimpleNamespace
+import tarfile
+from pathlib import Path
 
 import pytest
 import tokenizers
@@ -63,11 +64,45 @@ def test_the_file_alone_gives_the_same_tokens(tmp_path):
     tokenizer = Tokenizer.train([*TEXTS, "猫"], max_length=20)
     tokenizer.save(path)
     expected = tokenizer(texts).tolist()
-    encoder = tokenizers.Tokenizer.from_file(path).compile()
+    encoder = tokenizers.Tokenizer.from_file(str(path))
+    if not tokenizers.__version__.startswith("0."):
+        encoder = encoder.compile()
     assert [encoding.ids for encoding in encoder.encode_batch(texts)] == expected
     assert json.loads(path.read_bytes())["version"] == "1.0"
     for copy in (Tokenizer.load(path), pickle.loads(pickle.dumps(tokenizer))):
         assert copy(texts).tolist() == expected
+
+
+@pytest.fixture
+def stored(tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "release/0.1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path / "trained/tokenizer.json"
+
+
+@pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf"])
+def test_a_stored_file_gives_the_same_tokens_with_every_version_of_the_library(stored, start):
+    stored.write_bytes(start + stored.read_bytes())
+    tokens = Tokenizer.load(stored)(["a good one", "A\u00a0\uff27OOD,one猫😀a", "one " * 200])
+    assert tokens.tolist() == [[3, 9, 2] + [0] * 125, [3, 9, 1, 2, 1, 1, 3] + [0] * 121, [2] * 128]
+
+
+def test_saving_replaces_a_tokenizer_that_wingrad_trained(stored):
+    for texts in (TEXTS, ["bird"]):
+        Tokenizer.train(texts).save(stored)
+    assert Tokenizer.load(stored).vocabulary_size == 3
+
+
+def test_saving_keeps_any_other_file(stored):
+    ours = json.loads(stored.read_bytes())
+    theirs = json.dumps(ours | {"pre_tokenizer": {"type": "Whitespace"}}, indent=1)
+    for content in ("notes", (stored.parent / "config.json").read_text(), theirs):
+        stored.write_text(content)
+        with pytest.raises(wg.FileError, match=r"will not replace .*tokenizer\.json"):
+            Tokenizer.train(TEXTS).save(stored)
+        assert stored.read_text() == content
+    Tokenizer.load(stored).save(stored)  # which loses nothing
+    assert stored.read_text() == theirs
 
 
 def test_a_forked_process_tokenizes_in_silence():
@@ -114,8 +149,7 @@ def test_bad_files(tmp_path):
             Tokenizer.load(path)
 
 
-@pytest.mark.parametrize("library", [None, SimpleNamespace(__version__="0.22.2")])
-def test_a_missing_or_old_library_names_the_extra(library, monkeypatch):
-    monkeypatch.setitem(sys.modules, "tokenizers", library)
-    with pytest.raises(wg.MissingDependencyError, match=r'pip install "wingrad\[train\]"'):
+def test_a_missing_library_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    with pytest.raises(wg.MissingDependencyError, match=r"needs tokenizers: .*pip install"):
         Tokenizer.train(TEXTS)

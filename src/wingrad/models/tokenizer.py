@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
@@ -13,9 +14,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from wingrad.atomic import atomic_write
+from wingrad.atomic import FileKind, atomic_write
 from wingrad.core.tensor import Tensor
-from wingrad.errors import ArgumentError, FileError, MissingDependencyError
+from wingrad.errors import ArgumentError, FileError
 from wingrad.extras import require
 from wingrad.ops.creation import tensor
 
@@ -28,6 +29,12 @@ _CHUNK = 1024  # texts whose letters are held at once
 # A traced step is compiled once for each length that it meets.
 _LENGTH_STEP, _MOST_LENGTHS = 16, 8
 
+# Other programs write this format too, but with neither this layout nor this pattern.
+TOKENIZER = FileKind.matching(
+    "a tokenizer that Wingrad trained",
+    rb'\{\n "version": "1\.0",\n.*?"Regex": ' + re.escape(json.dumps(_STANDS_ALONE).encode()),
+)
+
 
 class Tokenizer:
     """Turns texts into the int64 tokens (batch, length) that `TextCNN` takes.
@@ -37,8 +44,8 @@ class Tokenizer:
 
     def __init__(self, specification: str) -> None:
         self._specification = specification
-        parsed = _library().Tokenizer.from_str(specification)
-        self._padding, self._encoder = parsed.padding, parsed.compile()
+        self._encoder = _encoder(specification)
+        self._padding: dict[str, Any] = json.loads(specification).get("padding") or {}
 
     @classmethod
     def train(
@@ -76,19 +83,26 @@ class Tokenizer:
         """Read a `tokenizer.json` that pads with token 0, as those from `save` do."""
         remedy = "give a tokenizer.json that Tokenizer.save wrote"
         try:
-            loaded = cls(Path(path).read_text(encoding="utf-8"))
+            loaded = cls(Path(path).read_text(encoding="utf-8-sig"))
         except OSError as error:
             raise FileError(f"cannot read {path}: {error.strerror}; {remedy}") from None
         except ValueError as error:
             raise FileError(f"{path} is not a tokenizer ({error}); {remedy}") from None
-        if loaded._padding is None or loaded._padding.pad_id != 0:
+        if loaded._padding.get("pad_id") != 0:
             raise FileError(f"the tokenizer in {path} does not pad with token 0; {remedy}")
         return loaded
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `tokenizer.json`, with the padding and the truncation."""
-        with atomic_write(path) as temporary:
-            temporary.write_text(self._specification, encoding="utf-8")
+        """Write a `tokenizer.json`, with the padding and the truncation.
+
+        It replaces only a tokenizer that Wingrad trained, or a copy of this one.
+        """
+        content = self._specification.encode()
+        kind = TOKENIZER._replace(
+            recognises=lambda old: TOKENIZER.recognises(old) or old.read_bytes() == content
+        )
+        with atomic_write(path, kind) as temporary:
+            temporary.write_bytes(content)
 
     @property
     def vocabulary_size(self) -> int:
@@ -98,19 +112,19 @@ class Tokenizer:
         """One row for each text, padded to one of at most eight lengths."""
         rows = [encoding.ids for encoding in self._encoder.encode_batch(_checked(texts))]
         if not any(rows):  # other runtimes refuse a tensor of length 0
-            length = self._padding.pad_to_multiple_of or 1
+            length = self._padding.get("pad_to_multiple_of") or 1
             return tensor(np.zeros((len(rows), length), np.int64))
         return tensor(np.array(rows, np.int64))
 
 
-def _library() -> Any:
-    tokenizers = require("tokenizers", "train", "a Tokenizer")
-    if not hasattr(tokenizers, "CompiledTokenizer"):
-        raise MissingDependencyError(
-            f"a Tokenizer needs tokenizers 1.0 or later, not {tokenizers.__version__}: "
-            'run `pip install "wingrad[train]"`'
-        )
-    return tokenizers
+def _encoder(specification: str) -> Any:
+    """The library's tokenizer, before its version 1.0, which transformers needs, or after."""
+    library = require("tokenizers", "train", "a Tokenizer")
+    try:
+        parsed = library.Tokenizer.from_str(specification)
+    except Exception as error:  # before 1.0 it raises this very class
+        raise ArgumentError(str(error)) from None
+    return parsed.compile() if hasattr(library, "CompiledTokenizer") else parsed
 
 
 def _checked(texts: Iterable[str]) -> list[str]:
@@ -137,7 +151,7 @@ def _numbered(tokens: Iterable[str]) -> dict[str, int]:
 def _specification(model: dict[str, Any], **settings: dict[str, Any]) -> str:
     """A tokenizer.json that hands `model` each word and each punctuation mark, in lower case.
 
-    It is in format 1.0, which every runtime reads. The library itself would write 2.0.
+    It is in format 1.0, which every runtime reads. Since its 1.0, the library would write 2.0.
     """
     alone = {"pattern": {"Regex": _STANDS_ALONE}, "behavior": "Isolated", "invert": False}
     normalizers = [{"type": "NFKC"}, {"type": "Lowercase"}]
@@ -158,8 +172,8 @@ def _specification(model: dict[str, Any], **settings: dict[str, Any]) -> str:
 def _count_words(texts: list[str]) -> Counter[str]:
     """The words as the library will split them.
 
-    It has no trainer and shows no words, only tokens. So a model whose tokens are letters spells
-    the texts out, with a space before the first letter of each word.
+    Since 1.0 it has no trainer and shows no words, only tokens. So a model whose tokens are letters
+    spells the texts out, with a space before the first letter of each word.
     """
     characters = set(chain.from_iterable(unicodedata.normalize("NFKC", text) for text in texts))
     letters = sorted({letter for character in characters for letter in character.lower()})
@@ -170,7 +184,7 @@ def _count_words(texts: list[str]) -> Counter[str]:
         "continuing_subword_prefix": "##",
         "max_input_chars_per_word": _LONGEST_WORD,
     }
-    speller = Tokenizer(_specification(model))._encoder
+    speller = _encoder(_specification(model))
     spellings = ["", *(f" {letter}" for letter in letters), *letters]
     counts: Counter[str] = Counter()
     for start in range(0, len(texts), _CHUNK):
