@@ -45,5 +45,5 @@ def test_ratios_are_against_the_best_setting_of_the_best_peer():
 def test_a_missing_peer_is_left_out_unless_it_is_asked_for(monkeypatch):
     monkeypatch.setattr(options, "find_spec", lambda package: None if package == "pnnx" else True)
     assert Options().peers == ("pytorch", "onnxruntime", "openvino")
-    with pytest.raises(MissingDependencyError, match=r"ncnn needs pnnx.*make peers"):
+    with pytest.raises(MissingDependencyError, match=r"ncnn needs pnnx.*pip install pnnx`"):
         Options(peers=(options.Peer.NCNN,))

@@ -223,7 +223,7 @@ def test_a_run_that_saved_nothing_gives_way_and_the_extras_are_optional(
     for module in ("tensorboardX", "matplotlib.figure"):
         monkeypatch.setitem(sys.modules, module, None)
     status, _, notes = wingrad(*command)
-    assert status == 0 and notes.count("wingrad[train]") == 2
+    assert status == 0 and notes.count("pip install") == 2
     assert (tmp_path / "out/model.onnx").is_file()
 
 

@@ -28,7 +28,7 @@ def cupy_with(version, status):
 @pytest.mark.parametrize(
     ("cupy", "message"),
     [
-        (None, r'needs CuPy.*pip install "wingrad\[cuda\]"'),
+        (None, r"needs cupy: .*pip install 'cupy-cuda13x\[ctk\]"),
         (cupy_with(0, 35), "no NVIDIA driver: install it"),
         (cupy_with(12040, 35), "too old.*cupy-cuda12x"),
         (cupy_with(13000, 100), "finds no GPU; check CUDA_VISIBLE_DEVICES=''"),

@@ -206,7 +206,7 @@ def test_a_notebook_gets_a_picture(resnet):
     assert "conv 7x7, stride 2 + relu" in texts_in(resnet[1]._repr_svg_())
 
 
-@pytest.mark.parametrize("command", ["pip install graphviz", "apt install graphviz"])
+@pytest.mark.parametrize("command", ["pip install 'graphviz", "apt install graphviz"])
 def test_without_graphviz(small, tmp_path, monkeypatch, command):
     if command.startswith("pip"):
         monkeypatch.setitem(sys.modules, "graphviz", None)

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 from wingrad.core.device import CPU, device
 from wingrad.errors import ArgumentError, MissingDependencyError
+from wingrad.extras import pip_command
 
 WINGRAD = "wingrad"
 
@@ -89,5 +90,5 @@ class Options:
             if missing := peer.missing_packages():
                 raise MissingDependencyError(
                     f"timing {peer} needs {' and '.join(missing)}; "
-                    "install the peers with `make peers`, or leave this one out"
+                    f"run `{pip_command(*missing)}`, or leave this one out"
                 )

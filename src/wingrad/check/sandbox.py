@@ -59,7 +59,8 @@ class Sandbox:
         self.backend, self.adapter, self._memory = backend, adapter_for(backend), memory
         self._psutil = extras.require("psutil", "check", "the test lab")
         if (package := self.adapter.package) and not find_spec(package):
-            raise MissingDependencyError(f"--backend {backend} needs it: `pip install {package}`")
+            command = extras.pip_command(package)
+            raise MissingDependencyError(f"--backend {backend} needs {package}: run `{command}`")
         self._connection: Connection | None = None
         self._process: Any = None
         self._stderr = TemporaryFile(buffering=0)  # noqa: SIM115  # until `close`

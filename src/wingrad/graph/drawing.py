@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
+from wingrad import extras
 from wingrad.atomic import atomic_write
 from wingrad.core.dtype import float32
 from wingrad.core.spec import Spec
@@ -61,11 +62,9 @@ def inline_svg(program: Program, memory: Memory | None = None) -> str | None:
 def _render(source: bytes, kind: str) -> bytes:
     otherwise = "or draw a .dot file, which needs no Graphviz"
     try:
-        import graphviz
-    except ImportError:
-        raise MissingDependencyError(
-            f"drawing a .{kind} needs the graphviz package: run `pip install graphviz`, {otherwise}"
-        ) from None
+        graphviz = extras.require("graphviz", "graphviz", f"drawing a .{kind}")
+    except MissingDependencyError as error:
+        raise MissingDependencyError(f"{error}, {otherwise}") from error.__cause__
     try:
         return bytes(graphviz.pipe("dot", kind, source, quiet=True))
     except graphviz.ExecutableNotFound:

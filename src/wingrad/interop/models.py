@@ -9,6 +9,7 @@ from types import CodeType
 from typing import Any, TypeVar
 
 from wingrad.errors import ArgumentError, MissingDependencyError
+from wingrad.extras import pip_command
 
 _Model = TypeVar("_Model")
 
@@ -46,7 +47,7 @@ def restore(model: _Model) -> _Model:
 
 def _modules(model: Any, caller: str) -> list[Any]:
     if find_spec("torch") is None:
-        raise MissingDependencyError(f"{caller} needs PyTorch; install it with `pip install torch`")
+        raise MissingDependencyError(f"{caller} needs PyTorch: run `{pip_command('torch')}`")
     import torch
 
     if not isinstance(model, torch.nn.Module):

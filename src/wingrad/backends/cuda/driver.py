@@ -6,7 +6,8 @@ import os
 from functools import cache
 from typing import Any
 
-from wingrad.errors import DeviceError
+from wingrad import extras
+from wingrad.errors import DeviceError, MissingDependencyError
 
 _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100  # values of cudaError_t
 
@@ -29,12 +30,9 @@ def require_own_process() -> None:
 @cache
 def cupy() -> Any:
     try:
-        import cupy
-    except ImportError as error:
-        raise DeviceError(
-            'a GPU needs CuPy, which cannot be imported: run `pip install "wingrad[cuda]"`'
-        ) from error
-    return cupy
+        return extras.require("cupy", "cuda", "a GPU")
+    except MissingDependencyError as error:
+        raise DeviceError(str(error)) from error
 
 
 @cache
@@ -78,5 +76,5 @@ def library_path(name: str) -> str:
         return str(pathfinder.load_nvidia_dynamic_lib(name).abs_path)
     except pathfinder.DynamicLibNotFoundError:
         raise DeviceError(
-            f'CUDA\'s library {name} is not installed: run `pip install "wingrad[cuda]"`'
+            f"CUDA's library {name} is not installed: run `{extras.install_command('cuda')}`"
         ) from None

@@ -22,7 +22,7 @@ class Nccl:
         self._gpu, self._cuda = gpu_at(device), driver.cupy().cuda
         self._nccl = nccl = extras.require("cupy.cuda.nccl", "nccl", "training on several GPUs")
         if not nccl.available:
-            raise DeviceError('several GPUs need NCCL: run `pip install "wingrad[nccl]"`')
+            raise DeviceError(f"several GPUs need NCCL: run `{extras.install_command('nccl')}`")
         with self._gpu.current():
             identity = broadcast(nccl.get_unique_id() if rank == 0 else None)
             try:
