@@ -12,7 +12,7 @@ KERNEL_SOURCES := CMakeLists.txt $(wildcard src/wingrad/winograd/*.py) \
 	$(shell find csrc -type f -not -name '*.pyc')
 
 .PHONY: help install demo test test-full lint peers onnx-coverage
-.PHONY: test-sanitized-gcc test-sanitized-clang test-neon test-packages
+.PHONY: test-sanitized-gcc test-sanitized-clang test-neon test-packages test-floors test-latest
 
 help:
 	@echo "make install    build Wingrad and install it into $(VENV)"
@@ -24,6 +24,8 @@ help:
 	@echo "make test-sanitized-gcc, test-sanitized-clang   the kernels under ASan and UBSan"
 	@echo "make test-neon       the Arm kernels; needs qemu-user and g++-aarch64-linux-gnu"
 	@echo "make test-packages   a wheel, the sdist and the git URL; needs python3.11 to python3.13"
+	@echo "make test-floors     the tests with each dependency at the lowest version that is declared"
+	@echo "make test-latest     the tests beside the newest transformers and timm; takes 7 GB of disk"
 
 install: $(INSTALLED)/wingrad
 
@@ -45,7 +47,7 @@ test-sanitized-gcc: install $(INSTALLED)/group-test
 test-sanitized-clang: install $(INSTALLED)/group-test
 	tests/release/builds.sh $(VENV) sanitized clang++
 
-test-neon test-packages: $(INSTALLED)/pip
+test-neon test-packages test-floors test-latest: $(INSTALLED)/pip
 	tests/release/builds.sh $(VENV) $(@:test-%=%)
 
 lint: install $(INSTALLED)/group-lint
