@@ -109,7 +109,9 @@ def test_sentences_become_a_model_that_predicts_alike_everywhere(wingrad, sentim
     sentences = ["The CAFÉ was great!", "dull " * 200, "unheard of"]
     results = json.loads(wingrad("run", sentiment, *sentences, "--json")[1])["sentences"]
     assert [each["predictions"][0]["name"] for each in results[:2]] == ["好", "[bad]"]
-    tokenizer = tokenizers.Tokenizer.from_file(str(sentiment / "tokenizer.json")).compile()
+    tokenizer = tokenizers.Tokenizer.from_file(str(sentiment / "tokenizer.json"))
+    if not tokenizers.__version__.startswith("0."):
+        tokenizer = tokenizer.compile()
     tokens = np.array([each.ids for each in tokenizer.encode_batch(sentences)], np.int64)
     expected = runtime_probabilities(sentiment, [{"tokens": tokens}])
     np.testing.assert_allclose(probabilities(results), expected, atol=1e-4)
