@@ -42,6 +42,7 @@ def profile(
 ) -> None:
     """Rank a model's ops by the time that they lose against this machine's roofline."""
     from wingrad.profiler import plot as plotting
+    from wingrad.profiler.chrome import TRACE
     from wingrad.profiler.repetition import repeat, workload
     from wingrad.profiler.table import table
 
@@ -50,7 +51,7 @@ def profile(
     if trace is not None:
         if os.path.splitext(trace)[1].lower() != ".json":
             raise ArgumentError(f"cannot write a trace into {trace}: its name must end in .json")
-        require_writable(trace)
+        require_writable(trace, TRACE)
     use_threads(threads)
     place = wg.zeros((), device=device).device
     loaded = load(model, inputs, batch, size)

@@ -10,10 +10,11 @@ from itertools import groupby
 from pathlib import Path
 
 from wingrad import extras
-from wingrad.atomic import atomic_write
+from wingrad.atomic import FileKind, atomic_write, require_writable
 from wingrad.core.dtype import float32
 from wingrad.core.spec import Spec
 from wingrad.errors import ArgumentError, FileError, MissingDependencyError
+from wingrad.figures import PICTURE, save_picture
 from wingrad.graph.ir import Input, Node, Operation, Value
 from wingrad.graph.listing import Memory
 from wingrad.graph.outline import Entry, Outline, content
@@ -21,6 +22,7 @@ from wingrad.graph.program import Program
 from wingrad.text import printable
 
 _FORMATS = ("svg", "png", "pdf", "dot")
+_SOURCE = FileKind.matching("a graph that Wingrad drew", rb"// Wingrad graph, format \d")
 _SMALL = 40  # a graph of up to this many nodes is drawn with its variables and constants
 _MOST_INLINE = 2000  # nodes. Beyond, dot's layout could hold a notebook up for minutes.
 _LONGEST_TEXT = 72
@@ -43,9 +45,13 @@ def draw(program: Program, path: str | os.PathLike[str], memory: Memory | None =
     if kind not in _FORMATS:
         endings = ", ".join(f".{each}" for each in _FORMATS)
         raise ArgumentError(f"cannot draw {os.fspath(path)}: the name must end in one of {endings}")
-    with atomic_write(path) as temporary:
-        source = dot_source(program, memory).encode()
-        temporary.write_bytes(source if kind == "dot" else _render(source, kind))
+    source = dot_source(program, memory).encode()
+    if kind == "dot":
+        with atomic_write(path, _SOURCE) as temporary:
+            temporary.write_bytes(source)
+    else:
+        require_writable(path, PICTURE)  # before the layout, which can take minutes
+        save_picture(_render(source, kind), path)
 
 
 def inline_svg(program: Program, memory: Memory | None = None) -> str | None:

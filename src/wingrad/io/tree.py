@@ -1,11 +1,13 @@
 """Nested containers as named tensors plus JSON, which is all that a safetensors file can hold.
 
 None, bools, numbers, strings and lists stand for themselves. Every JSON object has one key, which
-says what it is: {"tensor": name}, {"tuple": [...]} or {"dict": [[key, value], ...]}.
+says what it is: {"tensor": name}, {"tuple": [...]} or {"dict": [[key, value], ...]}. A module's state
+dict has a second, "metadata", for its attribute `_metadata`.
 """
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,10 +29,10 @@ def flatten(value: object) -> tuple[Any, dict[str, Tensor]]:
         if node is None or isinstance(node, int | float | str):
             return node
         if isinstance(node, Mapping):
-            pairs = node.items()
-            return {
-                "dict": [[encode(key, path), encode(item, (*path, key))] for key, item in pairs]
-            }
+            pairs = [[encode(key, path), encode(item, (*path, key))] for key, item in node.items()]
+            if metadata := getattr(node, "_metadata", None):
+                return {"dict": pairs, "metadata": encode(metadata, (*path, "_metadata"))}
+            return {"dict": pairs}
         if isinstance(node, list | tuple):
             items = [encode(item, (*path, index)) for index, item in enumerate(node)]
             return items if isinstance(node, list) else {"tuple": items}
@@ -61,6 +63,10 @@ def unflatten(structure: Any, tensors: dict[str, Tensor]) -> Any:
             return tensors.pop(name)
         case {"tuple": items}:
             return tuple(unflatten(item, tensors) for item in items)
+        case {"dict": pairs, "metadata": metadata}:
+            state = OrderedDict(unflatten({"dict": pairs}, tensors))
+            vars(state)["_metadata"] = unflatten(metadata, tensors)
+            return state
         case {"dict": pairs}:
             return {unflatten(key, tensors): unflatten(item, tensors) for key, item in pairs}
         case dict():

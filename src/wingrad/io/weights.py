@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import json
 import os
+from itertools import count
 from typing import Any
 
 import numpy as np
 
-from wingrad.atomic import atomic_write
+from wingrad.atomic import FileKind, atomic_write
 from wingrad.core.device import Device, as_device
 from wingrad.core.tensor import Tensor, from_array
 from wingrad.errors import ArgumentError, DTypeError, FileError
@@ -33,16 +34,34 @@ _PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x
 
 Path = str | os.PathLike[str]
 
+# The metadata is the first thing in the header, and is sorted.
+SAVED = rb'.{8}\{"__metadata__":\{"format":"pt","wingrad\.format"'
+WEIGHTS = FileKind.matching("a file that wg.save wrote", SAVED)
+
 
 def save(obj: object, f: Path) -> None:
     """Write a state dict, or any dicts, lists and tuples of tensors, numbers, strings and None.
 
-    If this fails, a file that was at `f` is still whole.
+    If this fails, a file that was at `f` is still whole. One that `save` did not write is never
+    replaced: `obj` is then saved beside it, and the error says where.
     """
+    _require_path(f)
+    if not WEIGHTS.may_replace(f):
+        # A script that ends here would otherwise lose all that it has trained.
+        stem, suffix = os.path.splitext(f)
+        names = (f"{stem}.{number}{suffix}" for number in count(1))
+        write(obj, beside := next(name for name in names if not os.path.lexists(name)), WEIGHTS)
+        raise FileError(
+            f"will not replace {f}: it is not {WEIGHTS.name}. The new content is in {beside}; "
+            "choose another name, or remove the old file"
+        )
+    write(obj, f, WEIGHTS)
+
+
+def write(obj: object, f: Path, kind: FileKind) -> None:
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
-    _require_path(f)
     structure, tensors = flatten(obj)
     # The library writes an array's memory as it lies, whatever the strides.
     arrays = {
@@ -53,7 +72,7 @@ def save(obj: object, f: Path) -> None:
         _VERSION_KEY: str(FORMAT_VERSION),
         _STRUCTURE_KEY: json.dumps(structure, separators=(",", ":")),
     }
-    with atomic_write(f) as temporary:
+    with atomic_write(f, kind) as temporary:
         try:
             save_file(arrays, temporary, metadata)
         except SafetensorError as error:

@@ -7,8 +7,10 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from wingrad.atomic import atomic_write
+from wingrad.atomic import FileKind, atomic_write
 from wingrad.profiler.events import Event
+
+TRACE = FileKind.matching("a trace that Wingrad wrote", rb'\{"format": \d+, "traceEvents"')
 
 
 def write_trace(
@@ -30,7 +32,7 @@ def write_trace(
     for step in sorted({event.step for event in events}):
         entries.append(span(f"step {step}", 0, *steps[step], cat="step"))
     entries += [span(e.name, lanes[e.thread], e.start, e.end, **_details(e)) for e in events]
-    with atomic_write(path) as temporary:
+    with atomic_write(path, TRACE) as temporary:
         temporary.write_text(json.dumps({"format": 1, "traceEvents": entries}), encoding="ascii")
 
 

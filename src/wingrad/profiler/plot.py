@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from wingrad import extras
-from wingrad.atomic import atomic_write, require_writable
+from wingrad.atomic import require_writable
 from wingrad.errors import ArgumentError
+from wingrad.figures import PICTURE, save_figure
 from wingrad.profiler.ranking import Report, Row
 from wingrad.profiler.roofline import Roofline
 from wingrad.profiler.table import label, summary
@@ -27,7 +28,7 @@ def require_plottable(path: str | os.PathLike[str]) -> Any:
     """Refuse what `plot` would, and return matplotlib's `Figure`."""
     if Path(path).suffix.lower() not in (".png", ".svg"):
         raise ArgumentError(f"cannot plot into {path}: its name must end in .png or .svg")
-    require_writable(path)
+    require_writable(path, PICTURE)
     return extras.require("matplotlib.figure", "check", "plotting a profile").Figure
 
 
@@ -39,10 +40,9 @@ def plot(path: str | os.PathLike[str], report: Report) -> None:
     figure.suptitle(summary(report))
     _roofline(left, report.rooflines[-1], report.rows)
     _ranking(right, report.rows[:_RANKED])
-    with atomic_write(path) as temporary, warnings.catch_warnings():
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a box stands for a letter that the font lacks
-        kind = Path(path).suffix.lower()[1:]
-        figure.savefig(temporary, format=kind, metadata={"Description": "wingrad.format=1"})
+        save_figure(figure, path)
 
 
 def _roofline(panel: Any, roofline: Roofline, rows: Sequence[Row]) -> None:

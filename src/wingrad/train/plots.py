@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from wingrad import extras
-from wingrad.atomic import atomic_write
 from wingrad.core.op import Array
 from wingrad.errors import ArgumentError
+from wingrad.figures import save_figure
 
 _MOST_NAMED_CLASSES = 40
 _MOST_COUNTED_CLASSES = 20
@@ -25,8 +25,7 @@ def plot(
     confusion: Array | None,
     class_names: Sequence[str] | None,
 ) -> None:
-    kind = Path(path).suffix.lower().lstrip(".")
-    if kind not in ("png", "svg", "pdf"):
+    if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ArgumentError(f"cannot plot into {path}: its name must end in .png, .svg or .pdf")
     metrics = [name for name in history if not name.startswith("val_")]
     widths = [4.0] * len(metrics) + [5.5] * (confusion is not None)
@@ -39,8 +38,7 @@ def plot(
         _curves(panel, name, history)
     if confusion is not None:
         _matrix(panels[-1], confusion, class_names)
-    with atomic_write(path) as temporary:
-        figure.savefig(temporary, format=kind)
+    save_figure(figure, path)
 
 
 def _curves(panel: Any, name: str, history: Mapping[str, Sequence[float]]) -> None:
