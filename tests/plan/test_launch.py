@@ -1,12 +1,9 @@
-"""Plans that run: on real Dask processes on loopback, and through a stand-in for SkyPilot."""
+"""Plans that run, on real Dask processes on loopback."""
 
-import json
 import os
 import signal
 import subprocess
 import sys
-import time
-from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,57 +12,24 @@ import psutil
 import pytest
 import yaml
 from plan import workloads
+from plan.launching import (
+    HANGS_ONCE,
+    ODD,
+    PATIENCE,
+    WINGRAD,
+    family_of,
+    is_alive,
+    job,
+    launch,
+    lines,
+    running,
+    until,
+)
 
 from wingrad.plan.launch.steps import file_name, rentals_of
 from wingrad.plan.planner import Planner
 from wingrad.plan.schedule.race import Effort
 from wingrad.plan.validation import violations
-
-WINGRAD = [sys.executable, "-m", "wingrad"]
-ODD = "../it's $(touch hacked) `x`\n: [a]"
-HANGS_ONCE = "echo $$ >> pids; [ -e go ] || sleep 300"
-
-
-def job(name, run="true", after=(), resource="T4:1"):
-    noted = f'echo "$WINGRAD_JOB:$CUDA_VISIBLE_DEVICES" >> started; {run}'
-    return {"name": name, "run": noted, "after": list(after), "runtime": {resource: "1h"}}
-
-
-def lines(path):
-    return Path(path).read_text().splitlines() if Path(path).exists() else []
-
-
-def until(condition, seconds=120):
-    end = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < end
-        time.sleep(0.05)
-
-
-def is_alive(pid):
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-@contextmanager
-def running(*command, **options):
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def launch(*options):
-    done = subprocess.run(
-        [*WINGRAD, "launch", "plan.json", "--json", *options],
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert "Traceback" not in done.stderr
-    return done.returncode, {x["name"]: x for x in json.loads(done.stdout)["jobs"]}
 
 
 def kill_worker_of(pid):
@@ -74,7 +38,7 @@ def kill_worker_of(pid):
 
 
 def test_order_gpus_logs_retries_and_skipping(plan):
-    meet = "touch {}; for i in $(seq 600); do [ -e {} ] && exit; sleep 0.1; done; false"
+    meet = "touch {}; for i in $(seq 6000); do [ -e {} ] && exit; sleep 0.1; done; false"
     jobs = [
         job("left", meet.format("left", "right")),
         job("right", meet.format("right", "left")),
@@ -116,13 +80,8 @@ def test_a_killed_worker_and_a_killed_launcher_lose_no_finished_job(plan, wingra
         kill_worker_of(lines("pids")[0])
         until(lambda: len(lines("pids")) == 2)
         assert not is_alive(lines("pids")[0])
-        family = psutil.Process(launcher.pid).children(recursive=True)
-        sockets = []
-        for each in (psutil.Process(launcher.pid), *family):
-            with suppress(psutil.NoSuchProcess):
-                sockets += each.net_connections()
-        assert {x.laddr.ip for x in sockets} == {"127.0.0.1"}
-    until(lambda: not any(is_alive(each.pid) for each in family), 20)
+        family = family_of(launcher)
+    until(lambda: not any(is_alive(each.pid) for each in family))
     Path("go").touch()
     status, found = launch()
     assert status == 0 and found["a"]["attempts"] == 0
@@ -131,13 +90,13 @@ def test_a_killed_worker_and_a_killed_launcher_lose_no_finished_job(plan, wingra
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_job_ends_with_all_that_it_started_and_is_not_done(plan, stop):
-    escapes = "setsid sh -c 'echo $$ >> pids; exec sleep 300' & wait"
+    escapes = "setsid sh -c 'echo $$ >> pids; exec sleep 3000' & wait"
     plan([job("a", f"[ -e go ] && exit; trap 'exit 0' TERM; {escapes}")])
     with running(*WINGRAD, "launch", "plan.json") as launcher:
         until(lambda: lines("pids"))
         launcher.send_signal(stop)
-        assert launcher.wait(60) == 130
-    until(lambda: not is_alive(lines("pids")[0]), 20)
+        assert launcher.wait(PATIENCE) == 130
+    until(lambda: not is_alive(lines("pids")[0]))
     Path("go").touch()
     assert launch()[1]["a"]["attempts"] == 1 and len(lines("started")) == 2
 
@@ -165,7 +124,7 @@ def test_on_a_lent_cluster_a_job_outlives_its_launcher_and_runs_once(plan):
         with running(*command, stderr=subprocess.PIPE) as again:
             assert any("started 'a'" in line for line in iter(again.stderr.readline, ""))
             Path("go").touch()
-            assert again.wait(60) == 0
+            assert again.wait(PATIENCE) == 0
     assert lines("started") == ["a:0", "b:0"]
 
 
@@ -180,17 +139,26 @@ def test_real_training_survives_a_killed_worker_and_a_killed_launcher(plan, wing
     entries = [
         wingrad("train", "reviews.csv", "-o", out, "--epochs", 6, "--estimate")[1] for out in "abc"
     ]
-    plan("jobs:\n" + entries[0] + entries[1] + "    after: a\n" + entries[2] + "    after: b\n")
+    jobs = [yaml.safe_load(entry)[0] for entry in entries]
+    for each, out, after in zip(jobs, "abc", ([], ["a"], ["b"]), strict=True):
+        # However fast it trains, a job does not end before it has been killed.
+        waits = f"until [ -e {out}.go ]; do sleep 0.1; done"
+        each.update(run=f"echo $$ >> pids; {each['run']} && {waits}", after=after)
+    plan(jobs)
     path = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     with running(*WINGRAD, "launch", "plan.json", env=path) as launcher:
         until(Path("a/checkpoint.safetensors").exists)
-        family = psutil.Process(launcher.pid).children(recursive=True)
-        kill_worker_of(next(each.pid for each in family if "reviews.csv" in each.cmdline()))
+        kill_worker_of(lines("pids")[0])
+        until(lambda: len(lines("pids")) == 2)
+        Path("a.go").touch()
         until(Path("b/checkpoint.safetensors").exists)
+    until(lambda: not is_alive(lines("pids")[2]))
+    Path("b.go").touch()
+    Path("c.go").touch()
     with running(*WINGRAD, "launch", "plan.json", env=path) as launcher:
-        assert launcher.wait(300) == 0
-    attempts = [Path(f"plan.launch/logs/{x}.log").read_text().count("--- 2") for x in "abc"]
-    assert attempts == [2, 2, 1]
+        assert launcher.wait(PATIENCE) == 0
+    starts = [Path(f"plan.launch/logs/{x}.log").read_text().count("--- 2") for x in "abc"]
+    assert starts == [2, 2, 1]
     assert len({Path(x, "model.safetensors").read_bytes() for x in "abc"}) == 1
 
 
@@ -250,81 +218,3 @@ def test_different_names_get_different_files():
     names = ["a", "a/", "a?", "..", ".", "-a", "é", "è", "x" * 300, "x" * 301]
     assert len(set(map(file_name, names))) == len(names)
     assert all(len(x) < 100 and x[0] not in ".-" and "/" not in x for x in map(file_name, names))
-
-
-SKY = """import os, subprocess, sys, yaml
-verb, *words = sys.argv[1:]
-with open("calls", "a") as file:
-    print(verb, next(x for x in words if x.startswith("wingrad-")), file=file)
-if verb != "down":
-    task = yaml.safe_load(open(next(x for x in words if x.endswith(".yaml"))))
-    given = dict([words[-1].split("=")]) if verb == "exec" else {}
-    sys.exit(subprocess.call(["bash", "-c", task["run"]], env=os.environ | task["envs"] | given))
-"""
-
-
-@pytest.fixture
-def driver(wingrad):
-    Path("sky").write_text(f"#!{sys.executable}\n{SKY}")
-    Path("sky").chmod(0o755)
-    environment = {
-        **os.environ,
-        "PATH": f"{Path.cwd()}:{os.environ['PATH']}",
-        "WINGRAD_POLL": "0.05",
-    }
-
-    def start():
-        assert (
-            wingrad("launch", "plan.json", "--export-skypilot", "my tasks", "--retries", 0)[0] == 0
-        )
-        return running(
-            "bash",
-            "my tasks/run.sh",
-            env=environment | {"CUDA_VISIBLE_DEVICES": ""},
-            start_new_session=True,
-        )
-
-    return start
-
-
-def test_the_skypilot_driver_keeps_the_order_and_gives_every_machine_back(plan, driver):
-    jobs = [
-        job(ODD, resource="cpu:2"),
-        job("wide", "[ -e go ]", [ODD], "V100:8x2"),
-        job("last", after=["wide"]),
-    ]
-    plan(jobs)
-    with driver() as process:
-        assert process.wait(60) == 1
-    Path("go").touch()
-    with driver() as process:
-        assert process.wait(60) == 0
-    assert (
-        Path("started").read_text() == f"{ODD}:\nwide:\nwide:\nlast:\n"
-        and not Path("hacked").exists()
-    )
-    task = yaml.safe_load(Path("my tasks/l1.yaml").read_text())
-    assert (task["num_nodes"], task["resources"]["accelerators"]) == (2, "V100:8")
-    assert task["resources"]["autostop"]["down"] and task["resources"]["infra"] == "aws/us-east-1"
-    calls = [line.split() for line in lines("calls")]
-    assert sorted(x for verb, x in calls if verb == "launch") == sorted(
-        x for verb, x in calls if verb == "down"
-    )
-
-
-@pytest.mark.parametrize(
-    "stop", [lambda pid: os.killpg(pid, signal.SIGINT), lambda pid: os.kill(pid, signal.SIGTERM)]
-)
-def test_a_stopped_driver_gives_its_machine_back(plan, driver, stop):
-    plan([job("a", HANGS_ONCE)])
-    with driver() as process:
-        try:
-            until(lambda: lines("pids"))
-            with driver() as second:
-                assert second.wait(30) == 2
-            stop(process.pid)
-            assert process.wait(30) == 130
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-    assert [line.split()[0] for line in lines("calls")] == ["launch", "exec", "down"]

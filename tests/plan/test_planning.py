@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from plan import exact, heuristics, workloads
 
 from wingrad.plan.catalog import read_catalogs
@@ -187,7 +188,7 @@ def test_the_most_jobs_are_planned(plan):
         {"name": f"j{i}", "runtime": {"T4": f"{10 + i % 50}m"}, "after": [f"j{i // 2}"][:i]}
         for i in range(10_000)
     ]
-    found = plan(jobs, *OWN, "--seconds", 10, quota={"T4": 32}, deadline="400h")
+    found = plan(jobs, *OWN, "--iterations", 1, quota={"T4": 32}, deadline="400h")
     assert found["cost"] < 1.02 * found["lower_bound"]
 
 
@@ -210,3 +211,23 @@ def test_the_jobs_are_not_overwritten(wingrad):
     Path("jobs.yaml").write_text("mine")
     assert wingrad("plan", "jobs.yaml", "-o", "./jobs.yaml")[0] == 2
     assert Path("jobs.yaml").read_text() == "mine"
+
+
+@pytest.mark.parametrize("suffix", ["html", "png", "svg"])
+def test_only_a_plan_replaces_a_plan_and_only_its_chart_a_chart(plan, wingrad, suffix):
+    chart, other = f"chart.{suffix}", f"other.{suffix}"
+    for count in (1, 2):
+        assert len(plan(alike(count, T4="1h"), *OWN, "--chart", chart)["jobs"]) == count
+    Figure().savefig(other, format="png" if suffix == "png" else "svg")
+    Path("mine.json").write_text('{"format": 1, "cost": 3, "jobs": []}')
+    Path(f"plan.{suffix}").write_bytes(Path("plan.json").read_bytes())
+    for flag, name in [
+        ("-o", "mine.json"),
+        ("-o", chart),
+        ("--chart", other),
+        ("--chart", f"plan.{suffix}"),
+    ]:
+        before = Path(name).read_bytes()
+        status, out, errors = wingrad("plan", "jobs.yaml", *OWN, flag, name)
+        assert status == 2 and f"will not replace {name}" in errors
+        assert not out and Path(name).read_bytes() == before

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 EXAMPLE = (
     "Example: wingrad launch plan.json\n\n"
+    "Example: wingrad launch plan.json --rerun prepare\n\n"
     "Example: wingrad launch plan.json --export-skypilot tasks/"
 )
 
@@ -31,6 +32,10 @@ def launch(
         ),
     ] = None,
     retries: Annotated[int, typer.Option(min=0, help="For each job that fails.")] = 1,
+    rerun: Annotated[
+        list[str] | None,
+        typer.Option(metavar="JOB", help="Run it and its dependants again; repeatable."),
+    ] = None,
     state: Annotated[
         str | None,
         typer.Option(
@@ -43,25 +48,28 @@ def launch(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Run a plan's jobs in this folder. Launched again, it goes on from those that are done.
+    """Run a plan's jobs in this folder. Launched again, it goes on from those done here.
 
     A failed job makes the exit status 1.
     """
     from wingrad.plan.catalog import CLOUDS
-    from wingrad.plan.launch import runner, skypilot
+    from wingrad.plan.launch import exports, runner, skypilot
     from wingrad.plan.launch.steps import rentals_of
     from wingrad.plan.plans import read_plan
 
     plan = read_plan(path)
     rentals = rentals_of(plan, path)
     if export_skypilot is not None:
-        if scheduler is not None or state is not None:
-            raise ArgumentError("--export-skypilot runs nothing; leave out --scheduler and --state")
-        skypilot.export(rentals, Path(export_skypilot), retries)
+        if scheduler is not None or state is not None or rerun:
+            raise ArgumentError(
+                "--export-skypilot runs nothing; leave out --scheduler, --state and --rerun"
+            )
+        for note in skypilot.export(rentals, Path(export_skypilot), retries):
+            say(note, stderr=True)
         for cloud in sorted({lease.cloud for lease in plan.leases} - {*CLOUDS}):
             remedy = "to name it, plan with --catalog aws=FILE or the like"
             say(f"SkyPilot will choose the cloud for {cloud!r}; {remedy}", stderr=True)
-        driver = str(Path(export_skypilot, skypilot.DRIVER))
+        driver = str(Path(export_skypilot, exports.DRIVER))
         if as_json:
             return print_json(driver=driver, tasks=len(rentals))
         return say(
@@ -75,10 +83,20 @@ def launch(
     # asyncio winds its tasks down in good order on SIGINT alone.
     before = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
-        report = runner.launch(rentals, plan.terms, folder, scheduler, retries, announce)
+        report = runner.launch(
+            rentals,
+            plan.terms,
+            plan=Path(path),
+            state=folder,
+            scheduler=scheduler,
+            retries=retries,
+            rerun=rerun or (),
+            announce=announce,
+        )
     except KeyboardInterrupt:
         left = ", but the jobs that have started run on" if scheduler else ""
-        say(f"stopped{left}; the same command goes on from the jobs that are done", stderr=True)
+        command = "the same command without --rerun" if rerun else "the same command"
+        say(f"stopped{left}; {command} goes on from the jobs that are done", stderr=True)
         raise typer.Exit(INTERRUPTED) from None
     finally:
         signal.signal(signal.SIGTERM, before)

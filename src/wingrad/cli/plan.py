@@ -96,7 +96,7 @@ def plan(
     from wingrad.plan import catalog, charts, selection
     from wingrad.plan.durations import seconds_in
     from wingrad.plan.jobs import read_workload
-    from wingrad.plan.plans import Terms, write_json
+    from wingrad.plan.plans import PLAN, Terms, write_json
 
     _check_numbers(budget, seconds, interruptions)
     if not spot and (interruptions is not None or restart is not None):
@@ -158,7 +158,7 @@ def plan(
     else:
         _print_plan(found, others if front else [])
     if out is not None:
-        write_json(out, content)
+        write_json(out, content, PLAN)
     if chart is not None:
         charts.write_chart(chart, found, others)
 
@@ -177,14 +177,17 @@ def _check_outputs(out: str | None, chart: str | None, inputs: Sequence[str]) ->
     from os.path import realpath
 
     from wingrad.plan.charts import require_chart
+    from wingrad.plan.plans import PLAN
 
     taken = set(map(realpath, inputs))
-    for path, require in ((out, require_writable), (chart, require_chart)):
-        if path is not None:
-            require(path)
-            if realpath(path) in taken:
-                raise ArgumentError(f"{path} is given twice, and would be overwritten")
-            taken.add(realpath(path))
+    for path in filter(None, (out, chart)):
+        if realpath(path) in taken:
+            raise ArgumentError(f"{path} is given twice, and would be overwritten")
+        taken.add(realpath(path))
+    if out is not None:
+        require_writable(out, PLAN)
+    if chart is not None:
+        require_chart(chart)
 
 
 @contextmanager

@@ -10,13 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from wingrad import extras
-from wingrad.atomic import atomic_write, require_writable
+from wingrad.atomic import FileKind, atomic_write, require_writable
 from wingrad.errors import ArgumentError
 from wingrad.plan import summary
 from wingrad.plan.jobs import CPU, Resource
 from wingrad.plan.plans import FORMAT_VERSION, Lease, Plan, Run
 from wingrad.text import printable
 
+_CHART = FileKind.matching(
+    "a chart of a plan that Wingrad drew",
+    rb'<!doctype html>.{,300}"wingrad\.format".{,300}<title>wingrad plan</title>'
+    rb"|(\x89PNG|<\?xml).{,1000}[Dd]escription[\0>]wingrad plan, format ",
+)
 _SUFFIXES = (".html", ".png", ".svg")
 _COLOURS = ("#8fb4e3", "#f2bf7b", "#93d0a9", "#d7a6d4", "#e9a09a", "#c9c58a")
 _GREY, _BLUE, _RED = "#e4e7eb", "#3b6fb6", "#cf3f3f"
@@ -28,7 +33,7 @@ def require_chart(path: str) -> None:
     """Before the search, so that it is not lost."""
     if Path(path).suffix.lower() not in _SUFFIXES:
         raise ArgumentError(f"--chart must end in {', '.join(_SUFFIXES)}, unlike {path}")
-    require_writable(path)
+    require_writable(path, _CHART)
     for package in ("jinja2", "matplotlib"):
         extras.require(package, "plan", "--chart")
 
@@ -42,7 +47,7 @@ def write_chart(path: str, plan: Plan, front: Sequence[Plan]) -> None:
         warnings.filterwarnings("ignore", "Glyph")  # the tables have every name whole
         note = {"Description": f"wingrad plan, format {FORMAT_VERSION}"}
         figure.savefig(picture, format="png" if kind == "png" else "svg", dpi=130, metadata=note)
-    with atomic_write(path) as temporary:
+    with atomic_write(path, _CHART) as temporary:
         temporary.write_bytes(
             _page(plan, front, picture.getvalue()) if kind == "html" else picture.getvalue()
         )

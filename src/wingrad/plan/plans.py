@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from wingrad import extras
-from wingrad.atomic import atomic_write
+from wingrad.atomic import FileKind, atomic_write
 from wingrad.errors import FileError
 from wingrad.plan.files import read_text
 
 FORMAT_VERSION = 1
+PLAN = FileKind.matching(
+    "a plan that Wingrad wrote", rb'\{\s*"format": \d+,\s*"cost": [^,]+,\s*"lower_bound": '
+)
 
 
 @dataclass(frozen=True)
@@ -91,8 +94,8 @@ class Plan:
         return found
 
 
-def write_json(path: str | Path, content: Mapping[str, Any]) -> None:
-    with atomic_write(path) as temporary:
+def write_json(path: str | Path, content: Mapping[str, Any], kind: FileKind) -> None:
+    with atomic_write(path, kind) as temporary:
         temporary.write_text(json.dumps({"format": FORMAT_VERSION, **content}, indent=2) + "\n")
 
 

@@ -10,16 +10,20 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
 
 from wingrad import extras
 from wingrad.errors import ArgumentError
 from wingrad.plan.launch import keeper
 from wingrad.plan.launch.keeper import Order
 
+if TYPE_CHECKING:
+    from wingrad.plan.launch.private import PrivateServers
+
 _POLL_SECONDS = 0.25
 _PATIENCE_SECONDS = 120  # for a worker to come, or to come back
-_LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+_CONNECT_SECONDS = 10  # to an address that may be mistyped
 
 
 class WorkerLostError(Exception):
@@ -102,19 +106,13 @@ class Cluster:
 class _LocalCluster(Cluster):
     """A worker's process lives as long as its lease, and its nanny restarts it if it dies."""
 
-    def __init__(self, client: Any, environment: dict[str, str]) -> None:
+    def __init__(self, client: Any, environment: dict[str, str], servers: PrivateServers) -> None:
         super().__init__(client, environment)
+        self._servers = servers
         self.nannies: dict[str, Any] = {}
 
     async def open(self, lease: str) -> None:
-        self.nannies[lease] = _dask().Nanny(
-            self._client.scheduler.address,
-            name=lease,
-            nthreads=1,
-            memory_limit=0,
-            silence_logs=logging.CRITICAL,
-            **_LOOPBACK,
-        )
+        self.nannies[lease] = self._servers.nanny(self._client.scheduler.address, lease)
         await self.nannies[lease]
         await super().open(lease)
 
@@ -131,15 +129,34 @@ class _LocalCluster(Cluster):
 async def cluster_at(address: str | None) -> AsyncIterator[Cluster]:
     """Without an address, one of its own on this machine."""
     environment = dict(os.environ)  # before a nanny sets OMP_NUM_THREADS=1 and the like in it
-    dask = _dask()
+    _dask()
     extras.require("cloudpickle", "plan", "wingrad launch").register_pickle_by_value(keeper)
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    if address is not None:
+        async with _client_of(address, timeout=_CONNECT_SECONDS) as client:
+            yield Cluster(client)
+        return
+    extras.require("cryptography", "plan", "wingrad launch")
+    from wingrad.plan.launch.private import PrivateServers
+
+    with TemporaryDirectory(prefix="wingrad-launch-", ignore_cleanup_errors=True) as scratch:
+        servers = PrivateServers(scratch)
+        options = {"security": servers.security, "timeout": _PATIENCE_SECONDS}
+        async with (
+            servers.scheduler() as scheduler,
+            _client_of(scheduler.address, **options) as client,
+        ):
+            yield _LocalCluster(client, environment, servers)
+
+
+@asynccontextmanager
+async def _client_of(address: str, **options: Any) -> AsyncIterator[Any]:
     async with AsyncExitStack() as stack:
-        if is_local := address is None:
-            address = (await stack.enter_async_context(dask.Scheduler(port=0, **_LOOPBACK))).address
         try:
-            made = dask.Client(address, asynchronous=True, set_as_default=False, timeout=10)
-            client = await stack.enter_async_context(made)
-        except (OSError, ValueError) as error:
+            client = _dask().Client(address, asynchronous=True, set_as_default=False, **options)
+            stack.push_async_exit(client)  # also if it cannot connect
+            await client
+        # Dask raises the last two where the address and its settings for TLS do not agree.
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
             raise ArgumentError(f"cannot reach a Dask scheduler at {address}: {error}") from None
-        yield _LocalCluster(client, environment) if is_local else Cluster(client)
+        yield client

@@ -1,11 +1,25 @@
 #!/usr/bin/env bash
-# Written by `wingrad launch`, format 1. Run it in the folder that the jobs need, which is copied to
-# each machine. It rents them with SkyPilot, runs the jobs in the plan's order, and gives each
-# machine back after its last job. Run again, it goes on from the jobs that have succeeded.
+# Run this in the folder that the jobs need, which is copied to each machine. It rents them with
+# SkyPilot, runs the jobs in the plan's order, and gives each machine back after its last job.
+# Run again in the same folder, it goes on from the jobs that have succeeded.
 set -u
-here=$(cd "$(dirname "$0")" && pwd)
-state=$here/state
-mkdir -p "$state" "$here/logs" || exit 2
+here=$(cd "$(dirname "$0")" && pwd) workdir=$(pwd -P)
+state=$here/state logs=$here/logs
+mkdir -p -m 700 "$state" "$logs" || exit 2
+
+# The first working folder has these two, and each other one a folder within them. 0.1 did not
+# record where its jobs ran: that is taken to be the folder that holds the export.
+tag=$(cksum <<<"$workdir" | cut -d " " -f 1)
+if [ ! -e "$state/workdir" ]; then
+  if [ -z "$(ls "$state")" ] || [ . -ef "$here/.." ] || [ . -ef "$here" ]; then
+    (set -o noclobber && printf "%s\n" "$workdir" >"$state/workdir")
+  fi
+fi
+if [ "$(cat "$state/workdir" 2>/dev/null)" != "$workdir" ]; then
+  state=$state/workdir-$tag logs=$logs/workdir-$tag
+  mkdir -p "$state" "$logs" || exit 2
+fi
+
 if ! ln -s $$ "$state/lock" 2>/dev/null; then
   kill -0 "$(readlink "$state/lock")" 2>/dev/null && { echo "another run is using $here" >&2; exit 2; }
   ln -sfn $$ "$state/lock"
@@ -22,7 +36,7 @@ await() {
 
 # lease CLUSTER TASK_FILE CLUSTERS_THAT_HOLD_ITS_QUOTA...
 lease() {
-  cluster=$1 task=$here/$2 machine=none
+  name=$1 cluster=$1-$tag task=$here/$2 machine=none
   trap give_back EXIT
   trap 'exit 130' TERM
   await "${@:3}"
@@ -40,7 +54,7 @@ give_back() {
   if [ $machine != none ] && ! sky down --yes "$cluster"; then
     echo "$cluster may still be billed; run: sky down $cluster" | tee -a "$state/failed" >&2
   fi
-  touch "$state/$cluster.ended"
+  touch "$state/$name.ended"
 }
 
 # job KEY NAME GPUS JOBS_THAT_IT_NEEDS JOBS_THAT_IT_FOLLOWS
@@ -50,6 +64,8 @@ job() {
   for needed in $4; do
     [ -e "$state/$needed.done" ] || { finish "$1" "$2" "skipped, as a job that it needs is not done"; return; }
   done
+  # Another plan's task file would run nothing, and succeed.
+  grep -qF "$1" "$task" || { finish "$1" "$2" "$task lacks this job; export again"; return; }
   if [ $machine = none ]; then
     machine=refused
     # In the background, as a shell hears no signal while it waits for a command.
@@ -66,12 +82,12 @@ attempt() {
   for ((try = 0; try <= retries; try++)); do
     [ $machine = up ] || break
     if sky exec "$cluster" "$task" --instance-type none --gpus "$3" \
-      --env "WINGRAD_ATTEMPT=$((try + 1))" --env "WINGRAD_STEP=$1" >>"$here/logs/$2.log" 2>&1; then
+      --env "WINGRAD_ATTEMPT=$((try + 1))" --env "WINGRAD_STEP=$1" >>"$logs/$2.log" 2>&1; then
       touch "$state/$1.done"
       break
     fi
   done
-  [ $machine = up ] && cause="failed; see $here/logs/$2.log" || cause="no machine came"
+  [ $machine = up ] && cause="failed; see $logs/$2.log" || cause="no machine came"
   finish "$1" "$2" "$cause"
 }
 

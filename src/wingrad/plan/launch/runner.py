@@ -14,10 +14,12 @@ from pathlib import Path
 
 from wingrad.errors import ArgumentError, DistributedError
 from wingrad.plan.launch.clusters import Cluster, WorkerLostError, cluster_at
-from wingrad.plan.launch.journal import Journal, journal_in
-from wingrad.plan.launch.steps import Rental, Step
+from wingrad.plan.launch.journal import Journal
+from wingrad.plan.launch.state import journal_in
+from wingrad.plan.launch.steps import Rental, Step, keys_of
 from wingrad.plan.plans import Lease, Terms
 from wingrad.plan.validation import peak
+from wingrad.text import nearest
 
 MOST_LOCAL_WORKERS = 64
 _MOST_LOSSES = 3  # of its worker, which are not the job's fault and so no retries
@@ -53,11 +55,18 @@ class Report:
 def launch(
     rentals: Sequence[Rental],
     terms: Terms,
-    folder: Path,
+    *,
+    plan: Path,
+    state: Path,
     scheduler: str | None,
     retries: int,
+    rerun: Sequence[str],
     announce: Callable[[str], object],
 ) -> Report:
+    names = {step.job.name for rental in rentals for step in rental.steps}
+    for name in rerun:
+        if name not in names:
+            raise ArgumentError(f"--rerun: {plan} has no job {name!r}; {nearest(name, names)}")
     at_once = peak((x.lease.start_s, x.lease.end_s, 1) for x in rentals)
     if scheduler is None and at_once > MOST_LOCAL_WORKERS:
         raise ArgumentError(
@@ -71,7 +80,9 @@ def launch(
         and any(x.lease.gpus > visible.count(",") + 1 for x in rentals)
     ):
         announce(f"a lease has more GPUs than CUDA_VISIBLE_DEVICES={visible}; its jobs share those")
-    with journal_in(folder) as journal:
+    with journal_in(state, plan, announce) as journal:
+        if rerun:
+            journal.rerun(rerun)
         return asyncio.run(_Launch(rentals, terms, journal, retries, announce).run(scheduler))
 
 
@@ -89,6 +100,7 @@ class _Launch:
         self._steps = sorted(
             (step for x in rentals for step in x.steps), key=lambda x: x.job.start_s
         )
+        self._keys = keys_of(rentals, journal.reruns)
         self._outcomes: dict[str, Outcome] = {}
         self._ended: dict[str, asyncio.Event] = defaultdict(asyncio.Event)  # by job
         self._closed: dict[str, asyncio.Event] = defaultdict(asyncio.Event)  # by lease
@@ -97,7 +109,7 @@ class _Launch:
 
     async def run(self, scheduler: str | None) -> Report:
         for step in self._steps:
-            if (seconds := self._journal.seconds_of(step)) is not None:
+            if (seconds := self._journal.seconds_of(step, self._keys[step.job.name])) is not None:
                 self._end(step, Status.DONE, seconds)
         self._ended.clear()
         if done := len(self._outcomes):
@@ -209,8 +221,8 @@ class _Launch:
         }
         return {
             "command": step.job.run,
-            "key": step.key,
-            "folder": os.getcwd(),
+            "key": self._keys[step.job.name],
+            "folder": self._journal.workdir.path,
             "gpus": step.job.gpu_ids,
             "variables": {f"WINGRAD_{name}": str(value) for name, value in facts.items()},
             "heading": f"attempt {attempt} on {lease.id}",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
 from hashlib import sha256
 from typing import NamedTuple
@@ -16,9 +16,6 @@ from wingrad.plan.validation import violations
 
 class Step(NamedTuple):
     job: Run
-    # Of its name, its command and all that it depends on. A finished job is known by it, so that a
-    # new plan keeps what is done, and a changed command runs again.
-    key: str
     follows: list[str]  # the jobs that must have left its GPUs or vCPUs, however they ended
 
 
@@ -38,13 +35,11 @@ def rentals_of(plan: Plan, source: str) -> list[Rental]:
         fault = str(error)
     if fault:
         raise FileError(f"{source} is no valid plan: {fault}")
-    keys: dict[str, str] = {}
-    for job in sorted(plan.jobs, key=lambda each: each.start_s):
+    for job in plan.jobs:
         if not job.run or "\0" in job.run + job.name:
             raise FileError(
                 f"{source}: job {job.name!r} has no command; give it `run:`, and plan again"
             )
-        keys[job.name] = digest(job.name, job.run, *sorted(keys[name] for name in job.after))
     earlier: dict[str, list[str]] = {}
     for name, most in plan.terms.quota.items():
         held = sorted((x for x in plan.leases if x.accelerator == name), key=lambda x: x.start_s)
@@ -65,11 +60,25 @@ def rentals_of(plan: Plan, source: str) -> list[Rental]:
         if seconds > 0:
             meanwhile = [x for x in plan.jobs if x.start_s < first.start_s <= x.end_s]
             pause = (seconds, min(meanwhile, key=lambda x: x.end_s).name) if meanwhile else None
-        rentals.append(Rental(lease, list(_steps(lease, jobs[lease.id], keys)), follows, pause))
+        rentals.append(Rental(lease, list(_steps(lease, jobs[lease.id])), follows, pause))
     return rentals
 
 
-def _steps(lease: Lease, jobs: list[Run], keys: dict[str, str]) -> Iterator[Step]:
+def keys_of(rentals: Iterable[Rental], reruns: Mapping[str, int]) -> dict[str, str]:
+    """For each job a digest of its name, its command, its reruns and all that it depends on.
+
+    A finished job is known by it, so that a new plan keeps what is done, and a change runs again.
+    """
+    keys: dict[str, str] = {}
+    jobs = (step.job for rental in rentals for step in rental.steps)
+    for job in sorted(jobs, key=lambda each: each.start_s):
+        again = [f"rerun {reruns[job.name]}"] if job.name in reruns else []
+        needs = sorted(keys[name] for name in job.after)
+        keys[job.name] = digest(job.name, job.run or "", *needs, *again)
+    return keys
+
+
+def _steps(lease: Lease, jobs: list[Run]) -> Iterator[Step]:
     def share(job: Run) -> Fraction:
         name, amount, _ = Resource.of(job.resource)
         return Fraction(amount, lease.vcpus if name == CPU else lease.gpus)
@@ -79,7 +88,7 @@ def _steps(lease: Lease, jobs: list[Run], keys: dict[str, str]) -> Iterator[Step
     for job in jobs:
         holders = [on_gpu[gpu] for gpu in job.gpu_ids if gpu in on_gpu]
         on_gpu.update(dict.fromkeys(job.gpu_ids, job.name))
-        yield Step(job, keys[job.name], sorted({*earlier[job.name], *holders}))
+        yield Step(job, sorted({*earlier[job.name], *holders}))
 
 
 def _handovers(spans: Iterable[tuple[str, int, int, Fraction]]) -> Iterator[tuple[str, list[str]]]:
