@@ -14,8 +14,10 @@ def data():
 
 
 @pytest.fixture(autouse=True)
-def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+def _in_a_folder_of_its_own(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # A launcher that a test kills leaves its scratch folder behind.
+    monkeypatch.setenv("TMPDIR", str(tmp_path_factory.getbasetemp()))
 
 
 @pytest.fixture
