@@ -1,4 +1,7 @@
 import csv
+import gzip
+import io
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -31,6 +34,10 @@ def table(tmp_path):
         'id, Sentence , Sentiment\n1, "so, so", bad \n2, café, good\n',
         "sep=;\nMy reviews, 2024\n\ntext;label;\nso, so;bad;\ncafé;good\n",
         'review,class,text,label\nx,y,"so, so",bad\nreview,class,text,label\nx,y,café,good\n',
+        '\ufefftext,label\r\n"so, so",bad\r\n\ufefftext,label\r\ncafé,good\r\n',
+        '\ufeff"text","label"\n"so, so","bad"\n\ufeff"text","label"\n"café","good"\n',
+        'text,label\n"so, so",bad\nLabel, Text\ngood,café\n',
+        "\ufefflabel;text\nbad;so, so\n\ufeffgood;café\n",
     ],
 )
 def test_ordinary_tables_read_alike(table, content):
@@ -62,12 +69,61 @@ def test_labels_are_trimmed_and_numbers_sort_by_value(table):
 
 
 @pytest.mark.parametrize(
-    "labels", ["bad good Good", "bad good good.", "a b \uff42", "0 1 1.0", "0 1 NaN", "0 1 #N/A"]
+    "labels", ["bad good Good", "bad good good.", "a b \uff42", "0 1 1.0", "0 1 ?"]
 )
 def test_a_label_that_looks_like_a_slip_is_kept_with_a_warning(table, labels):
     with pytest.warns(UserWarning, match="line 4: the label .* makes a class of its own"):
         dataset = table("text,label\n" + "".join(f"x,{label}\n" for label in labels.split()))
     assert dataset.classes == sorted(labels.split())
+
+
+@pytest.mark.parametrize("missing", ["#N/A", "NULL", "null", "NA", "n/a", "NaN", "#REF!", "\\N"])
+def test_a_placeholder_is_a_missing_label_unless_it_is_given_as_a_class(table, missing):
+    content = f"text,label\nx,good\ny,{missing}\nz,{missing}\n"
+    with pytest.raises(wg.FileError, match=r"label is missing on line 3 \(.*\), 4 "):
+        table(content)
+    assert table(content, classes=[missing, "good"]).targets == [1, 0, 0]
+
+
+def test_a_row_with_the_words_of_a_header_is_a_row(table):
+    assert list(table("text,label\ncomment,topic\ntext,topic\n")) == [("comment", 0), ("text", 0)]
+
+
+def test_rows_above_the_header_are_not_dropped_without_a_word(table):
+    with pytest.warns(UserWarning, match="header is on line 3.*from line 1"):
+        assert len(table("a,x\nb,y\ntext,label\nz,x\n")) == 1
+
+
+def zipped(name, content):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr(name, content)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (zipped("xl/workbook.xml", "<workbook/>"), "an Excel workbook"),
+        (zipped("mimetype", "application/vnd.oasis.opendocument.spreadsheet"), "an OpenDocument"),
+        (zipped("a.csv", "text,label\nx,y\n"), "a ZIP archive.*unpack"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(16), "an old Excel"),
+        (b"PAR1\x15\x04\x15\0PAR1", "a Parquet table"),
+        (gzip.compress(b"text,label\nx,y\n", mtime=0), "a gzip archive.*unpack"),
+        (b'{"text": "x", "label": "y"}\n' * 2, "JSON"),
+    ],
+    ids=["xlsx", "ods", "zip", "xls", "parquet", "gz", "jsonl"],
+)
+def test_another_format_is_named_and_no_encoding_is_blamed(table, content, cause, encoding):
+    with pytest.raises(wg.FileError, match=f"table.csv is {cause}") as caught:
+        table(content, encoding=encoding)
+    assert "--encoding" not in str(caught.value)
+
+
+def test_the_fingerprint_follows_the_rows_and_not_their_spelling(table):
+    first = table("text,label\na,x\nb,y\n")._fingerprint()
+    assert first == table("Label;Text\r\nx;a\r\ny;b")._fingerprint()
+    assert first != table("text,label\na,y\nb,x\n")._fingerprint()
 
 
 def test_columns_and_classes_can_be_given(table):
@@ -99,7 +155,8 @@ def test_polarity_has_5331_sentences_a_class(table):
         ("text,class,topic\nx,y,z\n", {}, "more than one label column"),
         ("text,label\nx,y\n", {"label_column": "text"}, "both text and label"),
         (b"text,label\ncaf\xe9,a\n", {}, "line 2 has the byte 0xe9.*--encoding"),
-        ("text,label\nx,y\n".encode("utf-16"), {}, "--encoding"),
+        ("text,label\nx,y\n".encode("utf-16"), {}, "is UTF-16 text.*--encoding utf-16"),
+        ("text,label\nx,y\ufefftext,label\nz,y\n", {}, "line 2: the header follows the row"),
         ("text,label\nx,y\n".encode("utf-16-le"), {}, "--encoding"),
         ("text,label\nx,y\n", {"encoding": "klingon"}, "no encoding 'klingon'"),
         ('text,label\n"x\ny",a\n\nz, \n', {}, "line 5: the row has no label"),

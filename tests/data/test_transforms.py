@@ -106,12 +106,37 @@ def test_flips_come_at_their_rate_and_follow_the_seed():
     assert flips() == flips() and 70 < sum(flips()) < 130
 
 
+def test_a_mask_keeps_its_indices_in_one_channel():
+    mask = Image.frombytes("P", (2, 2), bytes([2, 0, 1, 255]))
+    mask.putpalette([0, 0, 0, 128, 0, 0, 0, 128, 0])
+    np.testing.assert_allclose(to_tensor(mask).numpy() * 255, [[[2, 0], [1, 255]]], rtol=1e-6)
+    steps = [tf.Resize(5), tf.RandomRotation(30, "bilinear"), tf.RandomCrop(9, 2, fill=255)]
+    moved = tf.Compose([*steps, to_tensor])(mask)
+    assert moved.shape == (1, 9, 9) and set((moved.numpy() * 255).round().flat) == {0, 1, 2, 255}
+
+
+@pytest.mark.parametrize(
+    "mode", ["L", "LA", "P", "PA", "RGB", "RGBA", "RGBX", "CMYK", "YCbCr", "LAB", "HSV"]
+)
+def test_each_band_of_bytes_is_a_channel_as_in_torchvision(mode):
+    bands = Image.getmodebands(mode)
+    image = Image.frombytes(mode, (3, 2), bytes(range(6 * bands)))
+    expected = torch.arange(6 * bands).view(2, 3, bands).permute(2, 0, 1).div(255)
+    np.testing.assert_array_equal(to_tensor(image).numpy(), expected.numpy(), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("mode", "dtype"), [("I", wg.int32), ("I;16", wg.int32), ("I;16B", wg.int32), ("F", wg.float32)]
+)
+def test_deeper_images_keep_their_values(mode, dtype):
+    result = to_tensor(Image.new(mode, (1, 1), 40_000))
+    assert (result.tolist(), result.dtype) == ([[[40_000]]], dtype)
+
+
 def test_to_tensor_and_normalize_by_hand():
     normalize = tf.Compose([to_tensor, tf.Normalize((0.5, 0, 1), (0.5, 0.1, 2))])
     assert normalize(Image.new("RGB", (1, 1), (255, 51, 0))).flatten().tolist() == [1, 2, -0.5]
     assert to_tensor(Image.new("1", (2, 1), 1)).tolist() == [[[1, 1]]]
-    assert to_tensor(Image.new("I;16", (1, 1), 65535)).tolist() == [[[1]]]
-    assert to_tensor(Image.new("P", (1, 1), (255, 0, 0))).flatten().tolist() == [1, 0, 0]
     assert to_tensor(np.full((1, 1), 7.0)).tolist() == [[[7]]]
     tensor = wg.ones(1, 1, 1)
     assert tf.Normalize(0.5, 0.25, inplace=True)(tensor) is tensor and tensor.item() == 2

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import os
 import struct
+import warnings
 from dataclasses import dataclass
+from io import BytesIO
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from wingrad.core.tensor import Tensor, from_array
+from wingrad.data.decoding import decode, opened
+from wingrad.data.formats import PHOTO, format_of
 from wingrad.errors import ArgumentError, DTypeError, FileError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+    from PIL.ImageFile import ImageFile
 
 _INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "box", "hamming", "lanczos")
 _MAX_ASPECT = 16
@@ -31,29 +36,74 @@ _TURNS = {
 
 def read_image(path: str | os.PathLike[str]) -> Image:
     """The photo as a viewer shows it: upright, in 8-bit RGB, and white where it is transparent."""
-    from PIL import Image, UnidentifiedImageError
+    from PIL.Image import DecompressionBombError
 
     if not isinstance(path, str | os.PathLike):
         raise DTypeError(f"expected the path of a photo, not {type(path).__name__}")
     try:
-        with Image.open(path) as stored:
-            stored.load()
-            image, turn = _to_rgb(stored), _turn(stored)
-            image.info.pop("exif", None)  # or saving the result would have it turned again
-            return image if turn is None else image.transpose(Image.Transpose[turn])
+        with open(path, "rb") as file:
+            stored = opened(file if file.seekable() else BytesIO(file.read()), path)
+            if stored is None:
+                raise ArgumentError(_why_no_photo(path))
+            image, has_more = _upright(stored), _has_more_frames(stored)
     except FileNotFoundError:
         problem = "there is no such file; check the path"
+        if os.path.islink(path):
+            problem = f"it is a link to {os.readlink(path)}, which is not there"
     except IsADirectoryError:
         problem = f"it is a folder; name the photos in it, as in {os.path.join(path, '*.jpg')}"
     except PermissionError:
         problem = "reading it is not permitted; check the file's permissions"
-    except UnidentifiedImageError:
-        problem = "it is not an image in a known format, or is cut off; convert it to JPEG or PNG"
     except ArgumentError as error:
         problem = str(error)
+    except DecompressionBombError:
+        problem = "it has more pixels than Pillow reads in this format; save it as JPEG or PNG"
+    except MemoryError:
+        problem = "its pixels do not fit in memory; scale it down"
     except Exception as error:  # Pillow's decoders raise half a dozen kinds on damaged data
         problem = f"{error}; copy it again from its source, or save it anew as JPEG or PNG"
+    else:
+        if has_more:
+            message = f"{os.fspath(path)} has several frames or pages, and only the first is read"
+            warnings.warn(message, stacklevel=2)
+        return image
     raise FileError(f"cannot read the photo {os.fspath(path)}: {problem}")
+
+
+def is_image(path: str) -> bool:
+    """By its header, whatever its name."""
+    try:
+        with open(path, "rb") as file:
+            return opened(file, path) is not None
+    except Exception:
+        return False
+
+
+def _why_no_photo(path: str | os.PathLike[str]) -> str:
+    found = format_of(path)
+    if found == PHOTO:
+        return "it is damaged or cut off; copy it again from its source"
+    if found is None and not os.path.getsize(path):
+        found = "an empty file"
+    what = f"{found}, not an image that Pillow reads" if found else "not an image in a known format"
+    return f"it is {what}; give a JPEG or PNG in its place"
+
+
+def _upright(stored: ImageFile) -> Image:
+    from PIL.Image import Transpose
+
+    decode(stored)
+    image, turn = _to_rgb(stored), _turn(stored)
+    image.info.pop("exif", None)  # or saving the result would have it turned again
+    return image if turn is None else image.transpose(Transpose[turn])
+
+
+def _has_more_frames(stored: ImageFile) -> bool:
+    """The further frames of a camera's JPEG are previews, and those of a PSD are its layers."""
+    try:
+        return stored.format not in ("MPO", "PSD") and getattr(stored, "is_animated", False)
+    except Exception:  # the second frame is damaged, which does the first no harm
+        return True
 
 
 def _turn(stored: Image) -> str | None:
@@ -130,4 +180,14 @@ class Preprocessing:
 
 def _crop_centre(image: Image, width: int, height: int) -> Image:
     left, top = round((image.width - width) / 2), round((image.height - height) / 2)
-    return image.crop((left, top, left + width, top + height))
+    return cropped(image, (left, top, left + width, top + height))
+
+
+def cropped(image: Image, box: tuple[int, int, int, int]) -> Image:
+    """`image.crop(box)`, which would refuse a large part of a phone's photo."""
+    from PIL import Image
+
+    size, most = (box[2] - box[0], box[3] - box[1]), Image.MAX_IMAGE_PIXELS
+    if most is None or size[0] * size[1] <= most:
+        return image.crop(box)
+    return image.transform(size, Image.Transform.EXTENT, box)

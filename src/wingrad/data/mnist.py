@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from wingrad.atomic import atomic_write
+from wingrad.atomic import FileKind, atomic_write
 from wingrad.core.op import Array
 from wingrad.core.tensor import from_array
 from wingrad.data.folders import LabelledImages, Transform
@@ -19,6 +19,7 @@ from wingrad.errors import FileError
 
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _DAMAGE = (OSError, EOFError, ValueError, zlib.error)
+_DOWNLOAD = FileKind.matching("a gzipped IDX file", rb"\x1f\x8b")
 
 
 class MNIST(LabelledImages):
@@ -98,14 +99,15 @@ class MNIST(LabelledImages):
                 f"cannot download {url} to {path.parent}: {error}; "
                 "connect to the network, or put the file there yourself"
             ) from None
-        with atomic_write(path) as temporary:
+        with atomic_write(path, _DOWNLOAD) as temporary:
             temporary.write_bytes(content)
         return path
 
     def _read(self, path: Path) -> Array:
         try:
             content = path.read_bytes()
-            return _parse_idx(gzip.decompress(content) if path.suffix == ".gz" else content)
+            is_packed = content.startswith(b"\x1f\x8b")  # a browser may unpack it and keep the name
+            return _parse_idx(gzip.decompress(content) if is_packed else content)
         except _DAMAGE as error:
             reason = getattr(error, "strerror", None) or error
             raise FileError(f"cannot read {path}: {reason}; fetch it from {self.url}") from None

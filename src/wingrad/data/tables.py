@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
 import io
 import os
@@ -9,13 +10,14 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
 from wingrad.data.datasets import Dataset
 from wingrad.data.fingerprints import fingerprint
+from wingrad.data.formats import UTF16, format_of
 from wingrad.data.labels import canonical, listing, number_classes
 from wingrad.errors import ArgumentError, FileError
 
@@ -25,8 +27,15 @@ _SYNONYMS = {
     "label": ("labels", "class", "category", "sentiment", "target", "intent", "topic"),
 }
 _MOST_TITLE_ROWS = 20
+_MOST_NAMED = 10
+# What spreadsheets, databases, R and pandas write for a value that is not there.
+_MISSING = re.compile(
+    r"#(N/?A|NV|NULL!|REF!|VALUE!|DIV/0!|NUM!|NAME\?|ERROR!|SPILL!)|NA|<NA>|\\N|NaN|nan"
+    r"|(?i:n/a|null|\(null\))"
+)
 
 Row = tuple[int, list[str]]  # the line on which it starts, and its cells
+Example = tuple[int, str, str]  # its line, its text and its label
 
 
 class TextTable(Dataset[tuple[str, int]]):
@@ -45,9 +54,8 @@ class TextTable(Dataset[tuple[str, int]]):
         classes: Sequence[str] | None = None,
     ) -> None:
         self.path = os.path.expanduser(path)
-        with _long_cells_allowed():
-            table = _Table(self.path, encoding, text_column, label_column)
-            examples = list(table.examples())
+        with _long_cells_allowed(), _other_formats_named(self.path):
+            examples = self._examples(_read(self.path, encoding), text_column, label_column)
         if not examples:
             raise FileError(f"{self.path} has a header but no rows; add labelled texts below it")
         if not any(text.strip() for _, text, _ in examples):
@@ -55,6 +63,7 @@ class TextTable(Dataset[tuple[str, int]]):
                 f"the text column of {self.path} is empty; name another with --text-column "
                 "(in Python, text_column=)"
             )
+        self._require_labels(examples, classes or ())
         if classes is None:
             first_lines = {label: line for line, _, label in reversed(examples)}
             classes = sorted(first_lines)
@@ -82,21 +91,39 @@ class TextTable(Dataset[tuple[str, int]]):
     def _fingerprint(self) -> str:
         return fingerprint([self.classes, *zip(self.texts, self.targets, strict=True)])
 
+    def _examples(self, content: str, text: str | None, label: str | None) -> list[Example]:
+        # Where files were joined, each has brought its BOM.
+        content = re.sub("(?<=[\r\n])\ufeff", "", content)
+        return list(Table(self.path, content, text, label).examples())
 
-class _Table:
-    def __init__(self, path: str, encoding: str, text: str | None, label: str | None) -> None:
+    def _require_labels(self, examples: list[Example], classes: Sequence[str]) -> None:
+        labels = {label for _, _, label in examples}
+        if missing := set(filter(_MISSING.fullmatch, labels)).difference(classes):
+            places = [f"{line} ({label!r})" for line, _, label in examples if label in missing]
+            more = f" and {len(places) - _MOST_NAMED:,} more" * (len(places) > _MOST_NAMED)
+            raise FileError(
+                f"{self.path}: the label is missing on line {', '.join(places[:_MOST_NAMED])}"
+                f"{more}; fill it in or delete the row, or if that is a class, give it another "
+                "name (in Python, list it in classes=)"
+            )
+
+
+class Table:
+    def __init__(self, path: str, content: str, text: str | None, label: str | None) -> None:
         self.path, self.wanted = path, {"text": text, "label": label}
         # Unlike str.splitlines, this takes no U+0085 or U+2028 for the end of a line.
-        self.lines = io.StringIO(_read(path, encoding), newline="").readlines()
+        self.lines = io.StringIO(content, newline="").readlines()
 
-    def examples(self) -> Iterator[tuple[int, str, str]]:
-        """The line, text and label of each row."""
+    def examples(self) -> Iterator[Example]:
         delimiter, (header_line, header) = self._find_header()
         text_at, label_at = (self._column(header, role) for role in self.wanted)
         if text_at == label_at:
             raise ArgumentError(f"the column {header[text_at]!r} cannot be both text and label")
+        self._check_around(delimiter, header_line, (text_at, label_at))
         for line, cells in self._body(delimiter, header_line, len(header)):
-            if cells == header:  # where files were joined
+            if self._is_header(cells, header):  # where files were joined
+                header = cells
+                text_at, label_at = (self._column(header, role) for role in self.wanted)
                 continue
             if any(cell.strip() for cell in cells[len(header) :]):
                 raise FileError(
@@ -114,6 +141,32 @@ class _Table:
                     f"{header[text_at]!r}; fill it in, or delete the row"
                 )
             yield line, cells[text_at].replace("\r\n", "\n"), canonical(label)
+
+    def _is_header(self, cells: list[str], header: list[str]) -> bool:
+        """The second file may spell its columns otherwise, or have them in another order."""
+        names = {*map(_folded, header), *self.wanted}
+        if not all(_folded(cell) in names for cell in cells if cell):
+            return False
+        return all(self._matches(cells, role) for role in self.wanted)
+
+    def _check_around(self, delimiter: str, header_line: int, columns: tuple[int, int]) -> None:
+        """For rows that would be taken for a title, and for a header at the end of a row."""
+        above = takewhile(lambda row: row[0] < header_line, self._rows(delimiter))
+        full = [n for n, cells in above if all(cells[at:] and cells[at].strip() for at in columns)]
+        if full:
+            warnings.warn(
+                f"{self.path}: the header is on line {header_line}, so the rows above it, from "
+                f"line {full[0]} on, are taken for a title and left out",
+                stacklevel=5,
+            )
+        header = self.lines[header_line - 1].strip()
+        for number, line in enumerate(self.lines[header_line:], header_line + 1):
+            row = line.strip()
+            if row.endswith(header) and row.count(delimiter) >= 2 * header.count(delimiter):
+                raise FileError(
+                    f"{self.path}, line {number}: the header follows the row on the same line, "
+                    "as when a file without a last line break is joined to another; add the break"
+                )
 
     def _find_header(self) -> tuple[str, Row]:
         """The first row that names both columns under some delimiter. A title may come before."""
@@ -198,6 +251,10 @@ def _read(path: str, encoding: str) -> str:
         if "\0" not in content:
             return content.removeprefix("\ufeff")
         problem = "it has null bytes"
+    if format_of(path) == UTF16 and codecs.lookup(encoding).name != "utf-16":
+        raise FileError(
+            f"{path} is UTF-16 text; read it with --encoding utf-16 (in Python, encoding=)"
+        )
     raise FileError(
         f"{path} is not {encoding} text: {problem}; save it as CSV in UTF-8, or name its encoding, "
         "as in --encoding cp1252 or --encoding utf-16 (in Python, encoding=)"
@@ -219,6 +276,18 @@ def _likely_slip(first_lines: dict[str, int]) -> str | None:
 
 def _folded(header: str) -> str:
     return canonical(header).strip().casefold()
+
+
+@contextmanager
+def _other_formats_named(path: str) -> Iterator[None]:
+    """No encoding and no name of a column would help with a workbook."""
+    try:
+        yield
+    except FileError:
+        if (found := format_of(path)) in (None, UTF16):
+            raise
+        remedy = "unpack it" if "archive" in str(found) else "save the table as CSV in UTF-8"
+        raise FileError(f"{path} is {found}, not a CSV or TSV file; {remedy}") from None
 
 
 @contextmanager

@@ -48,24 +48,24 @@ class Lambda(Transform):
 class ToTensor(Transform):
     """An image, or an array (height, width, channels), as a tensor (channels, height, width).
 
-    Bytes become float32 from 0 to 1, and so do 16-bit images; a palette image gives its colours.
-    Arrays of other dtypes keep their values.
+    Bytes become float32 from 0 to 1, and other dtypes keep their values. A palette image, such as
+    a mask, gives its indices over 255 in one channel; for its colours, `convert("RGB")` it first.
     """
 
     def __call__(self, pic: Image.Image | Array) -> Tensor:
-        white = 255
         if isinstance(pic, Image.Image):
-            white = 65535 if pic.mode.startswith("I;16") else 255
-            pic = np.asarray(pic.convert({"P": "RGB", "1": "L"}.get(pic.mode, pic.mode)))
+            # torchvision's int16 would turn the upper half of 16-bit values negative.
+            dtype = np.int32 if pic.mode.startswith("I") else None
+            pic = np.asarray(pic.convert("L") if pic.mode == "1" else pic, dtype)
         if not isinstance(pic, np.ndarray):
             raise DTypeError(f"ToTensor takes a Pillow image or an array, not {type(pic).__name__}")
         if pic.ndim not in (2, 3):
             raise ShapeError(f"ToTensor takes (height, width[, channels]), not {pic.shape}")
         planes = np.atleast_3d(pic).transpose(2, 0, 1)
-        if planes.dtype != np.uint8 and white == 255:
+        if planes.dtype != np.uint8:
             return tensor(np.ascontiguousarray(planes))
         values = planes.astype(np.float32, order="C")
-        values /= white
+        values /= 255
         return from_array(values)
 
 

@@ -11,6 +11,7 @@ from PIL import Image
 
 from wingrad.core.op import Array
 from wingrad.core.tensor import Tensor, from_array
+from wingrad.data.images import cropped
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
 
 Picture = Image.Image | Tensor
@@ -71,7 +72,7 @@ def resize(picture: Picture, height: int, width: int, method: Image.Resampling) 
 def crop(picture: Picture, top: int, left: int, height: int, width: int) -> Picture:
     if isinstance(picture, Tensor):
         return picture[..., top : top + height, left : left + width].clone()
-    return picture.crop((left, top, left + width, top + height))
+    return cropped(picture, (left, top, left + width, top + height))
 
 
 def flip(picture: Picture, axis: int) -> Picture:
@@ -97,7 +98,7 @@ def pad(picture: Picture, sides: Sequence[int], fill: Fill = 0, mode: Any = "con
         padded[..., top : top + height, left : left + width] = values
         return from_array(padded)
     # Cropping beyond the edges keeps the mode and the palette.
-    canvas = picture.crop((-left, -top, width + right, height + bottom))
+    canvas = cropped(picture, (-left, -top, width + right, height + bottom))
     if mode == "constant":
         canvas.paste(_colour(picture, fill), (0, 0, *canvas.size))
         canvas.paste(picture, (left, top))
