@@ -1,6 +1,7 @@
 """`wingrad train`, and the commands and runtimes that take the folder it writes."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -15,8 +16,8 @@ from models.published import RESNET18, hub_file, write_model
 from PIL import Image
 from safetensors.numpy import load_file
 
+import wingrad as wg
 from wingrad import data, recipes
-from wingrad.recipes import photos
 
 CLASSES = ["$\\a$ :smile:", "[red]x", "猫"]
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
@@ -122,27 +123,45 @@ def test_other_commands_know_a_model_for_sentences(wingrad, sentiment):
     assert status == 0 and "(3, 48)" in listing and "conv" in listing
     status, _, error = wingrad("run", sentiment / "model.onnx", "a fine film")
     assert status == 2 and f"wingrad run {sentiment} " in error
-    status, _, error = wingrad("run", sentiment, "mistyped.txt")
-    assert status == 2 and "no such file" in error
 
 
 @pytest.mark.parametrize(
-    ("folders", "loose", "training", "validation"),
+    "given",
     [
-        (["train/a", "val/a", "test/a", "annotations"], [], "train", "val"),
-        (["Training/a", "Testing/a"], [], "Training", "Testing"),
-        (["train/a", "test"], ["test/1.jpg"], "train", None),
-        (["train", "bus"], [], "", None),
+        *("reviews.csv", "mistyped.txt", "Reviews.XLSX", "my reviews.txt", "*.txt", "photo.jpg"),
+        *("data/reviews", "./reviews", "~/reviews", "/no/such/file", "absent/", "comments.cvs"),
+        "old data/reviews.csv",
     ],
 )
-def test_a_folder_that_is_split_already(tmp_path, folders, loose, training, validation):
-    for name in folders:
-        (tmp_path / name).mkdir(parents=True)
-    for name in loose:
-        (tmp_path / name).touch()
-    found, settings = photos._find_splits(tmp_path, recipes.Settings())
-    assert found == tmp_path / training
-    assert settings.validation == (validation and str(tmp_path / validation))
+def test_a_mistyped_path_is_not_classified(wingrad, sentiment, tmp_path, monkeypatch, given):
+    monkeypatch.chdir(tmp_path)
+    Path("data").mkdir()
+    Path("comments.csv").touch()
+    status, out, error = wingrad("run", sentiment, "a fine film", given)
+    assert (status, out) == (2, "") and "no such file" in error
+
+
+def test_sentences_with_dots_and_slashes_are_classified(wingrad, sentiment, tmp_path):
+    sentences = [
+        "10/10",
+        "good/bad",
+        "Great.",
+        "amazon.com",
+        "dull...really",
+        "/s",
+        "4.5",
+        "long " * 999,
+    ]
+    sentences += [
+        "I could not open my notes.txt",
+        "w/ or w/o it, fine.",
+        "https://example.org/film",
+    ]
+    results = json.loads(wingrad("run", sentiment, *sentences, "--json")[1])["sentences"]
+    assert [each["text"] for each in results] == sentences
+    (tmp_path / "empty.txt").touch()
+    assert "is a folder" in wingrad("run", sentiment, tmp_path)[2]
+    assert "is empty" in wingrad("run", sentiment, tmp_path / "empty.txt")[2]
 
 
 def test_all_damaged_photos_are_named_before_anything_is_written(wingrad, start, tmp_path):
@@ -198,6 +217,68 @@ def test_an_earlier_run_is_never_overwritten(wingrad, sentiment, table, tmp_path
     assert bits(out) == weights
 
 
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+@pytest.mark.parametrize("resume", [[], ["--resume"]])
+@pytest.mark.parametrize(
+    "record",
+    [
+        "",
+        "[1]",
+        "not JSON",
+        '{"format": 7}',
+        '{"format": 1, "settings": {}, "used": {}, "data": null}',
+    ],
+)
+def test_someone_elses_folder_is_left_alone(wingrad, table, tmp_path, record, resume):
+    (out := tmp_path / "proj").mkdir()
+    for name, text in {"run.json": record, "labels.txt": "a", "model.onnx": "b"}.items():
+        (out / name).write_text(text)
+    before = contents(out)
+    status, _, error = wingrad("train", table, "-o", out, *resume)
+    assert status == 2 and "holds no run of wingrad train" in error
+    assert contents(out) == before
+
+
+def test_hidden_files_stay_as_they_are(wingrad, table, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    hidden = {".lock": b"1234", ".gitignore": b"*"}
+    for name, content in hidden.items():
+        (out / name).write_bytes(content)
+    assert wingrad("train", table, "-o", out, *QUICK)[0] == 0
+    assert hidden.items() <= contents(out).items()
+
+
+def test_resuming_a_finished_run_keeps_edits_and_writes_what_is_missing(
+    wingrad, sentiment, table, tmp_path
+):
+    out = shutil.copytree(sentiment, tmp_path / "out")
+    for name in ("labels.txt", "config.json", "training.png", "model.onnx"):
+        (out / name).write_text("edited")
+    wg.save(
+        {name: x * 2 for name, x in wg.load(out / "model.safetensors").items()},
+        out / "model.safetensors",
+    )
+    before = contents(out)
+    (out / "tokenizer.json").unlink()
+    status, _, notes = wingrad("train", table, "-o", out, "--resume")
+    assert status == 0 and "stay as they are" in notes
+    assert contents(out) == before
+
+
+@pytest.mark.parametrize("resume", [[], ["--resume"]])
+def test_files_put_beside_an_unfinished_run_are_refused(wingrad, table, tmp_path, resume):
+    out = tmp_path / "out"
+    assert wingrad("train", table, "-o", out, *QUICK, "--lr", 1e30)[0] == 1
+    (out / "labels.txt").write_text("mine")
+    before = contents(out)
+    status, _, error = wingrad("train", table, "-o", out, *resume)
+    assert status == 2 and "will not replace labels.txt" in error
+    assert contents(out) == before
+
+
 def test_resuming_notices_other_validation_data(wingrad, table, tmp_path):
     held_out = write_table(tmp_path / "held_out.csv", 1)
     command = ("train", table, "-o", tmp_path / "out", "--validation", held_out, "--resume", *QUICK)
@@ -235,21 +316,31 @@ def test_patience_stops_a_run_that_no_longer_improves(wingrad, table, tmp_path):
     assert len(report["history"]["loss"]) == 3
 
 
+# Pauses after one more epoch, however busy the machine is.
+PAUSING = """
+import itertools, signal, sys
+from wingrad.cli import main
+from wingrad.train import SaveBest
+begun = itertools.count()
+SaveBest.on_epoch_begin = lambda *_: next(begun) == 1 and signal.raise_signal(signal.SIGSTOP)
+main(sys.argv[1:])
+"""
+
+
 def test_a_stopped_run_keeps_its_folder_and_ends_with_the_same_bits(wingrad, table, tmp_path):
     options = ("--epochs", 20, "--threads", 1)
     broken, unbroken = tmp_path / "broken", tmp_path / "unbroken"
     for stop, status in ((signal.SIGINT, 130), (signal.SIGKILL, -9), (signal.SIGTERM, 143)):
         arguments = ["train", table, "-o", broken, "--resume", *options]
-        command = [sys.executable, "-m", "wingrad", *map(str, arguments)]
+        command = [sys.executable, "-c", PAUSING, *map(str, arguments)]
         with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
-            next(line for line in process.stderr if line.startswith(b"epoch"))
-            process.send_signal(signal.SIGSTOP)
+            assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
             try:
                 assert "another run is writing" in wingrad(*arguments)[2]
             finally:
                 process.send_signal(stop)
                 process.send_signal(signal.SIGCONT)
-            assert process.wait(60) == status
+            assert process.wait(600) == status
     assert "has not finished" in wingrad("run", broken, "a film")[2]
     assert "resuming" in wingrad("train", table, "-o", broken, "--resume", "--threads", 1)[2]
     assert wingrad("train", table, "-o", unbroken, *options)[0] == 0

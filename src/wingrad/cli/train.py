@@ -85,6 +85,14 @@ def train(
     flip: Annotated[
         bool, typer.Option("--flip", help="Mirror at random.", rich_help_panel="For photos")
     ] = False,
+    nested: Annotated[
+        bool,
+        typer.Option(
+            "--nested",
+            help="The folders are classes, though they have the same sub-folders.",
+            rich_help_panel="For photos",
+        ),
+    ] = False,
     text_column: Annotated[str | None, _option("Its header.", "text", "For tables")] = None,
     label_column: Annotated[str | None, _option("Its header.", "label", "For tables")] = None,
     encoding: Annotated[str | None, _option("Such as cp1252.", "utf-8", "For tables")] = None,
@@ -108,7 +116,7 @@ def train(
     use_threads(threads)
     settings = recipes.Settings(
         *(validation, validation_split, epochs, batch_size, lr, patience, seed),
-        *(model, size, flip or None, text_column, label_column, encoding),
+        *(model, size, flip or None, nested or None, text_column, label_column, encoding),
     )
     if estimate:
         return _print_job(data, out, settings, workers, device, as_json)

@@ -27,7 +27,7 @@ _LEAST_STEPS, _SECONDS = 3, 3.0
 def estimate(data: str, settings: Settings, workers: int | None, device: DeviceLike) -> float:
     """The seconds of all epochs, with preparing and exporting. Nothing is kept."""
     start = perf_counter()
-    task = task_for(Path(data), settings, is_new=True)
+    task, *_ = task_for(Path(data), settings, Strategy())
     task.model.to(as_device(device))
     training, validation = loaders_for(task, workers)
     trainer = trainer_for(task, task.epochs * len(training) + 10**6, Strategy())

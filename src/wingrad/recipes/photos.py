@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import os
+import hashlib
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -12,63 +14,64 @@ from typing import Any
 
 from wingrad import onnx
 from wingrad.backends.cpu.runtime import available_cores
-from wingrad.data import ImageFolder, Subset, read_image, transforms
+from wingrad.data import ImageFolder, read_image, transforms
+from wingrad.data.fingerprints import fingerprint
+from wingrad.data.folders import Transform, class_folders
 from wingrad.data.images import Preprocessing
+from wingrad.data.scanning import holds_photos, listed, looks_like_photo, some_of
+from wingrad.data.splits import named_splits
 from wingrad.errors import FileError
 from wingrad.models import Pretrained
 from wingrad.ops.creation import zeros
-from wingrad.recipes.task import Settings, Task, epochs_for, fingerprint, require_classes, split
+from wingrad.recipes.splitting import Split
+from wingrad.recipes.task import Samples, Settings, Task, epochs_for, require_classes
 
 DEFAULT_MODEL = "timm/resnet18.a1_in1k"
-_VALIDATION_FOLDERS = ("val", "valid", "validation", "dev", "eval", "test", "testing")
-_TRAINING_FOLDERS = ("train", "training")
 _MOST_DAMAGED_NAMED = 20
 _CHUNK = 256  # photos that wait for a thread at once
 
 
-def prepare(folder: Path, settings: Settings, is_new: bool) -> Task:
+def read(folder: Path, settings: Settings) -> Samples[ImageFolder]:
     settings.refuse("photos", "text_column", "label_column", "encoding")
-    folder, settings = _find_splits(folder, settings)
-    photos = ImageFolder(folder)
+    folder, held_out = _find_splits(folder, settings)
+    photos = ImageFolder(folder, classes=class_folders(folder) if settings.nested else None)
     require_classes(photos.classes, folder, "put each class's photos in a folder of its own")
-    kept, held_out = split(photos.targets, settings)
+    validation = None if held_out is None else ImageFolder(held_out, classes=photos.classes)
+    Pretrained(settings.model or DEFAULT_MODEL)  # a wrong name shows before all photos are read
+    sets = list(filter(None, (photos, validation)))
+    try:
+        return Samples(photos, validation, fingerprint(each._fingerprint() for each in sets))
+    except FileError:
+        _pixel_digests(sets)  # which names all that cannot be read, each with its cause
+        raise
+
+
+def identify(samples: Samples[ImageFolder]) -> list[bytes]:
+    return _pixel_digests(samples.sets)
+
+
+def prepare(samples: Samples[ImageFolder], split: Split, settings: Settings) -> Task:
+    photos, given = samples.data, samples.validation
     source = settings.model or DEFAULT_MODEL
     pretrained = Pretrained(source)
-    sets = [photos]
-    if settings.validation is not None:
-        sets.append(ImageFolder(settings.validation, classes=photos.classes))
-    if is_new:
-        _require_readable([path for each in sets for path, _ in each.samples])
     size = settings.size or _size_for(photos, pretrained.preprocessing.size)
     plain = replace(pretrained.preprocessing, size=size, crop_pct=1.0)
-    training = Subset(ImageFolder(folder, _augmented(plain, bool(settings.flip))), kept)
-    validation: Any = Subset(ImageFolder(folder, plain), held_out) if held_out else None
-    if settings.validation is not None:
-        validation = ImageFolder(settings.validation, plain, classes=photos.classes)
+    training = split.training(_through(_augmented(plain, bool(settings.flip)), photos))
+    validation = split.validation(_through(plain, photos), given and _through(plain, given))
     model = pretrained.model(num_classes=len(photos.classes))
 
-    def export(out: Path) -> None:
+    def export(path: Path) -> None:
         names: dict[str, Any] = {"input_names": ["images"], "output_names": ["logits"]}
-        example = (zeros(2, 3, size, size),)
-        onnx.export(model, example, out / "model.onnx", dynamic_batch=True, **names)
+        onnx.export(model, (zeros(2, 3, size, size),), path, dynamic_batch=True, **names)
 
-    batch_size = settings.batch_size or min(32, max(4, len(kept) // 8))
+    batch_size = settings.batch_size or min(32, max(4, len(training) // 8))
     return Task(
-        summary=f"fine-tuning {source} on {len(kept):,} photos at {size}x{size}",
+        summary=f"fine-tuning {source} on {len(training):,} photos at {size}x{size}",
         classes=photos.classes,
         training=training,
         validation=validation,
-        fingerprint=fingerprint(
-            (
-                os.path.relpath(path, each.root),
-                os.path.exists(path) and os.path.getsize(path),
-                label,
-            )
-            for each in sets
-            for path, label in each.samples
-        ),
         model=model,
-        epochs=settings.epochs or epochs_for(len(kept), batch_size, usual=5),
+        epochs=settings.epochs or epochs_for(len(training), batch_size, usual=5),
         batch_size=batch_size,
         lr=settings.lr or 1e-3,
         weight_decay=0.01,
@@ -82,47 +85,62 @@ def prepare(folder: Path, settings: Settings, is_new: bool) -> Task:
                 "std": plain.std,
             },
         },
-        export=export,
+        exports={"model.onnx": export},
         workers=min(available_cores() // 4, 8),
     )
 
 
-def _find_splits(folder: Path, settings: Settings) -> tuple[Path, Settings]:
-    """A folder that holds only `train`, or that and the likes of `val`, is split already."""
-    children = {
-        child.name.lower(): child
-        for child in folder.iterdir()
-        if child.is_dir() and not child.name.startswith((".", "__"))
-    }
-    training = [children[name] for name in _TRAINING_FOLDERS if name in children]
-    found = [children[name] for name in _VALIDATION_FOLDERS if name in children]
-    if not training or (len(children) > 1 and not found):  # a class of trains, beside the buses
-        return folder, settings
-    # A competition's test photos lie loose, without their classes.
-    labelled = [each for each in found if any(child.is_dir() for child in each.glob("[!._]*"))]
-    if labelled and settings.validation is None and settings.validation_split is None:
-        settings = replace(settings, validation=str(labelled[0]))
-    return training[0], settings
+def _find_splits(folder: Path, settings: Settings) -> tuple[Path, str | None]:
+    """The folders of the photos to train on and to validate on."""
+    folders, loose = listed(folder)
+    splits = named_splits(folders)
+    if splits is None or (settings.nested and not splits.is_plain):
+        return folder, settings.validation
+    held_out = settings.validation
+    if held_out is None and settings.validation_split is None:
+        held_out = splits.validation
+    used = [Path(each).resolve() for each in (splits.training, held_out) if each is not None]
+    unused = [
+        each
+        for each in folders
+        if not any(path.is_relative_to(Path(each).resolve()) for path in used)
+        and holds_photos(each)
+    ]
+    if unused := unused + list(filter(looks_like_photo, loose)):
+        message = f"training on {splits.training}; these photos are left out: {some_of(unused)}"
+        warnings.warn(message, stacklevel=2)
+    return Path(splits.training), held_out
 
 
-def _require_readable(paths: Sequence[str]) -> None:
-    """All damaged photos are named at the start, as a run that has begun cannot lose a photo."""
+def _through(transform: Transform, photos: ImageFolder) -> ImageFolder:
+    photos = copy(photos)
+    photos.transform = transform
+    return photos
 
-    def problem(path: str) -> str | None:
+
+def _pixel_digests(sets: Sequence[ImageFolder]) -> list[bytes]:
+    """A digest of each photo's pixels, which a copy has too, whatever its format and its tags.
+
+    All damaged photos are named here, at the start, as a run that has begun cannot lose a photo.
+    """
+
+    def digest(path: str) -> bytes | str:
         try:
-            read_image(path)
+            image = read_image(path)
         except FileError as error:
             return str(error)
-        return None
+        return b"%d " % image.width + hashlib.sha256(image.tobytes()).digest()
 
-    problems: list[str] = []
+    paths = [path for each in sets for path, _ in each.samples]
+    results: list[bytes | str] = []
     with ThreadPoolExecutor(min(available_cores(), 8)) as pool:
         for start in range(0, len(paths), _CHUNK):
-            problems += filter(None, pool.map(problem, paths[start : start + _CHUNK]))
-    if problems:
+            results += pool.map(digest, paths[start : start + _CHUNK])
+    if problems := [each for each in results if isinstance(each, str)]:
         more = len(problems) - _MOST_DAMAGED_NAMED
         rest = [f"and {more:,} more"] if more > 0 else []
         raise FileError("\n".join(problems[:_MOST_DAMAGED_NAMED] + rest))
+    return [each for each in results if isinstance(each, bytes)]
 
 
 def _size_for(photos: ImageFolder, native: int) -> int:

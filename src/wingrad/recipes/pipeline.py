@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import closing
 from functools import partial
 from math import isfinite
@@ -12,7 +13,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from wingrad import io
-from wingrad.atomic import atomic_write
 from wingrad.core.device import DeviceLike, as_device
 from wingrad.data import DataLoader
 from wingrad.distribute import MultiWorkerMirroredStrategy, Strategy
@@ -21,8 +21,9 @@ from wingrad.nn import CrossEntropyLoss
 from wingrad.ops.generator import manual_seed
 from wingrad.optim import AdamW
 from wingrad.optim.lr_scheduler import OneCycleLR
-from wingrad.recipes import folder, photos, sentences
-from wingrad.recipes.task import Settings, Task
+from wingrad.recipes import folder, format1, photos, sentences
+from wingrad.recipes.splitting import Split, choose_split
+from wingrad.recipes.task import Samples, Settings, Task
 from wingrad.train import Callback, EarlyStopping, SaveBest, TensorBoard, Trainer
 
 
@@ -48,34 +49,61 @@ def train(
     if data.exists() and out.resolve().is_relative_to(data.resolve()):
         raise ArgumentError(f"{out} lies inside the data, where it would pass for a class")
     given = settings
-    settings, earlier_data = strategy.on_chief(lambda: folder.settings_for(out, given, resume))
-    task = task_for(data, settings, is_new=earlier_data is None and strategy.is_chief)
-    if earlier_data not in (None, task.fingerprint):
-        raise FileError(f"{data} is not the data that the run in {out} began on; choose another -o")
+    settings, earlier = strategy.on_chief(lambda: folder.settings_for(out, given, resume))
+    task, fingerprint, split = task_for(data, settings, strategy, earlier)
     if settings.patience is not None and task.validation is None:
         raise ArgumentError("--patience needs samples to validate on, and there are none")
+    kept = strategy.on_chief(lambda: folder.kept_files(out, task))
     task.model.to(device)
-    train = partial(_train, task, out, settings.patience, workers, strategy)
+    train = partial(
+        _train, task, out, settings.patience, workers, strategy, folder.PLOT not in kept
+    )
     if not strategy.is_chief:
         return train()
     held_out = f"{len(task.validation):,}" if task.validation is not None else "none"
     announce(f"{task.summary}, in {len(task.classes)} classes; {held_out} held out for validation")
     with folder.claimed(out):
-        if folder.settings_for(out, given, resume) != (settings, earlier_data):
+        if folder.settings_for(out, given, resume) != (settings, earlier):
             raise FileError(f"another run has just written to {out}; choose another -o")
-        used = {"epochs": task.epochs, "batch_size": task.batch_size, "lr": task.lr, "seed": 0}
-        record = {"settings": settings.chosen(), "used": used, "data": task.fingerprint}
-        folder.write_json(out / folder.RECORD, record)
-        return train()
+        if earlier is None:
+            folder.write_record(out, settings, task, fingerprint, split)
+        if kept:
+            announce(f"its epochs are over, so these stay as they are: {', '.join(kept)}")
+        report = train()
+        write_model(task, out, kept)
+        return report
 
 
-def task_for(data: Path, settings: Settings, is_new: bool) -> Task:
+def task_for(
+    data: Path, settings: Settings, strategy: Strategy, earlier: folder.Record | None = None
+) -> tuple[Task, str, Split]:
+    """The task, with the fingerprint of its samples and their split."""
     if not data.exists():
         raise FileError(f"there is no {data}; give a folder of class folders, or a CSV or TSV file")
+    if settings.validation is not None:
+        settings.refuse("a run with --validation", "validation_split")
     manual_seed(settings.seed or 0)
-    if data.is_dir():
-        return photos.prepare(data, settings, is_new=is_new)
-    return sentences.prepare(data, settings)
+    recipe = photos if data.is_dir() else sentences
+    is_format1 = earlier is not None and earlier.split is None
+    samples = (format1 if is_format1 else recipe).read(data, settings)
+    if earlier is not None and earlier.data != samples.fingerprint:
+        raise FileError(f"{data} is not the data that the run began on; choose another -o")
+    if earlier is None:
+        split = strategy.on_chief(lambda: _new_split(samples, recipe.identify(samples), settings))
+    else:
+        split = earlier.split or format1.split(samples, settings)
+    return recipe.prepare(samples, split, settings), samples.fingerprint, split
+
+
+def _new_split(samples: Samples[Any], identities: Sequence[Hashable], settings: Settings) -> Split:
+    split = choose_split(samples.data.targets, identities, settings)
+    if split.copies:
+        warnings.warn(
+            f"{len(split.copies):,} of the {len(samples.validation or ()):,} samples to validate "
+            "on are copies of samples to train on, and are left out of the validation",
+            stacklevel=2,
+        )
+    return split
 
 
 def loaders_for(task: Task, workers: int | None) -> tuple[DataLoader[Any], DataLoader[Any] | None]:
@@ -99,7 +127,7 @@ def trainer_for(task: Task, steps: int, strategy: Strategy) -> Trainer:
 
 
 def _train(
-    task: Task, out: Path, patience: int | None, workers: int | None, strategy: Strategy
+    task: Task, out: Path, patience: int | None, workers: int | None, strategy: Strategy, plot: bool
 ) -> Report:
     training, validation = loaders_for(task, workers)
     trainer = trainer_for(task, task.epochs * len(training), strategy)
@@ -121,25 +149,28 @@ def _train(
         with closing(iter(training)) as batches:
             if not isfinite(loss := trainer.evaluate([next(batches)])["loss"]):
                 raise TrainingError(f"training has diverged: the last step left a loss of {loss}.")
-    shown = training if validation is None else validation
-    _if_installed(lambda: trainer.plot(out / "training.png", shown, task.classes))
-    if strategy.is_chief:
-        write_model(task, out)
+    if plot:
+        shown = training if validation is None else validation
+        _if_installed(lambda: trainer.plot(out / folder.PLOT, shown, task.classes))
     if validation is None:
         return Report(task.classes, history, trainer.epoch, None)
     return Report(task.classes, history, best.best_epoch, best.best)
 
 
-def write_model(task: Task, out: Path) -> None:
+def write_model(task: Task, out: Path, kept: Collection[str] = ()) -> None:
     task.model.eval().cpu()
-    io.save(task.model.state_dict(), out / folder.WEIGHTS)
-    task.export(out)
-    with atomic_write(out / "labels.txt") as temporary:
-        lines = "".join(f"{' '.join(name.splitlines())}\n" for name in task.classes)
-        temporary.write_text(lines, "utf-8", "backslashreplace")
-    # Last, as it is what makes the folder a model.
+    labels = "".join(f"{' '.join(name.splitlines())}\n" for name in task.classes)
     classes = {"num_classes": len(task.classes), "label_names": task.classes}
-    folder.write_json(out / folder.CONFIG, task.config | classes)
+    config = json.dumps({"format": 1, **task.config, **classes}, indent=2) + "\n"
+    writers: dict[str, Callable[[Path], object]] = {
+        folder.WEIGHTS: partial(io.save, task.model.state_dict()),
+        **task.exports,
+        folder.LABELS: partial(folder.write_new, text=labels),
+        folder.CONFIG: partial(folder.write_new, text=config),  # last: it makes the folder a model
+    }
+    for name, write in writers.items():
+        if name not in kept:
+            write(out / name)
 
 
 def _if_installed(action: Callable[[], object]) -> None:

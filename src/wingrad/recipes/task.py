@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, Generic, TypeVar
 
 from wingrad.data import ImageFolder, Subset, TextTable
 from wingrad.errors import ArgumentError
 from wingrad.nn import Module
+
+Labelled = TypeVar("Labelled", ImageFolder, TextTable)
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ class Settings:
     model: str | None = None
     size: int | None = None
     flip: bool | None = None
+    nested: bool | None = None
     text_column: str | None = None
     label_column: str | None = None
     encoding: str | None = None
@@ -48,48 +48,38 @@ def flag(setting: str) -> str:
 
 
 @dataclass
+class Samples(Generic[Labelled]):
+    """All that the user gave, before any is held out."""
+
+    data: Labelled
+    validation: Labelled | None
+    fingerprint: str  # to notice if they change before the run is resumed
+
+    @property
+    def sets(self) -> list[Labelled]:
+        return [self.data] if self.validation is None else [self.data, self.validation]
+
+
+@dataclass
 class Task:
     summary: str
     classes: list[str]
     training: Subset[Any]
-    validation: Subset[Any] | ImageFolder | TextTable | None
-    fingerprint: str  # of the data, to notice if it changes before the run is resumed
+    validation: Subset[Any] | None
     model: Module
     epochs: int
     batch_size: int
     lr: float
     weight_decay: float
     config: dict[str, Any]  # for the folder's config.json
-    export: Callable[[Path], None]  # writes model.onnx, and what prepares its inputs, into a folder
+    exports: dict[str, Callable[[Path], object]]  # what writes model.onnx and the like, by name
     collate: Callable[[Any], Any] | None = None
     workers: int = 0
-
-
-def split(targets: Sequence[int], settings: Settings) -> tuple[list[int], list[int]]:
-    """The samples to train on and those to hold out: the same share of each class."""
-    if settings.validation is not None:
-        settings.refuse("a run with --validation", "validation_split")
-        return list(range(len(targets))), []
-    share = 0.1 if settings.validation_split is None else settings.validation_split
-    labels = np.asarray(targets)
-    order = np.random.default_rng(settings.seed or 0).permutation(len(labels))
-    held_out = np.zeros(len(labels), bool)
-    for label in np.unique(labels):
-        members = order[labels[order] == label]
-        held_out[members[: min(round(share * len(members)), len(members) - 1)]] = True
-    return np.flatnonzero(~held_out).tolist(), np.flatnonzero(held_out).tolist()
 
 
 def epochs_for(samples: int, batch_size: int, usual: int) -> int:
     """More than usual where so few samples would otherwise give too few steps to learn from."""
     return min(max(usual, -(-100 * batch_size // samples)), 30)
-
-
-def fingerprint(samples: Iterable[object]) -> str:
-    digest = hashlib.sha256()
-    for sample in samples:
-        digest.update(ascii(sample).encode())
-    return digest.hexdigest()
 
 
 def require_classes(classes: Sequence[str], source: Path, remedy: str) -> None:
