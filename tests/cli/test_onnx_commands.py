@@ -53,6 +53,18 @@ def test_photos_are_scaled_and_their_outputs_joined(wingrad, options, expected):
     np.testing.assert_allclose(np.load("out.npz")["file"], [expected] * 2, atol=1e-5)
 
 
+def test_outputs_replace_only_outputs(wingrad, tmp_path):
+    (tmp_path / "notes.npz").write_text("mine")
+    for name in ("ba.npz", "notes.npz"):
+        before = (tmp_path / name).read_bytes()
+        status, _, err = wingrad(f"run absent.onnx a.npy a.npy -o {name}")  # before the work
+        assert status == 2 and f"will not replace {name}" in err
+        assert (tmp_path / name).read_bytes() == before
+    assert wingrad("run minus.onnx a.npy a.npy -o out.npz")[0] == 0
+    assert wingrad("run minus.onnx ba.npz -o out.npz")[0] == 0
+    assert np.load("out.npz")["output"].tolist() == [4, 5]
+
+
 @pytest.mark.parametrize("text", ["rosé\ngreen\nblue", "\ufeffrosé \r\ngreen\r\nblue\r\n\r\n"])
 def test_labels_name_the_classes(wingrad, tmp_path, text):
     (tmp_path / "labels.txt").write_bytes(text.encode())
@@ -71,12 +83,12 @@ def test_labels_name_the_classes(wingrad, tmp_path, text):
         ("run minus.onnx a.npy", "the files hold 1"),
         ("run minus.onnx a.npy photo.png", "either arrays or photos"),
         ("run minus.onnx a.npy large.npy", "cannot hold the value 4294967296"),
-        ("run minus.onnx ba.npz -o ./ba.npz", "overwrite an input"),
+        ("run minus.onnx ba.npz -o ./ba.npz", "will not replace"),
         ("run minus.onnx photo.png", "not one batch of images"),
         ("run means.onnx photo.png --size 16", "leave out --size"),
         ("run means.onnx photo.png --labels two.txt", "has 2 names"),
         ("run means.onnx photo.png --labels empty.txt", "one name on each line"),
-        ("run means.onnx photo.png --labels utf16.txt", "not UTF-8"),
+        ("run means.onnx photo.png --labels utf16.txt", "UTF-16 text, not UTF-8"),
         ("run relu.onnx photo.png --labels two.txt", "for a classifier"),
         ("graph means.onnx --size 16", "leave out --size"),
         ("bench means.onnx --peer ncnn", "runs no ONNX files"),

@@ -65,13 +65,19 @@ def check_inputs(inputs: list[str] | None, has_onnx: bool, *shaping: object) -> 
 
 
 def read_lines(path: str) -> list[str]:
+    from wingrad.data.formats import format_of
+
     try:
-        text = Path(path).read_text(encoding="utf-8-sig")
+        text = Path(path).read_text(encoding="utf-8")
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise FileError(f"cannot read {path}: it is not UTF-8; save it as that") from None
-    return [line.strip() for line in text.rstrip().split("\n")]
+        text = None
+    if text is None or "\0" in text:
+        found = f"{found}, " if (found := format_of(path)) else ""
+        raise FileError(f"cannot read {path}: it is {found}not UTF-8 text; save it as that")
+    # Where files were joined, each has brought its BOM.
+    return [line.removeprefix("\ufeff").strip() for line in text.rstrip().split("\n")]
 
 
 def use_threads(threads: int | None) -> None:

@@ -1,6 +1,5 @@
 """`wingrad run`"""
 
-import os
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -16,10 +15,10 @@ from wingrad.cli.common import (
     print_error,
     print_json,
     print_predictions,
-    read_lines,
     sides_of,
     use_threads,
 )
+from wingrad.cli.sentences import sentences_of
 from wingrad.errors import ArgumentError, FileError
 
 EXAMPLE = (
@@ -135,23 +134,12 @@ def _classify_sentences(
 ) -> None:
     from wingrad.models import SentenceClassifier
 
+    sentences = [line for given in inputs for line in sentences_of(given)]
     classify, results = SentenceClassifier(model, device), []
-    for sentence in (line for given in inputs for line in _sentences(given)):
+    for sentence in sentences:
         predictions = classify(sentence, top)
         results.append({"text": sentence, "predictions": [p._asdict() for p in predictions]})
         if not as_json:
             print_predictions(sentence, predictions)
     if as_json:
         print_json(model=model, sentences=results)
-
-
-def _sentences(given: str) -> list[str]:
-    """The sentence itself, or the lines of the text file that it names."""
-    is_text_file = given.lower().endswith(".txt")
-    if not os.path.isfile(given):
-        if is_text_file and " " not in given:
-            raise FileError(f"cannot read {given}: there is no such file; check the path")
-        return [given]
-    if not is_text_file:
-        raise ArgumentError(f"{given} is a file; give sentences, or a .txt with one on each line")
-    return [line for line in read_lines(given) if line]

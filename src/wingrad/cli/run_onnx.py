@@ -10,6 +10,7 @@ import numpy as np
 import typer
 
 import wingrad as wg
+from wingrad.atomic import require_writable
 from wingrad.cli.common import (
     BAD_INPUT,
     console,
@@ -25,7 +26,7 @@ from wingrad.models.classifier import likeliest
 from wingrad.models.hub import trained_folder_of
 from wingrad.models.pretrained import Pretrained
 from wingrad.models.sentences import is_for_sentences
-from wingrad.onnx.arrays import read_inputs, write_outputs
+from wingrad.onnx.arrays import OUTPUTS, read_inputs, write_outputs
 from wingrad.onnx.photos import PhotoInput
 
 Outputs = dict[str, Array]
@@ -43,6 +44,8 @@ class OnnxRun:
     def __post_init__(self) -> None:
         if self.output is not None and Path(self.output).suffix.lower() != ".npz":
             raise ArgumentError(f"the outputs are written as .npz, so -o cannot be {self.output}")
+        if self.output is not None:
+            require_writable(self.output, OUTPUTS)
         self._module = wg.onnx.load(self.model).to(self.device)
         self._traced = wg.function(self._module)
         self._folder = trained_folder_of(self.model)

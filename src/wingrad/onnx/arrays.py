@@ -11,14 +11,27 @@ from pathlib import Path
 
 import numpy as np
 
-from wingrad.atomic import atomic_write
+from wingrad.atomic import FileKind, atomic_write
 from wingrad.core.op import Array
+from wingrad.data.formats import format_of
 from wingrad.errors import ArgumentError, FileError
 from wingrad.onnx.photos import PhotoInput
 from wingrad.onnx.signature import Port
 from wingrad.onnx.tensors import require_size
 
 _IMAGE_SIDE, _SEQUENCE_LENGTH = 224, 128
+_COMMENT = b"wingrad.format=1"
+
+
+def _has_comment(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.comment == _COMMENT
+    except zipfile.BadZipFile:
+        return False
+
+
+OUTPUTS = FileKind("a file of outputs that wingrad run wrote", _has_comment)
 
 
 def is_array_file(path: str) -> bool:
@@ -94,6 +107,8 @@ def _read(path: str) -> dict[str, Array]:
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror or error}") from None
     except (EOFError, MemoryError, ValueError, zipfile.BadZipFile, zlib.error):
+        if (found := format_of(path)) not in (None, "a NumPy array", "a ZIP archive"):
+            raise FileError(f"cannot read {path}: it is {found}, not a NumPy file") from None
         raise FileError(
             f"cannot read {path}: it is cut off, or holds no plain array of numbers; "
             "save it again with numpy.save or numpy.savez"
@@ -106,8 +121,8 @@ def _read(path: str) -> dict[str, Array]:
 
 def write_outputs(path: str | os.PathLike[str], arrays: Mapping[str, Array]) -> None:
     """An `.npz`. Not by `np.savez`, whose own arguments an output's name could collide with."""
-    with atomic_write(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
-        archive.comment = b"wingrad.format=1"
+    with atomic_write(path, OUTPUTS) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+        archive.comment = _COMMENT
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 np.save(entry, array, allow_pickle=False)
