@@ -1,4 +1,4 @@
-"""How many planted faults `wingrad check --seconds 40` finds: `python tests/check/score.py`.
+"""How many planted faults `wingrad check` finds in 40 seconds: `python tests/check/score.py`.
 
 A fault counts if a finding's reproducer fails with that fault alone, and passes with none.
 """
@@ -19,7 +19,7 @@ def python(*arguments):
 
 
 def check(name, out, *options):
-    arguments = "--backend", f"planted:{name}", "--seconds", 40, "--out", out, "--json"
+    arguments = "--backend", f"planted:{name}", "--out", out, "--json"
     return json.loads(python("-m", "wingrad", "check", *arguments, *options).stdout)
 
 
@@ -44,14 +44,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--apart", action="store_true", help="a run for each fault")
     parser.add_argument("--seed", default=0)
+    parser.add_argument("--cases", help="so many, in place of the 40 seconds")
     options = parser.parse_args()
+    limit = ("--cases", options.cases) if options.cases else ("--seconds", 40)
+    settings = "--seed", options.seed, *limit
     found = 0
     with TemporaryDirectory() as out:
         report = None
         for name in FAULTS:
             if options.apart:
-                report = check(name, out, "--seed", options.seed, "--exitfirst")
-            report = report or check("everything", out, "--seed", options.seed)
+                report = check(name, out, *settings, "--exitfirst")
+            report = report or check("everything", out, *settings)
             nodes = smallest_proof(name, report["findings"])
             found += nodes is not None and nodes <= 3
             print(f"{name:40} {nodes or 'missed':>6} {report['seconds']:5.1f} s", flush=True)

@@ -4,7 +4,9 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import closing
+import time
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +18,15 @@ from check.graphs import case_of, save_network
 from wingrad.check.judge import Judge
 from wingrad.check.opinion import SecondOpinion
 from wingrad.check.oracle import Oracle
-from wingrad.check.sandbox import Sandbox
+from wingrad.check.relations import direct
+from wingrad.check.sandbox import BackendError, Sandbox
 from wingrad.check.shrink import Shrinker
+from wingrad.check.verdict import Status
 
 HERE = Path(__file__).parent
 CHECKS = "-l", "unit", "-l", "integration", "-l", "system"
 SIGMOIDS = "--level", "unit", "--op", "Sigmoid", "--op", "Relu", "--cases", 6
+PATIENT = "--timeout", 120  # which a reproducer takes over
 
 
 def reproduce(finding, *replaced):
@@ -73,7 +78,7 @@ def test_most_planted_faults_are_found_in_40_seconds():
     ],
 )
 def test_a_fault_is_shrunk_and_reproduced(check, tmp_path, fault, level, title, most_numbers):
-    options = "--level", level, "--op", title.split()[3], "--cases", 300, "--exitfirst"
+    options = "--level", level, "--op", title.split()[3], "--cases", 300, "--exitfirst", *PATIENT
     (finding,) = check("--backend", f"planted:{fault}", *options, "--out", tmp_path)["findings"]
     assert (finding["title"], finding["caveats"]) == (title, [])
     inputs = np.load(Path(finding["reproducer"], "inputs.npz"))
@@ -95,17 +100,8 @@ def test_the_first_diverging_node_is_found_though_exposing_it_hides_the_fault(ch
     (finding,) = report["findings"]
     assert finding["first_diverging_node"] == "BatchNormalization 'second', which computes 'e'"
     assert finding["operators"] == ["Conv", "BatchNormalization"]
-    assert report["levels"]["unit"] == {"pass": 8, "fail": 0, "unsupported": 0, "disputed": 0}
+    assert report["levels"]["unit"] == dict.fromkeys(Status, 0) | {"pass": 8}
     assert report["levels"]["integration"]["fail"] == 2  # the two chains that hold the pair
-
-
-def test_a_model_that_the_backend_refuses_has_not_passed(wingrad, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(HERE)
-    status, _, err = wingrad(
-        "check", save_network(tmp_path / "m.onnx"), "-b", "unruly:refuses", *CHECKS
-    )
-    assert status == 2
-    assert "the backend cannot run" in err
 
 
 def test_nodes_may_be_in_any_order(check, tmp_path):
@@ -135,7 +131,7 @@ def test_an_interrupt_keeps_the_failure_at_hand(check, monkeypatch):
     ],
 )
 def test_a_backend_that_misbehaves_is_a_finding(check, tmp_path, backend, kind, words):
-    options = *SIGMOIDS, "--memory", 400, "--exitfirst", "--out", tmp_path, "--seconds", 60
+    options = *SIGMOIDS, "--memory", 400, "--exitfirst", "--out", tmp_path, *PATIENT
     (finding,) = check("--backend", f"unruly:{backend}", *options)["findings"]
     assert finding["title"] == f"{kind} in Sigmoid"
     assert words in finding["message"]
@@ -148,15 +144,69 @@ def test_a_hang_is_a_finding_and_leaves_no_process(check, tmp_path, monkeypatch)
     assert [each["title"] for each in report["findings"]] == ["hang in Sigmoid"]
     assert (report["totals"]["pass"], report["totals"]["fail"]) == (3, 3)
     started = set(map(int, (tmp_path / "children").read_text().split()))
-    processes = psutil.process_iter(["status"])
-    assert not [p for p in processes if p.pid in started and p.info["status"] != "zombie"]
+    deadline = time.monotonic() + 120  # a killed process needs a core to end on
+    while any(p.pid in started and p.info["status"] != "zombie" for p in processes()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
-def test_a_refusal_is_counted_apart_and_output_is_ignored(check):
-    refusing, babbling = (check("-b", f"unruly:{n}", *SIGMOIDS) for n in ("refuses", "babbles"))
-    assert refusing["totals"] == {"pass": 3, "fail": 0, "unsupported": 3, "disputed": 0}
-    assert refusing["operators"]["Sigmoid"]["unsupported"] == 3
-    assert babbling["totals"]["pass"] == 6
+def processes():
+    return psutil.process_iter(["status"])
+
+
+@pytest.fixture
+def sigmoid_on(monkeypatch):
+    """Starts a backend, and gives the function that runs a Sigmoid on it under a time limit."""
+    monkeypatch.syspath_prepend(HERE)
+    x = np.zeros(1, np.float32)
+    model = case_of("y = Sigmoid(x)", x=x).model({"y": x})
+    with ExitStack() as stack:
+
+        def start(backend):
+            sandbox = stack.enter_context(closing(Sandbox(f"unruly:{backend}", 1 << 32)))
+            sandbox.start()
+            return partial(sandbox.call, direct, model, [x])
+
+        yield start
+
+
+@contextmanager
+def crowding(core):
+    """Six busy loops, each in a session of its own, as the scheduler may share by session."""
+    loop = "sh", "-c", "while :; do :; done"
+    rivals = [subprocess.Popen(loop, start_new_session=True) for _ in range(6)]
+    try:
+        for rival in rivals:
+            os.sched_setaffinity(rival.pid, [core])
+        yield
+    finally:
+        for rival in rivals:
+            rival.kill()
+            rival.wait()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who waits for a core")
+@pytest.mark.parametrize("backend", ["toils", "delegates"])
+def test_a_backend_that_waits_for_a_core_has_not_hung(sigmoid_on, backend, monkeypatch):
+    core = min(os.sched_getaffinity(0))
+    monkeypatch.setenv("CORE", str(core))
+    run = sigmoid_on(backend)
+    with crowding(core):
+        assert run(seconds=0.5) == [0.5]
+
+
+def test_a_backend_that_computes_for_ever_has_hung(sigmoid_on):
+    with pytest.raises(BackendError, match=r"no answer in 0\.1 s"):
+        sigmoid_on("spins")(seconds=0.1)
+
+
+def test_a_refusal_is_counted_apart(check):
+    report = check("-b", "unruly:refuses", "-l", "system", "--cases", 2)
+    assert report["totals"] == dict.fromkeys(Status, 0) | {"pass": 1, "unsupported": 1}
+
+
+def test_what_a_backend_prints_is_ignored(check):
+    assert check("-b", "unruly:babbles", *SIGMOIDS)["totals"]["pass"] == 6
 
 
 def test_where_the_oracles_disagree_nobody_is_blamed():

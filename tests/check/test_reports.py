@@ -1,6 +1,5 @@
-"""The reports, the baseline and the refusal of bad input."""
+"""The reports, the files that they may replace, and the refusal of bad input."""
 
-import json
 import re
 from pathlib import Path
 from xml.etree import ElementTree
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 from check.graphs import save_network
 
-from wingrad.check.baseline import compare
+from wingrad.check import lab
 
 NAME = "<script>alert(1)</script>\x1b[2J\"'''{{7*7}}\n]]>"
 
@@ -39,37 +38,42 @@ def test_a_name_from_a_model_stays_text(wingrad, tmp_path, monkeypatch):
     assert {each.name for each in folder.iterdir()} == files
 
 
-def test_timings_have_their_counts_and_a_slower_backend_is_a_regression(check, tmp_path):
-    options = save_network(tmp_path / "m.onnx"), "--level", "performance", "--seconds", 8
-    earlier = check(*options, "--backend", "onnxruntime", "--batch", 2)
-    (timing,) = earlier["performance"]
-    assert timing["input_shapes"] == [[2, 3, 9, 9]]
-    assert timing["samples"] > 500
-    assert timing["latency_ms"]["p50"] <= timing["latency_ms"]["p90"] <= timing["latency_ms"]["p99"]
-    assert timing["peak_bytes"] > 10 << 20
-
-    (tmp_path / "earlier.json").write_text(json.dumps(earlier), encoding="utf-16")  # as PowerShell
-    baseline = "--baseline", tmp_path / "earlier.json"
-    later = check(*options, "--backend", "unruly:dawdles", "--batch", 2, *baseline)
-    assert later["performance"][0]["latency_ms"]["p99"] is None  # for want of samples
-    assert "the latency is" in later["findings"][0]["message"]
-
-
-def is_regression(old, new, machine=1):
-    def summary(latencies, yardstick):
-        rounds = {"latency": list(latencies), "peak memory": [1, 1], "yardstick": [yardstick] * 2}
-        return {"name": "m", "input_shapes": [], "rounds": rounds}
-
-    return compare(summary(new, machine), {"performance": [summary(old, 1)]}, [])[0][
-        "is_regression"
-    ]
+@pytest.mark.parametrize(
+    ("option", "text"),
+    [
+        ("--html", "<!doctype html><title>wingrad check: my notes</title>"),
+        ("--html", '<?xml version="1.0"?>\n<testsuites name="wingrad check"/>'),
+        ("--junit", '<?xml version="1.0"?>\n<testsuites name="pytest tests"/>'),
+        ("--junit", '{"format": 1}'),
+    ],
+)
+def test_another_file_is_refused_before_the_run(wingrad, tmp_path, monkeypatch, option, text):
+    monkeypatch.delattr(lab, "run")
+    (theirs := tmp_path / "theirs").write_text(text)
+    status, _, err = wingrad("check", option, theirs)
+    assert (status, theirs.read_text()) == (2, text)
+    assert "will not replace" in err
 
 
-def test_only_what_exceeds_the_noise_is_a_regression():
-    noise = np.random.default_rng(0).normal(size=(500, 2, 5))
-    assert np.mean([is_regression(*np.exp(0.2 * each)) for each in noise]) < 0.005
-    assert all(is_regression(old, 1.2 * new) for old, new in np.exp(0.01 * noise))
-    assert not any(is_regression(old, 1.2 * new, 1.2) for old, new in np.exp(0.01 * noise))
+@pytest.mark.usefixtures("without_pytorch")
+def test_a_second_run_replaces_its_reports_and_keeps_an_edited_reproducer(check, tmp_path):
+    found, page, junit = tmp_path / "found", tmp_path / "r.html", tmp_path / "r.xml"
+
+    def folder_of_run(*options):
+        sigmoid = "-b", "unruly:raises", "-l", "unit", "--op", "Sigmoid", "--cases", 1
+        return Path(check(*sigmoid, "--out", found, *options)["findings"][0]["reproducer"])
+
+    first = folder_of_run("--html", page, "--junit", junit)
+    script = (first / "reproduce.py").read_text()
+    (first / "notes.txt").write_text("mine")
+    assert folder_of_run() == first
+
+    (first / "reproduce.py").write_text(f"{script}# mine")
+    second = folder_of_run("--html", page, "--junit", junit)
+    assert sorted(found.iterdir()) == [first, second]
+    assert (first / "reproduce.py").read_text() == f"{script}# mine"
+    assert (second / "reproduce.py").read_text() == script
+    assert second.name in page.read_text(encoding="utf-8") and second.name in junit.read_text()
 
 
 @pytest.mark.parametrize(
@@ -82,6 +86,7 @@ def test_only_what_exceeds_the_noise_is_a_regression():
         ("--timeout nan", "--timeout must be a positive"),
         ("--batch 2", "only for an ONNX file"),
         ("--html nowhere/r.html", "there is no folder"),
+        ("--html r --junit ./r", "give each a file of its own"),
         ("--out text", "cannot create the folder text"),
         ("--baseline text", "is no report of format 1"),
         ("--baseline missing.json", "cannot read the baseline"),

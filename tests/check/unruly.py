@@ -30,15 +30,36 @@ def _raise(error):
 
 
 def _hang(outputs):
-    child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
+    child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(3600)"])
     with open(os.environ["CHILDREN"], "a") as file:
         print(os.getpid(), child.pid, file=file)
-    time.sleep(60)
+    time.sleep(3600)
 
 
 def _hoard(outputs):
     kept = [np.ones(1 << 22) for _ in range(20)]
-    time.sleep(len(kept))
+    while kept:
+        time.sleep(1)
+
+
+def _toil(outputs):
+    """A tenth of a second of work, on the core that the test has crowded."""
+    os.sched_setaffinity(0, [int(os.environ["CORE"])])
+    end = time.process_time() + 0.1
+    while time.process_time() < end:
+        pass
+
+
+def _delegate(outputs):
+    if not (child := os.fork()):
+        _toil(outputs)
+        os._exit(0)
+    os.waitpid(child, 0)
+
+
+def _spin(outputs):
+    while True:
+        pass
 
 
 steady = _backend(lambda outputs: None)
@@ -52,4 +73,9 @@ raises = _backend(lambda outputs: _raise(ValueError("bad <b>\x1b[2J\0 state")))
 refuses = _backend(lambda outputs: _raise(NotImplementedError("Sigmoid")))
 widens = _backend(lambda outputs: [y.astype(np.complex64) for y in outputs])
 babbles = _backend(lambda outputs: print("noise", flush=True))
-dawdles = _backend(lambda outputs: time.sleep(0.03))
+toils = _backend(_toil)
+delegates = _backend(_delegate)
+spins = _backend(_spin)
+only_optimises = SimpleNamespace(
+    prepare=steady.prepare, prepare_unoptimised=lambda model: _raise(NotImplementedError())
+)

@@ -97,7 +97,7 @@ class Triage:
 
 def described(node: NodeProto) -> str:
     name = f" {node.name!r}" if node.name else ""
-    return f"{node.op_type}{name}, which computes {node.output[0]!r}"
+    return f"{node.op_type}{name}, which computes {next(filter(None, node.output), '')!r}"
 
 
 def _signature(failure: Failure) -> Hashable:

@@ -1,10 +1,10 @@
-"""A run of the lab: its stages, and their shares of the time."""
+"""A run of the lab: first the cases that are known in advance, then generated ones."""
 
 from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from difflib import get_close_matches
 from functools import partial
@@ -29,11 +29,10 @@ from wingrad.errors import ArgumentError
 
 _Stage = Callable[[Session], None]
 
-_PIECES = (Level.UNIT, 1), (Level.INTEGRATION, 3)  # of a user's model, and their nodes
-_FIXED_SHARE = 0.2  # of the time, at most, for a stage that has generated cases after it
+_TIMING_SHARE = 0.2  # of the time, if other levels need it too
 # Of every 251 generated cases. A whole model takes as long as thirty random graphs.
 _TURNS = [*[Level.UNIT, Level.INTEGRATION, Level.UNIT, Level.INTEGRATION, Level.UNIT] * 50]
-_TURNS.insert(25, Level.SYSTEM)
+_TURNS.insert(2, Level.SYSTEM)  # so early that a short run reaches every level
 
 
 def run(
@@ -53,52 +52,65 @@ def run(
         results = Results(options, describe_environment(sandbox), model.path if model else None)
         session = Session(judge, results, end, partial(on_case, results))
         try:
-            sandbox.start()
-            for stage, share in stages:
-                session.deadline = min(end, time.monotonic() + share * options.seconds)
+            for stage in stages:
                 stage(session)
         except KeyboardInterrupt:
             results.was_interrupted = True
-    reached = {level for level, _ in results.subjects} | {Level.PERFORMANCE}
-    if model is None and not options.operators and time.monotonic() >= end:
-        missed = (level for level in options.levels if level not in reached)
-        results.notes += [f"the time ran out before any {level} case" for level in missed]
+    results.is_out_of_time = time.monotonic() >= end
     results.seconds = time.monotonic() - start
     return results
 
 
-def _stages(options: Options, model: models.UserModel | None) -> list[tuple[_Stage, float]]:
-    is_timed, checks = (
-        Level.PERFORMANCE in options.levels,
-        set(options.levels) - {Level.PERFORMANCE},
-    )
-    timing_share = _FIXED_SHARE if checks else 1.0
-    timing: list[tuple[_Stage, float]]
+def _stages(options: Options, model: models.UserModel | None) -> list[_Stage]:
+    is_timed = Level.PERFORMANCE in options.levels
+    seconds = options.seconds * (_TIMING_SHARE if len(options.levels) > 1 else 1)
+    timing: list[_Stage]
     if model is not None:
-        timing = [(partial(performance.time_model, model), timing_share)] * is_timed
-        pieces = [(partial(model.check_pieces, *each), 1.0) for each in _PIECES]
-        return [(model.check_whole, 1.0), *timing, *pieces]
+        timing = [partial(performance.time_model, model, seconds)] * is_timed
+        return [
+            model.plan_whole,
+            _start,
+            model.plan_pieces,
+            model.check_whole,
+            *timing,
+            model.check_pieces,
+        ]
     for name in options.operators:
         if name not in RULES:
             near = get_close_matches(name, RULES, 3, 0.5) or sorted(RULES)
             raise ArgumentError(f"the lab generates no {name!r}; try --op {', '.join(near)}")
-    fixed = [(_fixed_suites, _FIXED_SHARE)] * (not options.operators)
-    timing = [(performance.time_networks, timing_share)] * is_timed
-    return [*fixed, *timing, (_generated, 1.0)]
+    timing = [partial(performance.time_networks, seconds)] * is_timed
+    return [_plan_fixed, _start, _check_fixed, *timing, _generated]
 
 
-def _fixed_suites(session: Session) -> None:
-    levels, tasks = session.options.levels, list[Callable[[], object]]()
+def _start(session: Session) -> None:
+    session.sandbox.start()
+
+
+def _fixed_cases(session: Session) -> Iterator[tuple[Level, str, Callable[[], object]]]:
+    if session.options.operators:
+        return
+    levels = session.options.levels
     for name, case in pitfalls().items() if Level.INTEGRATION in levels else ():
-        tasks.append(partial(session.check, Level.INTEGRATION, name, case, Oracle.of(case, False)))
+        check = partial(session.check, Level.INTEGRATION, name, case, Oracle.of(case, False))
+        yield Level.INTEGRATION, name, check
     for level, name, scenario in SCENARIOS if session.sandbox.adapter.is_wingrad else ():
         if level in levels:
-            tasks.append(partial(session.play, level, name, scenario))
-    for done, task in enumerate(tasks):
+            yield level, name, partial(session.play, level, name, scenario)
+
+
+def _plan_fixed(session: Session) -> None:
+    for level, name, _ in _fixed_cases(session):
+        session.results.plan(level, name)
+    if Level.PERFORMANCE in session.options.levels:
+        performance.plan_networks(session)
+
+
+def _check_fixed(session: Session) -> None:
+    for _, _, check in _fixed_cases(session):
         if session.is_over:
-            session.note_left_out(f"{len(tasks) - done} of the {len(tasks)} fixed cases")
             return
-        task()
+        check()
 
 
 def _generated(session: Session) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from onnx import ModelProto, NodeProto, checker, external_data_helper, inliner, numpy_helper
@@ -27,6 +28,20 @@ from wingrad.onnx.signature import Port
 
 WHOLE = "the whole model"
 _RELATIONS = ("unoptimised", "repetition", "batch_splitting")
+_PIECE_LENGTHS = {Level.UNIT: 1, Level.INTEGRATION: 3}
+
+
+class _Piece(NamedTuple):
+    level: Level
+    chain: list[NodeProto]
+
+    @property
+    def subject(self) -> str:
+        return " > ".join(node.op_type for node in self.chain)
+
+    @property
+    def origin(self) -> str:
+        return f"{'the nodes up to' if self.chain[1:] else 'node'} {described(self.chain[-1])}"
 
 
 class UserModel:
@@ -80,40 +95,46 @@ class UserModel:
                 )
         return oracle
 
+    def plan_whole(self, session: Session) -> None:
+        for level in session.options.levels:
+            if level is not Level.UNIT:
+                session.results.plan(level, WHOLE)
+
+    def plan_pieces(self, session: Session) -> None:
+        for piece in self._pieces(session.options.levels):
+            session.results.plan(piece.level, piece.subject, piece.origin)
+
     def check_whole(self, session: Session) -> None:
         levels = session.options.levels
         for level, relations in ((Level.SYSTEM, ()), (Level.INTEGRATION, _RELATIONS)):
             if level in levels and not self.has_failed:
                 status = session.check(level, WHOLE, self.case, self.oracle, relations)
                 self.has_failed = status is Status.FAIL
-                if status is Status.UNSUPPORTED:
-                    session.results.unanswered.append(f"the backend cannot run {self.path}")
-                    return
         samples = {len(x) for x in self.case.feeds.values() if x.ndim}
         if Level.INTEGRATION in levels and self.case.has_free_batch and samples == {1}:
             session.results.notes.append("one sample cannot be split; give a batch of several")
 
-    def check_pieces(self, level: Level, length: int, session: Session) -> None:
-        """Each node at the end of a chain of up to `length`, on the oracle's inputs.
+    def check_pieces(self, session: Session) -> None:
+        """Each node alone and at the end of a short chain, on the oracle's inputs.
 
         A deep model's tolerance is wide, and a piece's is not. A chain can still be fused.
         """
-        if level not in session.options.levels:
-            return
-        case, oracle = replace(self.case, has_free_batch=False), self.oracle
+        case = replace(self.case, has_free_batch=False)
         used = {*case.outputs, *(name for node in case.nodes for name in reads(node))}
-        nodes = [node for node in case.changed().nodes if _has_only_arrays(node, oracle)]
-        makers = {name: node for node in nodes for name in node.output}
-        chains = [_chain(node, makers, length) for node in nodes]
-        chains = [chain for chain in chains if len(chain) >= min(length, 2)]
-        for done, chain in enumerate(chains):
+        for piece in self._pieces(session.options.levels):
             if session.is_over:
-                session.note_left_out(f"{len(chains) - done} of the {len(chains)} {level} cases")
                 return
-            piece = window(case, oracle, chain, [name for name in chain[-1].output if name in used])
-            subject = " > ".join(node.op_type for node in chain)
-            origin = f"{'the nodes up to' if chain[1:] else 'node'} {described(chain[-1])}"
-            session.check(level, subject, piece, Oracle.of(piece, False), origin=origin)
+            outputs = [name for name in piece.chain[-1].output if name in used]
+            cut = window(case, self.oracle, piece.chain, outputs)
+            session.check(piece.level, piece.subject, cut, Oracle.of(cut, False), (), piece.origin)
+
+    def _pieces(self, levels: Sequence[Level]) -> Iterator[_Piece]:
+        for level, length in _PIECE_LENGTHS.items():
+            if level in levels:
+                nodes = [n for n in self.case.changed().nodes if _has_only_arrays(n, self.oracle)]
+                makers = {name: node for node in nodes for name in node.output}
+                chains = (_chain(node, makers, length) for node in nodes)
+                yield from (_Piece(level, each) for each in chains if len(each) >= min(length, 2))
 
 
 def _chain(last: NodeProto, makers: Mapping[str, NodeProto], length: int) -> list[NodeProto]:

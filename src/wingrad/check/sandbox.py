@@ -10,7 +10,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import find_spec
@@ -25,11 +24,13 @@ from wingrad import extras
 from wingrad.check import relations
 from wingrad.check.adapters import ADAPTERS, adapter_for
 from wingrad.check.case import Case
+from wingrad.check.stopwatch import Stopwatch
 from wingrad.errors import ArgumentError, DeviceError, MissingDependencyError
 
 _START_SECONDS = 120
 _LAST_BYTES = 300  # of what a backend wrote before it crashed
 _POLL_SECONDS = 0.02
+_READINGS = 30  # of the stopwatch, within a time limit
 
 
 class BackendError(Exception):
@@ -128,12 +129,12 @@ class Sandbox:
         return f", after {' '.join(words)!r}" if words else ""
 
     def _wait(self, connection: Connection, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
+        stopwatch = Stopwatch(self._process)
         while not connection.poll(_POLL_SECONDS):
             with suppress(self._psutil.Error):  # it has just died, which the pipe will tell
                 if self._process.memory_info().rss > self._memory:
                     raise BackendError("memory", f"took more than {self._memory >> 20} MiB")
-            if time.monotonic() > deadline:
+            if stopwatch.read(seconds / _READINGS) > seconds and not connection.poll():
                 raise BackendError("hang", f"gave no answer in {seconds:.3g} s")
 
     def restart(self) -> int:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import chdir, suppress
 from dataclasses import replace
+from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -35,17 +36,13 @@ class Session:
     ) -> None:
         self.judge, self.sandbox = judge, judge.sandbox
         self.results, self.options = results, results.options
-        self.deadline, self._on_case = deadline, on_case  # the first is that of the present stage
+        self.deadline, self._on_case = deadline, on_case
         self._triage = Triage(self.judge, deadline + _GRACE)
 
     @property
     def is_over(self) -> bool:
         has_enough = self.options.stops_at_first and bool(self.results.findings)
         return has_enough or time.monotonic() >= self.deadline
-
-    def note_left_out(self, what: str) -> None:
-        if time.monotonic() >= self.deadline:
-            self.results.notes.append(f"there was no time for {what}; raise --seconds")
 
     def check(
         self,
@@ -57,22 +54,26 @@ class Session:
         origin: str | None = None,
     ) -> Status:
         """Count one case: its plain run and, if that passes, each of the relations that holds."""
-        verdict, finding = self._verdict(level, origin or subject, case, oracle)
+        judge = partial(self._verdict, level, subject, origin or subject, oracle)
+        verdict, finding = judge(case)
         for relation in relations if verdict.status is Status.PASS else ():
             if finding is None and (relation != "gradient" or self.sandbox.has_gradients):
                 with suppress(UndefinedError):
-                    related = replace(case, relation=relation)
-                    _, finding = self._verdict(level, origin or subject, related, oracle)
+                    related, finding = judge(replace(case, relation=relation))
+                    # For a user's model, the relations are all that this case adds.
+                    if case.source is not None and related.status is not Status.PASS:
+                        verdict = related
         if finding:
-            self.results.blame(level, subject, finding)
+            self.results.blame(level, subject, finding, origin)
         else:
             is_about_all = verdict.status is Status.PASS or len(case.nodes) == 1
-            self.results.count(level, subject, verdict, case.operators if is_about_all else ())
+            operators = case.operators if is_about_all else ()
+            self.results.count(level, subject, verdict, operators, origin)
         self._on_case()
         return Status.FAIL if finding else verdict.status
 
     def _verdict(
-        self, level: Level, origin: str, case: Case, oracle: Oracle
+        self, level: Level, subject: str, origin: str, oracle: Oracle, case: Case
     ) -> tuple[Verdict, Finding | None]:
         verdict, finding = self.judge(case, oracle, is_patient=case.source is not None), None
         if verdict.has_failed:
@@ -82,7 +83,7 @@ class Session:
             except KeyboardInterrupt:
                 whole = Finding(level, origin, verdict.kind, verdict.message, failure)
                 if verdict.kind != "hang" or case.source is not None:  # or the wait was short
-                    self.results.blame(level, origin, replace(whole, is_minimal=False))
+                    self.results.blame(level, subject, replace(whole, is_minimal=False), origin)
                 raise
             verdict, finding = (verdict, found) if isinstance(found, Finding) else (found, None)
         self.results.relations[case.relation][verdict.status] += 1

@@ -15,6 +15,7 @@ class Status(StrEnum):
     FAIL = "fail"
     UNSUPPORTED = "unsupported"  # the backend says so
     DISPUTED = "disputed"  # the oracles disagree, or cannot tell
+    SKIPPED = "skipped"  # it was planned, and the run ended without it
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """`wingrad check`"""
 
 import json
+import os
 from math import inf
 from pathlib import Path
 from typing import Annotated
@@ -14,16 +15,18 @@ from wingrad.check.baseline import read_baseline
 from wingrad.check.options import Level, Options
 from wingrad.cli.check_report import print_report, progress
 from wingrad.cli.common import (
+    BAD_INPUT,
     FINDING,
-    INTERRUPTED,
     Batch,
     Inputs,
     Json,
     Size,
     check_inputs,
+    print_error,
     sides_of,
 )
 from wingrad.errors import ArgumentError, FileError
+from wingrad.text import printable
 
 EXAMPLE = (
     "Example: wingrad check --backend onnxruntime --seconds 60 --out found --html report.html\n\n"
@@ -92,7 +95,7 @@ def check(
     """Test a runtime that takes ONNX, on generated cases or on your own model.
 
     Each failure is shrunk to a minimal graph, and duplicates are merged.
-    A finding makes the exit status 1.
+    The exit status is 1 after a finding, and 2 if something that was asked stays unchecked.
     """
     from wingrad.check import lab, reports
     from wingrad.check.models import UserModel
@@ -132,20 +135,27 @@ def check(
     for path, write in ((junit, reports.write_junit), (html, reports.write_page)):
         if path is not None:
             write(path, report)
-    if results.findings or results.was_interrupted:
-        raise typer.Exit(FINDING if results.findings else INTERRUPTED)
-    results.require_a_verdict()
+    for question in report["open_questions"]:
+        print_error(printable(question))
+    if report["verdict"] != "pass":
+        raise typer.Exit(FINDING if results.findings else BAD_INPUT)
 
 
 def _prepare_outputs(out: str | None, html: str | None, junit: str | None) -> None:
     """What would stop a report must be said before the run."""
+    from wingrad.check.reports import JUNIT, PAGE
+
+    if html and junit and os.path.realpath(html) == os.path.realpath(junit):
+        raise ArgumentError(f"--html and --junit are both {html}; give each a file of its own")
     if out is not None:
         try:
             Path(out).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise FileError(f"cannot create the folder {out}: {error.strerror}") from None
-    for path in (html, junit):
+        if not os.access(out, os.W_OK | os.X_OK):
+            raise FileError(f"cannot write into {out}: check the folder's permissions")
+    for path, kind in ((html, PAGE), (junit, JUNIT)):
         if path is not None:
-            require_writable(path)
+            require_writable(path, kind)
     for package in ("jinja2", "matplotlib") if html else ():
         extras.require(package, "check", "--html")

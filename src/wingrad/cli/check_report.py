@@ -16,6 +16,7 @@ _REDRAW_SECONDS = 0.2
 _MOST_LINES = 24  # of a graph that could not be shrunk
 _MOST_REMARKS = 3
 _LONGEST_REMARK = 160
+_STYLES = {"pass": "bold green", "fail": "bold red", "open": "bold yellow"}
 
 
 @contextmanager
@@ -23,12 +24,15 @@ def progress() -> Iterator[Callable[[Results], None]]:
     """Redrawn between cases, as a thread for that would compete with what is timed."""
     from rich.live import Live
 
+    from wingrad.check.verdict import Status
+
     start = drawn = monotonic()
 
     def on_case(results: Results) -> None:
         nonlocal drawn
         if monotonic() > drawn + _REDRAW_SECONDS:
-            drawn, cases = monotonic(), results.totals.total()
+            drawn, totals = monotonic(), results.totals
+            cases = totals.total() - totals[Status.SKIPPED]
             line = f"{drawn - start:.0f} s, {cases:,} cases, findings: {len(results.findings)}"
             live.update(line, refresh=True)
 
@@ -53,12 +57,15 @@ def print_report(report: Mapping[str, Any]) -> None:
             say(f"{status} in {len(report[status]) - _MOST_REMARKS} more ways: see --html", "dim")
     for note in report["notes"]:
         say(f"note: {note}", "yellow")
-    count, cases = len(report["findings"]), sum(report["totals"].values())
+    count, skipped = len(report["findings"]), report["totals"]["skipped"]
+    cases = sum(report["totals"].values()) - skipped
     say(
-        f"{report['backend']}: {count or 'no'} finding{'s' * (count != 1)} in {cases:,} "
-        f"case{'s' * (cases != 1)} of {len(report['operators'])} operators; seed {report['seed']}, "
+        f"{report['backend']}: {'no verdict; ' * (report['verdict'] == 'open')}"
+        f"{count or 'no'} finding{'s' * (count != 1)} in {cases:,} "
+        f"case{'s' * (cases != 1)} of {len(report['operators'])} operators"
+        f"{f', {skipped:,} skipped' * (skipped > 0)}; seed {report['seed']}, "
         f"{report['seconds']:.1f} s{', interrupted' * report['interrupted']}",
-        "bold red" if count else "bold green",
+        _STYLES[report["verdict"]],
     )
 
 

@@ -7,10 +7,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from wingrad import extras
-from wingrad.atomic import atomic_write
+from wingrad.atomic import FileKind, atomic_write
 from wingrad.check.reports.plots import COLOURS, plots
 from wingrad.check.reports.timings import timing_rows
 from wingrad.text import printable
+
+PAGE = FileKind.matching(
+    "a page that `wingrad check` wrote",
+    rb'<!doctype html>.{0,200}<meta name="wingrad\.format".{0,200}<title>wingrad check: ',
+)
 
 
 def write_page(path: str, report: Mapping[str, Any]) -> None:
@@ -29,5 +34,5 @@ def write_page(path: str, report: Mapping[str, Any]) -> None:
         plots=[(caption, b64encode(svg).decode()) for caption, svg in plots(report)],
         timings=timing_rows(report),
     )
-    with atomic_write(path) as temporary:
+    with atomic_write(path, PAGE) as temporary:
         temporary.write_text(text, encoding="utf-8")

@@ -16,6 +16,7 @@ COLOURS = {
     Status.FAIL: "#cf3f3f",
     Status.UNSUPPORTED: "#9aa3ad",
     Status.DISPUTED: "#dd9a1f",
+    Status.SKIPPED: "#7d64b8",
 }
 _BLUE = "#3b6fb6"
 
@@ -47,7 +48,8 @@ def _relations(panel: Any, relations: _Report) -> None:
     names, left = [name.replace("_", " ") for name in relations], np.zeros(len(relations))
     for status, colour in COLOURS.items():
         counts = [each[status] for each in relations.values()]
-        panel.barh(names, counts, left=left, color=colour, label=status)
+        if any(counts):
+            panel.barh(names, counts, left=left, color=colour, label=status)
         left = left + counts
     panel.invert_yaxis()
     panel.set_xlabel("runs")

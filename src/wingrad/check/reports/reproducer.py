@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import ast
+import filecmp
 import hashlib
+import os
 import re
 from collections.abc import Sequence
 from importlib.util import find_spec
+from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from wingrad.atomic import atomic_write
 from wingrad.check import relations
 from wingrad.check.adapters import adapter_for
 from wingrad.check.findings import Finding
@@ -32,18 +35,29 @@ def write_reproducer(out: str, finding: Finding, options: Options) -> None:
     script = _script(finding, options)
     content = b"".join([model, script.encode(), *(x.tobytes() for x in case.feeds.values())])
     words = "-".join(re.findall("[A-Za-z0-9]+", finding.title))[:_LONGEST_NAME]
-    folder = Path(out, f"{words}-{hashlib.sha256(content).hexdigest()[:6]}")
-    try:
-        folder.mkdir(exist_ok=True)
-    except OSError as error:
-        raise FileError(f"cannot create {folder}: {error.strerror}") from None
-    write_outputs(folder / "inputs.npz", case.feeds)
+    name = f"{words}-{hashlib.sha256(content).hexdigest()[:6]}"
     answers = _numbered("expected", verdict.expected) | _numbered("tolerance", verdict.tolerances)
-    write_outputs(folder / "expected.npz", answers)
-    for name, data in (("model.onnx", model), ("reproduce.py", script.encode())):
-        with atomic_write(folder / name) as temporary:
-            temporary.write_bytes(data)
-    finding.folder = str(folder)
+    try:
+        with TemporaryDirectory(".tmp", ".", out) as temporary:
+            (draft := Path(temporary, name)).mkdir()
+            write_outputs(draft / "inputs.npz", case.feeds)
+            write_outputs(draft / "expected.npz", answers)
+            (draft / "model.onnx").write_bytes(model)
+            (draft / "reproduce.py").write_bytes(script.encode())
+            finding.folder = str(_publish(draft, Path(out)))
+    except OSError as error:
+        raise FileError(f"cannot write a reproducer into {out}: {error.strerror}") from None
+
+
+def _publish(draft: Path, out: Path) -> Path:
+    """A folder that has been edited is the user's, so the draft takes the next free name."""
+    files, numbers = os.listdir(draft), count(2)
+    folder = out / draft.name
+    while os.path.lexists(folder):
+        if filecmp.cmpfiles(draft, folder, files, shallow=False)[0] == files:
+            return folder
+        folder = out / f"{draft.name}-{next(numbers)}"
+    return draft.rename(folder)
 
 
 def _numbered(name: str, arrays: Sequence[Array]) -> dict[str, Array]:
