@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from wingrad.bench import Options, Result, measure, options, summarise
-from wingrad.bench.method import Case, Contender, Timing, Trial
+from wingrad.bench.method import Case, Contender, Timing, Trial, relative_error
 from wingrad.errors import MissingDependencyError
 
 RIGHT = np.ones(4)
@@ -27,6 +27,26 @@ def test_contenders_take_turns_and_a_wrong_one_gets_none(wrong):
     turns = [runtime for runtime, _ in groupby(calls)]
     assert turns == ["wingrad", "ncnn", "pytorch", *["wingrad", "pytorch"] * 2]
     assert [timing.runtime for timing in result.wrong] == ["ncnn"]
+
+
+def test_an_answer_without_a_check_is_not_called_correct():
+    case = Case("group", "name", lambda: Trial([Contender("wingrad", lambda: RIGHT)], None))
+    (timing,) = measure(case, Options(seconds=0, rounds=1, pause=0)).timings
+    assert timing.seconds > 0 and timing.is_correct is None
+
+
+def test_a_large_output_does_not_hide_a_wrong_one():
+    boxes, scores = np.full((1000, 4), 640.0), np.array([0.6, 0.8])
+    assert relative_error([boxes, scores / 2], [boxes, scores]) == pytest.approx(0.5)
+    assert relative_error([boxes.T, scores], [boxes, scores]) == np.inf
+    assert relative_error([scores / 2e9], [scores / 1e9]) == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("special", [0, -np.inf, np.nan])
+def test_a_special_value_is_right_only_on_both_sides(special):
+    expected = np.array([special, 0])
+    assert relative_error(expected.copy(), expected) == 0
+    assert relative_error(np.array([1.0, 0]), expected) == np.inf
 
 
 def test_ratios_are_against_the_best_setting_of_the_best_peer():

@@ -13,6 +13,10 @@ from wingrad.bench.options import WINGRAD, Options, Peer
 from wingrad.core.op import Array
 
 _WARM_UP_SHARE = 0.2  # of each turn, for the threads to wake and the caches to fill
+# Of an output's typical size. A sigmoid's tail, say, is accurate only in absolute terms.
+_LEAST_SCALE = 0.01
+
+Answer = Array | list[Array]  # the list is of a model's outputs
 
 
 @dataclass
@@ -23,7 +27,7 @@ class Contender:
     run: Callable[[], Any]
     _: KW_ONLY
     setting: str = ""
-    read: Callable[[Any], Array] = np.asarray  # the answer to check, from what `run` returns
+    read: Callable[[Any], Answer] = np.asarray  # the answer to check, from what `run` returns
     calls: int = 1  # for each reading of the clock
 
     def time(self) -> float:
@@ -45,7 +49,7 @@ class Trial(NamedTuple):
     """The contenders of a case, and the answer that they must give (None: nothing to check)."""
 
     contenders: Sequence[Contender]
-    expected: Array | None
+    expected: Answer | None
     algorithm: str = ""
 
 
@@ -69,6 +73,10 @@ class Timing:
     setting: str
     error: float | None  # relative L2; None if there was nothing to check against
     seconds: float | None  # None if the answer was wrong
+
+    @property
+    def is_correct(self) -> bool | None:
+        return None if self.error is None else self.seconds is not None
 
 
 @dataclass(frozen=True)
@@ -104,11 +112,28 @@ class Summary:
     worst_case: str
 
 
-def relative_error(actual: Array, expected: Array) -> float:
-    if actual.shape != expected.shape:
+def relative_error(actual: Answer, expected: Answer) -> float:
+    """In L2. Of several outputs the worst counts too, or a large one would hide a small one."""
+    ours, theirs = (each if isinstance(each, list) else [each] for each in (actual, expected))
+    if [y.shape for y in ours] != [y.shape for y in theirs]:
         return float("inf")
+    gaps, norms = np.array(list(map(_squared_norms, ours, theirs))).reshape(-1, 2).T
+    if not gaps.any():
+        return 0.0
+    floors = np.array([y.size for y in theirs]) * _LEAST_SCALE**2
+    with np.errstate(all="ignore"):
+        each = np.where(gaps == 0, 0, gaps / np.maximum(norms, floors))
+        return float(np.sqrt(np.max([gaps.sum() / norms.sum(), *each])))
+
+
+def _squared_norms(actual: Array, expected: Array) -> tuple[float, float]:
+    """Of the difference and of `expected`. The same infinity or NaN on both sides is right."""
     expected = expected.astype(np.float64, copy=False)
-    return float(np.sqrt(np.square(actual - expected).sum() / np.square(expected).sum()))
+    if not (is_finite := np.isfinite(expected)).all():
+        if not np.array_equal(actual[~is_finite], expected[~is_finite], equal_nan=True):
+            return float("inf"), 1.0
+        actual, expected = actual[is_finite], expected[is_finite]
+    return float(np.square(actual - expected).sum()), float(np.square(expected).sum())
 
 
 def measure(case: Case, options: Options) -> Result:

@@ -24,6 +24,7 @@ from wingrad.onnx.arrays import inputs_for
 from wingrad.ops.creation import tensor
 
 OWN_VERSION = "own version"
+FILE_GROUP = "ONNX file"
 _FLOAT16_TOLERANCE = 1e-2
 
 
@@ -45,10 +46,10 @@ def _prepare_exported(network: Network) -> Trial:
     with TemporaryDirectory(prefix="wingrad-bench-") as folder:
         imported = load(onnx_file(twin, image, Path(folder)))
     contenders = [
-        Contender(runtime, _predictor(function(module), [image]), read=_joined)
+        Contender(runtime, _predictor(function(module), [image]), read=_outputs)
         for runtime, module in ((WINGRAD, imported), (OWN_VERSION, model))
     ]
-    return Trial(contenders, _joined(_predictor(model, [tensor(image)])()))
+    return Trial(contenders, _outputs(_predictor(model, [tensor(image)])()))
 
 
 def file_case(path: str, options: Options) -> Case:
@@ -59,18 +60,18 @@ def file_case(path: str, options: Options) -> Case:
     tolerance = _FLOAT16_TOLERANCE if any(p.dtype is float16 for p in ports) else Case.tolerance
     shape = "x".join(map(str, arrays[0].shape)) if arrays else "no input"
     prepare = partial(_prepare_file, path, module, arrays, options)
-    return Case("ONNX file", f"{Path(path).name}, {shape}", prepare, tolerance)
+    return Case(FILE_GROUP, f"{Path(path).name}, {shape}", prepare, tolerance)
 
 
 def _prepare_file(path: str, module: Any, arrays: list[Array], options: Options) -> Trial:
-    ours = Contender(WINGRAD, _predictor(function(module), arrays), read=_joined)
+    ours = Contender(WINGRAD, _predictor(function(module), arrays), read=_outputs)
     feeds = {
         port.name: array if port.dtype is None else array.astype(port.dtype.numpy)
         for port, array in zip(module.inputs, arrays, strict=True)
     }
     ours.run()  # Wingrad's message for inputs that do not fit names the cause
     peers = list(_peers(path, feeds, options.peers))
-    return Trial([ours, *peers], _joined(peers[0].run()) if peers else None)
+    return Trial([ours, *peers], _outputs(peers[0].run()) if peers else None)
 
 
 def _peers(path: str, feeds: dict[str, Array], peers: Sequence[Peer]) -> Iterator[Contender]:
@@ -83,7 +84,7 @@ def _peers(path: str, feeds: dict[str, Array], peers: Sequence[Peer]) -> Iterato
             cause = " ".join(str(error).split())
             warnings.warn(f"{peer} cannot run {path}, and is left out: {cause}", stacklevel=1)
         else:
-            yield Contender(peer, predict, read=_joined)
+            yield Contender(peer, predict, read=_outputs)
 
 
 def _predictor(model: Callable[..., Any], arrays: Sequence[Any]) -> Callable[[], list[Array]]:
@@ -94,5 +95,5 @@ def _predictor(model: Callable[..., Any], arrays: Sequence[Any]) -> Callable[[],
     return predict
 
 
-def _joined(outputs: Any) -> Array:
-    return np.concatenate([np.ravel(each) for each in flatten(outputs)[0]], dtype=np.float64)
+def _outputs(outputs: Any) -> list[Array]:
+    return [np.array(each, np.float64, ndmin=1) for each in flatten(outputs)[0]]

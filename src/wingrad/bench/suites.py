@@ -3,16 +3,18 @@
 from importlib import import_module
 
 from wingrad.bench.method import Case
-from wingrad.bench.options import Options
+from wingrad.bench.options import Options, Suite
 from wingrad.errors import ArgumentError
 
 
 def cases(options: Options) -> list[Case]:
     """Each suite is the module of its name. A case does no work until it is measured."""
     modules = ["gpu"] if options.is_on_gpu else dict.fromkeys(options.suites)
-    offered = [
-        case for name in modules for case in import_module(f"wingrad.bench.{name}").cases(options)
-    ]
+    offered: list[Case] = []
+    for name in modules:
+        offered += (own := list(import_module(f"wingrad.bench.{name}").cases(options)))
+        if not own and options.suites != tuple(Suite):
+            raise ArgumentError(f"{name} has nothing to time without the peer pytorch; add that")
     if options.files:
         from wingrad.bench.onnx import file_case
 

@@ -84,6 +84,7 @@ def bench(
     The speed-up is over the fastest peer, and the error is Wingrad's, in relative L2.
     On a GPU the peer is PyTorch with cuDNN, in strict float32 and in TF32.
     A wrong answer is not timed, and makes the exit status 1.
+    It is 2 if none of the peers could run an ONNX file, so that its answer stays unchecked.
     """
     if no_peers and peers:
         raise ArgumentError("--no-peers contradicts --peer; give one of them")
@@ -138,6 +139,20 @@ def bench(
         print_error(f"{runtime} is off by {timing.error:.1e} in {result.group}: {result.name}")
     if wrong:
         raise typer.Exit(FINDING)
+    if files:
+        _require_checked_files(results, options.peers)
+
+
+def _require_checked_files(results: Sequence[Result], peers: Sequence[Peer]) -> None:
+    from wingrad.bench.onnx import FILE_GROUP
+    from wingrad.bench.runtimes import LOADERS
+
+    unchecked = [r.name for r in results if r.group == FILE_GROUP and r.timings[0].error is None]
+    if unchecked and not LOADERS.keys().isdisjoint(peers):
+        raise ArgumentError(
+            f"the answer of {unchecked[0]} is unchecked, as no peer could run it; give inputs "
+            "that the file declares, or --no-peers for the time alone"
+        )
 
 
 def _require_for_files(peers: Sequence[Peer], networks: list[NetworkName] | None) -> None:
@@ -172,8 +187,8 @@ def _measure_with_progress(group: Sequence[Case], options: Options) -> Iterator[
 
 def _as_json(result: Result) -> dict[str, Any]:
     fields = asdict(result)
-    for timing in fields["timings"]:
-        timing["correct"] = timing["seconds"] is not None
+    for timing, measured in zip(fields["timings"], result.timings, strict=True):
+        timing["correct"] = measured.is_correct
         if not isfinite(timing["error"] or 0):
             timing["error"] = None  # JSON has no NaN
     return {**fields, "speedup": result.speedup}
@@ -216,7 +231,9 @@ def _row(result: Result, with_peer_error: bool) -> dict[str, str]:
 
 
 def _error(timing: Timing | None) -> str:
-    return "" if timing is None or timing.error is None else f"{timing.error:.1e}"
+    if timing is None:
+        return ""
+    return "unchecked" if timing.error is None else f"{timing.error:.1e}"
 
 
 def _duration(timing: Timing | None) -> str:

@@ -43,6 +43,8 @@ def bench_scaling(ranks: int, options: Options, as_json: bool) -> None:
         if found.pytorch is not None:
             speedup = f"speed-up {found.pytorch / found.together:.2f}x, error {found.error:.1e}"
             out.print(f"PyTorch   {found.pytorch * 1e3:7.0f} ms on {ranks} ranks; {speedup}")
+        else:
+            out.print("the update is unchecked, as PyTorch was not run")
         out.print("\na model, not a measurement: efficiency by link and ranks")
         out.print(" " * 14 + "".join(f"{n:6}" for n in _MODELLED_RANKS))
         for name, row in modelled.items():
