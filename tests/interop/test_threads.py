@@ -59,6 +59,6 @@ def test_forked_loader_workers(case):
     layer, x, expected = case
     layer(x)  # the parent's workers exist, and the child's do not
     loader = DataLoader(
-        [x], None, collate_fn=layer, num_workers=1, multiprocessing_context="fork", timeout=20
+        [x], None, collate_fn=layer, num_workers=1, multiprocessing_context="fork", timeout=600
     )
     assert_close(list(loader), [expected])

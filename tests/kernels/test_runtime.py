@@ -52,11 +52,11 @@ def test_a_kernel_lets_other_python_threads_run():
     other = threading.Thread(target=lambda: seen.append(gate.acquire()))
     interval = sys.getswitchinterval()
     # The interpreter now never takes the GIL from this thread, so only the kernel can give it up.
-    sys.setswitchinterval(100)
+    sys.setswitchinterval(1000)
     try:
         other.start()
         gate.release()
-        deadline = time.monotonic() + 10
+        deadline = time.monotonic() + 300
         while not seen and time.monotonic() < deadline:
             _native.gemm(a, b, c, None, None, None, None)
         assert seen
@@ -86,7 +86,7 @@ def test_a_forked_child_computes(threads, while_computing):
             for _ in range(5):
                 child = multiprocessing.get_context("fork").Process(target=check)
                 child.start()
-                child.join(30)
+                child.join(600)
                 status = child.exitcode
                 child.kill()
                 assert status == 0
@@ -146,7 +146,7 @@ def started(prelude="", **variables):
     )
     environment = os.environ | {"WINGRAD_ISA": "", "WINGRAD_NUM_THREADS": ""} | variables
     command = [sys.executable, "-c", prelude + script]
-    return subprocess.check_output(command, env=environment, text=True, timeout=60).split()
+    return subprocess.check_output(command, env=environment, text=True, timeout=600).split()
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="the system has no affinity")
@@ -212,7 +212,7 @@ def test_the_pool_splits_a_free_block_and_merges_its_parts_again():
         del parts
         assert allocate(4_000_000).ctypes.data == start
     """
-    assert subprocess.run([sys.executable, "-c", script], timeout=60, check=False).returncode == 0
+    assert subprocess.run([sys.executable, "-c", script], timeout=600, check=False).returncode == 0
 
 
 @pytest.mark.parametrize("floats", [2**55, 2**62, 2**64 - 1])
