@@ -35,7 +35,9 @@ class FileKind(NamedTuple):
     def may_replace(self, path: str | os.PathLike[str]) -> bool:
         """An empty file, such as `mkstemp` makes, has nothing to lose."""
         try:
-            return not os.path.isfile(path) or not os.path.getsize(path) or self.recognises(Path(path))
+            return (
+                not os.path.isfile(path) or not os.path.getsize(path) or self.recognises(Path(path))
+            )
         except OSError:
             return False
 

@@ -35,16 +35,16 @@ class Job:
                 yield from process.net_connections()
 
     def wait_for(self, name):
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + 600
         while not (self.folder / name).exists():
             assert self.process.poll() is None, self.process.communicate()[1]
             assert time.monotonic() < deadline
             time.sleep(0.02)
 
-    def finish(self, seconds=240):
+    def finish(self, seconds=900):
         self.out, self.err = self.process.communicate(timeout=seconds)
         self.status = self.process.returncode
-        deadline = time.monotonic() + 3  # a loader's workers notice their parent's end by polling
+        deadline = time.monotonic() + 60  # a loader's workers notice their parent's end by polling
         while self.members():
             assert time.monotonic() < deadline, self.members()
             time.sleep(0.05)

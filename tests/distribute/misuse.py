@@ -33,6 +33,46 @@ order = np.random.default_rng(strategy.rank).permutation(9).tolist()
 with pytest.raises(wg.DistributedError, match="different orders"):
     list(strategy.shard(data.DataLoader(data.TensorDataset(points), 3, sampler=order)))
 
+
+class Noisy(data.Dataset):
+    """With a generator of its own, which does not make the ranks' data differ."""
+
+    def __init__(self, labels):
+        self.labels, self.random = labels, np.random.default_rng()
+
+    def __len__(self):
+        return len(self.labels)
+
+    def __getitem__(self, index):
+        return self.random.normal(size=1), self.labels[index]
+
+
+class Stream(data.IterableDataset):
+    def __iter__(self):
+        return iter(order)
+
+
+assert len(list(strategy.shard(data.DataLoader(Noisy(range(9)), 3)))) == 3
+for unlike in (
+    data.DataLoader(Noisy(order), 3),
+    data.DataLoader(data.Subset(data.TensorDataset(points[order]), range(6)), 3),
+    data.DataLoader(Stream(), 3),
+    [points[:2], points[order]],
+):
+    with pytest.raises(wg.DistributedError, match=r"data .*differs"):
+        list(strategy.shard(unlike))
+
+
+class Flattening(nn.Linear):
+    def forward(self, x):
+        return super().forward(x).flatten()
+
+
+flat = Flattening(1, 2)
+trainer = wg.Trainer(flat, optim.SGD(flat.parameters()), lambda o, _: o.max(), strategy=strategy)
+with pytest.raises(wg.DistributedError, match="samples on its first axis"):
+    trainer.fit([(points, points)])
+
 with pytest.warns(UserWarning, match="train alone"):
     wg.Trainer(model, optim.SGD(model.parameters()), nn.MSELoss())
 

@@ -48,9 +48,17 @@ def test_wingrad_train_runs_on_ranks(start, tmp_path, wingrad):
     assert again.err.count("go on with --resume") == 1
 
 
-def test_the_launcher_of_another_mpi_is_refused():
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"OMPI_COMM_WORLD_SIZE": "4"},
+        {"PMI_SIZE": "1", "OMPI_COMM_WORLD_SIZE": "4"},
+        {"TORCHELASTIC_RUN_ID": "none", "WORLD_SIZE": "4"},
+    ],
+)
+def test_the_launcher_of_another_mpi_is_refused(variables):
     script = "import wingrad as wg; wg.distribute.MirroredStrategy()"
-    settings = {"OMPI_COMM_WORLD_SIZE": "4", "UCX_TLS": "self", "UCX_NET_DEVICES": "lo"}
+    settings = variables | {"UCX_TLS": "self", "UCX_NET_DEVICES": "lo"}
     ended = subprocess.run(
         [sys.executable, "-c", script], env=os.environ | settings, capture_output=True
     )

@@ -6,6 +6,8 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
+
 import wingrad as wg
 from wingrad import data, nn, optim
 
@@ -15,8 +17,10 @@ class Fault(wg.train.Callback):
         if fault == "wait":
             Path("running").touch() if trainer.step > 5 else None
             time.sleep(0.02)
+        if fault == "freeze" and trainer.step == 13:
+            strategy.gather("both are here")  # a slow start is no freeze
+            strategy._group.timeout = 2
         if is_at_fault and trainer.step == 13:
-            Path("fault").write_text(str(time.time()))
             trainer.stop_training = fault == "stop"
             ENDS.get(fault, int)()
 
@@ -25,18 +29,19 @@ ENDS = {
     "raise": lambda: 1 / 0,
     "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
     "exit": lambda: sys.exit(0),
-    "freeze": lambda: time.sleep(60),
+    "freeze": lambda: time.sleep(3600),
 }
 
 fault = sys.argv[1]
-timeout = 2 if fault == "freeze" else 100
-strategy = wg.distribute.MultiWorkerMirroredStrategy(sync_batch_norm=True, timeout=timeout)
+strategy = wg.distribute.MultiWorkerMirroredStrategy(sync_batch_norm=True)
 is_at_fault = strategy.rank == 1
 wg.manual_seed(0)
 activation = nn.Tanh() if is_at_fault and fault == "model" else nn.ReLU()
 model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), activation, nn.Linear(8, 2)).double()
 count = 60 + (is_at_fault and fault == "data")
-dataset = data.TensorDataset(wg.randn(count, 4).double(), wg.randint(0, 2, (count,)))
+x, y = wg.randn(count, 4).double(), wg.randint(0, 2, (count,))
+order = wg.tensor(np.random.permutation(count)) if fault == "shuffle" else wg.arange(count)
+dataset = data.TensorDataset(x[order], y[order])
 loader = data.DataLoader(dataset, batch_size=7, shuffle=True, num_workers=1)
 optimizer = optim.Adam(model.parameters(), 0.01, eps=1e-3)
 if fault == "backward":
@@ -46,6 +51,6 @@ if fault == "backward":
         optimizer.step()
 trainer = wg.Trainer(model, optimizer, nn.CrossEntropyLoss(), strategy=strategy)
 callbacks = [Fault(), wg.train.TensorBoard()] if fault == "stop" else Fault()
-epochs = 1000 if fault == "wait" else 3
+epochs = 10**6 if fault == "wait" else 3
 trainer.fit(loader, epochs, callbacks=callbacks, checkpoint="run", checkpoint_steps=2, resume=True)
 print(f"rank {strategy.rank} has taken {trainer.step} steps\n", end="")

@@ -63,16 +63,16 @@ def by_hand(strategy, traced, dtype, epochs, device="cpu", lr=0.01):
     return {"losses": wg.stack(losses), "gradients": wg.stack(grads[:5]), **model.state_dict()}
 
 
-def by_trainer(strategy, loss, trace=True, as_list=False):
+def by_trainer(strategy, loss, trace=True, as_list=False, epochs=10):
     model, optimizer, loader = parts(strategy, "float64", lr=0.002)
     if as_list:
         x, y = arrays("float64")
         y[[0, 1, 2, 3, 9]] = -100  # all that rank 0 has of the first batch
         loader = [(x[i : i + BATCH], y[i : i + BATCH]) for i in range(0, SAMPLES, BATCH)]
-    metrics = {"accuracy": "accuracy", "mean": lambda outputs, _: outputs.mean()}
+    metrics = {"accuracy": "accuracy", "spread": lambda outputs, _: outputs.std()}
     settings = {"metrics": metrics, "max_grad_norm": 5, "trace": trace, "strategy": strategy}
     trainer = wg.Trainer(model, optimizer, loss, **settings)
-    history = trainer.fit(loader, 10, validation_data=loader, verbose=False)
+    history = trainer.fit(loader, epochs, validation_data=loader, verbose=False)
     return {
         **{name: wg.tensor(values, dtype=wg.float64) for name, values in history.items()},
         "predicted": trainer.predict(loader),
@@ -145,8 +145,68 @@ def weightless(strategy, traced):
     return model.state_dict()
 
 
+def padded(strategy):
+    """Sequences, a scalar among the outputs, and a loss that also reads a weight itself."""
+
+    class Tagger(nn.Linear):
+        def forward(self, x):
+            scores = super().forward(x)
+            return {"scores": scores, "size": scores.square().mean(), "best": scores.argmax(2)}
+
+    def loss(outputs, targets):
+        scores, tags = outputs["scores"].flatten(0, 1), targets["tags"].flatten()
+        assert len(targets["names"]) == len(outputs["best"])
+        penalty = model.weight.square().sum() + outputs["size"].sqrt()
+        return F.cross_entropy(scores, tags, ignore_index=9) + 0.1 * penalty
+
+    def collate(numbers):
+        pad = partial(nn.utils.rnn.pad_sequence, batch_first=True)
+        x = pad([wg.arange(n + 1).double()[:, None] / 9 for n in numbers])
+        tags = pad([wg.arange(n + 1) % 3 for n in numbers], padding_value=9)
+        return x, {"tags": tags, "names": list(map(str, numbers))}
+
+    wg.manual_seed(0)
+    model = Tagger(1, 3).double()
+    trainer = wg.Trainer(model, optim.SGD(model.parameters(), 0.1), loss, strategy=strategy)
+    loader = data.DataLoader(list(range(9)), 4, collate_fn=collate)
+    history = trainer.fit(loader, 2, validation_data=loader, verbose=False)
+    return {
+        name: wg.tensor(x, dtype=wg.float64) for name, x in history.items()
+    } | model.state_dict()
+
+
+def built_in(strategy, reduction, traced):
+    """In a loop of one's own, with class weights and ignored targets that nobody announces."""
+    wg.manual_seed(0)
+    model = strategy.replicate(nn.Linear(1, 3).double())
+    optimizer, loss = optim.SGD(model.parameters(), 0.1), partial(own_weights, reduction=reduction)
+
+    def step(x, y):
+        optimizer.zero_grad()
+        whole = strategy.backward(loss(model(x), y))
+        optimizer.step()
+        return whole
+
+    targets = [0, -100, -100, 1, 2, 1], [2]
+    batches = [(wg.arange(len(y)).double()[:, None] + 1, wg.tensor(y)) for y in targets]
+    run = wg.function(step) if traced else step
+    return {"losses": wg.stack([run(*b) for b in strategy.shard(batches)]), **model.state_dict()}
+
+
+WEIGHTS = wg.tensor([1.0, 3.0, 0.2]).double()
+
+
+def own_weights(outputs, targets, reduction="mean"):
+    return F.cross_entropy(outputs, targets, WEIGHTS, reduction=reduction)
+
+
+def dice(outputs, targets):
+    chances, truth = outputs.softmax(1), F.one_hot(targets, 3)
+    return 1 - (2 * (chances * truth).sum(0) / (chances.sum(0) + truth.sum(0))).mean()
+
+
 def weighted():
-    return nn.CrossEntropyLoss(wg.tensor([1.0, 3.0, 0.2]).double(), label_smoothing=0.1)
+    return nn.CrossEntropyLoss(WEIGHTS, label_smoothing=0.1)
 
 
 WORKLOADS = {
@@ -160,6 +220,18 @@ WORKLOADS = {
         by_trainer, loss=nn.CrossEntropyLoss(reduction="sum"), trace=False
     ),
     "trainer, weighted and ignored": partial(by_trainer, loss=weighted(), as_list=True),
+    **{
+        f"trainer, {name}": partial(by_trainer, loss=loss, epochs=2, **options)
+        for name, loss, options in [
+            ("a partial", partial(F.cross_entropy, weight=WEIGHTS), {"as_list": True}),
+            ("a function with weights", own_weights, {"as_list": True, "trace": False}),
+            ("Dice", dice, {}),
+            ("a sum", lambda outputs, y: (outputs[:, 0] - y).square().sum(), {"trace": False}),
+        ]
+    },
+    "padded": padded,
+    "built-in mean": partial(built_in, reduction="mean", traced=True),
+    "built-in sum": partial(built_in, reduction="sum", traced=False),
     "loading": partial(loading, workers=0),
     "loading in workers": partial(loading, workers=2),
     "weightless, eager": partial(weightless, traced=False),

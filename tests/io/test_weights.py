@@ -15,6 +15,7 @@ import wingrad as wg
 from wingrad import nn, optim
 from wingrad.atomic import atomic_write
 from wingrad.errors import FileError
+from wingrad.io.weights import WEIGHTS
 
 DTYPES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
 
@@ -121,7 +122,7 @@ def test_a_failed_save_leaves_the_old_file_whole(path):
     wg.save({"epoch": 1}, path)
     with pytest.raises(wg.WingradError, match=r"Linear at 'model'.*state_dict\(\)"):
         wg.save({"model": nn.Linear(1, 1)}, path)
-    with pytest.raises(KeyboardInterrupt), atomic_write(path) as temporary:
+    with pytest.raises(KeyboardInterrupt), atomic_write(path, WEIGHTS) as temporary:
         temporary.write_text("half")
         raise KeyboardInterrupt
 

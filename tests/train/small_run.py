@@ -1,9 +1,14 @@
 """A small run with dropout, batch norm, augmentation and workers, for tests to interrupt.
 
-python small_run.py FOLDER WORKERS STEPS_BETWEEN_CHECKPOINTS
+python small_run.py FOLDER WORKERS STEPS_BETWEEN_CHECKPOINTS [STEPS step|write]
+
+After STEPS it waits for a signal: at once, or in the middle of writing the next checkpoint.
 """
 
+import os
+import signal
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -33,9 +38,31 @@ class Noise(data.Dataset):
         return AUGMENT(Image.fromarray(pixels)), index % 3
 
 
+def hold():
+    handler = signal.getsignal(signal.SIGTERM)  # the trainer puts it back at the first signal
+    print("held", flush=True)
+    while signal.getsignal(signal.SIGTERM) is handler:
+        time.sleep(0.01)
+
+
+def hold_in_a_checkpoint(descriptor):
+    if any(name.startswith(".checkpoint") for name in os.listdir(sys.argv[1])):
+        hold()
+
+
 class Announce(wg.train.Callback):
+    def __init__(self, steps=-1, place=None):
+        self.steps, self.place = int(steps), place
+
+    def on_train_begin(self, trainer):
+        self.last = trainer.step + self.steps
+
     def on_batch_end(self, trainer, logs):
         print(trainer.step, flush=True)
+        if trainer.step == self.last and self.place == "step":
+            hold()
+        elif trainer.step == self.last:
+            os.fsync = hold_in_a_checkpoint
 
 
 def run(folder, workers=0, callbacks=(), **options):
@@ -68,4 +95,5 @@ def outcome(folder):
 
 
 if __name__ == "__main__":
-    run(Path(sys.argv[1]), int(sys.argv[2]), [Announce()], checkpoint_steps=int(sys.argv[3]))
+    folder, workers, every, *when = sys.argv[1:]
+    run(Path(folder), int(workers), [Announce(*when)], checkpoint_steps=int(every))

@@ -5,7 +5,6 @@ import random
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 from train import small_run
@@ -21,8 +20,8 @@ def unbroken(tmp_path_factory):
     return small_run.outcome(folder)
 
 
-def start(folder, every):
-    command = [sys.executable, small_run.__file__, folder, "2", str(every)]
+def start(folder, every, *hold):
+    command = [sys.executable, small_run.__file__, folder, "2", *map(str, (every, *hold))]
     return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True)
 
 
@@ -32,23 +31,16 @@ def is_writing(folder):
 
 @pytest.mark.parametrize("kills", [4, pytest.param(20, marks=pytest.mark.slow)])
 def test_killed_at_random_moments(kills, tmp_path, unbroken):
-    chance, mid_write = random.Random(kills), 0
+    chance = random.Random(kills)
     for kill in range(kills):
-        with start(tmp_path, every=2) as process:
-            for _ in range(chance.randint(1, 4)):
-                assert process.stdout.readline()
-            if kill % 2:
-                while not is_writing(tmp_path):
-                    assert process.poll() is None
-            else:
-                time.sleep(chance.uniform(0, 0.01))
+        with start(tmp_path, 2, chance.randint(3, 4), "write" if kill % 2 else "step") as process:
+            assert "held\n" in iter(process.stdout.readline, "")
             process.kill()
         assert process.returncode == -signal.SIGKILL
-        mid_write += is_writing(tmp_path)
+        assert is_writing(tmp_path) == bool(kill % 2)
     with start(tmp_path, every=1000) as process:
-        assert int(process.stdout.read().split()[0]) > kills // 2
+        assert int(process.stdout.read().split()[0]) > kills
     assert process.returncode == 0
-    assert mid_write or kills < 20
     assert small_run.outcome(tmp_path) == unbroken
     assert not [name for name in os.listdir(tmp_path) if name.startswith(".")]
 
@@ -57,8 +49,8 @@ def test_killed_at_random_moments(kills, tmp_path, unbroken):
     ("number", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, -signal.SIGINT)]
 )
 def test_a_signal_to_the_whole_group_loses_no_step(number, status, tmp_path, unbroken):
-    with start(tmp_path, every=1000) as process:
-        steps = [process.stdout.readline() for _ in range(3)]
+    with start(tmp_path, 1000, 3, "step") as process:
+        steps = list(iter(process.stdout.readline, "held\n"))
         os.killpg(process.pid, number)
         steps += process.stdout.readlines()
     assert process.returncode == status
@@ -110,8 +102,8 @@ def test_a_checkpoint_is_neither_overwritten_nor_misapplied(tmp_path):
         line(outputs=2).fit(BATCHES, checkpoint=path, resume=True)
     assert path.read_bytes() == content
 
-    wg.save(wg.load(path) | {"wingrad.checkpoint": 2}, path)
-    with pytest.raises(wg.FileError, match="format 2"):
+    wg.save(wg.load(path) | {"wingrad.checkpoint": 99}, path)
+    with pytest.raises(wg.FileError, match="format 99"):
         line().fit(BATCHES, checkpoint=path, resume=True)
 
 

@@ -10,9 +10,9 @@ from numbers import Integral
 from typing import Any, Generic, TypeVar
 
 from wingrad.core.tensor import Tensor
-from wingrad.data.randomness import stream
+from wingrad.data.randomness import stream_at
 from wingrad.errors import ArgumentError, DTypeError, IndexingError, ShapeError
-from wingrad.ops.generator import Generator
+from wingrad.ops.generator import Generator, default_generator
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -95,6 +95,38 @@ class ConcatDataset(Dataset[T_co]):
         return self.cumulative_sizes[-1]
 
 
+class SplitIndices(list[int]):
+    """The indices of one part of a `Split`."""
+
+    split: Split
+
+
+class Split:
+    """The parts that one `random_split` has made. A resumed run deals them all as they were.
+
+    The lists change in place, so other subsets and samplers that were given them follow.
+    """
+
+    def __init__(self, counts: Sequence[int], key: Sequence[int]) -> None:
+        self.key = key  # the generator's seed and its number of draws
+        self.parts = [SplitIndices(range(count)) for count in counts]
+        for part in self.parts:
+            part.split = self
+        self.deal(self.order_for(key))
+
+    @property
+    def order(self) -> list[int]:
+        return [index for part in self.parts for index in part]
+
+    def order_for(self, key: Sequence[int]) -> list[int]:
+        return stream_at(key).permutation(sum(map(len, self.parts))).tolist()
+
+    def deal(self, order: Sequence[int]) -> None:
+        bounds = pairwise([0, *accumulate(map(len, self.parts))])
+        for part, (low, high) in zip(self.parts, bounds, strict=True):
+            part[:] = order[low:high]
+
+
 def random_split(
     dataset: Dataset[T_co], lengths: Sequence[float], generator: Generator | None = None
 ) -> list[Subset[T_co]]:
@@ -113,5 +145,5 @@ def random_split(
             f"the lengths must be counts that add up to the dataset's {total}, "
             f"or fractions that add up to 1, not {list(lengths)}"
         )
-    order = stream(generator).permutation(total).tolist()
-    return [Subset(dataset, order[low:high]) for low, high in pairwise([0, *accumulate(counts)])]
+    key = (generator or default_generator)._next_key().tolist()
+    return [Subset(dataset, indices) for indices in Split(counts, key).parts]

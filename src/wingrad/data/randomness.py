@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from hashlib import blake2b
@@ -41,8 +41,11 @@ def keyed_streams() -> Iterator[None]:
 
 def stream(generator: Generator | None = None) -> np.random.Generator:
     """A new NumPy stream, for one draw from `generator`."""
-    key = (generator or default_generator)._next_key()._array()
-    return np.random.Generator(np.random.Philox(key=key.astype(np.uint64)))
+    return stream_at((generator or default_generator)._next_key().tolist())
+
+
+def stream_at(key: Sequence[int]) -> np.random.Generator:
+    return np.random.Generator(np.random.Philox(key=np.array(key, np.int64).astype(np.uint64)))
 
 
 def sampler_stream(generator: Generator | None) -> np.random.Generator:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 
@@ -17,8 +18,12 @@ from wingrad.errors import WingradError
 
 _T = TypeVar("_T")
 
-# MPICH and Intel MPI; Open MPI; srun, but not the batch script around it.
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_SIZE_VARIABLES = (
+    "PMI_SIZE",  # MPICH and Intel MPI
+    "OMPI_COMM_WORLD_SIZE",
+    "MV2_COMM_WORLD_SIZE",
+    "SLURM_STEP_NUM_TASKS",  # srun, but not the batch script around it
+)
 _OWNER = "WINGRAD_RANK_PID"
 
 
@@ -33,6 +38,7 @@ class Group:
         self._started: list[Any] = []
         self.batches: dict[object, int] = {}  # the samples of each that is at hand
         self.after_batches = ExitStack()
+        self.compared: WeakSet[Any] = WeakSet()  # loaders whose samples all ranks have alike
         with recording(None):
             self.samples = from_array(_count(1))
 
@@ -83,16 +89,22 @@ def _count(number: int) -> Array:
     return np.array(number, np.int64)
 
 
-def launched_size() -> int:
+def launched_sizes() -> dict[str, int]:
+    """Each variable by which a launcher says that this is one of several ranks.
+
+    A process may inherit those of an outer launcher, so only MPI can tell which of them is true.
+    """
     if os.environ.get(_OWNER, str(os.getpid())) != str(os.getpid()):
-        return 1  # a rank's child has inherited the variables, but is no rank
-    return next((int(os.environ[name]) for name in _SIZE_VARIABLES if os.environ.get(name)), 1)
+        return {}  # a rank's child has inherited the variables, but is no rank
+    names = [*_SIZE_VARIABLES, *["WORLD_SIZE"] * ("TORCHELASTIC_RUN_ID" in os.environ)]  # torchrun
+    sizes = {name: int(os.environ[name]) for name in names if os.environ.get(name, "").isdecimal()}
+    return {name: size for name, size in sizes.items() if size > 1}
 
 
 @cache
 def world() -> Group:
     """Without a launcher, MPI is neither started nor needed."""
-    if launched_size() == 1:
+    if not launched_sizes():
         return Group()
     from wingrad.distribute.mpi import MpiGroup
 

@@ -21,8 +21,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from typing import NamedTuple
 
+from wingrad import extras
 from wingrad.distribute import resources, supervisor
-from wingrad.distribute.group import launched_size
+from wingrad.distribute.group import launched_sizes
 from wingrad.errors import ArgumentError, DistributedError, MissingDependencyError
 from wingrad.ranks import SUPERVISED
 
@@ -56,7 +57,7 @@ def launch(command: Sequence[str], ranks: int) -> Failure | None:
     """Run `command` as so many ranks, and return the first failure."""
     if not 1 <= ranks <= MOST_RANKS:
         raise ArgumentError(f"one machine takes 1 to {MOST_RANKS} ranks, not {ranks}")
-    if launched_size() > 1:
+    if launched_sizes():
         raise ArgumentError("this process is a rank already; leave out `wingrad distribute`")
     mpiexec, shares = _mpiexec(), resources.shares(ranks)
     with ExitStack() as stack:
@@ -92,7 +93,7 @@ def _mpiexec() -> str:
     found = found or shutil.which("mpiexec.gforker")
     if found is None or find_spec("mpi4py") is None:
         raise MissingDependencyError(
-            'wingrad distribute needs mpi4py and MPICH: run `pip install "wingrad[mpi]"`'
+            f"wingrad distribute needs mpi4py and MPICH: run `{extras.install_command('mpi')}`"
         )
     return found
 

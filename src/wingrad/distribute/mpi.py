@@ -24,8 +24,8 @@ from wingrad.core.device import CPU
 from wingrad.core.device_array import device_of
 from wingrad.core.op import Array
 from wingrad.distribute import resources
-from wingrad.distribute.group import Group, launched_size
-from wingrad.errors import DistributedError, MissingDependencyError
+from wingrad.distribute.group import Group, launched_sizes
+from wingrad.errors import DistributedError
 from wingrad.ranks import end_all, end_all_on_failure
 
 _T = TypeVar("_T")
@@ -153,18 +153,13 @@ def _with_size(what: str, array: Array) -> str:
 
 
 def _start_mpi() -> Any:
-    try:
-        mpi = extras.require("mpi4py.MPI", "mpi", "training on several ranks")
-    except MissingDependencyError:
-        raise
-    except RuntimeError as error:  # mpi4py is there, but no MPI library
-        raise MissingDependencyError(
-            f'MPI cannot be loaded: run `pip install "wingrad[mpi]"` ({error})'
-        ) from None
-    if mpi.COMM_WORLD.size != launched_size():
+    mpi = extras.require("mpi4py.MPI", "mpi", "training on several ranks")
+    if mpi.COMM_WORLD.size not in (sizes := launched_sizes()).values():
+        said = ", ".join(f"{name}={size}" for name, size in sizes.items())
         raise DistributedError(
-            f"{launched_size()} ranks were started, but {mpi.get_vendor()[0]} sees "
-            f"{mpi.COMM_WORLD.size}; use the mpiexec that belongs to it, or `srun --mpi=pmi2`"
+            f"{max(sizes.values())} ranks were started, but {mpi.get_vendor()[0]} sees "
+            f"{mpi.COMM_WORLD.size}; use the mpiexec that belongs to it, or `srun --mpi=pmi2`. "
+            f"If this process is meant to train alone, unset {said}"
         )
     if mpi.Query_thread() < mpi.THREAD_SERIALIZED:
         raise DistributedError("MPI must be started with MPI_THREAD_SERIALIZED or more")

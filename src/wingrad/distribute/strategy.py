@@ -10,12 +10,14 @@ from weakref import WeakValueDictionary
 from wingrad.core.dtype import bool_, float64
 from wingrad.core.mode import no_grad
 from wingrad.core.tensor import Tensor
+from wingrad.data.columns import rows
 from wingrad.distribute import mirroring
 from wingrad.distribute.gradients import Gradients
 from wingrad.distribute.group import Group, world
-from wingrad.distribute.sharding import Shard, rows, shards
+from wingrad.distribute.sharding import Shard, shards
 from wingrad.errors import ArgumentError, DistributedError, ShapeError
 from wingrad.nn import Module
+from wingrad.nn.functional import averaging
 from wingrad.nn.layers.normalization import _BatchNorm
 from wingrad.ops.collectives import all_reduce
 from wingrad.ops.creation import tensor
@@ -82,11 +84,14 @@ class Strategy:
         self._has_sharded = True
         with closing(self._shards(batches)) as parts:
             for samples, batch in parts:
-                yield batch if samples else rows(batch, slice(0))
+                with averaging.noting_reductions():
+                    yield batch if samples else rows(batch, slice(0))
 
-    def _shards(self, batches: Iterable[Any], start: int = 0) -> Generator[Shard, None, None]:
+    def _shards(
+        self, batches: Iterable[Any], start: int = 0, collate_whole: bool = False
+    ) -> Generator[Shard, None, None]:
         group = self._group
-        with closing(shards(batches, group, start)) as parts:
+        with closing(shards(batches, group, start, collate_whole)) as parts:
             for samples, batch in parts:
                 with mirroring.at_batch(samples, group):
                     yield samples, batch
@@ -101,7 +106,8 @@ class Strategy:
     ) -> Tensor:
         """In place of `loss.backward()`. Returns the global batch's loss, whose gradient it takes.
 
-        weight: what this rank's mean is over, if not its samples; such as the counted tokens.
+        A built-in loss needs no more. Any other is taken for a mean over this rank's samples, or:
+        weight: what this rank's mean is over, such as the counted tokens.
         reduction: "sum" if `loss` is a sum over this rank's samples.
         """
         if not isinstance(loss, Tensor) or loss.numel() != 1:
@@ -111,12 +117,33 @@ class Strategy:
                 "outside the loop over strategy.shard(), a batch's samples are unknown; call "
                 "strategy.backward(loss, weight=len(inputs))"
             )
+        if self._group.batches and weight is None and reduction == "mean":
+            return self._backward(loss, self._share_of(loss), "sum")
+        if reduction not in ("mean", "sum"):
+            raise ArgumentError(f'reduction must be "mean" or "sum", not {reduction!r}')
+        return self._backward(loss, weight if reduction == "mean" else None, reduction)
+
+    def _backward(self, loss: Tensor, weight: Number | None, reduction: str) -> Tensor:
         whole, share = self._reduce(loss, weight, reduction)
         if share is None:
             loss.backward()
         else:
             self._gradients.backward(loss, share.reshape(loss.shape))
         return whole
+
+    @no_grad()
+    def _share_of(self, loss: Tensor) -> Tensor:
+        """In the global loss: by its divisor, or whole for a sum, if all ranks' are built in."""
+        found = averaging.reduction_of(loss)
+        samples = self._group.samples.to(loss.device).double()
+        active = samples.clamp(max=1)
+        over = None if found is None else found.divisor
+        is_mean, is_sum = over is not None, found is not None and over is None
+        divisor = active * _as_tensor(0 if over is None else over).to(loss.device)
+        own = stack([samples, divisor, active * (not is_mean), active * (not is_sum)])
+        all_samples, all_divisors, no_means, no_sums = all_reduce(own, self._group, "the divisors")
+        by_divisor = (divisor / all_divisors).where(divisor != 0, 0)
+        return active.where(no_sums == 0, by_divisor.where(no_means == 0, samples / all_samples))
 
     def mean(self, value: Number, weight: Number | None = None) -> Tensor:
         """The global batch's mean, from each rank's mean over its samples or over `weight`."""
@@ -143,14 +170,14 @@ class Strategy:
         self, value: Tensor, weight: Number | None, reduction: str
     ) -> tuple[Tensor, Tensor | None]:
         """The global value, and its derivative by this rank's value unless that is alone."""
-        if reduction not in ("mean", "sum"):
-            raise ArgumentError(f'reduction must be "mean" or "sum", not {reduction!r}')
         if self._group.size == 1:
             return value.detach(), None
         samples = self._group.samples.to(value.device).double()
         own = samples.clamp(max=1)
-        if reduction == "mean":
-            own = samples if weight is None else own * _as_tensor(weight).to(value.device)
+        if weight is not None:
+            own = own * _as_tensor(weight).to(value.device)
+        elif reduction == "mean":
+            own = samples
         # The mean of no samples is NaN.
         term = (own * value.double()).where(own != 0, 0)
         term, total = all_reduce(stack([term, own.expand(term.shape)]), self._group, "a mean")

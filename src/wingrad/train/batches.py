@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from wingrad.core.device import DeviceLike
 from wingrad.core.tensor import Tensor
-from wingrad.data import DataLoader, Dataset
+from wingrad.data import DataLoader, Dataset, columns, default_collate
 from wingrad.distribute import Strategy
+from wingrad.distribute.gathering import Part
 from wingrad.errors import ArgumentError
 from wingrad.graph.nested import flatten, unflatten
 from wingrad.nn import Module
@@ -23,6 +25,7 @@ class Batch(NamedTuple):
     named_inputs: dict[str, Any]
     targets: Any
     samples: int  # 0 on a rank for which none were left, and which holds a stand-in
+    part: Part | None = None  # with it, the targets and the samples are the global batch's
 
     @classmethod
     def of(cls, given: Any, model: Module, needs_targets: bool = True) -> Batch:
@@ -78,15 +81,43 @@ def one_pass(
     strategy: Strategy,
     start: int = 0,
     needs_targets: bool = True,
+    whole_targets: bool = False,
 ) -> Generator[Batch, None, None]:
-    """This rank's batches from number `start` on. Closing it stops a loader's workers."""
+    """This rank's batches from number `start` on. Closing it stops a loader's workers.
+
+    whole_targets: for a loss that is computed on the outputs of all ranks.
+    """
     if strategy.num_replicas_in_sync > 1:
-        with closing(strategy._shards(data, start)) as shards:
+        may_pad = isinstance(data, DataLoader) and data.collate_fn is not default_collate
+        with closing(strategy._shards(data, start, whole_targets and may_pad)) as shards:
             for samples, given in shards:
                 batch = Batch.of(given, model, needs_targets)
-                yield batch if samples else batch._replace(samples=0)
+                if whole_targets:
+                    yield _with_whole_targets(batch, samples, strategy)
+                else:
+                    yield batch if samples else batch._replace(samples=0)
     elif isinstance(data, DataLoader):
         with closing(data.iterate(start)) as batches:
             yield from (Batch.of(given, model, needs_targets) for given in batches)
     else:
         yield from (Batch.of(given, model, needs_targets) for given in islice(data, start, None))
+
+
+def _with_whole_targets(batch: Batch, samples: int, strategy: Strategy) -> Batch:
+    everyone = everyones(strategy, batch.targets, samples)
+    counts = [count for _, count in everyone]
+    targets = columns.joined(*zip(*((x, count) for x, count in everyone if count), strict=True))
+    before, after = sum(counts[: strategy.rank]), sum(counts[strategy.rank + 1 :])
+    part = Part(before, samples, after, held=batch.samples)
+    return batch._replace(targets=targets, samples=sum(counts), part=part)
+
+
+def everyones(strategy: Strategy, own: Any, samples: int) -> list[tuple[Any, int]]:
+    """Each rank's tensors, on this rank's device, and its samples. One without any gives None."""
+    device = next((x.device for x in columns.leaves(own) if isinstance(x, Tensor)), None)
+
+    def on(place: DeviceLike, value: Any) -> Any:
+        return columns.mapped(lambda x: x.to(place) if isinstance(x, Tensor) else x, value)
+
+    everyone = strategy.gather((on("cpu", own) if samples else None, samples))
+    return [(on(device, value), count) for value, count in everyone]

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from copy import deepcopy
 from math import inf
 from typing import TYPE_CHECKING, Any
 
 from wingrad import extras, io
 from wingrad.atomic import remove_leftovers, require_writable
 from wingrad.errors import ArgumentError, FileError
+from wingrad.io.weights import WEIGHTS
 from wingrad.train.metrics import Logs
 
 if TYPE_CHECKING:
@@ -18,6 +23,7 @@ if TYPE_CHECKING:
 class Callback:
     """Override the methods that you need. Setting `trainer.stop_training` ends the run.
 
+    It starts afresh for each new run, and a checkpoint keeps the attributes that it changes.
     Under a strategy, each rank has its callbacks; log only where `trainer.strategy.is_chief`.
     """
 
@@ -40,11 +46,44 @@ class Callback:
         """However the run ends."""
 
     def state_dict(self) -> dict[str, Any]:
-        """What a checkpoint keeps of this callback."""
+        """Override this to choose what a checkpoint keeps, in place of the changed attributes."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+
+
+def has_state_dict(callback: Callback) -> bool:
+    return type(callback).state_dict is not Callback.state_dict
+
+
+_UNDO = "_undo_last_run"
+_ABSENT = object()
+
+
+@contextmanager
+def afresh(callback: Callback) -> Iterator[None]:
+    """Around a run. It first takes back what the callback's last run has done to it.
+
+    Without a `state_dict`, that is what the run has assigned. A list that it has appended to may be
+    the caller's log, and stays.
+    """
+    own = vars(callback)
+    state, assigned = own.pop(_UNDO, ({}, {}))
+    for name, (old, new) in assigned.items():
+        if own.get(name, _ABSENT) is new:  # or the caller has set it since
+            own.update({name: old[0]}) if old else own.pop(name)
+    if state:
+        callback.load_state_dict(state)
+    before, state = dict(own), {}
+    with suppress(AttributeError):  # then it makes its state in `on_train_begin`, and so anew
+        state = deepcopy(callback.state_dict())
+    try:
+        yield
+    finally:
+        changed = [name for name, value in own.items() if before.get(name, _ABSENT) is not value]
+        assigned = {n: ([before[n]] if n in before else [], own[n]) for n in changed}
+        own[_UNDO] = (state, {}) if has_state_dict(callback) else ({}, assigned)
 
 
 class _Monitor(Callback):
@@ -59,6 +98,10 @@ class _Monitor(Callback):
         self._sign = -1 if mode == "max" or (not mode and monitor.endswith("accuracy")) else 1
         self.best, self.best_epoch = self._sign * inf, 0
 
+    def on_train_begin(self, trainer: Trainer) -> None:
+        if trainer.epoch == 0:  # a new run owes nothing to the one before
+            self.best, self.best_epoch = self._sign * inf, 0
+
     def _gain(self, logs: Logs) -> float:
         if self.monitor not in logs:
             hint = "; give fit() validation_data" if self.monitor.startswith("val_") else ""
@@ -69,7 +112,14 @@ class _Monitor(Callback):
         return self._sign * (self.best - logs[self.monitor])
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best, "best_epoch": self.best_epoch}
+        return {"monitor": self.monitor, "best": self.best, "best_epoch": self.best_epoch}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["best_epoch"] and state.get("monitor", self.monitor) != self.monitor:
+            raise FileError(
+                f"{type(self).__name__} followed {state['monitor']!r}, and not {self.monitor!r}"
+            )
+        self.best, self.best_epoch = state["best"], state["best_epoch"]
 
 
 class EarlyStopping(_Monitor):
@@ -85,10 +135,6 @@ class EarlyStopping(_Monitor):
     ) -> None:
         super().__init__(monitor, mode, min_delta)
         self.patience = patience
-
-    def on_train_begin(self, trainer: Trainer) -> None:
-        if trainer.epoch == 0:  # a new run owes nothing to the one before
-            self.best, self.best_epoch = self._sign * inf, 0
 
     def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
         if self._gain(logs) > self._min_delta:
@@ -113,21 +159,45 @@ class SaveBest(_Monitor):
     ) -> None:
         super().__init__(monitor, mode)
         self.path, self.restore = path, restore
+        self._checksum: str | None = None  # of the file, which another run may write to as well
 
     def on_train_begin(self, trainer: Trainer) -> None:
+        super().on_train_begin(trainer)
         if trainer.strategy.is_chief:
-            require_writable(self.path)
+            require_writable(self.path, WEIGHTS)
             remove_leftovers(self.path)
 
     def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
         if self._gain(logs) >= 0:
             if trainer.strategy.is_chief:
                 io.save(trainer.model.state_dict(), self.path)
+                self._checksum = _checksum(self.path) if self.restore else None
             self.best, self.best_epoch = logs[self.monitor], trainer.epoch
 
     def on_train_end(self, trainer: Trainer) -> None:
         if self.restore and self.best_epoch:
-            trainer.model.load_state_dict(trainer.strategy.on_chief(lambda: io.load(self.path)))
+            trainer.model.load_state_dict(trainer.strategy.on_chief(self._best_weights))
+
+    def _best_weights(self) -> Any:
+        weights = io.load(self.path)
+        if self._checksum not in (None, _checksum(self.path)):
+            raise FileError(
+                f"{self.path} no longer holds the weights of this run's epoch {self.best_epoch}, "
+                "so the model keeps its last; give each run a path of its own"
+            )
+        return weights
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"checksum": self._checksum}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._checksum = state.get("checksum")
+
+
+def _checksum(path: str | os.PathLike[str]) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class TensorBoard(Callback):

@@ -4,31 +4,39 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from math import isfinite
 from time import monotonic
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from wingrad.atomic import remove_leftovers, require_writable
 from wingrad.data import DataLoader
-from wingrad.errors import FileError, TrainingError
+from wingrad.data.identity import is_stream
+from wingrad.distribute.sharding import agree_on
+from wingrad.errors import FileError
 from wingrad.train import checkpoint
-from wingrad.train.batches import Batch, batch_count, one_pass
-from wingrad.train.callbacks import Callback
+from wingrad.train.batches import Batch, batch_count
+from wingrad.train.callbacks import Callback, afresh
+from wingrad.train.checkpoint import settings
+from wingrad.train.divergence import Divergence
 from wingrad.train.interrupts import Interrupts
-from wingrad.train.metrics import Means
+from wingrad.train.metrics import Logs
 from wingrad.train.progress import Display
 
 if TYPE_CHECKING:
     from wingrad.train.trainer import Trainer
 
 
-def _prepare(path: str | os.PathLike[str]) -> bool:
-    """Whether a checkpoint is there."""
-    require_writable(path)
+def _prepare(path: str | os.PathLike[str], resume: bool) -> bool:
+    """Whether there is a checkpoint to go on from."""
+    exists = os.path.isfile(path)
+    if exists and resume and not checkpoint.CHECKPOINT.may_replace(path):
+        checkpoint.read(path)  # to say what else it is
+    require_writable(path, checkpoint.CHECKPOINT)
     remove_leftovers(path)
-    return os.path.exists(path)
+    if exists and not resume:
+        raise FileError(f"{path} exists; pass resume=True to go on from it, or remove it")
+    return exists
 
 
 @dataclass
@@ -44,37 +52,59 @@ class Run:
     verbose: bool
 
     def __post_init__(self) -> None:
-        loader = self.data if isinstance(self.data, DataLoader) else None
-        seed, first_pass = (None, 0) if loader is None else (loader.seed, loader.epoch)
-        self._position = checkpoint.Position(batch_count(self.data), seed, first_pass)
-        is_chief = self.trainer.strategy.is_chief
-        self._display = Display(self.epochs, self._position.batches, self.verbose and is_chief)
+        given = {"training": self.data, "validation": self.validation_data}
+        self._sets = {name: data for name, data in given.items() if data is not None}
+        is_shown = self.verbose and self.trainer.strategy.is_chief
+        self._display = Display(self.epochs, batch_count(self.data), is_shown)
         self._interrupts = Interrupts(enabled=self.path is not None)
+        self._state: checkpoint.RunState | None = None
+        self._before_validation: dict[str, Any] | None = None
         self._saved_at = monotonic()
 
-    def begin(self, resume: bool) -> None:
-        trainer, path = self.trainer, self.path
-        if path is None or not trainer.strategy.on_chief(lambda: _prepare(path)):
-            trainer.epoch, trainer.history, trainer.stop_training = 0, {}, False
-            return
-        if not resume:
-            raise FileError(f"{path} exists; pass resume=True to go on from it, or remove it")
-        self._position = checkpoint.load(path, trainer, self._position.batches, self.callbacks)
-        if trainer.epoch < self.epochs and not trainer.stop_training:
-            self._display.note(f"resuming after step {trainer.step}, in epoch {trainer.epoch + 1}")
-
-    def go(self) -> None:
+    def go(self, resume: bool) -> None:
         trainer = self.trainer
-        try:
-            with self._display, self._interrupts:
-                self._tell("on_train_begin")
-                while trainer.epoch < self.epochs and not trainer.stop_training:
-                    self._train_epoch()
-                    self._end_epoch()
-                self._tell("on_train_end")
-        finally:
+        with ExitStack() as stack:
             for callback in self.callbacks:
-                callback.close()
+                stack.enter_context(afresh(callback))
+                stack.callback(callback.close)
+            self._begin(resume)
+            try:
+                with self._display, self._interrupts:
+                    while trainer.epoch < self.epochs and not trainer.stop_training:
+                        self._train_epoch()
+                        self._end_epoch()
+                    self._tell("on_train_end")
+            finally:
+                trainer._settings_left = settings.of(trainer)
+
+    def _begin(self, resume: bool) -> None:
+        trainer, path = self.trainer, self.path
+        is_resumed = path is not None and trainer.strategy.on_chief(lambda: _prepare(path, resume))
+        if not trainer.model.training:  # layers that were frozen within a training model stay so
+            trainer.model.train()
+        self._divergence = Divergence(trainer, path)
+        if path is not None:
+            self._state = checkpoint.RunState(path, trainer, self._sets, self.callbacks)
+        saved = self._state.load(batch_count(self.data)) if self._state and is_resumed else None
+        for data in self._sets.values():
+            if isinstance(data, DataLoader) and trainer.strategy.num_replicas_in_sync > 1:
+                agree_on(data, trainer.strategy._group)
+        if saved is None:
+            trainer.epoch, trainer.history, trainer.stop_training = 0, {}, False
+        self._position = saved or checkpoint.Position.at_start(self.data, self.validation_data)
+        self._tell("on_train_begin")
+        if self._state:
+            self._state.begin()
+        if is_resumed and trainer.epoch < self.epochs and not trainer.stop_training:
+            rate = trainer.optimizer.param_groups[0].get("lr")
+            self._display.note(
+                f"resuming after step {trainer.step}, in epoch {trainer.epoch + 1}"
+                + (
+                    f", at the checkpoint's learning rate of {rate:g}"
+                    if isinstance(rate, float)
+                    else ""
+                )
+            )
 
     def _tell(self, event: str, *logs: dict[str, float]) -> None:
         for callback in self.callbacks:
@@ -85,23 +115,26 @@ class Run:
         return max(self.trainer.strategy._group.gather(number, "the decision to stop"))
 
     def _train_epoch(self) -> None:
-        trainer, position = self.trainer, self._position
-        if isinstance(self.data, DataLoader) and position.seed is not None:
-            self.data.seed, self.data.epoch = position.seed, position.first_pass + trainer.epoch
-        if position.batch == 0:
+        trainer, position, data = self.trainer, self._position, self.data
+        if isinstance(data, DataLoader) and position.seed is not None:
+            data.seed, data.epoch = position.seed, position.first_pass + trainer.epoch
+        if not position.has_begun:
             self._tell("on_epoch_begin")
-        batches = one_pass(self.data, trainer.model, trainer.strategy, position.batch)
-        with closing(batches):
+            position.has_begun = True
+        if self._state and is_stream(data):
+            data = position.replayed(data)
+        with closing(trainer._one_pass(data, position.batch)) as batches:
             for batch in self._watching(batches):
-                logs, samples = trainer._train_on(batch)
-                if not isfinite(logs["loss"]):
-                    self._diverged(f"the loss is {logs['loss']} at step {trainer.step + 1}")
+                measured = trainer._train_on(batch)
+                self._divergence.check_loss(measured.logs["loss"], measured.weights["loss"])
                 trainer.step += 1
                 position.batch += 1
-                position.means.add(logs, samples)
+                position.totals.add(measured)
+                if position.batch == position.batches:  # before a checkpoint would hold it all
+                    position.totals.settle(trainer._functions())
                 trainer._advance_schedule("step")
-                self._tell("on_batch_end", logs)
-                self._display.step(trainer.epoch, position.batch, position.means.result())
+                self._tell("on_batch_end", measured.logs)
+                self._display.step(trainer.epoch, position.batch, position.totals.so_far)
                 if trainer.stop_training:
                     break
                 is_due = self.every_steps and trainer.step % self.every_steps == 0
@@ -110,17 +143,12 @@ class Run:
 
     def _end_epoch(self) -> None:
         trainer, position = self.trainer, self._position
-        logs = position.means.result()
-        self._require_finite_weights()
+        logs = position.totals.result(trainer._functions())
+        self._divergence.check_state()
         if self.validation_data is not None:
-            if isinstance(self.validation_data, DataLoader):
-                self.validation_data.epoch = trainer.epoch
-            found = trainer._evaluate(self.validation_data, self._watching)
-            if not isfinite(found["loss"]):
-                self._diverged(f"the validation loss is {found['loss']} after step {trainer.step}")
-            logs |= {f"val_{name}": value for name, value in found.items()}
+            logs |= {f"val_{name}": x for name, x in self._validate(self.validation_data).items()}
         trainer.epoch += 1
-        position.batch, position.means = 0, Means()
+        self._position = position.next_epoch()
         trainer._advance_schedule("epoch")
         self._display.epoch(trainer.epoch, logs)
         for name, value in logs.items():
@@ -128,6 +156,17 @@ class Run:
         self._tell("on_epoch_end", logs)
         self._save()
         self._stop_if_interrupted()
+
+    def _validate(self, data: Iterable[Any]) -> Logs:
+        if isinstance(data, DataLoader):
+            seed = self._position.validation_seed
+            data.seed, data.epoch = data.seed if seed is None else seed, self.trainer.epoch
+        # An interrupted validation is done again, so its modes and random draws must not be saved.
+        self._before_validation = self._take()
+        found = self.trainer._evaluate(data, self._watching)
+        self._before_validation = None
+        self._divergence.check_validation(found["loss"])
+        return found
 
     def _watching(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         """The batches, between which an interrupted run is saved and stopped."""
@@ -151,22 +190,12 @@ class Run:
         self._of_any_rank(0)  # a rank that ended before rank 0 has saved would end that too
         self._interrupts.deliver()
 
+    def _take(self) -> dict[str, Any] | None:
+        is_chief = self.trainer.strategy.is_chief
+        return self._state.take(self._position) if self._state and is_chief else None
+
     def _save(self) -> None:
-        if self.path is not None and self.trainer.strategy.is_chief:
-            self._require_finite_weights()
-            checkpoint.save(self.path, self.trainer, self._position, self.callbacks)
+        if self.path is not None and (state := self._before_validation or self._take()):
+            self._divergence.check_state()
+            checkpoint.write(state, self.path)
             self._saved_at = monotonic()
-
-    def _require_finite_weights(self) -> None:
-        """A gradient can go wrong a step before the loss shows it."""
-        for name, weight in self.trainer.model.named_parameters():
-            if not weight.isfinite().all():
-                self._diverged(f"{name} is no longer finite after step {self.trainer.step}")
-
-    def _diverged(self, finding: str) -> NoReturn:
-        is_kept = self.path is not None and os.path.exists(self.path)
-        kept = f" The last good checkpoint is {self.path}." if is_kept else ""
-        raise TrainingError(
-            f"training has diverged: {finding}, in epoch {self.trainer.epoch + 1}. Lower the "
-            f"learning rate, and check the data for NaN.{kept}"
-        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from datetime import timedelta
 from time import monotonic
 from typing import Self
@@ -55,11 +56,11 @@ class Display:
         if self._is_live:
             self._bar.stop()
 
-    def step(self, epoch: int, batch: int, logs: Logs) -> None:
+    def step(self, epoch: int, batch: int, logs: Callable[[], Logs]) -> None:
         self._steps, now = self._steps + 1, monotonic()
         if now - self._shown < (_REDRAW_SECONDS if self._is_live else _REPORT_SECONDS):
             return
-        self._shown, status = now, described(logs)
+        self._shown, status = now, described(logs())
         if self._batches is not None:
             steps_left = (self._epochs - epoch) * self._batches - batch
             status += f"  {_duration(steps_left * (now - self._started) / self._steps)} left"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from numbers import Integral
 from typing import Any, Literal
@@ -13,43 +13,35 @@ import numpy as np
 
 from wingrad.core.mode import grad_mode, no_grad
 from wingrad.core.op import Array
-from wingrad.core.tensor import Tensor
 from wingrad.distribute import Strategy
-from wingrad.distribute.group import launched_size
+from wingrad.distribute.group import launched_sizes
 from wingrad.errors import ArgumentError
 from wingrad.graph import function
 from wingrad.graph.nested import flatten, unflatten
 from wingrad.nn import Module
-from wingrad.nn.utils import clip_grad_norm_
 from wingrad.ops.creation import tensor
 from wingrad.ops.joining import cat
 from wingrad.optim import Optimizer
 from wingrad.optim.lr_scheduler import LRScheduler, OneCycleLR
-from wingrad.train import losses, plots
-from wingrad.train.batches import Batch, one_pass, require_batches
+from wingrad.train import losses, plots, steps
+from wingrad.train.batches import Batch, everyones, one_pass, require_batches
 from wingrad.train.callbacks import Callback
+from wingrad.train.checkpoint import settings
 from wingrad.train.loop import Run
-from wingrad.train.metrics import (
-    Logs,
-    Means,
-    Metrics,
-    class_count,
-    classes_of,
-    counted_by,
-    named_metrics,
-)
+from wingrad.train.losses import Loss, Score
+from wingrad.train.metrics import Logs, Metric, Metrics, class_count, classes_of, named_metrics
+from wingrad.train.totals import Measured, Totals
 
-Loss = Callable[[Any, Any], Tensor]
 Data = Iterable[Any]
 Watch = Callable[[Iterator[Batch]], Iterator[Batch]]
 
 
 class Trainer:
-    """Trains `model` to lower `loss(model(inputs), targets)`, the mean over a batch.
+    """Trains `model` to lower `loss(model(inputs), targets)`.
 
     scheduler: stepped after each `schedule_by`; by default each epoch, or each step for OneCycleLR.
-    metrics: "accuracy", or functions of (outputs, targets) that give a batch's mean, in a list or
-        a dict. By default a classification loss brings accuracy along.
+    metrics: "accuracy", or functions of (outputs, targets) that give a number, in a list or a
+        dict. By default a classification loss brings accuracy along.
     max_grad_norm: clip the gradients to this norm.
     trace: False runs the model eagerly, as one that branches on its data needs.
     strategy: trains on all its ranks. They must all make the same calls, and all get the results.
@@ -84,7 +76,7 @@ class Trainer:
             raise ArgumentError(
                 f"the strategy must be like wg.distribute.MirroredStrategy(), not {strategy!r}"
             )
-        if strategy is None and launched_size() > 1:
+        if strategy is None and launched_sizes():
             warnings.warn("this rank will train alone; give the Trainer a strategy=", stacklevel=2)
         self.strategy = strategy or Strategy()
         for part in (model, loss):
@@ -98,8 +90,9 @@ class Trainer:
         self.history: dict[str, list[float]] = {}
         self.stop_training = False
         self._schedule_by = schedule_by
-        self._descend = function(_descend) if trace else _descend
-        self._forward = function(_forward) if trace else _forward
+        self._settings_left: dict[str, Any] | None = None  # by the last run
+        self._descend = function(steps.descend) if trace else steps.descend
+        self._forward = function(steps.forward) if trace else steps.forward
 
     def fit(
         self,
@@ -132,25 +125,23 @@ class Trainer:
             require_batches(validation_data, epochs)
         intervals = checkpoint_seconds, checkpoint_steps
         run = Run(self, data, epochs, validation_data, callbacks, checkpoint, *intervals, verbose)
-        run.begin(resume)
-        if not self.model.training:  # layers that were frozen within a training model stay so
-            self.model.train()
-        run.go()
+        run.go(resume)
         self.strategy.share_buffers(self.model)
         return self.history
 
     def evaluate(self, data: Data) -> Logs:
-        """The loss and the metrics in eval mode, as means over the samples."""
+        """The loss and the metrics of the whole of `data`, in eval mode."""
         return self._evaluate(data)
 
     def _evaluate(self, data: Data, watch: Watch = iter) -> Logs:
-        means = Means()
+        totals = Totals()
         with self._outputs(data, watch=watch) as results:
             for batch, outputs in results:
-                own = losses.scalar(self.loss(outputs, batch.targets))
-                how = _joining(self.strategy, self.loss, batch.targets)
-                means.add(*self._logs(self.strategy._reduce(own, *how)[0], outputs, batch))
-        return means.result()
+                totals.add(steps.measure(self, batch, *self._judge(outputs, batch)))
+            return totals.result(self._functions())
+
+    def _judge(self, outputs: Any, batch: Batch) -> tuple[Score, Any]:
+        return steps.judge(self.loss, self.strategy, outputs, batch.targets, batch.part)
 
     def predict(self, data: Data) -> Any:
         """The model's outputs in eval mode, joined over the batches. Targets may be left out."""
@@ -166,26 +157,21 @@ class Trainer:
     def _from_all_ranks(self, outputs: Any, batch: Batch) -> list[Any]:
         if self.strategy.num_replicas_in_sync == 1:
             return [outputs]
-        own, structure = flatten(outputs)
-        everyone = self.strategy.gather([x.cpu() for x in own] if batch.samples else None)
-        return [
-            unflatten(structure, (x.to(mine.device) for x, mine in zip(theirs, own, strict=True)))
-            for theirs in everyone
-            if theirs is not None
-        ]
+        return [x for x, samples in everyones(self.strategy, outputs, batch.samples) if samples]
 
     def confusion_matrix(self, data: Data) -> Array:
         """How many samples of each true class (row) are predicted as each class (column)."""
         counts = None
         with self._outputs(data) as results:
-            for batch, outputs in results:
-                predicted, true = classes_of(outputs, batch.targets, self.loss)
+            for batch, own in results:
+                scored, outputs = self._judge(own, batch)  # the loss knows which targets count
+                predicted, true = classes_of(outputs, batch.targets, self.loss, scored.ignored)
                 if counts is None:
                     counts = np.zeros([class_count(outputs, self.loss)] * 2, np.int64)
                 if len(true) and not 0 <= true.min() <= true.max() < len(counts):
                     raise ArgumentError(f"a target is not among the model's {len(counts)} classes")
-                places = true.cpu().numpy(), predicted.cpu().numpy()
-                np.add.at(counts, places, min(batch.samples, 1))
+                if batch.samples and (batch.part is None or self.strategy.is_chief):
+                    np.add.at(counts, (true.cpu().numpy(), predicted.cpu().numpy()), 1)
         if counts is None:
             raise ArgumentError("the data gave no samples to count")
         return self.strategy.sum(tensor(counts)).numpy().copy()
@@ -203,32 +189,27 @@ class Trainer:
             raise ArgumentError(f"there are {len(counts)} classes, but {len(names)} names")
         self.strategy.on_chief(lambda: plots.plot(path, self.history, counts, names))
 
-    def _train_on(self, batch: Batch) -> tuple[Logs, int]:
+    def _train_on(self, batch: Batch) -> Measured:
         with grad_mode(True):
             parts = self.model, self.optimizer, self.loss, self.max_grad_norm, self.strategy
-            loss, outputs = self._descend(*parts, batch.inputs, batch.named_inputs, batch.targets)
+            given = batch.inputs, batch.named_inputs, batch.targets, batch.part
+            scored, outputs = self._descend(*parts, *given)
         with no_grad():
-            return self._logs(loss, outputs, batch)
+            return steps.measure(self, batch, scored, outputs)
 
     def _advance_schedule(self, unit: str) -> None:
         usual = "step" if isinstance(self.scheduler, OneCycleLR) else "epoch"
         if self.scheduler is not None and unit == (self._schedule_by or usual):
             self.scheduler.step()
 
-    def _logs(self, loss: Tensor, outputs: Any, batch: Batch) -> tuple[Logs, int]:
-        """Those of the global batch, and its samples. `loss` is the global one already."""
-        metrics = {name: float(each(outputs, batch.targets)) for name, each in self.metrics.items()}
-        samples = batch.samples
-        if self.strategy.num_replicas_in_sync > 1:
-            counts = [counted_by(x, outputs, batch.targets, samples) for x in self.metrics.values()]
-            own = [(n and n * x, n) for x, n in zip(metrics.values(), counts, strict=True)]
-            (_, total), *sums = self.strategy._group.sum(
-                np.array([(0, samples), *own], float), "the metrics"
-            ).tolist()
-            metrics = {name: x / max(n, 1) for name, (x, n) in zip(metrics, sums, strict=True)}
-            samples = int(total)
-        count = samples if losses.reduction_of(self.loss) == "sum" else 1
-        return {"loss": loss.item() / count, **metrics}, samples
+    def _functions(self) -> dict[str, Metric]:
+        return {"loss": self.loss} | {n: x for n, x in self.metrics.items() if callable(x)}
+
+    def _one_pass(
+        self, data: Data, start: int = 0, needs_targets: bool = True
+    ) -> Generator[Batch, None, None]:
+        whole_targets = needs_targets and not losses.is_separable(self.loss)
+        return one_pass(data, self.model, self.strategy, start, needs_targets, whole_targets)
 
     @contextmanager
     def _outputs(
@@ -236,10 +217,12 @@ class Trainer:
     ) -> Iterator[Iterator[tuple[Batch, Any]]]:
         """Each batch with the model's outputs in eval mode. The layers get their modes back."""
         require_batches(data)
-        modes = [(layer, layer.training) for layer in self.model.modules()]
-        self.model.eval()
+        modes = [(layer, layer.training) for _, layer in settings.layers(self)]
+        for part in (self.model, self.loss):  # a loss too may have statistics, or dropout
+            if hasattr(part, "named_modules"):
+                part.eval()  # type: ignore[attr-defined]
         self.strategy.share_buffers(self.model)
-        given = one_pass(data, self.model, self.strategy, needs_targets=needs_targets)
+        given = self._one_pass(data, needs_targets=needs_targets)
         try:
             with no_grad(), closing(given):
                 batches = watch(given)
@@ -247,43 +230,3 @@ class Trainer:
         finally:
             for layer, training in modes:
                 layer.training = training
-
-
-def _joining(strategy: Strategy, loss: Loss, targets: Any) -> tuple[Tensor | None, Any]:
-    """The weight and the reduction by which the ranks' losses make one."""
-    weight = losses.divisor(loss, targets) if strategy.num_replicas_in_sync > 1 else None
-    return weight, losses.reduction_of(loss)
-
-
-# These two take all that they use as arguments, which is how a trace sees it change.
-
-
-def _forward(model: Module, inputs: tuple[Any, ...], named_inputs: dict[str, Any]) -> Any:
-    return model(*inputs, **named_inputs)
-
-
-def _descend(
-    model: Module,
-    optimizer: Optimizer,
-    criterion: Loss,
-    max_grad_norm: float | None,
-    strategy: Strategy,
-    inputs: tuple[Any, ...],
-    named_inputs: dict[str, Any],
-    targets: Any,
-) -> tuple[Tensor, Any]:
-    optimizer.zero_grad()
-    outputs = _forward(model, inputs, named_inputs)
-    weight, reduction = _joining(strategy, criterion, targets)
-    loss = strategy.backward(
-        losses.scalar(criterion(outputs, targets)), weight, reduction=reduction
-    )
-    if max_grad_norm is not None:
-        clip_grad_norm_(optimizer._parameters(), max_grad_norm)
-    optimizer.step()
-    optimizer.zero_grad()  # so that the gradients do not outlast the step
-    leaves, structure = flatten((loss, outputs))
-    loss, outputs = unflatten(
-        structure, (x.detach() if isinstance(x, Tensor) else x for x in leaves)
-    )
-    return loss, outputs

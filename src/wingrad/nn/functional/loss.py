@@ -7,6 +7,7 @@ by keyword only.
 from __future__ import annotations
 
 import warnings
+from math import prod
 
 from wingrad.core.dim import differ
 from wingrad.core.dispatch import apply
@@ -14,6 +15,7 @@ from wingrad.core.dtype import Kind
 from wingrad.core.spec import Shape, broadcast_shapes
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError, IndexingError, ShapeError
+from wingrad.nn.functional.averaging import noted
 from wingrad.ops.activations import logsigmoid
 from wingrad.ops.losses import BINARY_CROSS_ENTROPY
 from wingrad.ops.promotion import require_tensor
@@ -96,7 +98,7 @@ def huber_loss(
 ) -> Tensor:
     if delta <= 0:
         raise ArgumentError(f"delta must be positive, not {delta}")
-    return delta * smooth_l1_loss(input, target, reduction=reduction, beta=delta)
+    return _reduced(delta * smooth_l1_loss(input, target, reduction="none", beta=delta), reduction)
 
 
 def kl_div(
@@ -110,7 +112,7 @@ def kl_div(
     else:
         losses = target * (target.where(target != 0, 1.0).log() - input)
     if reduction == "batchmean":
-        return (losses.flatten(1).sum(1) if losses.ndim > 1 else losses).mean()
+        return _reduced(losses.flatten(1).sum(1) if losses.ndim > 1 else losses, "mean")
     return _reduced(losses, reduction)
 
 
@@ -162,11 +164,11 @@ def _class_loss(
         ) from None
     losses = (-_smoothed(likelihood, weighted, axis, smoothing)).where(counts, 0.0)
     if reduction != "mean":
-        return _reduced(losses, reduction)
+        return noted(_reduced(losses, reduction), None, ignore_index)
     shares = counts if weight is None else weight[classes].where(counts, 0.0)
     if weight is not None and not smoothing:  # a mean over no weight is NaN, but not its gradient
         losses = losses.where(shares != 0, 0.0)
-    return losses.sum() / shares.sum()
+    return noted(losses.sum() / (total := shares.sum()), total, ignore_index)
 
 
 def _weighted(log_probabilities: Tensor, weight: Tensor | None, axis: int) -> Tensor:
@@ -185,9 +187,9 @@ def _smoothed(likelihood: Tensor, weighted: Tensor, axis: int, smoothing: float)
 
 def _reduced(losses: Tensor, reduction: str) -> Tensor:
     if reduction == "mean":
-        return losses.mean()
+        return noted(losses.mean(), prod(losses.shape))
     if reduction == "sum":
-        return losses.sum()
+        return noted(losses.sum(), None)
     if reduction == "none":
         return losses
     raise ArgumentError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
@@ -199,7 +201,7 @@ def _reduced_with(weight: Tensor | None, losses: Tensor, reduction: str) -> Tens
     if not _alike(weight.shape, losses.shape):
         raise ShapeError(f"the weight must have the shape {losses.shape}, not {weight.shape}")
     if reduction == "mean":
-        return (losses * weight).sum() / weight.sum()
+        return noted((losses * weight).sum() / (total := weight.sum()), total)
     return _reduced(losses * weight, reduction)
 
 

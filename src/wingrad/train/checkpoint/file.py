@@ -1,0 +1,50 @@
+"""A checkpoint on disk, in today's format or in an earlier one."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from wingrad.atomic import FileKind
+from wingrad.errors import FileError
+from wingrad.io import weights
+from wingrad.train.checkpoint import settings
+
+FORMAT_VERSION = 2
+_VERSION_KEY = "wingrad.checkpoint"  # the first entry
+
+CHECKPOINT = FileKind.matching(
+    "a checkpoint of a Trainer", weights.SAVED + rb'.{0,64}\\"wingrad\.checkpoint\\"'
+)
+
+
+def write(state: dict[str, Any], path: str | os.PathLike[str]) -> None:
+    weights.write({_VERSION_KEY: FORMAT_VERSION, **state}, path, CHECKPOINT)
+
+
+def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+    state: dict[str, Any] = weights.load(path)
+    version = state.get(_VERSION_KEY) if isinstance(state, dict) else None
+    if version is None:
+        raise FileError(f"{path} is no checkpoint of a Trainer; load weights with load_state_dict")
+    if version not in (1, FORMAT_VERSION):
+        raise FileError(f"{path} is a checkpoint of format {version}; upgrade Wingrad to read it")
+    return _from_format_1(state) if version == 1 else state
+
+
+def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
+    """It knows neither the data nor what is frozen, so those stay as the script has set them."""
+    position, callbacks = dict(state["position"]), state["callbacks"]
+    means = position.pop("means")
+    counted = {"sums": means["sums"], "weights": dict.fromkeys(means["sums"], means["samples"])}
+    totals = {"samples": means["samples"], "means": counted, "parts": {}, "bytes": 0}
+    rates = [{"lr": x.get("initial_lr", x.get("lr"))} for x in state["optimizer"]["param_groups"]]
+    return state | {
+        "position": position | {"has_begun": position["batch"] > 0, "totals": totals},
+        "callbacks": {f"{k} {n}": x for k, each in callbacks.items() for n, x in enumerate(each)},
+        "flags": {},
+        "groups": None,
+        "attributes": {},
+        "later_loss": None,
+        "setup": {"settings": settings.of_optimizer(rates, {})},
+    }

@@ -1,0 +1,111 @@
+"""One batch, through the model and the loss: training on it, judging it, and what it adds."""
+
+from __future__ import annotations
+
+from math import isnan, nan
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from wingrad.core.tensor import Tensor
+from wingrad.data.columns import joined, lengths, outline
+from wingrad.distribute import Strategy
+from wingrad.distribute.gathering import Part, gathered
+from wingrad.graph.nested import flatten, unflatten
+from wingrad.nn import Module
+from wingrad.nn.utils import clip_grad_norm_
+from wingrad.optim import Optimizer
+from wingrad.train.batches import Batch, everyones
+from wingrad.train.losses import Loss, Score, score
+from wingrad.train.metrics import Metric, classes_of
+from wingrad.train.totals import Means, Measured
+
+if TYPE_CHECKING:
+    from wingrad.train.trainer import Trainer
+
+# `forward` and `descend` take all that they use as arguments, which is how a trace sees it change.
+
+
+def forward(model: Module, inputs: tuple[Any, ...], named_inputs: dict[str, Any]) -> Any:
+    return model(*inputs, **named_inputs)
+
+
+def judge(
+    loss: Loss, strategy: Strategy, outputs: Any, targets: Any, part: Part | None
+) -> tuple[Score, Any]:
+    """With `part`, the targets are the global batch's, and so are the outputs that are returned."""
+    if part is not None:
+        outputs = gathered(outputs, part, strategy._group)
+    return score(loss, outputs, targets), outputs
+
+
+def descend(
+    model: Module,
+    optimizer: Optimizer,
+    loss: Loss,
+    max_grad_norm: float | None,
+    strategy: Strategy,
+    inputs: tuple[Any, ...],
+    named_inputs: dict[str, Any],
+    targets: Any,
+    part: Part | None,
+) -> tuple[Score, Any]:
+    optimizer.zero_grad()
+    scored, outputs = judge(loss, strategy, forward(model, inputs, named_inputs), targets, part)
+    if part is None:
+        strategy._backward(scored.value, scored.divisor, scored.reduction or "mean")
+    else:  # each rank has the whole loss, so their shares of it add up to one
+        strategy._backward(scored.value, None, "mean")
+    if max_grad_norm is not None:
+        clip_grad_norm_(optimizer._parameters(), max_grad_norm)
+    optimizer.step()
+    optimizer.zero_grad()  # so that the gradients do not outlast the step
+    leaves, structure = flatten((scored, outputs))
+    scored, outputs = unflatten(
+        structure, (x.detach() if isinstance(x, Tensor) else x for x in leaves)
+    )
+    return scored, outputs
+
+
+def measure(trainer: Trainer, batch: Batch, scored: Score, outputs: Any) -> Measured:
+    """The loss and the metrics of the global batch."""
+    is_whole = trainer.strategy.num_replicas_in_sync == 1 or batch.part is not None
+    functions: dict[str, Metric] = {n: f for n, f in trainer.metrics.items() if callable(f)}
+
+    value = scored.value.item()
+    weight = float(scored.divisor) if scored.reduction == "mean" else batch.samples
+    if not batch.samples or (isnan(value) and scored.is_empty()):
+        weight = 0
+    total = value if scored.reduction == "sum" else value * weight
+    sums = [batch.samples, total if weight else 0, weight, 0, 0]
+    if batch.samples and len(functions) < len(trainer.metrics):
+        predicted, true = classes_of(outputs, batch.targets, trainer.loss, scored.ignored)
+        sums[3:] = float((predicted == true).sum()), len(true)
+    if not is_whole:
+        sums = trainer.strategy._group.sum(np.array(sums, float), "the metrics").tolist()
+    samples, total, weight, right, counted = sums
+
+    logs, weights = {"loss": total / weight if weight else nan}, {"loss": weight}
+    pairs = [((outputs, batch.targets), batch.samples)]
+    if functions and not is_whole:
+        pairs = _from_all_ranks(trainer.strategy, *pairs[0])
+    for name in trainer.metrics:
+        if name in functions:
+            means = Means()
+            for pair, count in pairs:
+                means.add(name, float(functions[name](*pair)), count)
+            logs[name], weights[name] = means.result()[name], samples
+        else:
+            logs[name], weights[name] = right / counted if counted else nan, counted
+    if scored.reduction is None:
+        functions["loss"] = trainer.loss
+    return Measured(logs, weights, int(samples), functions, pairs[0][0])
+
+
+def _from_all_ranks(strategy: Strategy, pair: Any, samples: int) -> list[tuple[Any, int]]:
+    """The global batch's outputs and targets with their samples: as one, if they can be joined."""
+    pairs = [(x, count) for x, count in everyones(strategy, pair, samples) if count]
+    parts, counts = zip(*pairs, strict=True)
+    if len(set(map(outline, parts))) == 1 and all(lengths(x) == {n} for x, n in pairs):
+        return [(joined(parts, counts), sum(counts))]
+    return pairs
