@@ -1,6 +1,9 @@
 # Every target installs what it needs into $(VENV). It takes Python 3.11+ and a C++17 compiler.
 PYTHON ?= python3
 VENV ?= .venv
+# The dependency group for the quick tests, and any options for pip as it installs Wingrad.
+TEST_GROUP := test
+INSTALL_OPTIONS :=
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
@@ -24,8 +27,8 @@ help:
 	@echo "make test-sanitized-gcc, test-sanitized-clang   the kernels under ASan and UBSan"
 	@echo "make test-neon       the Arm kernels; needs qemu-user and g++-aarch64-linux-gnu"
 	@echo "make test-packages   a wheel, the sdist and the git URL; needs python3.11 to python3.13"
-	@echo "make test-floors     the tests with each dependency at the lowest version that is declared"
-	@echo "make test-latest     the tests beside the newest transformers and timm; takes 7 GB of disk"
+	@echo "make test-floors     the tests with each dependency at its lowest declared version"
+	@echo "make test-latest     the tests beside the newest transformers and timm; takes 7 GB"
 
 install: $(INSTALLED)/wingrad
 
@@ -33,7 +36,7 @@ demo: install $(INSTALLED)/group-demo
 	$(BIN)/python examples/digits.py
 	$(BIN)/python examples/photos.py
 
-test: install $(INSTALLED)/group-test
+test: install $(INSTALLED)/group-$(TEST_GROUP)
 	$(BIN)/python -m pytest --numprocesses 2 -m "not slow"
 	$(SHIM) -m "gpu and not slow" tests/cuda
 
@@ -41,13 +44,24 @@ test-full: install $(INSTALLED)/group-test
 	$(BIN)/python -m pytest --numprocesses 2
 	$(SHIM)
 
+test-floors:
+	mkdir -p build && $(PYTHON) tests/release/floors.py > build/floors.txt
+	PIP_CONSTRAINT=build/floors.txt PIP_BUILD_CONSTRAINT=build/floors.txt \
+		$(MAKE) test VENV=build/floors
+
+# pip first resolves the peers together with Wingrad's extras, and later keeps them up to date.
+test-latest:
+	$(MAKE) install VENV=build/latest INSTALL_OPTIONS="--group latest"
+	build/latest/bin/python -m pip install --quiet --upgrade --group latest
+	$(MAKE) test VENV=build/latest TEST_GROUP=latest
+
 test-sanitized-gcc: install $(INSTALLED)/group-test
 	tests/release/builds.sh $(VENV) sanitized g++
 
 test-sanitized-clang: install $(INSTALLED)/group-test
 	tests/release/builds.sh $(VENV) sanitized clang++
 
-test-neon test-packages test-floors test-latest: $(INSTALLED)/pip
+test-neon test-packages: $(INSTALLED)/pip
 	tests/release/builds.sh $(VENV) $(@:test-%=%)
 
 lint: install $(INSTALLED)/group-lint
@@ -65,12 +79,12 @@ peers: install $(INSTALLED)/group-peers
 
 $(INSTALLED)/pip:
 	$(PYTHON) -m venv $(VENV)
-	$(PIP) "pip>=25.1"
+	$(PIP) "pip>=25.3"
 	@mkdir -p $(@D) && touch $@
 
 $(INSTALLED)/wingrad: pyproject.toml $(KERNEL_SOURCES) $(INSTALLED)/pip
 	@echo "Building the kernels and installing Wingrad into $(VENV)"
-	$(PIP) --editable ".[all]"
+	$(PIP) --editable ".[all]" $(INSTALL_OPTIONS)
 	@touch $@
 
 $(INSTALLED)/group-%: pyproject.toml $(INSTALLED)/pip

@@ -4,8 +4,6 @@
 #   builds.sh VENV sanitized CXX     the kernel tests under AddressSanitizer and UBSan
 #   builds.sh VENV neon              the Arm kernels under qemu-user, on Debian or Ubuntu
 #   builds.sh VENV packages          a wheel, the sdist and the git repository, on Python 3.11 to 3.13
-#   builds.sh VENV floors            the quick tests, with each dependency at its lowest version
-#   builds.sh VENV latest            the quick tests, beside the newest transformers and timm
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 root=$PWD python=$(cd "$1" && pwd)/bin/python
@@ -14,16 +12,6 @@ pip=("$python" -m pip install --quiet)
 # compile FOLDER CMAKE_OPTIONS...: leaves the package in FOLDER/site, with those kernels.
 compile() {
   "${pip[@]}" --no-deps --upgrade --target "$1/site" . -Cbuild-dir="$1/objects" "${@:2}"
-}
-
-# quick_tests FOLDER PIP_OPTIONS...: what `make test` runs, in an environment that FOLDER keeps.
-quick_tests() {
-  local own=$1/venv/bin/python
-  [ -x "$own" ] || "$python" -m venv "$1/venv"
-  "$own" -m pip install --quiet "pip>=25.3"
-  "$own" -m pip install --quiet --editable ".[all]" -Cbuild-dir="$1/objects" "${@:2}"
-  "$own" -m pytest --numprocesses 2 -m "not slow"
-  "$own" tests/cuda/shim --numprocesses auto -m "gpu and not slow" tests/cuda
 }
 
 sanitized() {
@@ -83,20 +71,10 @@ packages() {
       ls venv/lib/*/site-packages/wingrad/{py.typed,backends/cpu/_native.pyi} >/dev/null
       du -sm venv
       (($(du -sm venv | cut -f1) < 200))
+      venv/bin/python -m ensurepip >/dev/null
+      venv/bin/python -I "$root/tests/release/missing_extra.py"
     done
   done
-}
-
-floors() {
-  local folder=$root/build/floors
-  mkdir -p "$folder"
-  "${pip[@]}" packaging
-  "$python" tests/release/floors.py >"$folder/pins.txt"
-  quick_tests "$folder" --group test --constraint "$folder/pins.txt" --build-constraint "$folder/pins.txt"
-}
-
-latest() {
-  quick_tests "$root/build/latest" --group latest --upgrade --upgrade-strategy eager
 }
 
 "${@:2}"
