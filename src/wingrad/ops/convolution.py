@@ -290,10 +290,26 @@ def convolution_transpose(
                 f"than the stride {stride} or the dilation {dilation}"
             )
         size.append((input.shape[2 + axis] - 1) * stride[axis] + reach + extra - sum(padding[axis]))
-    # An output padding of a whole stride or more stands for input positions that hold zero.
-    for axis, (extra, step) in enumerate(zip(output_padding, stride, strict=True), start=2):
-        if extra >= step:
-            amounts = (0, 0) * (input.ndim - 1 - axis) + (0, extra // step)
-            input = pad(input, amounts)
+    if any(extra >= step for extra, step in zip(output_padding, stride, strict=True)):
+        return _with_unreached_end(input, weight, bias, geometry, output_padding)
     operands = (input, weight) if bias is None else (input, weight, bias)
     return apply(CONV_TRANSPOSE, *operands, geometry=geometry, size=tuple(size))
+
+
+def _with_unreached_end(
+    y: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, output_padding: Shape
+) -> Tensor:
+    """For an output padding of a whole stride or more, where no convolution is the adjoint.
+
+    This lengthens the result. Zeros added to `y` would make NaN of a weight that is not finite.
+    """
+    axes = zip(y.shape[2:], geometry.stride, geometry.reach(weight.shape[2:]), strict=True)
+    size = tuple((length - 1) * stride + reach for length, stride, reach in axes)
+    unpadded = geometry._replace(padding=((0, 0),) * len(size))
+    result = apply(CONV_TRANSPOSE, y, weight, geometry=unpadded, size=size)
+    result = pad(result, [amount for extra in output_padding[::-1] for amount in (0, extra)])
+    result = pad(result, [-amount for pads in geometry.padding[::-1] for amount in pads])
+    if bias is None:
+        return result
+    _check_bias(bias._spec, y._spec, result.shape[1])
+    return result + bias.reshape(-1, *[1] * len(size))

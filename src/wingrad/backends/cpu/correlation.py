@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,13 @@ class Window(NamedTuple):
         """From the 1-D or 2-D attributes of an op."""
         before = planar_pair(tuple(pads[0] for pads in padding), 0)
         return cls(planar_pair(kernel, 1), planar_pair(stride, 1), before, planar_pair(dilation, 1))
+
+    def margins(self, size: Shape, output: Shape) -> list[Pair]:
+        """How far the windows reach before and after an input of this size, along each axis."""
+        return [
+            (max(before, 0), max((count - 1) * stride + (taps - 1) * gap - before + 1 - length, 0))
+            for length, count, taps, stride, before, gap in zip(size, output, *self, strict=True)
+        ]
 
     def turned(self) -> Window:
         """With rows and columns exchanged."""
@@ -140,10 +148,16 @@ class Correlation:
         self, x: Array, weight: Callable[[], Array], packed: Array, y: Array, epilogue: Epilogue
     ) -> None:
         """Write the correlation of `x` with `weight()`, which `packed` was made from, into `y`."""
-        if not self.attempt(x, packed, y, epilogue):
+        if self.is_depthwise and not np.isfinite(packed).all():
+            x, window = self._with_padding(x)
+            _native.convolve_depthwise(x, packed, y, window, *epilogue)
+        elif not self.attempt(x, packed, y, epilogue):
             # A transform spreads a NaN or an infinity over its tile, and may overflow where the
             # sum would not. Both are rare enough to simply start again without it.
-            self._launch(x, self._pack(weight(), _native.DIRECT), y, epilogue, _native.DIRECT)
+            self.run_directly(x, weight(), y, epilogue)
+
+    def run_directly(self, x: Array, weight: Array, y: Array, epilogue: Epilogue) -> None:
+        self._launch(x, self._pack(weight, _native.DIRECT), y, epilogue, _native.DIRECT)
 
     def attempt(self, x: Array, packed: Array, y: Array, epilogue: Epilogue) -> bool:
         """As `run`, but it gives False where Winograd's algorithm meets a non-finite value."""
@@ -164,7 +178,7 @@ class Correlation:
         self, x: Array, weight: Callable[[], Array], packed: Array, y: Array, epilogue: Epilogue
     ) -> Callable[[], object]:
         """`run`, for later. A channels-last `x` may change in between."""
-        if self.tile or self._pads_input:
+        if self.tile or self._pads_input or (self.is_depthwise and not np.isfinite(packed).all()):
             return partial(self.run, x, weight, packed, y, epilogue)
         arguments = images(x), packed, y, self.window
         if self.is_depthwise:
@@ -177,16 +191,30 @@ class Correlation:
         y_grad = self._turned(images(y_grad))
         shape = (self.output[1], self.inputs // self.groups, *self.window.kernel)
         if self.is_depthwise:
-            sums = partial_sums(y_grad.size, self.inputs * shape[2] * shape[3])
-            _native.depthwise_weight_gradient(x, y_grad, window, sums)
-            with np.errstate(all="ignore"):
-                taps: Array = sums.sum(0).astype(np.float32)
+            taps = self._depthwise_gradient(x, window, y_grad)
+            if not np.isfinite(taps).all():
+                taps = self._depthwise_gradient(*self._with_padding(x), y_grad)
             return taps.reshape(1, *window.kernel, self.inputs).transpose(3, 0, 1, 2)
         result = empty_channels_last(shape)
         values = flat(result, channels_last_order(4))
         if not _native.weight_gradient(x, y_grad, values, window, self.groups, self._tile_index):
             _native.weight_gradient(x, y_grad, values, window, self.groups, _native.DIRECT)
         return result
+
+    def _depthwise_gradient(self, x: Array, window: Window, y_grad: Array) -> Array:
+        sums = partial_sums(y_grad.size, self.inputs * prod(window.kernel))
+        _native.depthwise_weight_gradient(x, y_grad, window, sums)
+        with np.errstate(all="ignore"):
+            taps: Array = sums.sum(0).astype(np.float32)
+        return taps
+
+    def _with_padding(self, x: Array) -> tuple[Array, Window]:
+        """The depthwise kernels skip padding, whose zeros must make NaN of what is not finite."""
+        x = planar(x)
+        margins = self.window.margins(x.shape[2:], self.output[2:])
+        top, left = (min(before, 0) for before in self.window.padding)
+        padded = images(np.pad(x, ((0, 0), (0, 0), *margins)))
+        return padded, self.window._replace(padding=(top, left))
 
     def _turned(self, array: Array) -> Array:
         return array.swapaxes(2, 3) if self._turns else array

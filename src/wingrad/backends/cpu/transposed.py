@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 from math import gcd, prod
 from operator import itemgetter
@@ -65,6 +65,18 @@ class _Part(NamedTuple):
     outputs: tuple[Any, ...]  # an index into the result
     taps: tuple[Any, ...]  # and one into the weight
     correlation: Correlation
+    pads_silently: bool  # it reads padding, and unlike Winograd's kernels reports no NaN
+
+
+class _Packed:
+    """The packed weights of each part."""
+
+    def __init__(self, parts: list[_Part], weights: list[Array]) -> None:
+        self.pairs = list(zip(parts, weights, strict=True))
+
+    @cached_property
+    def spoils_padding(self) -> bool:
+        return any(part.pads_silently and not np.isfinite(each).all() for part, each in self.pairs)
 
 
 def _swap_channels(weight: Array, groups: int) -> Array:
@@ -75,6 +87,11 @@ def _swap_channels(weight: Array, groups: int) -> Array:
     return swapped if 4 in swapped.strides[:2] else images(swapped)
 
 
+def _has_nan_corner(x: Array) -> bool:
+    height, width = x.shape[2:]
+    return bool(np.isnan(x[:1, :, :: height - 1 or 1, :: width - 1 or 1]).any())
+
+
 class Transposition:
     """The adjoint of a convolution by a weight of this shape, from `y` to the shape `output`."""
 
@@ -82,6 +99,7 @@ class Transposition:
         self, y: Shape, weight: Shape, output: Shape, geometry: Geometry, transforms_weights: bool
     ) -> None:
         self.groups = geometry.groups
+        self._reference = partial(CONV_TRANSPOSE.reference, geometry=geometry, size=output[2:])
         window = Window.of(weight[2:], geometry.stride, geometry.padding, geometry.dilation)
         self.parts: list[_Part] = []
         self.unreached: list[tuple[Any, ...]] = []
@@ -99,7 +117,9 @@ class Transposition:
                 transforms_weights=transforms_weights,
                 is_phase=window.stride != (1, 1),
             )
-            self.parts.append(_Part((..., *outputs), (..., *taps), correlation))
+            margins = correlation.window.margins(planar_pair(y[2:], 1), sizes)
+            pads_silently = any(map(any, margins)) and not correlation.is_winograd
+            self.parts.append(_Part((..., *outputs), (..., *taps), correlation, pads_silently))
         self.can_merge_phases = (
             not self.unreached
             and geometry.groups == prod(geometry.dilation) == 1
@@ -116,29 +136,46 @@ class Transposition:
         overwrites = None if any(each.is_winograd for each in correlations) else residual
         return Writer(empty_channels_last, shape, write, algorithm, overwrites, None, count)
 
-    def pack(self, weight: Array) -> list[Array]:
+    def pack(self, weight: Array) -> _Packed:
         swapped = _swap_channels(weight, self.groups)
-        return [part.correlation.pack(swapped[part.taps]) for part in self.parts]
+        weights = [part.correlation.pack(swapped[part.taps]) for part in self.parts]
+        return _Packed(self.parts, weights)
 
     def run(
-        self, y: Array, weight: Array, packed: list[Array], result: Array, epilogue: Epilogue
+        self, y: Array, weight: Array, packed: _Packed, result: Array, epilogue: Epilogue
     ) -> None:
-        """Fill the planar `result`. Outputs that no tap reaches get the epilogue alone."""
-        y = images(y)
-        for part, weights in zip(self.parts, packed, strict=True):
-            part.correlation.run(
-                y,
-                partial(self._weight_of, part, weight),
-                weights,
-                result[part.outputs],
-                epilogue.on(itemgetter(part.outputs)),
-            )
+        """Fill the planar `result`.
+
+        The correlations pad `y` with zeros that are no terms of the transposed sum, and that would
+        make NaN of a weight that is not finite. The reference serves such a weight.
+        """
+        if not self._attempt(images(y), weight, packed, result, epilogue):
+            with np.errstate(all="ignore"):
+                sums = self._reference(y, weight)
+            _native.apply_epilogue(images(sums), result, *epilogue)
+
+    def _attempt(
+        self, y: Array, weight: Array, packed: _Packed, result: Array, epilogue: Epilogue
+    ) -> bool:
+        """False on a weight that is not finite. Outputs that no tap reaches get the epilogue."""
+        # Such a NaN shows in a corner of the result, which is far less to read than the weights.
+        # But an epilogue may hide it or be overwritten, and depthwise kernels skip some padding.
+        is_plain = all(each is None for each in epilogue[1:])
+        shows = is_plain and not any(part.correlation.is_depthwise for part in self.parts)
+        if not shows and packed.spoils_padding:
+            return False
+        for part, weights in packed.pairs:
+            target, finish = result[part.outputs], epilogue.on(itemgetter(part.outputs))
+            if not part.correlation.attempt(y, weights, target, finish):
+                taps = _swap_channels(weight, self.groups)[part.taps]
+                if not np.isfinite(taps).all():
+                    return False
+                part.correlation.run_directly(y, taps, target, finish)
+            elif shows and part.pads_silently and _has_nan_corner(target) and packed.spoils_padding:
+                return False
         for outputs in self.unreached:
             _native.apply_epilogue(None, result[outputs], *epilogue.on(itemgetter(outputs)))
-
-    def _weight_of(self, part: _Part, weight: Array) -> Array:
-        taps: Array = _swap_channels(weight, self.groups)[part.taps]
-        return taps
+        return True
 
 
 def _run_as_channels(parts: list[_Part], y: Array, weight: Array, result: Array) -> bool:

@@ -6,13 +6,15 @@
 #include "epilogue.cuh"
 #include "tile.cuh"
 
+// The padding of a transposed convolution is no term of its sum, and so makes no NaN of a weight.
 WG_INLINE float direct_output(const Images<float>& x, const Images<float>& weight, Point padding,
-                              const Element& output) {
+                              bool is_transposed, const Element& output) {
   double sum = 0;
   for (Index channel = 0; channel < x.channels && !is_nan(sum); ++channel)
     for (Index i = 0; i < H::taps; ++i)
       for (Index j = 0; j < W::taps; ++j) {
         const Point input{0, output.at.y - padding.y + i, output.at.x - padding.x + j};
+        if (is_transposed && !x.contains(input)) continue;
         sum += weight(output.channel, channel, {0, i, j}) * x.padded(output.image, channel, input);
       }
   return sum;
@@ -57,8 +59,11 @@ WG_INLINE void transform_back(const float* points, const Tiles& tiles, const Ima
 
 // Aᵀ M A
 WG_KERNEL transform_outputs(const float* points, Tiles tiles, Images<float> y, Epilogue finish,
-                            Images<float> x, Images<float> weight, Point padding) {
-  const auto direct = [&](const Element& at) { return direct_output(x, weight, padding, at); };
+                            Images<float> x, Images<float> weight, Point padding,
+                            Index is_transposed) {
+  const auto direct = [&](const Element& at) {
+    return direct_output(x, weight, padding, is_transposed, at);
+  };
   transform_back<H::Output, W::Output>(points, tiles, y, direct, finish);
 }
 

@@ -53,12 +53,12 @@ class Winograd(Algorithm):
     def convolve(
         self, x: GpuArray, weight: GpuArray, packed: GpuArray, y: GpuArray, epilogue: Epilogue
     ) -> None:
-        self._correlate(x, weight, packed, y, epilogue, self._padding)
+        self._correlate(x, weight, packed, y, epilogue, is_transposed=False)
 
     def transpose(
         self, y: GpuArray, weight: GpuArray, packed: GpuArray, x: GpuArray, epilogue: Epilogue
     ) -> None:
-        self._correlate(y, _flipped(weight), packed, x, epilogue, self._flipped_padding)
+        self._correlate(y, _flipped(weight), packed, x, epilogue, is_transposed=True)
 
     def _correlate(
         self,
@@ -67,8 +67,9 @@ class Winograd(Algorithm):
         packed: GpuArray,
         y: GpuArray,
         epilogue: Epilogue,
-        padding: Words,
+        is_transposed: bool,
     ) -> None:
+        padding = self._flipped_padding if is_transposed else self._padding
         x, source = x.channels_last(), epilogue.source("winograd_results.cu", y, **self._axes)
         tiles, most = self._tiles_of(y), self._tiles_in_a_piece(x, y)
         for first in range(0, tiles.number, most):
@@ -78,7 +79,7 @@ class Winograd(Algorithm):
             y.gpu.launch(
                 *(source, "transform_outputs", some.number * y.shape[1]),
                 *(sums.address, some, images(y), epilogue.words),
-                *(images(x), images(weight), padding),
+                *(images(x), images(weight), padding, int(is_transposed)),
             )
             del inputs, sums  # the next piece takes their memory
 
