@@ -20,7 +20,7 @@ from wingrad.core.spec import canonical_axis
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ArgumentError, ShapeError
 from wingrad.ops.elementwise import where
-from wingrad.ops.pointwise import FLOATING, NUMERIC, pointwise, unary_function, widened
+from wingrad.ops.pointwise import FLOATING, NUMERIC, as_float, pointwise, unary_function, widened
 from wingrad.ops.promotion import require_tensor
 from wingrad.ops.scans import accumulator
 from wingrad.ops.unary import map_values
@@ -176,17 +176,19 @@ def celu(input: Tensor, alpha: float = 1.0) -> Tensor:
 
 def logsigmoid(input: Tensor) -> Tensor:
     """`min(x, 0) - log(1 + exp(-|x|))`, with 0 on one side of both, for the right slope there."""
+    input = as_float(input)  # negating an integer may wrap
     is_negative = input < 0
     return where(is_negative, input, 0) - where(is_negative, input, -input).exp().log1p()
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    input = as_float(input)
     scaled = input * beta
     return where(scaled > threshold, input, logsigmoid(-scaled) / -beta)
 
 
 def mish(input: Tensor) -> Tensor:
-    return input * tanh(-logsigmoid(-input))
+    return input * tanh(-logsigmoid(-as_float(input)))
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:

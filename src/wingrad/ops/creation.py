@@ -273,11 +273,20 @@ def arange(
     """`start`, `start + step`, ... short of `end`. One argument alone is the end."""
     start, end, step = map(_number, (0, start, step) if end is None else (start, end, step))
     default = float32 if any(isinstance(bound, float) for bound in (start, end, step)) else int64
+    if dtype is int64:
+        start, end, step = map(_whole, (start, end, step))
     counts_up = (start, step) == (0, 1) and isinstance(end, Dim)
     length: Any = end if counts_up else deferred(_range_length, start, end, step)
+    if dtype and as_dtype(dtype).kind is Kind.INTEGER:
+        start, step = _whole(start), _whole(step)  # PyTorch counts the narrower ones before this
     return _create(
         ARANGE, (length,), dtype or default, device, requires_grad, start=start, step=step
     )
+
+
+def _whole(bound: Any) -> Any:
+    """A range of integers drops the fractions of its bounds, and not those of its values."""
+    return int(bound) if isinstance(bound, float) and math.isfinite(bound) else bound
 
 
 def _range_length(start: float, end: float, step: float) -> int:
@@ -298,6 +307,8 @@ def linspace(
     requires_grad: bool = False,
 ) -> Tensor:
     bounds = {"start": _number(start), "end": _number(end)}
+    if dtype and as_dtype(dtype).kind is Kind.INTEGER:
+        bounds = {name: _whole(bound) for name, bound in bounds.items()}
     return _create(LINSPACE, as_sizes(steps), dtype or float32, device, requires_grad, **bounds)
 
 

@@ -13,7 +13,7 @@ from wingrad.core.spec import require_same_dtype
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
 from wingrad.ops.movement import diagonal
-from wingrad.ops.promotion import require_tensor
+from wingrad.ops.promotion import promote, require_tensor
 
 # A letter, or for a dimension under an ellipsis its position counted from the ellipsis's end.
 Label = str | int
@@ -40,7 +40,15 @@ class _Term(NamedTuple):
         if not axes:
             return self
         labels = [label for axis, label in enumerate(self.labels) if axis not in axes]
-        return _Term(self.tensor.sum(list(axes), dtype=self.tensor.dtype), labels)
+        return _Term(self.tensor.sum(list(axes)), labels)
+
+    def squeezed(self, labels: Container[Label]) -> _Term:
+        """Without those of `labels` that have the size 1. Unlike a sum, this keeps the dtype."""
+        sizes = dict(zip(self.labels, self.tensor.shape, strict=True))
+        kept = [label for label in self.labels if sizes[label] != 1 or label not in labels]
+        if kept == self.labels:
+            return self
+        return _Term(self.tensor.reshape(self.sizes(kept)), kept)
 
     def keeping(self, needed: Container[Label]) -> _Term:
         return self.summed([axis for axis, label in enumerate(self.labels) if label not in needed])
@@ -57,6 +65,8 @@ def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
     except (ArgumentError, ShapeError) as error:
         specs = ", ".join(str(tensor._spec) for tensor in tensors)
         raise type(error)(f"einsum {equation!r} of {specs}: {error}") from None
+    if len(terms) > 1:
+        terms = [term.squeezed({*term.labels} - {*output}) for term in terms]
     result, *pending = terms
     while pending:
         term = pending.pop(0)
@@ -115,16 +125,7 @@ def _without_broadcasts(terms: list[_Term]) -> list[_Term]:
             if size != 1 and differ(sizes.setdefault(label, size), size):
                 name = repr(label) if isinstance(label, str) else "the ellipsis"
                 raise ShapeError(f"{name} labels sizes {sizes[label]} and {size}")
-    return [
-        term.summed(
-            [
-                i
-                for i, label in enumerate(term.labels)
-                if term.tensor.shape[i] == 1 and label in sizes
-            ]
-        )
-        for term in terms
-    ]
+    return [term.squeezed(sizes) for term in terms]
 
 
 def _contract(a: _Term, b: _Term, needed: set[Label]) -> _Term:
@@ -134,6 +135,7 @@ def _contract(a: _Term, b: _Term, needed: set[Label]) -> _Term:
     inner = [label for label in a.labels if label not in needed]
     rows = [label for label in a.labels if label not in b.labels]
     columns = [label for label in b.labels if label not in a.labels]
-    left, right = a.grouped(batch, rows, inner), b.grouped(batch, inner, columns)
+    # A sum has made int64 of narrower integers, perhaps on one side only.
+    left, right = promote(a.grouped(batch, rows, inner), b.grouped(batch, inner, columns))
     product = left @ right if inner else left * right
     return _Term(product.reshape(a.sizes(batch + rows) + b.sizes(columns)), batch + rows + columns)

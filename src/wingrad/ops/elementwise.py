@@ -79,17 +79,20 @@ def sub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
 
 @register_method("addcmul")
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    input, tensor1, tensor2 = promote(input, tensor1, tensor2)  # or the product may overflow
     return add(input, mul(tensor1, tensor2), alpha=value)
 
 
 @register_method("addcdiv")
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    input, tensor1, tensor2 = promote(input, tensor1, tensor2, rule=Promotion.FLOAT)
     return add(input, true_divide(tensor1, tensor2), alpha=value)
 
 
 @register_method("lerp")
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`, from the nearer end, so that weights 0 and 1 are exact."""
+    input, end = promote(input, end, rule=Promotion.FLOAT)  # a difference of integers may wrap
     span = end - input
     if isinstance(weight, Tensor | np.ndarray):
         return where(weight < 0.5, input + span * weight, end - span * (1 - weight))

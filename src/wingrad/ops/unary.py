@@ -8,17 +8,18 @@ from collections.abc import Callable
 import numpy as np
 
 from wingrad.core.dispatch import apply
-from wingrad.core.dtype import Kind
+from wingrad.core.dtype import Kind, bool_
 from wingrad.core.op import Array, Kernel, Op
 from wingrad.core.tensor import Tensor, register_method
+from wingrad.errors import DTypeError
 from wingrad.ops.pointwise import (
     FLOATING,
     NUMERIC,
-    as_float,
     pointwise,
     unary_function,
     zero_gradient,
 )
+from wingrad.ops.promotion import require_tensor
 
 Chain = Callable[[Tensor, Tensor], Tensor]
 
@@ -105,7 +106,9 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Halves go to the even neighbour."""
     if decimals == 0:
         return apply(ROUND, input)
-    wide = input.float() if input.dtype.itemsize < 4 else as_float(input)
+    if not require_tensor(input, "round").is_floating_point():
+        raise DTypeError(f"round of {input._spec}: decimals need a float; use .double()")
+    wide = input.float() if input.dtype.itemsize < 4 else input
     if decimals > 0:
         return (round(wide * 10.0**decimals) / 10.0**decimals).to(input.dtype)
     return (round(wide / 10.0**-decimals) * 10.0**-decimals).to(input.dtype)
@@ -118,7 +121,8 @@ def frac(input: Tensor) -> Tensor:
 
 @register_method("square")
 def square(input: Tensor) -> Tensor:
-    return input * input
+    base = input.long() if require_tensor(input, "square").dtype is bool_ else input
+    return base * base
 
 
 @register_method("__pos__")
