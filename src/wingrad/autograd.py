@@ -56,13 +56,15 @@ class Function:
 
     forward: Callable[..., Any]
     backward: Callable[..., Any]
+    vjp: Callable[..., Any]  # another name for `backward`
     setup_context: Callable[..., None] | None = None  # if given, `forward` takes no ctx
 
     @classmethod
     def apply(cls, *arguments: Any) -> Any:
-        if not (hasattr(cls, "forward") and hasattr(cls, "backward")):
+        if not hasattr(cls, "forward") or hasattr(cls, "backward") == hasattr(cls, "vjp"):
             raise AutogradError(
-                f"{cls.__name__} must define the static methods forward and backward"
+                f"{cls.__name__} must define the static methods forward and backward, "
+                "or vjp in place of backward"
             )
         needs = tuple(isinstance(value, Tensor) and value.requires_grad for value in arguments)
         ctx = FunctionContext(needs)
@@ -124,7 +126,7 @@ def _tape_function(
                 incoming[position] = zeros_like(output)
         ctx._saved = [at and (call.outputs if at[0] else call.inputs)[at[1]] for at in saved_at]
         try:
-            returned = function.backward(ctx, *incoming)
+            returned = differentiate(ctx, *incoming)
         finally:
             ctx._saved = ()
         found = list(returned) if isinstance(returned, tuple | list) else [returned]
@@ -140,6 +142,7 @@ def _tape_function(
                 _check_gradient(function, value, input._spec)
         return gradients + [None] * (len(call.inputs) - len(gradients))
 
+    differentiate = function.vjp if hasattr(function, "vjp") else function.backward
     output_count = len(computed)
     keeps = tuple(range(len(input_positions), len(inputs)))
     keeps_outputs = tuple(at[1] for at in saved_at if at and at[0])

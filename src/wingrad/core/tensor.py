@@ -16,6 +16,7 @@ from wingrad.core.dtype import DType, as_dtype
 from wingrad.core.methods import TensorMethods
 from wingrad.core.mode import Symbol, mode
 from wingrad.core.op import Array
+from wingrad.core.overriding import RefusesUncalledOverrides
 from wingrad.core.spec import Shape, Spec, canonical_axis
 from wingrad.errors import AutogradError, DTypeError, GraphError, ShapeError, WriteError
 
@@ -57,7 +58,7 @@ class _Retainer:
             tensor._accumulate_grad(gradient)
 
 
-class Tensor(TensorMethods):
+class Tensor(TensorMethods, RefusesUncalledOverrides):
     """An array of one dtype on one device. Make one with `wg.tensor`.
 
     The array behind a Tensor never changes. An in-place operation computes a new array and points
@@ -74,6 +75,7 @@ class Tensor(TensorMethods):
     _data: Any  # an array, or a Symbol while a graph is built
     _spec: Spec
 
+    _uncalled = ("__torch_function__", "__torch_dispatch__")
     __array_ufunc__ = None  # makes `array + tensor` come here, in place of dropping the gradient
 
     def __init__(self, *_: object, **__: object) -> None:

@@ -35,7 +35,8 @@ from wingrad.graph.libraries import is_library
 ATOMS = frozenset({bool, bytes, complex, float, int, str, type(None)})
 
 # Wingrad calls these methods of the user's classes.
-_CALLBACKS = frozenset({"backward", "forward", "setup_context", "step"})
+_CALLBACKS = frozenset({"backward", "forward", "setup_context", "step", "vjp"})
+_CALLBACKS |= {"_call_impl", "_check_input_dim", "_conv_forward", "_ff_block", "_sa_block"}
 _NEVER_CALLED = frozenset({"__init__", "__new__", "__repr__", "__str__", "__post_init__"})
 
 _MAPPINGS = (dict, UserDict, ChainMap)
@@ -147,7 +148,7 @@ class Snapshot:
         if key in names.attributes:
             return key not in ("__dict__", "__class__")
         if isinstance(value, FunctionType) and self._ran and id(value.__code__) not in self._ran:
-            return key == "backward"  # which runs later
+            return key in ("backward", "vjp")  # which runs later
         if callable(value) or isinstance(value, classmethod):
             is_implicit = key in _CALLBACKS or (key.startswith("__") and key not in _NEVER_CALLED)
             return key in names.methods or is_implicit

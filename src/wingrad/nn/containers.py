@@ -17,6 +17,8 @@ _Item = TypeVar("_Item")
 class _List(Module, Generic[_Item]):
     """A module whose members, in the order of their registration, act as a list."""
 
+    _uncalled = ("_get_abs_string_index", "_get_item_by_idx")
+
     def _members(self) -> dict[str, Any]:
         return self._modules
 

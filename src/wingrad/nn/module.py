@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import wraps
 from textwrap import indent
@@ -13,13 +13,22 @@ from typing import Any, ClassVar, Self
 from wingrad.core import observation
 from wingrad.core.aliases import AliasKind
 from wingrad.core.device import DeviceLike
-from wingrad.core.dtype import float16, float32, float64
+from wingrad.core.dtype import DType, float16, float32, float64
 from wingrad.core.mode import mode, no_grad, recording
+from wingrad.core.overriding import RefusesUncalledOverrides
 from wingrad.core.tensor import RemovableHandle, Tensor
 from wingrad.errors import ArgumentError, DTypeError
 from wingrad.graph.traced import Function
 from wingrad.nn.parameter import Parameter
-from wingrad.nn.state import IncompatibleKeys, load_state
+from wingrad.nn.rollback import rollback_on_error
+from wingrad.nn.state import (
+    EXTRA_STATE,
+    IncompatibleKeys,
+    conformed,
+    extra_state_copy,
+    load_state,
+    value_fault,
+)
 from wingrad.ops.creation import zeros, zeros_like
 
 _REGISTRIES = {"_parameters": "parameter", "_modules": "module", "_buffers": "buffer"}
@@ -51,7 +60,7 @@ def _with_real_weights(init: Callable[..., None]) -> Callable[..., None]:
     return initialize
 
 
-class Module:
+class Module(RefusesUncalledOverrides):
     """Base of all layers and models.
 
     A subclass calls `super().__init__()`, assigns its parameters and submodules to attributes,
@@ -60,7 +69,8 @@ class Module:
 
     _shown: ClassVar[tuple[str, ...]] = ()  # the attributes that `repr` lists
     _shown_first: ClassVar[tuple[str, ...]] = ()  # and those before them, without their names
-    _optional_state: ClassVar[tuple[str, ...]] = ()  # entries that a state dict may lack
+    _uncalled: ClassVar[tuple[str, ...]] = ("_get_backward_hooks", "_get_backward_pre_hooks")
+    _version = 1  # of the class's entries in a state dict, for its `_load_from_state_dict`
 
     _shapes_traces: ClassVar[bool] = True  # a trace is stale once the attributes have changed
 
@@ -75,7 +85,7 @@ class Module:
         self._parameters: dict[str, Parameter | None] = {}
         self._modules: dict[str, Module | None] = {}
         self._buffers: dict[str, Tensor | None] = {}
-        self._transient_buffers: set[str] = set()
+        self._non_persistent_buffers_set: set[str] = set()
         self._forward_pre_hooks: list[_Hook] = []
         self._forward_hooks: list[_Hook] = []
         self.training = True
@@ -84,16 +94,16 @@ class Module:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if mode.recorder is not None:
-            return mode.recorder.call(lambda: self._call(args, kwargs), self)
+            return mode.recorder.call(lambda: self._call_impl(*args, **kwargs), self)
         if (observer := observation.observer) is None:
-            return self._call(args, kwargs)
+            return self._call_impl(*args, **kwargs)
         start = perf_counter()  # not `observation.within`, as a generator is slow
         try:
-            return self._call(args, kwargs)
+            return self._call_impl(*args, **kwargs)
         finally:
             observer.scope(self, start)
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
         if not (self._forward_pre_hooks or self._forward_hooks):
             return self.forward(*args, **kwargs)
         for hook in tuple(self._forward_pre_hooks):
@@ -129,14 +139,15 @@ class Module:
         """Add a tensor that is not trained. It is in `state_dict()` if `persistent`."""
         self._register("_buffers", name, tensor, Tensor)
         if persistent:
-            self._transient_buffers.discard(name)
+            self._non_persistent_buffers_set.discard(name)
         else:
-            self._transient_buffers.add(name)
+            self._non_persistent_buffers_set.add(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
         self._register("_modules", name, module, Module)
 
-    register_module = add_module
+    def register_module(self, name: str, module: Module | None) -> None:
+        self.add_module(name, module)
 
     def _register(self, registry: str, name: str, member: object, kind: type) -> None:
         members = getattr(self, registry)
@@ -176,7 +187,10 @@ class Module:
                 self._forget(name)
             self.add_module(name, value)
         elif registry == "_buffers":
-            self._register(registry, name, value, Tensor)
+            if name in self._non_persistent_buffers_set:
+                self.register_buffer(name, value, persistent=False)
+            else:
+                self.register_buffer(name, value)
         else:
             super().__setattr__(name, value)
 
@@ -198,9 +212,12 @@ class Module:
         if registry := self._registry_of(name):
             del vars(self)[registry][name]
             vars(self).pop(name, None)
-            self._transient_buffers.discard(name)
+            self._non_persistent_buffers_set.discard(name)
         else:
             super().__delattr__(name)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self._parameters, *self._modules, *self._buffers]
@@ -230,20 +247,28 @@ class Module:
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        return self._named_tensors("_parameters", prefix, recurse, remove_duplicate)
+        return self._named_members(
+            lambda module: module._parameters.items(), prefix, recurse, remove_duplicate
+        )
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
-        return self._named_tensors("_buffers", prefix, recurse, remove_duplicate)
+        return self._named_members(
+            lambda module: module._buffers.items(), prefix, recurse, remove_duplicate
+        )
 
-    def _named_tensors(
-        self, registry: str, prefix: str, recurse: bool, remove_duplicate: bool
+    def _named_members(
+        self,
+        get_members_fn: Callable[[Module], Iterable[tuple[str, Any]]],
+        prefix: str = "",
+        recurse: bool = True,
+        remove_duplicate: bool = True,
     ) -> Iterator[tuple[str, Any]]:
         seen = set()
         owners = self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]
         for path, owner in owners:
-            for name, tensor in getattr(owner, registry).items():
+            for name, tensor in get_members_fn(owner):
                 if tensor is not None and not (remove_duplicate and tensor in seen):
                     seen.add(tensor)
                     yield _joined(path, name), tensor
@@ -282,43 +307,91 @@ class Module:
     # Saving and loading
 
     def state_dict(
-        self,
-        *,
-        destination: dict[str, Tensor] | None = None,
-        prefix: str = "",
-        keep_vars: bool = False,
-    ) -> dict[str, Tensor]:
-        """The present values of parameters and persistent buffers. Training does not move them."""
-        state = OrderedDict() if destination is None else destination
-        for name, tensor in self._own_state().items():
-            snapshot = tensor._snapshot()._as_alias(tensor, AliasKind.STATE)
-            state[prefix + name] = tensor if keep_vars else snapshot
+        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
+        """The present parameters, persistent buffers and extra state. Training does not move them.
+
+        The result's attribute `_metadata` has each module's `_version`.
+        """
+        if destination is None:
+            destination = OrderedDict()
+            vars(destination)["_metadata"] = {}
+        if hasattr(destination, "_metadata"):
+            destination._metadata[prefix[:-1]] = {"version": self._version}
+        self._save_to_state_dict(destination, prefix, keep_vars)
         for name, child in self._modules.items():
             if child is not None:
-                child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
-        return state
+                within = f"{prefix}{name}."
+                child.state_dict(destination=destination, prefix=within, keep_vars=keep_vars)
+        return destination
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        """Add this module's own entries, without its children's."""
+        for name, tensor in self._own_state().items():
+            snapshot = tensor._snapshot()._as_alias(tensor, AliasKind.STATE)
+            destination[prefix + name] = tensor if keep_vars else snapshot
+        if self._overrides("get_extra_state"):
+            state = self.get_extra_state()
+            destination[prefix + EXTRA_STATE] = state if keep_vars else extra_state_copy(state)
 
     def _own_state(self) -> dict[str, Tensor]:
         return {
             name: tensor
             for name, tensor in (*self._parameters.items(), *self._buffers.items())
-            if tensor is not None and name not in self._transient_buffers
+            if tensor is not None and name not in self._non_persistent_buffers_set
         }
 
     def load_state_dict(
-        self, state_dict: Mapping[str, Tensor], strict: bool = True
+        self, state_dict: Mapping[str, Any], strict: bool = True
     ) -> IncompatibleKeys:
-        """Copy values into the parameters and buffers. If this raises, none has changed."""
-        modules = list(self.named_modules(remove_duplicate=False))
-        optional = {
-            _joined(path, name) for path, module in modules for name in module._optional_state
-        }
-        targets = {
-            _joined(path, name): tensor
-            for path, module in modules
-            for name, tensor in module._own_state().items()
-        }
-        return load_state(type(self).__name__, targets, state_dict, optional, strict)
+        """Restore what `state_dict` returned. If this raises, nothing has changed."""
+        with rollback_on_error(self):
+            return load_state(self, state_dict, strict)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Load this module's own entries. An override may edit `state_dict`, which is a copy."""
+        targets = {prefix + name: tensor for name, tensor in self._own_state().items()}
+        for key, target in targets.items():
+            if key not in state_dict:
+                continue
+            if fault := value_fault(key, state_dict[key], target):
+                error_msgs.append(fault)
+            else:
+                target.data = conformed(state_dict[key], target)
+        expected = dict.fromkeys(targets)
+        if self._overrides("set_extra_state"):
+            expected[key := prefix + EXTRA_STATE] = None
+            if key in state_dict:
+                self.set_extra_state(extra_state_copy(state_dict[key]))
+        if strict:
+            missing_keys += [key for key in expected if key not in state_dict]
+            for key in state_dict:
+                if key.startswith(prefix) and key not in expected:
+                    name, dot, _ = key.removeprefix(prefix).partition(".")
+                    if not dot or self._modules.get(name) is None:
+                        unexpected_keys.append(key)
+
+    def get_extra_state(self) -> Any:
+        """Override this and `set_extra_state` to keep more than tensors in the state dict."""
+        raise NotImplementedError(f"{type(self).__name__} must define get_extra_state()")
+
+    def set_extra_state(self, state: Any) -> None:
+        """Take back what `get_extra_state` returned."""
+        raise NotImplementedError(f"{type(self).__name__} must define set_extra_state()")
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Module, method)
 
     # Changing the whole tree
 
@@ -355,33 +428,40 @@ class Module:
             converted = tensor.to(*args, **kwargs)
             return converted if tensor.is_floating_point() else tensor.to(converted.device)
 
+        return self._apply(convert)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Put each parameter, gradient and buffer through `fn`. Every move and cast ends here."""
+        for child in self.children() if recurse else ():
+            child._apply(fn)
         with no_grad():
-            for parameter in self.parameters():
-                gradient = parameter.grad
-                parameter.data = convert(parameter)
-                parameter.grad = None if gradient is None else convert(gradient)
-            for module in self.modules():
-                for name, buffer in module._buffers.items():
-                    if buffer is not None and mode.recorder is not None:
-                        buffer.data = convert(buffer)  # a new tensor would live only in the graph
-                    elif buffer is not None:
-                        module._buffers[name] = convert(buffer)
+            for parameter in self._parameters.values():
+                if parameter is not None:
+                    gradient = parameter.grad
+                    parameter.data = fn(parameter)
+                    parameter.grad = None if gradient is None else fn(gradient)
+            for name, buffer in self._buffers.items():
+                if buffer is not None and mode.recorder is not None:
+                    buffer.data = fn(buffer)  # a new tensor would live only in the graph
+                elif buffer is not None:
+                    self._buffers[name] = fn(buffer)
         return self
 
     def half(self) -> Self:
-        return self.to(float16)
+        return self._apply(_floats_to(float16))
 
     def float(self) -> Self:
-        return self.to(float32)
+        return self._apply(_floats_to(float32))
 
     def double(self) -> Self:
-        return self.to(float64)
+        return self._apply(_floats_to(float64))
 
     def cpu(self) -> Self:
-        return self.to("cpu")
+        return self._apply(Tensor.cpu)
 
     def cuda(self, device: DeviceLike = None) -> Self:
-        return self.to(zeros(()).cuda(device).device)
+        target = zeros(()).cuda(device).device  # raises without a GPU, even for an empty module
+        return self._apply(lambda tensor: tensor.to(target))
 
     # Printing
 
@@ -393,13 +473,20 @@ class Module:
     def _setting(self, name: str) -> object:
         return self.bias is not None if name == "bias" else getattr(self, name)
 
+    def _get_name(self) -> str:
+        return type(self).__name__
+
     def __repr__(self) -> str:
         lines = self.extra_repr().splitlines()
         if not self._modules and len(lines) < 2:
-            return f"{type(self).__name__}({''.join(lines)})"
+            return f"{self._get_name()}({''.join(lines)})"
         lines += [f"({name}): {child!r}" for name, child in self._modules.items()]
         body = indent("\n".join(lines), "  ")
-        return f"{type(self).__name__}(\n{body}\n)"
+        return f"{self._get_name()}(\n{body}\n)"
+
+
+def _floats_to(dtype: DType) -> Callable[[Tensor], Tensor]:
+    return lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor
 
 
 def _traces_module(value: object) -> bool:

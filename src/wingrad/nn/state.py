@@ -1,13 +1,18 @@
-"""Copying a state dict into a module's tensors: all of it, or none."""
+"""What `Module.load_state_dict` needs: the walk over the tree, and the account of what is wrong."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError
 
+if TYPE_CHECKING:
+    from wingrad.nn.module import Module
+
+EXTRA_STATE = "_extra_state"  # the key, after a module's prefix
 _KEYS_SHOWN = 8
 
 
@@ -23,45 +28,50 @@ class IncompatibleKeys(NamedTuple):
         return f"IncompatibleKeys(missing_keys={self[0]}, unexpected_keys={self[1]})"
 
 
-def load_state(
-    owner: str,
-    targets: Mapping[str, Tensor],
-    state: Mapping[str, Tensor],
-    optional: Collection[str],
-    strict: bool,
-) -> IncompatibleKeys:
-    """Give each of `targets` the values under its key in `state`, in the target's own dtype."""
+def load_state(root: Module, state: Mapping[str, Any], strict: bool) -> IncompatibleKeys:
+    """Hand each module its part of `state`, parents first. Then raise if anything did not fit."""
     if not isinstance(state, Mapping):
         raise DTypeError(
             f"load_state_dict takes a dict of tensors, not {type(state).__name__}; "
             "read a file with wg.load(path) first"
         )
-    left_out = IncompatibleKeys(
-        [key for key in targets if key not in state and key not in optional],
-        [key for key in state if key not in targets],
-    )
-    shared = [key for key in targets if key in state]
-    faults = _key_faults(left_out, targets, state) if strict else []
-    faults += filter(None, (_value_fault(key, state[key], targets[key]) for key in shared))
-    if faults:
-        heading = f"the state dict does not fit {owner}, so nothing was loaded:"
+    metadata = getattr(state, "_metadata", None) or {}
+    left_out = IncompatibleKeys([], [key for key in state if not isinstance(key, str)])
+    faults: list[str] = []
+    pending = [(root, "", {key: value for key, value in state.items() if isinstance(key, str)})]
+    while pending:
+        module, prefix, offered = pending.pop()
+        own = {key: value for key, value in offered.items() if key.startswith(prefix)}
+        local_metadata = dict(metadata.get(prefix[:-1], {}))
+        # As in PyTorch, modules are always asked to list the keys, whatever `strict` is.
+        module._load_from_state_dict(own, prefix, local_metadata, True, *left_out, faults)
+        for name, child in reversed(module._modules.items()):
+            if child is not None:
+                pending.append((child, f"{prefix}{name}.", own))
+    if faults := (_key_faults(left_out, state) if strict else []) + faults:
+        heading = f"the state dict does not fit {type(root).__name__}, so nothing was loaded:"
         raise ArgumentError("\n  ".join([heading, *faults]))
-
-    values = [_conformed(state[key], targets[key]) for key in shared]
-    for key, value in zip(shared, values, strict=True):
-        targets[key].data = value
     return left_out
 
 
-def _key_faults(
-    left_out: IncompatibleKeys, targets: Mapping[str, Tensor], state: Mapping[str, object]
-) -> list[str]:
+def extra_state_copy(state: Any) -> Any:
+    """A copy, so that a module's later changes to its extra state do not reach a state dict."""
+    if isinstance(state, Tensor):
+        return state.detach().clone()
+    if type(state) is dict:
+        return {key: extra_state_copy(value) for key, value in state.items()}
+    if type(state) in (list, tuple):
+        return type(state)(map(extra_state_copy, state))
+    return deepcopy(state)
+
+
+def _key_faults(left_out: IncompatibleKeys, state: Mapping[str, object]) -> list[str]:
     faults = [
         f"{kind} keys: {_listed(keys)}"
         for kind, keys in zip(("missing", "unexpected"), left_out, strict=True)
         if keys
     ]
-    return [*faults, _key_remedy(left_out, targets, state)] if faults else []
+    return [*faults, _key_remedy(left_out, state)] if faults else []
 
 
 def _listed(keys: list[str]) -> str:
@@ -69,20 +79,18 @@ def _listed(keys: list[str]) -> str:
     return shown if len(keys) <= _KEYS_SHOWN else f"{shown} and {len(keys) - _KEYS_SHOWN} more"
 
 
-def _key_remedy(
-    left_out: IncompatibleKeys, targets: Mapping[str, Tensor], state: Mapping[str, object]
-) -> str:
+def _key_remedy(left_out: IncompatibleKeys, state: Mapping[str, object]) -> str:
     """Where no key fits, strict=False would load nothing without a word, so it is no remedy."""
     missing, unexpected = left_out
     for key in unexpected if missing else ():
-        if isinstance(entry := state[key], Mapping) and all(name in entry for name in missing):
+        if isinstance(entry := state.get(key), Mapping) and all(name in entry for name in missing):
             return f"this is a checkpoint with the weights under {key!r}; load checkpoint[{key!r}]"
     if prefix := _common_prefix(missing, unexpected):
         return f"the dict's keys start with {prefix!r} and the model's do not; remove that prefix"
     if prefix := _common_prefix(unexpected, missing):
         return f"the model's keys start with {prefix!r} and the dict's do not; add that prefix"
     remedy = "check that the weights are for this model"
-    return f"{remedy}, or pass strict=False" if targets.keys() & state.keys() else remedy
+    return f"{remedy}, or pass strict=False" if state.keys() - unexpected else remedy
 
 
 def _common_prefix(short: list[str], long: list[str]) -> str | None:
@@ -95,7 +103,8 @@ def _common_prefix(short: list[str], long: list[str]) -> str | None:
     return None
 
 
-def _value_fault(key: str, value: object, target: Tensor) -> str | None:
+def value_fault(key: str, value: object, target: Tensor) -> str | None:
+    """Why `value` cannot be loaded into `target`, if it cannot."""
     if not isinstance(value, Tensor):
         kind = type(value)
         return f"{key!r} is a {kind.__module__}.{kind.__name__}; convert it with wg.tensor()"
@@ -108,6 +117,6 @@ def _value_fault(key: str, value: object, target: Tensor) -> str | None:
     )
 
 
-def _conformed(value: Tensor, target: Tensor) -> Tensor:
+def conformed(value: Tensor, target: Tensor) -> Tensor:
     # The clone parts the result from memory that another library could still write.
     return value.detach().to(target.device, target.dtype).reshape(target.shape).clone()

@@ -24,6 +24,8 @@ from wingrad.optim.optimizer import (
 class Adam(Optimizer):
     """Steps by the gradient's running mean over the root of its running square."""
 
+    _uncalled = ("_init_group",)
+
     def __init__(
         self,
         params: Params,

@@ -10,9 +10,12 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from itertools import pairwise
+from numbers import Real
 from typing import Any, ClassVar
 
 from wingrad.core.mode import mode
+from wingrad.core.overriding import RefusesUncalledOverrides
+from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError, GraphError
 from wingrad.optim.optimizer import Optimizer
 
@@ -28,7 +31,7 @@ __all__ = [
 ]
 
 
-class LRScheduler:
+class LRScheduler(RefusesUncalledOverrides):
     """Base of the schedules. A subclass defines `get_lr`: each group's rate at `last_epoch`."""
 
     _unsaved: ClassVar[tuple[str, ...]] = ("optimizer",)
@@ -45,6 +48,9 @@ class LRScheduler:
                 )
         self.base_lrs: list[float] = [group["initial_lr"] for group in optimizer.param_groups]
         self.last_epoch = last_epoch
+        self._initial_step()
+
+    def _initial_step(self) -> None:
         self._step_count = 0
         self.step()
 
@@ -54,21 +60,25 @@ class LRScheduler:
     def get_last_lr(self) -> list[float]:
         return list(self._last_lr)
 
-    def step(self) -> None:
+    def step(self, epoch: int | None = None) -> None:
+        if epoch is not None:
+            raise ArgumentError("step(epoch) is not supported; call step() once for each epoch")
         if mode.recorder is not None and self._step_count:
             raise GraphError(
                 "a schedule steps in Python, which a graph does not repeat; call scheduler.step() "
                 "outside it, and the next run will use the new rate"
             )
         self._step_count += 1
+        self._update_lr(epoch)
+
+    def _update_lr(self, epoch: None = None) -> None:
         self.last_epoch += 1
         self._last_lr = list(self.get_lr())
         self._set_rates(self._last_lr)
 
     def state_dict(self) -> dict[str, Any]:
         """The schedule's settings and position, with the optimiser's present rates."""
-        state = {name: value for name, value in vars(self).items() if name not in self._unsaved}
-        return deepcopy(state) | {"rates": self._rates()}
+        return self._copied(vars(self)) | {"rates": self._rates()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Resume the schedule. This sets the optimiser's rates too, so either may load first."""
@@ -77,14 +87,19 @@ class LRScheduler:
                 f"load_state_dict takes a dict, not {type(state_dict).__name__}; "
                 "read a file with wg.load(path) first"
             )
-        if missing := sorted(self.state_dict().keys() - state_dict.keys()):
+        if missing := sorted(self.state_dict().keys() - state_dict.keys() - {*self._unsaved}):
             raise ArgumentError(
                 f"the state dict lacks {missing}; was it saved by a {type(self).__name__}?"
             )
-        state = deepcopy(dict(state_dict))
+        state = self._copied(state_dict)
         rates = _per_group("the saved schedule", state.pop("rates"), self.optimizer)
         vars(self).update(state)
         self._set_rates(rates)
+
+    def _copied(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        """Without what is `_unsaved`. A schedule within this one keeps driving our optimiser."""
+        saved = {name: value for name, value in state.items() if name not in self._unsaved}
+        return deepcopy(saved, {id(self.optimizer): self.optimizer})
 
     def _rates(self) -> list[float]:
         return [group["lr"] for group in self.optimizer.param_groups]
@@ -145,7 +160,10 @@ class ExponentialLR(LRScheduler):
 
 
 class LambdaLR(LRScheduler):
-    """The initial rate times `lr_lambda(step)`. The functions are not part of the state dict."""
+    """The initial rate times `lr_lambda(step)`.
+
+    The functions are not part of the state dict, but the data in a callable object's attributes is.
+    """
 
     _unsaved = ("optimizer", "lr_lambdas")
 
@@ -163,6 +181,15 @@ class LambdaLR(LRScheduler):
     def get_lr(self) -> list[float]:
         pairs = zip(self.base_lrs, self.lr_lambdas, strict=True)
         return [base * factor(self.last_epoch) for base, factor in pairs]
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"lr_lambdas": list(map(_data_of, self.lr_lambdas))}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        for factor, data in zip(self.lr_lambdas, state_dict.get("lr_lambdas", ()), strict=False):
+            if data and hasattr(factor, "__dict__"):
+                vars(factor).update(deepcopy(data))
 
 
 class LinearLR(LRScheduler):
@@ -229,6 +256,8 @@ class OneCycleLR(LRScheduler):
 
     Step it after every batch. Give `total_steps`, or `epochs` and `steps_per_epoch`.
     """
+
+    _uncalled = ("_anneal_func", "_annealing_cos", "_annealing_linear")
 
     def __init__(
         self,
@@ -307,6 +336,18 @@ class OneCycleLR(LRScheduler):
                 group["betas"] = (momentum, *group["betas"][1:])
             else:
                 group["momentum"] = momentum
+
+
+def _data_of(factor: object) -> dict[str, Any] | None:
+    attributes = getattr(factor, "__dict__", {})
+    return deepcopy({name: value for name, value in attributes.items() if _is_data(value)}) or None
+
+
+def _is_data(value: object) -> bool:
+    """Whether a file can hold it, unlike a function or another object that a factor refers to."""
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_data, value.items() if isinstance(value, dict) else value))
+    return value is None or isinstance(value, Real | str | Tensor)
 
 
 def _line(start: float, end: float, progress: float) -> float:

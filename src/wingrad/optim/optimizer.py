@@ -16,6 +16,7 @@ from wingrad.core.aliases import AliasKind
 from wingrad.core.device import Device
 from wingrad.core.dtype import float64
 from wingrad.core.mode import grad_mode, mode, recording, with_updates
+from wingrad.core.overriding import RefusesUncalledOverrides
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
 from wingrad.ops.creation import graph_of, zeros, zeros_like
@@ -27,7 +28,7 @@ _SWITCHES = ("maximize", "nesterov")
 _SHAPED_LIKE_PARAMETER = ("momentum_buffer", "exp_avg", "exp_avg_sq")
 
 
-class Optimizer:
+class Optimizer(RefusesUncalledOverrides):
     """Base of the optimisers. `params` lists tensors, or groups: dicts with "params" and settings.
 
     A subclass defines `step`.
@@ -43,7 +44,7 @@ class Optimizer:
             mode.recorder.made_state(self)
         self.defaults = defaults
         self.param_groups: list[Group] = []
-        self.state: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
+        self.state: defaultdict[Any, Any] = defaultdict(dict)
         listed: list[Any] = list(params)
         if not listed:
             raise ArgumentError(
@@ -150,12 +151,11 @@ class Optimizer:
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the state and the groups, with numbers in place of the parameters."""
         numbers = {parameter: number for number, parameter in enumerate(self._parameters())}
+        state = {number: self.state[p] for p, number in numbers.items() if self.state.get(p)}
+        # A subclass may keep what belongs to no parameter under a name.
+        named = {key: value for key, value in self.state.items() if not isinstance(key, Tensor)}
         return {
-            "state": {
-                number: {name: _snapshot(value) for name, value in self.state[parameter].items()}
-                for parameter, number in numbers.items()
-                if self.state.get(parameter)
-            },
+            "state": _snapshot(state | named),
             "param_groups": [
                 deepcopy(group | {"params": [numbers[parameter] for parameter in group["params"]]})
                 for group in self.param_groups
@@ -176,30 +176,56 @@ class Optimizer:
                 f"the state dict has groups of {saved_sizes} parameters, but this optimiser of "
                 f"{sizes}; build it with the same groups as the one that was saved"
             )
-        for saved in saved_groups:
-            if missing := sorted(self.defaults.keys() - saved.keys()):
-                raise ArgumentError(
-                    f"the state dict lacks the settings {missing}; was it saved by another "
-                    f"optimiser than {type(self).__name__}?"
-                )
-            self._check_group(saved)
-        numbers = [number for saved in saved_groups for number in saved["params"]]
+        state = self._restored_state(state_dict)
+        groups = [
+            deepcopy(saved) | {"params": group["params"]}
+            for group, saved in zip(self.param_groups, saved_groups, strict=True)
+        ]
+        before = vars(self).copy()
+        try:
+            self.__setstate__({"state": defaultdict(dict, state), "param_groups": groups})
+            for group in self.param_groups:
+                if missing := sorted(self.defaults.keys() - group.keys()):
+                    raise ArgumentError(
+                        f"the state dict lacks the settings {missing}; was it saved by another "
+                        f"optimiser than {type(self).__name__}?"
+                    )
+                self._check_group(group)
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+        self._move_into(before["state"], before["param_groups"])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Loading and unpickling end here. Override it to bring an older state up to date."""
+        vars(self).update(state)
+
+    def _restored_state(self, state_dict: Mapping[str, Any]) -> dict[Any, Any]:
+        numbers = [number for saved in state_dict["param_groups"] for number in saved["params"]]
+        parameters = dict(zip(numbers, self._parameters(), strict=True))
         steps: dict[float, Tensor] = {}
-        state = {
-            parameter: _restored(state_dict["state"][number], parameter, steps)
-            for number, parameter in zip(numbers, self._parameters(), strict=True)
-            if number in state_dict["state"]
+        return {
+            parameters.get(key, key): (
+                _restored(saved, parameters[key], steps) if key in parameters else deepcopy(saved)
+            )
+            for key, saved in state_dict["state"].items()
         }
-        # The tensors and the groups stay the same objects, as a graph goes on reading them.
-        for parameter, entries in state.items():
+
+    def _move_into(self, state: defaultdict[Any, Any], groups: list[Group]) -> None:
+        """Put what was loaded into the old tensors and groups, as a graph goes on reading those."""
+        for parameter in self._parameters():
+            entries = self.state.get(parameter, {})
             for name, new in entries.items():
-                old = self.state.get(parameter, {}).get(name)
+                old = state.get(parameter, {}).get(name)
                 if isinstance(old, Tensor) and isinstance(new, Tensor) and old._spec == new._spec:
                     old.data, entries[name] = new, old
-        self.state.clear()
-        self.state.update(state)
-        for group, saved in zip(self.param_groups, saved_groups, strict=True):
-            group.update(deepcopy(saved), params=group["params"])
+        loaded = dict(self.state)
+        state.clear()
+        state.update(loaded)
+        for group, new_group in zip(groups, self.param_groups, strict=True):
+            group.update(new_group)
+        self.state, self.param_groups = state, groups
 
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} ("]
@@ -268,6 +294,8 @@ class Transfers:
 def _snapshot(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value._snapshot()._as_alias(value, AliasKind.STATE)
+    if type(value) is dict:
+        return {key: _snapshot(item) for key, item in value.items()}
     return deepcopy(value)
 
 

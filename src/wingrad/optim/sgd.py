@@ -23,6 +23,8 @@ from wingrad.optim.optimizer import (
 class SGD(Optimizer):
     """v = momentum * v + (1 - dampening) * gradient; parameter -= lr * v."""
 
+    _uncalled = ("_init_group",)
+
     def __init__(
         self,
         params: Params,

@@ -30,6 +30,7 @@ class MultiheadAttention(Module):
 
     _shown_first = ("embed_dim", "num_heads")
     _shown = ("dropout", "batch_first")
+    _uncalled = ("merge_masks",)
 
     def __init__(
         self,

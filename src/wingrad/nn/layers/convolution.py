@@ -124,6 +124,7 @@ class Conv2d(_Conv):
 
 class _ConvTranspose(_ConvBase):
     _padding_modes = ("zeros",)
+    _uncalled = ("_output_padding",)
     transposed = True
     padding: tuple[int, ...]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import wingrad.nn.functional as F
 from wingrad.core.dtype import DType, int64
@@ -104,7 +104,7 @@ class _TrackingNorm(_Norm):
 
     _shown_first = ("num_features",)
     _shown = ("eps", "momentum", "affine", "bias", "track_running_stats")
-    _optional_state = ("num_batches_tracked",)  # older checkpoints have none
+    _version = 2  # which brought `num_batches_tracked`
     _ranks: ClassVar[tuple[int, ...]]  # of the inputs that the layer takes
 
     running_mean: Tensor | None
@@ -144,7 +144,19 @@ class _TrackingNorm(_Norm):
         self.reset_running_stats()
         super().reset_parameters()
 
-    def _check_rank(self, input: Tensor) -> None:
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        if (local_metadata.get("version") or 1) < 2 and self.num_batches_tracked is not None:
+            state_dict.setdefault(f"{prefix}num_batches_tracked", self.num_batches_tracked)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *args, **kwargs)
+
+    def _check_input_dim(self, input: Tensor) -> None:
         require_tensor(input, type(self).__name__)
         if input.ndim not in self._ranks:
             ranks = " or ".join(map(str, self._ranks))
@@ -157,7 +169,7 @@ class _BatchNorm(_TrackingNorm):
     _replicas: Replicas | None = None  # with which a strategy has it share its statistics
 
     def forward(self, input: Tensor) -> Tensor:
-        self._check_rank(input)
+        self._check_input_dim(input)
         mean, variance, weight, bias = self.running_mean, self.running_var, self.weight, self.bias
         if not self.training and mean is not None:
             return F.batch_norm(input, mean, variance, weight, bias, eps=self.eps)
@@ -192,6 +204,8 @@ class BatchNorm2d(_BatchNorm):
 
 
 class _InstanceNorm(_TrackingNorm):
+    _uncalled = ("_apply_instance_norm", "_get_no_batch_dim", "_handle_no_batch_input")
+
     def __init__(
         self,
         num_features: int,
@@ -209,7 +223,7 @@ class _InstanceNorm(_TrackingNorm):
         )
 
     def forward(self, input: Tensor) -> Tensor:
-        self._check_rank(input)
+        self._check_input_dim(input)
         is_batch = input.ndim == self._ranks[-1]
         output = F.instance_norm(
             input if is_batch else input.unsqueeze(0),

@@ -30,6 +30,11 @@ class _Recurrent(Gated):
         "dropout",
         "bidirectional",
     )
+    _uncalled = (
+        *("check_forward_args", "check_hidden_size", "check_input", "permute_hidden"),
+        *("get_expected_cell_size", "get_expected_hidden_size"),
+        *("_init_flat_weights", "_update_flat_weights", "_weights_have_changed"),
+    )
 
     def __init__(
         self,

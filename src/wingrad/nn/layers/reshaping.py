@@ -38,6 +38,7 @@ class Flatten(Wrapper):
 
 class Unflatten(Wrapper):
     _shown = ("dim", "unflattened_size")
+    _uncalled = ("_require_tuple_int",)
 
     def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
         super().__init__(dim, unflattened_size)
@@ -129,7 +130,9 @@ class ReplicationPad2d(_Pad):
 
 class CircularPad1d(_Pad):
     _sides, _mode = 2, "circular"
+    _uncalled = ("_check_input_dim",)
 
 
 class CircularPad2d(_Pad):
     _sides, _mode = 4, "circular"
+    _uncalled = ("_check_input_dim",)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from copy import deepcopy
+from math import inf
 
-from wingrad.core.dtype import DType
+from wingrad.core.dtype import DType, bool_
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError
 from wingrad.nn import functional as F
@@ -19,6 +20,12 @@ from wingrad.nn.module import Module
 
 _Activation = Callable[[Tensor], Tensor]
 _ACTIVATIONS: dict[str, _Activation] = {"relu": F.relu, "gelu": F.gelu}
+
+
+def _as_addend(mask: Tensor | None, like: Tensor) -> Tensor | None:
+    if isinstance(mask, Tensor) and mask.dtype is bool_:
+        return like.new_zeros(()).masked_fill(mask, -inf)
+    return mask
 
 
 class TransformerEncoderLayer(Module):
@@ -65,29 +72,34 @@ class TransformerEncoderLayer(Module):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool = False,
     ) -> Tensor:
-        def attend(x: Tensor) -> Tensor:
-            output: Tensor = self.self_attn(
-                x,
-                x,
-                x,
-                key_padding_mask=src_key_padding_mask,
-                need_weights=False,
-                attn_mask=src_mask,
-                is_causal=is_causal,
-            )[0]
-            return output
+        # An override of `_sa_block` gets masks to add to its scores, as in PyTorch.
+        src_mask, src_key_padding_mask = (
+            _as_addend(mask, src) for mask in (src_mask, src_key_padding_mask)
+        )
 
-        def feed_forward(x: Tensor) -> Tensor:
-            output: Tensor = self.linear2(self.dropout(self.activation(self.linear1(x))))
-            return output
+        def attend(x: Tensor) -> Tensor:
+            return self._sa_block(x, src_mask, src_key_padding_mask, is_causal=is_causal)
 
         x = src
-        for block, drop, norm in (
-            (attend, self.dropout1, self.norm1),
-            (feed_forward, self.dropout2, self.norm2),
-        ):
-            x = x + drop(block(norm(x))) if self.norm_first else norm(x + drop(block(x)))
+        for block, norm in (attend, self.norm1), (self._ff_block, self.norm2):
+            x = x + block(norm(x)) if self.norm_first else norm(x + block(x))
         return x
+
+    def _sa_block(
+        self,
+        x: Tensor,
+        attn_mask: Tensor | None,
+        key_padding_mask: Tensor | None,
+        is_causal: bool = False,
+    ) -> Tensor:
+        masks = {"attn_mask": attn_mask, "key_padding_mask": key_padding_mask}
+        attended = self.self_attn(x, x, x, **masks, need_weights=False, is_causal=is_causal)[0]
+        output: Tensor = self.dropout1(attended)
+        return output
+
+    def _ff_block(self, x: Tensor) -> Tensor:
+        output: Tensor = self.dropout2(self.linear2(self.dropout(self.activation(self.linear1(x)))))
+        return output
 
 
 class TransformerEncoder(Module):
