@@ -12,18 +12,31 @@ from wingrad.interop.calls import FUNCTIONS, convolve
 from wingrad.interop.tensors import is_eager
 
 _LAYERS = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.ConvTranspose1d, torch.nn.ConvTranspose2d)
+_BESIDE_FORWARD = ("__prepare_scriptable__", "__reduce_ex__", "_replicate_for_data_parallel")
 
 
 def install(layer: torch.nn.Module, channels_last: bool) -> None:
     # A `forward` that another library has put on the instance is not ours to replace.
     if isinstance(layer, _LAYERS) and "forward" not in vars(layer):
-        layer.forward = _Forward(layer, channels_last)
-        layer.__prepare_scriptable__ = _refuse_scripting
+        forward = _Forward(layer, channels_last)
+        vars(layer).update(
+            forward=forward,
+            __prepare_scriptable__=_refuse_scripting,
+            __reduce_ex__=forward.reduce,
+            _replicate_for_data_parallel=forward.replicate,
+        )
 
 
 def uninstall(layer: torch.nn.Module) -> None:
     if isinstance(vars(layer).get("forward"), _Forward):
-        del layer.forward, layer.__prepare_scriptable__
+        for name in ("forward", *_BESIDE_FORWARD):
+            vars(layer).pop(name, None)
+
+
+def _rebuild(make: Callable[..., Any], arguments: tuple[Any, ...], channels_last: bool) -> Any:
+    layer = make(*arguments)
+    install(layer, channels_last)
+    return layer
 
 
 def _refuse_scripting() -> None:
@@ -33,7 +46,7 @@ def _refuse_scripting() -> None:
 
 
 class _Forward:
-    """Stands on the instance, so the layer keeps its class, and a copy or a pickle keeps this.
+    """Stands on the instance, so the layer keeps its class.
 
     Padding modes, parametrisations and subclasses need no case of their own: they run as ever,
     up to the call of `conv2d` or its like.
@@ -48,6 +61,20 @@ class _Forward:
             return forward(self.layer, *args, **kwargs)
         with _Interception(self.channels_last):
             return forward(self.layer, *args, **kwargs)
+
+    def reduce(self, protocol: int) -> tuple[Any, ...]:
+        """A copy gets a `forward` of its own, as this one uses the original's weights."""
+        make, arguments, *rest = type(self.layer).__reduce_ex__(self.layer, protocol)
+        if rest and isinstance(rest[0], dict):
+            items = rest[0].items()
+            rest[0] = {k: v for k, v in items if v is not self and k not in _BESIDE_FORWARD}
+        return _rebuild, (make, arguments, self.channels_last), *rest
+
+    def replicate(self) -> torch.nn.Module:
+        """`DataParallel`'s copy, which is for a GPU."""
+        replica = type(self.layer)._replicate_for_data_parallel(self.layer)
+        uninstall(replica)
+        return replica
 
     @property
     def __wrapped__(self) -> Any:
