@@ -43,6 +43,25 @@ def test_num_classes_replaces_only_the_head(original, classes):
     assert weights["fc.weight"].shape == (classes, 512)
 
 
+@pytest.mark.parametrize(
+    "more", [{}, {"output_stride": 32, "drop_path_rate": 0.1, "norm_layer": None, "cardinality": 1}]
+)
+def test_the_arguments_that_timm_records_are_taken(folder, more):
+    write_config(folder, model_args={"in_chans": 3, "num_classes": 3, "global_pool": "avg", **more})
+    assert from_pretrained(folder)(wg.ones(1, 3, 32, 32)).tolist() == [[0, 2, 1]]
+
+
+def test_a_model_without_a_head_gives_features_or_takes_a_new_one(folder):
+    whole, photos = from_pretrained(folder), wg.randn(2, 3, 32, 32)
+    whole.fc = wg.nn.Identity()
+    wg.save(whole.state_dict(), folder / "model.safetensors")
+    write_config(folder, num_classes=0, model_args={"num_classes": 0})
+    assert wg.equal(from_pretrained(folder)(photos), whole(photos))
+    assert from_pretrained(folder, num_classes=4)(photos).shape == (2, 4)
+    with pytest.raises(ArgumentError, match="has no head"):
+        Classifier(folder)
+
+
 def test_num_classes_must_be_positive(original):
     with pytest.raises(ArgumentError, match="num_classes"):
         from_pretrained(original, num_classes=0)
@@ -67,6 +86,11 @@ def test_class_names_come_from_the_config(tmp_path, config, names):
         ({"architecture": "resnet50d"}, "resnet50d.*supported: resnet18"),
         ({"architecture": None}, "no timm architecture"),
         ({"model_args": {"act_layer": "silu"}}, "model_args"),
+        ({"model_args": {"output_stride": 8}}, "output_stride = 8"),
+        ({"model_args": {"global_pool": ""}}, "global_pool"),
+        ({"model_args": {"in_chans": 1}}, "in_chans"),
+        ({"model_args": {"num_classes": 5}}, "num_classes = 5"),
+        ({"model_args": {"unheard_of": 1}}, "unheard_of"),
         ({"global_pool": "max"}, "global_pool"),
         ({"num_classes": "ten"}, "num_classes"),
         ({"label_names": ["one"]}, "each of the 3 classes"),

@@ -13,11 +13,34 @@ from wingrad.models.resnet import ARCHITECTURES, ResNet
 _IMAGENET_NAMES = "microsoft/resnet-50"
 _IMAGENET_CLASSES = 1000
 
+# The arguments of timm's ResNet, each with the one value that ours has. Most of the others would
+# change the answers without changing the weights' names.
+_TIMM_DEFAULTS = {
+    "aa_layer": None,
+    "act_layer": "relu",
+    "avg_down": False,
+    "block_args": {},
+    "block_reduce_first": 1,
+    "channels": [64, 128, 256, 512],
+    "down_kernel_size": 1,
+    "features_only": False,
+    "global_pool": "avg",
+    "in_chans": 3,
+    "norm_layer": "batchnorm2d",
+    "output_stride": 32,
+    "replace_stem_pool": False,
+    "stem_type": "",
+    "stem_width": 64,
+}
+# These say how the weights were trained, not what they compute.
+_TIMM_RECIPE = ("drop_block_rate", "drop_path_rate", "drop_rate", "zero_init_last")
+
 
 def from_pretrained(source: Source, *, num_classes: int | None = None) -> ResNet:
     """A timm ResNet with its weights, in eval mode, from a hub name or a folder.
 
-    With `num_classes`, a new untrained head takes the place of the published one.
+    With `num_classes`, a new untrained head takes the place of the published one. Without it, a
+    model that was published with no head gives its pooled features.
     `Pretrained(source)` has the preprocessing and the class names.
     """
     return Pretrained(source).model(num_classes=num_classes)
@@ -37,7 +60,8 @@ class Pretrained:
             # Older configs keep everything at the top level.
             config = {**config.get("pretrained_cfg", {}), **config}
             self.architecture = _architecture(config)
-            self.num_classes = _class_count(config.get("num_classes", _IMAGENET_CLASSES))
+            self.num_classes = _class_count(config.get("num_classes", _IMAGENET_CLASSES), least=0)
+            _require_buildable(config.get("model_args"), self.architecture, self.num_classes)
             self.preprocessing = _preprocessing(config)
             self._names = _label_names(config, self.num_classes)
         except (AttributeError, TypeError, ValueError) as error:
@@ -45,7 +69,7 @@ class Pretrained:
 
     def model(self, *, num_classes: int | None = None) -> ResNet:
         if num_classes is not None:
-            _class_count(num_classes)
+            _class_count(num_classes, least=1)
         path = locate(self.source, "model.safetensors")
         weights = io.load(path)
         model = ARCHITECTURES[self.architecture](num_classes=self.num_classes)
@@ -57,11 +81,16 @@ class Pretrained:
                 f"that its config.json describes: {error}"
             ) from None
         if num_classes is not None:
-            model.fc = nn.Linear(model.fc.in_features, num_classes)
+            model.fc = nn.Linear(model.num_features, num_classes)
         return model.float().eval()
 
     def class_names(self) -> list[str] | None:
         """The config's names, or else ImageNet's for 1,000 classes (as timm assumes), or None."""
+        if not self.num_classes:
+            raise ArgumentError(
+                f"{os.fspath(self.source)} has no head, so it gives features and no classes; train "
+                "one with wingrad train, or from_pretrained(source, num_classes=...)"
+            )
         if self._names is not None or self.num_classes != _IMAGENET_CLASSES:
             return self._names
         names = read_config(_IMAGENET_NAMES)["id2label"]
@@ -77,15 +106,32 @@ def _architecture(config: dict[str, Any]) -> str:
             "try timm/resnet18.a1_in1k or timm/resnet50.a1_in1k"
         )
     # Each of these changes the answers without changing the weights' names.
-    for key, supported in (("model_args", {}), ("global_pool", "avg"), ("crop_mode", "center")):
+    for key, supported in (("global_pool", "avg"), ("crop_mode", "center")):
         if config.get(key, supported) != supported:
             raise ArgumentError(f"{key} = {config[key]!r} is not supported, only {supported!r}")
     return name
 
 
-def _class_count(count: object) -> int:
-    if not isinstance(count, int) or count < 1:
-        raise ArgumentError(f"num_classes must be a positive integer, not {count!r}")
+def _require_buildable(model_args: object, architecture: str, num_classes: int) -> None:
+    """timm records how it built a model, even where that was as usual. It ignores a null."""
+    if not isinstance(model_args, dict | None):
+        raise ArgumentError(f"model_args must be a JSON object, not {model_args!r}")
+    build = ARCHITECTURES[architecture]
+    ours = _TIMM_DEFAULTS | {
+        "base_width": build.keywords.get("width_per_group", 64),
+        "cardinality": build.keywords.get("groups", 1),
+        "layers": list(build.args[1]),
+        "num_classes": num_classes,
+    }
+    for key, value in (model_args or {}).items():
+        if value is not None and key not in _TIMM_RECIPE and value != ours.get(key):
+            only = f", only {ours[key]!r}" if ours.get(key) is not None else ""
+            raise ArgumentError(f"model_args has {key} = {value!r}, which is not supported{only}")
+
+
+def _class_count(count: object, least: int) -> int:
+    if not isinstance(count, int) or count < least:
+        raise ArgumentError(f"num_classes must be an integer of at least {least}, not {count!r}")
     return count
 
 
@@ -105,7 +151,7 @@ def _preprocessing(config: dict[str, Any]) -> Preprocessing:
 
 def _label_names(config: dict[str, Any], count: int) -> list[str] | None:
     labels = config.get("label_names")
-    if labels is None:
+    if labels is None or not count:
         return None
     if isinstance(labels, dict):  # by index, and perhaps with gaps
         labels = [labels.get(str(index), index) for index in range(count)]

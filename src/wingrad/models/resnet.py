@@ -67,7 +67,8 @@ class Bottleneck(nn.Module):
 class ResNet(nn.Module):
     """Maps images (batch, 3, height, width) to logits (batch, num_classes).
 
-    `layers` counts the blocks of each of the four stages.
+    `layers` counts the blocks of each of the four stages. With no classes it has no head, and
+    gives the pooled features (batch, num_features).
     """
 
     def __init__(
@@ -93,7 +94,8 @@ class ResNet(nn.Module):
             channels = outputs
         self.layer1, self.layer2, self.layer3, self.layer4 = stages
         self.avgpool = nn.AdaptiveAvgPool2d(1)
-        self.fc = nn.Linear(channels, num_classes)
+        self.num_features = channels
+        self.fc = nn.Linear(channels, num_classes) if num_classes else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.maxpool(self.relu(self.bn1(self.conv1(x))))
