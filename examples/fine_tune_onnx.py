@@ -13,6 +13,8 @@ from training import Examples, accuracy, fit, small_cnn
 
 import wingrad as wg
 import wingrad.nn.functional as F
+from wingrad.atomic import require_writable
+from wingrad.onnx.exporting import EXPORT
 
 
 def digits(channels: int, height: int, width: int) -> tuple[Examples, Examples]:
@@ -41,6 +43,7 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     wg.manual_seed(0)
     try:
+        require_writable(options.output, EXPORT)
         with TemporaryDirectory() as folder:
             model = wg.onnx.load(options.model or make_classifier(Path(folder, "mirrored.onnx")))
         sizes = (model.inputs[0].shape or ())[1:]

@@ -40,7 +40,8 @@ tensors, each with its own tolerance. A test of a function's expanded body count
 - **wrong**: any other result or exception.
 
 Strings, complex numbers, bfloat16, 8-bit floats and types of fewer than 8 bits are refused in
-every operator. float16 is computed in float32.
+every operator, but stored bfloat16 and 8-bit floats can be cast or dequantised. float16 is computed
+in float32.
 
 ## Totals, and operators with a test that does not pass
 

@@ -1,10 +1,12 @@
 """What `wg.onnx.export` takes, what it writes and what it refuses."""
 
 from collections import namedtuple
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
+import torch
 from exchange.exported import runner, signature
 from ops.recorders import assert_close
 
@@ -150,12 +152,13 @@ def test_a_graph_keeps_its_named_sizes_and_present_values(path):
 
 def test_all_that_onnx_cannot_hold_is_listed_at_once(path):
     model, x = small_cnn(), wg.randn(2, 3, 4, 4)
-    path.write_text("earlier")
+    wg.onnx.export(wg.neg, (x,), path)
+    earlier = path.read_bytes()
     with pytest.raises(wg.GraphError) as caught:
         wg.onnx.export(lambda x: model(x).cumprod(0), (x,), path, dynamic_batch=True)
     for part in ("random_uniform", "cumprod along a dynamic", "running_mean", "eval()", __file__):
         assert part in str(caught.value)
-    assert path.read_text() == "earlier"
+    assert path.read_bytes() == earlier
     assert model[1].num_batches_tracked == 1
 
 
@@ -201,6 +204,51 @@ def test_bad_input_is_refused(function, options, error, match, path):
     with pytest.raises(error, match=match):
         wg.onnx.export(function, (wg.ones(2, 3),), path, **options)
     assert not list(path.parent.iterdir())
+
+
+def test_only_an_export_is_replaced(path):
+    x = wg.ones(2)
+    wg.onnx.export(wg.neg, (x,), path)
+    wg.onnx.export(wg.exp, (x,), path)
+    assert operators(path) == ["Exp"]
+    theirs = onnx.load(path)
+    theirs.producer_name = "wingrad check"
+    for content in (b"notes", theirs.SerializeToString()):
+        path.write_bytes(content)
+        with pytest.raises(wg.FileError, match="will not replace"):
+            wg.onnx.export(lambda x: pytest.fail("the model was traced"), (x,), path)
+        assert path.read_bytes() == content
+
+
+THEIRS, THEIR_INPUT = torch.nn.Linear(3, 2).requires_grad_(False), torch.ones(1, 3)
+
+
+@pytest.mark.parametrize(
+    ("model", "example"),
+    [
+        (THEIRS, THEIR_INPUT),
+        (THEIRS, wg.ones(1, 3)),
+        (THEIRS.forward, np.ones((1, 3), np.float32)),
+        (lambda x: wg.tensor(THEIRS(x).numpy()), THEIR_INPUT),
+        (lambda x: THEIRS(THEIR_INPUT), wg.ones(1, 3)),
+        (lambda x: wg.tensor(THEIRS(THEIR_INPUT).numpy()), wg.ones(1, 3)),
+        (lambda x, y: x + wg.tensor(y["z"].numpy()), (wg.ones(3), {"z": THEIR_INPUT})),
+    ],
+)
+def test_pytorch_is_sent_to_its_own_exporter(model, example, path):
+    with pytest.raises(wg.ArgumentError, match=r"torch\.onnx\.export"):
+        wg.onnx.export(model, example, path)
+    assert not path.exists()
+
+
+def test_no_example_is_stored_as_a_constant(path):
+    layer, x = nn.Linear(3, 2), wg.ones(1, 3)
+    with pytest.raises(wg.ArgumentError, match="do not depend"):
+        wg.onnx.export(lambda _: layer(x), (x,), path)
+    with pytest.raises(wg.ArgumentError, match="do not depend"):
+        wg.onnx.export(lambda rows: layer(wg.tensor(rows)), (x.tolist(),), path)
+    with pytest.raises(wg.ArgumentError, match=r"inside .*SimpleNamespace"):
+        wg.onnx.export(lambda x, more: x + more.y, (x, SimpleNamespace(y=x + 1)), path)
 
 
 def test_a_model_beyond_the_format_is_refused_before_it_is_copied(path):

@@ -40,7 +40,9 @@ def check(tmp_path_factory):
 
     def check(function, *feeds, dynamic_axes=()):
         def call(*tensors):
-            return list(filter(wg.is_tensor, flatten(function(*(x.clone() for x in tensors)))))
+            """The first input is an output too, as some results follow from its shape alone."""
+            results = flatten(function(*(x.clone() for x in tensors)))
+            return [*filter(wg.is_tensor, results), *tensors[:1]]
 
         names = [f"x{i}" for i in range(len(feeds[0]))]
         axes = {names[i]: dynamic_axes[i] for i in dynamic_axes}

@@ -116,6 +116,53 @@ def test_external_data_may_be_linked_as_in_the_hubs_cache(tmp_path):
     assert wg.onnx.load(path).w.tolist() == weight.tolist()
 
 
+def test_external_data_may_be_among_the_blobs_that_repositories_share(tmp_path):
+    path = tmp_path / "models--someone--tiny" / "snapshots" / "main" / "onnx" / "model.onnx"
+    own, shared = path.parents[3] / "blobs" / "0a", tmp_path / "blobs" / "1b" / "1b2c"
+    for each in (path, own, shared):
+        each.parent.mkdir(parents=True)
+    weight = save_with_external_data(path)
+    (path.parent / "w.bin").rename(shared)
+    own.symlink_to("../../blobs/1b/1b2c")
+    (path.parent / "w.bin").symlink_to("../../../blobs/0a")
+    assert wg.onnx.load(path).w.tolist() == weight.tolist()
+    (tmp_path / "token").write_bytes(bytes(24))
+    (path.parent / "link.bin").symlink_to(tmp_path / "token")
+    for location in (shared, "../../../../blobs/1b/1b2c", "../../../blobs/0a", "link.bin"):
+        save_with_external_data(path, location)
+        with pytest.raises(FileError, match="outside the model's folder"):
+            wg.onnx.load(path)
+
+
+@pytest.mark.parametrize("kind", ["BFLOAT16", "FLOAT8E4M3FN", "FLOAT8E5M2"])
+@pytest.mark.parametrize("place", ["initialiser", "node", "external"])
+def test_a_type_that_numpy_lacks_is_never_read_as_its_bits(kind, place, path):
+    dtype = helper.tensor_dtype_to_np_dtype(getattr(TensorProto, kind))
+    tensor = numpy_helper.from_array(np.array([1, 2], dtype), "w")
+    model = parsed("(float[2] x) => (float[2] y)", "v = Cast<to = 1>(w) y = Mul(x, v)")
+    if place == "node":
+        model.graph.node.insert(0, helper.make_node("Constant", [], ["w"], value=tensor))
+    else:
+        model.graph.initializer.append(tensor)
+    onnx.save(model, path, save_as_external_data=place == "external", size_threshold=0)
+    assert wg.onnx.load(path)(np.ones(2, np.float32)).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("kind", "nodes"),
+    [
+        ("BFLOAT16", "y = CastLike(x, w)"),
+        ("BFLOAT16", "y = Cast<to = 16>(x)"),
+        ("INT4", "y = Cast<to = 1>(w)"),
+    ],
+)
+def test_computing_in_such_a_type_is_refused(kind, nodes):
+    model = parsed("(float[2] x) => (float[2] y)", nodes)
+    model.graph.initializer.append(helper.make_tensor("w", getattr(TensorProto, kind), [2], [1, 2]))
+    with pytest.raises(wg.WingradError, match=kind.lower()):
+        wg.onnx.load(model)(noise(2))
+
+
 @pytest.mark.parametrize(
     ("dims", "cause"), [([1 << 20, 1 << 20], "limit"), ([-1, 2], "damaged"), ([4, 2], "values")]
 )
@@ -131,6 +178,32 @@ def test_a_huge_result_is_refused_before_it_is_allocated(node):
     model = parsed("(float[1, 1] x) => (float[a, b] y)", f"y = {node}", s=[1 << 20] * 2)
     with pytest.raises(ShapeError, match=r"limit .* 4 GiB"):
         wg.onnx.load(model)(noise(1, 1))
+
+
+HUGE = [
+    "y = Add(a, b)",
+    "y = Sum(a, a, b)",
+    "c = Less(a, a) y = Where(c, a, b)",
+    "y = MatMul(a, b)",
+    "y = Gemm(a, b)",
+    'y = Einsum<equation = "ij,jk->ik">(a, b)',
+    "c = Cast<to = 2>(a) d = Cast<to = 2>(b) y = MatMulInteger(c, d)",
+    "c = Expand(a, most) y = Cast<to = 11>(c)",
+    "c = Expand(a, most) y = Concat<axis = 1>(c, c)",
+    "y = LayerNormalization(a, b)",
+]
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, wg.function], ids=["eager", "traced"])
+@pytest.mark.parametrize("are_stored", [False, True])
+@pytest.mark.parametrize("nodes", HUGE)
+def test_any_op_is_held_to_the_size_limit(nodes, are_stored, wrap):
+    given = {"a": noise(200_000, 1), "b": noise(1, 200_000)}
+    ports = "" if are_stored else "float[200000, 1] a, float[1, 200000] b"
+    stored = {"most": [200_000, 5000]} | (given if are_stored else {})
+    model = wg.onnx.load(parsed(f"({ports}) => (float[] y)", nodes, **stored))
+    with pytest.raises(ShapeError, match=r"limit .* 4 GiB"):
+        wrap(model)(*() if are_stored else map(wg.tensor, given.values()))
 
 
 def test_one_error_lists_all_that_is_unsupported():
@@ -210,6 +283,7 @@ def test_a_model_for_one_sample_gives_each_of_a_batch_its_own_result(nodes, path
 @pytest.mark.parametrize("nodes", KEEP_SAMPLES_APART)
 def test_its_batch_can_be_freed_if_samples_stay_apart(nodes, path):
     model, x, expected = for_one_sample(nodes, path)
+    path.unlink()
     wg.onnx.export(model, (x[:1],), path, dynamic_batch=True)
     assert_close(runner(path)(x)[0], expected, 1e-6)
 
@@ -217,6 +291,7 @@ def test_its_batch_can_be_freed_if_samples_stay_apart(nodes, path):
 @pytest.mark.parametrize("nodes", COUNT_ON_ONE_SAMPLE)
 def test_its_batch_cannot_be_freed_otherwise(nodes, path):
     model, x, _ = for_one_sample(nodes, path)
+    path.unlink()
     with pytest.raises(GraphError, match="made for a batch of one"):
         wg.onnx.export(model, (x[:1],), path, dynamic_batch=True)
 
@@ -233,8 +308,9 @@ def test_a_resize_to_another_tensors_size_stays_dynamic(path):
     nodes = """s = Shape(like) y = Resize<
         coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, , , s)"""
     onnx.save(parsed("(float[1, 1, a] x, float[1, 1, b] like) => (float[1, 1, b] y)", nodes), path)
-    original = runner(path, check=False)
-    wg.onnx.export(wg.onnx.load(path), (noise(1, 1, 2), noise(1, 1, 4)), path)
+    original, model = runner(path, check=False), wg.onnx.load(path)
+    path.unlink()
+    wg.onnx.export(model, (noise(1, 1, 2), noise(1, 1, 4)), path)
     assert signature(path)[0] == {"x": (1, 1, "a"), "like": (1, 1, "b")}
     exported = runner(path)
     for old, new in np.ndindex(30, 30):

@@ -34,6 +34,11 @@ def test_short_time_transform(onesided):
     check_gradients("STFT", 17, inputs[0].astype(np.float64), *inputs[1:], onesided=onesided)
 
 
+def test_a_real_signal_needs_no_axis_of_parts():
+    rng = np.random.default_rng(0)
+    agree("STFT", 17, normal(rng, 2, 50), np.int64(6), normal(rng, 16), np.int64(16))
+
+
 @pytest.mark.parametrize(("bands", "length"), [(80, 400), (13, 512), (40, 64)])
 def test_mel_filters(bands, length):
     agree("MelWeightMatrix", 17, *np.int64([bands, length, 16000]), *np.float32([20, 7600]))

@@ -6,7 +6,15 @@ from collections import Counter
 from collections.abc import Sequence
 from importlib import import_module
 
-from onnx import ModelProto, ValueInfoProto, checker, helper, numpy_helper, shape_inference
+from onnx import (
+    ModelProto,
+    TensorProto,
+    ValueInfoProto,
+    checker,
+    helper,
+    numpy_helper,
+    shape_inference,
+)
 
 from wingrad.core.dim import Dim
 from wingrad.errors import GraphError
@@ -71,13 +79,18 @@ def assemble(
 
     # The checker would copy the weights, so it sees the large ones as inputs.
     graph, large = model.graph, {w: a for w, a in arrays.items() if a.size > SMALL_CONSTANT}
-    small = {wire: array for wire, array in arrays.items() if wire not in large}
-    graph.initializer.extend(numpy_helper.from_array(a, names.of[w]) for w, a in small.items())
+    graph.initializer.extend(_initialiser(w, names.of[w]) for w in arrays if w not in large)
     graph.input.extend(_declared(names.of[w], w, a.shape) for w, a in large.items())
     _check(model, sum(array.nbytes for array in large.values()))
     del graph.input[len(ports) :]
-    graph.initializer.extend(numpy_helper.from_array(a, names.of[w]) for w, a in large.items())
+    graph.initializer.extend(_initialiser(w, names.of[w]) for w in large)
     return model
+
+
+def _initialiser(wire: Wire, name: str) -> TensorProto:
+    tensor = numpy_helper.from_array(wire.array, name)
+    tensor.doc_string = wire.role.value
+    return tensor
 
 
 def _needed(entries: Sequence[Entry], wanted: set[Wire | None]) -> list[Entry]:

@@ -14,6 +14,8 @@ from wingrad.core.op import Array
 from wingrad.core.tensor import from_array
 from wingrad.errors import FileError, WingradError
 from wingrad.graph import name_scope
+from wingrad.graph.builder import Builder
+from wingrad.onnx.limits import limiting_nodes
 
 _Node = TypeVar("_Node")
 
@@ -40,9 +42,11 @@ class Step:
         self.store(values, self.call(inputs, **subgraphs))
 
     def call(self, inputs: Sequence[Any], **subgraphs: Any) -> Any:
-        scope = self.name.strip("/")
+        scope, builder = self.name.strip("/"), mode.recorder
         try:
-            with name_scope(scope) if mode.recorder and scope else nullcontext():
+            if not isinstance(builder, Builder):
+                return self.function(*inputs, **self.attrs, **subgraphs)
+            with name_scope(scope) if scope else nullcontext(), limiting_nodes(builder):
                 return self.function(*inputs, **self.attrs, **subgraphs)
         except WingradError as error:
             raise type(error)(f"in the {self}: {error}") from None

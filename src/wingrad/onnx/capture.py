@@ -12,6 +12,8 @@ from wingrad.core.op import Array
 from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, GraphError, WingradError
+from wingrad.graph import Variable
+from wingrad.graph.builder import Builder
 from wingrad.graph.executor import Options
 from wingrad.graph.explicit import Graph
 from wingrad.graph.ir import Input, Operation, Value, ancestors
@@ -20,14 +22,16 @@ from wingrad.graph.program import Program, extract
 from wingrad.graph.session import Session
 from wingrad.graph.trace import Trace
 from wingrad.graph.tracer import Tracer
-from wingrad.nn import Module
+from wingrad.nn import Module, Parameter
 from wingrad.onnx.exporters.sizes import names_in
+from wingrad.onnx.foreign import PYTORCH_REMEDY, is_array, type_name
+from wingrad.onnx.state.provenance import Role
 
 
 class Capture(NamedTuple):
     program: Program
     inputs: list[Value]  # the program's other inputs are weights
-    weights: dict[Value, Array]
+    weights: dict[Value, tuple[Array, Role]]
     output_names: list[str]
     written: list[str]  # the state that a run would change
 
@@ -63,8 +67,17 @@ def capture_call(
     written = [s.value.name for s, x in held if s.is_written or s.writes_grad or id(x) in replaced]
     program = trace.program(trace.outputs[: len(names)])
     copies = dict(zip(trace.inputs, program.inputs, strict=True))
-    weights = {copies[source.value]: tensor._host_array() for source, tensor in held}
+    weights = {copies[s.value]: (x._host_array(), _role(x, trace.tracer)) for s, x in held}
     return Capture(program, program.inputs[: len(tensors)], weights, names, written)
+
+
+def _role(tensor: Tensor | None, builder: Builder) -> Role:
+    if tensor is not None and tensor.requires_grad:
+        return Role.PARAMETER
+    if isinstance(tensor, Parameter):
+        return Role.FROZEN
+    is_state = isinstance(tensor, Variable) or id(tensor) in builder._paths
+    return Role.BUFFER if is_state else Role.CONSTANT
 
 
 def _outputs(result: Any, name: str) -> Iterator[tuple[str, Tensor]]:
@@ -79,9 +92,10 @@ def _outputs(result: Any, name: str) -> Iterator[tuple[str, Tensor]]:
         if isinstance(leaf, Tensor):
             yield each, leaf
         elif leaf is not None:
+            remedy = f"; {PYTORCH_REMEDY}" if is_array(leaf) else ", or leave it out"
             raise ArgumentError(
-                f"an ONNX model's outputs are tensors, but {each!r} is a {type(leaf).__name__}; "
-                "return wg.tensor(it), or leave it out"
+                f"an ONNX model's outputs are tensors, but {each!r} is a {type_name(leaf)}. "
+                f"Compute it from the inputs with Wingrad's ops{remedy}"
             )
 
 
@@ -114,7 +128,11 @@ def capture_fetches(graph: Graph, fetches: Any) -> Capture:
         )
         for value in (*placeholders, *needs.inputs, *needs.aliases)
     }
-    weights = {copies[v]: builder.supply(v) for v in copies if v not in placeholders}
+    weights = {
+        copies[value]: (builder.supply(value), _role(builder.reads.get(value), builder))
+        for value in copies
+        if value not in placeholders
+    }
     has_keys = isinstance(fetches, dict) and len(fetches) == len(values)
     names = list(map(str, fetches)) if has_keys else [value.name for value in values]
     written = [update.next_read.name for update in needs.updates]

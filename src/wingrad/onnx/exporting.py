@@ -21,6 +21,7 @@ from wingrad.graph.nested import flatten, unflatten
 from wingrad.graph.traced import Function, _argument_names
 from wingrad.onnx.assembly import assemble
 from wingrad.onnx.capture import Capture, capture_call, capture_fetches, require_free
+from wingrad.onnx.foreign import PYTORCH_REMEDY, require_traceable
 from wingrad.onnx.lowering import lower
 from wingrad.onnx.module import OnnxModule
 from wingrad.ops.creation import tensor
@@ -81,6 +82,13 @@ def export(
     proto = assemble(
         draft, list(zip(names, inputs, strict=True)), list(zip(results, outputs, strict=True))
     )
+    read = {name for node in proto.graph.node for name in node.input}
+    if not isinstance(model, Graph) and flatten(args)[0] and read.isdisjoint(names):
+        raise ArgumentError(
+            "the outputs do not depend on the example inputs, so the file would give one answer "
+            "for all. Pass the inputs as tensors, and compute from those with Wingrad's ops; "
+            f"{PYTORCH_REMEDY}"
+        )
     with atomic_write(f, EXPORT) as temporary:
         temporary.write_bytes(proto.SerializeToString())
 
@@ -102,6 +110,7 @@ class _Call:
 
     def __init__(self, model: Callable[..., Any], args: Any, input_names: Sequence[str]) -> None:
         leaves, self._structure = flatten(args if isinstance(args, tuple) else (args,))
+        require_traceable(model, leaves)
         self._model = model
         # Copies, so that one example that is passed twice stands for two inputs.
         self._leaves = [_copy(x) if isinstance(x, Tensor | np.ndarray) else x for x in leaves]

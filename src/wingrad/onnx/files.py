@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
-from wingrad.core.dtype import DType
 from wingrad.core.op import Array
 from wingrad.errors import FileError
 
@@ -36,7 +36,7 @@ def read_model(path: Path) -> ModelProto:
     return model
 
 
-def read_external(tensor: TensorProto, dtype: DType, folder: str | None) -> Array:
+def read_external(tensor: TensorProto, dtype: np.dtype[Any], folder: str | None) -> Array:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location, offset = entries.get("location", ""), entries.get("offset", "0")
     what = f"the external data {location!r} of the tensor {tensor.name!r}"
@@ -56,17 +56,24 @@ def read_external(tensor: TensorProto, dtype: DType, folder: str | None) -> Arra
             if int(offset) + size > path.stat().st_size:
                 raise FileError(f"{what} is cut off; download or export it again")
             file.seek(int(offset))
-            return np.fromfile(file, dtype.numpy.newbyteorder("<"), count).reshape(tensor.dims)
+            return np.fromfile(file, dtype, count).reshape(tensor.dims)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise FileError(f"{what} cannot be read: {cause}; put it beside the model") from None
 
 
 def _is_inside(path: Path, folder: Path) -> bool:
-    """Links count by their target. The hub's cache links a snapshot's files to its own blobs."""
-    folder = folder.resolve()
-    homes = [
-        folder,
-        *(each.parent / "blobs" for each in folder.parents if each.name == "snapshots"),
-    ]
-    return any(map(path.resolve().is_relative_to, homes))
+    """Links count by their target.
+
+    The hub's cache links a snapshot's files to blobs: its repository's, or those that all its
+    repositories share. A model may name such a link in its own snapshot, but no blob.
+    """
+    folder, target = folder.resolve(), path.resolve()
+    if target.is_relative_to(folder):
+        return True
+    repositories = (each.parent for each in folder.parents if each.name == "snapshots")
+    return path.parent.resolve().is_relative_to(folder) and any(
+        target.is_relative_to((home / "blobs").resolve())
+        for repository in repositories
+        for home in (repository, repository.parent)
+    )

@@ -33,9 +33,11 @@ def lower(capture: Capture) -> tuple[Draft, list[Wire], list[Wire]]:
     for each in (prune, merge_subexpressions, simplify, prune):
         each(program)
     wires = {
-        value: Wire(lowering.draft, value.spec.dtype, value.name, array=capture.weights.get(value))
+        value: Wire(lowering.draft, value.spec.dtype, value.name)
         for value in (*capture.inputs, *program.inputs)
     }
+    for value in wires.keys() & capture.weights.keys():
+        wires[value].array, wires[value].role = capture.weights[value]
     outputs = lowering.program(program, wires)
     problems = [
         f"{what} has no ONNX form, at {places[0]}"

@@ -11,15 +11,17 @@ from onnx import ModelProto
 
 from wingrad.core.device import CPU, Device
 from wingrad.core.mode import uploading
-from wingrad.core.tensor import Tensor, from_array
+from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DeviceError, ShapeError, WingradError
-from wingrad.nn import Module, Parameter
+from wingrad.nn import Module
 from wingrad.onnx.batching import run_batch
-from wingrad.onnx.body import Body
 from wingrad.onnx.files import read_model
+from wingrad.onnx.limits import limiting_eager_ops
 from wingrad.onnx.signature import Port
+from wingrad.onnx.state.former import mark_former_parameters, new_keys
+from wingrad.onnx.state.members import attach, take_state
+from wingrad.onnx.state.provenance import Provenance
 from wingrad.onnx.translation import Translator
-from wingrad.onnx.weights import attach, sort_initialisers
 
 
 def load(model: str | os.PathLike[str] | ModelProto) -> OnnxModule:
@@ -49,12 +51,16 @@ class OnnxModule(Module):
             Port.of(each) for each in model.graph.input if each.name in whole.inputs
         )
         self.outputs = tuple(map(Port.of, model.graph.output))
-        parameters, buffers = sort_initialisers(whole)
-        tensors = {name: from_array(whole.constants.pop(name)) for name in (*parameters, *buffers)}
-        tensors |= {name: Parameter(tensors[name]) for name in parameters}
-        self._body = Body([*whole.inputs, *tensors], whole.constants, whole.steps, whole.outputs)
+        provenance = Provenance(model)
+        self._body, members = take_state(whole, provenance)
+        # Set before the members are, so that none of them takes these names.
         self._paths: tuple[tuple[str, ...], ...] = ()
-        self._paths = tuple(attach(self, name, tensor) for name, tensor in tensors.items())
+        self._new_keys: tuple[tuple[str, str], ...] = ()
+        self._paths = tuple(attach(self, member.name, member.tensor) for member in members)
+        keys = dict(zip(map(".".join, self._paths), members, strict=True))
+        if not provenance.is_own:
+            self._new_keys = new_keys(keys)
+            mark_former_parameters(self, keys)
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         names = [port.name for port in self.inputs]
@@ -68,7 +74,7 @@ class OnnxModule(Module):
         device = _device_of([*ordered, *weights])
         inputs = [port.take(x, device) for port, x in zip(self.inputs, ordered, strict=True)]
         # Shapes and the graph's small constants stay on the CPU until they meet other tensors.
-        with uploading():
+        with uploading(), limiting_eager_ops(inputs):
             results = self._run(inputs, weights)
         outputs = tuple(port.give(y, device) for port, y in zip(self.outputs, results, strict=True))
         return outputs[0] if len(outputs) == 1 else outputs
@@ -89,6 +95,14 @@ class OnnxModule(Module):
                 "size, so export the original again with a dynamic batch"
             )
         return run_batch(self._body, inputs, weights)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        """A state dict of 0.1 lacks the tensors that 0.1 took for constants, or for others."""
+        if self._new_keys and not any(prefix + key in state_dict for key, _ in self._new_keys):
+            present = self.state_dict()
+            for key, former in self._new_keys:
+                state_dict[prefix + key] = state_dict.get(prefix + former, present[key])
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))

@@ -36,9 +36,8 @@ def importer(
 ) -> Callable[[_Function], _Function]:
     """Register a function for some operators of the default domain.
 
-    Of a model's floating-point initialisers, those with more than one element are trained, and
-    two lists of positions among the inputs make the exceptions. What reaches one of `settings`,
-    such as the scales of a resize, is a constant. One of `weights` is trained whatever its size.
+    Two lists of positions among the inputs help to find a model's weights. What reaches one of
+    `settings`, such as the scales of a resize, is a constant. `weights` are those of a layer.
     """
 
     def register(function: _Function) -> _Function:

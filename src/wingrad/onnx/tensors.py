@@ -17,6 +17,13 @@ from wingrad.onnx.files import read_external
 # A few bytes of a file can ask for a tensor of any size.
 MOST_TENSOR_BYTES = 4 << 30
 
+# Wingrad computes in none of these, but float32 holds each of their values.
+NARROW_FLOATS = {
+    number: name.lower()
+    for name, number in TensorProto.DataType.items()
+    if name.startswith(("BFLOAT16", "FLOAT8"))
+}
+
 
 def stored_dtype(element_type: int) -> DType:
     try:
@@ -47,14 +54,14 @@ def to_array(tensor: TensorProto | SparseTensorProto, folder: str | None) -> Arr
     """The values in their working dtype. External data must lie inside `folder`."""
     if isinstance(tensor, SparseTensorProto):
         return _densified(tensor, folder)
-    what, dtype = f"the tensor {tensor.name!r}", working_dtype(tensor.data_type)
+    what = f"the tensor {tensor.name!r}"
+    dtype = float32 if tensor.data_type in NARROW_FLOATS else working_dtype(tensor.data_type)
     if min(tensor.dims, default=0) < 0:
         raise FileError(f"{what} is damaged: it has the shape {tuple(tensor.dims)}")
     require_size(tensor.dims, dtype, what)
     if tensor.data_location == TensorProto.EXTERNAL:
-        return read_external(tensor, stored_dtype(tensor.data_type), folder).astype(
-            dtype.numpy, copy=False
-        )
+        stored = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        return read_external(tensor, stored, folder).astype(dtype.numpy, copy=False)
     try:
         return np.array(numpy_helper.to_array(tensor), dtype.numpy)
     except ValueError as error:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import inspect
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, defs, helper
@@ -17,9 +17,11 @@ from wingrad.onnx import importers  # noqa: F401  # it fills the table
 from wingrad.onnx.body import Body, Step
 from wingrad.onnx.registry import IMPORTERS, Importer
 from wingrad.onnx.rewrites import rewritten
-from wingrad.onnx.tensors import to_array
+from wingrad.onnx.tensors import NARROW_FLOATS, to_array
 
 OLDEST_OPSET = 7
+# The inputs that give the same result if they are float32, though stored in a narrower type.
+_WIDENING = {("Cast", 0), ("CastLike", 0), ("DequantizeLinear", 0), ("DequantizeLinear", 2)}
 
 
 class _Context(NamedTuple):
@@ -49,6 +51,8 @@ class Translator:
         functions = model.functions if model else ()
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
         self._unsupported: Counter[str] = Counter()
+        self._values: dict[int, tuple[Any, Any]] = {}  # by the id of the first, a message
+        self._narrow: dict[str, str] = {}  # the types of stored tensors that have been widened
 
     def model(self, model: ModelProto) -> Body:
         opsets, newest = _opsets(model.opset_import), defs.onnx_opset_version()
@@ -86,7 +90,8 @@ class Translator:
         constants = {}
         for name, tensor in (*stored.items(), *sparse.items()):
             try:
-                constants[name] = to_array(tensor, self._folder)
+                constants[name] = self._value(tensor)
+                self._note_width(name, tensor)
             except DTypeError as error:
                 self._unsupported[f"Initialiser ({error})"] += 1
         inputs = [value.name for value in graph.input if value.name not in stored | sparse]
@@ -113,8 +118,15 @@ class Translator:
             if not each.ref_attr_name or each.ref_attr_name in context.arguments
         }
         step = Step(node.op_type, node.name, tuple, list(node.input), list(node.output))
+        for position, name in enumerate(node.input):
+            if name in self._narrow and (node.op_type, position) not in _WIDENING:
+                raise _Unsupported(f"with an input of {self._narrow[name]}")
+        for name, attribute in given.items():
+            tensor = attribute.sparse_tensor if name == "sparse_value" else attribute.t
+            for output in node.output if not domain else ():
+                self._note_width(output, tensor)
         if function := self._functions.get((domain, node.op_type, node.overload)):
-            step.function = _Call(self._function(function, given, context))
+            step.function, step.subgraphs["body"] = _call, self._function(function, given, context)
             return step
         opset = context.opsets.get(domain, 0)
         if domain or not defs.has(node.op_type, opset):
@@ -129,7 +141,7 @@ class Translator:
             raise _Unsupported(f"with {len(node.input)} inputs")
         for position, name in enumerate(node.input):
             formal = schema.inputs[min(position, len(schema.inputs) - 1)]
-            if not name and formal.option is not defs.OpSchema.FormalParameterOption.Optional:
+            if not name and formal.option != defs.OpSchema.FormalParameterOption.Optional:
                 raise _Unsupported(f"without its input {formal.name}")
         if missing := [
             n for n, each in schema.attributes.items() if each.required and n not in given
@@ -160,7 +172,7 @@ class Translator:
             if attribute.type == AttributeProto.GRAPH:
                 step.subgraphs[name] = self._graph(attribute.g, context)
             else:
-                step.attrs[name] = self._plain(helper.get_attribute_value(attribute))
+                step.attrs[name] = self._value(attribute)
         extras = {"opset": opset, "outputs": len(step.outputs)}
         step.attrs |= {name: extras[name] for name in extras.keys() & importer.keywords}
         step.function = importer.function
@@ -169,6 +181,20 @@ class Translator:
         except TypeError:
             raise _Unsupported(f"with {len(step.inputs)} inputs") from None
         return step
+
+    def _note_width(self, name: str, tensor: Any) -> None:
+        if (element_type := getattr(tensor, "values", tensor).data_type) in NARROW_FLOATS:
+            self._narrow[name] = NARROW_FLOATS[element_type]
+
+    def _value(self, message: Any) -> Any:
+        """That of a tensor or an attribute. All calls of a function get one object, to share."""
+        if id(message) not in self._values:
+            if isinstance(message, AttributeProto):
+                value = self._plain(helper.get_attribute_value(message))
+            else:
+                value = to_array(message, self._folder)
+            self._values[id(message)] = message, value
+        return self._values[id(message)][1]
 
     def _plain(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -215,7 +241,8 @@ class Translator:
             raise _Unsupported
         version = _nearest(schema.function_opset_versions, opset)
         function = FunctionProto.FromString(schema.get_function_with_opset_version(version))
-        return _Call(self._function(function, arguments, _Context({"": version})))
+        body = self._function(function, arguments, _Context({"": version}))
+        return partial(_call, body=partial(body.run, {}))
 
 
 class _Unsupported(Exception):  # noqa: N818
@@ -227,12 +254,8 @@ def _nearest(versions: Iterable[int], opset: int) -> int:
     return max((version for version in versions if version <= opset), default=min(versions))
 
 
-@dataclass
-class _Call:
-    body: Body
-
-    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
-        return tuple(self.body.run({}, *inputs))
+def _call(*inputs: Any, body: Callable[..., list[Any]]) -> tuple[Any, ...]:
+    return tuple(body(*inputs))
 
 
 class _CallByType:

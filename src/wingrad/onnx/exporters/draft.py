@@ -16,6 +16,7 @@ from onnx import helper
 from wingrad.core.dtype import DType, as_dtype, bool_, int64
 from wingrad.core.op import Array, Op
 from wingrad.core.spec import Shape
+from wingrad.onnx.state.provenance import Role
 
 OPSET = 18
 
@@ -59,6 +60,7 @@ class Wire:
     maker: Entry | None = None
     array: Array | None = None  # of a weight or a constant
     is_constant: bool = False
+    role: Role = Role.CONSTANT
     # Only a wire that stands for a value of the program has these two.
     shape: Shape = field(init=False)
     readers: int = field(init=False)

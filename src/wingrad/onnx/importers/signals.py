@@ -70,8 +70,12 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Tensor:
+    if signal.ndim == 2:  # a real signal, as PyTorch exports it and ONNX Runtime takes it
+        signal = signal.unsqueeze(2)
     if signal.ndim != 3:
-        raise ShapeError(f"the signal must be (batch, samples, parts), not {signal._spec}")
+        raise ShapeError(
+            f"the signal must be (batch, samples) or (batch, samples, parts), not {signal._spec}"
+        )
     (batch, samples, parts), step = signal.shape, number(frame_step)
     length = samples if window is None else window.numel()
     if frame_length is not None:
