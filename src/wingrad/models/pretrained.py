@@ -15,7 +15,7 @@ _IMAGENET_CLASSES = 1000
 
 # The arguments of timm's ResNet, each with the one value that ours has. Most of the others would
 # change the answers without changing the weights' names.
-_TIMM_DEFAULTS = {
+_TIMM_DEFAULTS: dict[str, object] = {
     "aa_layer": None,
     "act_layer": "relu",
     "avg_down": False,

@@ -23,17 +23,17 @@ def take_state(body: Body, provenance: Provenance) -> tuple[Body, list[Member]]:
             former |= {id(body.constants[name]): role for name in names}
     body = _unmerged(body, provenance)
     flow = Dataflow(body)
-    roles, members, inputs = Roles(flow, provenance), [], {}
+    roles, members, inputs = Roles(flow, provenance), [], dict[int, str]()
     for holder in dict.fromkeys([*former, *flow.stored]):
         value = flow.stored[holder]
         assert value.array is not None
-        role = roles.of(value, value.array)
-        if role is Role.CONSTANT and holder not in former:
+        role, source = roles.of(value, value.array), provenance.copies.get(value.name)
+        was_state = (id(body.constants[source]) if source else holder) in former
+        if role is Role.CONSTANT and not was_state:
             continue
         tensor = from_array(value.array)
         if role in (Role.PARAMETER, Role.FROZEN):
             tensor = Parameter(tensor, requires_grad=role is Role.PARAMETER)
-        source = provenance.copies.get(value.name)
         members.append(Member(value.name, tensor, former.get(holder, Role.CONSTANT), source))
         is_initialiser = body.constants.get(value.name) is value.array
         # No name in a file has a lone surrogate, so no subgraph can hide this one.
