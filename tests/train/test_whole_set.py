@@ -184,3 +184,8 @@ def test_reporting_leaves_a_loss_with_statistics_as_training_left_it():
     loss = Normalising(3)
     reports(unchanging(loss), batches(8))
     assert (loss.num_batches_tracked, loss.training) == (3, True)
+
+
+def test_a_squared_error_of_integers_does_not_wrap_around():
+    first, second = (wg.tensor([x], dtype=wg.uint8) for x in (10, 200))
+    assert F.mse_loss(first, second).item() == 190**2

@@ -119,7 +119,8 @@ class Split:
         return [index for part in self.parts for index in part]
 
     def order_for(self, key: Sequence[int]) -> list[int]:
-        return stream_at(key).permutation(sum(map(len, self.parts))).tolist()
+        order: list[int] = stream_at(key).permutation(sum(map(len, self.parts))).tolist()
+        return order
 
     def deal(self, order: Sequence[int]) -> None:
         bounds = pairwise([0, *accumulate(map(len, self.parts))])

@@ -90,7 +90,7 @@ def sampler_of(data: Any) -> object:
 def _choices(data: Any) -> list[Any]:
     if not isinstance(data, DataLoader):
         return []
-    found = [each.indices for each in _datasets(data.dataset) if isinstance(each, Subset)]
+    found: list[Any] = [each.indices for each in _datasets(data.dataset) if isinstance(each, Subset)]
     sampler = sampler_of(data)
     if isinstance(sampler, SubsetRandomSampler):
         found.append(sampler.indices)

@@ -1,8 +1,8 @@
 """Nested containers as named tensors plus JSON, which is all that a safetensors file can hold.
 
 None, bools, numbers, strings and lists stand for themselves. Every JSON object has one key, which
-says what it is: {"tensor": name}, {"tuple": [...]} or {"dict": [[key, value], ...]}. A module's state
-dict has a second, "metadata", for its attribute `_metadata`.
+says what it is: {"tensor": name}, {"tuple": [...]} or {"dict": [[key, value], ...]}. A module's
+state dict has a second, "metadata", for its attribute `_metadata`.
 """
 
 from __future__ import annotations

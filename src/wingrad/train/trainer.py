@@ -219,8 +219,8 @@ class Trainer:
         require_batches(data)
         modes = [(layer, layer.training) for _, layer in settings.layers(self)]
         for part in (self.model, self.loss):  # a loss too may have statistics, or dropout
-            if hasattr(part, "named_modules"):
-                part.eval()  # type: ignore[attr-defined]
+            if hasattr(part, "eval"):
+                part.eval()
         self.strategy.share_buffers(self.model)
         given = self._one_pass(data, needs_targets=needs_targets)
         try:

@@ -222,6 +222,8 @@ def _error(name: str, input: Tensor, target: Tensor) -> Tensor:
             "which is seldom meant; give them one shape",
             stacklevel=3,
         )
+    if name != "l1_loss" and not (input.is_floating_point() or target.is_floating_point()):
+        input = input.float()  # a difference of integers could wrap around
     return input - target
 
 

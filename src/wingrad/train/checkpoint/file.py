@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections import OrderedDict
 from typing import Any
 
 from wingrad.atomic import FileKind
 from wingrad.errors import FileError
 from wingrad.io import weights
+from wingrad.nn.state import EXTRA_STATE
 from wingrad.train.checkpoint import settings
 
 FORMAT_VERSION = 2
@@ -30,6 +32,19 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     if version not in (1, FORMAT_VERSION):
         raise FileError(f"{path} is a checkpoint of format {version}; upgrade Wingrad to read it")
     return _from_format_1(state) if version == 1 else state
+
+
+def is_format_1(state: dict[str, Any]) -> bool:
+    return bool(state[_VERSION_KEY] == 1)
+
+
+def completed(saved: dict[str, Any], present: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 has none of the layers' extra states and versions, so the present ones stay."""
+    extra = {key: x for key, x in present.items() if key.endswith(EXTRA_STATE)}
+    state = OrderedDict(extra | saved)
+    if hasattr(present, "_metadata"):
+        vars(state)["_metadata"] = present._metadata
+    return state
 
 
 def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -46,7 +46,7 @@ class Position:
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any]) -> Self:
-        return cls(**state | {"totals": Totals.from_state_dict(state["totals"])})
+        return replace(cls(**state), totals=Totals.from_state_dict(state["totals"]))
 
     def replayed(self, stream: Iterable[Any]) -> Iterator[Any]:
         """A pass over a stream, which in a resumed epoch must begin as it did.

@@ -130,7 +130,8 @@ class RunState:
 
     def _load_part(self, part: Any, saved: dict[str, Any]) -> None:
         before = part.state_dict()
-        part.load_state_dict(saved)
+        is_old = self._saved is not None and file.is_format_1(self._saved)
+        part.load_state_dict(file.completed(saved, before) if is_old else saved)
         self._undo.callback(part.load_state_dict, before)
 
     def _saved_callbacks(self, state: dict[str, Any]) -> Iterator[tuple[Callback, Any]]:
