@@ -83,7 +83,7 @@ def test_labels_name_the_classes(wingrad, tmp_path, text):
         ("run minus.onnx a.npy", "the files hold 1"),
         ("run minus.onnx a.npy photo.png", "either arrays or photos"),
         ("run minus.onnx a.npy large.npy", "cannot hold the value 4294967296"),
-        ("run minus.onnx ba.npz -o ./ba.npz", "will not replace"),
+        ("run minus.onnx ba.npz -o ./ba.npz", "overwrite an input"),
         ("run minus.onnx photo.png", "not one batch of images"),
         ("run means.onnx photo.png --size 16", "leave out --size"),
         ("run means.onnx photo.png --labels two.txt", "has 2 names"),

@@ -88,9 +88,11 @@ def run(
         _refuse({"--output": output, **for_photos}, "ONNX files")
         return _classify(model, inputs, top, as_json, device)
 
-    from wingrad.cli.run_onnx import OnnxRun
+    from wingrad.cli.run_onnx import OnnxRun, check_output
     from wingrad.onnx.arrays import is_array_file
 
+    if output is not None:
+        check_output(output, inputs)
     runner = OnnxRun(model, output, labels, top, as_json, device)
     if not any(map(is_array_file, inputs)):
         return runner.on_photos(inputs, pixels, bgr, sides_of(size))

@@ -1,5 +1,6 @@
 """`wingrad run` for an ONNX file."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -42,19 +43,12 @@ class OnnxRun:
     device: str
 
     def __post_init__(self) -> None:
-        if self.output is not None and Path(self.output).suffix.lower() != ".npz":
-            raise ArgumentError(f"the outputs are written as .npz, so -o cannot be {self.output}")
-        if self.output is not None:
-            require_writable(self.output, OUTPUTS)
         self._module = wg.onnx.load(self.model).to(self.device)
         self._traced = wg.function(self._module)
         self._folder = trained_folder_of(self.model)
         self._class_names = None if self.labels is None else _read_labels(self.labels)
 
     def on_arrays(self, paths: list[str]) -> None:
-        inputs = {Path(path).resolve() for path in paths}
-        if self.output is not None and Path(self.output).resolve() in inputs:
-            raise ArgumentError(f"-o {self.output} would overwrite an input; choose another name")
         outputs = self._compute(*read_inputs(paths, self._module.inputs))
         self._save([outputs])
         if self.as_json:
@@ -156,6 +150,14 @@ class OnnxRun:
     def _print_saved(self) -> None:
         if self.output is not None:
             console().print(f"wrote {self.output}")
+
+
+def check_output(output: str, inputs: list[str]) -> None:
+    if Path(output).suffix.lower() != ".npz":
+        raise ArgumentError(f"the outputs are written as .npz, so -o cannot be {output}")
+    if os.path.realpath(output) in map(os.path.realpath, inputs):
+        raise ArgumentError(f"-o {output} would overwrite an input; choose another name")
+    require_writable(output, OUTPUTS)
 
 
 def _prepared(preprocessing: Preprocessing, photo: str) -> Array:
