@@ -257,14 +257,16 @@ def test_resuming_a_finished_run_keeps_edits_and_writes_what_is_missing(
     out = shutil.copytree(sentiment, tmp_path / "out")
     for name in ("labels.txt", "config.json", "training.png", "model.onnx"):
         (out / name).write_text("edited")
-    wg.save(
-        {name: x * 2 for name, x in wg.load(out / "model.safetensors").items()},
-        out / "model.safetensors",
-    )
     before = contents(out)
     (out / "tokenizer.json").unlink()
     status, _, notes = wingrad("train", table, "-o", out, "--resume")
     assert status == 0 and "stay as they are" in notes
+    assert contents(out) == before
+    weights = out / "model.safetensors"
+    wg.save({name: 2 * each for name, each in wg.load(weights).items()}, weights)
+    before = contents(out)
+    status, _, error = wingrad("train", table, "-o", out, "--resume")
+    assert status == 2 and "no longer holds the weights" in error
     assert contents(out) == before
 
 

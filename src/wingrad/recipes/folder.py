@@ -115,7 +115,7 @@ def _is_used(out: Path) -> bool:
 def _parsed(path: Path) -> dict[str, Any] | None:
     """The record, unless the file is damaged or some other program's."""
     try:
-        content = json.loads(path.read_bytes()) if path.is_file() else None
+        content: Any = json.loads(path.read_bytes()) if path.is_file() else {}
     except (OSError, ValueError, RecursionError):
         return None
     match content:

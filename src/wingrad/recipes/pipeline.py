@@ -70,7 +70,8 @@ def train(
         if kept:
             announce(f"its epochs are over, so these stay as they are: {', '.join(kept)}")
         report = train()
-        write_model(task, out, kept)
+        # With validation, SaveBest has written the weights, and knows that file by its checksum.
+        write_model(task, out, kept + [folder.WEIGHTS] * (task.validation is not None))
         return report
 
 
