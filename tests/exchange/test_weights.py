@@ -311,7 +311,7 @@ def test_an_optimisers_state_of_0_1_finds_its_parameters():
     former = {name: nn.Parameter(getattr(model, name).detach()) for name in "FPGQ"}
     old, new = optim.Adam(former.values()), optim.Adam(model.parameters())
     old.minimize(sum(each.square().sum() for each in former.values()))
-    new.load_state_dict(renumbered(old.state_dict(), new.param_groups))
+    new.load_state_dict(old.state_dict())
     for name in "PQ":
         assert wg.equal(
             new.state[getattr(model, name)]["exp_avg"], old.state[former[name]]["exp_avg"]

@@ -64,7 +64,8 @@ class _Forward:
 
     def reduce(self, protocol: int) -> tuple[Any, ...]:
         """A copy gets a `forward` of its own, as this one uses the original's weights."""
-        make, arguments, *rest = type(self.layer).__reduce_ex__(self.layer, protocol)
+        kind: Any = type(self.layer)
+        make, arguments, *rest = kind.__reduce_ex__(self.layer, protocol)
         if rest and isinstance(rest[0], dict):
             items = rest[0].items()
             rest[0] = {k: v for k, v in items if v is not self and k not in _BESIDE_FORWARD}

@@ -2,37 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import islice
 from typing import Any
 
-from wingrad.core.dispatch import apply_multi
-from wingrad.core.mode import Recorder, Symbol, mode, recording
-from wingrad.core.op import Op, plan
+from wingrad.core.checking import checking_results
+from wingrad.core.mode import Symbol, mode
 from wingrad.core.tensor import Tensor
 from wingrad.graph.builder import Builder
 from wingrad.onnx.tensors import require_size
 
 
-class _Limited(Recorder):
-    """Records nothing. It runs each op at once, if the result fits."""
-
-    def record(self, op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
-        outputs = plan(op, *[x._spec for x in inputs], **attrs).outputs
-        for spec in outputs if isinstance(outputs, list) else [outputs]:
-            require_size(spec.shape, spec.dtype)
-        # `apply` tapes what a recorder returns. Small ops have no time for context managers.
-        is_taping, mode.grad_enabled, mode.recorder = mode.grad_enabled, False, None
-        try:
-            return apply_multi(op, *inputs, **attrs)
-        finally:
-            mode.grad_enabled, mode.recorder = is_taping, self
-
-
 def limiting_eager_ops(inputs: Iterable[Any]) -> AbstractContextManager[None]:
     in_graph = (isinstance(x, Tensor) and isinstance(x._data, Symbol) for x in inputs)
-    return nullcontext() if mode.recorder or any(in_graph) else recording(_Limited())
+    if mode.recorder or any(in_graph):
+        return nullcontext()
+    return checking_results(lambda spec: require_size(spec.shape, spec.dtype))
 
 
 @contextmanager

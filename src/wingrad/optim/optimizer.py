@@ -166,6 +166,10 @@ class Optimizer(RefusesUncalledOverrides):
         """Restore what `state_dict` returned. If this raises, nothing has changed."""
         if not isinstance(state_dict, Mapping) or {"state", "param_groups"} - state_dict.keys():
             raise ArgumentError('an optimiser\'s state dict has "state" and "param_groups"')
+        # The parameters of an imported model know where 0.1 numbered them.
+        upgrades = {vars(each).get("_upgrade_optimizer_state") for each in self._parameters()}
+        for upgrade in filter(None, upgrades):
+            state_dict = upgrade(state_dict, self.param_groups)
         saved_groups = state_dict["param_groups"]
         saved_sizes, sizes = (
             [len(group["params"]) for group in groups]

@@ -10,13 +10,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from itertools import accumulate, pairwise
-from math import isclose, isfinite, nan
+from math import isclose, isfinite, nan, prod
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from wingrad.core.checking import checking_results
 from wingrad.core.mode import no_grad
-from wingrad.core.observation import size_limit
+from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor
 from wingrad.data.columns import is_column, joined, leaves, lengths, mapped, outline, rows
 from wingrad.data.randomness import keyed_streams
@@ -87,9 +88,15 @@ def _on_all(function: Metric, pair: Any, witness: tuple[int, int, float] | None)
     shuffled, then has another value than it had. It is so too if it takes only a batch's size, or
     compares all samples with each other, which for a set would need more memory than there is.
     """
+    room = MOST_BYTES + 8 * _bytes(pair)
+
+    def require_room(result: Spec) -> None:
+        if prod(result.shape) * result.dtype.itemsize > room:
+            raise MemoryError
+
     state = function.state_dict() if isinstance(function, Module) else None
     try:
-        with no_grad(), keyed_streams(), size_limit(MOST_BYTES + 8 * _bytes(pair)):
+        with no_grad(), keyed_streams(), checking_results(require_room):
             if witness is not None:
                 start, stop, value = witness
                 order = np.random.default_rng(0).permutation(range(start, stop)).tolist()
