@@ -43,9 +43,10 @@ def run(
     """Ctrl-C ends the run early, and what has been found is returned."""
     start = time.monotonic()
     end, stages = start + options.seconds, _stages(options, model)
+    has_oracle = model is None or options.levels != (Level.PERFORMANCE,)
     with (
         closing(Sandbox(options.backend, options.memory << 20)) as sandbox,
-        closing(SecondOpinion(max(options.memory, Options.memory) << 20)) as opinion,
+        closing(SecondOpinion(max(options.memory, Options.memory) << 20, has_oracle)) as opinion,
         np.errstate(all="ignore"),  # cases overflow on purpose
     ):
         judge = Judge(sandbox, opinion, options.time_limit)

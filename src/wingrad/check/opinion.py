@@ -28,8 +28,8 @@ def _evaluate(backend: Any, node: NodeProto, inputs: list[Any], opset: int) -> l
 class SecondOpinion:
     """PyTorch has a process of its own too: it can crash, and it loads while the run begins."""
 
-    def __init__(self, memory: int) -> None:
-        self._sandbox = Sandbox("pytorch", memory) if find_spec("torch") else None
+    def __init__(self, memory: int, is_needed: bool = True) -> None:
+        self._sandbox = Sandbox("pytorch", memory) if is_needed and find_spec("torch") else None
 
     def wait_until_loaded(self) -> None:
         if self._sandbox is not None:
