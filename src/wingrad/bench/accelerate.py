@@ -6,10 +6,9 @@ from functools import partial
 
 from wingrad.bench import training
 from wingrad.bench.frameworks import Framework, frameworks
-from wingrad.bench.method import Case, Contender, Trial
+from wingrad.bench.method import Answer, Case, Contender, Trial
 from wingrad.bench.networks import NETWORKS, Network
 from wingrad.bench.options import WINGRAD, Options, Peer
-from wingrad.core.op import Array
 from wingrad.interop import accelerate
 
 
@@ -37,7 +36,7 @@ def _prepare(network: Network, options: Options) -> Trial:
         accelerate(twin)
         return replace(step, runtime=WINGRAD)
 
-    def first_update(step: Contender) -> Array:
+    def first_update(step: Contender) -> Answer:
         return step.read(step.run())
 
     expected = first_update(contender(layouts[0], False))

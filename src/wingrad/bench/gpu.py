@@ -18,7 +18,7 @@ from wingrad.backends.cuda.ops.convolution import algorithm_for
 from wingrad.bench import layers, training
 from wingrad.bench.frameworks import Framework, frameworks, random_array, to_array
 from wingrad.bench.layers import Layer, Pass
-from wingrad.bench.method import Case, Contender, Trial
+from wingrad.bench.method import Answer, Case, Contender, Trial
 from wingrad.bench.networks import NETWORKS, Network
 from wingrad.bench.options import GPU_SUITES, Options, Peer, Suite
 from wingrad.core.device import as_device
@@ -165,7 +165,7 @@ def training_case(name: str, network: Network, precision: Precision, options: Op
             framework, partial(step, framework.tensor(images)), lambda _: weights() - initial
         )
 
-    def exact_update(ours: Framework, model: Any, images: Array, labels: Array) -> Array:
+    def exact_update(ours: Framework, model: Any, images: Array, labels: Array) -> Answer:
         doubled = _model_for(ours, network, model).double()
         exact = trainer(ours, doubled, images.astype(np.float64), labels)
         return exact.read(exact.run())
