@@ -41,7 +41,10 @@ def reproduce(finding, *replaced):
 def test_wingrad_raises_no_alarm(check):
     report = check(*CHECKS, "--cases", 500)
     assert report["findings"] == []
-    assert report["totals"]["pass"] > 520
+    assert report["totals"]["pass"] == sum(report["totals"].values()) - 1 > 500
+    assert [each["message"] for each in report["disputed"]] == [
+        "rounding alone may give any result"
+    ]
     assert report["operators_not_reached"] == []
     assert all(counts["pass"] for counts in report["relations"].values())
     assert {"gradient", "batch_splitting", "linearity", "unoptimised"} < report["relations"].keys()
@@ -54,7 +57,8 @@ def test_a_longer_run_raises_no_alarm(check, backend):
     # PyTorch's vectorised sinh and cosh do overflow early: sinh(89) is 2.2e38, not infinite.
     known = ("special value in Sinh", "special value in Cosh") if backend == "pytorch" else ()
     assert [each for each in report["findings"] if each["title"] not in known] == []
-    assert report["totals"]["pass"] > 1400
+    assert report["totals"]["unsupported"] == (66 if backend == "pytorch" else 0)
+    assert report["totals"]["disputed"] <= 1
 
 
 @pytest.mark.gpu
@@ -64,9 +68,11 @@ def test_the_gpu_raises_no_alarm(check):
 
 
 @pytest.mark.slow
-def test_most_planted_faults_are_found_in_40_seconds():
-    lines = subprocess.check_output([sys.executable, HERE / "score.py"], text=True).splitlines()
-    assert int(lines[-1].split()[0]) >= 18, lines
+def test_all_but_one_of_the_planted_faults_are_found():
+    command = sys.executable, HERE / "score.py", "--cases", "1500"
+    lines = subprocess.check_output(command, text=True).splitlines()
+    assert {line.split()[0] for line in lines if "missed" in line} <= {"resize_corners"}
+    assert int(lines[-1].split()[0]) >= 23, lines
 
 
 @pytest.mark.parametrize(

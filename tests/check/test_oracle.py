@@ -134,8 +134,11 @@ def test_the_reference_gives_a_pitfalls_known_answer(name):
     np.testing.assert_allclose(computed, case.answers["y"], 1e-12, strict=True)
 
 
-@pytest.mark.parametrize("operator", ["AveragePool", "ConvTranspose", "Erf", "LpPool", "MaxPool"])
-def test_a_corrected_operator_agrees_with_pytorch(operator):
+@pytest.mark.parametrize(
+    ("operator", "beyond_pytorch"),
+    [("AveragePool", 2), ("ConvTranspose", 0), ("Erf", 0), ("LpPool", 3), ("MaxPool", 4)],
+)
+def test_a_corrected_operator_agrees_with_pytorch(operator, beyond_pytorch):
     generator, threads, compared = Generator(0, [operator]), torch.get_num_threads(), 0
     for number in range(60):
         _, case, oracle, _ = generator(Level.UNIT, number)
@@ -148,7 +151,7 @@ def test_a_corrected_operator_agrees_with_pytorch(operator):
             torch.set_num_threads(threads)
         np.testing.assert_allclose(oracle.values[case.outputs[0]], results[0], 1e-9, 1e-9)
         compared += 1
-    assert compared > 40
+    assert compared == 60 - beyond_pytorch
 
 
 def test_a_case_depends_only_on_its_seed_and_number():
