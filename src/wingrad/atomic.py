@@ -42,7 +42,7 @@ class FileKind(NamedTuple):
             return False
 
 
-def require_writable(path: str | os.PathLike[str], kind: FileKind | None = None) -> None:
+def require_writable(path: str | os.PathLike[str], kind: FileKind) -> None:
     """So that a wrong path shows before the work, not after it."""
     target = Path(os.path.realpath(path))
     if os.fspath(path).endswith(os.sep):
@@ -54,14 +54,14 @@ def require_writable(path: str | os.PathLike[str], kind: FileKind | None = None)
         raise FileError(f"cannot write {path}: it is {found}; give the name of a file")
     if not os.access(target.parent, os.W_OK):
         raise FileError(f"cannot write {path}: check the permissions of the folder {target.parent}")
-    if kind is not None and not kind.may_replace(target):
+    if not kind.may_replace(target):
         raise FileError(
             f"will not replace {path}: it is not {kind.name}; choose another name, or remove it"
         )
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str], kind: FileKind | None = None) -> Iterator[Path]:
+def atomic_write(path: str | os.PathLike[str], kind: FileKind) -> Iterator[Path]:
     """Yield a temporary path to write to, which replaces `path` if the block succeeds.
 
     As with `open`, a symbolic link is followed, an existing file keeps its permissions and a new

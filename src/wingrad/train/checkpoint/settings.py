@@ -56,7 +56,7 @@ def of_optimizer(groups: list[dict[str, Any]], schedule: Mapping[str, Any]) -> S
     }
     found |= {f"the schedule's {name}": x for name, x in schedule.items() if name not in _DERIVED}
     return {
-        name: repr(value)
+        name: f"{value:.12g}" if isinstance(value, float) else repr(value)  # a schedule rounds
         for name, value in found.items()
         if all(isinstance(x, int | float | str | None) for x in flatten(value)[0])
     }
