@@ -1,5 +1,6 @@
 """Wingrad in one environment with transformers and timm, as `make test-latest` makes it."""
 
+import json
 import subprocess
 import sys
 
@@ -10,7 +11,11 @@ import wingrad as wg
 
 torch = pytest.importorskip("torch")
 timm = pytest.importorskip("timm")
-transformers = pytest.importorskip("transformers")
+
+
+def printed_by(script, *arguments):
+    """transformers imports `kernels`, which in this process is the folder of tests."""
+    return subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
 
 
 @pytest.mark.parametrize("order", ["wingrad, timm, transformers", "transformers, timm, wingrad"])
@@ -21,7 +26,7 @@ from transformers import AutoModel
 for library in (wingrad, torch, wingrad):
     print(library.nn.functional.conv2d(*[library.ones(1, 32, 16, 16)] * 2).item())
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "8192.0\n" * 3
+    assert printed_by(script) == "8192.0\n" * 3
 
 
 @pytest.mark.parametrize(
@@ -52,6 +57,10 @@ def test_transformers_gives_the_tokens_of_our_tokenizer(tmp_path):
     texts = ["The cat saw the dog.", "我喜欢 \uff26ull café😀", "a bird, " * 20, ""]
     ours = wg.models.Tokenizer.train(texts[:2], max_length=20)
     ours.save(tmp_path / "tokenizer.json")
-    theirs = transformers.PreTrainedTokenizerFast(tokenizer_file=str(tmp_path / "tokenizer.json"))
-    found = theirs(texts, truncation=True, max_length=20)["input_ids"]
+    script = """
+import sys, transformers
+tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=sys.argv[1])
+print(tokenizer(sys.argv[2:], truncation=True, max_length=20)["input_ids"])
+"""
+    found = json.loads(printed_by(script, tmp_path / "tokenizer.json", *texts))
     assert found == [[token for token in row if token] for row in ours(texts).tolist()]
