@@ -37,6 +37,13 @@ def table(tmp_path):
         '\ufefftext,label\r\n"so, so",bad\r\n\ufefftext,label\r\ncafé,good\r\n',
         '\ufeff"text","label"\n"so, so","bad"\n\ufeff"text","label"\n"café","good"\n',
         'text,label\n"so, so",bad\nLabel, Text\ngood,café\n',
+        'text,label,id\n"so, so",bad,1\ntext,label,source\ncafé,good,web\n',
+        'text,label\n"so, so",bad\nreview,sentiment\ncafé,good\n',
+        'text,label\n"so, so",bad\n\ufefftext,label,id\ncafé,good,1\n',
+        'text,label\n"so, so",bad\nid,text,label\n1,café,good\n',
+        'text,label\n"so, so",bad\nid,source,Topic,Tweet\n1,web,good,café\n',
+        'id,day,text,label\n1,2,"so, so",bad\nreview,sentiment\ncafé,good\ntext,label\n',
+        'text,label\n"so, so",bad\ntext,label,note\ncafé,good\n',
         "\ufefflabel;text\nbad;so, so\n\ufeffgood;café\n",
     ],
 )
@@ -83,10 +90,26 @@ def test_a_placeholder_is_a_missing_label_unless_it_is_given_as_a_class(table, m
     with pytest.raises(wg.FileError, match=r"label is missing on line 3 \(.*\), 4 "):
         table(content)
     assert table(content, classes=[missing, "good"]).targets == [1, 0, 0]
+    assert table(content, literal_labels=[missing]).classes == sorted([missing, "good"])
 
 
-def test_a_row_with_the_words_of_a_header_is_a_row(table):
-    assert list(table("text,label\ncomment,topic\ntext,topic\n")) == [("comment", 0), ("text", 0)]
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "comment,topic,web text,topic,web fine,topic,web",
+        "a,target,tweet b,other,tweet",
+        "a,target,tweet b,target,review",
+        "text,a,web sticker,label,web tag,label,web",
+    ],
+)
+def test_a_row_with_the_words_of_a_header_is_a_row(table, rows):
+    dataset = table("\n".join(["text,label,source", *rows.split()]))
+    found = [[text, dataset.classes[target]] for text, target in dataset]
+    assert found == [row.split(",")[:2] for row in rows.split()]
+
+
+def test_joined_tsv_files_of_other_widths_keep_their_bare_quotes(table):
+    assert table('text\tlabel\n"a\tx\nid\ttext\tlabel\n1\tb"\ty\n').texts == ['"a', 'b"']
 
 
 def test_rows_above_the_header_are_not_dropped_without_a_word(table):
@@ -164,6 +187,12 @@ def test_polarity_has_5331_sentences_a_class(table):
         ("text,label\nso, so,a\n", {}, "line 2: the row has 3 cells"),
         ('label,text\na,x\nb,"open\nc,y\n', {}, "line 3: the row's quotes"),
         ("text,label\nx,c\n", {"classes": ["a"]}, "line 2: the label 'c' is none of .*'a'"),
+        ("text,label\na,x\nphrase,label\nb,y\n", {}, "no text column .*'phrase'.* on line 3"),
+        ("text,stars\na,1\ntext,label\nb,y\n", {"label_column": "stars"}, "'stars' .* on line 3"),
+        ("text,label\na,x\ntext;label\nb;y\n", {}, "line 3: this header has ';'"),
+        (",text,label\n0,a,x,text,label\n0,b,y\n", {}, "line 2: the header follows the row"),
+        ("text,label\na,xid,text,label\n0,b,y\n", {}, "line 2: the header follows the row"),
+        ("text,label\na,NA\n", {"literal_labels": "NA"}, "must be a list"),
         ("text,label\n", {}, "no rows"),
         ("text,label\n,a\n ,b\n", {}, "text column of .* is empty"),
         ("\n", {}, "is empty"),

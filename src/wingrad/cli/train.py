@@ -96,6 +96,15 @@ def train(
     text_column: Annotated[str | None, _option("Its header.", "text", "For tables")] = None,
     label_column: Annotated[str | None, _option("Its header.", "label", "For tables")] = None,
     encoding: Annotated[str | None, _option("Such as cp1252.", "utf-8", "For tables")] = None,
+    classes: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--class",
+            metavar="NAME",
+            help="A label such as NA that is a class, not a missing value; may be repeated.",
+            rich_help_panel="For tables",
+        ),
+    ] = None,
     workers: Annotated[
         int | None, _option("Processes that load samples.", "by the cores", min=0, max=256)
     ] = None,
@@ -117,6 +126,7 @@ def train(
     settings = recipes.Settings(
         *(validation, validation_split, epochs, batch_size, lr, patience, seed),
         *(model, size, flip or None, nested or None, text_column, label_column, encoding),
+        literal_labels=sorted(set(classes)) if classes else None,
     )
     if estimate:
         return _print_job(data, out, settings, workers, device, as_json)
@@ -159,7 +169,7 @@ def _print_job(
     """With --resume, so that a retry goes on from the checkpoint."""
     from wingrad.plan.durations import written
     from wingrad.recipes.estimate import estimate, resource
-    from wingrad.recipes.task import flag
+    from wingrad.recipes.task import arguments
 
     seconds = process_time()  # of starting Python and importing
     seconds += estimate(data, settings, workers, device)
@@ -168,7 +178,7 @@ def _print_job(
     words = ["wingrad", "train", data, "-o", out, "--resume"]
     more = {"workers": workers, "device": None if device == "cpu" else device.partition(":")[0]}
     for name, value in (settings.chosen() | more).items():
-        words += [] if value is None else [flag(name)] + [str(value)] * (value is not True)
+        words += [] if value is None else arguments(name, value)
     job = {"name": Path(out).resolve().name, "run": shlex.join(words), "runtime": runtime}
     if as_json:
         return print_json(**job)

@@ -7,8 +7,9 @@ import csv
 import io
 import os
 import re
+import shlex
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice, takewhile
 from pathlib import Path
@@ -42,7 +43,8 @@ class TextTable(Dataset[tuple[str, int]]):
     """The (text, class number) of each row of a table with a header.
 
     Classes are sorted, by value if all are whole numbers. Give a validation table the training
-    set's `classes`, so that the numbers agree.
+    set's `classes`, so that the numbers agree. A placeholder such as `NA` is a missing label,
+    unless it is among `classes` or `literal_labels`.
     """
 
     def __init__(
@@ -52,6 +54,8 @@ class TextTable(Dataset[tuple[str, int]]):
         label_column: str | None = None,
         encoding: str = "utf-8",
         classes: Sequence[str] | None = None,
+        *,
+        literal_labels: Sequence[str] = (),
     ) -> None:
         self.path = os.path.expanduser(path)
         with _long_cells_allowed(), _other_formats_named(self.path):
@@ -63,7 +67,7 @@ class TextTable(Dataset[tuple[str, int]]):
                 f"the text column of {self.path} is empty; name another with --text-column "
                 "(in Python, text_column=)"
             )
-        self._require_labels(examples, classes or ())
+        self._require_labels(examples, number_classes(literal_labels).keys() | (classes or ()))
         if classes is None:
             first_lines = {label: line for line, _, label in reversed(examples)}
             classes = sorted(first_lines)
@@ -96,34 +100,40 @@ class TextTable(Dataset[tuple[str, int]]):
         content = re.sub("(?<=[\r\n])\ufeff", "", content)
         return list(Table(self.path, content, text, label).examples())
 
-    def _require_labels(self, examples: list[Example], classes: Sequence[str]) -> None:
+    def _require_labels(self, examples: list[Example], classes: Collection[str]) -> None:
         labels = {label for _, _, label in examples}
         if missing := set(filter(_MISSING.fullmatch, labels)).difference(classes):
             places = [f"{line} ({label!r})" for line, _, label in examples if label in missing]
             more = f" and {len(places) - _MOST_NAMED:,} more" * (len(places) > _MOST_NAMED)
+            first = next(label for _, _, label in examples if label in missing)
             raise FileError(
                 f"{self.path}: the label is missing on line {', '.join(places[:_MOST_NAMED])}"
-                f"{more}; fill it in or delete the row, or if that is a class, give it another "
-                "name (in Python, list it in classes=)"
+                f"{more}; fill it in or delete the row, or if that is a class, add "
+                f"--class {shlex.quote(first)} (in Python, literal_labels=[{first!r}])"
             )
 
 
 class Table:
     def __init__(self, path: str, content: str, text: str | None, label: str | None) -> None:
         self.path, self.wanted = path, {"text": text, "label": label}
+        self.names = [  # all that the text column may be called, and all that the label column may
+            {role, _folded(wanted or role), *_SYNONYMS[role]}
+            for role, wanted in self.wanted.items()
+        ]
         # Unlike str.splitlines, this takes no U+0085 or U+2028 for the end of a line.
         self.lines = io.StringIO(content, newline="").readlines()
 
     def examples(self) -> Iterator[Example]:
         delimiter, (header_line, header) = self._find_header()
-        text_at, label_at = (self._column(header, role) for role in self.wanted)
-        if text_at == label_at:
-            raise ArgumentError(f"the column {header[text_at]!r} cannot be both text and label")
+        text_at, label_at = self._columns(header, header_line)
         self._check_around(delimiter, header_line, (text_at, label_at))
-        for line, cells in self._body(delimiter, header_line, len(header)):
-            if self._is_header(cells, header):  # where files were joined
+        body = self._body(delimiter, header_line, len(header))
+        for place, (line, cells) in enumerate(body, 1):
+            if self._is_header(cells, header, (text_at, label_at), body):  # files were joined
+                if place < len(body) and self._follows_a_row(cells, header, body[place][1]):
+                    raise self._missing_break(line)
                 header = cells
-                text_at, label_at = (self._column(header, role) for role in self.wanted)
+                text_at, label_at = self._columns(header, line)
                 continue
             if any(cell.strip() for cell in cells[len(header) :]):
                 raise FileError(
@@ -131,6 +141,7 @@ class Table:
                     f"{len(header)}; put a text that holds {delimiter!r} in double quotes"
                 )
             if label_at >= len(cells) or not (label := cells[label_at].strip()):
+                self._check_delimiter(line, delimiter)
                 raise FileError(
                     f"{self.path}, line {line}: the row has no label in the column "
                     f"{header[label_at]!r}; fill it in, or delete the row"
@@ -142,12 +153,41 @@ class Table:
                 )
             yield line, cells[text_at].replace("\r\n", "\n"), canonical(label)
 
-    def _is_header(self, cells: list[str], header: list[str]) -> bool:
-        """The second file may spell its columns otherwise, or have them in another order."""
-        names = {*map(_folded, header), *self.wanted}
-        if not all(_folded(cell) in names for cell in cells if cell):
+    def _is_header(
+        self, cells: list[str], header: list[str], columns: tuple[int, int], body: list[Row]
+    ) -> bool:
+        """The next file may have other columns, in another order or under other names."""
+        names, (text_at, label_at) = [*map(_folded, cells)], columns
+        if self._names_both(names):
+            usual = {_folded(header[text_at]), _folded(header[label_at])}
+            if usual.issubset(names) or self.wanted.keys() <= set(names):
+                return True
+        elif _cell(names, label_at) != _folded(header[label_at]):
             return False
-        return all(self._matches(cells, role) for role in self.wanted)
+        # Words such as "tweet" and "topic" are values if they stand beside other texts too.
+        known = set.union(*self.names)
+        places = [at for at, name in enumerate(names) if at == label_at or name in known]
+        others = (row for _, row in body if _cell(row, text_at) != _cell(cells, text_at))
+        return not any(_cell(row, at) == _cell(cells, at) for row in others for at in places)
+
+    def _follows_a_row(self, cells: list[str], earlier: list[str], below: list[str]) -> bool:
+        """Two lines that run together share one cell, and begin with no header."""
+        is_as_wide = len(below) > 1 and len(cells) == len(earlier) + len(below) - 1
+        return is_as_wide and not self._names_both([*map(_folded, cells[: len(earlier)])])
+
+    def _names_both(self, folded: list[str]) -> bool:
+        text_names, label_names = self.names
+        return not (text_names.isdisjoint(folded) or label_names.isdisjoint(folded))
+
+    def _check_delimiter(self, line: int, delimiter: str) -> None:
+        for other in _DELIMITERS.replace(delimiter, ""):
+            if self._names_both(
+                [_folded(x.strip('"\r\n')) for x in self.lines[line - 1].split(other)]
+            ):
+                raise FileError(
+                    f"{self.path}, line {line}: this header has {other!r} between its cells and "
+                    f"the first has {delimiter!r}; save the joined files with the same separator"
+                )
 
     def _check_around(self, delimiter: str, header_line: int, columns: tuple[int, int]) -> None:
         """For rows that would be taken for a title, and for a header at the end of a row."""
@@ -162,11 +202,16 @@ class Table:
         header = self.lines[header_line - 1].strip()
         for number, line in enumerate(self.lines[header_line:], header_line + 1):
             row = line.strip()
-            if row.endswith(header) and row.count(delimiter) >= 2 * header.count(delimiter):
-                raise FileError(
-                    f"{self.path}, line {number}: the header follows the row on the same line, "
-                    "as when a file without a last line break is joined to another; add the break"
-                )
+            if not row.endswith(header) or row.endswith(delimiter + header):
+                continue
+            if row.count(delimiter) >= 2 * header.count(delimiter):
+                raise self._missing_break(number)
+
+    def _missing_break(self, line: int) -> FileError:
+        return FileError(
+            f"{self.path}, line {line}: the header follows the row on the same line, as when a "
+            "file without a last line break is joined to another; add the break"
+        )
 
     def _find_header(self) -> tuple[str, Row]:
         """The first row that names both columns under some delimiter. A title may come before."""
@@ -193,15 +238,21 @@ class Table:
                 return places
         return []
 
-    def _column(self, header: list[str], role: str) -> int:
+    def _columns(self, header: list[str], line: int) -> tuple[int, int]:
+        text_at, label_at = (self._column(header, line, role) for role in self.wanted)
+        if text_at == label_at:
+            raise ArgumentError(f"the column {header[text_at]!r} cannot be both text and label")
+        return text_at, label_at
+
+    def _column(self, header: list[str], line: int, role: str) -> int:
         places, wanted = self._matches(header, role), self.wanted[role]
         if len(places) == 1:
             return places[0]
         what = f"{role} column" if wanted is None else f"column {wanted!r}"
         raise FileError(
             f"{self.path} has {'more than one' if places else 'no'} {what} among its headers "
-            f"{listing(header)}; name the columns with --text-column and --label-column "
-            "(in Python, text_column= and label_column=)"
+            f"{listing(header)} on line {line}; rename the columns, or name them with "
+            "--text-column and --label-column (in Python, text_column= and label_column=)"
         )
 
     def _body(self, delimiter: str, header_line: int, width: int) -> list[Row]:
@@ -212,12 +263,20 @@ class Table:
             # Spreadsheets quote the cells of a TSV file, while most programs write them bare.
             # If each line is a whole row, quotes that would join or break rows are part of a text.
             bare = rows(quoting=csv.QUOTE_NONE)
-            if all(len(cells) == width for _, cells in bare):
+            if self._are_whole(bare, width):
                 with suppress(FileError):
                     if len(quoted := rows()) == len(bare):
                         return quoted
                 return bare
         return rows(skipinitialspace=f"{delimiter} " in self.lines[header_line - 1])
+
+    def _are_whole(self, rows: list[Row], width: int) -> bool:
+        """Each has as many cells as the last header above it."""
+        for _, cells in rows:
+            if len(cells) != width and not self._names_both([*map(_folded, cells)]):
+                return False
+            width = len(cells)
+        return True
 
     def _rows(self, delimiter: str, first_line: int = 1, **dialect: Any) -> Iterator[Row]:
         """The rows that are not empty."""
@@ -272,6 +331,10 @@ def _likely_slip(first_lines: dict[str, int]) -> str | None:
         if label not in numbers and len(numbers) > len(first_lines) / 2:
             return f"line {line}: the label {label!r} makes a class of its own among numbers"
     return None
+
+
+def _cell(cells: list[str], place: int) -> str:
+    return cells[place].strip() if place < len(cells) else ""
 
 
 def _folded(header: str) -> str:

@@ -6,6 +6,7 @@ import fcntl
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +16,7 @@ from wingrad import io
 from wingrad.atomic import FileKind, atomic_write, remove_leftovers
 from wingrad.errors import ArgumentError, FileError
 from wingrad.recipes.splitting import Split
-from wingrad.recipes.task import Settings, Task, flag
+from wingrad.recipes.task import Settings, Task, arguments, flag
 
 FORMAT_VERSION = 2  # of the record
 RECORD, CHECKPOINT, CONFIG = "run.json", "checkpoint.safetensors", "config.json"
@@ -67,7 +68,8 @@ def settings_for(out: Path, given: Settings, resume: bool) -> tuple[Settings, Re
         return Settings(**chosen), None  # it failed, and has nothing to lose
     for name, value in chosen.items():
         if value != (used := earlier.used).get(name):
-            was = f"with {flag(name)} {used[name]}" if name in used else f"without {flag(name)}"
+            words = shlex.join(arguments(name, used.get(name)))
+            was = f"with {words}" if name in used else f"without {flag(name)}"
             raise ArgumentError(
                 f"the run in {out} began {was}, and --resume keeps its settings; leave "
                 f"{flag(name)} out, or choose another -o"

@@ -92,8 +92,11 @@ class _TextTable(TextTable):
 
 
 class _Table(Table):
-    def _is_header(self, cells: list[str], header: list[str]) -> bool:
+    def _is_header(self, cells: list[str], header: list[str], *_: object) -> bool:
         return cells == header
+
+    def _names_both(self, *_: object) -> bool:
+        return False
 
     def _check_around(self, *_: object) -> None:
         pass

@@ -11,6 +11,7 @@ from wingrad import onnx
 from wingrad.core.tensor import Tensor
 from wingrad.data import TextTable
 from wingrad.data.fingerprints import fingerprint
+from wingrad.data.labels import canonical, listing
 from wingrad.errors import ArgumentError
 from wingrad.models import TextCNN, Tokenizer
 from wingrad.ops.creation import tensor
@@ -21,7 +22,13 @@ from wingrad.recipes.task import Samples, Settings, Task, epochs_for, require_cl
 def read(path: Path, settings: Settings) -> Samples[TextTable]:
     settings.refuse("a table of sentences", "model", "size", "flip", "nested")
     columns = settings.text_column, settings.label_column, settings.encoding or "utf-8"
-    table, validation = TextTable(path, *columns), None
+    literal = settings.literal_labels or []
+    table, validation = TextTable(path, *columns, literal_labels=literal), None
+    if absent := [label for label in literal if canonical(label) not in table.classes]:
+        raise ArgumentError(
+            f"--class names {listing(absent)}, but the labels of {path} are "
+            f"{listing(table.classes)}; correct it, or leave it out"
+        )
     require_classes(table.classes, path, "a classifier needs at least two labels")
     if len(table.classes) > max(20, len(table) // 2):
         raise ArgumentError(

@@ -32,6 +32,7 @@ class Settings:
     text_column: str | None = None
     label_column: str | None = None
     encoding: str | None = None
+    literal_labels: list[str] | None = None
 
     def refuse(self, kind: str, *names: str) -> None:
         for name in names:
@@ -44,7 +45,14 @@ class Settings:
 
 
 def flag(setting: str) -> str:
-    return f"--{setting.replace('_', '-')}"
+    return "--class" if setting == "literal_labels" else f"--{setting.replace('_', '-')}"
+
+
+def arguments(setting: str, value: object) -> list[str]:
+    """The words of a command that choose this value."""
+    if isinstance(value, list):
+        return [word for each in value for word in (flag(setting), each)]
+    return [flag(setting)] if value is True else [flag(setting), str(value)]
 
 
 @dataclass
