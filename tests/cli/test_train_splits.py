@@ -1,6 +1,7 @@
 """Which samples `wingrad train` trains and validates on, in a new run and in a resumed one."""
 
 import json
+import os
 from collections import Counter
 from itertools import count
 from pathlib import Path
@@ -75,11 +76,33 @@ def test_a_folder_that_is_split_already(recwarn, start, folders, training, valid
     assert left_out == ([f"photos/{unused}"] if unused else [])
 
 
-def test_folders_that_may_be_splits_or_classes_need_a_word_from_the_user(wingrad, start):
-    fill("cat/day cat/night dog/day dog/night")
+@pytest.mark.parametrize("folders", ["cat/day cat/night dog/Day dog/Night", "test train"])
+def test_folders_that_may_be_splits_or_classes_need_a_word_from_the_user(wingrad, start, folders):
+    fill(folders)
     status, _, error = wingrad("train", "photos", "-o", "out", "--model", start)
     assert status == 2 and "look like splits" in error and "--nested" in error
-    assert task_of("photos", model=start, nested=True).classes == ["cat", "dog"]
+    assert task_of("photos", model=start, nested=True).classes == sorted(os.listdir("photos"))
+
+
+def write_regions(*more):
+    labels = ["EU", "NA", "APAC", *more] * 6
+    Path("t.csv").write_text("text,label\n" + "".join(f"{n},{x}\n" for n, x in enumerate(labels)))
+
+
+def test_a_class_that_reads_like_a_placeholder_is_named_once(wingrad):
+    write_regions("#N/A")
+    command = ("train", "t.csv", "-o", "out", "--epochs", 1, "--json")
+    status, _, error = wingrad(*command)
+    assert status == 2 and "--class NA " in error
+    status, _, error = wingrad(*command, "--class", "NA")
+    assert status == 2 and "missing on line 5 " in error and "--class '#N/A'" in error
+    both = ("--class", "NA", "--class", "#N/A")
+    job = json.loads(wingrad(*command, *both, "--estimate")[1])
+    assert job["run"].endswith("--class '#N/A' --class NA")
+    for options in (both, ["--resume"], ["--resume", *both]):
+        assert json.loads(wingrad(*command, *options)[1])["classes"] == ["#N/A", "APAC", "EU", "NA"]
+    error = wingrad(*command, "--resume", "--class", "NA")[2]
+    assert "began with --class '#N/A' --class NA" in error
 
 
 @pytest.mark.parametrize("seed", range(3))

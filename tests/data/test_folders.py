@@ -59,13 +59,24 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
 
 @pytest.mark.filterwarnings("error")
 def test_a_photo_is_known_by_its_content(tmp_path):
-    names = ["a/IMG_4", "a/a.jpe", "a/b.jpg_large", "a/c.jpg?w=800", "a/d.HEIC", "a/e.txt"]
+    names = ["a/IMG_4", "a/a.jpe", "a/b.jpg_large", "a/c.jpg?w=800", "a/d.HEIC", "a/e_license"]
     save(tmp_path, *names, format="JPEG")
     save(tmp_path, "a/f.tga", "a/g.pcx")
-    (tmp_path / "a/notes.txt").write_text("BMW and others, seen from the side or the front")
     dataset = data.ImageFolder(tmp_path)
     assert relative(dataset) == [*names, "a/f.tga", "a/g.pcx"]
     np.testing.assert_allclose([image.getpixel((0, 0)) for image, _ in dataset], [RED] * 8, atol=2)
+
+
+@pytest.mark.filterwarnings("error")
+def test_sidecars_and_the_icon_of_a_folder_are_passed_over_unopened(tmp_path, monkeypatch):
+    save(tmp_path, "a/1.png", "a/Folder.ico", "folder.ico", image=Image.new("RGB", (16, 16)))
+    for name in ("a/1.xml", "a/1.png.json", "a/desktop.ini", "labels.csv"):
+        (tmp_path / name).write_text("x")
+    opened, original = [], open
+    with monkeypatch.context() as patch:
+        patch.setattr("builtins.open", lambda *given: opened.append(given) or original(*given))
+        dataset = data.ImageFolder(tmp_path)
+    assert (relative(dataset), opened) == (["a/1.png"], [])
 
 
 NO_PHOTOS = {
@@ -133,6 +144,14 @@ def test_further_frames_are_not_dropped_without_a_word(tmp_path, suffix):
         "seg_train/seg_train/a seg_train/seg_train/b seg_test/seg_test/a seg_test/seg_test/b pred",
         "train/cat train/dog test",
         "cat dog test/cat test/dog",
+        "Cats Dogs test/cat test/dog",
+        "train test",
+        "Train test1 extra",
+        "val2017 test2017",
+        "training_set test_images",
+        "cat_train cat_test dog_train dog_test",
+        "a/Cat a/Dog b/cat b/dog",
+        "a/Polar-Bears a/Seals b/polar_bear b/seal",
     ],
 )
 def test_splits_are_not_taken_for_classes(tmp_path, folders):
@@ -149,6 +168,9 @@ def test_splits_are_not_taken_for_classes(tmp_path, folders):
         "cat/images dog/images",
         "cat/siamese cat/tabby dog/pug dog/boxer",
         "cat/train cat/test dog/train dog/test",
+        "bus train",
+        "steam_train test_tube",
+        "test1 test2",
         "bus train/steam train/diesel",
         "steam_train/old steam_train/new test_tube",
         "a/day a/night b/day b/night c d e",

@@ -133,6 +133,13 @@ def test_deeper_images_keep_their_values(mode, dtype):
     assert (result.tolist(), result.dtype) == ([[[40_000]]], dtype)
 
 
+def test_normalize_names_the_step_that_an_image_of_16_bits_lacks():
+    image, normalize = Image.fromarray(np.full((1, 1), 65535, np.uint16)), tf.Normalize(0.5, 0.25)
+    with pytest.raises(wg.DTypeError, match=r"Lambda\(lambda x: x / 65535\)"):
+        normalize(to_tensor(image))
+    assert tf.Compose([to_tensor, tf.Lambda(lambda x: x / 65535), normalize])(image).item() == 2
+
+
 def test_to_tensor_and_normalize_by_hand():
     normalize = tf.Compose([to_tensor, tf.Normalize((0.5, 0, 1), (0.5, 0.1, 2))])
     assert normalize(Image.new("RGB", (1, 1), (255, 51, 0))).flatten().tolist() == [1, 2, -0.5]

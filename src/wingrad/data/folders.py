@@ -20,7 +20,12 @@ from wingrad.data.scanning import (
     may_be_sample,
     some_of,
 )
-from wingrad.data.splits import named_splits, shared_subfolders, split_among_classes
+from wingrad.data.splits import (
+    named_as_splits,
+    named_splits,
+    shared_subfolders,
+    split_among_classes,
+)
 from wingrad.errors import FileError
 
 Transform = Callable[[Any], Any]
@@ -141,6 +146,12 @@ def _refuse_splits(root: str, folders: Sequence[str], names: Sequence[str]) -> N
         problem = (
             f"the folders {listing(names)} in {root} look like splits, not classes{reason}; "
             f"give one of them, such as {splits.training if splits else folders[0]}"
+        )
+    elif named := named_as_splits(folders):
+        problem = (
+            f"the folders {listing(map(os.path.basename, named))} in {root} look like splits, not "
+            "classes; within each, put the photos of each class in a folder of its own, as in "
+            f"{os.path.join(named[-1], 'cats', '1.jpg')}"
         )
     elif stray := split_among_classes(folders):
         problem = (

@@ -17,11 +17,12 @@ PHOTO_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif"),
     *(".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"),
 )
-# What lies beside photos without being a sample: notes, annotations, and the caches of viewers.
-_SIDECARS = (
+# What lies beside photos without being a sample: notes, annotations, and what file managers keep.
+_SIDECAR_SUFFIXES = (
     *(".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".xmp", ".aae"),
-    *(".db", ".ini", ":zone.identifier", "readme", "license", "icon\r"),
+    *(".db", ".ini", ":zone.identifier"),
 )
+_SIDECAR_NAMES = ("readme", "license", "icon\r", "folder.ico", "desktop.ico", "icon.ico")
 # What archives from macOS and Synology's drives add, though their owners never see it.
 _HIDDEN = (".", "__MACOSX", "@eaDir")
 _MOST_NAMED = 3
@@ -48,7 +49,9 @@ def files_under(folder: str, ancestors: tuple[str, ...] = ()) -> Iterator[str]:
 
 
 def is_photo(path: str) -> bool:
-    return path.lower().endswith(PHOTO_SUFFIXES) or (os.path.isfile(path) and is_image(path))
+    if path.lower().endswith(PHOTO_SUFFIXES):
+        return True
+    return may_be_sample(path) and os.path.isfile(path) and is_image(path)
 
 
 def holds_photos(folder: str) -> bool:
@@ -57,11 +60,13 @@ def holds_photos(folder: str) -> bool:
 
 def looks_like_photo(path: str) -> bool:
     """Whether or not Pillow reads it."""
-    return is_photo(path) or format_of(path) in (PHOTO, HEIC, RAW)
+    return is_photo(path) or (may_be_sample(path) and format_of(path) in (PHOTO, HEIC, RAW))
 
 
 def may_be_sample(path: str) -> bool:
-    return not path.lower().endswith(_SIDECARS)
+    """By its name alone, as a dataset may have an annotation beside each of its photos."""
+    name = path.lower()
+    return not (name.endswith(_SIDECAR_SUFFIXES) or os.path.basename(name) in _SIDECAR_NAMES)
 
 
 def described(paths: Sequence[str]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -48,18 +48,29 @@ def named_splits(folders: Sequence[str]) -> Splits | None:
     return Splits(_unwrapped(training[0]), validation, is_plain)
 
 
+def named_as_splits(folders: Sequence[str]) -> list[str]:
+    """Siblings whose names differ only in the split, as `cats_train` and `cats_test` do."""
+    by_rest = defaultdict(list)
+    for folder in folders:
+        if role := _role(folder):
+            rest = re.sub(rf"{role}|{_FILLERS}|[\W\d_]", "", os.path.basename(folder).lower())
+            by_rest[rest].append(folder)
+    return [each for alike in by_rest.values() if len({*map(_role, alike)}) > 1 for each in alike]
+
+
 def shared_subfolders(folders: Sequence[str]) -> list[str]:
     """The sub-folders that most of these siblings have alike, as splits have their classes."""
     holdings = [
-        {_name(each) for each in listed(_unwrapped(folder))[0] if holds_photos(each)}
+        {_name(each): each for each in listed(_unwrapped(folder))[0] if holds_photos(each)}
         for folder in folders
     ]
     counts = Counter(name for names in holdings for name in names)
     # With cat/train and dog/train, it is the sub-folders that are the splits.
     shared = {name for name, count in counts.items() if count > 1 and not _is_plain(name)}
-    alike = [names for names in holdings if 2 * len(names & shared) > len(names)]
+    alike = [names for names in holdings if 2 * len(names.keys() & shared) > len(names)]
     is_split = len(shared) > 1 and len(alike) > 1 and 2 * len(alike) >= len(folders)
-    return sorted(shared) if is_split else []
+    paths = {name: names[name] for names in reversed(holdings) for name in names}
+    return sorted(os.path.basename(paths[name]) for name in shared) if is_split else []
 
 
 def split_among_classes(folders: Sequence[str]) -> str | None:
@@ -98,4 +109,5 @@ def _unwrapped(folder: str, classes: Collection[str] = ()) -> str:
 
 
 def _name(folder: str) -> str:
-    return canonical(os.path.basename(folder))
+    """Alike for `Polar Bears` and `polar_bear`, as splits may come from different hands."""
+    return re.sub(r"[\s_-]|(?<=\w\w)s$", "", canonical(os.path.basename(folder)).casefold())

@@ -80,9 +80,15 @@ class Normalize(Transform):
             raise ArgumentError(f"std must not be 0, but is {std}")
 
     def __call__(self, img: Tensor) -> Tensor:
-        if not isinstance(img, Tensor) or not img.is_floating_point():
-            kind = img.dtype if isinstance(img, Tensor) else type(img).__name__
+        if not isinstance(img, Tensor):
+            kind = type(img).__name__
             raise DTypeError(f"Normalize takes a float tensor, not {kind}; put ToTensor() first")
+        if not img.is_floating_point():
+            bits = 8 if img.dtype.numpy == np.uint8 else 16
+            raise DTypeError(
+                f"Normalize takes a float tensor, not {img.dtype}; first divide it by the value of "
+                f"white, as Lambda(lambda x: x / {2**bits - 1}) does for an image of {bits} bits"
+            )
         mean, std = (
             np.array(values, img.dtype.numpy).reshape(-1, 1, 1) for values in (self.mean, self.std)
         )
