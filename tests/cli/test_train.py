@@ -130,21 +130,26 @@ def test_other_commands_know_a_model_for_sentences(wingrad, sentiment):
     [
         *("reviews.csv", "mistyped.txt", "Reviews.XLSX", "my reviews.txt", "*.txt", "photo.jpg"),
         *("data/reviews", "./reviews", "~/reviews", "/no/such/file", "absent/", "comments.cvs"),
-        "old data/reviews.csv",
+        *("old data/reviews.csv", "absent/reviews", "absent\\reviews", "2024/reviews"),
+        *("data/my reviews", "./my reviews", "data/all that we have had.json"),
     ],
 )
 def test_a_mistyped_path_is_not_classified(wingrad, sentiment, tmp_path, monkeypatch, given):
     monkeypatch.chdir(tmp_path)
     Path("data").mkdir()
     Path("comments.csv").touch()
+    Path("data/my review").touch()
     status, out, error = wingrad("run", sentiment, "a fine film", given)
     assert (status, out) == (2, "") and "no such file" in error
 
 
-def test_sentences_with_dots_and_slashes_are_classified(wingrad, sentiment, tmp_path):
+def test_sentences_with_dots_and_slashes_are_classified(wingrad, sentiment, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("s1").mkdir()
     sentences = [
         "10/10",
-        "good/bad",
+        *("N/A", "4.5/5", "100/100!", "good/bad?", "good/bad at once"),
+        *("/r/movies is awful", "s1/s2 were the best seasons", "s1/s2 rock"),
         "Great.",
         "amazon.com",
         "dull...really",
@@ -185,6 +190,8 @@ def test_all_damaged_photos_are_named_before_anything_is_written(wingrad, start,
         ("reviews.csv -o latin.csv", "is a file"),
         ("latin.csv -o out", "--encoding"),
         ("reviews.csv -o out --flip", "does not apply"),
+        ("reviews.csv -o out --class NA", "--class names 'NA', but"),
+        ("one -o out --class NA", "--class does not apply"),
         ("reviews.csv -o out --lr nan", "above 0"),
         ("reviews.csv -o out --patience 1 --validation-split 0", "--patience needs"),
     ],
