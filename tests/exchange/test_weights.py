@@ -30,6 +30,8 @@ STORED = {
     "tiny": np.full(4, 1e-5),
     "ones": np.ones(4),
     "zeros": np.zeros((1, 1, 4)),
+    "frequencies": 100.0 ** -np.arange(0, 1, 0.25),
+    "angles": np.hstack([ANGLES, ANGLES]),
     "number": np.array([0.3]),
 }
 NORM = "m = ReduceMean(x, last) d = Sub(x, m) q = Mul(d, d) v = ReduceMean(q, last)"
@@ -79,8 +81,17 @@ CASES = {
         ]
     },
     "frequencies": (
-        "a = MatMul(x, F) s = Sin(a) c = Cos(a) b = Add(s, c) y = MatMul(b, P)",
-        {"F": (4, 4)},
+        "a = Mul(x, F) s = Sin(a) c = Cos(a) b = Add(s, c) y = MatMul(b, P)",
+        {"F": "frequencies"},
+    ),
+    "angles": ("a = MatMul(x, P) c = Cos(F) y = Mul(a, c)", {"F": "angles"}),
+    "learned frequencies": (
+        "a = MatMul(x, Q) s = Sin(a) c = Cos(a) b = Add(s, c) y = MatMul(b, P)",
+        {"Q": (4, 4)},
+    ),
+    "subtracted and divided by": (
+        "a = MatMul(x, P) b = Sub(a, Q) y = Div(b, R)",
+        {"R": "positive"},
     ),
     "blur": ("a = MatMul(x, P) y = Conv<group = 6>(a, F)", {"F": "blur"}),
 }
@@ -230,6 +241,121 @@ def test_an_export_by_pytorch_trains_as_pytorch_does(options, tmp_path):
     np.testing.assert_allclose(model(x.numpy()).detach().numpy(), original(x).detach(), atol=1e-5)
 
 
+def module_of(framework, forward, parameters, buffers):
+    """`forward(m, x)` has the layers `m.first` and `m.last`, and tensors of the given shapes."""
+
+    class Model(framework.nn.Module):
+        def forward(self, x):
+            return self.last(x) + forward(self, x).sum()
+
+    model = Model()
+    model.first, model.last = framework.nn.Linear(4, 4), framework.nn.Linear(4, 2)
+    for name, shape in parameters.items():
+        model.register_parameter(name, framework.nn.Parameter(framework.randn(shape)))
+    for name, value in buffers.items():
+        is_shape = isinstance(value, tuple)
+        tensor = framework.rand(value) + 0.5 if is_shape else framework.tensor(value)
+        model.register_buffer(name, tensor)
+    return model.eval()
+
+
+def vectors(keys):
+    return dict.fromkeys(keys.split(), (4,))
+
+
+def circle(angles):
+    return angles.sin() + angles.cos()
+
+
+def restoring(keys):
+    def forward(m, x):
+        a, b, c, d = (getattr(m, name) for name in keys.split())
+        return m.first((x - a) / b) * c + d
+
+    return forward, {}, vectors(keys)
+
+
+def batch_norm(mean, variance):
+    def forward(m, x):
+        centred = m.first(x) - getattr(m, mean)
+        return centred * (getattr(m, variance) + 1e-5).rsqrt() * m.gain + m.offset
+
+    return forward, vectors("gain offset"), vectors(f"{mean} {variance}")
+
+
+MODULES = {
+    "angles from a layer": (lambda m, x: circle(m.first(x)), {}, {}),
+    "frequencies": (lambda m, x: circle(m.first(x) * m.f), {}, {"f": [1, 0.1, 0.01, 0.001]}),
+    "centres": (lambda m, x: (m.first(x)[:, None] - m.centers) ** 2, {"centers": (3, 4)}, {}),
+    "centres of inputs": (lambda m, x: m.first((x - m.c) ** 2), vectors("c"), {}),
+    "mixture": (
+        lambda m, x: ((m.first(x)[:, None] - m.means) / m.sigma) ** 2,
+        {"means": (3, 4), "sigma": (3, 4)},
+        {},
+    ),
+    "mixture of numbers": (
+        lambda m, x: ((m.first(x)[..., None] - m.means) / m.stds) ** 2,
+        vectors("means stds"),
+        {},
+    ),
+    "cut points": (lambda m, x: (m.first(x) - m.cuts).sigmoid(), vectors("cuts"), {}),
+    "temperature": (lambda m, x: m.first(x) / m.temperature, {"temperature": (1,)}, {}),
+    "learned mean": (lambda m, x: m.first(x) + m.mean, vectors("mean"), {}),
+    "flow": (lambda m, x: m.first(x) * m.log_std.exp() + m.mean, vectors("log_std mean"), {}),
+    "bias of each item": (lambda m, x: m.first(x) + m.ib[(x > 0).long()], {"ib": (9,)}, {}),
+    "schedule": (lambda m, x: m.first(x) * m.a[(x > 0).long()], {}, {"a": [0.9, 0.8, 0.5, 0.1]}),
+    "restored": restoring("mean_x std_x std_y mean_y"),
+    "restored, in Greek": restoring("mu_x sigma_x sigma_y mu_y"),
+    "restored with the input's mean": (
+        lambda m, x: m.first(x - m.a) * m.b + m.a,
+        {},
+        vectors("a b"),
+    ),
+    "batch norm": batch_norm("running_mean", "running_var"),
+    "batch norm without names": batch_norm("a", "b"),
+}
+
+
+@pytest.mark.filterwarnings("ignore")  # PyTorch's, about its exporters
+@pytest.mark.parametrize("case", MODULES)
+def test_the_parameters_are_those_of_the_pytorch_module(case, tmp_path):
+    torch.manual_seed(0)
+    original, path = module_of(torch, *MODULES[case]), tmp_path / "model.onnx"
+    torch.onnx.export(original, (torch.randn(2, 4),), path, dynamo=False)
+    assert names(wg.onnx.load(path).named_parameters()) == names(original.named_parameters())
+
+
+@pytest.mark.parametrize("case", MODULES)
+def test_the_parameters_are_those_of_the_module_that_0_1_exported(case, tmp_path):
+    wg.manual_seed(0)
+    original = module_of(wg, *MODULES[case])
+    model = without_marks(original, wg.randn(2, 4), tmp_path / "model.onnx")
+    assert names(model.named_parameters()) == names(original.named_parameters())
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamo", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_an_output_that_is_the_same_for_all_inputs_trains(dynamo, tmp_path):
+    class Policy(torch.nn.Linear):
+        def forward(self, x):
+            return (super().forward(x)[:, None] - self.prototypes).square(), self.log_std.exp()
+
+    if dynamo:
+        pytest.importorskip("onnxscript")
+    original, x = Policy(4, 6).eval(), torch.randn(2, 4)
+    original.prototypes = torch.nn.Parameter(torch.randn(3, 6))
+    original.log_std = torch.nn.Parameter(torch.zeros(5))
+    torch.onnx.export(original, (x,), tmp_path / "model.onnx", dynamo=dynamo)
+    model = wg.onnx.load(tmp_path / "model.onnx")
+    gradients = []
+    for each, given in ((model, x.numpy()), (original, x)):
+        sum(output.sum() for output in each(given)).backward()
+        gradients.append({p.numel(): p.grad.numpy().ravel() for p in each.parameters()})
+    assert gradients[0].keys() == gradients[1].keys()
+    for size, expected in gradients[1].items():
+        np.testing.assert_allclose(gradients[0][size], expected, 1e-4, 1e-5)
+
+
 def test_our_export_says_exactly_what_each_tensor_is(tmp_path):
     original, path = network(wg), tmp_path / "model.onnx"
     original.head.weight.requires_grad_(False)
@@ -258,14 +384,19 @@ def test_a_graph_says_which_variables_train(tmp_path):
     assert (names(model.named_parameters()), names(model.named_buffers())) == ({"free"}, {"held"})
 
 
-def test_an_export_without_marks_is_judged_like_any_file(tmp_path):
-    """As those of 0.1 are."""
-    original, path = network(wg), tmp_path / "model.onnx"
-    wg.onnx.export(original, (wg.randn(1, 3, 4, 4),), path)
+def without_marks(original, x, path):
+    """As the exports of 0.1 are."""
+    wg.onnx.export(original, (x,), path)
     proto = onnx.load(path)
     for tensor in proto.graph.initializer:
         tensor.ClearField("doc_string")
-    assert names(wg.onnx.load(proto).named_parameters()) == names(original.named_parameters())
+    return wg.onnx.load(proto)
+
+
+def test_an_export_without_marks_is_judged_like_any_file(tmp_path):
+    original = network(wg)
+    model = without_marks(original, wg.randn(1, 3, 4, 4), tmp_path / "model.onnx")
+    assert names(model.named_parameters()) == names(original.named_parameters())
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ class Value:
 
 @dataclass(eq=False)
 class Node:
-    """An ONNX operator, or "Carry" for the state of a loop, or "Merge" for a subgraph's result."""
+    """An ONNX operator, a loop's state ("Carry"), a subgraph's result ("Merge") or an "Output"."""
 
     operator: str
     inputs: Sequence[Value]
@@ -42,7 +42,8 @@ class Dataflow:
     def __init__(self, body: Body) -> None:
         self.nodes: list[Node] = []
         self.stored: dict[int, Value] = {}
-        self._body(body, {}, [Value(is_data=True) for _ in body.inputs])
+        for value in self._body(body, {}, [Value(is_data=True) for _ in body.inputs]):
+            self._node("Output", [value])
 
     def _body(self, body: Body, outer: Mapping[str, Value], given: Sequence[Value]) -> list[Value]:
         values = ChainMap({name: Value() for name in ("", *body.inputs)}, dict(outer))

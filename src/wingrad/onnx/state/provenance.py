@@ -66,6 +66,10 @@ class Provenance:
         """Whether the exporter made it up, as it does the ones and zeros of a norm without any."""
         return self._is_pytorch and bool(re.fullmatch(r"(val|scalar_tensor\w*)_\d+", name))
 
+    def is_folded(self, name: str) -> bool:
+        """Whether the exporter computed it from the module's tensors, whose names it dropped."""
+        return self._is_pytorch and name.startswith("onnx::")
+
     def _read_identities(self, graph: GraphProto) -> None:
         for node in graph.node:
             is_copy = node.op_type == "Identity" and re.fullmatch(r"Identity_\d+", str(node.name))

@@ -1,13 +1,12 @@
 """What a stored tensor is for, where the file does not say.
 
 The tensor is followed through whatever is computed from stored tensors alone, such as a Cast or a
-Transpose, to where it meets the data. In a layer's place for a weight, it is one. Elsewhere the
-nodes around it, its values and at last its name decide.
+Transpose, to where it meets the data. There it is a weight, unless the nodes around it, its values
+or its name show it to be something else.
 """
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,9 +14,10 @@ import numpy as np
 
 from wingrad.core.op import Array
 from wingrad.onnx.registry import IMPORTERS
-from wingrad.onnx.state import tables
+from wingrad.onnx.state import names, tables
 from wingrad.onnx.state.dataflow import MOVES, READ_ONLY_SHAPES, Dataflow, Node, Value
 from wingrad.onnx.state.provenance import Provenance, Role
+from wingrad.onnx.state.statistics import find_statistics
 
 
 def _words(text: str) -> frozenset[str]:
@@ -35,15 +35,11 @@ _LOOKUPS = _words("Gather GatherND SequenceAt")
 _INTEGER_LAYERS = _words("ConvInteger MatMulInteger QLinearConv QLinearMatMul")
 _ELEMENTWISE = _words("Add Div Mul Sub Sum Where")
 _JOINS = _words("Attention Concat Gemm")
+_ARITHMETIC = _ELEMENTWISE | _JOINS | _words("Max Mean Min Pow")
 _STATEFUL = _words("Carry GRU LSTM RNN")
-# What goes through one of these, before it meets the data, is a variance, an angle or a test.
-_NOT_FOR_WEIGHTS = _words("Cos Equal Greater GreaterOrEqual Less LessOrEqual Reciprocal Sin Sqrt")
-
-_WEIGHT_NAMES = _words("beta bias gamma w weight weights")
-_FIXED_NAMES = _words(
-    """anchor anchors cos eps epsilon freq freqs grid mask mean means rope sin std stddev stds
-    stride strides var variance window"""
-)
+_COMPARISONS = _words("Equal Greater GreaterOrEqual Less LessOrEqual")  # no gradient passes them
+# What reaches a layer's weight through one of these only adjusts it, like an epsilon.
+_ADJUSTMENTS = _words("Cos Reciprocal Sin Sqrt")
 
 
 class _Use(NamedTuple):
@@ -69,6 +65,7 @@ class Roles:
         for node in reversed(flow.nodes):
             if _is_layer(node) or node.output in self._before_layers:
                 self._before_layers.update(node.inputs)
+        self._statistics = find_statistics(flow, self._features, provenance)
 
     def of(self, value: Value, array: Array) -> Role:
         stated = self._provenance.stated(value.name)
@@ -85,46 +82,39 @@ class Roles:
             return Role.BUFFER
         with np.errstate(all="ignore"):
             is_weight = (
-                any(self._is_weight(value.name, array, use) for use in uses)
-                and not any(map(self._standardises, uses))  # to be undone at the output, perhaps
+                value not in self._statistics
+                and any(self._is_weight(value.name, array, use) for use in uses)
+                and not _is_angles(value.name, array, uses)
                 and not tables.hides(array)
                 and not tables.is_sinusoid(array)
             )
         return Role.PARAMETER if is_weight else Role.CONSTANT
 
-    def _standardises(self, use: _Use) -> bool:
-        return use.other.is_data and use.other not in self._features and _inverts(use)
-
     def _is_weight(self, name: str, array: Array, use: _Use) -> bool:
-        node, word = use.node, _last_word(name)
-        if {"Cos", "Sin"} <= _reached(node, MOVES | {"Concat", "Mul"}):
-            return False  # frequencies
+        node = use.node
         if tables.is_uniform(array) and self._provenance.is_filler(name):
             return False
-        if _takes_weight(node, use.position) and not use.is_indirect:
-            if node.operator in _LOOKUPS and array.ndim < 2:
-                return word in _WEIGHT_NAMES
-            is_kernel = node.operator.startswith("Conv") and tables.is_designed_kernel(array)
-            return word in _WEIGHT_NAMES or not (is_kernel or tables.is_filter_bank(array))
-        if not node.output.is_data or word in _FIXED_NAMES:
+        if _takes_weight(node, use.position):
+            return not use.is_indirect and (names.is_weight(name) or _suits_layer(array, node))
+        if names.is_table(name):
             return False
+        if not node.output.is_data:  # an output that is the same for all inputs, as a policy's std
+            is_output = node.operator == "Output" and bool(self._features)
+            return is_output and self._is_free(name, array)
         if node.operator in _STATEFUL:
-            return not use.is_indirect and not tables.is_uniform(array) and self._is_free(array)
-        if node.operator not in _ELEMENTWISE | _JOINS:
-            return False
-        if use.is_indirect or _inverts(use):
-            return word in _WEIGHT_NAMES and array.size > 1
-        return self._is_gain_or_offset(name, array, use)
+            return not tables.is_uniform(array) and self._is_free(name, array)
+        return node.operator in _ARITHMETIC and self._is_operand_learned(name, array, use)
 
-    def _is_gain_or_offset(self, name: str, array: Array, use: _Use) -> bool:
+    def _is_operand_learned(self, name: str, array: Array, use: _Use) -> bool:
         node, source = use.node, _unmoved(use.other).maker
-        adds, word = node.operator != "Mul", _last_word(name)
+        adds = node.operator not in ("Div", "Mul")
         if source and source.operator == "DynamicQuantizeLinear":
             return False  # a quantisation scale
-        if node.operator == "Add" and source and _is_layer(source) and tables.is_vector(array):
-            if array.size > 1 or _has_one_output(source):
+        if adds and source and _is_layer(source) and tables.is_vector(array):
+            is_one_bias = node.operator == "Add" and _has_one_output(source)
+            if node.operator in ("Add", "Sub") and (array.size > 1 or is_one_bias):
                 return True  # the layer's bias
-        elif not adds and source and _normalises(source) and array.size > 1:
+        elif node.operator == "Mul" and source and _normalises(source) and array.size > 1:
             return not tables.is_switch(array)  # the normalisation's gain
         is_score = node.operator == "Attention" and use.position == 3
         is_score |= "Softmax" in _reached(
@@ -134,7 +124,7 @@ class Roles:
             return True  # a bias for each head, not yet trained
         if tables.is_switch(array) or (is_score and adds and tables.is_penalty(array)):
             return False  # a mask
-        if word in _WEIGHT_NAMES and (array.size > 1 or word != "beta"):
+        if names.is_weight(name) and (array.size > 1 or "beta" not in names.words(name)):
             return True
         if tables.is_uniform(array) and (is_score or (adds and "Sqrt" in _reached(node, MOVES))):
             return False  # the scale of an attention, or an epsilon
@@ -142,15 +132,34 @@ class Roles:
             is_centred = source is not None and source.operator == "Sub"
             is_colour = array.size == 3 and array.ndim >= 3
             prepares = is_centred or is_colour or node.output in self._before_layers
-            if prepares and tables.is_vector(array):
+            if prepares and tables.is_vector(array) and not _inverts(use):
                 return False  # the input's normalisation
-        if array.size == 1:
-            return node.operator in ("Add", "Mul") and self._provenance.is_member(name)
-        return self._is_free(array)
+        is_filling = array.size == 1 and node.operator in _JOINS | {"Max", "Min", "Where"}
+        return not is_filling and self._is_free(name, array)
 
-    @staticmethod
-    def _is_free(array: Array) -> bool:
+    def _is_free(self, name: str, array: Array) -> bool:
+        """Whether it could have been learned, and is no number from a formula or from the code."""
+        if array.size == 1:
+            return self._provenance.is_member(name)
         return not (tables.is_grid(array) or tables.is_switch(array))
+
+
+def _suits_layer(array: Array, layer: Node) -> bool:
+    if layer.operator in _LOOKUPS and array.ndim < 2:
+        is_table = tables.is_schedule(array) or tables.is_grid(array) or tables.is_switch(array)
+        return array.size > 1 and not is_table
+    is_kernel = layer.operator.startswith("Conv") and tables.is_designed_kernel(array)
+    return not (is_kernel or tables.is_filter_bank(array))
+
+
+def _is_angles(name: str, array: Array, uses: list[_Use]) -> bool:
+    """A layer's output may be an angle too, so the values must also be those of a formula."""
+    if names.is_weight(name) or not tables.is_angles(array):
+        return False
+    return any(
+        {"Cos", "Sin"} & {use.node.operator, *_reached(use.node, MOVES | {"Concat", "Mul"})}
+        for use in uses
+    )
 
 
 def _uses(value: Value) -> Iterator[_Use]:
@@ -162,8 +171,8 @@ def _uses(value: Value) -> Iterator[_Use]:
             if node.operator in READ_ONLY_SHAPES or (node.operator == "CastLike" and position):
                 continue
             yield (use := _Use(node, position, is_indirect))
-            after = node.output, is_indirect or _inverts(use) or node.operator in _NOT_FOR_WEIGHTS
-            if not node.output.is_data and after not in seen:
+            after = node.output, is_indirect or _inverts(use) or node.operator in _ADJUSTMENTS
+            if not (node.output.is_data or node.operator in _COMPARISONS or after in seen):
                 seen.add(after)
                 pending.append(after)
 
@@ -221,8 +230,3 @@ def _reached(node: Node, through: frozenset[str], depth: int = 8) -> set[str]:
         found.update(reader.operator for reader in readers)
         front = {each for each in readers if each.operator in through and not _is_layer(each)}
     return found
-
-
-def _last_word(name: str) -> str:
-    words = [each for each in re.findall("[a-z]+", name.lower()) if each not in ("cache", "cached")]
-    return words[-1] if words else ""

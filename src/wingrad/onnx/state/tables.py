@@ -43,6 +43,20 @@ def is_grid(array: Array) -> bool:
     return array.size > 4 and not is_uniform(array) and not (array % 0.5).any()
 
 
+def is_schedule(array: Array) -> bool:
+    """Numbers in order and none negative, such as frequencies or a diffusion's noise levels."""
+    if not is_vector(array) or is_uniform(array) or array.min() < 0:
+        return False
+    steps = np.diff(array.ravel())
+    is_chance = array.size < 4 and 1 not in array
+    return not is_chance and bool((steps >= 0).all() or (steps <= 0).all())
+
+
+def is_angles(array: Array) -> bool:
+    """Frequencies, or their products with positions that start at zero."""
+    return is_schedule(array) or bool(array.min() == 0 < array.max())
+
+
 def is_filter_bank(array: Array) -> bool:
     """Mostly zeros and nothing negative: mel filters, a permutation, an adjacency matrix."""
     if array.size <= 16 or array.min() < 0:
