@@ -34,8 +34,10 @@ def require(module: str, extra: str, purpose: str) -> Any:
         return import_module(module)
     except Exception as error:  # a broken package may raise anything
         if isinstance(error, ModuleNotFoundError) and error.name == package:
+            # The metadata of an editable install may be older than its code.
+            wanted = [*map(str, needed), *[name] * all(each.name != name for each in needed)]
             raise MissingDependencyError(
-                f"{purpose} needs {package}: run `{install_command(extra)}`"
+                f"{purpose} needs {package}: run `{pip_command(*wanted)}`"
             ) from None
         # The cause may be another package of the extra, as when mpi4py finds no MPI library.
         absent = [str(each) for each in needed if not _installed_version(each.name)]

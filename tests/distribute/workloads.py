@@ -5,6 +5,7 @@ As a script, each rank writes all its results to `RANK.safetensors`.
 
 import sys
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -145,6 +146,39 @@ def weightless(strategy, traced):
     return model.state_dict()
 
 
+def padded_mean(strategy, batch_first):
+    """A built-in loss that counts the padding, so the parts must be padded as the whole is."""
+
+    def collate(numbers):
+        x = [wg.arange(n + 5).double()[:, None] / 9 for n in numbers]
+        x = nn.utils.rnn.pad_sequence(x, batch_first=batch_first)
+        return x, x.sin()
+
+    wg.manual_seed(0)
+    model = nn.Linear(1, 1).double()
+    trainer = wg.Trainer(model, optim.SGD(model.parameters(), 0.1), F.mse_loss, strategy=strategy)
+    trainer.fit(data.DataLoader(list(range(9)), 4, collate_fn=collate), verbose=False)
+    return model.state_dict()
+
+
+def beside_the_rows(strategy):
+    """Outputs in an object, a weight among them, and a term that the model keeps for the loss."""
+
+    class Model(nn.Linear):
+        def forward(self, x):
+            self.penalty = (scores := super().forward(x)).square().mean()
+            return SimpleNamespace(scores=scores, bias=self.bias)
+
+    def loss(outputs, targets):
+        return dice(outputs.scores, targets) + model.penalty + outputs.bias.square().sum()
+
+    wg.manual_seed(0)
+    model, batches = Model(1, 3).double(), [(wg.arange(7).double()[:, None], wg.arange(7) % 3)]
+    optimizer = optim.SGD(model.parameters(), 0.01)
+    history = wg.Trainer(model, optimizer, loss, trace=False, strategy=strategy).fit(batches, 2)
+    return {"losses": wg.tensor(history["loss"], dtype=wg.float64), **model.state_dict()}
+
+
 def padded(strategy):
     """Sequences, a scalar among the outputs, and a loss that also reads a weight itself."""
 
@@ -230,6 +264,9 @@ WORKLOADS = {
         ]
     },
     "padded": padded,
+    "padded mean": partial(padded_mean, batch_first=True),
+    "padded mean, time-major": partial(padded_mean, batch_first=False),
+    "beside the rows": beside_the_rows,
     "built-in mean": partial(built_in, reduction="mean", traced=True),
     "built-in sum": partial(built_in, reduction="sum", traced=False),
     "loading": partial(loading, workers=0),

@@ -75,6 +75,14 @@ def test_an_empty_file_has_nothing_to_lose(tmp_path):
     assert wg.load(path) == [1]
 
 
+def test_weights_do_not_replace_a_checkpoint(tmp_path):
+    trainer().fit(BATCHES, checkpoint=(path := tmp_path / "run"))
+    with pytest.raises(wg.FileError, match="will not replace"):
+        wg.save({"a": wg.ones(1)}, path)
+    wg.save(wg.load(path) | {"note": "edited"}, path)
+    assert wg.load(path)["progress"]["step"] == 1
+
+
 def test_a_checkpoint_and_the_best_weights_cannot_share_a_file(tmp_path):
     best = wg.train.SaveBest(path := tmp_path / "run", "loss")
     with pytest.raises(wg.FileError, match="not a checkpoint"):

@@ -56,8 +56,7 @@ def test_a_bfloat16_initialiser_is_never_taken_for_integers(tmp_path):
         [TensorProto(name="weights", data_type=TensorProto.BFLOAT16, dims=[2], raw_data=bits)],
     )
     (tmp_path / "model.onnx").write_bytes(helper.make_model(graph).SerializeToString())
-    with pytest.raises(wg.FileError, match="bfloat16 is not supported"):
-        wg.onnx.load(tmp_path / "model.onnx")
+    assert wg.onnx.load(tmp_path / "model.onnx")().tolist() == [1, 2]
 
 
 def test_no_message_asks_pip_for_wingrad():

@@ -4,14 +4,16 @@ import os
 import signal
 import time
 import warnings
+from collections import defaultdict
 from copy import deepcopy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import wingrad as wg
 from wingrad import data, nn, optim
-from wingrad.train import Callback, SaveBest
+from wingrad.train import Callback, EarlyStopping, SaveBest
 
 X = wg.linspace(-2, 2, 200).reshape(100, 2).sin()
 Y = (X[:, 0] > 0).long()
@@ -227,7 +229,38 @@ class Explicit(Callback):
         return {"count": self.count}
 
 
-@pytest.mark.parametrize("kind", [Unfreeze, AddGroups, Regularise, Plateau, Average, Explicit])
+class Paired(Average):
+    """Its tensors are held twice, so they must be restored in place."""
+
+    def on_train_begin(self, trainer):
+        self.model = deepcopy(trainer.model)
+        self.pairs = list(zip(self.model.parameters(), trainer.model.parameters(), strict=True))
+
+    def on_batch_end(self, trainer, logs):
+        for mean, weight in self.pairs:
+            mean.data = (mean.data + weight.data) / 2
+
+
+class KeepFirst(EarlyStopping):
+    """What it adds is made in training, and the inherited `state_dict` does not know it."""
+
+    def __init__(self):
+        super().__init__("loss", patience=9)
+        self.kept, self.seen = None, SimpleNamespace(epochs=defaultdict(int))
+
+    def on_epoch_end(self, trainer, logs):
+        super().on_epoch_end(trainer, logs)
+        self.kept = self.kept or deepcopy(trainer.model)
+        self.seen.epochs[trainer.epoch % 3] += 1
+
+    def on_train_end(self, trainer):
+        trainer.model.load_state_dict(self.kept.state_dict())
+        trainer.model[3].bias.data += self.seen.epochs[1]
+
+
+@pytest.mark.parametrize(
+    "kind", [Unfreeze, AddGroups, Regularise, Plateau, Average, Explicit, Paired, KeepFirst]
+)
 @pytest.mark.parametrize("stops", [(12,), (3, 10, 11)])
 def test_a_resumed_run_has_the_unbroken_runs_weights(kind, stops):
     make = lambda: trainer(head_only=kind is AddGroups)  # noqa: E731
@@ -238,6 +271,51 @@ def test_a_resumed_run_has_the_unbroken_runs_weights(kind, stops):
                 resume(make(), loader(), 4, callbacks=[kind(), Interrupt(step)])
         resume(resumed := make(), loader(), 4, callbacks=kind())
     assert (bits(resumed.model), resumed.history) == (bits(unbroken.model), unbroken.history)
+
+
+class Curriculum(data.Dataset):
+    scale, _fingerprint = 1.0, "as Hugging Face's datasets have"
+
+    def __init__(self):
+        self.transform = SimpleNamespace(random=np.random.default_rng(0))
+
+    def __len__(self):
+        return 100
+
+    def __getitem__(self, index):
+        return X[index] * self.scale + self.transform.random.random(), Y[index]
+
+
+class OwnOrder(data.Sampler):
+    def __init__(self):
+        self.random = np.random.default_rng(0)
+
+    def __len__(self):
+        return 100
+
+    def __iter__(self):
+        return iter(self.random.permutation(100).tolist())
+
+
+def test_datasets_samplers_and_tensors_beside_the_model_go_on_as_they_were():
+    def run(stop=None, **options):
+        class Harder(Callback):
+            def on_epoch_begin(self, trainer):
+                dataset.scale = 2.0 + trainer.epoch
+
+        one, dataset, temperature = trainer(), Curriculum(), wg.ones((), requires_grad=True)
+        one.optimizer.add_param_group({"params": [temperature]})
+        one.loss = lambda outputs, targets: nn.functional.cross_entropy(
+            outputs / temperature, targets
+        )
+        given = loader(dataset, sampler=OwnOrder())
+        for epochs in (2, 3) if options and not stop else (3,):
+            one.fit(given, epochs, callbacks=[Harder(), Interrupt(stop)], verbose=False, **options)
+        return bits(one.model), temperature.item()
+
+    with pytest.raises(KeyboardInterrupt):
+        run(7, checkpoint="run")
+    assert run(checkpoint="run", resume=True) == run()
 
 
 def test_an_interrupted_validation_leaves_the_modes_of_training():
@@ -353,6 +431,15 @@ def test_a_callback_of_ones_own_starts_afresh_and_keeps_the_callers_log():
         for _ in range(2):
             trainer().fit(loader(), 2, callbacks=callback, verbose=False)
         assert (log, callback.count) == ([1, 2, 1, 2], 2)
+
+
+def test_so_do_its_own_lists_and_what_a_subclass_adds():
+    first, plateau, keep = trainer(), Plateau(), KeepFirst()
+    first.fit(loader(), 2, callbacks=[plateau, keep], verbose=False)
+    earlier = plateau.losses
+    (second := trainer(seed=1)).fit(loader(), 1, callbacks=[plateau, keep], verbose=False)
+    assert (len(earlier), len(plateau.losses)) == (10, 5)
+    assert not wg.equal(second.model[0].weight, first.model[0].weight)
 
 
 # Divergence

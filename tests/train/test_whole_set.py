@@ -154,17 +154,65 @@ def test_a_loss_that_reads_the_model_keeps_its_batches_values():
     assert trainer.evaluate(batches(5))["loss"] == pytest.approx(expected, 1e-5)
 
 
-def test_all_pairs_of_a_large_set_are_not_made():
-    def closeness(outputs, _):
-        return (outputs[:, None] - outputs).abs().mean()
+def masked(outputs, targets):
+    terms = F.cross_entropy(outputs.transpose(1, 2), targets.clamp(min=0), reduction="none")
+    return (terms * (targets >= 0)).sum() / (targets >= 0).sum()
 
-    x = RANDOM.normal(size=(200_000, 3)).astype("float32")  # 480 GB of differences
-    data = batches(250, x, x)[:800]
-    assert unchanging(closeness).evaluate(data)["loss"] == pytest.approx(2 / np.pi**0.5, 0.01)
+
+@pytest.mark.parametrize("size", [4, 2, 1])
+def test_batches_that_are_padded_to_their_own_lengths(size):
+    pad = partial(nn.utils.rnn.pad_sequence, batch_first=True)
+    x, y = (wg.tensor(each).split([2, 9, 5, 7]) for each in (SCORES, CLASSES))
+    data = [(pad(a), pad(b, padding_value=-1)) for a, b in batches(size, x, y)]
+    trainer = unchanging(masked, metrics={"perplexity": lambda o, t: masked(o, t).exp()})
+    expected = torch.nn.CrossEntropyLoss()(*map(torch.tensor, (SCORES, CLASSES))).item()
+    found = reports(trainer, data)
+    assert found["loss"] == pytest.approx([expected] * 3, 1e-5)
+    assert found["perplexity"] == pytest.approx([np.exp(expected)] * 3, 1e-5)
+
+
+def test_outputs_that_are_flattened_or_have_a_state_beside_them():
+    class Recurrent(nn.Linear):
+        def forward(self, x):
+            return super().forward(x).flatten(0, 1), x.transpose(0, 1)[:1]
+
+    metrics = {"f1": lambda outputs, targets: f1(outputs[0], targets.flatten())}
+    trainer = unchanging(lambda outputs, _: outputs[0].mean(), kind=Recurrent, metrics=metrics)
+    data = batches(3, SCORES[:22].reshape(11, 2, 3), CLASSES[:22].reshape(11, 2))
+    expected = f1_score(CLASSES[:22], SCORES[:22].argmax(1), average="macro")
+    assert trainer.evaluate(data)["f1"] == pytest.approx(expected)
+
+
+def test_targets_that_a_loss_of_ones_own_skips_are_no_mistakes():
+    trainer = unchanging(lambda o, t: F.cross_entropy(o[t < 3], t[t < 3]) + 0, metrics="accuracy")
+    assert trainer.evaluate([(wg.eye(3), wg.tensor([0, 1, 255]))])["accuracy"] == 1
+
+
+def test_a_function_of_all_pairs_stays_one_of_each_batch_and_a_metric_says_so():
+    def nearest(outputs, _):
+        return ((outputs[:, None] - outputs).abs().sum(2) + 9 * wg.eye(len(outputs))).amin(1).mean()
+
+    data = batches(4, SCORES[:20], CLASSES[:20])
+    expected = np.mean([nearest(wg.tensor(x), None).item() for x, _ in data])
+    with pytest.warns(UserWarning, match="nearest is a mean over the batches, as it compares"):
+        found = unchanging(nearest, metrics=[nearest]).evaluate(data)
+    assert found == pytest.approx({"loss": expected, "nearest": expected})
+
+
+def test_a_checkpoint_does_not_hold_a_large_epochs_outputs(monkeypatch, tmp_path):
+    class Look(wg.train.Callback):
+        def on_batch_end(self, trainer, logs):
+            sizes.append(path.stat().st_size if path.exists() else 0)
+
+    monkeypatch.setattr(totals, "MOST_BYTES_IN_TRAINING", 100_000)
+    sizes, path, data = [], tmp_path / "run", [(wg.ones(1000, 3), wg.ones(1000, 3))] * 20
+    trainer = unchanging(lambda outputs, _: outputs.mean())
+    assert trainer.fit(data, callbacks=Look(), checkpoint=path, checkpoint_steps=1)["loss"] == [1]
+    assert max(sizes) < 200_000
 
 
 def test_a_large_set_goes_in_parts(monkeypatch):
-    monkeypatch.setattr(totals, "MOST_BYTES", 1000)
+    monkeypatch.setattr(totals, "MOST_BYTES", 70)
     sizes = []
 
     def mean(outputs, _):

@@ -1,8 +1,8 @@
-"""A batch as columns with a row for each sample, nested in tuples, lists, dicts and dataclasses."""
+"""A batch as columns with a row for each sample, nested in containers and in plain objects."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from copy import copy
 from dataclasses import fields, is_dataclass
 from numbers import Number
@@ -25,9 +25,14 @@ def is_column(part: Any) -> bool:
 def _children(part: Any) -> Mapping[Any, Any] | None:
     if isinstance(part, Mapping):
         return part
-    if isinstance(part, list | tuple) and not is_column(part):
-        return dict(enumerate(part))
-    return {f.name: getattr(part, f.name) for f in fields(part)} if is_dataclass(part) else None
+    if isinstance(part, list | tuple):
+        return None if is_column(part) else dict(enumerate(part))
+    if isinstance(part, Tensor) or callable(part):
+        return None
+    if is_dataclass(part):
+        return {each.name: getattr(part, each.name) for each in fields(part)}
+    attributes = getattr(part, "__dict__", {})
+    return attributes if any(isinstance(each, Tensor) for each in attributes.values()) else None
 
 
 def leaves(batch: Any) -> Iterator[Any]:
@@ -52,11 +57,14 @@ def mapped(function: Callable[..., Any], batch: Any, *others: Any, plain: bool =
     }
     if isinstance(batch, list | tuple):
         return (list if plain else getattr(batch, "_make", type(batch)))(results.values())
-    if plain or isinstance(batch, Mapping):
+    if plain or (isinstance(batch, Mapping) and not isinstance(batch, MutableMapping)):
         return results
     instance = copy(batch)
     for key, result in results.items():
-        object.__setattr__(instance, key, result)  # it may be frozen
+        if isinstance(instance, MutableMapping):
+            instance[key] = result
+        if not isinstance(instance, Mapping) or key in getattr(instance, "__dict__", ()):
+            object.__setattr__(instance, key, result)  # it may be frozen
     return instance
 
 
@@ -64,41 +72,41 @@ def lengths(batch: Any) -> set[int]:
     return {len(leaf) for leaf in leaves(batch) if is_column(leaf)}
 
 
-def rows(batch: Any, chosen: slice | list[int]) -> Any:
-    def of(leaf: Any) -> Any:
-        if not is_column(leaf):
-            return leaf
-        if isinstance(leaf, list | tuple) and isinstance(chosen, list):
-            return type(leaf)(leaf[row] for row in chosen)
-        return leaf[chosen]
-
-    return mapped(of, batch)
+def rows(batch: Any, chosen: slice) -> Any:
+    return mapped(lambda leaf: leaf[chosen] if is_column(leaf) else leaf, batch)
 
 
-def outline(batch: Any) -> str:
-    """Equal for batches that can be joined."""
+def has_rows(leaf: Any, samples: int) -> bool:
+    """Whether it may have a row for each sample, or several, as flattened sequences have."""
+    return is_column(leaf) and len(leaf) % samples == 0
+
+
+def outline(batch: Any, samples: int) -> str:
+    """Equal for batches that can be joined as they are."""
 
     def of(leaf: Any) -> object:
-        if isinstance(leaf, Tensor):
-            return leaf.dtype.name, leaf.ndim, leaf.shape[1:]
-        return is_column(leaf)
+        if isinstance(leaf, Tensor) and has_rows(leaf, samples):
+            return leaf.dtype.name, len(leaf) // samples, leaf.shape[1:]
+        return has_rows(leaf, samples)
 
     return repr(mapped(of, batch, plain=True))
 
 
 def joined(batches: Sequence[Any], samples: Sequence[int]) -> Any:
-    """One batch, in the containers of the last. A scalar is taken for a mean over the samples."""
+    """One batch, in the containers of the last.
+
+    A scalar is taken for a mean over the samples. Anything else without rows is the last's.
+    """
 
     def of(last: Any, *earlier: Any) -> Any:
         parts = [*earlier, last]
-        if not isinstance(last, Tensor):
-            return type(last)(x for part in parts for x in part) if is_column(last) else last
-        parts = [part.to(last.device) for part in parts]
-        if last.ndim:
-            return cat(parts)
-        if not last.is_floating_point():
+        if isinstance(last, Tensor):
+            parts = [part.to(last.device) for part in parts]
+            if not last.ndim and last.is_floating_point():
+                terms = stack(parts).double() * tensor(samples, device=last.device)
+                return (terms.sum() / sum(samples)).to(last.dtype)
+        if not all(map(has_rows, parts, samples)):
             return last
-        terms = stack(parts).double() * tensor(samples, device=last.device)
-        return (terms.sum() / sum(samples)).to(last.dtype)
+        return cat(parts) if isinstance(last, Tensor) else [x for part in parts for x in part]
 
     return mapped(of, batches[-1], *batches[:-1])

@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from wingrad.data.collate import default_collate, row_major
+from wingrad.data.columns import is_column, mapped
 from wingrad.data.datasets import Subset, TensorDataset
 from wingrad.data.randomness import keyed_streams, reseed
 from wingrad.data.samplers import in_batches
@@ -24,6 +25,7 @@ class Stream(Enum):
 class Task(NamedTuple):
     position: int  # how many samples of the pass come before these
     indices: list[Any]
+    part: slice | None = None  # of the batch, where a rank wants no more
 
 
 @dataclass
@@ -50,7 +52,28 @@ class IndexedFetcher:
                     reseed(*self.key, "sample", position)
                     samples.append(dataset[index])
             reseed(*self.key, "collate", task.position)
-            return self.collate(samples)
+            return self.collate(samples) if task.part is None else self._part(samples, task.part)
+
+    def _part(self, samples: list[Any], part: slice) -> Any:
+        """Cut from the whole batch, so that it is padded or mixed as in one process.
+
+        A batch with a part that has no axis of samples cannot be cut, and is collated apart.
+        """
+        whole = self.collate([mapped(lambda leaf: leaf, each) for each in samples])  # it may pop
+        apart = self.collate(samples[part])
+        counts = len(samples), len(samples[part])
+
+        def cut(leaf: Any, own: Any) -> Any:
+            if leaf is None:
+                return None
+            shapes = (getattr(x, "shape", (len(x),) if is_column(x) else ()) for x in (leaf, own))
+            axis = [*zip(*shapes, strict=True)].index(counts)  # 1 in sequences that are time-major
+            return leaf[(*[slice(None)] * axis, part)] if axis else leaf[part]
+
+        try:
+            return mapped(cut, whole, apart)
+        except (KeyError, ValueError):
+            return apart
 
 
 @dataclass

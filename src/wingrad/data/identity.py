@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from copy import copy, deepcopy
+from copy import copy
 from numbers import Number
 from typing import Any
 
@@ -24,9 +23,8 @@ from wingrad.data.datasets import (
     TensorDataset,
 )
 from wingrad.data.loader import DataLoader
-from wingrad.data.randomness import keyed_streams, reseed
+from wingrad.data.randomness import generators_in, keyed_streams, reseed, set_state, state_of
 from wingrad.data.samplers import SubsetRandomSampler, WeightedRandomSampler
-from wingrad.ops.generator import Generator
 
 _PROBES = 128  # samples that are compared of a dataset whose storage is unknown
 
@@ -90,7 +88,9 @@ def sampler_of(data: Any) -> object:
 def _choices(data: Any) -> list[Any]:
     if not isinstance(data, DataLoader):
         return []
-    found: list[Any] = [each.indices for each in _datasets(data.dataset) if isinstance(each, Subset)]
+    found: list[Any] = [
+        each.indices for each in datasets_in(data.dataset) if isinstance(each, Subset)
+    ]
     sampler = sampler_of(data)
     if isinstance(sampler, SubsetRandomSampler):
         found.append(sampler.indices)
@@ -110,7 +110,7 @@ def _inner(dataset: Any) -> list[Any]:
     return [each for each in getattr(dataset, "__dict__", {}).values() if isinstance(each, Dataset)]
 
 
-def _datasets(dataset: Any) -> list[Any]:
+def datasets_in(dataset: Any) -> list[Any]:
     found = [dataset]
     for each in found:
         found += [inner for inner in _inner(each) if not any(inner is old for old in found)]
@@ -119,16 +119,28 @@ def _datasets(dataset: Any) -> list[Any]:
 
 def _content(dataset: Any) -> Content:
     found: Content = []
-    for each in _datasets(dataset):
+    for each in datasets_in(dataset):
         if isinstance(each, TensorDataset):
             found.append(digest(each.tensors))
-        elif hasattr(each, "_fingerprint"):
+        elif callable(getattr(type(each), "_fingerprint", None)):
             found.append(each._fingerprint())
         elif isinstance(each, list | tuple) or type(each) in (Tensor, np.ndarray):
             found.append(digest(each))
         elif hasattr(each, "__len__") and not isinstance(each, Subset | ConcatDataset):
-            found += [str(len(each)), *_probed(each)]
+            found += [str(len(each)), digest(_tables(each)), *_probed(each)]
     return found
+
+
+def _tables(dataset: Any) -> list[Any]:
+    """Its attributes that are numbers in memory, with a row for each sample."""
+
+    def is_table(value: Any) -> bool:
+        if type(value) is list:
+            return all(type(each) in (int, float) for each in value)
+        return type(value) in (Tensor, np.ndarray) and bool(value.ndim) and value.dtype != object
+
+    attributes = getattr(dataset, "__dict__", {}).values()
+    return [each for each in attributes if is_table(each) and len(each) == len(dataset)]
 
 
 def _probed(dataset: Any) -> Content:
@@ -148,7 +160,7 @@ def _probed(dataset: Any) -> Content:
         return [digest(column) for column in columns.values()]
 
     with keyed_streams(), ExitStack() as stack:
-        for each in _datasets(dataset):
+        for each in datasets_in(dataset):
             stack.enter_context(_unchanged(each))
         try:
             return [a if a == b else None for a, b in zip(read(), read(), strict=False)]
@@ -159,18 +171,14 @@ def _probed(dataset: Any) -> Content:
 @contextmanager
 def _unchanged(dataset: Any) -> Iterator[None]:
     """Reading must not move a dataset's generators, or leave open files for workers to inherit."""
-    if (own := getattr(dataset, "__dict__", None)) is None:
-        yield
-        return
-    generators = (Generator, np.random.Generator, np.random.RandomState, random.Random)
+    own = getattr(dataset, "__dict__", {})
     before = dict(own)
-    for name, value in before.items():
-        if isinstance(value, generators):
-            own[name] = deepcopy(value)
-        elif type(value) in (list, dict, set):
-            own[name] = copy(value)
+    states = [(each, state_of(each)) for each in generators_in(dataset)]
+    own.update({name: copy(x) for name, x in before.items() if type(x) in (list, dict, set)})
     try:
         yield
     finally:
         own.clear()
         own.update(before)
+        for generator, state in states:
+            set_state(generator, state)

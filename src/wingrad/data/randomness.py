@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from hashlib import blake2b
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -51,3 +53,46 @@ def stream_at(key: Sequence[int]) -> np.random.Generator:
 def sampler_stream(generator: Generator | None) -> np.random.Generator:
     """Under a loader, its key takes the place of a sampler's generator, so a pass can be redone."""
     return stream(None if _is_keyed.get() else generator)
+
+
+# How to read and to set the state of each kind of generator that a program may keep for itself.
+_STATES: dict[type, tuple[Callable[..., Any], Callable[..., Any]]] = {
+    Generator: (Generator.get_state, Generator.set_state),
+    random.Random: (random.Random.getstate, random.Random.setstate),
+    np.random.RandomState: (np.random.RandomState.get_state, np.random.RandomState.set_state),
+    np.random.Generator: (
+        lambda each: each.bit_generator.state,
+        lambda each, state: setattr(each.bit_generator, "state", state),
+    ),
+}
+_DEEPEST, _LONGEST = 5, 100  # enough for a dataset's transform in a list in a list
+
+
+def is_generator(value: object) -> bool:
+    return type(value) in _STATES
+
+
+def state_of(generator: object) -> Any:
+    return _STATES[type(generator)][0](generator)
+
+
+def set_state(generator: object, state: Any) -> None:
+    _STATES[type(generator)][1](generator, state)
+
+
+def generators_in(owner: object) -> list[Any]:
+    """Those among its attributes, and theirs, in an order that another process finds too."""
+    seen, level = {id(owner): owner}, [owner]
+    for _ in range(_DEEPEST):
+        inner = (each for outer in level for each in _members(outer))
+        level = [seen.setdefault(id(each), each) for each in inner if id(each) not in seen]
+    return [each for each in seen.values() if is_generator(each) and each is not default_generator]
+
+
+def _members(owner: object) -> Iterable[Any]:
+    if isinstance(owner, list | tuple):
+        return owner if len(owner) <= _LONGEST else ()
+    if isinstance(owner, type | ModuleType):
+        return ()
+    attributes: dict[str, Any] = getattr(owner, "__dict__", {})
+    return attributes.values()

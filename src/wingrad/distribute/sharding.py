@@ -9,7 +9,7 @@ from contextlib import closing
 from itertools import islice
 from typing import Any
 
-from wingrad.data import DataLoader, identity
+from wingrad.data import DataLoader, default_collate, identity
 from wingrad.data.columns import lengths, rows
 from wingrad.data.fetching import Task
 from wingrad.distribute.group import Group
@@ -34,11 +34,11 @@ def _span(count: int, usual: int | None, group: Group) -> range:
 
 
 def shards(
-    data: Iterable[Any], group: Group, start: int = 0, collate_whole: bool = False
+    data: Iterable[Any], group: Group, start: int = 0, alike: bool = False
 ) -> Generator[Shard, None, None]:
     """Of one pass, from batch number `start` on.
 
-    collate_whole: a loader makes the global batch, so that all parts are padded alike.
+    alike: a stand-in must have the shape of the other ranks' parts, so it is the batch itself.
     """
     if not isinstance(data, DataLoader):
         yield from islice(_cut(_compared(iter(data), group), None, group), start, None)
@@ -56,11 +56,11 @@ def shards(
             order = zlib.crc32(ascii(task.indices).encode(), order)
             yield task
 
-    if collate_whole or data.batch_sampler is None:
+    if data.batch_sampler is None:
         with closing(data._iterate(start, noted)) as batches:
             yield from _cut(batches, data.batch_size, group)
     else:
-        yield from _load_own(data, group, start, noted)
+        yield from _load_own(data, group, start, noted, alike)
     if len(set(group.gather(order, "the end of a pass"))) > 1:
         raise DistributedError(
             "the ranks' samplers gave different orders, so samples were repeated and dropped; "
@@ -109,17 +109,24 @@ def _load_own(
     group: Group,
     start: int,
     noted: Callable[[Iterator[Task]], Iterator[Task]],
+    alike: bool,
 ) -> Iterator[Shard]:
-    """A rank loads only its own samples. Its last batch serves as its stand-in."""
+    """A rank loads only its own samples, unless a collate function must see them all.
+
+    Unless `alike`, its last batch serves as its stand-in.
+    """
     counts: deque[int | None] = deque()  # None where nothing is loaded
 
     def own(tasks: Iterator[Task]) -> Iterator[Task]:
-        for number, (position, indices) in enumerate(noted(tasks)):
+        for number, (position, indices, _) in enumerate(noted(tasks)):
             span = _span(len(indices), loader.batch_size, group)
-            counts.append(None if number and not span else len(span))
-            if span:
+            needs_stand_in = not span and (alike or not number)
+            counts.append(len(span) if span or needs_stand_in else None)
+            if span and loader.collate_fn is not default_collate:
+                yield Task(position, indices, slice(span.start, span.stop))
+            elif span:
                 yield Task(position + span.start, indices[span.start : span.stop])
-            elif not number:
+            elif needs_stand_in:
                 yield Task(position, indices)
 
     last = None

@@ -88,10 +88,10 @@ class Strategy:
                     yield batch if samples else rows(batch, slice(0))
 
     def _shards(
-        self, batches: Iterable[Any], start: int = 0, collate_whole: bool = False
+        self, batches: Iterable[Any], start: int = 0, alike: bool = False
     ) -> Generator[Shard, None, None]:
         group = self._group
-        with closing(shards(batches, group, start, collate_whole)) as parts:
+        with closing(shards(batches, group, start, alike)) as parts:
             for samples, batch in parts:
                 with mirroring.at_batch(samples, group):
                     yield samples, batch

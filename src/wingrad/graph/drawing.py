@@ -10,11 +10,11 @@ from itertools import groupby
 from pathlib import Path
 
 from wingrad import extras
-from wingrad.atomic import FileKind, atomic_write, require_writable
+from wingrad.atomic import FileKind, atomic_write
 from wingrad.core.dtype import float32
 from wingrad.core.spec import Spec
 from wingrad.errors import ArgumentError, FileError, MissingDependencyError
-from wingrad.figures import PICTURE, save_picture
+from wingrad.figures import save_picture
 from wingrad.graph.ir import Input, Node, Operation, Value
 from wingrad.graph.listing import Memory
 from wingrad.graph.outline import Entry, Outline, content
@@ -50,7 +50,6 @@ def draw(program: Program, path: str | os.PathLike[str], memory: Memory | None =
         with atomic_write(path, _SOURCE) as temporary:
             temporary.write_bytes(source)
     else:
-        require_writable(path, PICTURE)  # before the layout, which can take minutes
         save_picture(_render(source, kind), path)
 
 

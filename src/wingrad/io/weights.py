@@ -35,8 +35,11 @@ _PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x
 Path = str | os.PathLike[str]
 
 # The metadata is the first thing in the header, and is sorted.
-SAVED = rb'.{8}\{"__metadata__":\{"format":"pt","wingrad\.format"'
-WEIGHTS = FileKind.matching("a file that wg.save wrote", SAVED)
+_SAVED = rb'.{8}\{"__metadata__":\{"format":"pt","wingrad\.format"'
+_OF_TRAINER = rb'.{0,64}\\"wingrad\.checkpoint\\"'
+CHECKPOINT_KEY = "wingrad.checkpoint"  # the first entry of a Trainer's
+CHECKPOINT = FileKind.matching("a checkpoint of a Trainer", _SAVED + _OF_TRAINER)
+WEIGHTS = FileKind.matching("a file that wg.save wrote", rb"%s(?!%s)" % (_SAVED, _OF_TRAINER))
 
 
 def save(obj: object, f: Path) -> None:
@@ -46,16 +49,17 @@ def save(obj: object, f: Path) -> None:
     replaced: `obj` is then saved beside it, and the error says where.
     """
     _require_path(f)
-    if not WEIGHTS.may_replace(f):
+    kind = CHECKPOINT if isinstance(obj, dict) and CHECKPOINT_KEY in obj else WEIGHTS
+    if not kind.may_replace(f):
         # A script that ends here would otherwise lose all that it has trained.
         stem, suffix = os.path.splitext(f)
         names = (f"{stem}.{number}{suffix}" for number in count(1))
-        write(obj, beside := next(name for name in names if not os.path.lexists(name)), WEIGHTS)
+        write(obj, beside := next(name for name in names if not os.path.lexists(name)), kind)
         raise FileError(
-            f"will not replace {f}: it is not {WEIGHTS.name}. The new content is in {beside}; "
+            f"will not replace {f}: it is not {kind.name}. The new content is in {beside}; "
             "choose another name, or remove the old file"
         )
-    write(obj, f, WEIGHTS)
+    write(obj, f, kind)
 
 
 def write(obj: object, f: Path, kind: FileKind) -> None:

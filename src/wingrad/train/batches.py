@@ -11,10 +11,10 @@ import numpy as np
 
 from wingrad.core.device import DeviceLike
 from wingrad.core.tensor import Tensor
-from wingrad.data import DataLoader, Dataset, columns, default_collate
+from wingrad.data import DataLoader, Dataset, columns
 from wingrad.distribute import Strategy
 from wingrad.distribute.gathering import Part
-from wingrad.errors import ArgumentError
+from wingrad.errors import ArgumentError, DistributedError
 from wingrad.graph.nested import flatten, unflatten
 from wingrad.nn import Module
 from wingrad.ops.creation import tensor
@@ -88,8 +88,7 @@ def one_pass(
     whole_targets: for a loss that is computed on the outputs of all ranks.
     """
     if strategy.num_replicas_in_sync > 1:
-        may_pad = isinstance(data, DataLoader) and data.collate_fn is not default_collate
-        with closing(strategy._shards(data, start, whole_targets and may_pad)) as shards:
+        with closing(strategy._shards(data, start, alike=whole_targets)) as shards:
             for samples, given in shards:
                 batch = Batch.of(given, model, needs_targets)
                 if whole_targets:
@@ -104,8 +103,14 @@ def one_pass(
 
 
 def _with_whole_targets(batch: Batch, samples: int, strategy: Strategy) -> Batch:
+    samples = samples and batch.samples  # more, where a collate function flattens sequences
     everyone = everyones(strategy, batch.targets, samples)
     counts = [count for _, count in everyone]
+    if len({columns.outline(*each) for each in everyone if each[1]}) > 1:
+        raise DistributedError(
+            "a loss of your own is computed on the targets of all ranks, but theirs differ in "
+            "shape; have the collate function put the samples on the first axis of each tensor"
+        )
     targets = columns.joined(*zip(*((x, count) for x, count in everyone if count), strict=True))
     before, after = sum(counts[: strategy.rank]), sum(counts[strategy.rank + 1 :])
     part = Part(before, samples, after, held=batch.samples)

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from copy import deepcopy
+from collections.abc import Callable
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from wingrad import extras, io
 from wingrad.atomic import remove_leftovers, require_writable
@@ -26,6 +24,14 @@ class Callback:
     It starts afresh for each new run, and a checkpoint keeps the attributes that it changes.
     Under a strategy, each rank has its callbacks; log only where `trainer.strategy.is_chief`.
     """
+
+    _arguments: tuple[Any, ...] = ()  # a list among them is the caller's, and is never reset
+    _undo_last_run: Callable[[], None] | None = None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        callback = super().__new__(cls)
+        callback._arguments = (*args, *kwargs.values())
+        return callback
 
     def on_train_begin(self, trainer: Trainer) -> None:
         """Also when a run resumes, after `load_state_dict`."""
@@ -51,39 +57,6 @@ class Callback:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-
-
-def has_state_dict(callback: Callback) -> bool:
-    return type(callback).state_dict is not Callback.state_dict
-
-
-_UNDO = "_undo_last_run"
-_ABSENT = object()
-
-
-@contextmanager
-def afresh(callback: Callback) -> Iterator[None]:
-    """Around a run. It first takes back what the callback's last run has done to it.
-
-    Without a `state_dict`, that is what the run has assigned. A list that it has appended to may be
-    the caller's log, and stays.
-    """
-    own = vars(callback)
-    state, assigned = own.pop(_UNDO, ({}, {}))
-    for name, (old, new) in assigned.items():
-        if own.get(name, _ABSENT) is new:  # or the caller has set it since
-            own.update({name: old[0]}) if old else own.pop(name)
-    if state:
-        callback.load_state_dict(state)
-    before, state = dict(own), {}
-    with suppress(AttributeError):  # then it makes its state in `on_train_begin`, and so anew
-        state = deepcopy(callback.state_dict())
-    try:
-        yield
-    finally:
-        changed = [name for name, value in own.items() if before.get(name, _ABSENT) is not value]
-        assigned = {n: ([before[n]] if n in before else [], own[n]) for n in changed}
-        own[_UNDO] = (state, {}) if has_state_dict(callback) else ({}, assigned)
 
 
 class _Monitor(Callback):

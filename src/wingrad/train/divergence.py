@@ -20,8 +20,11 @@ _REMEDY = "Lower the learning rate, and check the data for NaN and for huge valu
 class Divergence:
     def __init__(self, trainer: Trainer, checkpoint: str | os.PathLike[str] | None) -> None:
         self._trainer, self._checkpoint = trainer, checkpoint
-        # A constant may be infinite by design, as the bound of a clamp is.
-        self._exempt = {n for n, x in self._state() if not (x.requires_grad or _is_sound(x))}
+        self._exempt: set[str] = set()
+
+    def exempt_constants(self) -> None:
+        """One may be infinite by design, as the bound of a clamp or a minimum so far is."""
+        self._exempt |= {n for n, x in self._state() if not (x.requires_grad or _is_sound(x))}
 
     def check_loss(self, loss: float, weight: float) -> None:
         """A mean over no targets is NaN, but its gradient is zero."""

@@ -14,12 +14,14 @@ from wingrad.data import DataLoader
 from wingrad.data.identity import is_stream
 from wingrad.distribute.sharding import agree_on
 from wingrad.errors import FileError
+from wingrad.io.weights import CHECKPOINT
 from wingrad.train import checkpoint
 from wingrad.train.batches import Batch, batch_count
-from wingrad.train.callbacks import Callback, afresh
+from wingrad.train.callbacks import Callback
 from wingrad.train.checkpoint import settings
 from wingrad.train.divergence import Divergence
 from wingrad.train.interrupts import Interrupts
+from wingrad.train.memory import afresh
 from wingrad.train.metrics import Logs
 from wingrad.train.progress import Display
 
@@ -30,9 +32,9 @@ if TYPE_CHECKING:
 def _prepare(path: str | os.PathLike[str], resume: bool) -> bool:
     """Whether there is a checkpoint to go on from."""
     exists = os.path.isfile(path)
-    if exists and resume and not checkpoint.CHECKPOINT.may_replace(path):
+    if exists and resume and not CHECKPOINT.may_replace(path):
         checkpoint.read(path)  # to say what else it is
-    require_writable(path, checkpoint.CHECKPOINT)
+    require_writable(path, CHECKPOINT)
     remove_leftovers(path)
     if exists and not resume:
         raise FileError(f"{path} exists; pass resume=True to go on from it, or remove it")
@@ -83,6 +85,7 @@ class Run:
         if not trainer.model.training:  # layers that were frozen within a training model stay so
             trainer.model.train()
         self._divergence = Divergence(trainer, path)
+        self._divergence.exempt_constants()
         if path is not None:
             self._state = checkpoint.RunState(path, trainer, self._sets, self.callbacks)
         saved = self._state.load(batch_count(self.data)) if self._state and is_resumed else None
@@ -92,9 +95,18 @@ class Run:
         if saved is None:
             trainer.epoch, trainer.history, trainer.stop_training = 0, {}, False
         self._position = saved or checkpoint.Position.at_start(self.data, self.validation_data)
+        if self._state:
+            self._state.describe_data()
         self._tell("on_train_begin")
+        if not is_resumed:
+            self._divergence.exempt_constants()
         if self._state:
             self._state.begin()
+        if self._state and self._state.has_dealt_again:
+            self._display.note(
+                "random_split is dealt as the run began; anything that the script has copied from "
+                "its parts before fit() is of another split, unless you seed it"
+            )
         if is_resumed and trainer.epoch < self.epochs and not trainer.stop_training:
             rate = trainer.optimizer.param_groups[0].get("lr")
             self._display.note(
@@ -121,6 +133,7 @@ class Run:
         if not position.has_begun:
             self._tell("on_epoch_begin")
             position.has_begun = True
+            position.first_order = self._state.order() if self._state else None
         if self._state and is_stream(data):
             data = position.replayed(data)
         with closing(trainer._one_pass(data, position.batch)) as batches:
@@ -143,7 +156,7 @@ class Run:
 
     def _end_epoch(self) -> None:
         trainer, position = self.trainer, self._position
-        logs = position.totals.result(trainer._functions())
+        logs = trainer._result(position.totals)
         self._divergence.check_state()
         if self.validation_data is not None:
             logs |= {f"val_{name}": x for name, x in self._validate(self.validation_data).items()}

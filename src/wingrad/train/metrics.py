@@ -23,21 +23,19 @@ def classes_of(
     threshold, given = binary_threshold(loss), targets.flatten()
     if threshold is not None or outputs.ndim == 1 or outputs.shape[1:2] == (1,):
         predicted, true = outputs.flatten() > (threshold or 0), given > 0.5
-    elif targets.shape == outputs.shape:
-        predicted, true, ignored = outputs.argmax(1).flatten(), targets.argmax(1).flatten(), ()
+        counted = given.long() <= 1
     else:
+        given = targets.argmax(1).flatten() if targets.shape == outputs.shape else given
         predicted, true = outputs.argmax(1).flatten(), given
+        # A target that is no class, and that the loss has not refused, is one that it skips.
+        counted = (true.long() >= 0) & (true.long() < outputs.shape[1])
     if predicted.shape != true.shape:
         raise ShapeError(
             f"accuracy needs a score for each class along axis 1 of the outputs {outputs.shape}, "
             f"and a class for each sample in the targets {targets.shape}"
         )
-    if not ignored:
-        return predicted.long(), true.long()
-    given = given.long()
-    counted = given != ignored[0]
-    for other in ignored[1:]:
-        counted = counted & (given != other)
+    for each in ignored:
+        counted = counted & (given.long() != each)
     return predicted.long()[counted], true.long()[counted]
 
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from wingrad.core.tensor import Tensor
-from wingrad.data.columns import joined, lengths, outline
+from wingrad.data.columns import joined, mapped, outline
 from wingrad.distribute import Strategy
 from wingrad.distribute.gathering import Part, gathered
+from wingrad.errors import DistributedError, ShapeError
 from wingrad.graph.nested import flatten, unflatten
 from wingrad.nn import Module
 from wingrad.nn.utils import clip_grad_norm_
@@ -19,6 +20,7 @@ from wingrad.train.batches import Batch, everyones
 from wingrad.train.losses import Loss, Score, score
 from wingrad.train.metrics import Metric, classes_of
 from wingrad.train.totals import Means, Measured
+from wingrad.train.whole_set import Rows
 
 if TYPE_CHECKING:
     from wingrad.train.trainer import Trainer
@@ -34,9 +36,16 @@ def judge(
     loss: Loss, strategy: Strategy, outputs: Any, targets: Any, part: Part | None
 ) -> tuple[Score, Any]:
     """With `part`, the targets are the global batch's, and so are the outputs that are returned."""
-    if part is not None:
-        outputs = gathered(outputs, part, strategy._group)
-    return score(loss, outputs, targets), outputs
+    if part is None:
+        return score(loss, outputs, targets), outputs
+    outputs = gathered(outputs, part, strategy._group)
+    try:
+        return score(loss, outputs, targets), outputs
+    except ShapeError as error:
+        raise DistributedError(
+            f"{error}. A loss of your own gets the outputs and targets of all ranks, so all that "
+            "it needs of a sample must be among the outputs, with the samples on the first axis"
+        ) from error
 
 
 def descend(
@@ -60,16 +69,17 @@ def descend(
         clip_grad_norm_(optimizer._parameters(), max_grad_norm)
     optimizer.step()
     optimizer.zero_grad()  # so that the gradients do not outlast the step
-    leaves, structure = flatten((scored, outputs))
-    scored, outputs = unflatten(
-        structure, (x.detach() if isinstance(x, Tensor) else x for x in leaves)
-    )
-    return scored, outputs
+    leaves, structure = flatten(scored)
+    return unflatten(structure, map(_detached, leaves)), mapped(_detached, outputs)
+
+
+def _detached(leaf: Any) -> Any:
+    return leaf.detach() if isinstance(leaf, Tensor) else leaf
 
 
 def measure(trainer: Trainer, batch: Batch, scored: Score, outputs: Any) -> Measured:
     """The loss and the metrics of the global batch."""
-    is_whole = trainer.strategy.num_replicas_in_sync == 1 or batch.part is not None
+    strategy, part = trainer.strategy, batch.part
     functions: dict[str, Metric] = {n: f for n, f in trainer.metrics.items() if callable(f)}
 
     value = scored.value.item()
@@ -81,31 +91,33 @@ def measure(trainer: Trainer, batch: Batch, scored: Score, outputs: Any) -> Meas
     if batch.samples and len(functions) < len(trainer.metrics):
         predicted, true = classes_of(outputs, batch.targets, trainer.loss, scored.ignored)
         sums[3:] = float((predicted == true).sum()), len(true)
-    if not is_whole:
-        sums = trainer.strategy._group.sum(np.array(sums, float), "the metrics").tolist()
+    if part is not None:  # all have the whole, but a loss may add a term of the rank's own
+        sums[1] = sums[1] * part.own / batch.samples if part.own else 0
+        sums[1] = strategy._group.sum(np.array([sums[1]], float), "the loss").item()
+    elif strategy.num_replicas_in_sync > 1:
+        sums = strategy._group.sum(np.array(sums, float), "the metrics").tolist()
     samples, total, weight, right, counted = sums
 
     logs, weights = {"loss": total / weight if weight else nan}, {"loss": weight}
-    pairs = [((outputs, batch.targets), batch.samples)]
-    if functions and not is_whole:
-        pairs = _from_all_ranks(trainer.strategy, *pairs[0])
+    rows = [Rows((outputs, batch.targets), batch.samples)]
+    if functions and part is None and strategy.num_replicas_in_sync > 1:
+        rows = _from_all_ranks(strategy, rows[0])
     for name in trainer.metrics:
         if name in functions:
             means = Means()
-            for pair, count in pairs:
+            for pair, count in rows:
                 means.add(name, float(functions[name](*pair)), count)
             logs[name], weights[name] = means.result()[name], samples
         else:
             logs[name], weights[name] = right / counted if counted else nan, counted
     if scored.reduction is None:
         functions["loss"] = trainer.loss
-    return Measured(logs, weights, int(samples), functions, pairs[0][0])
+    return Measured(logs, weights, int(samples), functions, rows, scored.ignored)
 
 
-def _from_all_ranks(strategy: Strategy, pair: Any, samples: int) -> list[tuple[Any, int]]:
-    """The global batch's outputs and targets with their samples: as one, if they can be joined."""
-    pairs = [(x, count) for x, count in everyones(strategy, pair, samples) if count]
-    parts, counts = zip(*pairs, strict=True)
-    if len(set(map(outline, parts))) == 1 and all(lengths(x) == {n} for x, n in pairs):
-        return [(joined(parts, counts), sum(counts))]
-    return pairs
+def _from_all_ranks(strategy: Strategy, own: Rows) -> list[Rows]:
+    """As one, if they can be joined."""
+    parts = [Rows(pair, count) for pair, count in everyones(strategy, *own) if count]
+    pairs, counts = zip(*parts, strict=True)
+    is_alike = len({outline(*part) for part in parts}) == 1
+    return [Rows(joined(pairs, counts), sum(counts))] if is_alike else parts

@@ -7,25 +7,21 @@ are kept, and it is called on them all at once.
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from itertools import accumulate, pairwise
-from math import isclose, isfinite, nan, prod
+from math import isfinite, nan
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
-from wingrad.core.checking import checking_results
-from wingrad.core.mode import no_grad
-from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor
-from wingrad.data.columns import is_column, joined, leaves, lengths, mapped, outline, rows
-from wingrad.data.randomness import keyed_streams
+from wingrad.data.columns import is_column, joined, mapped, outline
 from wingrad.errors import ArgumentError
-from wingrad.nn import Module
 from wingrad.train.metrics import Logs, Metric
+from wingrad.train.whole_set import OnlyForBatchesError, Rows, bytes_of, value_on
 
-MOST_BYTES = 256 << 20  # of outputs and targets that are kept. A larger set goes in parts.
+# Of the outputs and targets that are kept. In training they also go into each checkpoint.
+MOST_BYTES, MOST_BYTES_IN_TRAINING = 64 << 20, 8 << 20
+_MOST_UNJOINED = 256  # batches, each of which is several objects
 
 
 class Measured(NamedTuple):
@@ -35,7 +31,8 @@ class Measured(NamedTuple):
     weights: Logs  # what each of the logs is a mean over; the samples where that is unknown
     samples: int
     functions: Mapping[str, Metric]  # those for which it is unknown
-    pair: Any  # their arguments: (outputs, targets)
+    rows: list[Rows]  # their arguments; several where the ranks' parts differ in shape
+    ignored: tuple[int, ...]
 
 
 @dataclass
@@ -52,108 +49,114 @@ class Means:
 
 
 @dataclass
-class _Part:
-    """Batches whose shapes let them be joined."""
+class _Kept:
+    """Batches, and the values that the functions had on them one by one."""
 
-    pairs: list[Any] = field(default_factory=list)
-    samples: list[int] = field(default_factory=list)
-    means: Means = field(default_factory=Means)  # of the values that they had one by one
-    # For each function, one batch: its first row, the row after its last, and its value.
-    witnesses: dict[str, tuple[int, int, float]] = field(default_factory=dict)
+    shapes: dict[str, list[Rows]] = field(default_factory=dict)
+    means: Means = field(default_factory=Means)
+    witnesses: dict[str, tuple[Rows, float]] = field(default_factory=dict)
+    ignored: tuple[int, ...] = ()
+    batches: int = 0
+    bytes: int = 0
 
     def add(self, batch: Measured) -> None:
         for name in batch.functions:
             self.means.add(name, value := batch.logs[name], batch.weights[name])
-            if name not in self.witnesses and isfinite(value):
-                self.witnesses[name] = (start := sum(self.samples)), start + batch.samples, value
-        self.pairs.append(batch.pair)
-        self.samples.append(batch.samples)
+            if name not in self.witnesses and isfinite(value) and len(batch.rows) == 1:
+                self.witnesses[name] = batch.rows[0], value
+        for rows in batch.rows:
+            # Last, so that its containers serve for those of a checkpoint, which are plain.
+            key = outline(*rows)
+            like = self.shapes[key] = self.shapes.pop(key, [])
+            like.append(rows)
+            like[:] = like if len(like) < _MOST_UNJOINED else [_joined(like)]
+            self.batches += 1
+            self.bytes += bytes_of(rows.pair)
+        self.ignored = batch.ignored
 
     def result(self, functions: Mapping[str, Metric]) -> Logs:
         logs = self.means.result()
-        if len(self.pairs) == 1:
+        if self.batches < 2:
             return logs
-        pair = joined(self.pairs, self.samples)
-        for name in logs:
-            if name in functions and self.means.weights[name]:
-                whole = _on_all(functions[name], pair, self.witnesses.get(name))
-                logs[name] = whole if isfinite(whole) else logs[name]
+        parts = [_joined(like) for like in self.shapes.values()]
+        parts = [_in_containers_of(parts[-1], part) for part in parts]
+        for name in (each for each in logs if each in functions and self.means.weights[each]):
+            witness = self.witnesses.get(name)
+            witness = witness and (_in_containers_of(parts[-1], witness[0]), witness[1])
+            try:
+                logs[name] = value_on(functions[name], parts, witness, (*self.ignored, 0, -1))
+            except OnlyForBatchesError as why:
+                if name != "loss":  # which is what the batches were trained on
+                    warnings.warn(f"{name} is a mean over the batches, as it {why}", stacklevel=1)
         return logs
 
+    def state_dict(self) -> dict[str, Any]:
+        def plain(rows: Rows) -> tuple[Any, int]:
+            return mapped(_savable, rows.pair, plain=True), rows.samples
 
-def _on_all(function: Metric, pair: Any, witness: tuple[int, int, float] | None) -> float:
-    """NaN if the function has a meaning only for a batch, so that the mean of those must stand.
+        return vars(self) | {
+            "shapes": {key: plain(_joined(like)) for key, like in self.shapes.items()},
+            "means": asdict(self.means),
+            "witnesses": {name: (plain(x), value) for name, (x, value) in self.witnesses.items()},
+        }
 
-    That is so if it depends on the order of the rows, or on more than its arguments: the witness,
-    shuffled, then has another value than it had. It is so too if it takes only a batch's size, or
-    compares all samples with each other, which for a set would need more memory than there is.
-    """
-    room = MOST_BYTES + 8 * _bytes(pair)
+    @classmethod
+    def from_state_dict(cls, state: Mapping[str, Any]) -> Self:
+        kept = cls(**state)
+        kept.shapes = {key: [Rows(*rows)] for key, rows in state["shapes"].items()}
+        kept.means = Means(**state["means"])
+        kept.witnesses = {n: (Rows(*rows), x) for n, (rows, x) in state["witnesses"].items()}
+        return kept
 
-    def require_room(result: Spec) -> None:
-        if prod(result.shape) * result.dtype.itemsize > room:
-            raise MemoryError
 
-    state = function.state_dict() if isinstance(function, Module) else None
+def _joined(like: list[Rows]) -> Rows:
+    pairs, samples = zip(*like, strict=True)
+    return Rows(joined(pairs, samples), sum(samples)) if len(like) > 1 else like[0]
+
+
+def _savable(leaf: Any) -> Any:
+    return leaf if isinstance(leaf, Tensor | int | float | str) or is_column(leaf) else None
+
+
+def _in_containers_of(model: Rows, rows: Rows) -> Rows:
+    def of(like: Any, leaf: Any) -> Any:
+        return (
+            leaf.to(like.device) if isinstance(leaf, Tensor) and isinstance(like, Tensor) else leaf
+        )
+
     try:
-        with no_grad(), keyed_streams(), checking_results(require_room):
-            if witness is not None:
-                start, stop, value = witness
-                order = np.random.default_rng(0).permutation(range(start, stop)).tolist()
-                again = float(function(*rows(pair, order)))
-                if not isclose(again, value, rel_tol=_rounding(pair), abs_tol=1e-6):
-                    return nan
-            return float(function(*pair))
-    except Exception:
-        return nan
-    finally:
-        if isinstance(function, Module) and state:  # a report must not change the training
-            function.load_state_dict(state)
-
-
-def _rounding(pair: Any) -> float:
-    is_half = any(isinstance(x, Tensor) and x.dtype.name == "float16" for x in leaves(pair))
-    return 1e-2 if is_half else 1e-4
-
-
-def _bytes(pair: Any) -> int:
-    overhead = 256  # of any object, so that tiny batches are bounded too
-    return sum(
-        overhead + (x.numel() * x.element_size() if isinstance(x, Tensor) else 0)
-        for x in leaves(pair)
-    )
-
-
-def _can_be_joined(batch: Measured) -> bool:
-    are_known = (isinstance(x, Tensor | None) or is_column(x) for x in leaves(batch.pair))
-    return lengths(batch.pair) == {batch.samples} and all(are_known)
+        return Rows(mapped(of, model.pair, rows.pair), rows.samples)
+    except KeyError:  # they hold other things, which will show when they are joined
+        return rows
 
 
 @dataclass
 class Totals:
+    """In training the outputs are of changing weights, so past the limit none is worth keeping."""
+
+    is_training: bool = False
     samples: int = 0
     means: Means = field(default_factory=Means)
-    _parts: dict[str, _Part] = field(default_factory=dict)
-    _bytes: int = 0
+    _kept: _Kept | None = field(default_factory=_Kept)
 
     def add(self, batch: Measured) -> None:
         self.samples += batch.samples
-        is_kept = bool(batch.functions) and _can_be_joined(batch)
+        kept = self._kept if batch.functions else None
         for name, value in batch.logs.items():
-            is_pending = is_kept and name in batch.functions
+            is_pending = kept is not None and name in batch.functions
             self.means.add(name, value, 0 if is_pending else batch.weights[name])
-        if is_kept:
-            self._parts.setdefault(outline(batch.pair), _Part()).add(batch)
-            self._bytes += _bytes(batch.pair)
-        if self._bytes > MOST_BYTES:
+        if kept is None:
+            return
+        kept.add(batch)
+        if self.is_training and kept.bytes > MOST_BYTES_IN_TRAINING:
+            self.means, self._kept = self._with(kept.means.result()), None
+        elif kept.bytes > MOST_BYTES:
             self.settle(batch.functions)
 
     def settle(self, functions: Mapping[str, Metric]) -> None:
         """Call the functions on all that is kept, and let go of it."""
-        for part in self._parts.values():
-            for name, value in part.result(functions).items():
-                self.means.add(name, value, part.means.weights[name])
-        self._parts, self._bytes = {}, 0
+        if self._kept:
+            self.means, self._kept = self._with(self._kept.result(functions)), _Kept()
 
     def result(self, functions: Mapping[str, Metric]) -> Logs:
         if not self.samples:
@@ -164,31 +167,20 @@ class Totals:
         return self.means.result()
 
     def so_far(self) -> Logs:
-        """Exact once settled. Until then, what is kept counts by its batches' values."""
+        """What is kept counts by its batches' values."""
+        return self._with(self._kept.means.result() if self._kept else {}).result()
+
+    def _with(self, values_of_kept: Logs) -> Means:
         means = Means(dict(self.means.sums), dict(self.means.weights))
-        for part in self._parts.values():
-            for name, value in part.means.result().items():
-                means.add(name, value, part.means.weights[name])
-        return means.result()
+        for name, value in values_of_kept.items():
+            means.add(name, value, self._kept.means.weights[name] if self._kept else 0)
+        return means
 
     def state_dict(self) -> dict[str, Any]:
-        parts = {
-            key: {
-                "pair": mapped(lambda x: x, joined(part.pairs, part.samples), plain=True),
-                "samples": part.samples,
-                "means": asdict(part.means),
-                "witnesses": part.witnesses,
-            }
-            for key, part in self._parts.items()
-        }
-        means = asdict(self.means)
-        return {"samples": self.samples, "means": means, "parts": parts, "bytes": self._bytes}
+        kept = self._kept and self._kept.state_dict()
+        return {"samples": self.samples, "means": asdict(self.means), "kept": kept}
 
     @classmethod
     def from_state_dict(cls, state: Mapping[str, Any]) -> Self:
-        parts = {}
-        for key, part in state["parts"].items():
-            bounds = pairwise([0, *accumulate(part["samples"])])
-            pairs = [rows(part["pair"], slice(*each)) for each in bounds]
-            parts[key] = _Part(pairs, part["samples"], Means(**part["means"]), part["witnesses"])
-        return cls(state["samples"], Means(**state["means"]), parts, state["bytes"])
+        kept = state["kept"] and _Kept.from_state_dict(state["kept"])
+        return cls(True, state["samples"], Means(**state["means"]), kept)

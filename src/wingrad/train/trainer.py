@@ -138,7 +138,11 @@ class Trainer:
         with self._outputs(data, watch=watch) as results:
             for batch, outputs in results:
                 totals.add(steps.measure(self, batch, *self._judge(outputs, batch)))
-            return totals.result(self._functions())
+            return self._result(totals)
+
+    def _result(self, totals: Totals) -> Logs:
+        """That of rank 0, so that all ranks' callbacks decide alike."""
+        return self.strategy._group.broadcast(totals.result(self._functions()), "the results")
 
     def _judge(self, outputs: Any, batch: Batch) -> tuple[Score, Any]:
         return steps.judge(self.loss, self.strategy, outputs, batch.targets, batch.part)
@@ -168,8 +172,6 @@ class Trainer:
                 predicted, true = classes_of(outputs, batch.targets, self.loss, scored.ignored)
                 if counts is None:
                     counts = np.zeros([class_count(outputs, self.loss)] * 2, np.int64)
-                if len(true) and not 0 <= true.min() <= true.max() < len(counts):
-                    raise ArgumentError(f"a target is not among the model's {len(counts)} classes")
                 if batch.samples and (batch.part is None or self.strategy.is_chief):
                     np.add.at(counts, (true.cpu().numpy(), predicted.cpu().numpy()), 1)
         if counts is None:

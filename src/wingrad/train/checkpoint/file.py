@@ -6,22 +6,17 @@ import os
 from collections import OrderedDict
 from typing import Any
 
-from wingrad.atomic import FileKind
 from wingrad.errors import FileError
 from wingrad.io import weights
 from wingrad.nn.state import EXTRA_STATE
 from wingrad.train.checkpoint import settings
 
 FORMAT_VERSION = 2
-_VERSION_KEY = "wingrad.checkpoint"  # the first entry
-
-CHECKPOINT = FileKind.matching(
-    "a checkpoint of a Trainer", weights.SAVED + rb'.{0,64}\\"wingrad\.checkpoint\\"'
-)
+_VERSION_KEY = weights.CHECKPOINT_KEY
 
 
 def write(state: dict[str, Any], path: str | os.PathLike[str]) -> None:
-    weights.write({_VERSION_KEY: FORMAT_VERSION, **state}, path, CHECKPOINT)
+    weights.write({_VERSION_KEY: FORMAT_VERSION, **state}, path, weights.CHECKPOINT)
 
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -52,7 +47,7 @@ def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
     position, callbacks = dict(state["position"]), state["callbacks"]
     means = position.pop("means")
     counted = {"sums": means["sums"], "weights": dict.fromkeys(means["sums"], means["samples"])}
-    totals = {"samples": means["samples"], "means": counted, "parts": {}, "bytes": 0}
+    totals = {"samples": means["samples"], "means": counted, "kept": None}
     rates = [{"lr": x.get("initial_lr", x.get("lr"))} for x in state["optimizer"]["param_groups"]]
     return state | {
         "position": position | {"has_begun": position["batch"] > 0, "totals": totals},
@@ -60,6 +55,8 @@ def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
         "flags": {},
         "groups": None,
         "attributes": {},
-        "later_loss": None,
+        "replaced": {},
+        "outside": [],
+        "sources": {},
         "setup": {"settings": settings.of_optimizer(rates, {})},
     }

@@ -28,7 +28,8 @@ class Position:
     # The rest is of the present epoch.
     has_begun: bool = False
     batch: int = 0  # those that are done
-    totals: Totals = field(default_factory=Totals)  # over them
+    totals: Totals = field(default_factory=lambda: Totals(is_training=True))  # over them
+    first_order: dict[str, Any] | None = None  # the state in which a sampler or a stream began
     first_random: dict[str, Any] | None = None  # the states under which a stream began
     first_batch: str | None = None  # and its digest
 

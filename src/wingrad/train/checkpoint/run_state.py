@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
 from wingrad.errors import FileError, WingradError
 from wingrad.nn import Module
-from wingrad.train.callbacks import Callback, has_state_dict
+from wingrad.train.callbacks import Callback
 from wingrad.train.checkpoint import file, samples, settings
-from wingrad.train.checkpoint.attributes import Codec, Watch, same
+from wingrad.train.checkpoint.attributes import Watch
+from wingrad.train.checkpoint.encoding import Codec, same
 from wingrad.train.checkpoint.position import Position, random_states, set_random_states
+from wingrad.train.checkpoint.sources import sources_of
+from wingrad.train.memory import BOOKKEEPING, names_its_state
 
 if TYPE_CHECKING:
     from wingrad.train.trainer import Trainer
@@ -40,12 +43,16 @@ class RunState:
         self._path, self._trainer, self._sets = path, trainer, sets
         self._callbacks = dict(_numbered(callbacks))
         self._given = settings.of(trainer)
-        self._first_loss: object = None  # to notice that a callback replaces it
+        self._first_parts: dict[str, object] = {}  # to notice that a callback replaces one
         self._saved: dict[str, Any] | None = None
         self._undo = ExitStack()
         self._setup: dict[str, Any] = {"settings": self._given}
-
         self._watches = _watches(trainer, self._callbacks)
+        self._sources = sources_of(sets)
+        self.has_dealt_again = False
+
+    def order(self) -> dict[str, Any]:
+        return {name: each.state() for name, each in self._sources.items() if each.is_order}
 
     def take(self, position: Position) -> dict[str, Any]:
         trainer = self._trainer
@@ -59,9 +66,20 @@ class RunState:
             "flags": settings.flags(trainer),
             "groups": settings.groups(trainer),
             "attributes": {name: each for name, each in changes.items() if each},
-            "later_loss": None if trainer.loss is self._first_loss else _name_of(trainer.loss),
+            "outside": [each.detach() for each in settings.outside(trainer)],
+            "sources": {name: each.state() for name, each in self._sources.items()},
+            "replaced": {
+                name: _name_of(getattr(trainer, name))
+                for name in _PARTS
+                if getattr(trainer, name) is not self._first_parts.get(name)
+            },
             "setup": self._setup,
         }
+
+    def describe_data(self) -> None:
+        """Before `on_train_begin`, which may change how it is read, and after `load`."""
+        if not (self._saved and "data" in self._saved["setup"]):
+            self._setup["data"] = samples.describe(self._sets)
 
     def load(self, batches: int | None) -> Position:
         """Of a run whose epochs have `batches`. If this fails, the trainer is as it was."""
@@ -74,12 +92,7 @@ class RunState:
                 raise FileError(
                     f"its epochs had {position.batches} batches, and these have {batches}"
                 )
-            if "data" in state["setup"]:
-                samples.restore(self._sets, state["setup"]["data"], self._undo)
-            else:
-                samples.restore_by_seed(
-                    self._sets, state["random"]["wingrad"].tolist()[0], self._undo
-                )
+            self.has_dealt_again = self._load_data(state)
             self._load_part(trainer.model, state["model"])
             for name in _PROGRESS:
                 self._undo.callback(setattr, trainer, name, getattr(trainer, name))
@@ -88,28 +101,36 @@ class RunState:
                 callback.load_state_dict(saved)
         return position
 
+    def _load_data(self, state: dict[str, Any]) -> bool:
+        if "data" not in state["setup"]:
+            seed = state["random"]["wingrad"].tolist()[0]
+            return samples.restore_by_seed(self._sets, seed, self._undo)
+        for name in self._sources.keys() & state["sources"].keys():
+            self._sources[name].rewind(state["sources"][name], self._undo)
+        return samples.restore(self._sets, state["setup"]["data"], self._undo)
+
     def begin(self) -> None:
         """After `on_train_begin`."""
         for watch in self._watches.values():
             watch.begin()
         self._setup["groups"] = settings.groups(self._trainer)
-        self._first_loss = self._trainer.loss
+        self._first_parts = {name: getattr(self._trainer, name) for name in _PARTS}
         if (state := self._saved) is not None:
             with self._all_or_nothing():
                 self._restore(state)
             self._setup |= state["setup"]
             self._saved, self._undo = None, ExitStack()
-        if "data" not in self._setup:
-            self._setup["data"] = samples.describe(self._sets)
 
     def _restore(self, state: dict[str, Any]) -> None:
         trainer, setup = self._trainer, state["setup"]
+        for name, kind in state["replaced"].items():
+            if kind != _name_of(getattr(trainer, name)):
+                raise FileError(
+                    f"a callback had made {kind} the {name}; do so in on_train_begin too"
+                )
+            self._first_parts[name] = self  # so that later checkpoints say it as well
         if ("scheduler" in state) != (trainer.scheduler is not None):
             raise FileError("only one of the two runs has a scheduler")
-        if (later := state["later_loss"]) not in (None, _name_of(trainer.loss)):
-            raise FileError(f"a callback had made {later} the loss; do that in on_train_begin too")
-        if later:
-            self._first_loss = None
         if state["groups"] is not None:
             settings.regroup(trainer, state["groups"], setup["groups"], self._undo)
         for name, part in _parts(trainer).items():
@@ -117,6 +138,11 @@ class RunState:
         for callback, saved in self._saved_callbacks(state):
             if not same(callback.state_dict(), saved):
                 callback.load_state_dict(saved)
+        for each, saved in zip(settings.outside(trainer), state["outside"], strict=False):
+            each.data = saved.to(each.device)
+        sources = state["sources"] | (state["position"].get("first_order") or {})
+        for name in self._sources.keys() & sources.keys():
+            self._sources[name].restore(sources[name])
         for name, changes in state["attributes"].items():
             if name in self._watches:
                 self._watches[name].restore(changes)
@@ -160,13 +186,16 @@ def _watches(trainer: Trainer, callbacks: dict[str, Callback]) -> dict[str, Watc
     }
     codec = Codec({"trainer": trainer, **_parts(trainer), **layers, **weights, **callbacks})
     owners, inherited = {"loss": trainer.loss, **layers}, vars(Module())
-    return {
-        **{name: Watch(each, codec, inherited) for name, each in owners.items()},
-        **{
-            name: Watch(each, codec) for name, each in callbacks.items() if not has_state_dict(each)
-        },
-        "trainer": Watch(trainer, codec, vars(trainer).keys() - {"max_grad_norm"}),
-    }
+    watched: list[tuple[str, object, Collection[str]]] = [
+        *((name, each, inherited) for name, each in owners.items()),
+        *(
+            (name, each, BOOKKEEPING)
+            for name, each in callbacks.items()
+            if not names_its_state(each)
+        ),
+        ("trainer", trainer, vars(trainer).keys() - {"max_grad_norm"}),
+    ]
+    return {name: Watch(name, each, codec, skipped) for name, each, skipped in watched}
 
 
 def _numbered(callbacks: Sequence[Callback]) -> Iterator[tuple[str, Callback]]:
@@ -177,8 +206,8 @@ def _numbered(callbacks: Sequence[Callback]) -> Iterator[tuple[str, Callback]]:
         seen[name] += 1
 
 
-def _name_of(loss: object) -> str:
-    return getattr(loss, "__qualname__", type(loss).__qualname__)
+def _name_of(part: object) -> str:
+    return getattr(part, "__qualname__", type(part).__qualname__)
 
 
 def _parts(trainer: Trainer) -> dict[str, Any]:

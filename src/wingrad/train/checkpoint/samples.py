@@ -28,7 +28,8 @@ def describe(sets: Sets) -> dict[str, Any]:
     }
 
 
-def restore(sets: Sets, saved: Mapping[str, Any], undo: ExitStack) -> None:
+def restore(sets: Sets, saved: Mapping[str, Any], undo: ExitStack) -> bool:
+    """Whether a split had to be dealt again."""
     for name, now in _batching(sets["training"]).items():
         if (before := saved["batching"].get(name, now)) != now:
             raise FileError(f"its loader's {name} was {before}, and this one's is {now}")
@@ -50,15 +51,19 @@ def restore(sets: Sets, saved: Mapping[str, Any], undo: ExitStack) -> None:
                 "a shuffle that splits the data has no seed"
             )
         if not identity.same_content(identity.content(data), content):
-            raise FileError(f"the {name} data differs from that on which the run began")
+            hint = ", perhaps by statistics of a random_split that has no seed" * moved
+            raise FileError(f"the {name} data differs from that on which the run began{hint}")
+    return moved
 
 
-def restore_by_seed(sets: Sets, seed: int, undo: ExitStack) -> None:
+def restore_by_seed(sets: Sets, seed: int, undo: ExitStack) -> bool:
     """Format 1 holds no split, but the seed of the stream from which the same script drew it."""
+    moved = False
     for split in _splits(sets):
         own_seed, draws = split.key
         if own_seed % 2**64 == initial_seed() and own_seed != seed:
-            _deal(split, split.order_for((seed, draws)), undo)
+            moved |= _deal(split, split.order_for((seed, draws)), undo)
+    return moved
 
 
 def _deal(split: Split, order: list[int], undo: ExitStack) -> bool:

@@ -80,7 +80,7 @@ def report_overridden(given: Settings, first: Settings, now: Settings, path: obj
         warnings.warn(
             f"the checkpoint {path} overrides {', '.join(lost[:_MOST_NAMED])}{more}. To change a "
             "setting within a run, do so in a callback's on_epoch_begin",
-            stacklevel=6,
+            stacklevel=7,
         )
 
 
@@ -88,6 +88,12 @@ def groups(trainer: Trainer) -> list[list[str | None]]:
     """The optimiser's parameters by name. One outside the model and the loss has none."""
     names = {weight: name for name, weight in parameters(trainer).items()}
     return [[names.get(x) for x in group["params"]] for group in trainer.optimizer.param_groups]
+
+
+def outside(trainer: Trainer) -> list[Tensor]:
+    """What the optimiser trains beside the model and the loss, such as a temperature."""
+    known = set(parameters(trainer).values())
+    return [each for each in trainer.optimizer._parameters() if each not in known]
 
 
 def regroup(
@@ -99,8 +105,7 @@ def regroup(
     if present != first:
         raise FileError("the optimiser has other parameters than it had, or in another order")
     named, optimizer = parameters(trainer), trainer.optimizer
-    known = set(named.values())
-    others = [each for each in optimizer._parameters() if each not in known]
+    others = outside(trainer)
     if sum(name is None for group in saved for name in group) != len(others):
         raise FileError("the optimiser was given parameters that are not the model's")
     undo.callback(setattr, optimizer, "param_groups", optimizer.param_groups)
