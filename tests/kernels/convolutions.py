@@ -2,9 +2,9 @@
 
 import numpy as np
 import torch
-from kernels.harness import norm, normal
 
 import wingrad as wg
+from kernels.harness import norm, normal
 
 TOLERANCE = 2e-6
 

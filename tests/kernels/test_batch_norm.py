@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from kernels.harness import assert_close, assert_passes_match, in_layouts, native, normal
 
+from kernels.harness import assert_close, assert_passes_match, in_layouts, native, normal
 from wingrad.ops.batch_norm import BATCH_NORM_TRAINING
 from wingrad.ops.normalization import LAYER_NORM
 from wingrad.ops.reductions import SUM

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from kernels import calls
 from kernels.harness import channels_last, every_other
-
 from wingrad.backends import cpu
 from wingrad.backends.cpu import _native
 

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import torch
+
+import wingrad as wg
 from kernels.convolutions import (
     TOLERANCE,
     any_geometry,
@@ -11,8 +13,6 @@ from kernels.convolutions import (
     passes,
 )
 from kernels.harness import norm, normal
-
-import wingrad as wg
 from wingrad.backends.cpu import _native, correlation
 from wingrad.backends.cpu.convolution import algorithm_for
 from wingrad.bench.layers import LAYERS

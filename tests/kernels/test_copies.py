@@ -2,8 +2,8 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from kernels.harness import LAYOUTS, cropped, in_layouts, native, normal, off_a_float
 
+from kernels.harness import LAYOUTS, cropped, in_layouts, native, normal, off_a_float
 from wingrad.backends.cpu.arrays import copy_into
 from wingrad.ops.joining import CAT
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from kernels.harness import assert_close, channels_last, exact, in_layouts, native, normal
 
+from kernels.harness import assert_close, channels_last, exact, in_layouts, native, normal
 from wingrad.backends.cpu.activations import ACTIVATIONS, GRADIENTS
 from wingrad.ops import activations as ops
 from wingrad.ops.elementwise import ADD, DIV, MUL, SUB

@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
+
 from kernels.harness import (
     ACTIVATIONS,
     assert_close,
@@ -14,7 +15,6 @@ from kernels.harness import (
     exact,
     normal,
 )
-
 from wingrad.backends.cpu import _native, correlation
 from wingrad.backends.cpu.correlation import Correlation, Epilogue, Window
 from wingrad.backends.cpu.matmul import gemm

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from kernels.harness import LAYOUTS, assert_close, exact, native, normal
 
+from kernels.harness import LAYOUTS, assert_close, exact, native, normal
 from wingrad.ops.linalg import MATMUL
 
 pytestmark = pytest.mark.usefixtures("each_build")

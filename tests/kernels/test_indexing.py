@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from kernels.harness import assert_passes_match, in_layouts, native, normal
 
 import wingrad as wg
+from kernels.harness import assert_passes_match, in_layouts, native, normal
 from wingrad.ops.taking import PUT, Lookup
 
 pytestmark = pytest.mark.usefixtures("each_build")

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from kernels.harness import assert_close, in_layouts, native, normal
 
+from kernels.harness import assert_close, in_layouts, native, normal
 from wingrad.ops.optimizer import ADAM_UPDATE, SGD_UPDATE
 
 pytestmark = pytest.mark.usefixtures("each_build")

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from kernels.harness import assert_passes_match, normal
 
 pytestmark = pytest.mark.usefixtures("each_build")

@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from kernels.harness import normal
 
 import wingrad as wg
 import wingrad.nn.functional as F
+from kernels.harness import normal
 from wingrad.backends.cpu import _native, runtime
 
 X, WEIGHT = normal((4, 35, 19, 17), 0), normal((37, 35, 3, 3), 1)

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from kernels.convolutions import assert_accurate, passes
-from kernels.harness import assert_close, exact, normal
 
 import wingrad as wg
+from kernels.convolutions import assert_accurate, passes
+from kernels.harness import assert_close, exact, normal
 from wingrad.backends.cpu import _native
 
 pytestmark = pytest.mark.usefixtures("each_build")

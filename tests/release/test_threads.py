@@ -21,7 +21,9 @@ def test_eight_threads_get_right_answers(calls):
 
     @wg.no_grad()
     def call(seed):
-        for number, chosen in enumerate(np.random.default_rng(seed).integers(len(images), size=calls)):
+        for number, chosen in enumerate(
+            np.random.default_rng(seed).integers(len(images), size=calls)
+        ):
             found, right = functions[number % 2](images[chosen]).numpy(), expected[chosen]
             np.testing.assert_allclose(found, right, atol=1e-5 * np.abs(right).max())
 
