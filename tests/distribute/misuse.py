@@ -70,7 +70,7 @@ class Flattening(nn.Linear):
 
 flat = Flattening(1, 2)
 trainer = wg.Trainer(flat, optim.SGD(flat.parameters()), lambda o, _: o.max(), strategy=strategy)
-with pytest.raises(wg.DistributedError, match="samples on its first axis"):
+with pytest.raises(wg.DistributedError, match="samples on their first axis"):
     trainer.fit([(points, points)])
 
 with pytest.warns(UserWarning, match="train alone"):

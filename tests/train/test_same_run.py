@@ -226,7 +226,8 @@ class Explicit(Callback):
         trainer.optimizer.param_groups[0]["lr"] = 0.1 / self.count
 
     def state_dict(self):
-        return {"count": self.count}
+        assert vars(self).keys() <= {"count"}
+        return dict(vars(self))
 
 
 class Paired(Average):

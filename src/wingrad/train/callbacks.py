@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable
 from math import inf
 from typing import TYPE_CHECKING, Any, Self
 
@@ -25,12 +24,15 @@ class Callback:
     Under a strategy, each rank has its callbacks; log only where `trainer.strategy.is_chief`.
     """
 
-    _arguments: tuple[Any, ...] = ()  # a list among them is the caller's, and is never reset
-    _undo_last_run: Callable[[], None] | None = None
+    # In slots, so that a `state_dict` of `vars(self)` holds only the subclass's own.
+    __slots__ = ("__dict__", "__weakref__", "_arguments", "_last_run")
+    _arguments: tuple[Any, ...]  # a list among them is the caller's, and is never reset
+    _last_run: tuple[dict[str, Any], dict[str, Any]]  # what `memory.afresh` needs to take it back
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         callback = super().__new__(cls)
-        callback._arguments = (*args, *kwargs.values())
+        object.__setattr__(callback, "_arguments", (*args, *kwargs.values()))  # it may be frozen
+        object.__setattr__(callback, "_last_run", ({}, {}))
         return callback
 
     def on_train_begin(self, trainer: Trainer) -> None:

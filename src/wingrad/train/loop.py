@@ -102,20 +102,25 @@ class Run:
             self._divergence.exempt_constants()
         if self._state:
             self._state.begin()
+        if is_resumed:
+            self._announce_resuming()
+
+    def _announce_resuming(self) -> None:
+        trainer = self.trainer
         if self._state and self._state.has_dealt_again:
             self._display.note(
                 "random_split is dealt as the run began; anything that the script has copied from "
                 "its parts before fit() is of another split, unless you seed it"
             )
-        if is_resumed and trainer.epoch < self.epochs and not trainer.stop_training:
+        if trainer.epoch < self.epochs and not trainer.stop_training:
             rate = trainer.optimizer.param_groups[0].get("lr")
+            at = (
+                f", at the checkpoint's learning rate of {rate:g}"
+                if isinstance(rate, float)
+                else ""
+            )
             self._display.note(
-                f"resuming after step {trainer.step}, in epoch {trainer.epoch + 1}"
-                + (
-                    f", at the checkpoint's learning rate of {rate:g}"
-                    if isinstance(rate, float)
-                    else ""
-                )
+                f"resuming after step {trainer.step}, in epoch {trainer.epoch + 1}{at}"
             )
 
     def _tell(self, event: str, *logs: dict[str, float]) -> None:

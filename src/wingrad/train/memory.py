@@ -6,13 +6,11 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import copy, deepcopy
-from functools import partial
 from typing import Any
 
 from wingrad.train.callbacks import Callback
 
-BOOKKEEPING = ("_arguments", "_undo_last_run")
-_ABSENT = object()
+_ABSENT = Ellipsis  # which stays itself in a copy of a callback
 
 
 def names_its_state(callback: Callback) -> bool:
@@ -23,12 +21,11 @@ def names_its_state(callback: Callback) -> bool:
 @contextmanager
 def afresh(callback: Callback) -> Iterator[None]:
     """Around a run. It first takes back what the callback's last run has done to it."""
-    if callback._undo_last_run:
-        callback._undo_last_run()
+    _undo(callback, *callback._last_run)
     own, state = vars(callback), {}
     with suppress(AttributeError):  # then it makes its state in `on_train_begin`, and so anew
         state = deepcopy(callback.state_dict())
-    before = {name: value for name, value in own.items() if name not in BOOKKEEPING}
+    before = dict(own)
     containers = {
         name: copy(value)
         for name, value in before.items()
@@ -41,10 +38,10 @@ def afresh(callback: Callback) -> Iterator[None]:
         changes = {
             name: (containers.get(name, before.get(name, _ABSENT)), value)
             for name, value in own.items()
-            if name not in BOOKKEEPING and not names_its_state(callback)
+            if not names_its_state(callback)
             if before.get(name, _ABSENT) is not value or _has_changed(containers.get(name), value)
         }
-        callback._undo_last_run = partial(_undo, callback, state, changes)
+        object.__setattr__(callback, "_last_run", (state, changes))
 
 
 def _has_changed(earlier: Any, container: Any) -> bool:

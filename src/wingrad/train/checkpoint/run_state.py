@@ -17,7 +17,7 @@ from wingrad.train.checkpoint.attributes import Watch
 from wingrad.train.checkpoint.encoding import Codec, same
 from wingrad.train.checkpoint.position import Position, random_states, set_random_states
 from wingrad.train.checkpoint.sources import sources_of
-from wingrad.train.memory import BOOKKEEPING, names_its_state
+from wingrad.train.memory import names_its_state
 
 if TYPE_CHECKING:
     from wingrad.train.trainer import Trainer
@@ -188,11 +188,7 @@ def _watches(trainer: Trainer, callbacks: dict[str, Callback]) -> dict[str, Watc
     owners, inherited = {"loss": trainer.loss, **layers}, vars(Module())
     watched: list[tuple[str, object, Collection[str]]] = [
         *((name, each, inherited) for name, each in owners.items()),
-        *(
-            (name, each, BOOKKEEPING)
-            for name, each in callbacks.items()
-            if not names_its_state(each)
-        ),
+        *((name, each, ()) for name, each in callbacks.items() if not names_its_state(each)),
         ("trainer", trainer, vars(trainer).keys() - {"max_grad_norm"}),
     ]
     return {name: Watch(name, each, codec, skipped) for name, each, skipped in watched}
