@@ -41,10 +41,11 @@ def reproduce(finding, *replaced):
 def test_wingrad_raises_no_alarm(check):
     report = check(*CHECKS, "--cases", 500)
     assert report["findings"] == []
-    assert report["totals"]["pass"] == sum(report["totals"].values()) - 1 > 500
-    assert [each["message"] for each in report["disputed"]] == [
-        "rounding alone may give any result"
-    ]
+    assert report["totals"]["pass"] + report["totals"]["disputed"] == sum(report["totals"].values())
+    # The reference of onnx 1.23 is wrong in LRN and LogSoftmax, which PyTorch shows.
+    disputes = [each for each in report["disputed"] if "PyTorch disagrees" not in each["message"]]
+    assert [each["message"] for each in disputes] == ["rounding alone may give any result"]
+    assert report["totals"]["pass"] >= 533
     assert report["operators_not_reached"] == []
     assert all(counts["pass"] for counts in report["relations"].values())
     assert {"gradient", "batch_splitting", "linearity", "unoptimised"} < report["relations"].keys()

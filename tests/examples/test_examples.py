@@ -1,9 +1,11 @@
 import gzip
 import re
 import shutil
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
+import huggingface_hub
 import numpy as np
 import pytest
 from models.published import RESNET18, hub_file
@@ -75,8 +77,8 @@ def test_photos_are_classified(example, capsys):
 
 
 def test_photos_say_what_they_need_without_a_network(example, capsys, monkeypatch, tmp_path):
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    offline = partial(huggingface_hub.hf_hub_download, cache_dir=tmp_path, local_files_only=True)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     example("photos").main()
     assert "connect to the network" in capsys.readouterr().out
 

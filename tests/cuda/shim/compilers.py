@@ -54,7 +54,7 @@ def compile_for_gpu(source, options, architecture):
     # CuPy adds the last option to those that it is given.
     options = [*options, f"-arch={architecture}", "--device-as-default-execution-space"]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])  # `bytes` may be shared
     nvrtc.nvrtcGetProgramLog(program, log)
     nvrtc.nvrtcDestroyProgram(program)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
