@@ -2,10 +2,10 @@
 
 import numpy as np
 import torch
-from kernels.convolutions import any_geometry, passes
-from kernels.harness import normal
 
 import wingrad as wg
+from kernels.convolutions import any_geometry, passes
+from kernels.harness import normal
 
 
 def spoilt(shape, rng, seed=1):

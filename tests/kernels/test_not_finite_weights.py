@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 import torch
+
+import wingrad as wg
+import wingrad.nn.functional as F
 from kernels.convolutions import passes
 from kernels.harness import normal
 from kernels.not_finite import (
@@ -11,9 +14,6 @@ from kernels.not_finite import (
     assert_any_geometry_alike,
     spoilt,
 )
-
-import wingrad as wg
-import wingrad.nn.functional as F
 
 
 @pytest.fixture(params=["auto", "direct", "winograd"])

@@ -197,7 +197,7 @@ OF_ONE = {
         for mode in ("nearest", "nearest-exact", "bilinear", "bicubic", "area")
     },
     "arange": lambda m, x: m.arange(-3, 100, 7, dtype=x.dtype),
-    "arange by fractions": lambda m, x: m.arange(0.5, 9, 1.5, dtype=x.dtype),
+    "arange by fractions": lambda m, x: m.arange(0.5, 4.2, 1.2, dtype=x.dtype),
     "linspace": lambda m, x: m.linspace(0, 100, 7, dtype=x.dtype),
     "linspace signed": lambda m, x: m.linspace(-10.5, 10.5, 7, dtype=x.dtype),
     "eye": lambda m, x: m.eye(3, dtype=x.dtype),

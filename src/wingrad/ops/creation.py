@@ -273,12 +273,10 @@ def arange(
     """`start`, `start + step`, ... short of `end`. One argument alone is the end."""
     start, end, step = map(_number, (0, start, step) if end is None else (start, end, step))
     default = float32 if any(isinstance(bound, float) for bound in (start, end, step)) else int64
-    if dtype is int64:
-        start, end, step = map(_whole, (start, end, step))
     counts_up = (start, step) == (0, 1) and isinstance(end, Dim)
     length: Any = end if counts_up else deferred(_range_length, start, end, step)
     if dtype and as_dtype(dtype).kind is Kind.INTEGER:
-        start, step = _whole(start), _whole(step)  # PyTorch counts the narrower ones before this
+        start, step = _whole(start), _whole(step)  # after the length, as in PyTorch
     return _create(
         ARANGE, (length,), dtype or default, device, requires_grad, start=start, step=step
     )

@@ -61,8 +61,24 @@ for name in [
     SAMPLES.append(Sample(f"{name}_special", named(name), SPECIAL[:, None], SPECIAL, order=0))
 for name in ["atan2", "maximum", "minimum", "fmod", "remainder", "true_divide"]:
     SAMPLES.append(Sample(f"{name}_signed", named(name), normal(3, 4) * 3, normal(4) + 0.1))
-for name in ["maximum", "minimum", "clamp_min", "clamp_max"]:
-    SAMPLES.append(Sample(f"{name}_ties", named(name), *TIES, smooth=False))
+# At a bound, PyTorch's clamp passes the gradient on up to 2.13, and less of it since.
+for name, oracle in {
+    "maximum": None,
+    "minimum": None,
+    "clamp_min": lambda m, a, b: m.where(a >= b, a, b),
+    "clamp_max": lambda m, a, b: m.where(a <= b, a, b),
+}.items():
+    SAMPLES.append(Sample(f"{name}_ties", named(name), *TIES, oracle=oracle, smooth=False))
+for name, low, high, values in [("at_bounds", 0, 1, TIES[0]), ("special", -1, 1, SPECIAL)]:
+    SAMPLES.append(
+        Sample(
+            f"clamp_{name}",
+            lambda m, x, bounds=(low, high): x.clamp(*bounds),
+            values,
+            oracle=lambda m, x, a=low, b=high: x.where((x >= a) & (x <= b), x.detach().clamp(a, b)),
+            smooth=False,
+        )
+    )
 for name in ["eq", "ne", "lt", "le", "gt", "ge"]:
     SAMPLES.append(Sample(f"{name}_number", both_ways(getattr(operator, name), 0.5), nonzero(5)))
 for name in ["and_", "or_", "xor", "lshift", "rshift", "iand", "ior", "ixor", "ilshift", "irshift"]:
@@ -118,8 +134,6 @@ SAMPLES += [
     Sample("bytes_wrap", lambda m, x: (x + 300, x - 1, x * -1, x & -2, x / 300), BYTES),
     Sample("half_times_large", lambda m, x: (x * 1e5, x / 1e-5), (Z / 100).astype("f2")),
     Sample("clamp", lambda m, x: (x.clamp(-0.5, 0.7), m.clamp(x, min=0), m.clip(x, max=0.1)), X),
-    Sample("clamp_at_bounds", lambda m, x: x.clamp(0, 1), TIES[0], smooth=False),
-    Sample("clamp_special", lambda m, x: x.clamp(-1, 1), SPECIAL, smooth=False),
     Sample("clamp_crossed", lambda m, x: x.clamp(1, -1), X),
     Sample("clamp_tensors", named("clamp"), X, -Z / 2, Z / 2),
     Sample("clamp_integers", lambda m, x: (x.clamp(-2, 2), x.clamp(max=0.5)), nonzero(9)),
