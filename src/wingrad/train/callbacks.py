@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from math import inf
 from typing import TYPE_CHECKING, Any, Self
 
 from wingrad import extras, io
 from wingrad.atomic import remove_leftovers, require_writable
+from wingrad.data.fingerprints import file_digest
 from wingrad.errors import ArgumentError, FileError
 from wingrad.io.weights import WEIGHTS
 from wingrad.train.metrics import Logs
@@ -171,8 +171,7 @@ class SaveBest(_Monitor):
 
 
 def _checksum(path: str | os.PathLike[str]) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_digest(os.fspath(path)).hex()
 
 
 class TensorBoard(Callback):
