@@ -33,7 +33,7 @@ class IndexingError(WingradError, IndexError):
 
 
 class WriteError(WingradError):
-    """An in-place write that cannot have the effect that it has in PyTorch."""
+    """An in-place write is not allowed, or one has outdated the entry of a state dict in use."""
 
 
 class AutogradError(WingradError):

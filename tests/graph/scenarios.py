@@ -7,7 +7,7 @@ import numpy as np
 
 import wingrad as wg
 from wingrad import nn
-from wingrad.graph import traced
+from wingrad.graph.tracing import calls
 
 
 class Scenarios(list):
@@ -58,5 +58,5 @@ def network():
 @contextmanager
 def count_traces():
     """Gives a list with one entry for each trace that is made."""
-    with mock.patch.object(traced, "Trace", wraps=traced.Trace) as trace:
+    with mock.patch.object(calls, "Trace", wraps=calls.Trace) as trace:
         yield trace.call_args_list

@@ -1,5 +1,5 @@
 """Element types, devices, ops, tensors and the backward pass."""
 
-from wingrad.core import backward  # registers Tensor.backward
+from wingrad.core import backward, views  # they register methods of Tensor
 
-__all__ = ["backward"]
+__all__ = ["backward", "views"]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 from wingrad.core.mode import grad_mode
 from wingrad.core.observation import within
@@ -16,6 +18,16 @@ Seeds = Tensor | Iterable[Tensor | None] | None
 
 # Tensors compare elementwise, so edges are told apart by the identity of their source.
 _Key = tuple[int, int]
+
+
+class Region:
+    """The op of a step that stands for many, so that some of its outputs may feed others.
+
+    Only its rule has the whole gradient of those. It therefore runs their hooks, which it takes by
+    the keyword `hooks`.
+    """
+
+    inner_outputs: Sequence[int]
 
 
 def _key(edge: Edge) -> _Key:
@@ -135,6 +147,20 @@ def leaf_gradients(output: Tensor, seed: Tensor) -> Iterator[tuple[Tensor, Tenso
         yield source, gradient
 
 
+def gradients_within(
+    roots: Sequence[tuple[Edge, Tensor]],
+    steps: Sequence[Step],
+    leaves: Sequence[Tensor],
+    hooks: Sequence[tuple[Edge, Sequence[Hook]]],
+) -> list[Tensor | None]:
+    """For the rule of a `Region`. Nothing is freed, and the pass outside runs the leaves' hooks."""
+    targets: list[Edge] = [(leaf, 0) for leaf in leaves]
+    outside = {_key(edge): each for edge, each in hooks}
+    arrivals = _arrivals(roots, steps, [*targets, *(e for e, _ in hooks)], True, False, outside)
+    results = {_key(edge): gradient for edge, gradient in arrivals}
+    return [results.get(_key(target)) for target in targets]
+
+
 def leaves_of(tensor: Tensor) -> list[Tensor]:
     """The leaves to which a backward pass from `tensor` would reach."""
     return ancestors([_required_edge(tensor, "output")])[1]
@@ -174,6 +200,7 @@ def _arrivals(
     targets: Sequence[Edge],
     retain_graph: bool | None,
     create_graph: bool,
+    outer_hooks: Mapping[_Key, Sequence[Hook]] | None = None,
 ) -> Iterator[tuple[Edge, Tensor | None]]:
     """Run the rules of the steps that lie between `roots` and `targets`, latest first."""
     wanted = set(map(_key, targets))
@@ -199,27 +226,48 @@ def _arrivals(
 
     def collect(source: Step | Tensor, index: int, hooks: Sequence[Hook]) -> Tensor | None:
         gradient = sums.pop((id(source), index), None)
+        if outer_hooks is not None:
+            own = hooks if isinstance(source, Step) else ()
+            hooks = [*own, *outer_hooks.get((id(source), index), ())]
         return None if gradient is None else _run_hooks(hooks, gradient)
 
-    def run_rule(step: Step, arrived: list[Tensor | None]) -> None:
+    def run_rule(step: Step, arrived: list[Tensor | None], **options: Any) -> None:
         needs = list(map(is_needed, step.edges))
         assert step.op.gradient is not None
-        gradients = step.op.gradient(step.call(needs), *arrived, **step.attrs)
+        gradients = step.op.gradient(step.call(needs), *arrived, **step.attrs, **options)
         for index, (destination, gradient) in enumerate(zip(step.edges, gradients, strict=True)):
             if destination and needs[index] and gradient is not None:
                 send(destination, conform(gradient, step.specs[index]))
-        if not (create_graph if retain_graph is None else retain_graph):
+        if any(needs) and not (create_graph if retain_graph is None else retain_graph):
             step.free()
+
+    def run_region(step: Step, region: Region) -> list[Tensor | None]:
+        """Returns each output's whole gradient, where that is wanted."""
+        outputs, hooks, inside = range(step.output_count), step.hooks or {}, {}
+        totals: dict[int, Tensor] = {}
+        is_reached = [(id(step), index) in sums for index in outputs]
+        for index in region.inner_outputs:
+            taps = [partial(totals.__setitem__, index)] * ((id(step), index) in wanted)
+            if (taps or hooks.get(index)) and sum(is_reached) > is_reached[index]:
+                inside[index] = [*hooks.get(index, ()), *taps]
+        arrived = [collect(step, i, () if i in inside else hooks.get(i, ())) for i in outputs]
+        if any(is_reached) and (inside or id(step) in leads_to_target):
+            run_rule(step, arrived, hooks=inside)
+        return [totals.get(index) if index in inside else arrived[index] for index in outputs]
 
     for edge, seed in roots:
         send(edge, seed)
     for step in reversed(steps):
-        hooks = step.hooks or {}
-        arrived = [collect(step, i, hooks.get(i, ())) for i in range(step.output_count)]
+        if is_region := isinstance(step.op, Region):
+            arrived = run_region(step, step.op)
+        else:
+            hooks = step.hooks or {}
+            arrived = [collect(step, i, hooks.get(i, ())) for i in range(step.output_count)]
         for index, gradient in enumerate(arrived):
             if (id(step), index) in wanted:
                 yield (step, index), gradient
-        if id(step) in leads_to_target and any(gradient is not None for gradient in arrived):
+        is_reached = any(gradient is not None for gradient in arrived)
+        if is_reached and not is_region and id(step) in leads_to_target:
             run_rule(step, arrived)
         for leaf in first_read.pop():
             yield (leaf, 0), collect(leaf, 0, leaf._hooks or ())

@@ -21,6 +21,7 @@ class DeviceArray:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     device: Device
+    memory: object  # what keeps the elements alive, unless `base` does
     base: Self | None  # the array of which this one is a view
 
     @property
@@ -34,6 +35,10 @@ class DeviceArray:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    def leased_from(self, storage: object) -> Self:
+        """The same elements in an array that is no view, and has `storage` as its `memory`."""
+        raise NotImplementedError
 
     def view(self) -> Self:
         raise NotImplementedError

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from wingrad.core import observation
@@ -9,6 +10,8 @@ from wingrad.core.device import CPU
 from wingrad.core.device_array import as_array
 from wingrad.core.mode import Recorder, Symbol, mode
 from wingrad.core.op import Op, plan
+from wingrad.core.outdated import Outdated, outdated_error, thawed
+from wingrad.core.strides import of_elementwise
 from wingrad.core.tape import tape
 from wingrad.core.tensor import Tensor, wrap
 from wingrad.errors import DeviceError, DTypeError
@@ -23,27 +26,29 @@ def apply_multi(op: Op, /, *inputs: Tensor, **attrs: Any) -> list[Tensor]:
     """`apply` for an op with any number of outputs."""
     # Small ops spend most of their time here, hence one loop in place of three comprehensions.
     recorder = mode.recorder
-    arrays, specs, requires_grad = [], [], False
+    if recorder is not None:
+        return _record(recorder, op, inputs, attrs)
+    arrays, specs, requires_grad, is_strided = [], [], False, False
     for tensor in inputs:
         try:
             array = tensor._data
         except AttributeError:
-            raise DTypeError(
-                f"{op.name} takes tensors, not {type(tensor).__name__}; convert with wg.tensor()"
-            ) from None
-        if recorder is None and isinstance(array, Symbol):
-            recorder = array.recorder()
+            raise _not_a_tensor(op, tensor) from None
+        if isinstance(array, Symbol):
+            return _record(_recorder_of(inputs), op, inputs, attrs)
         arrays.append(array)
         specs.append(tensor._spec)
         requires_grad |= tensor._requires_grad
+        if tensor._strides:
+            is_strided = True
     try:
-        if recorder is not None:
-            return _record(recorder, op, inputs, attrs)
         output_specs, kernel = planned = plan(op, *specs, **attrs)
     except DeviceError:
         if moved := _on_one_device(inputs):
             return apply_multi(op, *moved, **attrs)
         raise
+    if op.packs and specs[op.packs].device is CPU:
+        arrays[op.packs] = inputs[op.packs]._stored()
     if (observer := observation.observer) is None:
         result = kernel(*arrays) if kernel else op.reference(*arrays, **attrs)
     else:
@@ -55,6 +60,8 @@ def apply_multi(op: Op, /, *inputs: Tensor, **attrs: Any) -> list[Tensor]:
         ]
     else:
         outputs = [wrap(result if output_specs.shape else as_array(result), output_specs)]
+    if is_strided and op.is_elementwise:
+        _follow_order(outputs[0], inputs)
     if requires_grad and op.gradient and mode.grad_enabled:
         tape(op, inputs, outputs, attrs)
     return outputs
@@ -68,11 +75,53 @@ def _on_one_device(inputs: tuple[Tensor, ...]) -> list[Tensor] | None:
     return [tensor.to(*devices) for tensor in inputs]
 
 
+def _not_a_tensor(op: Op, given: object) -> DTypeError:
+    return DTypeError(
+        f"{op.name} takes tensors, not {type(given).__name__}; convert with wg.tensor()"
+    )
+
+
+def _follow_order(output: Tensor, inputs: Sequence[Tensor]) -> None:
+    output._strides = of_elementwise(output.shape, *[(x._spec.shape, x._strides) for x in inputs])
+
+
+def _recorder_of(inputs: Sequence[Tensor]) -> Recorder:
+    """For an op on a graph's tensor, outside that graph's `with` block."""
+    found = [thawed(x._data) for x in inputs if isinstance(x, Tensor)]
+    return next((data.recorder() for data in found if isinstance(data, Symbol)), Recorder())
+
+
 def _record(
     recorder: Recorder, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]
 ) -> list[Tensor]:
-    twins = [recorder.twin(tensor) for tensor in inputs]
-    outputs = recorder.record(op, twins, attrs)
-    if op.gradient and mode.grad_enabled and any(twin._requires_grad for twin in twins):
+    twins, requires_grad, is_strided, is_outdated = [], False, False, False
+    for tensor in inputs:
+        if not isinstance(tensor, Tensor):
+            raise _not_a_tensor(op, tensor)
+        twins.append(twin := recorder.twin(tensor))
+        is_outdated |= type(twin._data) is Outdated
+        requires_grad |= twin._requires_grad
+        if twin._strides:
+            is_strided = True
+    if is_outdated:
+        return _on_outdated(op, twins, attrs)
+    try:
+        outputs = recorder.record(op, twins, attrs)
+    except DeviceError:
+        if moved := _on_one_device(inputs):
+            return apply_multi(op, *moved, **attrs)
+        raise
+    if is_strided and op.is_elementwise:
+        _follow_order(outputs[0], twins)
+    if requires_grad and op.gradient and mode.grad_enabled:
         tape(op, twins, outputs, attrs)
+    return outputs
+
+
+def _on_outdated(op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
+    if op.outdated == "refuse":
+        raise outdated_error(f"compute {op.name} of")
+    outputs = apply_multi(op, *[x._snapshot() for x in inputs], **attrs)
+    for output in outputs if op.outdated == "carry" else ():
+        output._data = Outdated(output._data)
     return outputs

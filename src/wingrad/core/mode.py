@@ -37,6 +37,9 @@ class Symbol:
 class Recorder:
     """Takes the place of the kernels while a graph is built."""
 
+    repeats_python = True  # whether each run follows a run of the Python that is being recorded
+    keeps_tape = False  # whether a step must leave the tape for others that are built later
+
     def record(self, op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
         """Add a node, and return its outputs."""
         raise NotImplementedError
@@ -48,8 +51,28 @@ class Recorder:
     def has_twin(self, tensor: Tensor) -> bool:
         return False
 
-    def wrote(self, twin: Tensor) -> None:
-        """Hear that a twin has been pointed at new values."""
+    def original(self, leaf: Tensor) -> Tensor | None:
+        """The real tensor to which the gradient that arrives at a twin goes on."""
+        return None
+
+    def adopt(self, tensor: Tensor) -> None:
+        """Hear of a tensor that has been given the data of another, and not by an op."""
+
+    def changed(self, twin: Tensor) -> None:
+        """Hear that a twin's values or history have been written."""
+
+    def rebound(self, twin: Tensor) -> None:
+        """Hear that a twin has been given other memory."""
+        self.changed(twin)
+
+    def set_requires_grad(self, twin: Tensor) -> None:
+        """Hear of a call of `requires_grad_`."""
+
+    def grad_of(self, twin: Tensor) -> Tensor | None:
+        return twin._grad
+
+    def set_grad(self, twin: Tensor, gradient: Tensor | None) -> None:
+        twin._grad = gradient
 
     def constant(self, tensor: Tensor) -> Tensor:
         """Take in a tensor that has just been made from Python's data, and so is no one's state."""
@@ -60,18 +83,18 @@ class Recorder:
         return tensor
 
     def depend_on(self, read: Callable[[], Sequence[Any]]) -> None:
-        """Hear that the recording holds only while `read` gives the same objects as at its end."""
+        """Hear that Python can be skipped only while `read` gives the objects that it does now."""
 
-    def made_state(self, owner: object) -> None:
-        """Hear of a new layer or optimiser, whose tensors a rerun would not make afresh."""
-
-    def initial_value(self, tensor: Tensor) -> Any:
-        """What a parameter that is made from `tensor` starts with."""
-        return self.twin(tensor)._data
+    def initial_value(self, tensor: Tensor) -> Tensor:
+        """What a parameter or a deep copy that is made from `tensor` starts with."""
+        return tensor._current()
 
     def call(self, function: Callable[[], Any], layer: Any = None) -> Any:
         """`function()`, whose writes to state belong to its result."""
         return function()
+
+    def call_layer(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.call(lambda: layer._call_impl(*args, **kwargs), layer)
 
 
 class _Mode(threading.local):

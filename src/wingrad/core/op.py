@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -42,6 +42,10 @@ class Call(NamedTuple):
         return self.outputs[0]
 
 
+class Elementwise(partial[Spec]):
+    """Marks the shape rule of an op whose result, in PyTorch, has its inputs' order in memory."""
+
+
 @dataclass(eq=False, repr=False)
 class Op:
     """A pure function of tensors. Each rule takes the op's attributes, all hashable, by keyword.
@@ -58,6 +62,9 @@ class Op:
         `keeps_outputs`, and nothing else.
     communicates: it exchanges data with other processes, and so is the exception to purity. A graph
         runs such ops at each call, and in the order in which they were recorded.
+    packs: the input whose packed form a CPU kernel keeps from call to call.
+    outdated: what it does with an outdated entry of a state dict. It refuses one, reads its values
+        to copy or compare them, or carries them into a result that is outdated too.
     """
 
     name: str
@@ -68,11 +75,14 @@ class Op:
     keeps: Keeps = ()
     keeps_outputs: tuple[int, ...] | bool = False
     communicates: bool = False
+    packs: int | None = None
+    outdated: Literal["refuse", "read", "carry"] = "refuse"
     factories: dict[str, KernelFactory] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         if OPS.setdefault(self.name, self) is not self:
             raise ValueError(f"the op {self.name!r} is defined twice")
+        self.is_elementwise = isinstance(self.infer, Elementwise)
         # Overflow and 0/0 are ordinary values here, as in PyTorch, not warnings.
         self.reference = np.errstate(all="ignore")(self.reference)
 

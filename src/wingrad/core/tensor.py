@@ -1,50 +1,59 @@
-"""The Tensor: a name for an immutable array, with its place on the autograd tape."""
+"""The Tensor: a name for an array, with its place on the autograd tape."""
 
 from __future__ import annotations
 
-import os
-import threading
 import weakref
 from collections.abc import Callable
 from math import prod
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
-from wingrad.core.aliases import Alias, AliasKind
 from wingrad.core.device import Device
 from wingrad.core.device_array import device_of, on_host
 from wingrad.core.dtype import DType, as_dtype
+from wingrad.core.locks import write_lock
 from wingrad.core.methods import TensorMethods
-from wingrad.core.mode import Symbol, mode
+from wingrad.core.mode import Symbol, mode, recording
 from wingrad.core.op import Array
+from wingrad.core.outdated import thawed
 from wingrad.core.overriding import RefusesUncalledOverrides
+from wingrad.core.revision import Revision
 from wingrad.core.spec import Shape, Spec, canonical_axis
-from wingrad.errors import AutogradError, DTypeError, GraphError, ShapeError, WriteError
+from wingrad.core.storage import lender_of, stored
+from wingrad.core.strides import Strides, of_elementwise
+from wingrad.errors import AutogradError, DTypeError, GraphError, ShapeError
 
 if TYPE_CHECKING:
     from wingrad.core.tape import Edge, Hook, Step
+    from wingrad.core.views import Alias
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-
-# Backward passes in several threads may reach one leaf. A forked child must find the lock free.
-_accumulating = threading.Lock()
-os.register_at_fork(
-    before=_accumulating.acquire,
-    after_in_parent=_accumulating.release,
-    after_in_child=_accumulating.release,
-)
 
 
 class RemovableHandle:
     """Undoes the registration of a hook."""
 
-    def __init__(self, hooks: list[Any], hook: Any) -> None:
+    def __init__(self, hooks: list[Any], hook: Any, revision: Revision | None = None) -> None:
         hooks.append(hook)
-        self._hooks, self._hook = hooks, hook
+        self._hooks, self._hook, self._revision = hooks, hook, revision or Revision()
+        self._revision.count += 1
 
     def remove(self) -> None:
         if self._hook is not None:
             self._hooks.remove(self._hook)
             self._hook = None
+            self._revision.count += 1
+
+
+class _Behind:
+    """Stands for `_data` in a tensor that has none at hand, as after a write to its cell."""
+
+    def __get__(self, tensor: Tensor | None, owner: type) -> Any:
+        if tensor is not None and tensor._deferred is not None:
+            tensor._data, tensor._deferred = tensor._deferred(), None
+            return tensor._data
+        if tensor is None or tensor._alias is None:
+            raise AttributeError("_data")
+        return tensor._alias.catch_up(tensor)
 
 
 class _Retainer:
@@ -61,18 +70,22 @@ class _Retainer:
 class Tensor(TensorMethods, RefusesUncalledOverrides):
     """An array of one dtype on one device. Make one with `wg.tensor`.
 
-    The array behind a Tensor never changes. An in-place operation computes a new array and points
-    this Tensor at it, so results, snapshots and what the tape has kept all stay as they were.
+    An array does not change while anything can see it. A write points the tensor and its views at
+    a new one, so results, snapshots and what the tape has kept all stay as they were.
     """
 
     # Few tensors set the attributes below, so their defaults live on the class.
-    _requires_grad = False
+    _requires_grad: bool = False
     _edge: Edge | None = None  # None for a leaf
     _grad: Tensor | None = None
     _hooks: list[Hook] | None = None
+    _retainer: RemovableHandle | None = None
     _alias: Alias | None = None
+    _strides: Strides = None
+    _call: object = None  # the call of a traced function in which it is a placeholder
+    _deferred: Callable[[], Array] | None = None  # for one whose call did not run
 
-    _data: Any  # an array, or a Symbol while a graph is built
+    _data: Any = _Behind()  # an array, or a Symbol while a graph is built
     _spec: Spec
 
     _uncalled = ("__torch_function__", "__torch_dispatch__")
@@ -145,7 +158,13 @@ class Tensor(TensorMethods, RefusesUncalledOverrides):
             raise DTypeError(f"only floating-point tensors can require gradients, not {self._spec}")
         if not requires_grad and not self.is_leaf:
             raise AutogradError("only a leaf can stop requiring a gradient; use .detach()")
-        self._current()._requires_grad = bool(requires_grad)
+        tensor = self._current()
+        if tensor._requires_grad != bool(requires_grad):
+            tensor._requires_grad = bool(requires_grad)
+            if tensor._alias and tensor._alias.base is not None:  # a leaf is its own base
+                tensor._alias = tensor._alias.without_base()
+        if mode.recorder is not None:
+            mode.recorder.set_requires_grad(tensor)
         return self
 
     @property
@@ -159,21 +178,30 @@ class Tensor(TensorMethods, RefusesUncalledOverrides):
 
     @property
     def grad(self) -> Tensor | None:
-        return self._current()._grad
+        return self._grad if mode.recorder is None else mode.recorder.grad_of(self._current())
 
     @grad.setter
     def grad(self, gradient: Tensor | None) -> None:
         if gradient is not None and gradient._spec != self._spec:
             raise ShapeError(f"the .grad of a {self._spec} must be one too, not {gradient._spec}")
-        self._current()._grad = gradient
+        if mode.recorder is None:
+            self._grad = gradient
+        else:
+            mode.recorder.set_grad(self._current(), gradient)
 
     def _accumulate_grad(self, gradient: Tensor) -> None:
-        # A rule may hand one Tensor to several inputs, and each needs a `.grad` of its own.
-        with _accumulating:
-            if self.grad is None:
-                self.grad = gradient.clone()
+        with write_lock:  # backward passes in several threads may reach one leaf
+            if (total := self.grad) is None:
+                # A rule may hand one Tensor to several inputs, and each needs a `.grad` of its own.
+                self.grad = total = gradient.clone()
+                total._strides = self._current()._dense_strides()
+            elif mode.grad_enabled:
+                self.grad = total + gradient
             else:
-                self.grad._current()._become(self.grad + gradient)
+                total._assign(total + gradient)
+
+    def _dense_strides(self) -> Strides:
+        return self._strides and of_elementwise(self.shape, (self.shape, self._strides))
 
     def register_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(gradient)` in the backward pass. A tensor that it returns takes its place."""
@@ -182,7 +210,13 @@ class Tensor(TensorMethods, RefusesUncalledOverrides):
             raise AutogradError("a hook needs a tensor that requires a gradient")
         source, index = tensor._edge or (tensor, 0)
         if isinstance(source, Tensor):
-            source._hooks = source._hooks or []
+            if source._hooks is None:
+                source._hooks = []
+            if mode.recorder is not None and (real := mode.recorder.original(source)) is not None:
+                if real._edge is not None:
+                    with recording(None):
+                        return real.register_hook(hook)
+                real._hooks = source._hooks
             return RemovableHandle(source._hooks, hook)
         source.hooks = source.hooks or {}
         hooks = source.hooks.setdefault(index, [])
@@ -192,37 +226,28 @@ class Tensor(TensorMethods, RefusesUncalledOverrides):
 
     def retain_grad(self) -> None:
         """Fill `.grad` in the backward pass although this tensor is not a leaf."""
-        if not self.is_leaf:
-            self.register_hook(_Retainer(self))
-
-    def detach(self) -> Tensor:
-        """The same values, off the tape."""
-        return self._snapshot()._as_alias(self, AliasKind.DETACHED)
-
-    @property
-    def data(self) -> Tensor:
-        """The same values, off the tape. A write to the result changes this tensor too."""
-        return self._snapshot()._as_alias(self, AliasKind.DATA)
-
-    @data.setter
-    def data(self, value: Tensor) -> None:
-        if self.requires_grad and not value.is_floating_point():
-            raise DTypeError(f"a tensor that requires a gradient cannot hold {value._spec}")
-        tensor, value = self._current(), value._current()
-        self._require_recorded(value)
-        tensor._data, tensor._spec, tensor._alias = value._data, value._spec, None
-        if mode.recorder is not None:
-            mode.recorder.wrote(tensor)
+        if not self.is_leaf and self._retainer is None:
+            self._retainer = self.register_hook(_Retainer(self))
 
     def _current(self) -> Tensor:
         """This tensor or, while a graph is recorded, the twin that takes its reads and writes."""
         recorder = mode.recorder
-        return self if recorder is None else recorder.twin(self)
+        tensor = self if recorder is None else recorder.twin(self)
+        if tensor._alias is not None:
+            tensor._data  # noqa: B018  # if it is behind, so is its history
+        return tensor
 
     def _array(self) -> Array:
         """The values, on their device, which the caller must not change."""
         data = self._current()._data
         return data.read() if isinstance(data, Symbol) else data  # type: ignore[no-any-return]
+
+    def _stored(self) -> Array:
+        """The values of a real tensor, with a storage that can keep their packed form."""
+        if lender_of(self._data) is None:
+            with write_lock:
+                self._data = stored(self._data)
+        return self._data  # type: ignore[no-any-return]
 
     def _host_array(self) -> Array:
         """The values for Python to read, wherever they are."""
@@ -231,64 +256,40 @@ class Tensor(TensorMethods, RefusesUncalledOverrides):
     def _snapshot(self) -> Tensor:
         """The present values in a Tensor with no history and no tie to this one."""
         tensor = self._current()
-        return wrap(tensor._data, tensor._spec)
-
-    def _as_alias(self, source: Tensor, kind: AliasKind) -> Self:
-        """Note that PyTorch would have this new tensor share `source`'s memory."""
-        inherited = source._alias
-        if inherited is None or not inherited.is_live():
-            self._alias = Alias(kind, weakref.ref(source))
-        elif inherited.kind is AliasKind.DATA:
-            self._alias = Alias(kind, inherited.source)
-        else:
-            self._alias = inherited
-        return self
-
-    def _assign(self, value: Tensor) -> Self:
-        """Every in-place operation ends here: point this tensor at `value`, of the same spec."""
-        alias = self._alias
-        if alias and alias.kind is not AliasKind.DATA and alias.is_live():
-            raise WriteError(f"this write would be lost: the tensor is {alias.kind.value}")
-        tensor, value = self._current(), value._current()
-        self._require_recorded(value)
-        source = alias.source() if alias else None
-        if source is not None and source._current()._data is not tensor._data:
-            raise WriteError(
-                "this .data is out of date, as its tensor was written to since; take .data again"
-            )
-        if not mode.grad_enabled:
-            tensor._data = value._data
-        elif tensor._requires_grad and tensor._edge is None:
-            raise WriteError(
-                "a leaf that requires a gradient cannot be written in place; "
-                "write under wg.no_grad() or through .data"
-            )
-        else:
-            tensor._become(value)
-        if source is not None:
-            source._current()._data = value._data
-        if mode.recorder is not None:
-            mode.recorder.wrote(tensor if source is None else source._current())
-        return self
+        return placed(thawed(tensor._data), tensor._spec)
 
     def _require_recorded(self, value: Tensor) -> None:
-        if isinstance(value._data, Symbol) and not isinstance(self._current()._data, Symbol):
-            value._data.recorder()
+        data = thawed(value._data)
+        if isinstance(data, Symbol) and not isinstance(self._current()._data, Symbol):
+            data.recorder()
             raise GraphError(
                 f"a real tensor cannot take the values of {value.name!r}, which is in a graph; "
                 "call layers and optimisers inside `with graph:`"
             )
 
-    def _become(self, value: Tensor) -> None:
-        """Take over the values and the history of `value`."""
-        self._data, self._requires_grad = value._data, value._requires_grad
+    def _take_history(self, value: Tensor) -> None:
+        """From now on, a gradient of this tensor goes where one of `value` does."""
+        self._requires_grad = value._requires_grad
         self._edge = value._edge or ((value, 0) if value._requires_grad else None)
+        if self._retainer is not None:
+            self._retainer.remove()
+            self._retainer = None
+            self.retain_grad()
 
 
 def wrap(data: Any, spec: Spec) -> Tensor:
     """A Tensor for an array or Symbol whose spec is at hand. It takes the array over."""
     tensor = object.__new__(Tensor)
     tensor._data, tensor._spec = data, spec
+    return tensor
+
+
+def placed(data: Any, spec: Spec) -> Tensor:
+    """`wrap`, for data that may be a graph's: the recorder hears of each tensor that holds some."""
+    tensor = object.__new__(Tensor)
+    tensor._data, tensor._spec = data, spec
+    if mode.recorder is not None:
+        mode.recorder.adopt(tensor)
     return tensor
 
 

@@ -15,6 +15,7 @@ from wingrad.distribute.group import Group
 from wingrad.errors import DistributedError
 from wingrad.nn import Module
 from wingrad.ops.generator import default_generator
+from wingrad.ops.writes import load
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15  # its multiples lie far from all seeds that people choose
 _SAMPLED = 64  # numbers of each weight, to tell whether the replicas are still equal
@@ -48,7 +49,7 @@ def copy_from_chief(tensors: Mapping[str, Tensor], group: Group) -> None:
         own = on_host(tensor._data) if group.rank == 0 else None
         array = group.broadcast(own, f"the broadcast of {name}")
         if group.rank and array is not None:
-            tensor._data = from_array(np.array(array)).to(tensor.device)._data
+            load(tensor, from_array(np.array(array)).to(tensor.device))
 
 
 def require_equal(weights: Mapping[str, Tensor], group: Group) -> None:

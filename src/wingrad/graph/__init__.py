@@ -2,7 +2,7 @@
 
 from wingrad.graph.explicit import Graph, constant, gradients, identity, name_scope, placeholder
 from wingrad.graph.session import Session
-from wingrad.graph.traced import function
+from wingrad.graph.tracing.function import function
 from wingrad.graph.variable import Variable
 
 __all__ = [

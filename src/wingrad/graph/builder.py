@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from operator import is_
 from pathlib import Path
@@ -14,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from wingrad.core.mode import Recorder, Symbol
-from wingrad.core.op import Array, Op
-from wingrad.core.tensor import Tensor, wrap
-from wingrad.errors import GraphError
-from wingrad.graph.ir import Constant, Input, Node, Operation, Origin, Value
+from wingrad.core.mode import Recorder
+from wingrad.core.op import Array
+from wingrad.core.outdated import thawed
+from wingrad.core.tensor import Tensor
+from wingrad.graph.ir import Node, Origin, Owner, Value
 
 Numbers = Callable[[], Sequence[float]]
 
@@ -35,9 +34,10 @@ def users_line() -> tuple[str, int]:
 
 def value_of(tensor: Tensor) -> Value:
     """The value in a tensor that is its own twin."""
-    if not isinstance(tensor._data, Value):
-        tensor._data.read()  # other symbols stand for values that are lost, and say why
-    return tensor._data  # type: ignore[no-any-return]
+    data = thawed(tensor._data)
+    if not isinstance(data, Value):
+        data.read()  # other symbols stand for values that are lost, and say why
+    return data  # type: ignore[no-any-return]
 
 
 def read_numbers(read: Numbers) -> Array:
@@ -49,58 +49,67 @@ def same_objects(first: Sequence[Any], second: Sequence[Any]) -> bool:
 
 
 class Builder(Recorder):
-    """Keeps the nodes, names them, and has a twin for each real tensor that the ops touch."""
+    """Keeps the nodes, and names them after the layers and scopes that they are made in."""
 
-    def __init__(self) -> None:
+    def __init__(self, owner: Owner) -> None:
         self.nodes: dict[str, Node] = {}
-        self.numbers: dict[Value, Numbers] = {}  # inputs that Python supplies at each run
-        self._scope = ""
-        self._name_counts: Counter[str] = Counter()
-        self._twins: dict[int, tuple[Tensor, Tensor]] = {}  # by the id of the first
+        self.root: Any = None  # a module whose own name is left out of its members' names
+        self._owner = owner
+        self._scopes: list[Any] = []  # names and layers; a path is worked out only for a new node
+        self._name_counts: dict[str, int] = {}
         self._paths: dict[int, str] = {}  # of layers and their tensors, by id
         self._layers: list[Any] = []  # so that those ids stay theirs
 
-    def capture(self, tensor: Tensor) -> Tensor:
-        """Make the twin of a real tensor."""
-        raise NotImplementedError
-
-    def reopened(self, value: Value) -> Recorder:
-        """What records an op on `value` when no recorder is active."""
-        return self
-
-    def why_unreadable(self, value: Value) -> str:
-        raise NotImplementedError
+    def _scope(self) -> str:
+        if self.root is not None and id(self.root) not in self._paths:
+            self.name_layers(self.root, "")
+        path = ""
+        for each in self._scopes:
+            if isinstance(each, str):
+                path += f"{each}/"
+                continue
+            if id(each) not in self._paths:
+                self.name_layers(each, f"{path}{type(each).__name__}")
+            path = f"{self._paths[id(each)]}/" if self._paths[id(each)] else path
+        return path
 
     def origin(self, name: str, scoped: bool = True) -> Origin:
         """The user's present line, with `name` put in the present scope and made unique."""
-        unique = name = f"{self._scope}{name}" if scoped else name
+        unique = name = f"{self._scope()}{name}" if scoped else name
         while unique in self.nodes:
-            self._name_counts[name] += 1
+            self._name_counts[name] = self._name_counts.get(name, 0) + 1
             unique = f"{name}_{self._name_counts[name]}"
         return Origin(unique, *users_line())
 
     def name_for(self, tensor: Tensor) -> Origin:
+        self._scope()  # which names the tensors of the layers that are being called
         known = self._paths.get(id(tensor)) or tensor.name
         return self.origin(known or "state", scoped=not known)
 
-    def add(self, node: Node) -> list[Tensor]:
+    def is_member(self, tensor: Tensor) -> bool:
+        """Whether it is a parameter or a buffer of a layer that has been called."""
+        return id(tensor) in self._paths
+
+    def register(self, node: Node) -> None:
         self.nodes[node.name] = node
         for value in node.outputs:
-            value.builder = self
-        return [wrap(value, value.spec) for value in node.outputs]
+            value.owner = self._owner
 
     def rename(self, node: Node, origin: Origin) -> None:
         del self.nodes[node.name]
         node.origin, self.nodes[origin.name] = origin, node
 
+    def name_latest(self, node: Node, name: str) -> None:
+        """Name the node of the op that has just been recorded."""
+        self.rename(node, self.origin(name))
+
     @contextlib.contextmanager
-    def scope(self, path: str, is_absolute: bool = False) -> Iterator[None]:
-        previous = self._scope
-        self._scope = f"{'' if is_absolute else previous}{path}/" if path else previous
+    def scope(self, name_or_layer: Any) -> Iterator[None]:
+        self._scopes.append(name_or_layer)
         try:
             yield
         finally:
-            self._scope = previous
+            self._scopes.pop()
 
     def name_layers(self, root: Any, path: str) -> None:
         """Have the layers under `root`, and their tensors, named as in its state dict."""
@@ -108,36 +117,3 @@ class Builder(Recorder):
         for members in (root.named_modules, root.named_parameters, root.named_buffers):
             for name, member in members(prefix=path):
                 self._paths.setdefault(id(member), name)
-
-    def twin(self, tensor: Tensor) -> Tensor:
-        data = tensor._data
-        if isinstance(data, Symbol):
-            if isinstance(data, Value) and data.builder is not self:
-                data.recorder()  # a finished trace has a message of its own
-                raise GraphError(f"the tensor {data.node.origin} belongs to another graph")
-            return tensor
-        if id(tensor) not in self._twins:
-            self._twins[id(tensor)] = tensor, self.capture(tensor)
-        return self._twins[id(tensor)][1]
-
-    def has_twin(self, tensor: Tensor) -> bool:
-        return id(tensor) in self._twins
-
-    def record(self, op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
-        return self.add(Operation(self.origin(op.name), op, list(map(value_of, inputs)), attrs))
-
-    def constant(self, tensor: Tensor) -> Tensor:
-        return self.add(Constant(self.origin("constant"), tensor._data))[0]
-
-    def live_numbers(self, tensor: Tensor, read: Numbers) -> Tensor:
-        node = Input(self.origin("settings"), tensor._spec, "settings")
-        self.numbers[node.output] = read
-        return self.add(node)[0]
-
-    def call(self, function: Callable[[], Any], layer: Any = None) -> Any:
-        if layer is None:
-            return function()
-        if id(layer) not in self._paths:
-            self.name_layers(layer, f"{self._scope}{type(layer).__name__}")
-        with self.scope(self._paths[id(layer)], is_absolute=True):
-            return function()

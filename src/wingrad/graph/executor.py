@@ -12,14 +12,14 @@ from wingrad.core import observation
 from wingrad.core.device_array import on_host
 from wingrad.core.mode import recording
 from wingrad.core.op import Array
-from wingrad.core.sharing import mark_shared
+from wingrad.core.storage import private, shared
 from wingrad.errors import GraphError, WingradError
 from wingrad.graph.ir import Input, Node, Operation, Value
 from wingrad.graph.memory import MemoryPlan
 from wingrad.graph.passes import optimize
 from wingrad.graph.program import Program, blame
 from wingrad.graph.stable import StableValues
-from wingrad.graph.steps import Step, private, run, steps_of
+from wingrad.graph.steps import Step, run, steps_of
 from wingrad.graph.stretches import gather_by_device, stretches_of
 
 
@@ -80,7 +80,7 @@ class Executable:
         if not memory.places:
             return []
         arena = next(iter(memory.writers.values())).allocate((1, memory.floats))[0]
-        mark_shared(arena)  # it is written again and again, so nothing may be cached for it
+        arena = shared(arena)  # it is written again and again, so nothing may be cached for it
         return [(self._slots[value], place.view(arena)) for value, place in memory.places.items()]
 
 

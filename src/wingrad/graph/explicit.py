@@ -77,7 +77,7 @@ def _differentiable(source: Tensor) -> Tensor:
     if not source.is_floating_point():
         return source
     result = wrap(source._data, source._spec)
-    result._become(source.requires_grad_())
+    result._take_history(source.requires_grad_())
     return result
 
 
@@ -125,11 +125,10 @@ def constant(
 ) -> Tensor:
     """A node that holds a copy of `value`. Outside a graph, an ordinary tensor."""
     builder = mode.recorder
+    if not isinstance(builder, GraphBuilder):
+        return tensor(value, dtype=dtype, device=device)
     with recording(None):
-        result = tensor(value, dtype=dtype, device=device)
-        array = result._array()
-    if not isinstance(builder, Builder):
-        return result
+        array = tensor(value, dtype=dtype, device=device)._array()
     node = Constant(builder.origin(checked_name(name, "constant")), array)
     (result,) = builder.add(node)
     return _differentiable(result) if isinstance(builder, GraphBuilder) else result
@@ -140,7 +139,7 @@ def identity(input: Tensor, name: str | None = None) -> Tensor:
     with graph_of(require_tensor(input, "identity")):
         result, builder = apply(CLONE, input), mode.recorder
         if isinstance(builder, Builder):
-            builder.rename(value_of(result).node, builder.origin(checked_name(name, "identity")))
+            builder.name_latest(value_of(result).node, checked_name(name, "identity"))
     return result
 
 

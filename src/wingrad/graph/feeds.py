@@ -12,10 +12,10 @@ from wingrad.core.dim import Dim, substitute
 from wingrad.core.dtype import Kind
 from wingrad.core.op import Array
 from wingrad.core.spec import Shape
+from wingrad.core.storage import private
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DTypeError, GraphError, ShapeError
 from wingrad.graph.ir import Value
-from wingrad.graph.steps import private
 from wingrad.ops.cast import TRANSFER
 
 

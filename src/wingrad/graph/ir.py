@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
 from wingrad.core import observation
@@ -15,10 +16,7 @@ from wingrad.core.dtype import as_dtype
 from wingrad.core.mode import Recorder, Symbol
 from wingrad.core.op import Array, Op, plan
 from wingrad.core.spec import Spec
-from wingrad.errors import GraphError
-
-if TYPE_CHECKING:
-    from wingrad.graph.builder import Builder
+from wingrad.core.storage import stored
 
 # Constants up to this size are told apart by their contents.
 SMALL_CONSTANT = 4096
@@ -38,15 +36,25 @@ class Origin(NamedTuple):
         return f"{self.name!r} ({self.file}:{self.line})" if self.file else repr(self.name)
 
 
+class Owner(Protocol):
+    """Answers for a value that a Tensor holds."""
+
+    def reopened(self, value: Value) -> Recorder:
+        """What records an op on `value` when no recorder is active."""
+
+    def read(self, value: Value) -> Array:
+        """For a value that is no constant. Most often it raises an error that says why not."""
+
+
 class Value(Symbol):
     """One output of a node. While a graph is built, it is what a Tensor holds."""
 
-    __slots__ = ("builder", "index", "node", "spec")
+    __slots__ = ("index", "node", "owner", "spec")
     is_in_graph = True
 
     def __init__(self, node: Node, index: int, spec: Spec) -> None:
         self.node, self.index, self.spec = node, index, spec
-        self.builder: Builder | None = None
+        self.owner: Owner | None = None
 
     @property
     def name(self) -> str:
@@ -54,18 +62,14 @@ class Value(Symbol):
         return f"{node.name}:{self.index}" if len(node.outputs) > 1 else node.name
 
     def recorder(self) -> Recorder:
-        assert self.builder is not None
-        return self.builder.reopened(self)
+        assert self.owner is not None
+        return self.owner.reopened(self)
 
     def read(self) -> Array:
-        if not self.node.is_constant:
-            assert self.builder is not None
-            raise GraphError(self.builder.why_unreadable(self))
-        arrays: dict[Value, Array] = {}
-        for node in ancestors([self]):
-            results = node.compute([arrays[value] for value in node.inputs])
-            arrays.update(zip(node.outputs, results, strict=True))
-        return arrays[self]
+        if self.node.is_constant:
+            return evaluate(self, {})
+        assert self.owner is not None
+        return self.owner.read(self)
 
 
 class Node:
@@ -108,6 +112,7 @@ class Constant(Node):
 
     def __init__(self, origin: Origin, array: Array) -> None:
         super().__init__(origin, [Spec(array.shape, as_dtype(array.dtype), device_of(array))])
+        array = stored(array)
         # Equal constants become one array, so that what is derived from them can be shared.
         if array.size <= SMALL_CONSTANT and device_of(array) == CPU:
             array = _constants.setdefault((array.dtype, array.shape, array.tobytes()), array)
@@ -161,3 +166,16 @@ def ancestors(values: Iterable[Value], given: Container[Value] = ()) -> list[Nod
             found.add(value.node)
             pending += value.node.inputs
     return sorted(found, key=lambda node: node.number)
+
+
+def evaluate(value: Value, given: Mapping[Value, Array]) -> Array:
+    """Compute one value now, node by node."""
+    arrays, nodes = dict(given), ancestors([value], given)
+    uses = Counter([value, *(each for node in nodes for each in node.inputs)])
+    for node in nodes:
+        results = node.compute([arrays[each] for each in node.inputs])
+        arrays.update(zip(node.outputs, results, strict=True))
+        uses.subtract(node.inputs)
+        for spent in {each for each in node.inputs if not uses[each]}:
+            del arrays[spent]
+    return arrays[value]

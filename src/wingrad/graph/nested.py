@@ -37,12 +37,6 @@ def _flatten(tree: Any, leaves: list[Any]) -> Structure | None:
     return Structure(kind, keys, tuple(_flatten(item, leaves) for item in items))
 
 
-def kinds_in(structure: Structure | None) -> list[type]:
-    if structure is None:
-        return []
-    return [structure.kind, *(kind for child in structure.children for kind in kinds_in(child))]
-
-
 def unflatten(structure: Structure | None, leaves: Iterable[Any]) -> Any:
     return _unflatten(structure, iter(leaves))
 

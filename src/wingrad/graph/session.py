@@ -20,6 +20,7 @@ from wingrad.graph.feeds import as_feed, named_sizes
 from wingrad.graph.ir import Input, Value
 from wingrad.graph.nested import flatten, unflatten
 from wingrad.graph.state import Action, GraphBuilder, Needs
+from wingrad.ops.writes import store
 
 # A session keeps this many programs: one for each choice of fetches, feeds and their shapes.
 _MOST_PROGRAMS = 32
@@ -73,7 +74,7 @@ class Session:
                 self._builder.check_optimizers(needs)
                 arrays = run([*feeds.values(), *map(self._builder.supply, needs.inputs)])
                 for update, array in zip(needs.updates, arrays[len(values) :], strict=True):
-                    update.target._data = array
+                    store(update.target, array)
         results = [
             None if isinstance(value.node, Action) else on_host(array).copy(order="C")
             for value, array in zip(values, arrays, strict=False)

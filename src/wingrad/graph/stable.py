@@ -1,21 +1,21 @@
 """The values that depend on weights alone, computed again only when a weight has changed.
 
-An array never changes, so its identity stands for its contents. That also lets all programs share
+An array never changes while it is held, so its identity stands for its contents. That also lets all programs share
 what they derive from the same weights, and with it the packed form that a backend keeps for it.
 """
 
 from __future__ import annotations
 
-import threading
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import is_
 from typing import Any, NamedTuple
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary, ref
 
+from wingrad.core.locks import ForkSafeLock
 from wingrad.core.op import Array
-from wingrad.core.sharing import is_shared
+from wingrad.core.storage import Storage, is_shared, lender_of, stored
 from wingrad.errors import WingradError
 from wingrad.graph.ir import Constant, Input, Node, Operation, Value
 from wingrad.graph.program import Program, blame
@@ -25,8 +25,9 @@ from wingrad.graph.program import Program, blame
 class _Recipe:
     """One object for all the nodes, in any program, that do the same to the same arrays."""
 
-    sources: object  # an array or other recipes, held so that their ids stay theirs
+    sources: object  # an array, or other recipes
     results: list[Array] | None = None  # kept only where a run reads them
+    readers: WeakSet[StableValues] = field(default_factory=WeakSet)  # of an array
 
 
 class Version(NamedTuple):
@@ -38,8 +39,7 @@ class Version(NamedTuple):
 
 
 _recipes: WeakValueDictionary[Hashable, _Recipe] = WeakValueDictionary()
-_holders: WeakSet[StableValues] = WeakSet()
-_lock = threading.Lock()
+_lock = ForkSafeLock()
 
 
 class StableValues:
@@ -62,14 +62,15 @@ class StableValues:
         recipes = self._find_recipes(given)
         self._version = None
         if old is not None:
-            _forget({id(a) for a, new in zip(old.given, given, strict=True) if a is not new})
+            _forget([old.recipes[n] for n in self._inputs if old.recipes[n] is not recipes[n]])
         del old  # what only the old weights needed is free before the new ones are worked on
         known = self._compute(recipes)
         slots = [known.get(value) for value in self._slots]
         version = Version(given, recipes, slots, any(map(is_shared, given)), {})
         with _lock:
             self._version = version
-            _holders.add(self)
+            for node in self._inputs:
+                recipes[node].readers.add(self)
         return version
 
     def _find_recipes(self, given: Sequence[Array]) -> dict[Node, _Recipe]:
@@ -79,7 +80,7 @@ class StableValues:
                 recipes[node] = _recipe_of(node.array)
             elif isinstance(node, Operation):
                 sources = [recipes[value.node] for value in node.inputs]
-                key = (*node.meaning, *map(id, sources), *(value.index for value in node.inputs))
+                key = (*node.meaning, *sources, *(value.index for value in node.inputs))
                 recipes[node] = _recipes.setdefault(key, _Recipe(sources))
         return recipes
 
@@ -102,21 +103,26 @@ class StableValues:
                 for value in {value for value in node.inputs if not uses[value]}:
                     del known[value]
             if node in self._read:
-                recipes[node].results = results
+                recipes[node].results = results = list(map(stored, results))
             known.update(zip(node.outputs, results, strict=True))
         return known
 
 
 def _recipe_of(array: Array) -> _Recipe:
-    # Programs read a view of their own, so that its packed form dies with the last of them.
-    recipe = _Recipe(array, [array.view()])
-    return recipe if is_shared(array) else _recipes.setdefault(id(array), recipe)
+    if is_shared(array):
+        return _Recipe(array, [array])
+    derived = storage.derived if (storage := lender_of(array)) else {}
+    recipe: _Recipe | None = derived[_Recipe]() if _Recipe in derived else None
+    if recipe is None:
+        # Programs read it through a storage of their own, so that its packed form dies with them.
+        recipe = _Recipe(array, [Storage(array).lend()])
+        derived[_Recipe] = ref(recipe)
+    return recipe
 
 
-def _forget(replaced: set[int]) -> None:
-    """Free what other programs have made of the arrays with these ids. They may never run again."""
+def _forget(replaced: Sequence[_Recipe]) -> None:
+    """Free what other programs have made of these arrays. They may never run again."""
     with _lock:
-        holders = list(_holders) if replaced else []
-    for holder in holders:
-        if (version := holder._version) and not replaced.isdisjoint(map(id, version.given)):
-            holder._version = None
+        for recipe in replaced:
+            for reader in list(recipe.readers):
+                reader._version = None

@@ -8,22 +8,27 @@ that was built before it and takes place in the same run.
 
 from __future__ import annotations
 
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
+from contextlib import nullcontext
 from difflib import get_close_matches
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
+from weakref import ref
 
 import numpy as np
 
-from wingrad.core.op import Array
+from wingrad.core.locks import ForkSafeLock
+from wingrad.core.mode import Recorder, Symbol, recording
+from wingrad.core.op import Array, Op
+from wingrad.core.outdated import Outdated, thawed
 from wingrad.core.tensor import Tensor, wrap
 from wingrad.errors import GraphError
-from wingrad.graph.builder import Builder, read_numbers, same_objects, users_line, value_of
+from wingrad.graph.builder import Builder, Numbers, read_numbers, same_objects, users_line, value_of
 from wingrad.graph.executor import Executable
-from wingrad.graph.ir import Constant, Input, Node, Value
+from wingrad.graph.ir import Constant, Input, Node, Operation, Value
 from wingrad.graph.nested import flatten
 from wingrad.graph.program import Program, extract
+from wingrad.ops.writes import store
 
 Structure = Callable[[], Sequence[Any]]
 
@@ -50,23 +55,46 @@ class Action(Constant):
 
 
 class GraphBuilder(Builder):
+    repeats_python, keeps_tape = False, True
+
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(self)
+        self.numbers: dict[Value, Numbers] = {}  # inputs that Python supplies at each run
+        self._twins: dict[int, Tensor] = {}  # by the id of the real tensor
         self.reads: dict[Value, Tensor] = {}
         self._updates: defaultdict[Node, list[Update]] = defaultdict(list)
         self._targets: dict[int, Tensor] = {}  # by the id of the twin
         self._written: list[dict[int, Tensor]] = []  # the twins written in each open call
         self._structures: dict[Structure, Sequence[Any] | None] = {}  # None while being built
+        self._is_resetting = False
         self.revision = 0  # counts the updates, since a new one may belong to an old node
-        self.lock = threading.Lock()  # held by a run that changes state
+        self.lock = ForkSafeLock()  # held by a run that changes state
 
     @property
     def is_in_call(self) -> bool:
         return bool(self._written)
 
-    def why_unreadable(self, value: Value) -> str:
+    def add(self, node: Node) -> list[Tensor]:
+        self.register(node)
+        return [wrap(value, value.spec) for value in node.outputs]
+
+    def record(self, op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
+        return self.add(Operation(self.origin(op.name), op, list(map(value_of, inputs)), attrs))
+
+    def constant(self, tensor: Tensor) -> Tensor:
+        return self.add(Constant(self.origin("constant"), tensor._data))[0]
+
+    def live_numbers(self, tensor: Tensor, read: Numbers) -> Tensor:
+        node = Input(self.origin("settings"), tensor._spec, "settings")
+        self.numbers[node.output] = read
+        return self.add(node)[0]
+
+    def reopened(self, value: Value) -> Recorder:
+        return self
+
+    def read(self, value: Value) -> NoReturn:
         file, line = users_line()
-        return (
+        raise GraphError(
             f"{file}:{line} needs the values of {value.name!r}, which has none until the graph "
             "runs; fetch it with Session.run, or choose between tensors with wg.where"
         )
@@ -92,11 +120,22 @@ class GraphBuilder(Builder):
         inputs = [node.output for node in nodes if isinstance(node, Input)]
         return Program(inputs, nodes, [v for node in nodes for v in node.outputs if v not in used])
 
-    def capture(self, tensor: Tensor) -> Tensor:
-        twin = wrap(self._read(tensor), tensor._spec)
-        twin._requires_grad = tensor._requires_grad
-        self._targets[id(twin)] = tensor
-        return twin
+    def twin(self, tensor: Tensor) -> Tensor:
+        if isinstance(data := thawed(tensor._data), Symbol):
+            if isinstance(data, Value) and data.owner is not self:
+                data.recorder()  # a traced function's placeholder has a message of its own
+                raise GraphError(f"the tensor {data.node.origin} belongs to another graph")
+            return tensor
+        if id(tensor) not in self._twins:
+            twin = self._twins[id(tensor)] = wrap(self._read(tensor), tensor._spec)
+            twin._requires_grad, twin._strides = tensor._requires_grad, tensor._strides
+            if type(tensor._data) is Outdated:
+                twin._data = Outdated(twin._data)
+            self._targets[id(twin)] = tensor
+        return self._twins[id(tensor)]
+
+    def has_twin(self, tensor: Tensor) -> bool:
+        return id(tensor) in self._twins
 
     def _read(self, tensor: Tensor) -> Value:
         node = Input(self.name_for(tensor), tensor._spec, "variable")
@@ -125,29 +164,48 @@ class GraphBuilder(Builder):
                     "added to the graph; call minimize() or step() again, and fetch that"
                 )
 
-    def wrote(self, twin: Tensor) -> None:
+    def changed(self, twin: Tensor) -> None:
         target = self._targets.get(id(twin))
-        if target is not None and self._written:
+        if target is None or self._is_resetting:
+            return
+        if self._written:
             self._written[-1][id(twin)] = twin
-        elif target is not None:
+        elif self.reads.get(twin._data) is not target:
             # Outside a layer or a step, such as in initialisation, a write means "now".
             written = twin._snapshot()
             self._reset(twin)
-            target._data = self.initial_value(written)
-            if target._spec != written._spec:  # it was moved or cast
-                target._spec = written._spec
+            values = self.initial_value(written)
+            with recording(None):
+                if target._spec == values._spec:
+                    store(target, values._data)
+                else:  # it was moved or cast
+                    target.data = values
+            if twin._spec != target._spec:
                 self._reset(twin)
 
     def _reset(self, twin: Tensor) -> Value:
         target = self._targets[id(twin)]
-        twin._data, twin._spec, twin._edge = self._read(target), target._spec, None
-        twin._requires_grad = target._requires_grad
-        return value_of(twin)
+        value = self._read(target)
+        if twin._spec != target._spec or (twin._alias and twin._alias.cell.owner is not ref(twin)):
+            twin._data, twin._alias = value, None  # it has been given other memory
+        twin._spec, twin._edge, twin._requires_grad = target._spec, None, target._requires_grad
+        self._set(twin, value)
+        return value
+
+    def _set(self, twin: Tensor, value: Value) -> None:
+        """Point a twin and its views at `value`. That is no write of the user's."""
+        self._is_resetting = True
+        try:
+            store(twin, value)
+        finally:
+            self._is_resetting = False
 
     def call(self, function: Callable[[], Any], layer: Any = None) -> Any:
         self._written.append({})
         try:
-            result: Any = super().call(function, layer)
+            with nullcontext() if layer is None else self.scope(layer):
+                self._scope()  # which gives the layer's weights their names
+                result: Any = function()
         finally:
             twins = self._written.pop().values()
             writes = [(twin, twin._snapshot(), self._reset(twin)) for twin in twins]
@@ -157,8 +215,8 @@ class GraphBuilder(Builder):
             return result
         if result is None and self._written:
             for twin, new, _ in writes:  # they belong to the call around this one
-                twin._data = new._data
-                self.wrote(twin)
+                self._set(twin, new._data)
+                self.changed(twin)
             return None
         if result is None:
             (result,) = self.add(Action(self.origin("update"), np.zeros((), bool)))
@@ -197,6 +255,7 @@ class GraphBuilder(Builder):
                 aliases[value] = latest[target].value
             elif value in sources:
                 inputs.append(value)
+        _require_apart([update.target for update in latest.values()])
         return Needs(inputs, list(latest.values()), aliases, [u.value for u in active.values()])
 
     def supply(self, value: Value) -> Array:
@@ -209,7 +268,7 @@ class GraphBuilder(Builder):
                 f"the variable {value.node.origin} was a {value.spec} when the graph was built, "
                 f"and is now a {tensor._spec}; build the graph again"
             )
-        return tensor._data  # type: ignore[no-any-return]
+        return tensor._array() if isinstance(tensor._data, Symbol) else tensor._stored()
 
     def program(
         self,
@@ -224,7 +283,7 @@ class GraphBuilder(Builder):
         del program.outputs[len(results) :]
         return program
 
-    def initial_value(self, tensor: Tensor) -> Array:
+    def initial_value(self, tensor: Tensor) -> Tensor:
         """Compute a tensor now, with the updates that go with it, such as to a generator."""
         value = value_of(self.twin(tensor))
         needs = self.needs([value], ())
@@ -240,5 +299,16 @@ class GraphBuilder(Builder):
         run = Executable(self.program(inputs, [value], needs, {}))
         result, *contents = run(list(map(self.supply, needs.inputs)))
         for update, content in zip(needs.updates, contents, strict=True):
-            update.target._data = content
-        return result
+            with recording(None):
+                store(update.target, content)
+        return wrap(result, tensor._spec)
+
+
+def _require_apart(targets: Sequence[Tensor]) -> None:
+    """Each update is computed from the old values, so the second would undo the first."""
+    cells = [each._alias.cell for each in targets if each._alias]
+    if len(set(cells)) < len(cells):
+        raise GraphError(
+            "a run cannot update two tensors that share memory; tie weights by using one "
+            "Parameter in both places, or take the step in wg.function"
+        )

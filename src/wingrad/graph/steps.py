@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from wingrad.core.device_array import as_array
 from wingrad.core.observation import Observer
 from wingrad.core.op import Array, Kernel
-from wingrad.core.sharing import is_shared
+from wingrad.core.storage import private
 from wingrad.errors import WingradError
 from wingrad.graph.ir import Operation, Value
 from wingrad.graph.memory import VIEWS, MemoryPlan
@@ -63,11 +63,6 @@ def run(steps: Sequence[Step], slots: list[Any], observer: Observer | None = Non
             slots[output], result = result, None  # the slots alone keep arrays alive
         for slot in dying:
             slots[slot] = None
-
-
-def private(array: Array) -> Array:
-    """`array`, or a copy if it lies in an arena or in another library's memory."""
-    return array.copy(order="K") if is_shared(array) else array
 
 
 def _call_for_one(kernel: Kernel, reads_arena: bool, *arrays: Array) -> Array:

@@ -42,7 +42,7 @@ class Variable(Tensor):
         with nullcontext() if isinstance(initial_value, Tensor) else recording(None):
             value = tensor(initial_value, dtype=dtype, device=device)
         self._data = (
-            builder.initial_value(value)
+            builder.initial_value(value)._data
             if isinstance(initial_value, Tensor) and builder
             else value._data
         )
@@ -94,11 +94,11 @@ class Variable(Tensor):
         ):
             return mode.recorder.call(update) if mode.recorder else update()
 
-    def _assign(self, value: Tensor) -> Self:
+    def _assign(self, value: Tensor, *, may_overlap: bool = False) -> Self:
         recorder = mode.recorder
         if isinstance(recorder, GraphBuilder) and not recorder.is_in_call:
             raise GraphError(
                 f"a write to the variable {self.name!r} gives nothing that a run could fetch; "
                 "use assign, assign_add or assign_sub"
             )
-        return super()._assign(value)
+        return super()._assign(value, may_overlap=may_overlap)

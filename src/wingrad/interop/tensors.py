@@ -8,7 +8,6 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from wingrad.backends.cpu.arrays import Order, copy_into, empty
 from wingrad.core.op import Array
-from wingrad.core.sharing import mark_shared
 
 
 def is_eager() -> bool:
@@ -37,9 +36,7 @@ def is_plain(tensor: torch.Tensor) -> bool:
 
 def as_array(tensor: torch.Tensor) -> Array:
     # Not `.numpy()`, after which the tensor could never be resized.
-    array = np.from_dlpack(tensor.detach())
-    mark_shared(array)
-    return array
+    return np.from_dlpack(tensor.detach())
 
 
 def as_tensor(array: Array, order: Order) -> torch.Tensor:

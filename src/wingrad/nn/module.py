@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import wraps
+from numbers import Number
 from textwrap import indent
 from time import perf_counter
 from typing import Any, ClassVar, Self
 
 from wingrad.core import observation
-from wingrad.core.aliases import AliasKind
 from wingrad.core.device import DeviceLike
 from wingrad.core.dtype import DType, float16, float32, float64
 from wingrad.core.mode import mode, no_grad, recording
 from wingrad.core.overriding import RefusesUncalledOverrides
+from wingrad.core.revision import Registry, Revision
 from wingrad.core.tensor import RemovableHandle, Tensor
+from wingrad.core.views import Cell, state_entry
 from wingrad.errors import ArgumentError, DTypeError
-from wingrad.graph.traced import Function
+from wingrad.graph.tracing.function import Function
 from wingrad.nn.parameter import Parameter
 from wingrad.nn.rollback import rollback_on_error
 from wingrad.nn.state import (
@@ -29,19 +32,23 @@ from wingrad.nn.state import (
     load_state,
     value_fault,
 )
-from wingrad.ops.creation import zeros, zeros_like
+from wingrad.ops.creation import zeros
+from wingrad.ops.writes import clear_grad, load
 
 _REGISTRIES = {"_parameters": "parameter", "_modules": "module", "_buffers": "buffer"}
+_BOOKKEEPING = {*_REGISTRIES, "_non_persistent_buffers_set", "_forward_pre_hooks", "_forward_hooks"}
+
+# While `state_dict` walks a tree: the cells that it has met, so that tied entries stay tied.
+_entry_cells: ContextVar[dict[Cell, Cell] | None] = ContextVar("entry_cells", default=None)
 
 
 @dataclass(eq=False)
 class _Hook:
     function: Callable[..., Any]
     with_kwargs: bool
-    _shapes_traces: ClassVar[bool] = True
 
-    def add_to(self, hooks: list[_Hook], prepend: bool) -> RemovableHandle:
-        handle = RemovableHandle(hooks, self)
+    def add_to(self, hooks: list[_Hook], prepend: bool, revision: Revision) -> RemovableHandle:
+        handle = RemovableHandle(hooks, self, revision)
         if prepend:
             hooks.insert(0, hooks.pop())
         return handle
@@ -54,8 +61,6 @@ def _with_real_weights(init: Callable[..., None]) -> Callable[..., None]:
     def initialize(module: Module, /, *args: Any, **kwargs: Any) -> None:
         with recording(None):
             init(module, *args, **kwargs)
-        if mode.recorder is not None and list(module.parameters()):
-            mode.recorder.made_state(module)
 
     return initialize
 
@@ -72,19 +77,22 @@ class Module(RefusesUncalledOverrides):
     _uncalled: ClassVar[tuple[str, ...]] = ("_get_backward_hooks", "_get_backward_pre_hooks")
     _version = 1  # of the class's entries in a state dict, for its `_load_from_state_dict`
 
-    _shapes_traces: ClassVar[bool] = True  # a trace is stale once the attributes have changed
+    _is_built_in: ClassVar[bool] = True  # the class is Wingrad's own, and so is no subclass of it
+    _revision = Revision()  # until `__init__` gives the module its own
 
     forward: Callable[..., Any]
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        cls._is_built_in = _is_wingrads(cls)
         if "__init__" in vars(cls):
             cls.__init__ = _with_real_weights(cls.__init__)  # type: ignore[method-assign]
 
     def __init__(self) -> None:
-        self._parameters: dict[str, Parameter | None] = {}
-        self._modules: dict[str, Module | None] = {}
-        self._buffers: dict[str, Tensor | None] = {}
+        self._revision = Revision()
+        self._parameters: dict[str, Parameter | None] = Registry.of(self._revision)
+        self._modules: dict[str, Module | None] = Registry.of(self._revision)
+        self._buffers: dict[str, Tensor | None] = Registry.of(self._revision)
         self._non_persistent_buffers_set: set[str] = set()
         self._forward_pre_hooks: list[_Hook] = []
         self._forward_hooks: list[_Hook] = []
@@ -93,8 +101,8 @@ class Module(RefusesUncalledOverrides):
     # Calling
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if mode.recorder is not None:
-            return mode.recorder.call(lambda: self._call_impl(*args, **kwargs), self)
+        if (recorder := mode.recorder) is not None:
+            return recorder.call_layer(self, args, kwargs)
         if (observer := observation.observer) is None:
             return self._call_impl(*args, **kwargs)
         start = perf_counter()  # not `observation.within`, as a generator is slow
@@ -118,17 +126,27 @@ class Module(RefusesUncalledOverrides):
                 output = changed
         return output
 
+    def _is_wholly_built_in(self) -> bool:
+        """Whether a call runs only Wingrad's code, on settings whose changes `_revision` counts."""
+        return all(
+            module._is_built_in
+            and not (module._forward_pre_hooks or module._forward_hooks)
+            and all(type(vars(module)[name]) is Registry for name in _REGISTRIES)
+            and all(_is_fixed(v) for name, v in vars(module).items() if name not in _BOOKKEEPING)
+            for module in self.modules()
+        )
+
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args)` before `forward`. What it returns replaces the arguments."""
-        return _Hook(hook, with_kwargs).add_to(self._forward_pre_hooks, prepend)
+        return _Hook(hook, with_kwargs).add_to(self._forward_pre_hooks, prepend, self._revision)
 
     def register_forward_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args, output)` after `forward`. What it returns is the output."""
-        return _Hook(hook, with_kwargs).add_to(self._forward_hooks, prepend)
+        return _Hook(hook, with_kwargs).add_to(self._forward_hooks, prepend, self._revision)
 
     # Registering members
 
@@ -169,6 +187,8 @@ class Module(RefusesUncalledOverrides):
 
     def __setattr__(self, name: str, value: Any) -> None:
         registry = self._registry_of(name)
+        if vars(self).get(name, self) is not value:
+            self._revision.count += 1
         if registry == "_modules":
             vars(self).pop(name, None)
         if _traces_module(value):
@@ -209,6 +229,7 @@ class Module(RefusesUncalledOverrides):
         raise AttributeError(f"{owner!r} object has no attribute {name!r}", name=name, obj=self)
 
     def __delattr__(self, name: str) -> None:
+        self._revision.count += 1
         if registry := self._registry_of(name):
             del vars(self)[registry][name]
             vars(self).pop(name, None)
@@ -309,7 +330,10 @@ class Module(RefusesUncalledOverrides):
     def state_dict(
         self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
-        """The present parameters, persistent buffers and extra state. Training does not move them.
+        """The present parameters, persistent buffers and extra state.
+
+        A write to an entry reaches the model. Once the model's tensor has changed, the entry keeps
+        the old values, to be loaded, saved, copied, printed and compared.
 
         The result's attribute `_metadata` has each module's `_version`.
         """
@@ -318,20 +342,26 @@ class Module(RefusesUncalledOverrides):
             vars(destination)["_metadata"] = {}
         if hasattr(destination, "_metadata"):
             destination._metadata[prefix[:-1]] = {"version": self._version}
-        self._save_to_state_dict(destination, prefix, keep_vars)
-        for name, child in self._modules.items():
-            if child is not None:
-                within = f"{prefix}{name}."
-                child.state_dict(destination=destination, prefix=within, keep_vars=keep_vars)
+        cells = _entry_cells.get()
+        token = _entry_cells.set({} if cells is None else cells)
+        try:
+            self._save_to_state_dict(destination, prefix, keep_vars)
+            for name, child in self._modules.items():
+                if child is not None:
+                    within = f"{prefix}{name}."
+                    child.state_dict(destination=destination, prefix=within, keep_vars=keep_vars)
+        finally:
+            _entry_cells.reset(token)
         return destination
 
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
         """Add this module's own entries, without its children's."""
+        cells = _entry_cells.get()
         for name, tensor in self._own_state().items():
-            snapshot = tensor._snapshot()._as_alias(tensor, AliasKind.STATE)
-            destination[prefix + name] = tensor if keep_vars else snapshot
+            entry = tensor if keep_vars else state_entry(tensor, {} if cells is None else cells)
+            destination[prefix + name] = entry
         if self._overrides("get_extra_state"):
             state = self.get_extra_state()
             destination[prefix + EXTRA_STATE] = state if keep_vars else extra_state_copy(state)
@@ -368,7 +398,7 @@ class Module(RefusesUncalledOverrides):
             if fault := value_fault(key, state_dict[key], target):
                 error_msgs.append(fault)
             else:
-                target.data = conformed(state_dict[key], target)
+                load(target, conformed(state_dict[key], target))
         expected = dict.fromkeys(targets)
         if self._overrides("set_extra_state"):
             expected[key := prefix + EXTRA_STATE] = None
@@ -415,8 +445,7 @@ class Module(RefusesUncalledOverrides):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for parameter in self.parameters():
-            gradient = None if set_to_none else parameter.grad
-            parameter.grad = None if gradient is None else zeros_like(gradient)
+            clear_grad(parameter, set_to_none)
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """Move and cast as `Tensor.to` does, but in place. Integer buffers keep their dtype."""
@@ -483,6 +512,19 @@ class Module(RefusesUncalledOverrides):
         lines += [f"({name}): {child!r}" for name, child in self._modules.items()]
         body = indent("\n".join(lines), "  ")
         return f"{self._get_name()}(\n{body}\n)"
+
+
+def _is_wingrads(code: object) -> bool:
+    return str(getattr(code, "__module__", "")).startswith("wingrad.")
+
+
+def _is_fixed(setting: object) -> bool:
+    """Whether it can neither change in place nor run a user's code. A tensor is read at each call."""
+    if isinstance(setting, tuple | frozenset):
+        return all(map(_is_fixed, setting))
+    if isinstance(setting, Module | Function):  # outside the tree, where no one watches it
+        return False
+    return isinstance(setting, Tensor | Number | str | None) or _is_wingrads(setting)
 
 
 def _floats_to(dtype: DType) -> Callable[[Tensor], Tensor]:

@@ -118,5 +118,4 @@ def value_fault(key: str, value: object, target: Tensor) -> str | None:
 
 
 def conformed(value: Tensor, target: Tensor) -> Tensor:
-    # The clone parts the result from memory that another library could still write.
-    return value.detach().to(target.device, target.dtype).reshape(target.shape).clone()
+    return value._snapshot().to(target.device, target.dtype).reshape(target.shape)

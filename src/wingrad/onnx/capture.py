@@ -4,25 +4,31 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
-from wingrad.core.dim import named_dim, substitute
+from wingrad.core.device_array import on_host
+from wingrad.core.dim import known, named_dim, substitute
+from wingrad.core.mode import recording
 from wingrad.core.op import Array
+from wingrad.core.outdated import thawed
 from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, GraphError, WingradError
 from wingrad.graph import Variable
-from wingrad.graph.builder import Builder
-from wingrad.graph.executor import Options
+from wingrad.graph.builder import Builder, value_of
 from wingrad.graph.explicit import Graph
 from wingrad.graph.ir import Input, Operation, Value, ancestors
 from wingrad.graph.nested import Structure, flatten, unflatten
 from wingrad.graph.program import Program, extract
 from wingrad.graph.session import Session
-from wingrad.graph.trace import Trace
-from wingrad.graph.tracer import Tracer
+from wingrad.graph.tracing.calls import abandon
+from wingrad.graph.tracing.outcome import Outcome
+from wingrad.graph.tracing.recording import Entry, Event, Recording, Recordings
+from wingrad.graph.tracing.trace import program_of
+from wingrad.graph.tracing.tracer import Tracer
 from wingrad.nn import Module, Parameter
+from wingrad.nn.rollback import preserved
 from wingrad.onnx.exporters.sizes import names_in
 from wingrad.onnx.foreign import PYTORCH_REMEDY, is_array, type_name
 from wingrad.onnx.state.provenance import Role
@@ -41,34 +47,68 @@ def capture_call(
 ) -> Capture:
     """Trace `function`, with `specs` for the tensors among the leaves of its arguments."""
     tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-    names: list[str] = []
 
-    def record(tracer: Tracer) -> list[Tensor]:
+    def record(tracer: Tracer) -> list[tuple[str, Value]]:
         if isinstance(function, Module):
-            tracer.name_layers(function, "")
-        twins = iter(list(map(tracer.argument, tensors, ["<input>"] * len(specs), specs)))
+            tracer.root = function
+        pairs = zip(tensors, specs, strict=True)
+        twins = iter([tracer.argument(x, lambda: "<input>", spec) for x, spec in pairs])
         args = unflatten(structure, [next(twins) if isinstance(x, Tensor) else x for x in leaves])
-        named = list(_outputs(function(*args), "output"))
-        names.extend(name for name, _ in named)
-        return [output for _, output in named]
+        return [(name, value_of(y._current())) for name, y in _outputs(function(*args), "output")]
 
-    roots = [function, *(leaf for leaf in leaves if not isinstance(leaf, Tensor))]
-    with _in_eval_mode(function):
-        trace = Trace(record, tensors, roots, Options(False, False))
-        trace.guard.undo_stores()
-    if trace.guard.side_effect:
-        warnings.warn(
-            f"the model has an effect in Python ({trace.guard.side_effect}); the ONNX file will "
-            "repeat what this one call computed",
-            stacklevel=4,
-        )
-    replaced = {id(x) for store in trace.guard.stores for x in flatten(store.before)[0]}
-    held = [(s, s.tensor) for s in trace.tracer.sources if s.tensor is not None]
-    written = [s.value.name for s, x in held if s.is_written or s.writes_grad or id(x) in replaced]
-    program = trace.program(trace.outputs[: len(names)])
-    copies = dict(zip(trace.inputs, program.inputs, strict=True))
-    weights = {copies[s.value]: (x._host_array(), _role(x, trace.tracer)) for s, x in held}
-    return Capture(program, program.inputs[: len(tensors)], weights, names, written)
+    axes = (zip(spec.shape, x.shape, strict=True) for spec, x in zip(specs, tensors, strict=True))
+    example = {str(size): given for pairs in axes for size, given in pairs if not known(size)}
+    layers = preserved(function) if isinstance(function, Module) else nullcontext()
+    with _in_eval_mode(function), layers:
+        with _unfinished(Recordings(), example) as tracer:
+            named = record(tracer)
+            changes = Outcome(tracer, tracer.placeholders())
+            entries, reals = tracer.cursor.so_far(), tracer.reals()
+            feeds = [entry.feed for entry in entries if entry.feed]
+            held = [*zip(feeds, reals, strict=True)][len(tensors) :]
+            weights = {value: (on_host(_values(x)), _role(x, tracer)) for value, x in held}
+        replaced = _differences(record, entries, example)
+    changed = {*changes.written_feeds, *(name for name, _ in changes.grads)}
+    written = [feeds[at].name for at in sorted(changed) if at >= len(tensors)] + replaced
+    program = program_of(feeds, [value for _, value in named])
+    copies = dict(zip(feeds, program.inputs, strict=True))
+    weights = {copies[value]: each for value, each in weights.items()}
+    return Capture(program, program.inputs[: len(tensors)], weights, [n for n, _ in named], written)
+
+
+@contextmanager
+def _unfinished(recordings: Recordings, example: dict[str, int]) -> Iterator[Tracer]:
+    tracer = Tracer(recordings)
+    try:
+        with recording(tracer):
+            yield tracer
+    finally:
+        abandon(tracer, example)
+
+
+def _differences(
+    record: Callable[[Tracer], object], entries: list[Entry], example: dict[str, int]
+) -> list[str]:
+    """Record the call again. Returns the tensors that it has replaced, and warns of other change."""
+    recordings = Recordings()
+    recordings.use(Recording([*entries, Entry(Event.END, [], None, [])], {}, None))
+    with suppress(WingradError), _unfinished(recordings, example) as tracer:
+        record(tracer)
+        pairs = zip(entries, tracer.cursor.so_far(), strict=False)
+        if replaced := [a for a, b in pairs if (a.kind, b.kind) == (Event.HELD, Event.VARYING)]:
+            return [entry.outputs[0].name for entry in replaced]
+        # A tensor that only the second call finds is a cache that the first has filled.
+        if (entry := tracer.cursor.left_at) and entry.kind is not Event.HELD:
+            warnings.warn(
+                f"the model does not do the same at each call, as at {entry.nodes[0].origin}; the "
+                "ONNX file will repeat what this one call computed",
+                stacklevel=5,
+            )
+    return []
+
+
+def _values(real: Tensor) -> Array:
+    return thawed(real._data)  # type: ignore[no-any-return]
 
 
 def _role(tensor: Tensor | None, builder: Builder) -> Role:
@@ -76,7 +116,7 @@ def _role(tensor: Tensor | None, builder: Builder) -> Role:
         return Role.PARAMETER
     if isinstance(tensor, Parameter):
         return Role.FROZEN
-    is_state = isinstance(tensor, Variable) or id(tensor) in builder._paths
+    is_state = isinstance(tensor, Variable) or (tensor is not None and builder.is_member(tensor))
     return Role.BUFFER if is_state else Role.CONSTANT
 
 

@@ -18,7 +18,8 @@ from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, GraphError, ShapeError, WingradError
 from wingrad.graph.explicit import Graph
 from wingrad.graph.nested import flatten, unflatten
-from wingrad.graph.traced import Function, _argument_names
+from wingrad.graph.tracing.arguments import argument_names
+from wingrad.graph.tracing.function import Function
 from wingrad.onnx.assembly import assemble
 from wingrad.onnx.capture import Capture, capture_call, capture_fetches, require_free
 from wingrad.onnx.foreign import PYTORCH_REMEDY, require_traceable
@@ -115,7 +116,7 @@ class _Call:
         # Copies, so that one example that is passed twice stands for two inputs.
         self._leaves = [_copy(x) if isinstance(x, Tensor | np.ndarray) else x for x in leaves]
         self._tensors = [leaf for leaf in self._leaves if isinstance(leaf, Tensor)]
-        parameters = _argument_names(model, unflatten(self._structure, self._leaves), {})
+        parameters = argument_names(model, unflatten(self._structure, self._leaves), {})
         names = [parameters.get(id(own), "input") for own in self._tensors]
         names = [n if names.count(n) == 1 else f"{n}_{i}" for i, n in enumerate(names)]
         self._ports = model.inputs if isinstance(model, OnnxModule) else ()

@@ -19,7 +19,7 @@ from wingrad.graph.passes.pruning import prune
 from wingrad.graph.passes.simplification import simplify
 from wingrad.graph.passes.subexpressions import merge_subexpressions
 from wingrad.graph.program import Program, extract
-from wingrad.graph.tracer import Tracer
+from wingrad.graph.state import GraphBuilder
 from wingrad.onnx.capture import Capture
 from wingrad.onnx.exporters.draft import EXPORTERS, Draft, NoOnnxForm, Wire
 from wingrad.onnx.exporters.sizes import names_in
@@ -109,9 +109,9 @@ def _is_small_and_fixed(node: Operation) -> bool:
 
 
 def _expansion(node: Operation, op: Composite) -> Program:
-    tracer = Tracer()
+    builder = GraphBuilder()
     inputs = [Input(node.origin, value.spec, "argument") for value in node.inputs]
-    with recording(tracer), tracer.scope(node.name):
-        results = op.expand(*(tracer.add(each)[0] for each in inputs), **node.attrs)
+    with recording(builder), builder.scope(node.name):
+        results = op.expand(*(builder.add(each)[0] for each in inputs), **node.attrs)
     outputs = list(map(value_of, flatten(results)[0]))
     return extract({each.output: each.output for each in inputs}, outputs)

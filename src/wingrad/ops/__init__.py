@@ -38,4 +38,5 @@ from wingrad.ops import (  # noqa: F401
     taking,
     unary,
     windows,
+    writes,
 )

@@ -7,16 +7,17 @@ from collections.abc import Callable
 import numpy as np
 
 from wingrad.core import dtype as dtypes
-from wingrad.core.aliases import AliasKind
 from wingrad.core.device import CPU, Device, DeviceLike, as_device, backend
 from wingrad.core.device_array import on_host
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import DType, as_dtype
 from wingrad.core.mode import mode
-from wingrad.core.op import Array, Op
-from wingrad.core.sharing import is_shared, owner_of
+from wingrad.core.op import Array, Elementwise, Op
+from wingrad.core.outdated import Outdated
 from wingrad.core.spec import Spec
+from wingrad.core.storage import is_shared, owner_of
 from wingrad.core.tensor import Tensor, register_method, wrap
+from wingrad.core.views import view_of
 from wingrad.errors import ArgumentError, DeviceError, DTypeError
 
 
@@ -27,12 +28,15 @@ def _clone(array: Array) -> Array:
     return array
 
 
-CLONE = Op("clone", lambda spec: spec, _clone, lambda call, grad: [grad])
+CLONE = Op(
+    "clone", Elementwise(lambda spec: spec), _clone, lambda call, grad: [grad], outdated="read"
+)
 CAST = Op(
     "cast",
-    lambda spec, *, dtype: spec.with_dtype(dtype),
+    Elementwise(lambda spec, *, dtype: spec.with_dtype(dtype)),
     lambda array, *, dtype: array.astype(dtype.numpy),
     lambda call, grad, *, dtype: [grad],
+    outdated="carry",
 )
 
 
@@ -42,9 +46,10 @@ def _transfer(array: Array, *, device: Device) -> Array:
 
 TRANSFER = Op(
     "transfer",
-    lambda spec, *, device: spec._replace(device=device),
+    Elementwise(lambda spec, *, device: spec._replace(device=device)),
     _transfer,
     lambda call, grad, *, device: [moved(grad, call.inputs[0].device)],
+    outdated="carry",
 )
 
 
@@ -59,13 +64,13 @@ def _reinterpret(array: Array, *, dtype: DType) -> Array:
     return array.astype(np.bool_) if dtype is dtypes.bool_ else array.view(dtype.numpy)
 
 
-REINTERPRET = Op("reinterpret", _infer_reinterpret, _reinterpret)
+REINTERPRET = Op("reinterpret", _infer_reinterpret, _reinterpret, outdated="carry")
 
 
 @register_method("clone")
 def clone(input: Tensor) -> Tensor:
     """The same values in a tensor that can be written to without regard to `input`."""
-    is_plain = isinstance(input, Tensor) and type(input._data) is np.ndarray
+    is_plain = isinstance(input, Tensor) and type(input._data) is np.ndarray and not input._strides
     if is_plain and mode.recorder is None and not (input._requires_grad and mode.grad_enabled):
         return wrap(_clone(input._data), input._spec)
     return apply(CLONE, input)
@@ -73,11 +78,22 @@ def clone(input: Tensor) -> Tensor:
 
 @register_method("contiguous")
 def contiguous(input: Tensor) -> Tensor:
-    """The tensor itself, or a clone where PyTorch would copy a view. No op minds the strides."""
-    alias, array = input._alias, input._data
-    if alias is None or alias.kind not in (AliasKind.VIEW, AliasKind.INDEX, AliasKind.FOREIGN):
-        return input
-    return input if isinstance(array, np.ndarray) and array.flags.c_contiguous else clone(input)
+    """The tensor itself, or a clone where PyTorch would copy. No op minds the strides."""
+    return input if input._current()._strides is None else row_major_copy(input)
+
+
+def row_major_copy(input: Tensor) -> Tensor:
+    """A result that is no view and that PyTorch would lay out afresh."""
+    result = clone(input)
+    result._strides = None
+    if type(input._current()._data) is Outdated:
+        result._data = Outdated(result._data)
+    return result
+
+
+def loadable(input: Tensor) -> Tensor:
+    """`input`, to be copied into another tensor, which even an outdated entry may be."""
+    return input._snapshot() if type(input._current()._data) is Outdated else input
 
 
 def cast(input: Tensor, dtype: DType) -> Tensor:
@@ -92,7 +108,7 @@ def reinterpret(input: Tensor, dtype: DType) -> Tensor:
     """The same bits, read as another dtype of the same width."""
     if input.dtype is dtype:
         return input
-    return apply(REINTERPRET, input, dtype=dtype)._as_alias(input, AliasKind.VIEW)
+    return view_of(input, input._current()._strides, REINTERPRET, dtype=dtype)
 
 
 @register_method("to")

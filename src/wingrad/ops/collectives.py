@@ -13,8 +13,8 @@ import numpy as np
 from wingrad.core.device_array import device_of
 from wingrad.core.dispatch import apply
 from wingrad.core.op import Array, Op
-from wingrad.core.sharing import is_shared
 from wingrad.core.spec import Spec, require_float
+from wingrad.core.storage import is_shared
 from wingrad.core.tensor import Tensor, from_array
 
 __all__: list[str] = []

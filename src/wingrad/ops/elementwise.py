@@ -9,7 +9,7 @@ import numpy as np
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import Kind, bool_
 from wingrad.core.methods.arithmetic import Operand
-from wingrad.core.op import Array, Call, Gradients, Kernel, Op, other_factor
+from wingrad.core.op import Array, Call, Elementwise, Gradients, Kernel, Op, other_factor
 from wingrad.core.spec import Spec, broadcast_shapes, require_same_dtype
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ArgumentError, DTypeError
@@ -267,7 +267,7 @@ def _where_gradient(call: Call, grad: Tensor) -> Gradients:
     )
 
 
-WHERE = Op("where", _infer_where, np.where, _where_gradient, keeps=(0,))
+WHERE = Op("where", Elementwise(_infer_where), np.where, _where_gradient, keeps=(0,))
 
 
 @overload

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from copy import deepcopy
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
-from wingrad.core.aliases import Alias, AliasKind
 from wingrad.core.device import CPU, DeviceLike, backend
 from wingrad.core.device_array import DLPACK_CUDA, DeviceArray, on_host
 from wingrad.core.dtype import DEFAULT_OF_KIND, DType
 from wingrad.core.mode import Symbol, mode, recording
 from wingrad.core.op import Array
-from wingrad.core.sharing import mark_shared, owner_of
+from wingrad.core.outdated import thawed
+from wingrad.core.storage import is_shared, shared
+from wingrad.core.strides import canonical
 from wingrad.core.tensor import Tensor, from_array, register_method
+from wingrad.core.views import Alias, Cell, Limit, alias_of, join, take_memory
 from wingrad.errors import (
     ArgumentError,
     AutogradError,
@@ -26,19 +27,9 @@ from wingrad.errors import (
 )
 from wingrad.ops.creation import tensor
 
-# Memory that another library can write already, so that lending it out risks nothing more.
-_lendable: WeakValueDictionary[int, Array] = WeakValueDictionary()
-
 
 def _is_writable(array: Array) -> bool:
     return isinstance(array, DeviceArray) or array.flags.writeable
-
-
-def _share(array: Array) -> None:
-    mark_shared(array)
-    if _is_writable(array):
-        owner = owner_of(array)
-        _lendable[id(owner)] = owner
 
 
 def from_numpy(array: Array) -> Tensor:
@@ -52,9 +43,10 @@ def from_numpy(array: Array) -> Tensor:
 
 def _borrowed(array: Array) -> Tensor:
     with recording(None):  # it is no constant, as its owner may write to it
-        result = from_array(array)
-    result._alias = Alias(AliasKind.FOREIGN, lambda: None)
-    _share(result._data)
+        result = from_array(shared(array))
+    alias_of(result).limit = Limit.FOREIGN
+    unit = 1 if isinstance(array, DeviceArray) else array.itemsize
+    result._strides = canonical(array.shape, [abs(stride) // unit for stride in array.strides])
     return result
 
 
@@ -116,19 +108,15 @@ def _export(self: Tensor, *, copy: bool | None = None, **options: Any) -> Any:
     tensor first moves to memory of its own, which costs one copy on its first export.
     """
     _require_detached(self)
+    if not (copy or isinstance(self._current()._data, Symbol) or is_shared(self._data)):
+        alias = alias_of(self)
+        alias.cell.move(shared(alias.cell.data.copy(order="C" if alias.view else "K")))
     array = self._array()
     is_portable = _is_writable(array) and min(array.strides, default=0) >= 0
-    is_lendable = id(owner_of(array)) in _lendable
-    if copy or (is_lendable and not is_portable):
+    if copy or not (is_portable and is_shared(array)):
         if copy is False:
             raise BufferError("a reversed or read-only view can be exported only as a copy")
         array = array.copy(order="K")
-    elif not is_lendable:
-        array = array.copy(order="K")
-        _share(array)
-        if self._alias and self._alias.kind is AliasKind.DATA:
-            self._assign(from_array(array))
-        self._current()._data = array
     return array.__dlpack__(**options)
 
 
@@ -163,13 +151,13 @@ register_method("__float__")(lambda self: float(self.item()))
 
 @register_method("__format__")
 def _format(self: Tensor, format_spec: str) -> str:
-    is_number = not self.shape and not isinstance(self._current()._data, Symbol)
+    is_number = not self.shape and not isinstance(thawed(self._current()._data), Symbol)
     return format(self.item(), format_spec) if is_number else object.__format__(self, format_spec)
 
 
 @register_method("__repr__")
 def _repr(self: Tensor) -> str:
-    data = self._current()._data
+    data = thawed(self._current()._data)
     if isinstance(data, Symbol):
         return f"tensor(<symbolic {self._spec}>)"
     parts = [np.array2string(on_host(data), precision=4, separator=", ", prefix="tensor(")]
@@ -210,15 +198,39 @@ def _reduce(self: Tensor) -> tuple[Any, ...]:
     )
 
 
+def initialize(leaf: Tensor, data: Tensor, requires_grad: bool) -> None:
+    """Fill in a new tensor of any class, which shares the memory of `data`."""
+    recorder = mode.recorder
+    source = data if recorder is None else recorder.initial_value(data)
+    is_recorded = recorder is not None and isinstance(thawed(source._data), Symbol)
+    with recording(recorder if is_recorded else None):
+        take_memory(leaf, source)
+        if recorder is not None and is_recorded:
+            recorder.adopt(leaf)
+        leaf.requires_grad_(requires_grad)
+
+
+def _copy_tie(result: Tensor, source: Tensor, alias: Alias, memo: dict[int, Any]) -> None:
+    """Tensors that are copied together go on sharing their memory."""
+    if id(alias.cell) not in memo:
+        whole = alias.cell.whole()._snapshot().clone()
+        memo[id(alias.cell)] = Cell(whole._data, whole._spec)
+    result._spec, result._strides = source._spec, source._strides
+    result._requires_grad = source._requires_grad
+    join(result, Alias(memo[id(alias.cell)], alias.view))
+
+
 @register_method("__deepcopy__")
 def _deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:
     if not self.is_leaf:
         raise AutogradError(
             "only a leaf can be deep-copied, not its history; use .detach().clone()"
         )
-    array = self._array() if mode.recorder is None else mode.recorder.initial_value(self)
-    with recording(None):
-        result = memo[id(self)] = _rebuild(type(self), array, self.requires_grad)
+    result = memo[id(self)] = object.__new__(type(self))
+    if mode.recorder is None and self._alias:
+        _copy_tie(result, self, self._alias, memo)
+    else:
+        initialize(result, self.detach().clone(), self.requires_grad)
     vars(result).update(deepcopy(_user_attributes(self), memo))
     if type(self) is Tensor:  # as in PyTorch, the copy of a Parameter starts without a gradient
         result.grad = deepcopy(self.grad, memo)

@@ -13,19 +13,29 @@ from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 
-from wingrad.core.aliases import AliasKind
 from wingrad.core.device import CPU
 from wingrad.core.dim import Dim, differ
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import Kind, bool_, int64, uint8
-from wingrad.core.spec import Spec, broadcast_shapes, require_same_dtype
+from wingrad.core.spec import Shape, Spec, broadcast_shapes, require_same_dtype
 from wingrad.core.tensor import Tensor, register_method
+from wingrad.core.views import view_of
 from wingrad.errors import ArgumentError, DTypeError, IndexingError
-from wingrad.ops.cast import moved
+from wingrad.ops.cast import loadable, moved
 from wingrad.ops.creation import tensor
 from wingrad.ops.sizes import as_size, below, require_stretches
-from wingrad.ops.slicing import SLICE, SLICE_PUT, WHOLE, Key, Span
+from wingrad.ops.slicing import (
+    SLICE,
+    SLICE_PUT,
+    WHOLE,
+    Key,
+    Span,
+    sliced,
+    sliced_shape,
+    sliced_strides,
+)
 from wingrad.ops.taking import PUT, TAKE, Lookup, positions_of_nonzero
+from wingrad.ops.writes import assign_part, require_no_overlap
 
 __all__ = ["index_put", "masked_select", "nonzero"]
 
@@ -170,17 +180,20 @@ def _plain_key(x: Spec, key: Any) -> Key | None:
 @register_method("__getitem__")
 def _getitem(self: Tensor, key: Any) -> Tensor:
     if (plain := _plain_key(self._spec, key)) is not None:
-        return apply(SLICE, self, key=plain)._as_alias(self, AliasKind.INDEX)
+        return sliced(self, plain)
     if isinstance(key, Tensor) and key.dtype is int64 and key.ndim and self.ndim:
         return apply(TAKE, self, _beside(key, self), lookup=_ROWS)  # as when a batch is drawn
     selection = _parse(self, key)
     if not selection.tensors:
-        return apply(SLICE, self, key=selection.key)._as_alias(self, AliasKind.INDEX)
+        return sliced(self, selection.key)
     indices, lookup = selection.lookup()
-    result = apply(TAKE, selection.sliced(self), *indices, lookup=lookup)
     if any(index.ndim for index in indices):
-        return result
-    return result._as_alias(self, AliasKind.INDEX)
+        return apply(TAKE, selection.sliced(self), *indices, lookup=lookup)
+    # Index tensors without dimensions count as integers, and so give a view.
+    part = sliced(self, selection.key)
+    as_integers = tuple(0 if axis in lookup.axes else WHOLE for axis in range(part.ndim))
+    strides = sliced_strides(part.shape, part._strides, as_integers)
+    return view_of(part, strides, TAKE, *indices, lookup=lookup)
 
 
 def _without_leading_ones(values: Tensor) -> Tensor:
@@ -204,23 +217,41 @@ def _written(x: Tensor, selection: _Selection, values: Tensor, reduce: str | Non
 def _written_at_tensors(
     part: Tensor, selection: _Selection, values: Tensor, reduce: str | None
 ) -> Tensor:
-    (axis, mask), *others = selection.tensors.items()
-    trailing = part.shape[axis + mask.ndim :]
-    if mask.dtype is bool_ and not others and not reduce and values.ndim <= len(trailing):
-        # The same values go wherever the mask is true, so nothing depends on how often that is.
-        require_stretches(values.shape, trailing)
-        return values.where(mask.reshape(mask.shape + (1,) * len(trailing)), part)
+    if not reduce and (mask := _lone_mask(part.shape, selection, values)) is not None:
+        return values.where(mask, part)
     indices, lookup = selection.lookup()
     return apply(PUT, part, values, *indices, lookup=lookup, reduce=reduce)
+
+
+def _lone_mask(shape: Shape, selection: _Selection, values: Tensor) -> Tensor | None:
+    """A mask under which the same values go everywhere, so that its count does not matter."""
+    (axis, mask), *others = selection.tensors.items()
+    trailing = shape[axis + mask.ndim :]
+    if mask.dtype is not bool_ or others or values.ndim > len(trailing):
+        return None
+    require_stretches(values.shape, trailing)
+    return mask.reshape(mask.shape + (1,) * len(trailing))
 
 
 @register_method("__setitem__")
 def _setitem(self: Tensor, key: Any, value: Any) -> None:
     if isinstance(value, Tensor):
-        values = value.to(self.device, self.dtype)
+        values = _without_leading_ones(loadable(value).to(self.device, self.dtype))
     else:
-        values = tensor(value, dtype=self.dtype, device=self.device)
-    self._assign(_written(self, _parse(self, key), values, None))
+        values = _without_leading_ones(tensor(value, dtype=self.dtype, device=self.device))
+    plain = _plain_key(self._spec, key)
+    selection = _parse(self, key) if plain is None else _Selection(plain, {})
+    steps: list[tuple[Any, ...]] = [(SLICE, {"key": selection.key})]
+    if not selection.tensors:
+        if values.ndim and (strides := self._current()._strides):
+            shape = sliced_shape(self.shape, selection.key)
+            require_no_overlap(shape, sliced_strides(self.shape, strides, selection.key))
+    elif (mask := _lone_mask(sliced_shape(self.shape, selection.key), selection, values)) is None:
+        indices, lookup = selection.lookup()
+        steps = [*steps[: bool(selection.key)], (TAKE, {"lookup": lookup}, tuple(indices))]
+    else:
+        values, steps = values.where(mask, selection.sliced(self)), steps[: bool(selection.key)]
+    assign_part(self, steps, values)
 
 
 @register_method("index_put")
@@ -242,7 +273,7 @@ def index_put(
 def _index_put_(
     self: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:
-    return self._assign(index_put(self, indices, values, accumulate))
+    return self._assign(index_put(self, indices, values, accumulate), may_overlap=True)
 
 
 @overload

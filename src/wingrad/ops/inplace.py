@@ -1,12 +1,10 @@
-"""In-place operations: each computes a new array and points the tensor at it."""
+"""In-place operations: each computes its result, and then assigns that to the tensor."""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
-from wingrad.core.aliases import AliasKind, stores_back
 from wingrad.core.dim import differ
 from wingrad.core.dtype import bool_
 from wingrad.core.methods.arithmetic import Operand
@@ -15,7 +13,7 @@ from wingrad.core.spec import broadcast_shapes
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import DeviceError, DTypeError, ShapeError
 from wingrad.ops import activations, elementwise, linalg, logic, unary
-from wingrad.ops.cast import cast, moved
+from wingrad.ops.cast import cast, loadable, moved
 from wingrad.ops.promotion import as_operand
 
 
@@ -38,21 +36,15 @@ def _fitted(result: Tensor, target: Tensor, name: str) -> Tensor:
     return cast(result, target.dtype)
 
 
+def deliver(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
+    """`result`, or with `inplace` the tensor `input`, once it holds that."""
+    return input._assign(result) if inplace else result
+
+
 def _register_in_place(name: str, function: Callable[..., Tensor]) -> None:
     @register_method(name)
     def method(self: Tensor, *arguments: Any, **options: Any) -> Tensor:
         return self._assign(_fitted(function(self, *arguments, **options), self, name))
-
-
-def _register_augmented(symbol: str) -> None:
-    name, function = f"__i{symbol}__", getattr(Tensor, f"__{symbol}__")
-
-    @register_method(name)
-    def operator(self: Tensor, other: Operand) -> Tensor:
-        result = _fitted(function(self, other), self, name)
-        if self._alias and self._alias.kind is AliasKind.INDEX and stores_back(sys._getframe(1)):
-            return result
-        return self._assign(result)
 
 
 for _module, _names in {
@@ -67,28 +59,34 @@ for _module, _names in {
         _register_in_place(f"{_name}_", getattr(_module, _name))
 _register_in_place("clip_", elementwise.clamp)
 
-for _symbol in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
-    _register_augmented(_symbol)
-for _symbol in ("and", "or", "xor", "lshift", "rshift"):
-    _register_augmented(_symbol)
+for _symbol in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():  # noqa: SIM905
+    _register_in_place(f"__i{_symbol}__", getattr(Tensor, f"__{_symbol}__"))
 
 
 @register_method("copy_")
 def _copy(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     """Take the values of `src`, cast and broadcast."""
     value = moved(as_operand(src, self.dtype, self), self.device)
+    return _overwrite(self, value, may_overlap=not value.ndim)
+
+
+def _overwrite(self: Tensor, value: Tensor, may_overlap: bool) -> Tensor:
+    value = loadable(value)
     if value.shape != self.shape:
         value = _fitted(value.expand(broadcast_shapes(value.shape, self.shape)), self, "copy_")
     if self.requires_grad and mode.grad_enabled:
         # The tensor stays on the tape, and what it was computed from gets a gradient of zero.
-        return self._assign(self.masked_fill(self.new_ones((), dtype=bool_), value))
-    return self._assign(value.clone())
+        value = self.masked_fill(self.new_ones((), dtype=bool_), value)
+    else:
+        value = value.clone()
+    return self._assign(value, may_overlap=may_overlap)
 
 
 @register_method("fill_")
 def _fill(self: Tensor, value: Operand) -> Tensor:
     if not isinstance(value, Tensor):
-        return _copy(self, self.new_full(self.shape, value))  # type: ignore[arg-type]
+        filled = self.new_full(self.shape, value)  # type: ignore[arg-type]
+        return _overwrite(self, filled, may_overlap=True)
     if value.ndim:
         raise ShapeError(f"fill_ takes a single value, not {value._spec}; use copy_")
     return _copy(self, value)

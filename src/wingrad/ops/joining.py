@@ -8,17 +8,18 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from wingrad.core.aliases import AliasKind
 from wingrad.core.dim import deferred, differ, known
 from wingrad.core.dispatch import apply, apply_multi
 from wingrad.core.dtype import promote_types
 from wingrad.core.op import Array, Call, Gradients, Kernel, Op
 from wingrad.core.spec import Shape, Spec, canonical_axis, require_same_dtype
 from wingrad.core.tensor import Tensor, register_method
+from wingrad.core.views import tie
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
 from wingrad.ops.cast import cast
 from wingrad.ops.movement import RESHAPE
 from wingrad.ops.sizes import Sizes, as_size, as_sizes, existing_axis, replaced, require_sizes
+from wingrad.ops.slicing import SLICE, Span, along, sliced_strides
 
 __all__ = ["cat", "chunk", "roll", "split", "stack", "unbind"]
 
@@ -64,7 +65,7 @@ def _split(x: Array, *, axis: int, sizes: Shape) -> list[Array]:
 
 # np.concatenate keeps a memory order on which its inputs agree, such as channels-last.
 CAT = Op("cat", _infer_cat, lambda *xs, axis: np.concatenate(xs, axis), _cat_gradient)
-SPLIT = Op("split", _infer_split, _split, _split_gradient)
+SPLIT = Op("split", _infer_split, _split, _split_gradient, outdated="carry")
 
 
 @SPLIT.kernel("cpu")
@@ -135,7 +136,21 @@ def split(tensor: Tensor, split_size_or_sections: Sizes, dim: int = 0) -> tuple[
         starts = range(0, max(tensor.shape[axis], 1), sizes[0])
         sizes = tuple(min(sizes[0], tensor.shape[axis] - start) for start in starts)
     pieces = apply_multi(SPLIT, tensor, axis=axis, sizes=sizes)
-    return tuple([piece._as_alias(tensor, AliasKind.INDEX) for piece in pieces])
+    spans = [Span(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+    return _as_views(pieces, tensor, axis, spans)
+
+
+def _as_views(
+    pieces: list[Tensor], input: Tensor, axis: int, items: Iterable[int | Span]
+) -> tuple[Tensor, ...]:
+    """One op has cut all the pieces, and one that falls behind derives itself as a slice."""
+    source = input._current()
+    for piece, item in zip(pieces, items, strict=True):
+        key = along(axis, item)
+        alike = key if isinstance(item, Span) else along(axis, 0)
+        strides = sliced_strides(source._spec.shape, source._strides, alike)
+        tie(piece, source, strides, SLICE, {"key": key}, is_piece=True)
+    return tuple(pieces)
 
 
 @register_method("split")
@@ -173,9 +188,8 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
         return ()
     shape = replaced(input.shape, axis)
     pieces = apply_multi(SPLIT, input, axis=axis, sizes=(1,) * input.shape[axis])
-    return tuple(
-        [apply(RESHAPE, piece, shape=shape)._as_alias(input, AliasKind.INDEX) for piece in pieces]
-    )
+    pieces = [apply(RESHAPE, piece, shape=shape) for piece in pieces]
+    return _as_views(pieces, input, axis, range(len(pieces)))
 
 
 def wrapped_shift(shift: int, size: int) -> int:

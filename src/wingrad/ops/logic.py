@@ -27,12 +27,12 @@ from wingrad.ops.promotion import Promotion, require_tensor
 
 _predicate = pointwise(ANY_KIND, result=bool_)
 
-EQ = Op("eq", _predicate, np.equal)
-NE = Op("ne", _predicate, np.not_equal)
-LT = Op("lt", _predicate, np.less)
-LE = Op("le", _predicate, np.less_equal)
-GT = Op("gt", _predicate, np.greater)
-GE = Op("ge", _predicate, np.greater_equal)
+EQ = Op("eq", _predicate, np.equal, outdated="read")
+NE = Op("ne", _predicate, np.not_equal, outdated="read")
+LT = Op("lt", _predicate, np.less, outdated="read")
+LE = Op("le", _predicate, np.less_equal, outdated="read")
+GT = Op("gt", _predicate, np.greater, outdated="read")
+GE = Op("ge", _predicate, np.greater_equal, outdated="read")
 
 
 def _comparison(op: Op) -> BinaryFunction:
@@ -116,7 +116,7 @@ def isclose(
     require_tensor(input, "isclose")
     require_tensor(other, "isclose")
     require_same_dtype(input._spec, other._spec)
-    a, b = (side.detach().double() for side in (input, other))
+    a, b = (side._snapshot().double() for side in (input, other))
     error = (a - b).abs()
     close = (input == other) | (error.isfinite() & (error <= atol + rtol * b.abs()))
     return close | (a.isnan() & b.isnan()) if equal_nan else close

@@ -9,14 +9,16 @@ from operator import methodcaller
 
 import numpy as np
 
-from wingrad.core.aliases import AliasKind
+from wingrad.core import strides
 from wingrad.core.dim import deferred, differ
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import int64
 from wingrad.core.op import Array, Call, Gradients, Kernel, Op
 from wingrad.core.spec import Shape, Spec, canonical_axis
 from wingrad.core.tensor import Tensor, register_method
+from wingrad.core.views import view_of
 from wingrad.errors import ArgumentError, ShapeError
+from wingrad.ops.cast import row_major_copy
 from wingrad.ops.sizes import (
     Sizes,
     as_size,
@@ -46,8 +48,6 @@ __all__ = [
     "unflatten",
     "unsqueeze",
 ]
-
-_VIEW = AliasKind.VIEW  # reading an enum's member takes as long as NumPy takes to make a view
 
 
 def _infer_reshape(x: Spec, *, shape: Shape) -> Spec:
@@ -93,13 +93,21 @@ RESHAPE: Op = Op(
     _infer_reshape,
     lambda x, shape: x.reshape(shape),
     lambda call, grad, shape: [apply(RESHAPE, grad, shape=call.inputs[0].shape)],
+    outdated="carry",
 )
-PERMUTE = Op("permute", _infer_permute, lambda x, axes: x.transpose(axes), _permute_gradient)
+PERMUTE = Op(
+    "permute",
+    _infer_permute,
+    lambda x, axes: x.transpose(axes),
+    _permute_gradient,
+    outdated="carry",
+)
 EXPAND = Op(
     "expand",
     _infer_expand,
     lambda x, shape: np.broadcast_to(x, shape),
     lambda call, grad, shape: [grad],
+    outdated="carry",
 )
 SUM_TO_SIZE = Op(
     "sum_to_size",
@@ -121,12 +129,20 @@ def _permute_view(x: Spec, *, axes: tuple[int, ...]) -> Kernel:
     return methodcaller("transpose", axes)
 
 
-def _reshaped(input: Tensor, shape: Shape) -> Tensor:
-    return apply(RESHAPE, input, shape=shape)._as_alias(input, _VIEW)
+def _reshaped(input: Tensor, shape: Shape, may_copy: bool = True) -> Tensor:
+    own = input._current()._strides
+    is_view, new = (True, None) if own is None else strides.reshaped(input.shape, own, shape)
+    if is_view or not may_copy:
+        return view_of(input, new, RESHAPE, shape=shape)
+    result = apply(RESHAPE, input, shape=shape)
+    # Shared memory must not show through a copy.
+    return row_major_copy(result) if isinstance(result._data, np.ndarray) else result
 
 
 def _permuted(input: Tensor, axes: Iterable[int]) -> Tensor:
-    return apply(PERMUTE, input, axes=tuple(axes))._as_alias(input, _VIEW)
+    result = view_of(input, None, PERMUTE, axes=(axes := tuple(axes)))
+    result._strides = strides.permuted(input._spec.shape, input._current()._strides, axes)
+    return result
 
 
 def _with_free_size(name: str, x: Spec, shape: Shape, count: int) -> Shape:
@@ -156,13 +172,19 @@ def _whole_shape(x: Spec, shape: Shape) -> Shape:
 
 @register_method("view")
 def _view(self: Tensor, *sizes: Sizes, size: Sizes = ()) -> Tensor:
-    """`reshape`. Strides cannot be observed, so every tensor can be viewed in every shape."""
-    return reshape(self, *sizes) if sizes else reshape(self, size)
+    """`reshape`, but never a copy. Unlike in PyTorch, any strides allow it."""
+    wanted = as_sizes(*sizes) if sizes else as_sizes(size)
+    return _reshaped(self, _whole_shape(self._spec, wanted), may_copy=False)
 
 
-@register_method("reshape_as", "view_as")
+@register_method("reshape_as")
 def _reshape_as(self: Tensor, other: Tensor) -> Tensor:
     return _reshaped(self, other.shape)
+
+
+@register_method("view_as")
+def _view_as(self: Tensor, other: Tensor) -> Tensor:
+    return _reshaped(self, other.shape, may_copy=False)
 
 
 @register_method("flatten")
@@ -285,7 +307,9 @@ def broadcast_to(input: Tensor, size: Sizes) -> Tensor:
             input.shape[axis - added] if wanted == -1 and 0 <= added <= axis else wanted
             for axis, wanted in enumerate(shape)
         )
-    return apply(EXPAND, input, shape=shape)._as_alias(input, _VIEW)
+    result = view_of(input, None, EXPAND, shape=shape)
+    result._strides = strides.expanded(input.shape, input._current()._strides, shape)
+    return result
 
 
 @register_method("sum_to_size")
@@ -316,7 +340,7 @@ def tile(input: Tensor, *repeats: Sizes, dims: Sizes = ()) -> Tensor:
     pairs = list(zip(counts, sizes, strict=True))
     spaced = _reshaped(input, sum(((1, size) for size in sizes), ()))
     copies = apply(EXPAND, spaced, shape=sum(pairs, ()))
-    return _reshaped(copies, tuple(map(prod, pairs))).clone()
+    return row_major_copy(apply(RESHAPE, copies, shape=tuple(map(prod, pairs))))
 
 
 def diagonal_length(rows: int, columns: int, offset: int) -> int:
@@ -333,7 +357,11 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     start, step = offset if offset >= 0 else -offset * columns, columns + 1
     stop = start + step * deferred(diagonal_length, rows, columns, offset)
     key = along(input.ndim - 2, Span(start, stop, step))
-    return apply(SLICE, flatten(matrices, -2), key=key)._as_alias(input, _VIEW)
+    flat = _reshaped(matrices, (*matrices.shape[:-2], rows * columns), may_copy=False)
+    result = view_of(flat, None, SLICE, key=key)
+    *outer, down, across = strides.spelt_out(matrices.shape, matrices._strides)
+    result._strides = strides.canonical(result.shape, (*outer, down + across))
+    return result
 
 
 def _require_blocks(name: str, input: Tensor, factor: int, blocks: Shape) -> None:
@@ -355,7 +383,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     *batch, channels, height, width = input.shape
     blocks = reshape(input, *batch, channels // (r * r), r, r, height, width)
     blocks = movedim(blocks, (-4, -3), (-3, -1))
-    return reshape(blocks, *batch, channels // (r * r), height * r, width * r).clone()
+    return row_major_copy(blocks.view(*batch, channels // (r * r), height * r, width * r))
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
@@ -365,4 +393,4 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     *batch, channels, height, width = input.shape
     blocks = reshape(input, *batch, channels, height // r, r, width // r, r)
     blocks = movedim(blocks, (-3, -1), (-4, -3))
-    return reshape(blocks, *batch, channels * r * r, height // r, width // r).clone()
+    return row_major_copy(blocks.view(*batch, channels * r * r, height // r, width // r))

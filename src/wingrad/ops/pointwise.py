@@ -11,7 +11,7 @@ import numpy as np
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import DType, Kind, float16, float32
 from wingrad.core.methods.arithmetic import Operand
-from wingrad.core.op import Array, Call, Gradients, Op
+from wingrad.core.op import Array, Call, Elementwise, Gradients, Op
 from wingrad.core.spec import Spec, broadcast_shapes, require_same_dtype
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import DTypeError
@@ -46,7 +46,7 @@ def pointwise(kinds: tuple[Kind, ...], result: DType | None = None) -> Callable[
         shape = broadcast_shapes(first.shape, *(other.shape for other in others))
         return Spec(shape, result or first.dtype, first.device)
 
-    return infer
+    return Elementwise(infer)
 
 
 def widened(kernel: Callable[..., Array]) -> Callable[..., Array]:

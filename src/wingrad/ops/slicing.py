@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from wingrad.core.aliases import AliasKind
 from wingrad.core.dim import deferred, known
 from wingrad.core.dispatch import apply
 from wingrad.core.op import Array, Call, Gradients, Kernel, Op
 from wingrad.core.spec import Shape, Spec, require_same_dtype
+from wingrad.core.storage import writable
+from wingrad.core.strides import Strides, canonical, spelt_out, typical
 from wingrad.core.tensor import Tensor, register_method
+from wingrad.core.views import view_of
 from wingrad.errors import IndexingError
 from wingrad.ops.sizes import (
     Sizes,
@@ -70,6 +73,19 @@ def sliced_shape(shape: Shape, key: Key) -> Shape:
     return (*result, *shape[axis:])
 
 
+@lru_cache(maxsize=1024)
+def sliced_strides(shape: Shape, strides: Strides, key: Key) -> Strides:
+    own, result = iter(spelt_out(shape, strides)), []
+    for item in key:
+        if item is None:
+            result.append(1)
+        elif isinstance(item, Span):
+            result.append(next(own) * typical(item.step))
+        else:
+            next(own)
+    return canonical(sliced_shape(shape, key), (*result, *own))
+
+
 def numpy_key(key: Key) -> tuple[Any, ...]:
     return tuple([slice(*item) if isinstance(item, Span) else item for item in key])
 
@@ -87,7 +103,7 @@ def _infer_slice_put(x: Spec, values: Spec, *, key: Key) -> Spec:
 
 
 def _slice_put(x: Array, values: Array, *, key: Key) -> Array:
-    result = x.copy(order="K")
+    result = writable(x)
     result[numpy_key(key)] = values
     return result
 
@@ -104,6 +120,7 @@ SLICE: Op = Op(
     lambda x, key: x.with_shape(sliced_shape(x.shape, key)),
     lambda x, key: x[numpy_key(key)],
     lambda call, grad, key: [apply(UNSLICE, grad, key=key, shape=call.inputs[0].shape)],
+    outdated="carry",
 )
 # The adjoint of SLICE: the part in its place among zeros.
 UNSLICE: Op = Op(
@@ -121,11 +138,19 @@ def _slice_view(x: Spec, *, key: Key) -> Kernel:
     return itemgetter(numpy_key(key))
 
 
+def sliced(input: Tensor, key: Key) -> Tensor:
+    """The view that `key` selects."""
+    result, strides = view_of(input, None, SLICE, key=key), input._current()._strides
+    if strides or len(key) != 1 or type(key[0]) is not int:  # rows have no gaps
+        result._strides = sliced_strides(input._spec.shape, strides, key)
+    return result
+
+
 @register_method("select")
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """The slice at `index` along `dim`, without that dimension."""
     key = along(existing_axis("select", dim, input.ndim), as_size(index))
-    return apply(SLICE, input, key=key)._as_alias(input, AliasKind.INDEX)
+    return sliced(input, key)
 
 
 @register_method("narrow")
@@ -140,7 +165,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
             f"of size {size}"
         )
     key = along(axis, Span(first, first + length))
-    return apply(SLICE, input, key=key)._as_alias(input, AliasKind.INDEX)
+    return sliced(input, key)
 
 
 @register_method("flip")

@@ -12,6 +12,7 @@ from wingrad.core.dispatch import apply
 from wingrad.core.dtype import Kind, int64
 from wingrad.core.op import Array, Call, Gradients, Keeps, Op
 from wingrad.core.spec import Shape, Spec, broadcast_shapes, require_same_dtype
+from wingrad.core.storage import is_donated, writable
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DTypeError, IndexingError, ShapeError
 from wingrad.ops.creation import arange
@@ -85,14 +86,19 @@ def _infer_put(x: Spec, values: Spec, *indices: Spec, lookup: Lookup, reduce: st
 def _put(x: Array, values: Array, *indices: Array, lookup: Lookup, reduce: str | None) -> Array:
     indices = checked_indices(indices, x.shape, lookup)
     if not indices[0].size:
-        return x.copy(order="K")
+        return writable(x)
     # Seen with the indexed axes in front, x is a table, and each index names one of its rows.
-    result = _moved_to_front(x, lookup.axes).copy(order="C")
-    sizes, others = result.shape[: len(indices)], result.shape[len(indices) :]
-    rows = np.ravel_multi_index([index.astype(np.intp) for index in indices], sizes, mode="wrap")
+    table = _moved_to_front(x, lookup.axes)
+    sizes, others = table.shape[: len(indices)], table.shape[len(indices) :]
     first, width = lookup.position, prod(others)
     values = np.broadcast_to(values, (*others[:first], *indices[0].shape, *others[first:]))
-    values = _moved_to_front(values, range(first, first + rows.ndim)).reshape(rows.size, width)
+    values = _moved_to_front(values, range(first, first + indices[0].ndim))
+    if reduce is None and is_donated(x):
+        table[indices] = values
+        return x
+    result = table.copy(order="C")
+    rows = np.ravel_multi_index([index.astype(np.intp) for index in indices], sizes, mode="wrap")
+    values = values.reshape(rows.size, width)
     if reduce is None:
         result.reshape(prod(sizes), width)[rows.ravel()] = values
     else:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from numbers import Real
 
-from wingrad.core.spare import giving_up
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError
 from wingrad.ops.joining import stack
@@ -73,10 +72,7 @@ class Adam(Optimizer):
                 state["exp_avg_sq"] = initial_state(parameter)
             mean, square = state["exp_avg"], state["exp_avg_sq"]
             coefficients = beside(parameter, counter.advance(state["step"]))
-            with giving_up((parameter, mean, square)):
-                updated = adam_update(parameter, gradient, mean, square, coefficients)
-            for tensor, value in zip((parameter, mean, square), updated, strict=True):
-                tensor._assign(value)
+            adam_update(parameter, gradient, mean, square, coefficients)
 
 
 def _settings(group: Group) -> list[float]:

@@ -63,10 +63,10 @@ class LRScheduler(RefusesUncalledOverrides):
     def step(self, epoch: int | None = None) -> None:
         if epoch is not None:
             raise ArgumentError("step(epoch) is not supported; call step() once for each epoch")
-        if mode.recorder is not None and self._step_count:
+        if mode.recorder and not mode.recorder.repeats_python and self._step_count:
             raise GraphError(
-                "a schedule steps in Python, which a graph does not repeat; call scheduler.step() "
-                "outside it, and the next run will use the new rate"
+                "a schedule steps in Python, which a Graph or a pure function does not repeat; "
+                "call scheduler.step() outside it, and the next run will use the new rate"
             )
         self._step_count += 1
         self._update_lr(epoch)

@@ -12,14 +12,15 @@ from copy import deepcopy
 from numbers import Real
 from typing import Any
 
-from wingrad.core.aliases import AliasKind
 from wingrad.core.device import Device
 from wingrad.core.dtype import float64
 from wingrad.core.mode import grad_mode, mode, recording, with_updates
 from wingrad.core.overriding import RefusesUncalledOverrides
 from wingrad.core.tensor import Tensor
+from wingrad.core.views import state_entry
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
-from wingrad.ops.creation import graph_of, zeros, zeros_like
+from wingrad.ops.creation import graph_of, zeros
+from wingrad.ops.writes import clear_grad, load
 
 Group = dict[str, Any]
 Params = Iterable[Tensor] | Iterable[Group]
@@ -40,8 +41,6 @@ class Optimizer(RefusesUncalledOverrides):
                 f"an optimiser takes model.parameters(), or a list of tensors or of groups, "
                 f"not a {type(params).__name__}"
             )
-        if mode.recorder is not None:
-            mode.recorder.made_state(self)
         self.defaults = defaults
         self.param_groups: list[Group] = []
         self.state: defaultdict[Any, Any] = defaultdict(dict)
@@ -83,8 +82,7 @@ class Optimizer(RefusesUncalledOverrides):
         if mode.recorder is not None:
             mode.recorder.depend_on(self._parameters)
         for parameter in self._parameters():
-            gradient = None if set_to_none else parameter.grad
-            parameter.grad = None if gradient is None else zeros_like(gradient)
+            clear_grad(parameter, set_to_none)
 
     def minimize(self, loss: Tensor) -> Any:
         """Take one step down the gradient of `loss`. In a graph, return the step, to be fetched."""
@@ -93,7 +91,8 @@ class Optimizer(RefusesUncalledOverrides):
         def descend() -> None:
             self.zero_grad()
             trained = [parameter for parameter in self._parameters() if parameter.requires_grad]
-            loss.backward(retain_graph=mode.recorder is not None, inputs=trained)
+            is_in_graph = mode.recorder is not None and mode.recorder.keeps_tape
+            loss.backward(retain_graph=is_in_graph, inputs=trained)
             self.step()
 
         with graph_of(loss):
@@ -223,7 +222,8 @@ class Optimizer(RefusesUncalledOverrides):
             for name, new in entries.items():
                 old = state.get(parameter, {}).get(name)
                 if isinstance(old, Tensor) and isinstance(new, Tensor) and old._spec == new._spec:
-                    old.data, entries[name] = new, old
+                    load(old, new)
+                    entries[name] = old
         loaded = dict(self.state)
         state.clear()
         state.update(loaded)
@@ -297,7 +297,7 @@ class Transfers:
 
 def _snapshot(value: Any) -> Any:
     if isinstance(value, Tensor):
-        return value._snapshot()._as_alias(value, AliasKind.STATE)
+        return state_entry(value, {})
     if type(value) is dict:
         return {key: _snapshot(item) for key, item in value.items()}
     return deepcopy(value)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from wingrad.core.spare import giving_up
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError
 from wingrad.ops.joining import stack
@@ -68,10 +67,4 @@ class SGD(Optimizer):
                 if "step" in state:
                     coefficients = counter.advance(state["step"])
             coefficients = beside(parameter, coefficients)
-            with giving_up([parameter] if velocity is None else [parameter, velocity]):
-                new_parameter, new_velocity = sgd_update(
-                    parameter, gradient, velocity, coefficients, group["nesterov"]
-                )
-            parameter._assign(new_parameter)
-            if velocity is not None and new_velocity is not None:
-                velocity._assign(new_velocity)
+            sgd_update(parameter, gradient, velocity, coefficients, group["nesterov"])

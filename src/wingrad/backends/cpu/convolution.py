@@ -11,9 +11,9 @@ from wingrad.backends.cpu.arrays import (
 )
 from wingrad.backends.cpu.correlation import Correlation, Epilogue, Window
 from wingrad.backends.cpu.strided import Decomposition, cheapest_for
-from wingrad.backends.weight_cache import packed_weights
 from wingrad.core.op import Array, Kernel, Named, Writer
 from wingrad.core.spec import Shape, Spec
+from wingrad.core.storage import packed_weights
 from wingrad.ops.convolution import (
     CONV,
     CONV_WEIGHT_GRAD,

@@ -23,9 +23,9 @@ from wingrad.backends.cpu.correlation import Correlation, Epilogue, Window
 from wingrad.backends.cpu.matmul import gemm
 from wingrad.backends.cpu.strided import Decomposition
 from wingrad.backends.cpu.transposed import Transposition
-from wingrad.backends.weight_cache import packed_weights
 from wingrad.core.op import Array, Writer
 from wingrad.core.spec import Shape, Spec
+from wingrad.core.storage import packed_weights
 from wingrad.ops.convolution import Geometry
 from wingrad.ops.fused import (
     FUSED_CONV,

@@ -7,19 +7,19 @@ from functools import partial
 
 from wingrad.backends.cpu import _native
 from wingrad.backends.cpu.arrays import Order, are_native, empty, flat, order_of
-from wingrad.backends.weight_cache import forget
 from wingrad.core.op import Array, Kernel
-from wingrad.core.spare import is_spare
 from wingrad.core.spec import Spec
+from wingrad.core.storage import exclusive, is_donated
 from wingrad.ops.optimizer import ADAM_UPDATE, SGD_UPDATE
+from wingrad.ops.writes import LEAST_DONATED
 
 
 def _successor(array: Array, order: Order) -> Array:
-    """A new array, for an array's identity stands for its values, but if it can in old memory."""
-    if not (is_spare(array) and array.transpose(order).flags.carray):
-        return empty(array.shape, order)
-    forget(array)
-    return array.view()
+    """Where the new values of `array` go. From its second update on, that can be its own memory."""
+    if is_donated(array) and array.transpose(order).flags.carray:
+        return array
+    result = empty(array.shape, order)
+    return exclusive(result) if array.size >= LEAST_DONATED else result
 
 
 def _update(

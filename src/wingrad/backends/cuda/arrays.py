@@ -45,6 +45,9 @@ class GpuArray(DeviceArray):
         view.base = self.base or self
         return view
 
+    def leased_from(self, storage: object) -> GpuArray:
+        return GpuArray(self.gpu, storage, self.address, self.layout, self.dtype)
+
     def view(self, dtype: Any = None) -> GpuArray:
         return self.strided(self.layout, 0, dtype)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from wingrad.core.methods.arithmetic import ArithmeticMethods
 from wingrad.core.methods.structure import StructureMethods
@@ -14,7 +14,17 @@ if TYPE_CHECKING:
 
 class TensorMethods(ArithmeticMethods, StructureMethods):
     if TYPE_CHECKING:
+        # core/views.py
+        def detach(self) -> Tensor: ...
+        @property
+        def data(self) -> Tensor: ...
+        @data.setter
+        def data(self, value: Tensor) -> None: ...
 
+        # ops/writes.py
+        def _assign(self, value: Tensor, *, may_overlap: bool = False) -> Self: ...
+
+        # core/backward.py
         def backward(
             self,
             gradient: Tensor | None = None,

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from wingrad.core.tensor import Tensor
-from wingrad.nn.functional.inplace import deliver
 from wingrad.ops import activations
+from wingrad.ops.inplace import deliver
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:

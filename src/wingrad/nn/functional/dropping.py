@@ -5,8 +5,8 @@ from __future__ import annotations
 from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
-from wingrad.nn.functional.inplace import deliver
 from wingrad.ops.creation import graph_of
+from wingrad.ops.inplace import deliver
 from wingrad.ops.promotion import require_tensor
 from wingrad.ops.random import rand
 

@@ -9,6 +9,7 @@ from wingrad.core.tensor import Tensor
 from wingrad.errors import AutogradError
 from wingrad.ops.creation import zeros
 from wingrad.ops.joining import stack
+from wingrad.ops.writes import load
 
 
 @no_grad()
@@ -34,7 +35,7 @@ def clip_grad_norm_(
         )
     scale = (max_norm / (total + 1e-6)).clamp(max=1.0)
     for gradient in gradients:
-        gradient.data = gradient * scale.to(gradient.dtype)
+        load(gradient, gradient * scale.to(gradient.dtype))
     return total
 
 
@@ -42,7 +43,7 @@ def clip_grad_norm_(
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
     """Clamp every element of the gradients to [-clip_value, clip_value]."""
     for gradient in _gradients(parameters):
-        gradient.data = gradient.clamp(-clip_value, clip_value)
+        load(gradient, gradient.clamp(-clip_value, clip_value))
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:

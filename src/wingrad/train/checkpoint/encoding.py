@@ -16,6 +16,7 @@ from wingrad.core.tensor import Tensor
 from wingrad.data.randomness import is_generator, set_state, state_of
 from wingrad.errors import DTypeError, FileError
 from wingrad.ops.creation import tensor
+from wingrad.ops.writes import load
 
 PLAIN = frozenset({type(None), bool, int, float, str})
 _NUMBERS = "?bBhHiIlLqQefd"  # the types of NumPy that a tensor has too
@@ -109,7 +110,7 @@ class Codec:
                 original, value = self._originals.get(label), value.to(device).clone()
                 if not isinstance(original, Tensor):
                     return value.requires_grad_(requires_grad)
-                original.data = value
+                load(original, value)
                 return original
             case "array", label, value:
                 original, value = self._originals.get(label), value.cpu().numpy()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from wingrad.errors import FileError, WingradError
 from wingrad.nn import Module
+from wingrad.ops.writes import load
 from wingrad.train.callbacks import Callback
 from wingrad.train.checkpoint import file, samples, settings
 from wingrad.train.checkpoint.attributes import Watch
@@ -66,7 +67,7 @@ class RunState:
             "flags": settings.flags(trainer),
             "groups": settings.groups(trainer),
             "attributes": {name: each for name, each in changes.items() if each},
-            "outside": [each.detach() for each in settings.outside(trainer)],
+            "outside": [each._snapshot() for each in settings.outside(trainer)],
             "sources": {name: each.state() for name, each in self._sources.items()},
             "replaced": {
                 name: _name_of(getattr(trainer, name))
@@ -139,7 +140,7 @@ class RunState:
             if not same(callback.state_dict(), saved):
                 callback.load_state_dict(saved)
         for each, saved in zip(settings.outside(trainer), state["outside"], strict=False):
-            each.data = saved.to(each.device)
+            load(each, saved.to(each.device))
         sources = state["sources"] | (state["position"].get("first_order") or {})
         for name in self._sources.keys() & sources.keys():
             self._sources[name].restore(sources[name])

@@ -17,6 +17,7 @@ from wingrad.backends.cuda.ops.registry import implements
 from wingrad.backends.cuda.ops.scans import running_sum
 from wingrad.backends.cuda.ops.sorting import intervals_of, sorting_order
 from wingrad.core.spec import Shape
+from wingrad.core.storage import writable
 from wingrad.ops.gathering import ONE_HOT, REPEATED_POSITIONS
 from wingrad.ops.taking import NONZERO, PUT, PUT_EXTREME, PUT_PRODUCT, TAKE, Lookup, checked_indices
 
@@ -86,7 +87,7 @@ def _take(x: GpuArray, *indices: GpuArray, lookup: Lookup) -> GpuArray:
 def _put(
     x: GpuArray, values: GpuArray, *indices: GpuArray, lookup: Lookup, reduce: str | None
 ) -> GpuArray:
-    y, selected = x.copy("K"), np.broadcast_shapes(*(index.shape for index in indices))
+    y, selected = writable(x), np.broadcast_shapes(*(index.shape for index in indices))
     offset, operands = _offsets(y, indices, lookup)
     targets, count, position = (
         y.new(layouts.dense(selected), np.int64),

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, pairwise
+from typing import Any
 
 from wingrad.backends.cuda import layouts
 from wingrad.backends.cuda.arrays import GpuArray
 from wingrad.backends.cuda.ops.registry import implements
 from wingrad.core.spec import Shape
+from wingrad.core.storage import writable
 from wingrad.ops.cast import CLONE, TRANSFER
 from wingrad.ops.collectives import ALL_REDUCE, FINISH_ALL_REDUCE, START_ALL_REDUCE
 from wingrad.ops.fused import CHANNELS_LAST
@@ -48,7 +50,7 @@ def _cat(*pieces: GpuArray, axis: int) -> GpuArray:
 
 @implements(SLICE_PUT)
 def _slice_put(x: GpuArray, values: GpuArray, *, key: Key) -> GpuArray:
-    result = x.copy("K")
+    result: Any = writable(x)
     result[numpy_key(key)].assign(values)
     return result
 

@@ -14,11 +14,11 @@ from wingrad.backends.cuda.ops.convolution.depthwise import Depthwise
 from wingrad.backends.cuda.ops.convolution.winograd import Winograd
 from wingrad.backends.cuda.ops.epilogue import Epilogue, expression_for
 from wingrad.backends.cuda.ops.images import point
-from wingrad.backends.weight_cache import packed_weights
 from wingrad.core.dtype import DType, float64
 from wingrad.core.op import Kernel, Named
 from wingrad.core.precision import allows_tf32
 from wingrad.core.spec import Shape, Spec
+from wingrad.core.storage import packed_weights
 from wingrad.ops.convolution import CONV, CONV_TRANSPOSE, CONV_WEIGHT_GRAD, Geometry
 from wingrad.ops.fused import FUSED_CONV, FUSED_CONV_TRANSPOSE, Activation
 from wingrad.winograd import gpu_cost
@@ -68,9 +68,7 @@ class _Product:
 def _once(pack: Callable[[GpuArray], GpuArray], form: object) -> Callable[[GpuArray], GpuArray]:
     def pack_for_good(weight: GpuArray) -> GpuArray:
         weight.gpu.require_eager()
-        packed = pack(weight)
-        # A view would keep the weight alive, and with it the entry in the cache.
-        return packed.copy("K") if (packed.base or packed) is (weight.base or weight) else packed
+        return pack(weight)
 
     def find(weight: GpuArray) -> GpuArray:
         packed: GpuArray = packed_weights(weight, form, pack_for_good, will_recur=True)  # type: ignore[arg-type]

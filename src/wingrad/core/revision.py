@@ -1,0 +1,59 @@
+"""Version counters for layers, by which a traced function knows that it may skip their Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from operator import attrgetter
+from typing import Any
+
+
+class Revision:
+    """Counts the changes to one layer's attributes, members and hooks."""
+
+    count = 0
+
+
+def _counted(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def change(self: Registry, /, *args: Any, **kwargs: Any) -> Any:
+        self.revision.count += 1
+        return method(self, *args, **kwargs)
+
+    return change
+
+
+class Registry(dict[str, Any]):
+    """A layer's parameters, buffers or children, which programs also edit directly."""
+
+    revision = Revision()  # until its own is set, as while it is unpickled
+
+    __setitem__, __delitem__ = _counted(dict.__setitem__), _counted(dict.__delitem__)
+    __ior__, update = _counted(dict.__ior__), _counted(dict.update)
+    pop, popitem = _counted(dict.pop), _counted(dict.popitem)
+    clear, setdefault = _counted(dict.clear), _counted(dict.setdefault)
+
+    @classmethod
+    def of(cls, revision: Revision) -> Registry:
+        registry = cls()
+        registry.revision = revision
+        return registry
+
+
+_count, _forward = attrgetter("count"), attrgetter("forward")
+
+
+class Stamp:
+    """The present state of some layers. It does not keep them alive."""
+
+    __slots__ = ("_classes", "_counts", "_forwards", "_revisions")
+
+    def __init__(self, layers: Sequence[Any]) -> None:
+        self._revisions = [layer._revision for layer in layers]
+        self._classes = [kind for kind in {*map(type, layers)} if hasattr(kind, "forward")]
+        self._counts = [*map(_count, self._revisions)]
+        self._forwards = [*map(_forward, self._classes)]
+
+    def holds(self) -> bool:
+        is_unchanged = self._counts == [*map(_count, self._revisions)]
+        return is_unchanged and self._forwards == [*map(_forward, self._classes)]

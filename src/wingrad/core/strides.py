@@ -1,0 +1,114 @@
+"""The strides that a tensor would have in PyTorch, whatever order its array really has.
+
+No op minds them. They only decide whether `reshape` and `contiguous` give a view or a copy, and
+whether elements overlap, so that a write reaches the same tensors as in PyTorch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate
+from math import prod
+from operator import mul
+from typing import Any
+
+from wingrad.core.dim import substitute
+from wingrad.core.spec import Shape
+
+Strides = tuple[int, ...] | None  # in elements; None for row-major order without gaps
+
+
+class _AnySize(dict[str, int]):
+    """Stands in for each symbolic size with one that most numbers divide."""
+
+    def __contains__(self, name: object) -> bool:
+        return True
+
+    def __missing__(self, name: str) -> int:
+        return 720720
+
+
+def typical(sizes: Any) -> Any:
+    """`sizes`, with numbers in place of those that are symbolic."""
+    return substitute(sizes, _AnySize())
+
+
+def spelt_out(shape: Shape, strides: Strides) -> tuple[int, ...]:
+    if strides is not None:
+        return strides
+    return tuple(accumulate(typical(shape)[:0:-1], mul, initial=1))[::-1] if shape else ()
+
+
+def canonical(shape: Shape, strides: Sequence[int]) -> Strides:
+    pairs = zip(shape, strides, spelt_out(shape, None), strict=True)
+    is_row_major = 0 in shape or all(size == 1 or own == dense for size, own, dense in pairs)
+    return None if is_row_major else tuple(strides)
+
+
+def overlaps(shape: Shape, strides: Strides) -> bool:
+    """Whether several elements are one place in memory, as after `expand`."""
+    return strides is not None and any(
+        stride == 0 and size != 1 for size, stride in zip(shape, strides, strict=True)
+    )
+
+
+@lru_cache(maxsize=1024)
+def permuted(shape: Shape, strides: Strides, axes: tuple[int, ...]) -> Strides:
+    own = spelt_out(shape, strides)
+    return canonical(tuple(shape[axis] for axis in axes), [own[axis] for axis in axes])
+
+
+def _stretched(shape: Shape, strides: Strides, target: Shape) -> tuple[int, ...]:
+    pairs = zip(shape, spelt_out(shape, strides), strict=True)
+    return (0,) * (len(target) - len(shape)) + tuple(0 if n == 1 else step for n, step in pairs)
+
+
+@lru_cache(maxsize=1024)
+def expanded(shape: Shape, strides: Strides, target: Shape) -> Strides:
+    return canonical(target, _stretched(shape, strides, target))
+
+
+@lru_cache(maxsize=1024)
+def reshaped(shape: Shape, strides: tuple[int, ...], target: Shape) -> tuple[bool, Strides]:
+    """Whether the elements can be viewed in the shape `target`, and with which strides."""
+    runs: list[list[int]] = []  # [length, stride] of evenly spaced elements, innermost first
+    for size, stride in zip(typical(shape)[::-1], strides[::-1], strict=True):
+        if runs and stride == prod(runs[-1]):
+            runs[-1][0] *= size
+        elif size != 1:
+            runs.append([size, stride])
+    result = []
+    for size in typical(target)[::-1]:
+        if size != 1 and (not size or not runs or runs[0][0] % size):
+            return False, None
+        result.append(runs[0][1] if runs else 1)
+        if size != 1:
+            runs[0] = [runs[0][0] // size, runs[0][1] * size]
+            runs = runs[runs[0][0] == 1 :]
+    return True, canonical(target, result[::-1])
+
+
+@lru_cache(maxsize=1024)
+def of_elementwise(shape: Shape, *inputs: tuple[Shape, Strides]) -> Strides:
+    """The result has no gaps. Of two axes, the first input that strides both says which is outer."""
+    sizes, operands = typical(shape), [_stretched(*each, shape) for each in inputs]
+    order = [axis for axis in reversed(range(len(shape))) if sizes[axis] != 1]  # innermost first
+
+    def is_outer(first: int, second: int) -> bool | None:
+        for strides in operands:
+            if strides[first] and strides[second]:
+                if strides[first] != strides[second]:
+                    return strides[first] > strides[second]
+                if sizes[first] > sizes[second]:
+                    return True
+        return None
+
+    for moving in range(1, len(order)):
+        for place in reversed(range(moving)):
+            if (verdict := is_outer(order[place], order[moving])) is False:
+                break
+            if verdict:
+                order[place], order[moving], moving = order[moving], order[place], place
+    steps = dict(zip(order, accumulate((sizes[a] for a in order), mul, initial=1), strict=False))
+    return canonical(shape, [steps.get(axis, 1) for axis in range(len(shape))])

@@ -1,0 +1,312 @@
+"""Tensors that share memory, over ops that are pure.
+
+A tensor and its views hold one `Cell`, and each knows the ops that lead to it from there. A write
+goes back through those ops (`ops/writes.py`) and replaces the cell's values. That leaves the other
+tensors behind, and each derives itself again when it is next read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from enum import Enum
+from typing import Any, NamedTuple
+from weakref import ref
+
+from wingrad.core.dispatch import apply
+from wingrad.core.locks import write_lock
+from wingrad.core.mode import Symbol, grad_mode, mode, recording
+from wingrad.core.op import Op
+from wingrad.core.outdated import Outdated, thawed
+from wingrad.core.spec import Spec
+from wingrad.core.storage import lender_of
+from wingrad.core.strides import Strides
+from wingrad.core.tensor import Tensor, placed, register_method
+from wingrad.errors import DTypeError
+
+
+class View(NamedTuple):
+    """The last op on the way from a cell to a tensor. None stands for the cell's whole values."""
+
+    parent: View | None
+    op: Op
+    attrs: dict[str, Any]
+    indices: tuple[Tensor, ...] = ()
+
+    def of(self, parent: Tensor) -> Tensor:
+        return apply(self.op, parent, *self.indices, **self.attrs)
+
+
+def path(view: View | None, start: View | None = None) -> list[View]:
+    """The steps that lead from `start` to `view`."""
+    steps = []
+    while view is not start and view is not None:
+        steps.append(view)
+        view = view.parent
+    return steps[::-1]
+
+
+def follow(tensor: Tensor, steps: Iterable[View]) -> Tensor:
+    for step in steps:
+        tensor = step.of(tensor)
+    return tensor
+
+
+class Cell:
+    """The values that several tensors share."""
+
+    __slots__ = ("__weakref__", "_entries", "_members", "data", "origin", "owner", "spec")
+
+    def __init__(self, data: Any, spec: Spec, owner: Tensor | None = None) -> None:
+        self.data, self.spec = data, spec
+        self.owner = None if owner is None else ref(owner)  # what a recorder knows the cell by
+        self.origin: ref[Cell] | None = None  # for an entry of a state dict: the model's cell
+        # Weak sets that prune themselves, as a new object soon takes a dead one's place.
+        self._members: dict[int, ref[Tensor]] = {}  # those that are not behind
+        self._entries: dict[int, ref[Cell]] = {}
+
+    def whole(self) -> Tensor:
+        return placed(self.data, self.spec)
+
+    def admit(self, tensor: Tensor) -> None:
+        self._members[id(tensor)] = ref(tensor)
+
+    def add_entry(self, entry: Cell) -> None:
+        entry.origin, self._entries[id(entry)] = ref(self), ref(entry)
+
+    def replace(self, data: Any, writer: Cell | None = None) -> None:
+        """Give all members new values. `writer` is the entry through which they came, if any."""
+        with write_lock:
+            if data is not self.data:
+                self.data = data
+                self.outdate_entries(writer)
+            self._leave_members_behind()
+            if mode.recorder is not None and self.owner and (owner := self.owner()) is not None:
+                mode.recorder.changed(owner)
+            if self.origin and (origin := self.origin()):
+                origin.replace(data, self)
+
+    def move(self, data: Any) -> None:
+        """Hold the same values in other memory."""
+        with write_lock:
+            self.data = data
+            self._leave_members_behind()
+
+    def outdate_entries(self, spared: Cell | None = None) -> None:
+        for entry in [each() for each in self._entries.copy().values()] if self._entries else ():
+            if entry is not None and entry is not spared and entry.origin:
+                entry.origin = None
+                entry.replace(Outdated(thawed(entry.data)))
+
+    @contextmanager
+    def donating(self) -> Iterator[Tensor]:
+        """The whole values, for ops whose result will replace them, in the same memory if it can.
+
+        Until the block ends, another thread that reads a member waits.
+        """
+        with write_lock:
+            storage = None if isinstance(self.data, Symbol) else lender_of(self.data)
+            if storage is None:
+                yield self.whole()
+                return
+            self._leave_members_behind()
+            try:
+                self.data = None  # the lease lives on only if something else holds it
+                self.data = storage.donate()
+                yield self.whole()
+            finally:
+                storage.is_donated = False
+                self.data = storage.lend() if self.data is None else self.data
+
+    def _leave_members_behind(self) -> None:
+        while self._members:
+            member = self._members.popitem()[1]()
+            if member is not None and member._alias and member._alias.cell is self:
+                del member._data
+
+
+class Limit(Enum):
+    """Why a write to a tensor may be refused."""
+
+    FOREIGN = "memory that another library owns; write through that library, or .clone() it first"
+    PIECE = "one of several views from split, chunk or unbind; use indexing, or .clone() it first"
+    UNTAPED = "a view that was made under no_grad(); write under no_grad() too, or .clone() it"
+
+
+class Alias:
+    """A tensor's tie to its cell, and to its `base`: the tensor whose history it shares."""
+
+    __slots__ = ("base", "base_history", "base_view", "cell", "limit", "view")
+
+    def __init__(self, cell: Cell, view: View | None = None, limit: Limit | None = None) -> None:
+        self.cell, self.view, self.limit = cell, view, limit
+        self.base: Tensor | None = None
+        self.base_view = view
+        self.base_history: object = None  # the one that the tensor's own was derived from
+
+    def set_base(self, base: Tensor, base_view: View | None) -> None:
+        self.base, self.base_view = base, base_view
+        self.base_history = base._edge or base._requires_grad
+
+    def without_base(self) -> Alias:
+        return Alias(self.cell, self.view, self.limit if self.limit is Limit.FOREIGN else None)
+
+    def present_base(self) -> Tensor | None:
+        """None too if the base has been given other memory since."""
+        base = None if self.base is None else self.base._current()
+        alias = None if base is None else base._alias
+        return base if alias and alias.cell is self.cell and alias.view is self.base_view else None
+
+    def catch_up(self, tensor: Tensor) -> Any:
+        """Derive the values of `tensor` again, and its history if the base has a new one."""
+        with write_lock:
+            if "_data" not in vars(tensor):  # or another thread has been here first
+                is_real = not isinstance(thawed(self.cell.data), Symbol)
+                with recording(None if is_real else mode.recorder):
+                    self._derive(tensor)
+                self.cell.admit(tensor)
+            return tensor._data
+
+    def _derive(self, tensor: Tensor) -> None:
+        base = None if self.limit is Limit.UNTAPED else self.present_base()
+        if base is None or self.base_history is (base._edge or base._requires_grad):
+            tensor._data = follow(self.cell.whole(), path(self.view))._data
+            return
+        start = follow(self.cell.whole(), path(self.base_view))
+        start._take_history(base)
+        with grad_mode(True):
+            derived = follow(start, path(self.view, self.base_view))
+        tensor._data = derived._data
+        tensor._take_history(derived)
+        self.set_base(base, self.base_view)
+
+
+def alias_of(tensor: Tensor) -> Alias:
+    """Most tensors never share their values, so each gets its cell when it first needs one."""
+    alias = tensor._alias
+    if alias is None:
+        cell = Cell(None, tensor._spec, tensor)
+        cell.admit(tensor)
+        alias = tensor._alias = Alias(cell)
+        cell.data = tensor._data  # last, so that no other thread's write is missed
+    return alias
+
+
+def tie(
+    result: Tensor, source: Tensor, strides: Strides, *step: Any, is_piece: bool = False
+) -> None:
+    """Make `result` a view of `source`. `step` is the op that gave it, as `View` holds that."""
+    parent = source._alias or alias_of(source)
+    limit = parent.limit
+    alias = result._alias = Alias(parent.cell, View(parent.view, *step), limit)
+    if parent.base is None:
+        alias.set_base(source, parent.view)
+    else:
+        alias.base, alias.base_view = parent.base, parent.base_view
+        alias.base_history = parent.base_history
+    if limit is None and source._requires_grad and not mode.grad_enabled:
+        alias.limit = Limit.UNTAPED
+    elif limit is None and is_piece:
+        alias.limit = Limit.PIECE
+    if strides is not None:
+        result._strides = strides
+    parent.cell.admit(result)
+
+
+def view_of(source: Tensor, strides: Strides, op: Op, *indices: Tensor, **attrs: Any) -> Tensor:
+    """`apply`, for an op that only selects or rearranges the elements of `source`."""
+    result = apply(op, source, *indices, **attrs)
+    kept = tuple([index.clone() for index in indices]) if indices else ()
+    tie(result, source if mode.recorder is None else source._current(), strides, op, attrs, kept)
+    return result
+
+
+def join(tensor: Tensor, alias: Alias) -> None:
+    """Move `tensor` into the cell of `alias`. It takes its values from there when it is read."""
+    with write_lock:
+        if old := tensor._alias:
+            old.cell._members.pop(id(tensor), None)
+        tensor._alias = alias
+        vars(tensor).pop("_data", None)
+
+
+def share(tensor: Tensor, source: Tensor) -> Tensor:
+    """Have `tensor` hold the memory of `source`, and none of its history."""
+    alias = alias_of(source).without_base()
+    tensor._data, tensor._spec, tensor._alias = source._data, source._spec, alias
+    if source._strides is not tensor._strides:
+        tensor._strides = source._strides
+    alias.cell.admit(tensor)
+    return tensor
+
+
+def take_memory(tensor: Tensor, source: Tensor) -> None:
+    """`share`, for a tensor that is to be trained, and so must be free to change.
+
+    An entry of a state dict must not follow that, and gives its values alone.
+    """
+    if type(source._data) is Outdated or (source._alias and source._alias.cell.origin):
+        source = source.clone()
+    share(tensor, source)
+    assert tensor._alias is not None
+    tensor._alias.limit = None  # a write moves the cell out of another library's memory
+
+
+@register_method("detach")
+def detach(input: Tensor) -> Tensor:
+    """The same memory, off the tape."""
+    source = input._current()
+    return share(placed(source._data, source._spec), source)
+
+
+def _set_data(self: Tensor, value: Tensor) -> None:
+    if not isinstance(value, Tensor):
+        raise DTypeError(f".data takes a tensor, not {type(value).__name__}; use wg.tensor()")
+    if self.requires_grad and not value.is_floating_point():
+        raise DTypeError(f"a tensor that requires a gradient cannot hold {value._spec}")
+    tensor, value = self._current(), value._current()
+    self._require_recorded(value)
+    old, new = tensor._alias, value._alias
+    if tensor is value or (old and new and old.cell is new.cell and old.view is new.view):
+        return  # as at the end of `p.data -= step`
+    if old:
+        old.cell.outdate_entries()
+    take_memory(tensor, value)
+    if mode.recorder is not None:
+        mode.recorder.rebound(tensor)
+
+
+Tensor.data = property(  # type: ignore[assignment, method-assign]
+    detach, _set_data, doc="The same memory, off the tape. Assigning gives this tensor another's."
+)
+
+
+def state_entry(tensor: Tensor, cells: dict[Cell, Cell]) -> Tensor:
+    """`tensor` as an entry of a state dict. Those that are made with one `cells` stay tied."""
+    source = tensor._current()
+    alias = alias_of(source)
+    with write_lock:
+        if alias.cell not in cells:
+            cells[alias.cell] = Cell(alias.cell.data, alias.cell.spec)
+            alias.cell.add_entry(cells[alias.cell])
+        entry = placed(source._data, source._spec)
+        entry._strides, entry._alias = source._strides, alias.without_base()
+        entry._alias.cell = cells[alias.cell]
+        entry._alias.cell.admit(entry)
+    return entry
+
+
+def restorer(tensor: Tensor) -> Callable[[], None]:
+    """What puts `tensor`, and the memory that it shares, back as they are now."""
+    tensor = tensor._current()
+    alias = alias_of(tensor)
+    attributes, data = vars(tensor).copy(), alias.cell.data
+
+    def restore() -> None:
+        with write_lock:
+            vars(tensor).clear()
+            vars(tensor).update(attributes)
+            join(tensor, alias)
+            alias.cell.replace(data)
+
+    return restore

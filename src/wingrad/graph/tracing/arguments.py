@@ -1,0 +1,112 @@
+"""The arguments of a traced call: finding their tensors, and making tensors of their arrays."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Hashable
+from contextlib import suppress
+from operator import is_
+from types import NoneType
+from typing import Any
+
+import numpy as np
+
+from wingrad.core.mode import mode
+from wingrad.core.precision import allows_tf32
+from wingrad.core.storage import private, shared
+from wingrad.core.tensor import Tensor, from_array
+from wingrad.errors import GraphError
+from wingrad.graph.nested import flatten, unflatten
+from wingrad.ops.convolution import current_conv_algorithm
+from wingrad.ops.creation import tensor
+from wingrad.ops.exchange import from_dlpack
+
+_ATOMS = (NoneType, bool, int, float, complex, str, bytes, slice, np.generic)
+
+
+def _is_array(leaf: object) -> bool:
+    return hasattr(type(leaf), "__dlpack__") and not isinstance(leaf, Tensor)
+
+
+class Arguments:
+    """`may_borrow`: nothing can change an array or outlast the call, so none need be copied."""
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], may_borrow: bool) -> None:
+        self.args, self.kwargs, self._may_borrow = args, kwargs, may_borrow
+        self._rebuilt: list[tuple[Any, list[Any], Any]] = []
+        self._leaves, self._structure = flatten((args, kwargs))
+        if any(map(_is_array, self._leaves)):
+            self.args = tuple(map(self._with_tensors, args))
+            self.kwargs = {name: self._with_tensors(each) for name, each in kwargs.items()}
+            self._leaves = flatten((self.args, self.kwargs))[0]
+        self.tensors = [*{id(x): x for x in self._leaves if isinstance(x, Tensor)}.values()]
+
+    def _with_tensors(self, argument: Any) -> Any:
+        leaves, structure = flatten(argument)
+        if not any(map(_is_array, leaves)):
+            return argument
+        leaves = [self._tensor_of(leaf) if _is_array(leaf) else leaf for leaf in leaves]
+        self._rebuilt.append((rebuilt := unflatten(structure, leaves), leaves, structure))
+        return rebuilt
+
+    def _tensor_of(self, array: Any) -> Tensor:
+        if not isinstance(array, np.ndarray):
+            data = from_dlpack(array)._data
+        elif array.flags.carray and array.dtype.isnative and type(array) is np.ndarray:
+            data = shared(array) if array.dtype.kind in "biuf" else tensor(array)._data
+        else:
+            return tensor(array)
+        return from_array(data if self._may_borrow else private(data))
+
+    def require_unchanged(self, name: str) -> None:
+        for container, leaves, structure in self._rebuilt:
+            now, now_structure = flatten(container)
+            if now_structure != structure or not all(map(is_, now, leaves)):
+                raise GraphError(
+                    f"{name} changes a list, dict or dataclass of arrays among its arguments, but "
+                    "has only a copy with tensors in their place; pass tensors"
+                )
+
+    @property
+    def are_plain(self) -> bool:
+        """Whether they have no state that could change unseen."""
+        return all(isinstance(leaf, (Tensor, *_ATOMS)) for leaf in self._leaves)
+
+    def signature(self) -> Hashable:
+        """Equal for calls in which a pure function does the same."""
+        numbers = {id(each): number for number, each in enumerate(self.tensors)}
+        keys = [(x._spec, numbers[id(x)]) if id(x) in numbers else _key(x) for x in self._leaves]
+        return self._structure, *keys, mode.grad_enabled, current_conv_algorithm(), allows_tf32()
+
+    def shapes(self) -> Hashable:
+        return tuple([each._spec for each in self.tensors])
+
+    def name_of(self, function: Any, leaf: Tensor) -> str:
+        return argument_names(function, self.args, self.kwargs).get(id(leaf), "input")
+
+
+def argument_names(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[int, str]:
+    """The parameter that each leaf of the arguments is passed as, by id."""
+    with suppress(TypeError, ValueError):  # the call itself will say what is wrong
+        bound = inspect.signature(getattr(function, "forward", function)).bind(*args, **kwargs)
+        return {id(x): name for name, value in bound.arguments.items() for x in flatten(value)[0]}
+    return {}
+
+
+class _Identity:
+    """Stands in a signature for an object that cannot be hashed, and keeps its id its own."""
+
+    def __init__(self, target: object) -> None:
+        self._target = target
+
+    def __hash__(self) -> int:
+        return id(self._target)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other._target is self._target
+
+
+def _key(leaf: object) -> object:
+    if isinstance(leaf, _ATOMS):
+        return type(leaf), repr(leaf)  # since 0.0 equals -0.0
+    return (type(leaf), leaf) if isinstance(leaf, Hashable) else _Identity(leaf)

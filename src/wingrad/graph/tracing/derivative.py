@@ -1,0 +1,109 @@
+"""Gradients through a traced call, which stands on the tape as one step.
+
+The call keeps the tape that its own ops left. A backward pass runs over that one as a traced call
+in its turn, so hooks and custom gradients see the Python state of their own time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from wingrad.core.backward import Region, ancestors, gradients_within
+from wingrad.core.mode import Symbol, mode
+from wingrad.core.op import Array, Call, Gradients, Keeps
+from wingrad.core.spec import Spec
+from wingrad.core.tape import Edge, Hook, Step, tape
+from wingrad.core.tensor import Tensor, wrap
+from wingrad.errors import AutogradError
+from wingrad.graph.ir import Value
+
+if TYPE_CHECKING:
+    from wingrad.graph.tracing.trace import Trace
+
+
+@dataclass
+class Saved(Symbol):
+    """What a call leaves for its backward pass. The tape keeps and frees it like an array."""
+
+    trace: Trace
+    inputs: Sequence[Array]
+    values: Mapping[Value, Array]  # those that the latest backward pass has read
+
+
+class History(Region):
+    """The inner tape, from the edges of a call's results back to its leaves."""
+
+    name = "a traced function"
+    keeps_outputs: tuple[int, ...] | bool = False
+
+    def __init__(
+        self, edges: Sequence[Edge], steps: Sequence[Step], leaves: list[Tensor], names: list[int]
+    ) -> None:
+        self._edges, self._steps, self._leaves, self._names = edges, steps, leaves, names
+        self._numbers = {_key(edge): number for number, edge in enumerate(edges)}
+        read = {_key(edge) for step in steps for edge in step.edges if edge}
+        self.inner_outputs = [number for key, number in self._numbers.items() if key in read]
+        self.keeps: Keeps = (len(leaves),)
+        self.replays: dict[Any, Any] | None = None  # where Python need not run again
+
+    @classmethod
+    def behind(cls, edges: Sequence[Edge], name_of: Callable[[Tensor], int]) -> History | None:
+        """None if a backward pass inside the call has freed the tape of every result."""
+        steps, leaves = ancestors(edges)
+        freed: set[int] = set()
+        for step in steps:
+            if step.kept is None or (freed and any(e and id(e[0]) in freed for e in step.edges)):
+                freed.add(id(step))
+        edges = [*{_key(edge): edge for edge in edges if id(edge[0]) not in freed}.values()]
+        if not edges:
+            return None
+        if freed:
+            steps, leaves = ancestors(edges)
+        return cls(edges, steps, leaves, list(map(name_of, leaves)))
+
+    def kept_values(self) -> list[Value]:
+        """All that any backward pass can read."""
+        found = (each for step in self._steps for each in step.kept or ())
+        return [*dict.fromkeys(each for each in found if isinstance(each, Value))]
+
+    def taped(self, tensors: Sequence[Tensor], saved: Saved) -> Callable[[Edge | None], Any]:
+        """Put the call on the tape. The result gives a tensor with the outer form of an edge."""
+        outputs = [wrap(None, _spec_of(edge)) for edge in self._edges]
+        inputs = [*(tensors[name] for name in self._names), wrap(saved, outputs[0]._spec)]
+        tape(self, inputs, outputs, {})
+        by_key = dict(zip(self._numbers, outputs, strict=True))
+        return lambda edge: edge and by_key.get(_key(edge))
+
+    def gradient(
+        self, call: Call, *arrived: Tensor | None, hooks: Mapping[int, Sequence[Hook]]
+    ) -> Gradients:
+        if mode.grad_enabled or mode.recorder is not None:
+            raise AutogradError(
+                "the gradient of a traced function cannot be differentiated or traced again; take "
+                "it inside the function, or call the function without wg.function"
+            )
+        saved: Saved = call.inputs[-1]._data
+        pairs = [pair for pair in zip(self._edges, arrived, strict=True) if pair[1] is not None]
+        seeds = [wrap(seed._array(), seed._spec) for _, seed in pairs if seed is not None]
+        wanted = [leaf for leaf, needed in zip(self._leaves, call.needs, strict=False) if needed]
+        inner = [(self._edges[number], each) for number, each in hooks.items()]
+
+        def backward() -> list[Tensor | None]:
+            roots = [(edge, seed) for (edge, _), seed in zip(pairs, seeds, strict=True)]
+            return gradients_within(roots, self._steps, wanted, inner)
+
+        choice = (*(each is None for each in arrived), *call.needs)
+        replays = None if hooks else self.replays
+        found = iter(saved.trace.differentiate(backward, seeds, saved, replays, choice))
+        return [next(found) if needed else None for needed in call.needs]
+
+
+def _key(edge: Edge) -> tuple[int, int]:
+    return id(edge[0]), edge[1]
+
+
+def _spec_of(edge: Edge) -> Spec:
+    source, index = edge
+    return source._spec if isinstance(source, Tensor) else source.specs[len(source.edges) + index]

@@ -1,0 +1,103 @@
+"""Repeating a call without running its Python."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from wingrad.core.revision import Stamp
+from wingrad.core.tensor import Tensor, wrap
+from wingrad.graph.builder import read_numbers, same_objects
+from wingrad.graph.nested import flatten, unflatten
+from wingrad.graph.tracing.derivative import Saved
+from wingrad.graph.tracing.outcome import Outcome
+from wingrad.graph.tracing.trace import Trace
+from wingrad.graph.tracing.tracer import Tracer
+
+
+def _traits(tensor: Tensor) -> tuple[Any, ...]:
+    """What a recording takes for granted about a tensor."""
+    kind, hooks = type(tensor._data), tensor._hooks and tuple(tensor._hooks)
+    return kind, tensor._spec, tensor._strides, tensor._requires_grad, tensor._edge is None, hooks
+
+
+class Replay:
+    """Made before the call has run, while the real tensors are still as its Python found them."""
+
+    trace: Trace
+
+    def __init__(self, tracer: Tracer, outcome: Outcome, result: Any, argument_count: int) -> None:
+        self.outcome = outcome
+        leaves, self._structure = flatten(result)
+        self._names = {i: outcome.name_of(x) for i, x in enumerate(leaves) if isinstance(x, Tensor)}
+        self._leaves = [None if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+        feeds = tracer.feeds
+        self._traits, self._touched = list(map(_traits, feeds)), outcome.touched_feeds
+        self._settings, self._equal_counts = tracer.settings, tracer.equal_counts
+        self._checks = [(read, list(read())) for read in tracer.checks]
+        self._stamp = Stamp(
+            [*{id(m): m for each in tracer.layers for m in each.modules()}.values()]
+        )
+        # A `.grad` that was read is looked up again, as another tensor may have taken its place.
+        positions = {id(tensor): at for at, tensor in enumerate(feeds)}
+        self._grads = [
+            (owner, gradient is not None, positions.get(id(gradient)))
+            for owner, gradient in tracer.read_grads.items()
+        ]
+        looked_up = {at for _, _, at in self._grads}
+        self._found: list[Any] = [None if at in looked_up else x for at, x in enumerate(feeds)]
+        del self._found[:argument_count]
+        # A tensor that Python has put somewhere would go stale there.
+        is_tidy = len(outcome.reached_from([*self._names.values()])) == len(outcome.blanks())
+        self.is_usable = (
+            is_tidy
+            and outcome.is_replayable
+            and not any(at is not None and at < argument_count for at in looked_up)
+            and tracer.reals() is feeds
+            and self._are_apart(feeds)
+        )
+
+    def _are_apart(self, feeds: Sequence[Tensor]) -> bool:
+        """Whether the feeds that are written or viewed are plain, and share memory with no other."""
+        if not self._touched:
+            return True
+        aliases = [tensor._alias for tensor in feeds]
+        if any(alias and alias.cell.origin for alias in aliases):
+            return False
+        if any((alias := aliases[at]) and (alias.view or alias.limit) for at in self._touched):
+            return False
+        homes = [id(alias.cell if alias else x) for x, alias in zip(feeds, aliases, strict=True)]
+        return len(set(homes)) == len(homes) or all(
+            homes.count(homes[at]) == 1 for at in self._touched
+        )
+
+    def is_current(self) -> bool:
+        return self._stamp.holds()
+
+    def feeds_for(self, arguments: Sequence[Tensor]) -> list[Tensor] | None:
+        """None unless Python would record the same."""
+        if not self._stamp.holds():
+            return None
+        if self._checks and not all(same_objects(read(), old) for read, old in self._checks):
+            return None
+        feeds = [*arguments, *self._found]
+        for owner, had_one, position in self._grads:
+            gradient = feeds[owner]._grad
+            if (gradient is not None) != had_one:
+                return None
+            if position is not None and gradient is not None:
+                feeds[position] = gradient
+        for position, read in self._settings.items():
+            feeds[position] = wrap(read_numbers(read), feeds[position]._spec)
+        if list(map(_traits, feeds)) != self._traits or not self._are_apart(feeds):
+            return None
+        is_equal = all(feeds[a]._data is feeds[b]._data for a, b in self._equal_counts)
+        return feeds if is_equal else None
+
+    def run(self, feeds: list[Tensor], around: Saved | None) -> Any:
+        made = self.outcome.blanks()
+        self.trace.run(self.outcome, feeds, feeds, made, around)
+        leaves = self._leaves.copy()
+        for index, name in self._names.items():
+            leaves[index] = feeds[name] if name >= 0 else made[~name]
+        return unflatten(self._structure, leaves)

@@ -1,0 +1,253 @@
+"""Writing to a tensor: back through the ops that lead to it, into the cell that its views share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from math import prod
+from typing import Any
+
+from wingrad.core.dispatch import apply
+from wingrad.core.locks import write_lock
+from wingrad.core.mode import Symbol, grad_mode, mode
+from wingrad.core.op import Op
+from wingrad.core.outdated import Outdated, outdated_error
+from wingrad.core.storage import exclusive, is_donated, storage_of
+from wingrad.core.strides import overlaps
+from wingrad.core.tensor import Tensor, placed, register_method
+from wingrad.core.views import Alias, Cell, Limit, View, alias_of, follow, path
+from wingrad.errors import WriteError
+from wingrad.ops.cast import REINTERPRET
+from wingrad.ops.creation import arange, graph_of, zeros_like
+from wingrad.ops.movement import EXPAND, PERMUTE, RESHAPE
+from wingrad.ops.slicing import SLICE, SLICE_PUT
+from wingrad.ops.taking import PUT, TAKE, Lookup
+
+__all__: list[str] = []
+
+LEAST_DONATED = 1 << 14  # elements; to copy fewer takes less time than to donate them
+
+
+def _unpermute(parent: Tensor, part: Tensor, *, axes: tuple[int, ...]) -> Tensor:
+    return apply(PERMUTE, part, axes=tuple(map(axes.index, range(len(axes)))))
+
+
+def _unshape(parent: Tensor, part: Tensor, **_: Any) -> Tensor:
+    return apply(RESHAPE, part, shape=parent.shape)
+
+
+# For each op that makes a view: `parent`, once the view holds `part`.
+_INVERSES: dict[Op, Callable[..., Tensor]] = {
+    RESHAPE: _unshape,
+    EXPAND: _unshape,  # one that repeats nothing
+    PERMUTE: _unpermute,
+    REINTERPRET: lambda parent, part, dtype: apply(REINTERPRET, part, dtype=parent.dtype),
+    SLICE: lambda parent, part, key: apply(SLICE_PUT, parent, part, key=key),
+    TAKE: lambda parent, part, *at, lookup: apply(
+        PUT, parent, part, *at, lookup=lookup, reduce=None
+    ),
+}
+
+
+def scatter(whole: Tensor, steps: Sequence[View], value: Tensor) -> Tensor:
+    """`whole`, with `value` in the place to which `steps` lead."""
+    parents = [whole]
+    for number, step in enumerate(steps):
+        if step.op is EXPAND and prod(step.attrs["shape"]) != parents[-1].numel():
+            steps, value = steps[:number], _scatter_by_position(parents[-1], steps[number:], value)
+            break
+        if step is not steps[-1]:
+            parents.append(step.of(parents[-1]))
+    for step, parent in reversed(list(zip(steps, parents, strict=False))):
+        value = _INVERSES[step.op](parent, value, *step.indices, **step.attrs)
+    return value
+
+
+def _scatter_by_position(whole: Tensor, steps: Sequence[View], value: Tensor) -> Tensor:
+    """A repetition has no inverse, so this follows the elements' numbers through the steps."""
+    if any(step.op is REINTERPRET for step in steps):
+        raise WriteError("an expanded tensor cannot be written as another dtype; .clone() it first")
+    with graph_of(whole):
+        numbers = arange(whole.numel(), device=whole.device)
+    positions = follow(apply(RESHAPE, numbers, shape=whole.shape), steps)
+    flat = apply(RESHAPE, whole, shape=numbers.shape)
+    return _unshape(whole, apply(PUT, flat, value, positions, lookup=Lookup((0,), 0), reduce=None))
+
+
+@register_method("_assign")
+def assign(self: Tensor, value: Tensor, *, may_overlap: bool = False) -> Tensor:
+    """Every in-place operation ends here, or in `assign_part`. `value` has the spec of `self`."""
+    tensor, value = self._current(), value._current()
+    self._require_recorded(value)
+    if not may_overlap:
+        require_no_overlap(tensor.shape, tensor._strides)
+    if tensor._alias is not None:
+        _write(tensor, tensor._alias, tensor._alias.view, value)
+        return self
+    _require_writable(tensor, tensor, value)
+    store(tensor, value._data)
+    if mode.grad_enabled and (tensor._requires_grad or value._requires_grad):
+        tensor._take_history(value)
+    return self
+
+
+def assign_part(self: Tensor, steps: Sequence[tuple[Any, ...]], value: Tensor) -> None:
+    """Write `value`, which may broadcast, to the part of `self` that ops select."""
+    tensor, value = self._current(), value._current()
+    self._require_recorded(value)
+    alias = alias_of(tensor)
+    view = alias.view
+    for step in steps:
+        view = View(view, *step)
+    _write(tensor, alias, view, value)
+
+
+def store(tensor: Tensor, data: Any) -> None:
+    """Give `tensor` and all that shares its memory new values, unchecked and off the tape."""
+    alias = tensor._alias
+    if alias is None:
+        tensor._data = data
+        if mode.recorder is not None:
+            mode.recorder.changed(tensor)
+    elif alias.view is None:
+        alias.cell.replace(data)
+    else:
+        _replace_part(alias.cell, alias.view, None, None, placed(data, tensor._spec))
+
+
+def require_no_overlap(shape: tuple[int, ...], strides: tuple[int, ...] | None) -> None:
+    if strides is not None and overlaps(shape, strides):
+        raise WriteError(
+            "several elements of this tensor are one place in memory, as after expand(), so it "
+            "cannot be written in place; .clone() it first"
+        )
+
+
+def _require_writable(tensor: Tensor, base: Tensor, value: Tensor) -> None:
+    if type(tensor._data) is Outdated:
+        raise outdated_error("write to")
+    is_taped = mode.grad_enabled and (base._requires_grad or value._requires_grad)
+    if is_taped and base._requires_grad and base._edge is None:
+        raise WriteError(
+            f"{'a' if base is tensor else 'a view of a'} leaf that requires a gradient cannot be "
+            "written in place; write under wg.no_grad() or through .data"
+        )
+    limit = tensor._alias and tensor._alias.limit
+    if limit is Limit.FOREIGN or (limit and is_taped):
+        gradient = "" if limit is Limit.FOREIGN else "a gradient cannot follow this write: "
+        raise WriteError(f"{gradient}the tensor is {limit.value}")
+
+
+def _write(tensor: Tensor, alias: Alias, view: View | None, value: Tensor) -> None:
+    base, base_view = alias.present_base(), alias.base_view
+    if base is None:
+        base, base_view = tensor, alias.view
+    _require_writable(tensor, base, value)
+    if _is_there_already(value, base, view):
+        return
+    is_taped = mode.grad_enabled and (base._requires_grad or value._requires_grad)
+    with write_lock:
+        if view is None:
+            alias.cell.replace(value._data)
+        else:
+            value = _replace_part(alias.cell, view, base if is_taped else None, base_view, value)
+        if is_taped:
+            base._take_history(value)
+            if mode.recorder is not None:
+                mode.recorder.changed(base)
+
+
+def _is_there_already(value: Tensor, base: Tensor, view: View | None) -> bool:
+    """Python runs `x[i] += y` as `t = x[i]; t += y; x[i] = t`."""
+    alias = value._alias
+    if not (alias and alias.view and view) or alias.limit or view.indices:
+        return False
+    is_same_step = alias.view.parent is view.parent and alias.view[1:3] == view[1:3]
+    return is_same_step and alias.present_base() is base
+
+
+def _replace_part(
+    cell: Cell, view: View, base: Tensor | None, base_view: View | None, value: Tensor
+) -> Tensor:
+    """Returns a tensor with the history that `base` has after the write."""
+    outer, inner = path(base_view), path(view, base_view)
+    is_partial = any(step.op in (SLICE, TAKE) for step in (*outer, *inner))
+    is_in_place = is_partial and not isinstance(cell.data, Symbol) and _is_large(cell)
+    given = placed(value._data, value._spec)
+    given._take_history(value)
+    if is_in_place and (storage := storage_of(cell.data)) and storage_of(given._data) is storage:
+        given._data = given._data.copy(order="K")  # as a view, it would keep the lease alive
+    with _writable(cell, is_in_place) as whole:
+        start = follow(whole, outer)
+        start = placed(start._data, start._spec)
+        if base is not None:
+            start._take_history(base)
+        with grad_mode(base is not None):
+            written = scatter(start, inner, given)
+        with grad_mode(False):
+            data = scatter(whole, outer, written)._data
+        cell.replace(whole._data if is_in_place and _is_all_of(data, whole._data) else data)
+    return written
+
+
+@contextmanager
+def _writable(cell: Cell, is_in_place: bool) -> Iterator[Tensor]:
+    """The cell's values, in donated memory. The first write of a loop pays for one copy."""
+    if not is_in_place:
+        yield cell.whole()
+        return
+    with cell.donating() as whole:
+        if is_donated(whole._data):
+            yield whole
+            return
+        copy = Cell(exclusive(whole._data.copy(order="K")), cell.spec)
+    with copy.donating() as whole:
+        yield whole
+
+
+def _is_all_of(array: Any, lease: Any) -> bool:
+    """For an array of the lease's spec: undoing the steps has led back to the same layout."""
+    axes = zip(lease.shape, array.strides, lease.strides, strict=True)
+    return storage_of(array) is storage_of(lease) and all(n == 1 or a == b for n, a, b in axes)
+
+
+def _is_large(values: Tensor | Cell) -> bool:
+    return prod((values.spec if isinstance(values, Cell) else values).shape) >= LEAST_DONATED
+
+
+def update(tensors: Sequence[Tensor], compute: Callable[..., Sequence[Tensor]]) -> None:
+    """Write `compute(*tensors)` to `tensors`, off the tape, in their own memory where it can."""
+    aliases = [each._alias for each in tensors]
+    is_whole = not any(alias and (alias.view or alias.limit) for alias in aliases)
+    is_eager = mode.recorder is None and not isinstance(tensors[0]._data, Symbol)
+    if not (is_eager and is_whole and _is_large(tensors[0])):
+        with grad_mode(False):
+            for tensor, result in zip(tensors, compute(*tensors), strict=True):
+                tensor._assign(result)
+        return
+    cells = [alias_of(each).cell for each in tensors]
+    with ExitStack() as donations, grad_mode(False):
+        results = compute(*[donations.enter_context(cell.donating()) for cell in cells])
+        for cell, result in zip(cells, results, strict=True):
+            cell.replace(result._data)
+
+
+def load(target: Tensor, value: Tensor) -> None:
+    """Give `target` the values of `value`: in its memory, as views expect, or else in place of it."""
+    tensor = target._current()
+    is_foreign = tensor._alias is not None and tensor._alias.limit is Limit.FOREIGN
+    is_locked = is_foreign or overlaps(tensor.shape, tensor._strides)
+    with grad_mode(False):
+        if is_locked or type(tensor._data) is Outdated or tensor._spec != value._spec:
+            target.data = value.clone()
+        else:
+            assign(target, value.clone())
+
+
+def clear_grad(parameter: Tensor, set_to_none: bool) -> None:
+    if set_to_none:
+        parameter.grad = None
+    elif (gradient := parameter.grad) is not None:
+        if not gradient.is_leaf:
+            gradient = parameter.grad = gradient.detach()
+        load(gradient, zeros_like(gradient))
