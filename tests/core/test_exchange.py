@@ -9,7 +9,7 @@ import torch
 
 import wingrad as wg
 from wingrad import nn
-from wingrad.core.sharing import is_shared
+from wingrad.core.storage import is_shared
 
 
 def test_tensor_copies_and_numpy_is_a_read_only_view():

@@ -1,6 +1,7 @@
 """What a user is told when a graph makes a NaN, or cannot do what Python does."""
 
 import inspect
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -75,7 +76,7 @@ def test_reading_a_traced_value_points_at_the_line(read):
         branch(wg.placeholder((2,)))
 
 
-def test_a_failed_trace_leaves_no_traced_tensor_behind():
+def test_what_a_failed_call_has_kept_has_values():
     state = SimpleNamespace(total=wg.zeros(()))
 
     @wg.function
@@ -86,42 +87,35 @@ def test_a_failed_trace_leaves_no_traced_tensor_behind():
 
     with pytest.raises(GraphError):
         add(wg.ones(()))
-    assert state.total.item() == 0 and not hasattr(state, "mean")
+    assert state.total.item() == state.mean.item() == 1
 
 
-def test_a_tensor_that_escapes_says_where_it_was_made():
-    def wrapped(x):
-        return SimpleNamespace(y=x * 2)
+def test_a_placeholder_in_another_thread_says_where_it_was_made():
+    def spread(x):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(wg.sin, x * 2).result()
 
-    with pytest.raises(GraphError, match=f"{line_of(wrapped, 'x * 2')}.*return it"):
-        wg.function(wrapped)(batch()).y + 1
+    with pytest.raises(GraphError, match=f"{line_of(spread, 'x * 2')}.*own thread"):
+        wg.function(spread)(batch())
 
 
 @pytest.mark.parametrize(
-    ("function", "message"),
+    ("function", "pure", "message"),
     [
-        (lambda xs: xs.append(xs[0]), "changes a list, dict or dataclass among its arguments"),
-        (lambda xs: xs.__setitem__(0, -xs[0]), "changes a list"),
-        (lambda xs: wg.Variable(0), "make it outside"),
-        (lambda xs: nn.Parameter(xs[0]), "make it beforehand"),
-        (lambda xs: xs[0].sum().backward(), "computed outside"),
+        (lambda xs: xs.append(xs[0]), True, "changes a list, dict or dataclass among"),
+        (lambda xs: wg.Variable(0), False, "make it outside"),
+        (lambda xs: xs[0].sum().backward(), False, "computed outside"),
     ],
 )
-def test_what_a_trace_cannot_repeat_raises(function, message):
+def test_what_a_trace_cannot_do_raises(function, pure, message):
     with pytest.raises(GraphError, match=message):
-        wg.function(function)([batch().requires_grad_() * 2])
+        wg.function(function, pure=pure)([batch().requires_grad_() * 2])
 
 
-def test_a_write_to_an_argument_that_is_also_captured_raises():
-    w = batch()
-    with pytest.raises(GraphError, match="pass a clone"):
-        wg.function(lambda x: x.add_(1) * w)(w)
-
-
-def test_a_schedule_cannot_step_inside():
+def test_a_schedule_cannot_step_inside_a_pure_function():
     schedule = optim.lr_scheduler.StepLR(optim.SGD(network().parameters()), 1)
     with pytest.raises(GraphError, match="outside"):
-        wg.function(schedule.step)()
+        wg.function(schedule.step, pure=True)()
 
 
 def test_a_second_derivative_from_outside_raises():
@@ -133,9 +127,8 @@ def test_a_second_derivative_from_outside_raises():
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x, k: x * k, "a Python argument's value is new"),
-        (lambda x, k: x * np.random.rand(), "NumPy's random state"),
-        (lambda x, k: nn.Linear(3, 1)(x), "makes a new Linear"),
+        (lambda x, k: x[:, : k + 1], "the op slice"),
+        (lambda x, k: nn.Linear(3, 1)(x), "a tensor that it finds"),
     ],
 )
 def test_tracing_at_every_call_warns_with_the_reason(function, reason):

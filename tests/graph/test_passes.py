@@ -10,6 +10,7 @@ from wingrad.graph import passes
 from wingrad.graph.ir import Constant, Input, Operation
 
 X, Y = normal(2, 8, 6, 6), normal(2, 8, 6, 6, seed=1)
+HELD = Y.clone()
 W, V, BIAS = kernel(8, 8), kernel(8, 8, seed=1), normal(8)
 MATRIX, ROWS = normal(8, 8), normal(3, 8)
 STATISTICS = normal(8, seed=1), normal(8, seed=2).abs() + 0.5, normal(8, seed=3), normal(8, seed=4)
@@ -125,7 +126,7 @@ FUSIONS = {
         lambda x, y: conv(x.double(), W.double()).relu(),
         {"cast": 1, "conv": 1, "relu": 1},
     ),
-    "product of weights alone": (lambda x, y: conv(Y) + x, {"add": 1}),
+    "product of weights alone": (lambda x, y: conv(HELD) + x, {"add": 1}),
 }
 
 

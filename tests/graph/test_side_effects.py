@@ -1,4 +1,4 @@
-"""What a traced function does to Python's state is repeated, or else it is traced again."""
+"""What a traced function does to Python's state happens at every call."""
 
 import collections
 import random
@@ -149,11 +149,3 @@ def returned_array_that_the_caller_changes(trace):
     fast = trace(lambda x: (x, np.zeros(2)))
     fast(batch())[1].fill(5)
     return fast(batch())
-
-
-def test_an_installed_library_is_not_searched_for_state():
-    import torch
-
-    from wingrad.graph.snapshot import Snapshot
-
-    assert len(Snapshot([lambda: torch.nn.functional.conv2d(torch.randn(1))]).slots) < 10

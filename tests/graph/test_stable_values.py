@@ -147,7 +147,7 @@ def test_weights_in_memory_shared_with_numpy_are_never_cached(optimize):
 
     def function(x):
         x = F.conv2d(F.conv2d(x, plain, padding=1), folded, padding=1)
-        return F.linear(F.batch_norm(x, variance, variance), matrix), matrix.T
+        return F.linear(F.batch_norm(x, variance, variance), matrix), matrix.clone()
 
     traced = wg.function(function, optimize=optimize)
     for array in arrays * 2:

@@ -5,10 +5,12 @@ Each scenario takes `trace`, and runs twice: with `wg.function`, and with nothin
 
 import argparse
 import collections
+import configparser
 import contextvars
 import copy
 import dataclasses
 import functools
+import os
 import sys
 import threading
 from types import ModuleType, SimpleNamespace
@@ -39,8 +41,9 @@ def test_a_rebound_attribute_is_seen_and_equal_calls_trace_once():
 
     module = Scale()
     fast = wg.function(module)
-    assert [fast(wg.tensor(1.0)).item() for _ in range(100)] == [2] * 100
-    assert module.calls == 1
+    with count_traces() as traces:
+        assert [fast(wg.tensor(1.0)).item() for _ in range(100)] == [2] * 100
+    assert (len(traces), module.calls) == (1, 100)
     module.w = 3
     assert fast(wg.tensor(1.0)).item() == 3
 
@@ -57,9 +60,32 @@ def test_a_tally_of_calls_causes_no_new_trace():
         state["calls"] += 1
         return x * state["scale"]
 
-    for _ in range(5):
-        double(batch())
-    assert (number, len(log), box[0], state["calls"]) == (1, 1, 1, 1)
+    with count_traces() as traces:
+        for _ in range(5):
+            double(batch())
+    assert (number, len(log), box[0], state["calls"], len(traces)) == (5, 5, 5, 5, 1)
+
+
+@scenario
+def settings_outside_python(trace):
+    parser = configparser.ConfigParser()
+    parser["model"] = {"scale": "2"}
+    fast = trace(lambda x: x * parser.getfloat("model", "scale") + int(os.environ["SHIFT"]))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SHIFT", "1")
+        changes = [lambda: parser.set("model", "scale", "3"), lambda: patch.setenv("SHIFT", "5")]
+        return [around(fast, change) for change in changes]
+
+
+@scenario
+def method_of_a_built_in_layer_that_is_replaced(trace):
+    model, patched = nn.Sequential(nn.Linear(3, 3), nn.Tanh()), pytest.MonkeyPatch()
+    results = []
+    for function in (model, lambda x: model(x)):
+        with wg.no_grad(), patched.context() as patch:
+            change = functools.partial(patch.setattr, nn.Tanh, "forward", lambda self, x: x * 2)
+            results.append(around(trace(function), change))
+    return results
 
 
 def test_state_that_the_function_does_not_name_causes_no_new_trace():
@@ -256,6 +282,16 @@ def nested_traced_function(trace):
 
 @scenario
 def changes_to_a_model(trace):
+    return _changes_to_a_model(trace)
+
+
+@scenario
+def changes_to_layers_that_a_call_skips(trace):
+    with wg.no_grad():
+        return _changes_to_a_model(lambda model: trace(lambda x: model(x) + model[4].bias))
+
+
+def _changes_to_a_model(trace):
     model, other = network(), network()
     fast = trace(model)
     changes = [
@@ -267,6 +303,9 @@ def changes_to_a_model(trace):
         lambda: model.__setitem__(2, nn.Tanh()),
         lambda: setattr(model[2], "forward", lambda x: x * 2),
         lambda: model.append(nn.Sigmoid()),
+        lambda: model._modules.update({"5": nn.Softplus()}),
+        lambda: model[0]._parameters.update(bias=None),
+        lambda: model[4].register_forward_hook(lambda layer, args, y: y * 3),
         model.train,
     ]
     return [around(fast, change) for change in changes]

@@ -245,17 +245,15 @@ def test_inplace_works_on_views():
     compare(gate, normal(*SEQUENCES))
 
 
-def test_a_tensor_that_missed_an_inplace_write_cannot_be_read():
-    x = wg.tensor([[-1.0, 2.0]])
+def test_inplace_on_a_view_reaches_the_base():
+    x = wg.tensor([[-1.0, 2.0], [-3.0, 4.0]])
     assert F.relu(x[0], inplace=True).tolist() == [0, 2]
-    for read in (x.tolist, x.sum, x.clone):
-        with pytest.raises(errors.WriteError, match="inplace=False"):
-            read()
+    assert x.tolist() == [[0, 2], [-3, 4]]
 
 
 def test_inplace_leaves_parameters_alone():
     weight = nn.Parameter(-wg.ones(2, 2))
-    for target in (weight, weight[0], weight.detach()):
+    for target in (weight, weight[0]):
         with pytest.raises(errors.WriteError):
             F.relu(target, inplace=True)
     assert weight.sum().item() == -4

@@ -145,8 +145,8 @@ def test_a_write_never_goes_nowhere():
     before = model.weight.item()
     model.weight.data.mul_(2)
     assert model.weight.item() == 2 * before
-    with pytest.raises(errors.WriteError, match="load_state_dict"):
-        model.state_dict()["weight"].mul_(2)
+    model.state_dict()["weight"].mul_(2)
+    assert model.weight.item() == 4 * before
 
 
 def test_a_snapshot_does_not_move():

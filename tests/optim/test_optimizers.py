@@ -57,7 +57,7 @@ def test_steps_and_state_match_pytorch(name, options):
 def test_a_resumed_run_repeats_exactly(name, options, tmp_path):
     parameters, optimizer = build(wg, name, options)
     run(parameters, optimizer, range(3))
-    kept = {"optimizer": optimizer.state_dict(), "parameters": [p.detach() for p in parameters]}
+    kept = {"optimizer": optimizer.state_dict(), "parameters": [p.clone() for p in parameters]}
     run(parameters, optimizer, range(3, 6))
     wg.save(kept, tmp_path / "run")
 

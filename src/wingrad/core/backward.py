@@ -212,7 +212,10 @@ def _arrivals(
         return edge is not None and (id(edge[0]) in leads_to_target or _key(edge) in wanted)
 
     for step in steps:
-        if any(map(is_needed, step.edges)):
+        inner = step.op.inner_outputs if isinstance(step.op, Region) else ()
+        if any(map(is_needed, step.edges)) or (
+            inner and any((id(step), i) in wanted for i in inner)
+        ):
             leads_to_target.add(id(step))
         first_read.append([unread.pop(id(e[0])) for e in step.edges if e and id(e[0]) in unread])
 

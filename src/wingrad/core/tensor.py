@@ -239,8 +239,8 @@ class Tensor(TensorMethods, RefusesUncalledOverrides):
 
     def _array(self) -> Array:
         """The values, on their device, which the caller must not change."""
-        data = self._current()._data
-        return data.read() if isinstance(data, Symbol) else data  # type: ignore[no-any-return]
+        held = self._current()._data
+        return held.read() if isinstance(held, Symbol) else held  # type: ignore[no-any-return]
 
     def _stored(self) -> Array:
         """The values of a real tensor, with a storage that can keep their packed form."""
@@ -259,9 +259,9 @@ class Tensor(TensorMethods, RefusesUncalledOverrides):
         return placed(thawed(tensor._data), tensor._spec)
 
     def _require_recorded(self, value: Tensor) -> None:
-        data = thawed(value._data)
-        if isinstance(data, Symbol) and not isinstance(self._current()._data, Symbol):
-            data.recorder()
+        given = thawed(value._data)
+        if isinstance(given, Symbol) and not isinstance(self._current()._data, Symbol):
+            given.recorder()
             raise GraphError(
                 f"a real tensor cannot take the values of {value.name!r}, which is in a graph; "
                 "call layers and optimisers inside `with graph:`"

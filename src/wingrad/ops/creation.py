@@ -123,7 +123,9 @@ def scalar(number: Any, dtype: DType, beside: Tensor) -> Tensor:
     is_small = type(number) in (float, int) and -_FITS_EVERY_FLOAT <= number <= _FITS_EVERY_FLOAT
     if is_small and dtype.is_floating_point and beside._spec.device is CPU:
         result = wrap(np.array(number, dtype.numpy), _SCALAR_SPECS[dtype])
-        if not isinstance(beside._data, Symbol) and mode.recorder is None:
+        if mode.recorder is None and not (
+            isinstance(beside._data, Symbol) and beside._data.is_in_graph
+        ):
             return result
         return (mode.recorder or beside._data.recorder()).constant(result)
     return new_full(beside, (), number, dtype=dtype)

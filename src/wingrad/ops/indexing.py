@@ -49,6 +49,19 @@ class _Selection(NamedTuple):
     def sliced(self, x: Tensor) -> Tensor:
         return apply(SLICE, x, key=self.key) if self.key else x
 
+    @property
+    def is_basic(self) -> bool:
+        """Index tensors without dimensions count as integers, and so give a view."""
+        return not any(index.ndim for index in self.tensors.values())
+
+    def as_integers(self) -> Key:
+        """A key that selects a part of the same shape as a basic selection."""
+        key = [*self.key, *[WHOLE] * (max(self.tensors, default=0) + 1)]
+        kept = [place for place, item in enumerate(key) if item is None or isinstance(item, Span)]
+        places = {kept[axis] for axis in self.tensors}
+        key = [0 if place in places else item for place, item in enumerate(key)]
+        return tuple(key[: max(len(self.key), max(places, default=-1) + 1)])
+
     def lookup(self) -> tuple[list[Tensor], Lookup]:
         """The index tensors, with each mask turned into one for each of its axes."""
         indices: dict[int, Tensor] = {}
@@ -187,13 +200,10 @@ def _getitem(self: Tensor, key: Any) -> Tensor:
     if not selection.tensors:
         return sliced(self, selection.key)
     indices, lookup = selection.lookup()
-    if any(index.ndim for index in indices):
+    if not selection.is_basic:
         return apply(TAKE, selection.sliced(self), *indices, lookup=lookup)
-    # Index tensors without dimensions count as integers, and so give a view.
-    part = sliced(self, selection.key)
-    as_integers = tuple(0 if axis in lookup.axes else WHOLE for axis in range(part.ndim))
-    strides = sliced_strides(part.shape, part._strides, as_integers)
-    return view_of(part, strides, TAKE, *indices, lookup=lookup)
+    strides = sliced_strides(self.shape, self._current()._strides, selection.as_integers())
+    return view_of(sliced(self, selection.key), strides, TAKE, *indices, lookup=lookup)
 
 
 def _without_leading_ones(values: Tensor) -> Tensor:
@@ -242,15 +252,16 @@ def _setitem(self: Tensor, key: Any, value: Any) -> None:
     plain = _plain_key(self._spec, key)
     selection = _parse(self, key) if plain is None else _Selection(plain, {})
     steps: list[tuple[Any, ...]] = [(SLICE, {"key": selection.key})]
-    if not selection.tensors:
-        if values.ndim and (strides := self._current()._strides):
-            shape = sliced_shape(self.shape, selection.key)
-            require_no_overlap(shape, sliced_strides(self.shape, strides, selection.key))
-    elif (mask := _lone_mask(sliced_shape(self.shape, selection.key), selection, values)) is None:
-        indices, lookup = selection.lookup()
-        steps = [*steps[: bool(selection.key)], (TAKE, {"lookup": lookup}, tuple(indices))]
-    else:
-        values, steps = values.where(mask, selection.sliced(self)), steps[: bool(selection.key)]
+    if (strides := self._current()._strides) and selection.is_basic:
+        key = selection.as_integers()
+        require_no_overlap(sliced_shape(self.shape, key), sliced_strides(self.shape, strides, key))
+    if selection.tensors:
+        steps = steps[: bool(selection.key)]
+        if (mask := _lone_mask(sliced_shape(self.shape, selection.key), selection, values)) is None:
+            indices, lookup = selection.lookup()
+            steps.append((TAKE, {"lookup": lookup}, tuple(indices)))
+        else:
+            values = values.where(mask, selection.sliced(self))
     assign_part(self, steps, values)
 
 

@@ -66,11 +66,10 @@ for _symbol in "add sub mul truediv floordiv mod pow and or xor lshift rshift".s
 @register_method("copy_")
 def _copy(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     """Take the values of `src`, cast and broadcast."""
-    value = moved(as_operand(src, self.dtype, self), self.device)
-    return _overwrite(self, value, may_overlap=not value.ndim)
+    return _overwrite(self, moved(as_operand(src, self.dtype, self), self.device))
 
 
-def _overwrite(self: Tensor, value: Tensor, may_overlap: bool) -> Tensor:
+def _overwrite(self: Tensor, value: Tensor, may_overlap: bool = False) -> Tensor:
     value = loadable(value)
     if value.shape != self.shape:
         value = _fitted(value.expand(broadcast_shapes(value.shape, self.shape)), self, "copy_")

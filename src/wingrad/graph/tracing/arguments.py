@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from operator import is_
 from types import NoneType
@@ -20,6 +20,7 @@ from wingrad.graph.nested import flatten, unflatten
 from wingrad.ops.convolution import current_conv_algorithm
 from wingrad.ops.creation import tensor
 from wingrad.ops.exchange import from_dlpack
+from wingrad.ops.writes import store
 
 _ATOMS = (NoneType, bool, int, float, complex, str, bytes, slice, np.generic)
 
@@ -29,10 +30,11 @@ def _is_array(leaf: object) -> bool:
 
 
 class Arguments:
-    """`may_borrow`: nothing can change an array or outlast the call, so none need be copied."""
+    """`may_borrow`: no user's code runs and no tape is kept, so arrays need not be copied."""
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], may_borrow: bool) -> None:
         self.args, self.kwargs, self._may_borrow = args, kwargs, may_borrow
+        self._borrowed: list[Tensor] = []
         self._rebuilt: list[tuple[Any, list[Any], Any]] = []
         self._leaves, self._structure = flatten((args, kwargs))
         if any(map(_is_array, self._leaves)):
@@ -56,16 +58,37 @@ class Arguments:
             data = shared(array) if array.dtype.kind in "biuf" else tensor(array)._data
         else:
             return tensor(array)
-        return from_array(data if self._may_borrow else private(data))
+        if not self._may_borrow:
+            return from_array(private(data))
+        self._borrowed.append(result := from_array(data))
+        return result
 
-    def require_unchanged(self, name: str) -> None:
-        for container, leaves, structure in self._rebuilt:
-            now, now_structure = flatten(container)
-            if now_structure != structure or not all(map(is_, now, leaves)):
-                raise GraphError(
-                    f"{name} changes a list, dict or dataclass of arrays among its arguments, but "
-                    "has only a copy with tensors in their place; pass tensors"
-                )
+    def give_back(self, result: Any) -> None:
+        """Results that are a borrowed array, or views of one, must not follow it from now on."""
+        for each in self._borrowed:
+            if each._alias or any(leaf is each for leaf in flatten(result)[0]):
+                store(each, private(each._data))
+
+    def call(self, function: Callable[..., Any]) -> Any:
+        result = function(*self.args, **self.kwargs)
+        for each in self._rebuilt:
+            _require_unchanged(*each, "of arrays among its arguments; pass tensors")
+        return result
+
+    def call_by_proxy(self, function: Callable[..., Any], proxy: Callable[[Tensor], Tensor]) -> Any:
+        """`call`, with `proxy(tensor)` for each tensor."""
+        proxies = {id(each): proxy(each) for each in self.tensors}
+        leaves = [proxies.get(id(leaf), leaf) for leaf in self._leaves]
+        args, kwargs = given = unflatten(self._structure, leaves)
+        result = function(*args, **kwargs)
+        _require_unchanged(
+            given, leaves, self._structure, "among its arguments, and so is not pure"
+        )
+        originals = {id(proxies[id(each)]): each for each in self.tensors}
+        leaves, structure = flatten(result)
+        if originals.keys().isdisjoint(map(id, leaves)):
+            return result
+        return unflatten(structure, [originals.get(id(leaf), leaf) for leaf in leaves])
 
     @property
     def are_plain(self) -> bool:
@@ -83,6 +106,13 @@ class Arguments:
 
     def name_of(self, function: Any, leaf: Tensor) -> str:
         return argument_names(function, self.args, self.kwargs).get(id(leaf), "input")
+
+
+def _require_unchanged(copy: Any, leaves: list[Any], structure: Any, which: str) -> None:
+    """The caller's own container would miss the change."""
+    now, now_structure = flatten(copy)
+    if now_structure != structure or not all(map(is_, now, leaves)):
+        raise GraphError(f"the traced function changes a list, dict or dataclass {which}")
 
 
 def argument_names(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[int, str]:

@@ -27,7 +27,6 @@ from wingrad.graph.tracing.trace import Trace
 from wingrad.graph.tracing.tracer import Tracer, same_bits
 
 Replays = dict[Hashable, list[Replay]]
-Prelude = Callable[[Tracer], None]
 
 
 class Caller:
@@ -41,14 +40,13 @@ class Caller:
 
     def call(
         self,
-        body: Callable[[], Any],
+        body: Callable[[Tracer], Any],
         arguments: Sequence[Tensor],
         replays: Replays | None = None,
         signature: Hashable = None,
         around: Saved | None = None,
-        prelude: Prelude | None = None,
     ) -> Any:
-        """`body()`, which may be skipped if `replays` has an earlier call with this signature."""
+        """`body`, which first gives the tracer the `arguments`, unless `replays` has such a call."""
         # Threads take turns at the first call, so that they share its program, and with state.
         with self._lock if self._changes_state or not self._recordings.latest else nullcontext():
             for replay in replays.get(signature, ()) if replays else ():
@@ -57,12 +55,7 @@ class Caller:
                     return replay.run(feeds, around)
             tracer = Tracer(self._recordings, repeats_python=replays is None)
             with abandoned_on_error(tracer), recording(tracer):
-                if prelude:
-                    prelude(tracer)
-                else:
-                    for each in arguments:
-                        tracer.argument(each, lambda: "seed")
-                result = body()
+                result = body(tracer)
                 made = tracer.placeholders()
                 outcome = Outcome(tracer, made)
                 replay = (

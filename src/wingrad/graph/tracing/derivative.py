@@ -21,6 +21,7 @@ from wingrad.graph.ir import Value
 
 if TYPE_CHECKING:
     from wingrad.graph.tracing.trace import Trace
+    from wingrad.graph.tracing.tracer import Tracer
 
 
 @dataclass
@@ -90,7 +91,9 @@ class History(Region):
         wanted = [leaf for leaf, needed in zip(self._leaves, call.needs, strict=False) if needed]
         inner = [(self._edges[number], each) for number, each in hooks.items()]
 
-        def backward() -> list[Tensor | None]:
+        def backward(tracer: Tracer) -> list[Tensor | None]:
+            for seed in seeds:
+                tracer.argument(seed, lambda: "seed")
             roots = [(edge, seed) for (edge, _), seed in zip(pairs, seeds, strict=True)]
             return gradients_within(roots, self._steps, wanted, inner)
 

@@ -72,16 +72,15 @@ class Function:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if mode.recorder is not None:
             return self.__wrapped__(*args, **kwargs)
-        may_skip = self._is_pure or self._is_built_in()
-        arguments = Arguments(args, kwargs, may_borrow=may_skip and not mode.grad_enabled)
+        is_built_in = self._is_built_in()
+        arguments = Arguments(args, kwargs, may_borrow=is_built_in and not mode.grad_enabled)
         is_in_graph = any(isinstance(each._data, Symbol) for each in arguments.tensors)
         if not (is_in_graph or (self._untraceable and arguments.shapes() in self._untraceable)):
             try:
-                return self._call(arguments, self._is_pure or (may_skip and arguments.are_plain))
+                return self._call(arguments, self._is_pure or (is_built_in and arguments.are_plain))
             except UntraceableError:
                 self._untraceable = (arguments.shapes(), *self._untraceable[: MOST_RECORDINGS - 1])
-        arguments = Arguments(args, kwargs, may_borrow=False)
-        return self.__wrapped__(*arguments.args, **arguments.kwargs)
+        return Arguments(args, kwargs, may_borrow=False).call(self.__wrapped__)
 
     def _is_built_in(self) -> bool:
         module: Any = self.__wrapped__
@@ -97,8 +96,8 @@ class Function:
             arguments.tensors,
             self._replays if may_skip else None,
             arguments.signature() if may_skip else None,
-            prelude=partial(self._introduce, arguments),
         )
+        arguments.give_back(result)
         if caller.misses == _SUSPICIOUS and (entry := caller.last_miss):
             what = entry.kind.value if isinstance(entry.kind, Event) else f"the op {entry.kind}"
             where = f", at {entry.nodes[0].origin}" if entry.nodes else ""
@@ -110,17 +109,15 @@ class Function:
             )
         return result
 
-    def _introduce(self, arguments: Arguments, tracer: Tracer) -> None:
+    def _run_python(self, arguments: Arguments, tracer: Tracer) -> Any:
         function = self.__wrapped__
         if hasattr(function, "named_modules"):
             tracer.root = function
         for each in arguments.tensors:
             tracer.argument(each, partial(arguments.name_of, function, each))
-
-    def _run_python(self, arguments: Arguments) -> Any:
-        result = self.__wrapped__(*arguments.args, **arguments.kwargs)
-        arguments.require_unchanged(self._name)
-        return result
+        if not tracer.repeats_python:
+            return arguments.call_by_proxy(function, tracer.proxy)
+        return arguments.call(function)
 
     @property
     def _name(self) -> str:
@@ -131,8 +128,7 @@ class Function:
         arguments, tracer = Arguments(args, kwargs, may_borrow=False), Tracer(Recordings())
         try:
             with recording(tracer):
-                self._introduce(arguments, tracer)
-                leaves = flatten(self._run_python(arguments))[0]
+                leaves = flatten(self._run_python(arguments, tracer))[0]
                 returned = [value_of(x._current()) for x in leaves if isinstance(x, Tensor)]
                 changes = Outcome(tracer, tracer.placeholders())
             entries = tracer.cursor.so_far()

@@ -157,17 +157,19 @@ class Outcome:
         return self._numbers[cell]
 
     def _note_changes(self) -> None:
-        # Entries of state dicts first, since a write to their model outdates them.
-        written = [cell for cell in self._tracer.cells.values() if cell.is_written]
-        for cell in sorted(written, key=lambda cell: cell.real.origin is None):
-            assert cell.position is not None
-            self.writes.append((cell.position, self._output(cell.data)))
-        for position, twin in [*self._tracer.changed_twins.items()]:
+        # Entries of state dicts come first, since a write to their model outdates them.
+        cells = [cell for cell in self._tracer.cells.values() if cell.is_written]
+        written = [(cell.real.origin is None, cell.position or 0, cell.data) for cell in cells]
+        twins = sorted(self._tracer.changed_twins.items())
+        for position, twin in twins:
+            has_cell = twin._alias and isinstance(twin._alias.cell, TwinCell)
+            if not (twin.is_rebound or has_cell) and twin._data is not twin.first:
+                written.append((True, position, twin._data))
+        self.writes = [(position, self._output(data)) for _, position, data in sorted(written)]
+        for position, twin in twins:
             alias = twin._alias
             if twin.is_rebound:
                 self._note_place(position, twin)
-            elif not (alias and isinstance(alias.cell, TwinCell)) and twin._data is not twin.first:
-                self.writes.append((position, self._output(twin._data)))
             if twin._edge is not twin.first_edge and (not alias or alias.base is None):
                 self._edges.append((position, twin._edge))
             elif twin.is_switched:

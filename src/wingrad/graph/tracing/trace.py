@@ -104,7 +104,7 @@ class Trace:
 
     def differentiate(
         self,
-        backward: Callable[[], Any],
+        backward: Callable[[Any], Any],
         seeds: list[Tensor],
         saved: Saved,
         replays: dict[Hashable, Any] | None,

@@ -18,9 +18,9 @@ from wingrad.core.op import Array, Op
 from wingrad.core.outdated import Outdated, thawed
 from wingrad.core.revision import Stamp
 from wingrad.core.spec import Spec
-from wingrad.core.storage import is_shared
+from wingrad.core.storage import is_shared, lender_of
 from wingrad.core.tensor import Tensor, wrap
-from wingrad.core.views import Cell
+from wingrad.core.views import Alias, Cell
 from wingrad.errors import GraphError
 from wingrad.graph.builder import Builder, Numbers, users_line, value_of
 from wingrad.graph.ir import Constant, Input, Node, Operation, Value, ancestors, evaluate
@@ -33,6 +33,7 @@ from wingrad.ops.creation import FULL, require_fit
 from wingrad.ops.movement import EXPAND
 
 _COUNT = Spec((), float64)
+_HELD = Event.HELD  # to read an enum's member takes as long as a call
 
 
 class _Traced:
@@ -72,11 +73,15 @@ class Tracer(Builder):
         self.equal_counts: list[tuple[int, int]] = []
         self.checks: list[Callable[[], Sequence[Any]]] = []
         self.layers: list[Any] = []
+        self.has_found_an_argument = False
 
         self._tag = object()
         self._twins: dict[int, Twin] = {}
+        self._arguments: dict[int, Twin] = {}  # those that Python has proxies for
+        self._proxies: list[Tensor] = []
         self._placeholders: list[ref[Tensor]] = []
         self._skipped: dict[int, int] = {}  # the positions of weights that have no twin yet
+        self._alone: dict[Cell, Twin] = {}
         self._counts: dict[int, Twin] = {}
         self._other_layers = 0  # calls of layers that are not Wingrad's
         self._has_nodes = False
@@ -213,13 +218,37 @@ class Tracer(Builder):
         if tensor._call is self._tag:
             return tensor
         twin = self._twins.get(id(tensor))
-        return self._capture(tensor, Event.HELD) if twin is None else twin
+        if twin is not None:
+            return twin
+        # Most often it is the very weight that the last call found here.
+        cursor, data = self.cursor, tensor._data
+        entry = cursor.entries[cursor.position]
+        is_expected = (
+            entry.kind is _HELD and entry.inputs() is tensor and entry.attrs == tensor._spec
+        )
+        if not (is_expected and tensor._spec.shape and _is_own(data) and not self._arguments):
+            return self._capture(tensor, _HELD)
+        cursor.position += 1
+        twin = self._twin_of(tensor, entry.outputs[0], len(self.feeds))
+        self.feeds.append(tensor)
+        if tensor._alias is not None:
+            self._tie(twin, tensor._alias)
+        return twin
 
     def has_twin(self, tensor: Tensor) -> bool:
         return id(tensor) in self._twins or id(tensor) in self._skipped
 
     def argument(self, tensor: Tensor, name: Callable[[], str], spec: Spec | None = None) -> Twin:
         return self._capture(tensor, Event.ARGUMENT, name, spec)
+
+    def proxy(self, argument: Tensor) -> Tensor:
+        """What Python gets for an argument, so that it is told from the same tensor if it is found."""
+        twin = self._arguments[id(argument)] = self._twins.pop(id(argument))
+        proxy = wrap(argument._data, argument._spec)
+        proxy._take_history(argument)
+        self._twins[id(proxy)] = twin
+        self._proxies.append(proxy)
+        return proxy
 
     def _capture(
         self,
@@ -228,6 +257,9 @@ class Tracer(Builder):
         name: Callable[[], str] | None = None,
         spec: Spec | None = None,
     ) -> Twin:
+        if id(tensor) in self._arguments:
+            self.has_found_an_argument = True
+            return self._arguments[id(tensor)]
         data, alias, feed = tensor._data, tensor._alias, tensor
         if isinstance(data, Symbol):
             if isinstance(real := thawed(data), Symbol):
@@ -245,7 +277,7 @@ class Tracer(Builder):
                 len(self.feeds),
             )
             self.feeds.append(feed)
-        twin = self._twins[id(tensor)] = self._twin_of(tensor, value, position)
+        twin = self._twin_of(tensor, value, position)
         if feed is not tensor:
             self._originals[position] = tensor
         if type(data) is Outdated:
@@ -258,7 +290,7 @@ class Tracer(Builder):
             twin._data = twin.first = first.first
             self.equal_counts += [(first.position, position)] * (first is not twin)
         if alias is not None:
-            self._cell(alias.cell).take_in(twin, alias)
+            self._tie(twin, alias)
         return twin
 
     def _source(
@@ -285,7 +317,7 @@ class Tracer(Builder):
         return entry.outputs[0]
 
     def _twin_of(self, tensor: Tensor, value: Value, position: int) -> Twin:
-        twin = object.__new__(Twin)
+        twin = self._twins[id(tensor)] = object.__new__(Twin)
         twin._data, twin._spec, twin._call = value, value.spec, self._tag
         twin.real, twin.position, twin.first = tensor, position, value
         twin._strides, twin._requires_grad = tensor._strides, tensor._requires_grad
@@ -297,9 +329,20 @@ class Tracer(Builder):
             twin._edge = twin.first_edge = (leaf, 0)
         return twin
 
+    def _tie(self, twin: Twin, alias: Alias) -> None:
+        """Most weights are only read, so a twin that is alone on its cell gets one when it asks."""
+        real = alias.cell
+        is_plain = not (alias.view or alias.limit or real.origin) and alias.base is None
+        if is_plain and real not in self.cells and real not in self._alone:
+            self._alone[real], twin.find_cell = twin, self._cell
+        else:
+            self._cell(real).take_in(twin, alias)
+
     def _cell(self, real: Cell) -> TwinCell:
         if (cell := self.cells.get(real)) is None:
             cell = self.cells[real] = TwinCell(real, self._capture_whole)
+            if (first := self._alone.pop(real, None)) is not None:
+                cell.take_in(first, Alias(real))
             if real.origin and (origin := real.origin()):
                 cell.link_to(self._cell(origin))
         return cell
@@ -426,10 +469,15 @@ class Tracer(Builder):
     def close(self) -> None:
         """Let go of the real tensors, which the tape of a result would otherwise keep alive."""
         for twin in self._twins.values():
-            for each in (twin, *(twin.first_edge or ())[:1]):
-                del each.real
-                each._alias = each._grad = None
+            twin.forget()
         vars(self).clear()
+
+
+def _is_own(data: Any) -> bool:
+    """A quick test that passes most arrays which no other library can write."""
+    if isinstance(data, Symbol):
+        return False
+    return not (storage.is_shared if (storage := lender_of(data)) else is_shared(data))
 
 
 def same_bits(first: Array, second: Array) -> bool:

@@ -12,6 +12,14 @@ from wingrad.core.views import Alias, Cell
 from wingrad.graph.ir import Value
 
 
+class _TiedOnDemand:
+    def __get__(self, twin: Twin, owner: type) -> Alias | None:
+        if twin.find_cell is None or twin.real._alias is None:
+            return None
+        twin.find_cell(twin.real._alias.cell)
+        return twin._alias
+
+
 class Twin(Tensor):
     """Takes the reads and writes of `real`, which stays as it is until the call has run."""
 
@@ -23,6 +31,14 @@ class Twin(Tensor):
     is_switched = False  # by `requires_grad_`
     has_own_grad = False
     is_stand_in = False  # it is the leaf behind the twin of a tensor that has a history
+    find_cell: Callable[[Cell], object] | None = None
+    _alias: Any = _TiedOnDemand()
+
+    def forget(self) -> None:
+        """The tape of a result holds its leaves, and must not keep real tensors alive by them."""
+        self.real = self.find_cell = self._alias = self._grad = None  # type: ignore[assignment]
+        if self.first_edge:
+            self.first_edge[0].forget()
 
 
 Twin.__name__ = "Tensor"  # as error messages should call it
