@@ -97,8 +97,7 @@ def test_sums_start_during_the_backward_pass(device, monkeypatch):
     def step(x):
         summing.backward(model(x).sum(), wg.ones(()))
 
-    step(wg.ones(2, 4))
-    kinds = [node.kind for node in step._traces[0][1]._forward.program.nodes]
+    kinds = [node.kind for node in step.graph(wg.ones(2, 4)).nodes]
     marks = "".join(
         {"start_all_reduce": "S", "finish_all_reduce": "F"}.get(
             k, "m" * ("mat" in k or "linear" in k)

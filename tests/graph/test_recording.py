@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from graph.scenarios import Scenarios, around, batch, count_traces, network
+from onnx import TensorProto, helper
 
 import wingrad as wg
 import wingrad.nn.functional as F
@@ -96,6 +97,55 @@ def test_numbers_that_vary_become_inputs(function, device):
         for k in range(20):
             assert wg.allclose(fast(batch(), k), function(batch(), k))
     assert len(traces) <= 2
+
+
+@pytest.mark.parametrize(
+    "key", ["t", ":, t - 9", "None, 1, t : t + 3", "t : t + 5 : 2, 0", "..., 8 - t"]
+)
+def test_indices_that_vary_become_inputs(key, device):
+    def run(trace):
+        table, cache = batch(12, 12).requires_grad_(), wg.zeros(12, 12)
+
+        @trace
+        def step(t):
+            place = eval(f"np.s_[{key}]", {"np": np, "t": t})
+            cache[place] += table[place].detach()
+            table[place].square().sum().backward()
+
+        table.grad = wg.zeros(12, 12)
+        for t in range(1, 8):
+            step(t)
+        return table.grad, cache
+
+    with count_traces() as traces:
+        scenario.compare(run)
+    assert len(traces) == 2
+
+
+def test_an_index_that_has_become_an_input_is_still_checked():
+    fast = wg.function(lambda x, t: x[t] * 2)
+    assert [fast(wg.arange(3), t).item() for t in (0, 1, -1)] == [0, 2, 4]
+    with pytest.raises(wg.IndexingError, match="out of range"):
+        fast(wg.arange(3), 3)
+
+
+def test_python_runs_once_around_a_model_that_cannot_be_traced():
+    node = helper.make_node("Expand", ["x", "shape"], ["y"])
+    ports = [("x", TensorProto.FLOAT, [1]), ("shape", TensorProto.INT64, [1])]
+    inputs = [helper.make_tensor_value_info(*port) for port in ports]
+    output = helper.make_tensor_value_info("y", TensorProto.FLOAT, [None])
+    graph = helper.make_graph([node], "expand", inputs, [output])
+    model = wg.onnx.load(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)]))
+    calls, count, w = [], wg.zeros(()), wg.ones(1, requires_grad=True)
+
+    @wg.function
+    def step(shape):
+        calls.append(count.add_(1).clone())
+        model(w * 2, shape).sum().backward()
+
+    for size in (2, 3):
+        step(wg.tensor([size]))
+    assert ([each.item() for each in calls], w.grad.item()) == ([1, 2], 10)
 
 
 def test_slices_of_a_dataset_and_tensors_that_are_replaced_share_a_program():

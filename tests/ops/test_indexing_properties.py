@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import wingrad as wg
-from wingrad.errors import IndexingError, WriteError
+from wingrad.errors import IndexingError
 
 
 def random_slice(rng, size):
@@ -159,10 +159,10 @@ def test_an_index_out_of_range_is_named_with_the_size(index):
         lambda x: x.diagonal(),
     ],
 )
-def test_a_write_into_a_view_is_refused(view):
+def test_a_write_into_a_view_reaches_its_base(view):
     x = wg.zeros(2, 3)
-    with pytest.raises(WriteError, match="would be lost"):
-        view(x)[0] = 5
+    view(x)[0] = 5
+    assert (view(x)[0] == 5).all() and x.sum() == 5 * view(x)[0].numel()
 
 
 @pytest.mark.parametrize(

@@ -213,3 +213,30 @@ def test_bad_input_is_refused(sample, device):
 def test_every_op_has_a_sample():
     missing = sorted((set(OPS) - NEED_ANOTHER).difference(*map(ops_reached_by, VALID)))
     assert not missing, f"no sample reaches {', '.join(missing)}"
+
+
+def reach_of_writes(sample, m):
+    """For a write to each result: which inputs and other results it changes, or None if refused."""
+    reaches = []
+    while True:
+        position = len(reaches)
+        leaves = [m.tensor(x, requires_grad=x.dtype == np.float64) for x in sample.inputs]
+        inputs = [leaf.clone() for leaf in leaves]
+        results = flatten((sample.call if m is wg else sample.oracle)(m, *inputs))
+        results = [result for result in results if hasattr(result, "detach")]
+        if position == len(results):
+            return reaches
+        target = results.pop(position)
+        before = [to_numpy(x).copy() for x in (*inputs, *results)]
+        try:
+            target.copy_(m.tensor(to_numpy(target) == 0))
+        except RuntimeError:
+            reaches.append(None)
+            continue
+        pairs = zip(before, map(to_numpy, (*inputs, *results)), strict=True)
+        reaches.append([not np.array_equal(a, b, equal_nan=True) for a, b in pairs])
+
+
+@for_each(sample for sample in VALID if sample.oracle is sample.call and "optim" not in sample.name)
+def test_a_write_to_a_result_reaches_what_it_does_in_pytorch(sample):
+    assert reach_of_writes(sample, wg) == reach_of_writes(sample, torch)

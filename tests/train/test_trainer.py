@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from graph.scenarios import count_traces
 from PIL import Image
 
 import wingrad as wg
@@ -85,9 +86,9 @@ def test_the_step_is_traced_once_for_each_batch_size():
             return super().forward(x)
 
     calls = []
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings(action="error"), count_traces() as traces:
         trainer_of(Counting(4, 3)).fit(loader(shuffle=True), 5, validation_data=loader(16))
-    assert len(calls) == 3
+    assert len(traces) == 3 and len(calls) == 5 * (len(loader()) + len(loader(16)))
 
 
 def test_several_inputs_and_outputs_and_a_metric_of_ones_own():

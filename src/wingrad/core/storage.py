@@ -99,7 +99,7 @@ def private(array: Array) -> Array:
     return array.copy(order="K") if is_shared(array) else array
 
 
-def writable(array: Array) -> Array:
+def writable(array: Any) -> Any:
     """For a result that differs little from `array`: the array if it is donated, else a copy."""
     return array if is_donated(array) else array.copy(order="K")
 

@@ -11,33 +11,40 @@ from functools import lru_cache
 from itertools import accumulate
 from math import prod
 from operator import mul
-from typing import Any
 
 from wingrad.core.dim import substitute
 from wingrad.core.spec import Shape
+from wingrad.errors import WingradError
 
 Strides = tuple[int, ...] | None  # in elements; None for row-major order without gaps
 
 
-class _AnySize(dict[str, int]):
-    """Stands in for each symbolic size with one that most numbers divide."""
+_TYPICAL = 720720  # stands in for a symbolic size; most small numbers divide it
 
+
+class _TypicalSizes(dict[str, int]):
     def __contains__(self, name: object) -> bool:
         return True
 
     def __missing__(self, name: str) -> int:
-        return 720720
+        return _TYPICAL
 
 
-def typical(sizes: Any) -> Any:
-    """`sizes`, with numbers in place of those that are symbolic."""
-    return substitute(sizes, _AnySize())
+def typical(size: int) -> int:
+    try:
+        return substitute(size, _TypicalSizes())  # type: ignore[no-any-return]
+    except WingradError:  # the graph does not run at that size
+        return _TYPICAL
+
+
+def _typical(shape: Shape) -> Shape:
+    return tuple(map(typical, shape))
 
 
 def spelt_out(shape: Shape, strides: Strides) -> tuple[int, ...]:
     if strides is not None:
         return strides
-    return tuple(accumulate(typical(shape)[:0:-1], mul, initial=1))[::-1] if shape else ()
+    return tuple(accumulate(_typical(shape)[:0:-1], mul, initial=1))[::-1] if shape else ()
 
 
 def canonical(shape: Shape, strides: Sequence[int]) -> Strides:
@@ -73,13 +80,13 @@ def expanded(shape: Shape, strides: Strides, target: Shape) -> Strides:
 def reshaped(shape: Shape, strides: tuple[int, ...], target: Shape) -> tuple[bool, Strides]:
     """Whether the elements can be viewed in the shape `target`, and with which strides."""
     runs: list[list[int]] = []  # [length, stride] of evenly spaced elements, innermost first
-    for size, stride in zip(typical(shape)[::-1], strides[::-1], strict=True):
+    for size, stride in zip(_typical(shape)[::-1], strides[::-1], strict=True):
         if runs and stride == prod(runs[-1]):
             runs[-1][0] *= size
         elif size != 1:
             runs.append([size, stride])
     result = []
-    for size in typical(target)[::-1]:
+    for size in _typical(target)[::-1]:
         if size != 1 and (not size or not runs or runs[0][0] % size):
             return False, None
         result.append(runs[0][1] if runs else 1)
@@ -91,8 +98,8 @@ def reshaped(shape: Shape, strides: tuple[int, ...], target: Shape) -> tuple[boo
 
 @lru_cache(maxsize=1024)
 def of_elementwise(shape: Shape, *inputs: tuple[Shape, Strides]) -> Strides:
-    """The result has no gaps. Of two axes, the first input that strides both says which is outer."""
-    sizes, operands = typical(shape), [_stretched(*each, shape) for each in inputs]
+    """The result has no gaps. Of two axes, the first input that has both says which is outer."""
+    sizes, operands = _typical(shape), [_stretched(*each, shape) for each in inputs]
     order = [axis for axis in reversed(range(len(shape))) if sizes[axis] != 1]  # innermost first
 
     def is_outer(first: int, second: int) -> bool | None:

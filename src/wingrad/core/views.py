@@ -253,9 +253,9 @@ def take_memory(tensor: Tensor, source: Tensor) -> None:
 
 
 @register_method("detach")
-def detach(input: Tensor) -> Tensor:
+def _detach(self: Tensor) -> Tensor:
     """The same memory, off the tape."""
-    source = input._current()
+    source = self._current()
     return share(placed(source._data, source._spec), source)
 
 
@@ -277,7 +277,7 @@ def _set_data(self: Tensor, value: Tensor) -> None:
 
 
 Tensor.data = property(  # type: ignore[assignment, method-assign]
-    detach, _set_data, doc="The same memory, off the tape. Assigning gives this tensor another's."
+    _detach, _set_data, doc="The same memory, off the tape. Assigning gives this tensor another's."
 )
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from wingrad.ops.generator import Generator, default_generator
+from wingrad.ops.writes import store
 
 _is_keyed = ContextVar("is_keyed", default=False)
 
@@ -24,7 +25,7 @@ def reseed(*key: int | str) -> None:
     np.random.seed(np.frombuffer(digest[:16], "<u4"))
     random.seed(int.from_bytes(digest[16:32]))
     # `manual_seed` would also mark the generator as seeded by the user.
-    default_generator._state._data = np.array([int.from_bytes(digest[32:], signed=True), 0])
+    store(default_generator._state, np.array([int.from_bytes(digest[32:], signed=True), 0]))
 
 
 @contextmanager
@@ -38,7 +39,7 @@ def keyed_streams() -> Iterator[None]:
         _is_keyed.reset(token)
         random.setstate(python)
         np.random.set_state(numpy)
-        default_generator._state._data = wingrad
+        store(default_generator._state, wingrad)
 
 
 def stream(generator: Generator | None = None) -> np.random.Generator:

@@ -15,6 +15,7 @@ from wingrad.core.mode import recording
 from wingrad.core.op import Array
 from wingrad.core.tensor import from_array
 from wingrad.errors import WingradError
+from wingrad.ops.writes import store
 
 _T = TypeVar("_T")
 
@@ -43,7 +44,7 @@ class Group:
             self.samples = from_array(_count(1))
 
     def set_samples(self, count: int) -> None:
-        self.samples._data = _count(count)
+        store(self.samples, _count(count))
 
     def sum(self, array: Array, what: str) -> Array:
         return array

@@ -15,7 +15,7 @@ from wingrad.distribute.group import Group
 from wingrad.errors import DistributedError
 from wingrad.nn import Module
 from wingrad.ops.generator import default_generator
-from wingrad.ops.writes import load
+from wingrad.ops.writes import load, store
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15  # its multiples lie far from all seeds that people choose
 _SAMPLED = 64  # numbers of each weight, to tell whether the replicas are still equal
@@ -103,9 +103,9 @@ def _own_random_numbers(rank: int) -> Iterator[None]:
     """Ranks must not drop out the same units. Afterwards their streams are the same again."""
     state = default_generator._state
     offset = np.array([rank * _GOLDEN_RATIO % 2**64, 0], np.uint64).view(np.int64)
-    state._data = moved = state._data + offset
+    store(state, moved := state._data + offset)
     try:
         yield
     finally:
         if state._data[0] == moved[0]:  # nothing has seeded it meanwhile
-            state._data = state._data - offset
+            store(state, state._data - offset)

@@ -1,7 +1,7 @@
 """The values that depend on weights alone, computed again only when a weight has changed.
 
-An array never changes while it is held, so its identity stands for its contents. That also lets all programs share
-what they derive from the same weights, and with it the packed form that a backend keeps for it.
+An array never changes while it is held, so its identity stands for its contents. That also lets
+all programs share what they derive from the same weights, and with it the packed form.
 """
 
 from __future__ import annotations

@@ -519,7 +519,7 @@ def _is_wingrads(code: object) -> bool:
 
 
 def _is_fixed(setting: object) -> bool:
-    """Whether it can neither change in place nor run a user's code. A tensor is read at each call."""
+    """Whether it can neither change in place nor run a user's code. Tensors are read anyway."""
     if isinstance(setting, tuple | frozenset):
         return all(map(_is_fixed, setting))
     if isinstance(setting, Module | Function):  # outside the tree, where no one watches it

@@ -89,7 +89,7 @@ def _unfinished(recordings: Recordings, example: dict[str, int]) -> Iterator[Tra
 def _differences(
     record: Callable[[Tracer], object], entries: list[Entry], example: dict[str, int]
 ) -> list[str]:
-    """Record the call again. Returns the tensors that it has replaced, and warns of other change."""
+    """Record the call again. Returns the tensors that it replaces, and warns of other change."""
     recordings = Recordings()
     recordings.use(Recording([*entries, Entry(Event.END, [], None, [])], {}, None))
     with suppress(WingradError), _unfinished(recordings, example) as tracer:

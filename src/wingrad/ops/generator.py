@@ -20,6 +20,7 @@ from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor, from_array
 from wingrad.errors import ArgumentError
 from wingrad.ops.sizes import as_size
+from wingrad.ops.writes import store
 
 __all__ = ["Generator", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
 
@@ -89,7 +90,8 @@ default_generator = Generator()
 def _seed_unless_chosen() -> None:
     """Until the user picks a seed, every process has a stream of its own, even a forked one."""
     if not default_generator._is_reproducible:
-        default_generator._state._data = _state(_fresh_seed())._data
+        with recording(None):
+            store(default_generator._state, _state(_fresh_seed())._data)
 
 
 default_generator._is_reproducible = False

@@ -17,7 +17,6 @@ from wingrad.core.op import Array, Op
 from wingrad.core.spec import Spec, require_float
 from wingrad.core.tensor import Tensor, wrap
 from wingrad.errors import ShapeError
-from wingrad.ops.writes import update
 
 __all__: list[str] = []
 
@@ -63,28 +62,25 @@ def sgd_update(
     velocity: Tensor | None,
     coefficients: Tensor,
     nesterov: bool,
-) -> None:
+) -> tuple[Tensor, Tensor | None]:
     """`coefficients`: learning rate, momentum, 1 - dampening, weight decay."""
     state = [] if velocity is None else [velocity]
-    _update(SGD_UPDATE, coefficients, parameter, gradient, state, nesterov=bool(nesterov))
+    updated = apply_multi(
+        SGD_UPDATE, coefficients, parameter, gradient, *state, nesterov=bool(nesterov)
+    )
+    return updated[0], updated[1] if state else None
 
 
 def adam_update(
     parameter: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, coefficients: Tensor
-) -> None:
+) -> tuple[Tensor, Tensor, Tensor]:
     """`coefficients`: learning rate over the first bias correction, beta1, beta2, eps, the root of
     the second bias correction, L2 weight decay, and 1 - learning rate * decoupled weight decay.
     """
-    _update(ADAM_UPDATE, coefficients, parameter, gradient, [mean, square])
-
-
-def _update(
-    op: Op, numbers: Tensor, parameter: Tensor, gradient: Tensor, state: list[Tensor], **attrs: bool
-) -> None:
-    def compute(old: Tensor, *old_state: Tensor) -> list[Tensor]:
-        return apply_multi(op, numbers, old, gradient, *old_state, **attrs)
-
-    update([parameter, *state], compute)
+    parameter, mean, square = apply_multi(
+        ADAM_UPDATE, coefficients, parameter, gradient, mean, square
+    )
+    return parameter, mean, square
 
 
 def live_numbers(read: Callable[[], Sequence[float]]) -> Tensor:

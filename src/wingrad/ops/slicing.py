@@ -103,7 +103,7 @@ def _infer_slice_put(x: Spec, values: Spec, *, key: Key) -> Spec:
 
 
 def _slice_put(x: Array, values: Array, *, key: Key) -> Array:
-    result = writable(x)
+    result: Array = writable(x)
     result[numpy_key(key)] = values
     return result
 

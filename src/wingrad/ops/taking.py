@@ -86,7 +86,7 @@ def _infer_put(x: Spec, values: Spec, *indices: Spec, lookup: Lookup, reduce: st
 def _put(x: Array, values: Array, *indices: Array, lookup: Lookup, reduce: str | None) -> Array:
     indices = checked_indices(indices, x.shape, lookup)
     if not indices[0].size:
-        return writable(x)
+        return writable(x)  # type: ignore[no-any-return]
     # Seen with the indexed axes in front, x is a table, and each index names one of its rows.
     table = _moved_to_front(x, lookup.axes)
     sizes, others = table.shape[: len(indices)], table.shape[len(indices) :]

@@ -233,7 +233,7 @@ def update(tensors: Sequence[Tensor], compute: Callable[..., Sequence[Tensor]]) 
 
 
 def load(target: Tensor, value: Tensor) -> None:
-    """Give `target` the values of `value`: in its memory, as views expect, or else in place of it."""
+    """Give `target` the values of `value`: in its memory, as views expect, if that can be done."""
     tensor = target._current()
     is_foreign = tensor._alias is not None and tensor._alias.limit is Limit.FOREIGN
     is_locked = is_foreign or overlaps(tensor.shape, tensor._strides)

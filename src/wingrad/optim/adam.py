@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from numbers import Real
 
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError
 from wingrad.ops.joining import stack
 from wingrad.ops.optimizer import adam_update, live_numbers
+from wingrad.ops.writes import update
 from wingrad.optim.optimizer import (
     Group,
     Optimizer,
@@ -72,7 +74,13 @@ class Adam(Optimizer):
                 state["exp_avg_sq"] = initial_state(parameter)
             mean, square = state["exp_avg"], state["exp_avg_sq"]
             coefficients = beside(parameter, counter.advance(state["step"]))
-            adam_update(parameter, gradient, mean, square, coefficients)
+            update((parameter, mean, square), partial(_stepped, gradient, coefficients))
+
+
+def _stepped(
+    gradient: Tensor, coefficients: Tensor, old: Tensor, mean: Tensor, square: Tensor
+) -> Sequence[Tensor]:
+    return adam_update(old, gradient, mean, square, coefficients)
 
 
 def _settings(group: Group) -> list[float]:

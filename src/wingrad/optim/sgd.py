@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError
 from wingrad.ops.joining import stack
 from wingrad.ops.optimizer import live_numbers, sgd_update
+from wingrad.ops.writes import update
 from wingrad.optim.optimizer import (
     Group,
     Optimizer,
@@ -67,4 +69,12 @@ class SGD(Optimizer):
                 if "step" in state:
                     coefficients = counter.advance(state["step"])
             coefficients = beside(parameter, coefficients)
-            sgd_update(parameter, gradient, velocity, coefficients, group["nesterov"])
+            tensors = [parameter] if velocity is None else [parameter, velocity]
+            update(tensors, partial(_stepped, gradient, coefficients, group["nesterov"]))
+
+
+def _stepped(
+    gradient: Tensor, coefficients: Tensor, nesterov: bool, old: Tensor, *velocity: Tensor
+) -> list[Tensor]:
+    results = sgd_update(old, gradient, next(iter(velocity), None), coefficients, nesterov)
+    return [each for each in results if each is not None]

@@ -75,10 +75,7 @@ def no_write_goes_nowhere(backend: Any) -> None:
     model = _Scale(2).to(backend.device)
     model.factor.data.mul_(3)
     expect_values("the weight after a write to its data", model.factor, [6])
-    try:
-        model.state_dict()["factor"].mul_(3)
-    except wg.WingradError:
-        return
+    model.state_dict()["factor"].mul_(3)
     expect_values("the weight after a write to its state dict", model.factor, [18])
 
 
@@ -114,7 +111,7 @@ def a_trace_follows_its_weights(backend: Any) -> None:
     traced = wg.function(lambda x: model(x))
     for _ in range(50):
         traced(x)
-    expect_values("the number of traces", len(traced._traces), 1)
+    expect_values("the number of traces", len(traced._caller.recordings.latest), 1)
     model.factor = nn.Parameter(wg.tensor([7.0], device=backend.device))
     expect_values("the result with a new weight", traced(x), [[7]])
 

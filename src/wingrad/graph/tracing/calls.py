@@ -9,7 +9,7 @@ from typing import Any
 
 from wingrad.core.dim import substitute
 from wingrad.core.locks import ForkSafeLock
-from wingrad.core.mode import recording
+from wingrad.core.mode import mode, recording
 from wingrad.core.op import Array
 from wingrad.core.outdated import thawed
 from wingrad.core.precision import allows_tf32
@@ -20,11 +20,12 @@ from wingrad.graph.ir import Input, Operation, Value, ancestors, evaluate
 from wingrad.graph.memory import VIEWS
 from wingrad.graph.program import extract
 from wingrad.graph.tracing.derivative import Saved
+from wingrad.graph.tracing.follower import same_bits
 from wingrad.graph.tracing.outcome import Outcome
 from wingrad.graph.tracing.recording import MOST_RECORDINGS, Entry, Event, Recording, Recordings
 from wingrad.graph.tracing.replay import Replay
 from wingrad.graph.tracing.trace import Trace
-from wingrad.graph.tracing.tracer import Tracer, same_bits
+from wingrad.graph.tracing.tracer import Tracer
 
 Replays = dict[Hashable, list[Replay]]
 
@@ -33,8 +34,9 @@ class Caller:
     """Makes the calls of one function, or the backward passes of one trace."""
 
     def __init__(self, options: Options) -> None:
-        self.options, self._recordings, self._lock = options, Recordings(), ForkSafeLock()
+        self.options, self.recordings, self._lock = options, Recordings(), ForkSafeLock()
         self._changes_state = False
+        self.has_gone_eager = False
         self.misses = 0  # calls in a row that each needed a new program
         self.last_miss: Entry | None = None
 
@@ -46,49 +48,65 @@ class Caller:
         signature: Hashable = None,
         around: Saved | None = None,
     ) -> Any:
-        """`body`, which first gives the tracer the `arguments`, unless `replays` has such a call."""
+        """Run `body`, which gives the tracer the `arguments`, unless `replays` has such a call."""
         # Threads take turns at the first call, so that they share its program, and with state.
-        with self._lock if self._changes_state or not self._recordings.latest else nullcontext():
+        with self._lock if self._changes_state or not self.recordings.latest else nullcontext():
             for replay in replays.get(signature, ()) if replays else ():
                 if (feeds := replay.feeds_for(arguments)) is not None:
                     self.misses = 0
                     return replay.run(feeds, around)
-            tracer = Tracer(self._recordings, repeats_python=replays is None)
+            tracer, recorded = Tracer(self.recordings, repeats_python=replays is None), None
+            if replays is None:
+                tracer.run_so_far = partial(self._run_early, tracer, around)
             with abandoned_on_error(tracer), recording(tracer):
                 result = body(tracer)
-                made = tracer.placeholders()
-                outcome = Outcome(tracer, made)
-                replay = (
-                    None if replays is None else Replay(tracer, outcome, result, len(arguments))
-                )
-                outcome.seal()
-                trace = self._trace_for(tracer, outcome)
-                _require_steady_memory(tracer)
-                self._changes_state |= outcome.changes_state
-                if replay and replay.is_usable and outcome.history:
-                    outcome.history.replays = {}
-                tracer.restore_specs()
-                with recording(None), self._lock if outcome.changes_state else nullcontext():
-                    trace.run(outcome, tracer.feeds, tracer.reals(), made, around)
+                if mode.recorder is tracer:
+                    remember = partial(Replay, tracer, result, len(arguments))
+                    recorded = self._run(tracer, around, None if replays is None else remember)
             tracer.close()
-            if replays is not None and replay and replay.is_usable:
-                replay.trace = trace
-                _remember(replays, signature, replay)
+            if replays is not None and recorded:
+                _remember(replays, signature, recorded)
             return result
+
+    def _run(
+        self, tracer: Tracer, around: Saved | None, remember: Callable[[Outcome], Replay] | None
+    ) -> Replay | None:
+        """Run what has been recorded, and make its placeholders real."""
+        made = tracer.placeholders()
+        outcome = Outcome(tracer, made)
+        replay = remember(outcome) if remember else None
+        outcome.seal()
+        trace = self._trace_for(tracer, outcome)
+        _require_steady_memory(tracer)
+        self._changes_state |= outcome.changes_state
+        tracer.restore_specs()
+        with recording(None), self._lock if outcome.changes_state else nullcontext():
+            trace.run(outcome, tracer.feeds, tracer.reals(), made, around)
+        if not (replay and replay.is_usable):
+            return None
+        replay.trace = trace
+        if outcome.history:
+            outcome.history.replays = {}
+        return replay
+
+    def _run_early(self, tracer: Tracer, around: Saved | None) -> None:
+        """Within the call, which then goes on eagerly."""
+        self._run(tracer, around, None)
+        mode.recorder, self.has_gone_eager = None, True
 
     def _trace_for(self, tracer: Tracer, outcome: Outcome) -> Trace:
         cursor, outputs = tracer.cursor, list(outcome.outputs)
         key = outcome.writes, outcome.written_feeds, outcome.history is None, allows_tf32()
         if cursor.find(lambda e: e.kind is Event.END and e.inputs == outputs and e.attrs == key):
             assert cursor.followed and cursor.followed.trace
-            self._recordings.use(cursor.followed)
+            self.recordings.use(cursor.followed)
             self.misses = 0
             return cursor.followed.trace
         cursor.add(Entry(Event.END, outputs, key, []))
         entries = cursor.so_far()
         trace = Trace(entries, outcome, self.options, Caller(self.options))
         superseded = cursor.guide if tracer.has_promoted else None
-        self._recordings.add(Recording(entries, cursor.spans, trace), superseded)
+        self.recordings.add(Recording(entries, cursor.spans, trace), superseded)
         self.misses, self.last_miss = self.misses + 1, cursor.left_at
         return trace
 
@@ -125,11 +143,11 @@ def abandoned_on_error(tracer: Tracer) -> Iterator[None]:
 def abandon(tracer: Tracer, sizes: Mapping[str, int] | None = None) -> None:
     """End a call that will not run, and so changes no real tensor.
 
-    Python may have kept placeholders, as in `self.hidden = ...`. Each gets its values if it is read.
+    Python may have kept placeholders, as in `self.hidden = h`. Each is computed if it is read.
     """
     with recording(tracer):
         kept = tracer.placeholders()
-    inputs = (entry.feed for entry in tracer.cursor.so_far() if entry.feed)
+    inputs = tracer.cursor.inputs()
     given = {value: feed._data for value, feed in zip(inputs, tracer.feeds, strict=False)}
     for tensor in kept:
         tensor._deferred = partial(_compute, thawed(tensor._data), given, sizes)

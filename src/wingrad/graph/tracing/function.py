@@ -78,9 +78,13 @@ class Function:
         if not (is_in_graph or (self._untraceable and arguments.shapes() in self._untraceable)):
             try:
                 return self._call(arguments, self._is_pure or (is_built_in and arguments.are_plain))
-            except UntraceableError:
-                self._untraceable = (arguments.shapes(), *self._untraceable[: MOST_RECORDINGS - 1])
+            except UntraceableError:  # where Python may be skipped, it may also run twice
+                self._stay_eager(arguments)
         return Arguments(args, kwargs, may_borrow=False).call(self.__wrapped__)
+
+    def _stay_eager(self, arguments: Arguments) -> None:
+        self._untraceable = (arguments.shapes(), *self._untraceable[: MOST_RECORDINGS - 1])
+        self._caller.has_gone_eager = False
 
     def _is_built_in(self) -> bool:
         module: Any = self.__wrapped__
@@ -98,13 +102,15 @@ class Function:
             arguments.signature() if may_skip else None,
         )
         arguments.give_back(result)
+        if caller.has_gone_eager:
+            self._stay_eager(arguments)
         if caller.misses == _SUSPICIOUS and (entry := caller.last_miss):
             what = entry.kind.value if isinstance(entry.kind, Event) else f"the op {entry.kind}"
             where = f", at {entry.nodes[0].origin}" if entry.nodes else ""
             warnings.warn(
                 f"wg.function has compiled {self._name} at each of the last {_SUSPICIOUS} calls, "
                 f"which is slow. The last call first differed in {what}{where}. Keep shapes fixed, "
-                "and pass indices that vary as tensors.",
+                "or leave that part outside.",
                 stacklevel=3,
             )
         return result

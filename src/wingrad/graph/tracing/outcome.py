@@ -188,8 +188,8 @@ class Outcome:
         """`reals` are the tensors behind the feeds. `made` become real too."""
         tensors = [*reals, *reversed(made)]
         for tensor in made:
-            for name in ("_call", "_edge", "_requires_grad", "_alias"):
-                vars(tensor).pop(name, None)
+            tensor._call = tensor._edge = tensor._alias = None
+            tensor._requires_grad = False
         for position, output in self.writes:
             store(reals[position], arrays[output])
         cells = self._cells(arrays, reals)

@@ -23,7 +23,7 @@ class Event(Enum):
     VARYING = "a tensor that it finds anew"
     CONSTANT = "a constant"
     SUPPLIED = "a number"  # data from Python that has differed between calls
-    FILLED = "a filled tensor"  # likewise, with the number that fills it
+    OPENED = "an index or a fill value"  # an op with an attribute that has differed
     END = "what it returns, keeps or writes"
 
 
@@ -118,3 +118,7 @@ class Cursor:
 
     def so_far(self) -> list[Entry]:
         return self.entries[: self.position]
+
+    def inputs(self) -> list[Value]:
+        """The value for each feed so far."""
+        return [entry.feed for entry in self.so_far() if entry.feed]

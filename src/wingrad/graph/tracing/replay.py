@@ -26,7 +26,7 @@ class Replay:
 
     trace: Trace
 
-    def __init__(self, tracer: Tracer, outcome: Outcome, result: Any, argument_count: int) -> None:
+    def __init__(self, tracer: Tracer, result: Any, argument_count: int, outcome: Outcome) -> None:
         self.outcome = outcome
         leaves, self._structure = flatten(result)
         self._names = {i: outcome.name_of(x) for i, x in enumerate(leaves) if isinstance(x, Tensor)}
@@ -59,7 +59,7 @@ class Replay:
         )
 
     def _are_apart(self, feeds: Sequence[Tensor]) -> bool:
-        """Whether the feeds that are written or viewed are plain, and share memory with no other."""
+        """Whether the feeds that are written or viewed are plain, and share with no other."""
         if not self._touched:
             return True
         aliases = [tensor._alias for tensor in feeds]

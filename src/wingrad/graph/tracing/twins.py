@@ -13,7 +13,7 @@ from wingrad.graph.ir import Value
 
 
 class _TiedOnDemand:
-    def __get__(self, twin: Twin, owner: type) -> Alias | None:
+    def __get__(self, twin: Twin, owner: type) -> Any:
         if twin.find_cell is None or twin.real._alias is None:
             return None
         twin.find_cell(twin.real._alias.cell)

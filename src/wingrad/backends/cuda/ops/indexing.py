@@ -87,7 +87,8 @@ def _take(x: GpuArray, *indices: GpuArray, lookup: Lookup) -> GpuArray:
 def _put(
     x: GpuArray, values: GpuArray, *indices: GpuArray, lookup: Lookup, reduce: str | None
 ) -> GpuArray:
-    y, selected = writable(x), np.broadcast_shapes(*(index.shape for index in indices))
+    y: GpuArray = writable(x)
+    selected = np.broadcast_shapes(*(index.shape for index in indices))
     offset, operands = _offsets(y, indices, lookup)
     targets, count, position = (
         y.new(layouts.dense(selected), np.int64),

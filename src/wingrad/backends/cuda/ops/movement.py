@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, pairwise
-from typing import Any
 
 from wingrad.backends.cuda import layouts
 from wingrad.backends.cuda.arrays import GpuArray
@@ -50,7 +49,7 @@ def _cat(*pieces: GpuArray, axis: int) -> GpuArray:
 
 @implements(SLICE_PUT)
 def _slice_put(x: GpuArray, values: GpuArray, *, key: Key) -> GpuArray:
-    result: Any = writable(x)
+    result: GpuArray = writable(x)
     result[numpy_key(key)].assign(values)
     return result
 
