@@ -61,10 +61,10 @@ def test_no_write_is_lost(trace):
 @eager_and_traced
 @pytest.mark.parametrize("by_data", [True, False])
 def test_tied_weights_train_as_in_pytorch(trace, by_data):
-    values = np.random.default_rng(0).standard_normal((2, 130, 130)) / 10
+    values = np.random.default_rng(0).standard_normal((2, 260, 260)) / 10
 
     def train(api, trace):
-        encoder, decoder = (api.nn.Linear(130, 130, bias=False).double() for _ in range(2))
+        encoder, decoder = (api.nn.Linear(260, 260, bias=False).double() for _ in range(2))
         encoder.weight.data = api.tensor(values[0])
         if by_data:
             decoder.weight.data = encoder.weight.data.t()
@@ -123,7 +123,7 @@ def test_a_gradient_is_accumulated_and_cleared_in_its_memory():
     ],
 )
 def test_a_loop_over_rows_copies_the_tensor_once(write):
-    x, places = wg.zeros(100, 200), set()
+    x, places = wg.zeros(400, 200), set()
     kept, names = x.clone(), {"wg": wg, "x": x}
     for i in range(6):
         exec(write, names | {"i": i, "row": wg.full((200,), float(i))}, names)
@@ -135,7 +135,7 @@ def test_a_loop_over_rows_copies_the_tensor_once(write):
 
 
 def test_what_was_handed_out_between_writes_keeps_its_values():
-    x, weight, kept = wg.zeros(100, 200), wg.ones(200, requires_grad=True), []
+    x, weight, kept = wg.zeros(400, 200), wg.ones(200, requires_grad=True), []
     for i, take in enumerate([x.numpy, x.clone, lambda: x[:4].numpy(), lambda: x * weight]):
         x[i] = 1
         kept.append(take())

@@ -13,7 +13,7 @@ from PIL import Image
 import wingrad as wg
 import wingrad.nn.functional as F
 from wingrad import data, nn, optim
-from wingrad.train import Callback, EarlyStopping, SaveBest, TensorBoard
+from wingrad.train import Callback, EarlyStopping, SaveBest, TensorBoard, steps
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -89,6 +89,20 @@ def test_the_step_is_traced_once_for_each_batch_size():
     with warnings.catch_warnings(action="error"), count_traces() as traces:
         trainer_of(Counting(4, 3)).fit(loader(shuffle=True), 5, validation_data=loader(16))
     assert len(traces) == 3 and len(calls) == 5 * (len(loader()) + len(loader(16)))
+
+
+def test_a_step_of_built_in_parts_skips_python_until_one_is_the_users(monkeypatch):
+    calls, hooked, judge = [], [], steps.judge
+    monkeypatch.setattr(steps, "judge", lambda *args: calls.append(1) or judge(*args))
+    model, batches = nn.Linear(4, 3), [samples()] * 5
+    trainer = trainer_of(model)
+    trainer.fit(batches)
+    assert len(calls) == 1
+    for hook_up in (model.register_forward_hook, model.bias.register_hook):
+        handle = hook_up(lambda *_: hooked.append(1))
+        trainer.fit(batches)
+        handle.remove()
+    assert len(hooked) == 10
 
 
 def test_several_inputs_and_outputs_and_a_metric_of_ones_own():

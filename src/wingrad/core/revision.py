@@ -57,3 +57,22 @@ class Stamp:
     def holds(self) -> bool:
         is_unchanged = self._counts == [*map(_count, self._revisions)]
         return is_unchanged and self._forwards == [*map(_forward, self._classes)]
+
+
+class BuiltInTest:
+    """Says whether a module is wholly Wingrad's, and looks again only once it has changed."""
+
+    def __init__(self) -> None:
+        self._known: tuple[Revision, Stamp, bool] | None = None
+
+    def __call__(self, module: Any) -> bool:
+        if not getattr(type(module), "_is_built_in", False):
+            return False
+        known = self._known
+        if known is None or known[0] is not module._revision or not known[1].holds():
+            stamp = Stamp([*module.modules()])
+            known = self._known = module._revision, stamp, module._is_wholly_built_in()
+        return known[2]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BuiltInTest, ()

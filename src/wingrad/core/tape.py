@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any, NoReturn, Protocol
 
-from wingrad.core.mode import Symbol
+from wingrad.core.mode import Symbol, mode
 from wingrad.core.op import Call, Gradients, Keeps
 from wingrad.core.spec import Spec
-from wingrad.core.tensor import Tensor, placed
+from wingrad.core.tensor import Tensor, placed, wrap
 from wingrad.errors import AutogradError
 
 # Where a gradient goes: to one output of a step, or to a leaf (with the index 0).
@@ -63,7 +63,7 @@ class Step:
                 "pass retain_graph=True to that one"
             )
         edges = [*self.edges, *((self, index) for index in range(self.output_count))]
-        tensors = list(map(placed, self.kept, self.specs))
+        tensors = list(map(wrap if mode.recorder is None else placed, self.kept, self.specs))
         for tensor, edge in zip(tensors, edges, strict=True):
             if edge is not None and tensor.dtype.is_floating_point:
                 tensor._edge, tensor._requires_grad = edge, True

@@ -194,7 +194,8 @@ class Tensor(TensorMethods, RefusesUncalledOverrides):
             if (total := self.grad) is None:
                 # A rule may hand one Tensor to several inputs, and each needs a `.grad` of its own.
                 self.grad = total = gradient.clone()
-                total._strides = self._current()._dense_strides()
+                if self._strides or total._strides:
+                    total._strides = self._dense_strides()
             elif mode.grad_enabled:
                 self.grad = total + gradient
             else:

@@ -79,7 +79,8 @@ class Cell:
         with write_lock:
             if data is not self.data:
                 self.data = data
-                self.outdate_entries(writer)
+                if self._entries:
+                    self.outdate_entries(writer)
             self._leave_members_behind()
             if mode.recorder is not None and self.owner and (owner := self.owner()) is not None:
                 mode.recorder.changed(owner)
@@ -93,7 +94,7 @@ class Cell:
             self._leave_members_behind()
 
     def outdate_entries(self, spared: Cell | None = None) -> None:
-        for entry in [each() for each in self._entries.copy().values()] if self._entries else ():
+        for entry in [each() for each in self._entries.copy().values()]:
             if entry is not None and entry is not spared and entry.origin:
                 entry.origin = None
                 entry.replace(Outdated(thawed(entry.data)))
@@ -160,7 +161,10 @@ class Alias:
     def catch_up(self, tensor: Tensor) -> Any:
         """Derive the values of `tensor` again, and its history if the base has a new one."""
         with write_lock:
-            if "_data" not in vars(tensor):  # or another thread has been here first
+            if self.view is None and self.base is None:
+                tensor._data = self.cell.data
+                self.cell.admit(tensor)
+            elif "_data" not in vars(tensor):  # or another thread has been here first
                 is_real = not isinstance(thawed(self.cell.data), Symbol)
                 with recording(None if is_real else mode.recorder):
                     self._derive(tensor)
@@ -200,7 +204,8 @@ def tie(
     limit = parent.limit
     alias = result._alias = Alias(parent.cell, View(parent.view, *step), limit)
     if parent.base is None:
-        alias.set_base(source, parent.view)
+        alias.base, alias.base_view = source, parent.view
+        alias.base_history = source._edge or source._requires_grad
     else:
         alias.base, alias.base_view = parent.base, parent.base_view
         alias.base_history = parent.base_history

@@ -25,7 +25,7 @@ from wingrad.ops.taking import PUT, TAKE, Lookup
 
 __all__: list[str] = []
 
-LEAST_DONATED = 1 << 14  # elements; to copy fewer takes less time than to donate them
+LEAST_DONATED = 1 << 16  # elements; to copy fewer takes less time than to donate them
 
 
 def _unpermute(parent: Tensor, part: Tensor, *, axes: tuple[int, ...]) -> Tensor:
@@ -78,16 +78,20 @@ def _scatter_by_position(whole: Tensor, steps: Sequence[View], value: Tensor) ->
 def assign(self: Tensor, value: Tensor, *, may_overlap: bool = False) -> Tensor:
     """Every in-place operation ends here, or in `assign_part`. `value` has the spec of `self`."""
     tensor, value = self._current(), value._current()
-    self._require_recorded(value)
-    if not may_overlap:
+    if isinstance(value._data, Symbol):
+        self._require_recorded(value)
+    if tensor._strides and not may_overlap:
         require_no_overlap(tensor.shape, tensor._strides)
-    if tensor._alias is not None:
-        _write(tensor, tensor._alias, tensor._alias.view, value)
+    alias = tensor._alias
+    if alias is not None and (alias.view or alias.base is not None):
+        _write(tensor, alias, alias.view, value)
         return self
-    _require_writable(tensor, tensor, value)
+    is_taped = _require_writable(tensor, tensor, value)
     store(tensor, value._data)
-    if mode.grad_enabled and (tensor._requires_grad or value._requires_grad):
+    if is_taped:
         tensor._take_history(value)
+        if mode.recorder is not None:
+            mode.recorder.changed(tensor)
     return self
 
 
@@ -123,7 +127,8 @@ def require_no_overlap(shape: tuple[int, ...], strides: tuple[int, ...] | None) 
         )
 
 
-def _require_writable(tensor: Tensor, base: Tensor, value: Tensor) -> None:
+def _require_writable(tensor: Tensor, base: Tensor, value: Tensor) -> bool:
+    """Returns whether the write goes on the tape."""
     if type(tensor._data) is Outdated:
         raise outdated_error("write to")
     is_taped = mode.grad_enabled and (base._requires_grad or value._requires_grad)
@@ -133,19 +138,19 @@ def _require_writable(tensor: Tensor, base: Tensor, value: Tensor) -> None:
             "written in place; write under wg.no_grad() or through .data"
         )
     limit = tensor._alias and tensor._alias.limit
-    if limit is Limit.FOREIGN or (limit and is_taped):
+    if limit and (is_taped or limit is Limit.FOREIGN):
         gradient = "" if limit is Limit.FOREIGN else "a gradient cannot follow this write: "
         raise WriteError(f"{gradient}the tensor is {limit.value}")
+    return is_taped
 
 
 def _write(tensor: Tensor, alias: Alias, view: View | None, value: Tensor) -> None:
     base, base_view = alias.present_base(), alias.base_view
     if base is None:
         base, base_view = tensor, alias.view
-    _require_writable(tensor, base, value)
+    is_taped = _require_writable(tensor, base, value)
     if _is_there_already(value, base, view):
         return
-    is_taped = mode.grad_enabled and (base._requires_grad or value._requires_grad)
     with write_lock:
         if view is None:
             alias.cell.replace(value._data)
@@ -171,8 +176,11 @@ def _replace_part(
 ) -> Tensor:
     """Returns a tensor with the history that `base` has after the write."""
     outer, inner = path(base_view), path(view, base_view)
-    is_partial = any(step.op in (SLICE, TAKE) for step in (*outer, *inner))
-    is_in_place = is_partial and not isinstance(cell.data, Symbol) and _is_large(cell)
+    is_large = not isinstance(cell.data, Symbol) and prod(cell.spec.shape) >= LEAST_DONATED
+    is_in_place = is_large and any(step.op in (SLICE, TAKE) for step in (*outer, *inner))
+    if not (is_in_place or base is not None or value._requires_grad):
+        cell.replace(scatter(cell.whole(), [*outer, *inner], value)._data)
+        return value
     given = placed(value._data, value._spec)
     given._take_history(value)
     if is_in_place and (storage := storage_of(cell.data)) and storage_of(given._data) is storage:
@@ -211,16 +219,10 @@ def _is_all_of(array: Any, lease: Any) -> bool:
     return storage_of(array) is storage_of(lease) and all(n == 1 or a == b for n, a, b in axes)
 
 
-def _is_large(values: Tensor | Cell) -> bool:
-    return prod((values.spec if isinstance(values, Cell) else values).shape) >= LEAST_DONATED
-
-
 def update(tensors: Sequence[Tensor], compute: Callable[..., Sequence[Tensor]]) -> None:
     """Write `compute(*tensors)` to `tensors`, off the tape, in their own memory where it can."""
-    aliases = [each._alias for each in tensors]
-    is_whole = not any(alias and (alias.view or alias.limit) for alias in aliases)
-    is_eager = mode.recorder is None and not isinstance(tensors[0]._data, Symbol)
-    if not (is_eager and is_whole and _is_large(tensors[0])):
+    is_large = mode.recorder is None and tensors[0].numel() >= LEAST_DONATED
+    if not (is_large and all(map(_is_whole_and_real, tensors))):
         with grad_mode(False):
             for tensor, result in zip(tensors, compute(*tensors), strict=True):
                 tensor._assign(result)
@@ -230,6 +232,11 @@ def update(tensors: Sequence[Tensor], compute: Callable[..., Sequence[Tensor]]) 
         results = compute(*[donations.enter_context(cell.donating()) for cell in cells])
         for cell, result in zip(cells, results, strict=True):
             cell.replace(result._data)
+
+
+def _is_whole_and_real(tensor: Tensor) -> bool:
+    alias = tensor._alias
+    return not (isinstance(tensor._data, Symbol) or (alias and (alias.view or alias.limit)))
 
 
 def load(target: Tensor, value: Tensor) -> None:

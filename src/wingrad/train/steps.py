@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+from inspect import isfunction
 from math import isnan, nan
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from wingrad.core.revision import BuiltInTest
 from wingrad.core.tensor import Tensor
 from wingrad.data.columns import joined, mapped, outline
 from wingrad.distribute import Strategy
 from wingrad.distribute.gathering import Part, gathered
 from wingrad.errors import DistributedError, ShapeError
+from wingrad.graph import function
 from wingrad.graph.nested import flatten, unflatten
 from wingrad.nn import Module
 from wingrad.nn.utils import clip_grad_norm_
-from wingrad.optim import Optimizer
+from wingrad.optim import SGD, Adam, AdamW, Optimizer
 from wingrad.train.batches import Batch, everyones
-from wingrad.train.losses import Loss, Score, score
+from wingrad.train.losses import Loss, Score, is_separable, score
 from wingrad.train.metrics import Metric, classes_of
 from wingrad.train.totals import Means, Measured
 from wingrad.train.whole_set import Rows
@@ -25,7 +28,26 @@ from wingrad.train.whole_set import Rows
 if TYPE_CHECKING:
     from wingrad.train.trainer import Trainer
 
-# `forward` and `descend` take all that they use as arguments, which is how a trace sees it change.
+
+class TracedDescent:
+    """`descend` as a graph. Its Python is skipped for as long as none of it is the user's."""
+
+    def __init__(self) -> None:
+        self._recording, self._pure = function(descend), function(descend, pure=True)
+        self._is_own_model, self._is_own_loss = BuiltInTest(), BuiltInTest()
+
+    def __call__(
+        self, model: Module, optimizer: Optimizer, loss: Loss, *others: Any
+    ) -> tuple[Score, Any]:
+        is_own = (
+            self._is_own_model(model)
+            and (self._is_own_loss(loss) or (isfunction(loss) and is_separable(loss)))
+            and type(optimizer) in (SGD, Adam, AdamW)
+            and not any(map(callable, vars(optimizer).values()))  # such as a `step` of its own
+            and not any(parameter._hooks for parameter in optimizer._parameters())
+        )
+        step = self._pure if is_own else self._recording
+        return step(model, optimizer, loss, *others)  # type: ignore[no-any-return]
 
 
 def forward(model: Module, inputs: tuple[Any, ...], named_inputs: dict[str, Any]) -> Any:

@@ -91,7 +91,7 @@ class Trainer:
         self.stop_training = False
         self._schedule_by = schedule_by
         self._settings_left: dict[str, Any] | None = None  # by the last run
-        self._descend = function(steps.descend) if trace else steps.descend
+        self._descend = steps.TracedDescent() if trace else steps.descend
         self._forward = function(steps.forward) if trace else steps.forward
 
     def fit(

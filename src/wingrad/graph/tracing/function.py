@@ -10,7 +10,7 @@ from types import MethodType
 from typing import Any, overload
 
 from wingrad.core.mode import Symbol, mode, recording
-from wingrad.core.revision import Stamp
+from wingrad.core.revision import BuiltInTest
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, UntraceableError
 from wingrad.graph.builder import value_of
@@ -38,13 +38,13 @@ class Function:
     _caller: Caller
     _is_pure: bool
     _replays: Replays
-    _built_in: Stamp | None  # while it holds, the wrapped module is wholly Wingrad's
+    _is_built_in: BuiltInTest
     _untraceable: tuple[Hashable, ...]  # the shapes of calls that run eagerly
 
     def __init__(self, function: Callable[..., Any], options: Options, pure: bool = False) -> None:
         update_wrapper(self, function, updated=())
         self.__wrapped__, self._caller, self._is_pure = function, Caller(options), pure
-        self._replays, self._built_in, self._untraceable = {}, None, ()
+        self._replays, self._is_built_in, self._untraceable = {}, BuiltInTest(), ()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
@@ -72,7 +72,7 @@ class Function:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if mode.recorder is not None:
             return self.__wrapped__(*args, **kwargs)
-        is_built_in = self._is_built_in()
+        is_built_in = self._is_built_in(self.__wrapped__)
         arguments = Arguments(args, kwargs, may_borrow=is_built_in and not mode.grad_enabled)
         is_in_graph = any(isinstance(each._data, Symbol) for each in arguments.tensors)
         if not (is_in_graph or (self._untraceable and arguments.shapes() in self._untraceable)):
@@ -85,13 +85,6 @@ class Function:
     def _stay_eager(self, arguments: Arguments) -> None:
         self._untraceable = (arguments.shapes(), *self._untraceable[: MOST_RECORDINGS - 1])
         self._caller.has_gone_eager = False
-
-    def _is_built_in(self) -> bool:
-        module: Any = self.__wrapped__
-        if self._built_in is None or not self._built_in.holds():
-            is_whole = getattr(type(module), "_is_built_in", False) and module._is_wholly_built_in()
-            self._built_in = Stamp([*module.modules()]) if is_whole else None
-        return self._built_in is not None
 
     def _call(self, arguments: Arguments, may_skip: bool) -> Any:
         caller = self._caller
