@@ -1,6 +1,6 @@
 """Makes the parts of docs/performance.md that `wingrad bench` does not print. It needs Linux.
 
-    python tests/release/figures.py memory|growth|bfloat16
+    python tests/release/figures.py memory|growth|python|bfloat16
     python tests/release/figures.py chart RUN.json...
 
 The runs are outputs of `wingrad bench inference --json`, then as many of `training`.
@@ -14,6 +14,7 @@ import sys
 import time
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -101,6 +102,58 @@ def growth():
         print("|", " | ".join([name, *ratios]), "|", flush=True)
 
 
+class Block(nn.Module):
+    """As users write it."""
+
+    def __init__(self, inputs, outputs, stride):
+        super().__init__()
+        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
+        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
+        self.bn1, self.bn2 = nn.BatchNorm2d(outputs), nn.BatchNorm2d(outputs)
+        self.relu, self.downsample = nn.ReLU(inplace=True), None
+        if stride != 1:
+            projection = nn.Conv2d(inputs, outputs, 1, stride, bias=False)
+            self.downsample = nn.Sequential(projection, nn.BatchNorm2d(outputs))
+
+    def forward(self, x):
+        y = self.bn2(self.conv2(self.relu(self.bn1(self.conv1(x)))))
+        y += x if self.downsample is None else self.downsample(x)
+        return self.relu(y)
+
+
+def users_resnet18():
+    layers = [nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64), nn.ReLU(inplace=True)]
+    layers += [nn.MaxPool2d(3, 2, 1), Block(64, 64, 1), Block(64, 64, 1)]
+    for width in (128, 256, 512):
+        layers += [Block(width // 2, width, 2), Block(width, width, 1)]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000))
+
+
+def python():
+    resnet, image = users_resnet18().eval(), wg.randn(1, 3, 224, 224)
+    mlp = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 10))
+    optimizer, labels = wg.optim.Adam(mlp.parameters()), wg.randint(0, 10, (32,))
+
+    def step(x):
+        optimizer.minimize(nn.functional.cross_entropy(mlp(x), labels))
+
+    cases = {
+        "ResNet-18, under `no_grad`": (resnet, image, False),
+        "ResNet-18, with gradients enabled": (resnet, image, True),
+        "an Adam step of a tiny MLP": (step, wg.randn(32, 64), True),
+    }
+    print("| ms | eager | traced | `pure=True` | traced over pure |\n|---" + "|--:" * 4 + "|")
+    for name, (function, x, is_taped) in cases.items():
+        ways = {function: [], wg.function(function): [], wg.function(function, pure=True): []}
+        for _, (way, times), turn in product(range(100), ways.items(), range(4)):
+            with wg.set_grad_enabled(is_taped):
+                start = time.perf_counter()
+                way(x)
+            times += [time.perf_counter() - start] * (turn > 0)
+        eager, traced, pure = (1000 * np.median(times) for times in ways.values())
+        print(f"| {name} | {eager:.2f} | {traced:.2f} | {pure:.2f} | {traced / pure - 1:+.1%} |")
+
+
 def bfloat16():
     from wingrad.bench import inference, runtimes
     from wingrad.bench.method import measure
@@ -139,4 +192,6 @@ def chart(*paths):
 
 
 if __name__ == "__main__":
-    {each.__name__: each for each in (memory, growth, bfloat16, chart)}[sys.argv[1]](*sys.argv[2:])
+    {each.__name__: each for each in (memory, growth, python, bfloat16, chart)}[sys.argv[1]](
+        *sys.argv[2:]
+    )

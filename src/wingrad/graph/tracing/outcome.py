@@ -74,9 +74,8 @@ class Outcome:
             self._note_placeholder(each)
         if tracer.changed_twins:
             self._note_changes()
-        self.written_feeds = {at for at, _ in self.writes} | {
-            p.name for p in self._places if p.name >= 0
-        }
+        rebound = {place.name for place in self._places if place.name >= 0}
+        self.written_feeds = rebound.union(position for position, _ in self.writes)
         self.replaced_grads = {name for name, _ in self.grads} - tracer.read_grads.keys()
         edges = [edge for _, edge in self._edges if edge]
         self.history = History.behind(edges, self.name_of) if edges else None
@@ -108,12 +107,12 @@ class Outcome:
     def reached_from(self, names: Sequence[Name]) -> set[Name]:
         """The placeholders that `names` and the feeds lead to."""
         links = [*self.grads, *((p.name, p.tie.base) for p in self._places if p.tie)]
-        found = {name for name in names if name < 0}
-        while (
-            new := {b for a, b in links if b is not None and b < 0 and (a >= 0 or a in found)}
-            - found
-        ):
+        found: set[Name] = set()
+        new = {name for name in names if name < 0}
+        new |= {b for a, b in links if a >= 0 and b is not None and b < 0}
+        while new:
             found |= new
+            new = {b for a, b in links if a in new and b is not None and b < 0} - found
         return found
 
     def _output(self, data: Any) -> int:
