@@ -16,7 +16,8 @@ add_custom_command(
   OUTPUT ${transforms}
   COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/csrc/generate_transforms.py ${transforms}
   DEPENDS csrc/generate_transforms.py src/wingrad/winograd/codegen.py
-          src/wingrad/winograd/cook_toom.py src/wingrad/winograd/tiles.py)
+          src/wingrad/winograd/cook_toom.py src/wingrad/winograd/locality.py
+          src/wingrad/winograd/tiles.py)
 add_custom_target(transforms DEPENDS ${transforms})
 
 file(GLOB shared_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp csrc/runtime/*.cpp)

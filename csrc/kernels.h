@@ -90,6 +90,28 @@ struct Convolution {
   Epilogue epilogue;
 };
 
+// What packing learns about weights. See src/wingrad/winograd/locality.py.
+struct Survey {
+  Index zeros;
+  float contrast;  // the largest; infinite for weights that are unfit for tiles
+};
+
+// Some pixels of an output, by their numbers in [batch][height][width].
+struct Pixels {
+  const std::int64_t* numbers;  // null for the first `count`
+  Index count;
+};
+
+// A Winograd convolution's tiles, and how to test their windows (kernels/windows.h).
+struct Tiling {
+  int tile;
+  bool transforms_late;
+  Pair solid;  // the first taps along each axis. Any further ones may be zeros that fill a kernel.
+  const float *scales, *trusted_scales;  // of the input channels, from pack_weights
+  float threshold;
+  bool* doubtful;  // [batch][height][width]: set where the output is left unwritten
+};
+
 struct WeightGradient {
   Input x, y_grad;
   float* weight_grad;  // [output channel][tap][input channel of the group]
@@ -140,39 +162,41 @@ struct OptimizerStep {
   float *new_parameter, *new_state[2];
 };
 
-// name, return type, parameters. The Winograd kernels return whether all results were finite.
-#define WG_FOR_EACH_KERNEL(X)                                                                     \
-  X(pack_weights, void, (const Strided<const float>& weights, Index groups, int tile, float* to)) \
-  X(direct_convolution, void, (const Convolution&))                                               \
-  X(winograd_convolution, bool, (const Convolution&, int tile, bool transforms_late))             \
-  X(depthwise_convolution, void, (const Convolution&))                                            \
-  X(direct_weight_gradient, void, (const WeightGradient&))                                        \
-  X(winograd_weight_gradient, bool, (const WeightGradient&, int tile))                            \
-  X(depthwise_weight_gradient, void,                                                              \
-    (const Input& x, const Input& y_grad, const Window&, PartialSums))                            \
-  X(gemm, void, (const Gemm&))                                                                    \
-  X(multiply_vector, void, (const float* x, const Rows& matrix, float* y))                        \
-  X(apply_epilogue, void, (const Input& x, const Output& y, const Epilogue&))                     \
-  X(copy, void, (const Strided<const float>& from, const Strided<float>& to))                     \
-  X(gather_patches, void, (const Strided<const float>& x, const Output& y, const Window&))        \
-  X(add_rows, void, (const Rows& values, const std::int64_t* rows, float* table, Index height))   \
-  X(activate, void, (const float* x, float* y, Index size, Activation))                           \
-  X(activation_gradient, void,                                                                    \
-    (const float* grad, const float* kept, float* y, Index size, Activation))                     \
-  X(combine, void, (const float* a, const float* b, float* y, Index size, Index b_size, Binary))  \
-  X(softmax, void, (const Rows& x, float* y, bool logarithm))                                     \
-  X(layer_norm, void,                                                                             \
-    (const Rows& x, const float* weight, const float* bias, double eps, float* y))                \
-  X(channel_moments, void, (const Rows& x, PartialSums))                                          \
-  X(channel_sums, void, (const Rows& grad, const Rows& x, const float* center, PartialSums))      \
-  X(channel_affine, void, (const ChannelAffine&))                                                 \
-  X(max_pool, void, (const Input& x, const Output& y, const Window&))                             \
-  X(max_pool_gradient, void,                                                                      \
-    (const Input& y_grad, const Input& x, const Output& x_grad, const Window&))                   \
-  X(average_pool, void, (const Input& x, const Output& y, const Window&, Divisors))               \
-  X(average_pool_gradient, void,                                                                  \
-    (const Input& y_grad, const Output& x_grad, const Window&, Divisors))                         \
-  X(sgd_update, void, (const OptimizerStep&, bool nesterov))                                      \
+// name, return type, parameters. winograd_convolution returns whether any pixel is doubtful, and
+// winograd_weight_gradient whether all results were finite.
+#define WG_FOR_EACH_KERNEL(X)                                                                    \
+  X(pack_weights, Survey,                                                                        \
+    (const Strided<const float>&, Index groups, int tile, Pair solid, float* to, float* scales)) \
+  X(direct_convolution, void, (const Convolution&, Pixels, bool skips_zeros))                    \
+  X(winograd_convolution, bool, (const Convolution&, const Tiling&))                             \
+  X(depthwise_convolution, void, (const Convolution&))                                           \
+  X(direct_weight_gradient, void, (const WeightGradient&))                                       \
+  X(winograd_weight_gradient, bool, (const WeightGradient&, int tile))                           \
+  X(depthwise_weight_gradient, void,                                                             \
+    (const Input& x, const Input& y_grad, const Window&, PartialSums))                           \
+  X(gemm, void, (const Gemm&))                                                                   \
+  X(multiply_vector, void, (const float* x, const Rows& matrix, float* y))                       \
+  X(apply_epilogue, void, (const Input& x, const Output& y, const Epilogue&))                    \
+  X(copy, void, (const Strided<const float>& from, const Strided<float>& to))                    \
+  X(gather_patches, void, (const Strided<const float>& x, const Output& y, const Window&))       \
+  X(add_rows, void, (const Rows& values, const std::int64_t* rows, float* table, Index height))  \
+  X(activate, void, (const float* x, float* y, Index size, Activation))                          \
+  X(activation_gradient, void,                                                                   \
+    (const float* grad, const float* kept, float* y, Index size, Activation))                    \
+  X(combine, void, (const float* a, const float* b, float* y, Index size, Index b_size, Binary)) \
+  X(softmax, void, (const Rows& x, float* y, bool logarithm))                                    \
+  X(layer_norm, void,                                                                            \
+    (const Rows& x, const float* weight, const float* bias, double eps, float* y))               \
+  X(channel_moments, void, (const Rows& x, PartialSums))                                         \
+  X(channel_sums, void, (const Rows& grad, const Rows& x, const float* center, PartialSums))     \
+  X(channel_affine, void, (const ChannelAffine&))                                                \
+  X(max_pool, void, (const Input& x, const Output& y, const Window&))                            \
+  X(max_pool_gradient, void,                                                                     \
+    (const Input& y_grad, const Input& x, const Output& x_grad, const Window&))                  \
+  X(average_pool, void, (const Input& x, const Output& y, const Window&, Divisors))              \
+  X(average_pool_gradient, void,                                                                 \
+    (const Input& y_grad, const Output& x_grad, const Window&, Divisors))                        \
+  X(sgd_update, void, (const OptimizerStep&, bool nesterov))                                     \
   X(adam_update, void, (const OptimizerStep&))
 
 struct Kernels {

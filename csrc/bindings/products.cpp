@@ -6,6 +6,9 @@ namespace {
 
 #include "winograd_transforms.h"
 
+using Indices = Array<const std::int64_t, nb::ndim<1>, nb::c_contig>;
+using Flags = Array<bool, nb::ndim<1>, nb::c_contig>;
+
 struct TileShape {
   Pair taps;
   Index points;
@@ -68,6 +71,21 @@ Epilogue epilogue_of(const Output& y, const std::optional<Vector>& bias,
   return epilogue;
 }
 
+Pixels pixels_of(const Output& y, const std::optional<Indices>& given) {
+  if (!given) return {nullptr, y.pixels()};
+  const Pixels pixels{data_of(*given), Index(given->size())};
+  require(pixels.count > 0, "an array must not be empty");
+  for (Index i = 0; i < pixels.count; ++i)
+    require(pixels.numbers[i] >= 0 && pixels.numbers[i] < y.pixels(), "there is no such pixel");
+  return pixels;
+}
+
+Pair solid_of(const std::array<Index, 2>& given, Pair kernel) {
+  require(given[0] > 0 && given[0] <= kernel.y && given[1] > 0 && given[1] <= kernel.x,
+          "the solid taps must lie in the kernel");
+  return {given[0], given[1]};
+}
+
 }  // namespace
 
 void bind_products(nb::module_& module) {
@@ -84,39 +102,68 @@ void bind_products(nb::module_& module) {
 
   define(
       module, "pack_weights",
-      [](const Readable& given, Index groups, int tile, const WritableVector& packed) {
+      [](const Readable& given, Index groups, int tile, const WritableVector& packed,
+         const std::array<Index, 2>& solid, const std::optional<WritableVector>& scales) {
         const Kernels& kernels = active_kernels();
         const auto weights = strided(given);
         require(is_contiguous_along(weights, 0) || is_contiguous_along(weights, 1),
                 "one of the channel axes must be contiguous");
-        const Index size = packed_size(kernels, weights.shape[0], weights.shape[1],
-                                       {weights.shape[2], weights.shape[3]}, groups, tile);
-        kernels.pack_weights(weights, groups, tile, data_of(packed, size));
+        require(!scales || groups == 1, "only weights of one group have scales");
+        const Index outputs = weights.shape[0], inputs = weights.shape[1];
+        const Pair kernel{weights.shape[2], weights.shape[3]};
+        float* to = data_of(packed, packed_size(kernels, outputs, inputs, kernel, groups, tile));
+        const Survey survey = kernels.pack_weights(weights, groups, tile, solid_of(solid, kernel),
+                                                   to, data_of(scales, 2 * inputs));
+        return std::tuple(survey.zeros, survey.contrast);
       },
-      "weights", "groups", "tile", "packed");
+      "weights", "groups", "tile", "packed", "solid", "scales");
 
   define(
       module, "convolve",
       [](const Readable& input, const Vector& packed, const Writable& output,
-         const WindowArgument& given, Index groups, int tile, bool transforms_late,
-         const std::optional<Vector>& bias, const std::optional<Readable>& residual,
+         const WindowArgument& given, Index groups, bool skips_zeros,
+         const std::optional<Indices>& pixels, const std::optional<Vector>& bias,
+         const std::optional<Readable>& residual,
          const std::optional<ActivationArgument>& activation, const std::optional<Readable>& gate) {
         const Kernels& kernels = active_kernels();
         const Input x = images(input);
         const Output y = images(output);
         const Window window = window_of(given);
-        check_pair(x, y.batch, y.channels, window, groups, tile);
-        const Index size = packed_size(kernels, y.channels, x.channels / groups, window.kernel,
-                                       groups, transforms_late ? kDirect : tile);
-        const Convolution conv{x,      data_of(packed, size),
-                               y,      window,
-                               groups, epilogue_of(y, bias, residual, activation, gate)};
-        if (tile != kDirect) return kernels.winograd_convolution(conv, tile, transforms_late);
-        kernels.direct_convolution(conv);
-        return true;
+        check_pair(x, y.batch, y.channels, window, groups, kDirect);
+        const Index size =
+            packed_size(kernels, y.channels, x.channels / groups, window.kernel, groups, kDirect);
+        const Epilogue epilogue = epilogue_of(y, bias, residual, activation, gate);
+        kernels.direct_convolution({x, data_of(packed, size), y, window, groups, epilogue},
+                                   pixels_of(y, pixels), skips_zeros);
       },
-      "x", "packed", "y", "window", "groups", "tile", "transforms_late", "bias", "residual",
+      "x", "packed", "y", "window", "groups", "skips_zeros", "pixels", "bias", "residual",
       "activation", "gate");
+
+  define(
+      module, "convolve_tiles",
+      [](const Readable& input, const Vector& packed, const Writable& output,
+         const WindowArgument& given, int tile, bool transforms_late,
+         const std::array<Index, 2>& solid, const Vector& both_scales, double threshold,
+         const std::optional<Vector>& bias, const std::optional<Readable>& residual,
+         const std::optional<ActivationArgument>& activation, const std::optional<Readable>& gate,
+         const Flags& doubtful) {
+        const Kernels& kernels = active_kernels();
+        const Input x = images(input);
+        const Output y = images(output);
+        const Window window = window_of(given);
+        require(tile != kDirect, "there is no such tile");
+        check_pair(x, y.batch, y.channels, window, 1, tile);
+        const Index size = packed_size(kernels, y.channels, x.channels, window.kernel, 1,
+                                       transforms_late ? kDirect : tile);
+        const Epilogue epilogue = epilogue_of(y, bias, residual, activation, gate);
+        const float* scales = data_of(both_scales, 2 * x.channels);
+        return kernels.winograd_convolution(
+            {x, data_of(packed, size), y, window, 1, epilogue},
+            {tile, transforms_late, solid_of(solid, window.kernel), scales, scales + x.channels,
+             float(threshold), data_of(doubtful, product({y.batch, y.height, y.width}))});
+      },
+      "x", "packed", "y", "window", "tile", "transforms_late", "solid", "scales", "threshold",
+      "bias", "residual", "activation", "gate", "doubtful");
 
   define(
       module, "convolve_depthwise",

@@ -83,6 +83,21 @@ struct Cursor {
   }
 };
 
+// As Cursor::for_each_run, for a range of `pixels`.
+template <class Body>
+WG_INLINE void for_each_run(const Output& y, const Pixels& pixels, Range range, const Body& body) {
+  if (!pixels.numbers)
+    return Cursor(range.begin, y.height, y.width).for_each_run(range.size(), body);
+  const std::int64_t* numbers = pixels.numbers + range.begin;
+  for (Index done = 0, length; done < range.size(); done += length) {
+    const Cursor at(numbers[done], y.height, y.width);
+    const Index longest = min(range.size() - done, y.width - at.x);
+    for (length = 1; length < longest && numbers[done + length] == numbers[done] + length;)
+      ++length;
+    body(done, at, length);
+  }
+}
+
 // The taps of a window that fall inside an axis, when tap 0 is at `start`.
 WG_INLINE Range taps_inside(Index start, Index taps, Index dilation, Index size) {
   Range inside{0, taps};

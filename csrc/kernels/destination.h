@@ -13,15 +13,15 @@ class Destination {
  public:
   static constexpr Index kMostRows = 384;
 
-  // Pixels `rows` of y, from channel `first_channel` on.
-  Destination(const Output& y, const Epilogue& epilogue, Range rows, Index first_channel)
+  // Pixels `rows` of y, or of a list of its pixels, from channel `first_channel` on.
+  Destination(const Output& y, const Epilogue& epilogue, Range rows, Index first_channel,
+              const Pixels& pixels = {})
       : activation_(epilogue.activation),
         bias_(epilogue.bias ? epilogue.bias + first_channel : nullptr),
         has_residual_(epilogue.residual.data),
         has_gate_(epilogue.gate.data),
         rows_(rows.size()) {
-    const Cursor first(rows.begin, y.height, y.width);
-    first.for_each_run(rows_, [&](Index row, const Cursor& at, Index length) WG_LAMBDA {
+    for_each_run(y, pixels, rows, [&](Index row, const Cursor& at, Index length) WG_LAMBDA {
       const auto point = [&](auto* rows, const auto& image) WG_LAMBDA {
         if (image.data)
           fill_pointers(rows + row, length, image.pixel(at.n, at.y, at.x) + first_channel,

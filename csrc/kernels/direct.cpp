@@ -14,29 +14,32 @@ static_assert(sizeof(Word) == sizeof(Address));
 
 class Block {
  public:
-  Block(const Convolution& conv, const Segments& segments, Index group, Range rows)
+  Block(const Convolution& conv, const Segments& segments, Index group, const Pixels& pixels,
+        Range rows)
       : segments_(segments),
         rows_(rows.size()),
         depth_(segments.count * segments.length),
         segment_words_(ceil_div(segments.length, kWordBits)),
         weights_(conv.weights + group * round_up(conv.y.channels / conv.groups, kLanes) * depth_),
-        destination_(conv.y, conv.epilogue, rows, group * (conv.y.channels / conv.groups)) {
+        destination_(conv.y, conv.epilogue, rows, group * (conv.y.channels / conv.groups), pixels) {
     const Index zeros_size = round_up(segments.length, kLine), pointers = segments.count * rows_;
     float* zeros = scratch(zeros_size + pointers * (1 + segment_words_) * kFloatsPerPointer);
     zero_floats(zeros, segments.length);
     patches_ = reinterpret_cast<const float**>(zeros + zeros_size);
     words_ = reinterpret_cast<Word*>(patches_ + pointers);
-    point_to_patches(conv, group, rows, zeros);
+    point_to_patches(conv, group, pixels, rows, zeros);
     // A product as shallow as this would wait for its pixels.
-    if (segments.count == 1 && max(conv.x.channels, conv.y.channels) <= Errands::kMostChannels)
+    if (segments.count == 1 && !pixels.numbers &&
+        max(conv.x.channels, conv.y.channels) <= Errands::kMostChannels)
       list_errands(conv, Cursor(rows.end, conv.y.height, conv.y.width));
   }
 
-  void run(Range columns) {
+  void run(Range columns, bool skips_zeros) {
     Index column = columns.begin;
     // A few rows would not repay the look through the weights.
-    if (rows_ >= 2 * kRows && skipping_pays(segments_.count * rows_, segments_.length,
-                                            columns.size(), [&](Index i) { return patches_[i]; })) {
+    if (skips_zeros && rows_ >= 2 * kRows &&
+        skipping_pays(segments_.count * rows_, segments_.length, columns.size(),
+                      [&](Index i) { return patches_[i]; })) {
       find_nonzeros();
       for (; column + kStrip <= columns.end; column += kStrip) multiply_strip(column);
     }
@@ -45,14 +48,14 @@ class Block {
   }
 
  private:
-  void point_to_patches(const Convolution& conv, Index group, Range rows, const float* zeros) {
+  void point_to_patches(const Convolution& conv, Index group, const Pixels& pixels, Range rows,
+                        const float* zeros) {
     const Input& x = conv.x;
     const Window& window = conv.window;
     const Index first_input = group * (x.channels / conv.groups);
-    const Cursor first(rows.begin, conv.y.height, conv.y.width);
     for (Index segment = 0; segment < segments_.count; ++segment) {
       const Pair offset = segments_.offset(segment, window);
-      first.for_each_run(rows_, [&](Index row, const Cursor& at, Index length) WG_LAMBDA {
+      for_each_run(conv.y, pixels, rows, [&](Index row, const Cursor& at, Index length) WG_LAMBDA {
         const Index step = window.stride.x;
         const Index iy = at.y * window.stride.y + offset.y, ix = at.x * step + offset.x;
         const Range inside = x.contains(iy, 0) ? taps_inside(ix, length, step, x.width) : Range{};
@@ -142,12 +145,13 @@ class Block {
 
 }  // namespace
 
-void direct_convolution(const Convolution& conv) {
+void direct_convolution(const Convolution& conv, Pixels pixels, bool skips_zeros) {
   const Segments segments(conv.x, conv.y.width, conv.window, conv.groups);
-  const Grid grid(conv.y.pixels(), kBlockRows, conv.y.channels / conv.groups, conv.groups);
+  const Grid grid(pixels.count, kBlockRows, conv.y.channels / conv.groups, conv.groups);
   parallel_for(conv.groups * grid.tasks(), [&](Index index) {
     const Index task = index / conv.groups;
-    Block(conv, segments, index % conv.groups, grid.rows(task)).run(grid.columns(task));
+    Block(conv, segments, index % conv.groups, pixels, grid.rows(task))
+        .run(grid.columns(task), skips_zeros);
   });
 }
 

@@ -1,6 +1,7 @@
 // Weights in the order in which the micro-kernel reads them:
 // [group][panel][tap or Winograd point][input channel][column of the panel].
 #include "kernels/microkernel.h"
+#include "kernels/survey.h"
 #include "kernels/tile.h"
 
 namespace wingrad::WG_ISA {
@@ -44,18 +45,19 @@ void for_each_block(const Weights& weights, Index groups, Index points, Index bl
       });
 }
 
-void pack_direct(const Weights& weights, Index groups, float* packed) {
+void pack_direct(const Weights& weights, Index groups, float* packed, Surveyor& surveyor) {
   const Index kernel_width = weights.shape[3], taps = weights.shape[2] * kernel_width;
   for_each_block(weights, groups, taps, 128, packed,
                  [&](Range outputs, Range inputs, float* to, Index width) {
                    for (Index tap = 0; tap < taps; ++tap)
                      gather_tap(weights, outputs, inputs, tap / kernel_width, tap % kernel_width,
                                 to + tap * weights.shape[1] * width, width);
+                   surveyor.see(to, weights.shape[1] * width, width, outputs, inputs);
                  });
 }
 
 template <class T>
-void pack_winograd(const Weights& weights, float* packed) {
+void pack_winograd(const Weights& weights, float* packed, Surveyor& surveyor) {
   using W = typename T::Width;
   constexpr Index kBlock = 64, kTap = unaliased(kBlock * kPanel);
   for_each_block(weights, 1, T::points, kBlock, packed,
@@ -65,6 +67,7 @@ void pack_winograd(const Weights& weights, float* packed) {
                    for (int tap = 0; tap < T::taps; ++tap)
                      gather_tap(weights, outputs, inputs, tap / W::taps, tap % W::taps,
                                 taps + tap * kTap, width);
+                   surveyor.see(taps, kTap, width, outputs, inputs);
                    const Index size = inputs.size() * width;
                    transform_weights<T>(taps, kTap, size, points, kTap);
                    // One point at a time: all at once would be dozens of streams into the same
@@ -77,9 +80,14 @@ void pack_winograd(const Weights& weights, float* packed) {
 
 }  // namespace
 
-void pack_weights(const Weights& weights, Index groups, int tile, float* to) {
-  if (tile == kDirect) return pack_direct(weights, groups, to);
-  with_tile(tile, [&](auto chosen) { pack_winograd<decltype(chosen)>(weights, to); });
+Survey pack_weights(const Weights& weights, Index groups, int tile, Pair solid, float* to,
+                    float* scales) {
+  Surveyor surveyor(weights, solid, scales);
+  if (tile == kDirect)
+    pack_direct(weights, groups, to, surveyor);
+  else
+    with_tile(tile, [&](auto chosen) { pack_winograd<decltype(chosen)>(weights, to, surveyor); });
+  return surveyor.finish();
 }
 
 }  // namespace wingrad::WG_ISA

@@ -89,10 +89,32 @@ WG_INLINE Vec at_least(Vec x, Vec bound) { return bound > x ? bound : x; }
 WG_INLINE Vec at_most(Vec x, Vec bound) { return bound < x ? bound : x; }
 WG_INLINE Vec clamp(Vec x, Vec lower, Vec upper) { return at_most(at_least(x, lower), upper); }
 
+WG_INLINE Vec magnitude(Vec x) { return Vec(IntVec(x) & INT32_MAX); }
+
 WG_INLINE float sum_of_lanes(Vec x) {
   float sum = 0;
   for (int lane = 0; lane < kLanes; ++lane) sum += x[lane];
   return sum;
+}
+
+// The same sum as a tree, in which no addition waits for more than a few others.
+WG_INLINE float quick_sum_of_lanes(Vec x) {
+#if defined(__x86_64__)
+#if defined(__AVX512F__)
+  const __m256 eight = _mm512_extractf32x8_ps(x, 0) + _mm512_extractf32x8_ps(x, 1);
+#elif defined(__AVX2__)
+  const __m256 eight = x;
+#endif
+#if defined(__AVX2__)
+  const __m128 four = _mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1);
+#else
+  const __m128 four = x;
+#endif
+  const __m128 two = four + _mm_movehl_ps(four, four);
+  return two[0] + two[1];
+#else
+  return vaddvq_f32(x);
+#endif
 }
 
 // A bit for each lane that is not zero.

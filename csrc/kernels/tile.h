@@ -143,27 +143,40 @@ WG_INLINE void transform_weights(const float* taps, Index tap_stride, Index size
             WG_LAMBDA { store(points + T::point(y, x) * point_stride + i, value); });
 }
 
+struct Unwatched {
+  WG_INLINE void see(int, int, Vec) {}
+  WG_INLINE void close(Index, Index) {}
+};
+
 // Transforms a tile's patch of `image`, for a range of channels. What lies outside the image is
-// zero. Point p of a vector of channels goes to place(row, channel) + p * plane.
-template <class Down, class Across, class Walk, class Place>
+// zero. Point p of a vector of channels goes to place(row, channel) + p * plane. The watcher
+// sees each value, and is told when a vector of channels is complete.
+template <class Down, class Across, class Walk, class Place, class Watcher = Unwatched>
 WG_INLINE void transform_patch(const Input& image, const Walk& tile, Pair padding, Range channels,
-                               Index plane, const Place& place) {
+                               Index plane, const Place& place, Watcher&& watcher = {}) {
   const Index n = tile.at().n, top = tile.top() - padding.y, left = tile.left() - padding.x;
   const Index y_stride = image.y_stride, x_stride = image.x_stride;
   const Index corner = image.offset(n, top, left);
   const float* data = image.data;
-  const auto run = [&](Index channel, const auto& read) WG_LAMBDA {
+  const auto run = [&](Index channel, Index count, const auto& read) WG_LAMBDA {
     Index offset = 0;
-    transform<Down, Across>(read, [&](int y, int x, Vec value) WG_LAMBDA {
-      store(place(tile.row(y, x), channel) + offset, value);
-      offset = pinned(offset + plane);
-    });
+    transform<Down, Across>(
+        [&](int y, int x) WG_LAMBDA {
+          const Vec value = read(y, x);
+          watcher.see(y, x, value);
+          if (y + 1 == Down::from && x + 1 == Across::from) watcher.close(channel, count);
+          return value;
+        },
+        [&](int y, int x, Vec value) WG_LAMBDA {
+          store(place(tile.row(y, x), channel) + offset, value);
+          offset = pinned(offset + plane);
+        });
   };
   Index channel = channels.begin;
   if (image.contains(top, left) && image.contains(top + Down::from - 1, left + Across::from - 1)) {
     for (; channel + kLanes <= channels.end; channel += kLanes) {
       Stepper from(corner + channel, x_stride, y_stride);
-      run(channel, [&](int y, int) WG_LAMBDA { return load(data + from.next(y)); });
+      run(channel, kLanes, [&](int y, int) WG_LAMBDA { return load(data + from.next(y)); });
     }
   }
   const Range rows = taps_inside(top, Down::from, 1, image.height);
@@ -171,7 +184,7 @@ WG_INLINE void transform_patch(const Input& image, const Walk& tile, Pair paddin
   for (; channel < channels.end; channel += kLanes) {
     const Index count = channels.end - channel;
     Stepper from(corner + channel, x_stride, y_stride);
-    run(channel, [&](int y, int x) WG_LAMBDA {
+    run(channel, count, [&](int y, int x) WG_LAMBDA {
       const Index offset = from.next(y);
       return rows.has(y) && columns.has(x) ? load(data + offset, count) : Vec{};
     });

@@ -13,7 +13,6 @@ WG_INLINE Vec polynomial(Vec x, double first, Rest... rest) {
   return sum;
 }
 
-WG_INLINE Vec magnitude(Vec x) { return Vec(IntVec(x) & 0x7fffffff); }
 WG_INLINE Vec with_sign_of(Vec sign, Vec size) {
   return Vec(IntVec(size) | (IntVec(sign) & ~0x7fffffff));
 }

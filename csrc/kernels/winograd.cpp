@@ -7,13 +7,17 @@
 //
 // The weights come transformed, or else as direct convolution packs them, in a quarter of the room.
 // The task then transforms them late: a chunk at a time, just before its products.
+//
+// A tile that fails the test in windows.h is doubtful: its outputs are not written, but marked.
 #include "kernels/epilogue.h"
 #include "kernels/errands.h"
 #include "kernels/grid.h"
-#include "kernels/tile.h"
+#include "kernels/windows.h"
 
 namespace wingrad::WG_ISA {
 namespace {
+
+constexpr Index kMostTiles = 16 * kRows;  // in a block
 
 template <class T>
 class Block {
@@ -22,30 +26,34 @@ class Block {
   static constexpr Index kWeightPlane = unaliased(kBlockDepth * kPanel);
 
  public:
-  Block(const Convolution& conv, Range tiles, bool transforms_late)
+  Block(const Convolution& conv, const Tiling& tiling, Range tiles)
       : conv_(conv),
-        transforms_late_(transforms_late),
+        tiling_(tiling),
         activation_(conv.epilogue.activation),
         tiles_(tiles),
         chunk_(tiles.size() * kBlockDepth),
         input_plane_(unaliased(ceil_div(conv.x.channels, kBlockDepth) * chunk_)),
         sum_plane_(unaliased(tiles.size() * kPanel)),
-        inputs_(scratch(T::points * (input_plane_ + sum_plane_ + transforms_late * kWeightPlane))),
+        tested_(scratch(WindowTest<T>::scratch_size(conv.x.channels) +
+                        T::points *
+                            (input_plane_ + sum_plane_ + tiling.transforms_late * kWeightPlane))),
+        inputs_(tested_ + WindowTest<T>::scratch_size(conv.x.channels)),
         sums_(inputs_ + T::points * input_plane_),
         weights_(sums_ + T::points * sum_plane_) {}
 
-  // Returns whether every result was finite.
+  // Returns whether any tile is doubtful.
   bool run(Range columns) {
     const TileWalk<T> end = transform_inputs();
+    if (doubts_ && columns.begin == 0) mark_doubtful();  // all columns come to the same verdicts
+    if (doubts_ == tiles_.size()) return true;
     if (conv_.x.channels <= Errands::kMostChannels)
       list_errands(end, columns.size() == conv_.y.channels);
-    bool finite = true;
     for (Index column = columns.begin; column < columns.end; column += kPanel) {
       const Range panel{column, min(column + kPanel, columns.end)};
-      transforms_late_ ? transform_and_multiply(end, panel) : multiply(end, panel);
-      finite &= transform_outputs(panel);
+      tiling_.transforms_late ? transform_and_multiply(end, panel) : multiply(end, panel);
+      transform_outputs(panel);
     }
-    return finite;
+    return doubts_ > 0;
   }
 
  private:
@@ -70,15 +78,31 @@ class Block {
     const Input x = conv_.x;
     float* const inputs = inputs_;
     const Index chunk = chunk_;
+    const Tiling tiling = tiling_;
     TileWalk<T> tile = first_tile();
-    for (Index done = 0; done < tiles_.size(); ++done, tile.advance())
+    for (Index done = 0; done < tiles_.size(); ++done, tile.advance()) {
+      WindowTest<T> test(conv_, tiling, tested_);
       transform_patch<typename H::Input, typename W::Input>(
           x, tile, conv_.window.padding, {0, x.channels}, input_plane_,
           [&](Index row, std::size_t channel) WG_LAMBDA {
             return inputs + channel / kBlockDepth * chunk + channel % kBlockDepth +
                    row * kBlockDepth;
-          });
+          },
+          test);
+      doubts_ += is_doubtful_[done] = !test.passes(tile.at().n, {tile.top(), tile.left()});
+    }
     return tile;
+  }
+
+  void mark_doubtful() const {
+    const Output& y = conv_.y;
+    TileWalk<T> tile = first_tile();
+    for (Index done = 0; done < tiles_.size(); ++done, tile.advance()) {
+      if (!is_doubtful_[done]) continue;
+      for (Index i = tile.top(); i < tile.top() + H::outputs; ++i)
+        for (Index j = tile.left(); j < tile.left() + W::outputs; ++j)
+          if (y.contains(i, j)) tiling_.doubtful[(tile.at().n * y.height + i) * y.width + j] = true;
+    }
   }
 
   // Both operands lie in the order in which they are read, so each product fetches the next one's.
@@ -123,15 +147,15 @@ class Block {
     }
   }
 
-  bool transform_outputs(Range panel) const {
+  void transform_outputs(Range panel) const {
     const Output y = conv_.y;
     const Input residual = conv_.epilogue.residual, gate = conv_.epilogue.gate;
     const float* bias = conv_.epilogue.bias;
     const Vec lower = splat(activation_.lower), upper = splat(activation_.upper);
     const Index plane = sum_plane_;
-    FiniteCheck check;
     TileWalk<T> tile = first_tile();
     for (Index done = 0; done < tiles_.size(); ++done, tile.advance()) {
+      if (is_doubtful_[done]) continue;
       const Index n = tile.at().n, top = tile.top(), left = tile.left();
       const Range rows = taps_inside(top, H::outputs, 1, y.height);
       const Range columns = taps_inside(left, W::outputs, 1, y.width);
@@ -148,7 +172,6 @@ class Block {
               [&](int i, int j, Vec value) WG_LAMBDA {
                 const Index place = to.next(j), residual_place = adds ? added.next(j) : 0;
                 if (!rows.has(i) || !columns.has(j)) return;
-                check.see(value);
                 value += offset;
                 if (adds) value += load(residual.data + residual_place, count);
                 store(y.data + place, clamp(value, lower, upper), count);
@@ -167,41 +190,43 @@ class Block {
           for (Index j = columns.begin; j < columns.end; ++j)
             finish_pixel(activation_, gate, y, n, top + i, left + j, panel);
     }
-    return check.passed();
   }
 
   const Convolution& conv_;
-  const bool transforms_late_;
+  const Tiling& tiling_;
   const SplitActivation activation_;
   const Range tiles_;
   Errands errands_;
+  bool is_doubtful_[kMostTiles];
+  Index doubts_ = 0;
   const Index chunk_, input_plane_, sum_plane_;
+  float* const tested_;   // for the WindowTest
   float* const inputs_;   // [point][chunk of channels][tile][kBlockDepth]
   float* const sums_;     // [point][tile][kPanel]
   float* const weights_;  // [point][kBlockDepth][kPanel], if they are transformed late
 };
 
 template <class T>
-bool convolve(const Convolution& conv, bool transforms_late) {
+bool convolve(const Convolution& conv, const Tiling& tiling) {
   const Index tiles = TileWalk<T>::count(conv.y);
   // Small blocks keep the transformed data in L2. But each block reads all the weights, so the
   // further those are from the core, the more tiles have to share the trip.
   const Index weights = T::points * conv.x.channels * conv.y.channels;
-  const Index block = transforms_late ? tiles : round_up(weights / (128 << 10), kRows);
-  const Grid grid(tiles, min(max(block, 2 * kRows), 16 * kRows), conv.y.channels);
-  bool finite = true;
+  const Index block = tiling.transforms_late ? tiles : round_up(weights / (128 << 10), kRows);
+  const Grid grid(tiles, min(max(block, 2 * kRows), kMostTiles), conv.y.channels);
+  bool has_doubts = false;
   parallel_for(grid.tasks(), [&](Index task) {
-    if (!Block<T>(conv, grid.rows(task), transforms_late).run(grid.columns(task)))
-      __atomic_store_n(&finite, false, __ATOMIC_RELAXED);
+    if (Block<T>(conv, tiling, grid.rows(task)).run(grid.columns(task)))
+      __atomic_store_n(&has_doubts, true, __ATOMIC_RELAXED);
   });
-  return finite;
+  return has_doubts;
 }
 
 }  // namespace
 
-bool winograd_convolution(const Convolution& conv, int tile, bool transforms_late) {
-  return with_tile(tile,
-                   [&](auto chosen) { return convolve<decltype(chosen)>(conv, transforms_late); });
+bool winograd_convolution(const Convolution& conv, const Tiling& tiling) {
+  return with_tile(tiling.tile,
+                   [&](auto chosen) { return convolve<decltype(chosen)>(conv, tiling); });
 }
 
 }  // namespace wingrad::WG_ISA

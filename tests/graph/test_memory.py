@@ -109,7 +109,7 @@ def block(x, weight=POINTWISE, then=lambda total, residual: total, inner=lambda 
         ({"then": lambda total, residual: total * residual[:, :1]}, False),
         ({"inner": lambda h: h}, False),
         ({"inner": lambda h: h.transpose(2, 3)}, False),
-        ({"weight": WEIGHTS[2]}, False),
+        ({"weight": WEIGHTS[2]}, True),
     ],
     ids=["free", "read later", "viewed later", "also the input", "viewed as input", "winograd"],
 )

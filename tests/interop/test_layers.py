@@ -171,3 +171,15 @@ def test_an_input_changed_before_backward_is_refused(any_size):
     x.resize_(4, 8, 6, 6).zero_()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()
+
+
+@pytest.mark.usefixtures("any_size")
+def test_an_error_stays_in_its_window(kernels_run):
+    layer = accelerate(nn.Conv2d(64, 64, 3, padding=1))
+    x, grad = torch.zeros(2, 1, 64, 32, 32)
+    x[..., :13] = grad[..., :13] = -1e9
+    y = layer(x.requires_grad_())
+    y.backward(grad)
+    assert kernels_run
+    assert (y[..., 14:] == layer.bias[:, None, None]).all()
+    assert not x.grad[..., 14:].any()

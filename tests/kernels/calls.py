@@ -53,6 +53,10 @@ class Calls:
         pick, size, array, strided = self.pick, self.size, self.array, self.strided
         batch, channels, rows, depth = size(3), size(70), size(pick(9, 400)), size(pick(9, 300))
         tile = pick(_native.DIRECT, pick(*range(len(COMPILED_TILES))))
+        if name == "convolve":
+            tile = _native.DIRECT
+        elif name == "convolve_tiles":
+            tile = pick(*range(len(COMPILED_TILES)))
         groups, kernel = size(3), (size(4), size(4))
         stride, dilation = ((pick(1, 1, 2, 3), pick(1, 1, 2, 3)) for _ in range(2))
         if tile != _native.DIRECT:
@@ -60,6 +64,7 @@ class Calls:
         window = (kernel, stride, (size(6) - 3, size(6) - 3), dilation)
         weight = (groups * size(pick(9, 140)), size(pick(9, 140)), *kernel)
         given, made = (size(), size(20)), (size(), size(20))
+        solid = pick(kernel, (size(kernel[0]), size(kernel[1])))
         activation = (pick(*_native.Unary), 0.0, 1.0)
 
         def images(channels, size):
@@ -95,12 +100,39 @@ class Calls:
         x[...] = self.rng.random(x.shape) < pick(0.4, 1)  # some kernels skip zeros
         match name:
             case "pack_weights":
-                return strided(weight, pick(0, 1)), groups, tile, packed()
+                weights = strided(weight, pick(0, 1))
+                weights[...] = pick(0, 1)
+                scales = pick(None, array(2 * inputs)) if groups == 1 else None
+                return weights, groups, tile, packed(), solid, scales
             case "convolve":
                 ending = epilogue(outputs, images(outputs, made))
-                late = pick(False, True)
+                pixels = array(rows, dtype=np.int64)
+                pixels[:] = np.sort(self.rng.integers(batch * prod(made), size=rows))
+                return (
+                    x,
+                    packed(),
+                    y,
+                    window,
+                    groups,
+                    pick(False, True),
+                    pick(None, pixels),
+                    *ending,
+                )
+            case "convolve_tiles":
+                ending = epilogue(outputs, images(outputs, made))
+                late, scales = pick(False, True), array(2 * inputs)
+                scales[:] = pick(0, 1, 1)
                 weights = packed(_native.DIRECT if late else tile)
-                return x, weights, y, window, groups, tile, late, *ending
+                tiling = tile, late, solid, scales, pick(1e-3, 0.1, 10.0)
+                return (
+                    x,
+                    weights,
+                    y,
+                    window,
+                    *tiling,
+                    *ending,
+                    array(batch * prod(made), dtype=bool),
+                )
             case "convolve_depthwise":
                 ending = epilogue(outputs, images(outputs, made))
                 return x, array(channels * prod(kernel)), y, window, *ending
@@ -186,10 +218,11 @@ class Calls:
         )
 
 
-# Each kernel, and the position of the argument that it writes to.
+# Each kernel, and the position of the argument that it writes its result to.
 OUTPUTS = {
     "pack_weights": 3,
     "convolve": 2,
+    "convolve_tiles": 2,
     "convolve_depthwise": 2,
     "apply_epilogue": 1,
     "weight_gradient": 2,
@@ -214,6 +247,8 @@ OUTPUTS = {
     "average_pool": 1,
     "average_pool_gradient": 1,
 }
+# What some kernels find on the way goes to their last argument.
+WITH_FINDINGS = {"pack_weights", "convolve_tiles"}
 
 
 def fuzz(seeds):

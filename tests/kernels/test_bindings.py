@@ -34,8 +34,9 @@ def read_only(array):
 @each_kernel
 def test_only_the_output_has_to_be_writable(name):
     arguments = calls.Calls(0).valid(name)
+    findings = len(arguments) - 1 if name in calls.WITH_FINDINGS else None
     for position in positions_of_arrays(arguments):
-        if position != calls.OUTPUTS[name]:
+        if position not in (calls.OUTPUTS[name], findings):
             arguments = changed(arguments, position, read_only)
     getattr(_native, name)(*arguments)
     with pytest.raises(TypeError):
@@ -60,10 +61,16 @@ WINDOW = ((3, 3), (1, 1), (1, 1), (1, 1))
 MISALIGNED = np.zeros(37, np.uint8)[1:].view(np.float32).reshape(MATRIX.shape)
 
 
-def convolve(x=X, window=WINDOW, groups=1, tile=0, bias=None, residual=None):
-    packed = zeros(_native.packed_size(zeros(4, 4, 3, 3), 1, 0))
+def convolve(x=X, window=WINDOW, groups=1, pixels=None, bias=None, residual=None):
+    packed = zeros(_native.packed_size(zeros(4, 4, 3, 3), 1, _native.DIRECT))
     y = np.empty_like(X)
-    _native.convolve(x, packed, y, window, groups, tile, False, bias, residual, None, None)
+    _native.convolve(x, packed, y, window, groups, True, pixels, bias, residual, None, None)
+
+
+def convolve_tiles(window=WINDOW, tile=0, solid=(3, 3), scales=8, flags=50):
+    packed = zeros(_native.packed_size(zeros(4, 4, 3, 3), 1, 0))
+    tiling, doubtful = (tile, False, solid, zeros(scales), 0.1), np.zeros(flags, bool)
+    _native.convolve_tiles(X, packed, np.empty_like(X), window, *tiling, *[None] * 4, doubtful)
 
 
 def gemm(a):
@@ -76,9 +83,13 @@ BROKEN_RULES = [
     (lambda: convolve(X[:, :, :0]), "empty"),
     (lambda: convolve(X.copy()), "adjacent"),
     (lambda: convolve(groups=3), "divide"),
-    (lambda: convolve(groups=2), "tile does not fit"),
-    (lambda: convolve(tile=99), "no such tile"),
-    (lambda: convolve(window=((3, 3), (2, 1), (1, 1), (1, 1))), "stride and a dilation of 1"),
+    (lambda: _native.packed_size(zeros(4, 2, 3, 3), 2, 0), "tile does not fit"),
+    (lambda: convolve(pixels=np.array([50])), "no such pixel"),
+    (lambda: convolve_tiles(solid=(3, 4)), "solid taps"),
+    (lambda: convolve_tiles(scales=4), "has the wrong size"),
+    (lambda: convolve_tiles(flags=49), "the wrong size"),
+    (lambda: convolve_tiles(tile=99), "no such tile"),
+    (lambda: convolve_tiles(((3, 3), (2, 1), (1, 1), (1, 1))), "stride and a dilation of 1"),
     (lambda: convolve(window=((3, 3), (1, 1), (2**40, 1), (1, 1))), "out of range"),
     (lambda: convolve(bias=zeros(3)), "wrong size"),
     (lambda: convolve(residual=X[:, :, 1:]), "residual"),

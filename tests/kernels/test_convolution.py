@@ -173,20 +173,6 @@ def test_values_that_overflow_only_in_the_transform():
     assert norm(ours - exact) < TOLERANCE * norm(exact)
 
 
-def test_a_causal_kernel_leaks_only_rounding_error_and_not_at_all_directly():
-    weight, x = normal((32, 32, 3), 1), normal((1, 32, 64), 0)
-    weight[..., 2] = 0
-    x[..., :30] = 0
-
-    def before_the_signal(algorithm):
-        with wg.conv_algorithm(algorithm):
-            y = wg.nn.functional.conv1d(wg.tensor(x), wg.tensor(weight), padding=1).numpy()
-        return np.abs(y[..., :30]).max() / np.abs(y).max()
-
-    assert before_the_signal("direct") == 0
-    assert before_the_signal("winograd") < 1e-6
-
-
 @pytest.mark.parametrize("side", [512, pytest.param(4096, marks=pytest.mark.slow)])
 def test_scratch_does_not_grow_with_the_image(side):
     weight = wg.ones(64, 64, 3, 3, requires_grad=True)

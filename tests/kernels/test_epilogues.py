@@ -74,13 +74,13 @@ def test_direct_convolution(inputs, outputs, groups):
 
 
 @pytest.mark.parametrize("tile", TILES, ids=str)
-@pytest.mark.parametrize("starts_again", [False, True])
+@pytest.mark.parametrize("has_doubts", [False, True])
 @pytest.mark.parametrize(("inputs", "transforms_late"), [(19, False), (147, True)])
-def test_winograd_convolution(tile, starts_again, inputs, transforms_late, monkeypatch):
+def test_winograd_convolution(tile, has_doubts, inputs, transforms_late, monkeypatch):
     monkeypatch.setattr(correlation, "choose_tile", lambda *_, **__: tile)
     monkeypatch.setattr(correlation, "suits_late_transform", lambda *_: True)
     x = normal((2, inputs, 5, 9), 0)
-    if starts_again:
+    if has_doubts:
         x[1, 2, 3, 4] = np.nan
     assert_convolution(x, normal((83, inputs, *tile.taps), 1), 1, str(tile), once=transforms_late)
 

@@ -45,9 +45,8 @@ def seconds(problem, tile, transforms_weights):
     packed = plan.pack(weight)
 
     def run():
-        plan.attempt(
-            x, plan.pack(weight) if transforms_weights else packed, y, correlation.Epilogue()
-        )
+        weights = plan.pack(weight) if transforms_weights else packed
+        plan.run(x, weight.view, weights, y, correlation.Epilogue())
 
     return min(timeit.repeat(run, number=1, repeat=7))
 

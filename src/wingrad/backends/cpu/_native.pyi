@@ -1,7 +1,8 @@
 """The compiled kernels of csrc/. They take arrays as they are, and write into ones passed in.
 
-Arrays are float32, but for coefficients and partial sums, which are float64. Images are logically
-NCHW, with the channels adjacent in memory. Anything else raises TypeError or ValueError.
+Arrays are float32, but for coefficients and partial sums (float64), indices (int64) and flags.
+Images are logically NCHW, with the channels adjacent in memory. Anything else raises TypeError or
+ValueError.
 """
 
 from collections.abc import Sequence
@@ -47,22 +48,40 @@ def set_instruction_set(name: str) -> None: ...
 def take_scratch_peak_bytes() -> int: ...
 def allocate(floats: int) -> Array: ...
 
-# Products. Those that return a bool return False if Winograd's algorithm met a non-finite value.
+# Products. csrc/kernels.h says what they return.
 
 def packed_size(weights: Array, groups: int, tile: int) -> int: ...
-def pack_weights(weights: Array, groups: int, tile: int, packed: Array) -> None: ...
+def pack_weights(
+    weights: Array, groups: int, tile: int, packed: Array, solid: _Pair, scales: Array | None
+) -> tuple[int, float]: ...
 def convolve(
     x: Array,
     packed: Array,
     y: Array,
     window: _Window,
     groups: int,
-    tile: int,
-    transforms_late: bool,
+    skips_zeros: bool,
+    pixels: Array | None,
     bias: Array | None,
     residual: Array | None,
     activation: _Activation | None,
     gate: Array | None,
+) -> None: ...
+def convolve_tiles(
+    x: Array,
+    packed: Array,
+    y: Array,
+    window: _Window,
+    tile: int,
+    transforms_late: bool,
+    solid: _Pair,
+    scales: Array,
+    threshold: float,
+    bias: Array | None,
+    residual: Array | None,
+    activation: _Activation | None,
+    gate: Array | None,
+    doubtful: Array,
 ) -> bool: ...
 def convolve_depthwise(
     x: Array,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from math import prod
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from wingrad.backends.cpu.arrays import (
 )
 from wingrad.core.op import Array
 from wingrad.core.spec import Shape
+from wingrad.winograd import locality
 from wingrad.winograd.cost import Problem, choose_tile, cost, multiplications, suits_late_transform
 from wingrad.winograd.tiles import COMPILED_TILES
 
@@ -72,8 +74,22 @@ class Epilogue(NamedTuple):
         return Epilogue(self.bias, residual, self.activation, gate)
 
 
+@dataclass
+class Packed:
+    """A weight in the order that a kernel reads, and what packing learnt about it."""
+
+    values: Array
+    is_masked: bool = False  # it has zeros by design, so no bit may depend on what they hide
+    scales: Array | None = None  # None unless it is packed for tiles. See winograd/locality.py.
+    threshold: float = 0.0
+    direct: Packed | None = None  # for the pixels of doubtful tiles, once there are any
+
+
 class Correlation:
-    """Takes `inputs` channels to planar images of the shape `output`."""
+    """Takes `inputs` channels to planar images of the shape `output`.
+
+    Taps beyond the first `solid` along each axis may be zeros that fill a smaller kernel.
+    """
 
     def __init__(
         self,
@@ -85,6 +101,7 @@ class Correlation:
         *,
         transforms_weights: bool,
         is_phase: bool = False,
+        solid: Pair | None = None,
     ) -> None:
         batch, outputs, height, width = output
         self.inputs, self.output, self.window, self.groups = inputs, output, window, groups
@@ -108,6 +125,8 @@ class Correlation:
             self._problem, self.tile, _native.lanes(), transforms_weights=transforms_weights
         )
         self._turns = is_column and self.tile is not None
+        down, across = solid or window.kernel
+        self._solid = (across, down) if self._turns else (down, across)
         self._tile_index = COMPILED_TILES.index(self.tile) if self.tile else _native.DIRECT
         self._transforms_late = transforms_weights and suits_late_transform(
             self._problem, self.tile
@@ -131,59 +150,105 @@ class Correlation:
         batch, height, width, inputs, outputs, _ = self._problem
         return batch * self.tile.points_needed_for(height, width) * inputs * outputs
 
-    def pack(self, weight: Array) -> Array:
+    def pack(self, weight: Array) -> Packed:
         """The weight, (outputs, inputs / groups, *kernel), in the order that the kernel reads."""
         if self.is_depthwise:
-            return planar(weight).transpose(1, 2, 3, 0).flatten()
-        return self._pack(weight, _native.DIRECT if self._transforms_late else self._tile_index)
+            return Packed(planar(weight).transpose(1, 2, 3, 0).flatten())
+        return self.pack_for_tiles(weight) or self.pack_directly(weight)
 
-    def _pack(self, weight: Array, tile: int) -> Array:
+    def pack_for_tiles(self, weight: Array, filling: int = 0) -> Packed | None:
+        """None for a weight that is masked or uneven. Its `filling` zeros are no mask."""
+        if self.tile is None:
+            return None
+        limits, scales = locality.limits_for(self.tile), np.empty(2 * self.inputs, np.float32)
+        tile = _native.DIRECT if self._transforms_late else self._tile_index
+        values, zeros, contrast = self._pack(weight, tile, scales)
+        if zeros - filling > locality.chance_zeros(weight.size) or contrast > limits.most_contrast:
+            return None
+        direct = Packed(values) if self._transforms_late else None
+        return Packed(values, False, scales, limits.threshold(contrast), direct)
+
+    def pack_directly(self, weight: Array) -> Packed:
+        values, zeros, _ = self._pack(weight, _native.DIRECT, None)
+        return Packed(values, is_masked=zeros > locality.chance_zeros(weight.size))
+
+    def _pack(self, weight: Array, tile: int, scales: Array | None) -> tuple[Array, int, float]:
         is_usable = weight.strides[0] == 4 and weight.flags.aligned
         weight = self._turned(planar(weight) if is_usable else images(weight))
-        packed = _native.allocate(_native.packed_size(weight, self.groups, tile))
-        _native.pack_weights(weight, self.groups, tile, packed)
-        return packed
+        values = _native.allocate(_native.packed_size(weight, self.groups, tile))
+        return values, *_native.pack_weights(weight, self.groups, tile, values, self._solid, scales)
 
     def run(
-        self, x: Array, weight: Callable[[], Array], packed: Array, y: Array, epilogue: Epilogue
+        self, x: Array, weight: Callable[[], Array], packed: Packed, y: Array, epilogue: Epilogue
     ) -> None:
         """Write the correlation of `x` with `weight()`, which `packed` was made from, into `y`."""
-        if self.is_depthwise and not np.isfinite(packed).all():
-            x, window = self._with_padding(x)
-            _native.convolve_depthwise(x, packed, y, window, *epilogue)
-        elif not self.attempt(x, packed, y, epilogue):
-            # A transform spreads a NaN or an infinity over its tile, and may overflow where the
-            # sum would not. Both are rare enough to simply start again without it.
-            self.run_directly(x, weight(), y, epilogue)
-
-    def run_directly(self, x: Array, weight: Array, y: Array, epilogue: Epilogue) -> None:
-        self._launch(x, self._pack(weight, _native.DIRECT), y, epilogue, _native.DIRECT)
-
-    def attempt(self, x: Array, packed: Array, y: Array, epilogue: Epilogue) -> bool:
-        """As `run`, but it gives False where Winograd's algorithm meets a non-finite value."""
-        return self._launch(x, packed, y, epilogue, self._tile_index)
-
-    def _launch(self, x: Array, packed: Array, y: Array, epilogue: Epilogue, tile: int) -> bool:
-        x, window = self._input(x)
-        if self._turns:
-            y, epilogue = self._turned(y), epilogue.on(self._turned)
         if self.is_depthwise:
-            _native.convolve_depthwise(x, packed, y, window, *epilogue)
-            return True
-        return _native.convolve(
-            x, packed, y, window, self.groups, tile, self._transforms_late, *epilogue
-        )
+            is_finite = np.isfinite(packed.values).all()
+            x, window = self._input(x) if is_finite else self._with_padding(x)
+            _native.convolve_depthwise(x, packed.values, y, window, *epilogue)
+        elif packed.scales is None:
+            self._bind_directly(x, packed, y, epilogue)()
+        else:
+            self.bind(x, weight, packed, y, epilogue)()
 
     def bind(
-        self, x: Array, weight: Callable[[], Array], packed: Array, y: Array, epilogue: Epilogue
+        self, x: Array, weight: Callable[[], Array], packed: Packed, y: Array, epilogue: Epilogue
     ) -> Callable[[], object]:
         """`run`, for later. A channels-last `x` may change in between."""
-        if self.tile or self._pads_input or (self.is_depthwise and not np.isfinite(packed).all()):
+        if packed.scales is not None:
+            x = images(x)
+            fill_in = partial(self.fill_in, x, weight, packed, y, epilogue)
+            return self.bind_tiles(x, packed, y, epilogue, fill_in)
+        if self._pads_input or (self.is_depthwise and not np.isfinite(packed.values).all()):
             return partial(self.run, x, weight, packed, y, epilogue)
-        arguments = images(x), packed, y, self.window
         if self.is_depthwise:
+            arguments = images(x), packed.values, y, self.window
             return partial(_native.convolve_depthwise, *arguments, *epilogue)
-        return partial(_native.convolve, *arguments, self.groups, _native.DIRECT, False, *epilogue)
+        return self._bind_directly(x, packed, y, epilogue)
+
+    def bind_tiles(
+        self,
+        x: Array,
+        packed: Packed,
+        y: Array,
+        epilogue: Epilogue,
+        fill_in: Callable[[Array], None],
+    ) -> Callable[[], None]:
+        """Writes the tiles that pass the test, and gives `fill_in` the pixels of the others."""
+        assert packed.scales is not None
+        x, window = self._input(x)
+        y, epilogue = self._output(y, epilogue)
+        tiling = self._tile_index, self._transforms_late, self._solid
+        arguments = x, packed.values, y, window, *tiling, packed.scales, packed.threshold
+        convolve, pixels = partial(_native.convolve_tiles, *arguments, *epilogue), y[:, 0].size
+
+        def run() -> None:
+            if convolve(doubtful := np.zeros(pixels, bool)):
+                fill_in(np.flatnonzero(doubtful))
+
+        return run
+
+    def fill_in(
+        self,
+        x: Array,
+        weight: Callable[[], Array],
+        packed: Packed,
+        y: Array,
+        epilogue: Epilogue,
+        pixels: Array,
+    ) -> None:
+        """Write the `pixels` that tiles have left out, by direct convolution."""
+        packed.direct = packed.direct or self.pack_directly(weight())
+        self._bind_directly(x, packed.direct, y, epilogue, pixels)()
+
+    def _bind_directly(
+        self, x: Array, packed: Packed, y: Array, epilogue: Epilogue, pixels: Array | None = None
+    ) -> Callable[[], None]:
+        x, window = self._input(x)
+        y, epilogue = self._output(y, epilogue)
+        # Skipping zeros orders a sum by all of its inputs, and masked ones would show in last bits.
+        arguments = x, packed.values, y, window, self.groups, not packed.is_masked, pixels
+        return partial(_native.convolve, *arguments, *epilogue)
 
     def weight_gradient(self, x: Array, y_grad: Array) -> Array:
         """The gradient of the planar weight, channels-last."""
@@ -218,6 +283,9 @@ class Correlation:
 
     def _turned(self, array: Array) -> Array:
         return array.swapaxes(2, 3) if self._turns else array
+
+    def _output(self, y: Array, epilogue: Epilogue) -> tuple[Array, Epilogue]:
+        return (self._turned(y), epilogue.on(self._turned)) if self._turns else (y, epilogue)
 
     def _input(self, x: Array) -> tuple[Array, Window]:
         if not self._pads_input:

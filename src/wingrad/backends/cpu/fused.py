@@ -19,7 +19,7 @@ from wingrad.backends.cpu.arrays import (
     planar,
 )
 from wingrad.backends.cpu.convolution import correlation_for
-from wingrad.backends.cpu.correlation import Correlation, Epilogue, Window
+from wingrad.backends.cpu.correlation import Correlation, Epilogue, Packed, Window
 from wingrad.backends.cpu.matmul import gemm
 from wingrad.backends.cpu.strided import Decomposition
 from wingrad.backends.cpu.transposed import Transposition
@@ -78,8 +78,7 @@ def _conv(
         bind(*arrays)()
 
     shape = (x.shape[0], weight.shape[0], *geometry.output_size(x.shape[2:], weight.shape[2:]))
-    # A Winograd kernel may have to start again, and would then find its residual gone.
-    overwrites = _RESIDUAL if residual and not correlation.is_winograd else None
+    overwrites = _RESIDUAL if residual else None
     about = correlation.algorithm, overwrites, bind, correlation.multiplications
     return Writer(empty_channels_last, shape, write, *about)
 
@@ -146,7 +145,7 @@ def _matmul(
     window = Window((1, 1), (1, 1), (0, 0), (1, 1))
     plan = Correlation(depth, (1, columns, 1, rows), window, 1, "direct", transforms_weights=False)
 
-    def pack(b: Array) -> Array:
+    def pack(b: Array) -> Packed:
         return plan.pack(b.T[:, :, None, None])
 
     def write_packed(c: Array, a: Array, b: Array, bias: Array, added: Array | None = None) -> None:

@@ -6,7 +6,9 @@ input is an image, with a small kernel of its own, and the convolution is the su
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from math import prod
@@ -16,12 +18,14 @@ import numpy as np
 
 from wingrad.backends.cpu import _native
 from wingrad.backends.cpu.arrays import copy_into, empty_channels_last, images, planar
-from wingrad.backends.cpu.correlation import Correlation, Epilogue, Window
+from wingrad.backends.cpu.correlation import Correlation, Epilogue, Packed, Pair, Window
 from wingrad.core.op import Array
 from wingrad.core.spec import Shape
 from wingrad.winograd.cost import GATHERING
 
 _LEAST_UNSTACKED_CHANNELS = 16
+
+_MakePart = Callable[[int, Window, Pair | None], Correlation]  # from inputs, window and solid taps
 
 
 class _Phase(NamedTuple):
@@ -49,8 +53,8 @@ def _phases(window: Window) -> list[_Phase]:
     ]
 
 
-class Decomposition:
-    """Does the work of `whole`, which has no tile, and leaves values that are not finite to it."""
+class Decomposition(ABC):
+    """Does the work of `whole`, which has no tile, and leaves masked weights to it."""
 
     parts: list[Correlation]
 
@@ -80,20 +84,18 @@ class Decomposition:
     def run(
         self, x: Array, weight: Callable[[], Array], packed: Any, y: Array, epilogue: Epilogue
     ) -> None:
-        if not self._attempt(x, packed, y, epilogue):
-            self.whole.run(x, weight, self.whole.pack(weight()), y, epilogue)
+        self.bind(x, weight, packed, y, epilogue)()
 
-    def bind(self, *arguments: Any) -> Callable[[], object]:
-        return partial(self.run, *arguments)
+    @abstractmethod
+    def bind(
+        self, x: Array, weight: Callable[[], Array], packed: Any, y: Array, epilogue: Epilogue
+    ) -> Callable[[], object]: ...
 
-    def pack(self, weight: Array) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def pack(self, weight: Array) -> Any: ...
 
-    def weight_gradient(self, x: Array, y_grad: Array) -> Array:
-        raise NotImplementedError
-
-    def _attempt(self, x: Array, packed: Any, y: Array, epilogue: Epilogue) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def weight_gradient(self, x: Array, y_grad: Array) -> Array: ...
 
     def _empty_weight(self) -> Array:
         whole = self.whole
@@ -103,23 +105,39 @@ class Decomposition:
 class _PhaseByPhase(Decomposition):
     """Each phase is a view of the input, and adds its result to those before it."""
 
-    def __init__(self, whole: Correlation, part: Callable[[int, Window], Correlation]) -> None:
+    def __init__(self, whole: Correlation, part: _MakePart) -> None:
         super().__init__(whole)
-        self.parts = [part(whole.inputs, phase.window) for phase in self.phases]
+        self.parts = [part(whole.inputs, phase.window, None) for phase in self.phases]
 
-    def pack(self, weight: Array) -> list[Array]:
+    def pack(self, weight: Array) -> list[Packed] | Packed:
         weight, pairs = images(weight), zip(self.phases, self.parts, strict=True)
-        return [part.pack(weight[phase.taps]) for phase, part in pairs]
+        packed = [part.pack(weight[phase.taps]) for phase, part in pairs]
+        if any(each.is_masked for each in packed):
+            return replace(self.whole.pack(weight), is_masked=True)
+        return packed
 
-    def _attempt(self, x: Array, packed: list[Array], y: Array, epilogue: Epilogue) -> bool:
-        x, step = images(x), Epilogue(epilogue.bias, epilogue.residual)
+    def bind(
+        self,
+        x: Array,
+        weight: Callable[[], Array],
+        packed: list[Packed] | Packed,
+        y: Array,
+        epilogue: Epilogue,
+    ) -> Callable[[], object]:
+        if isinstance(packed, Packed):
+            return self.whole.bind(x, weight, packed, y, epilogue)
+
+        def taps_of(phase: _Phase) -> Array:
+            taps: Array = planar(weight())[phase.taps]
+            return taps
+
+        x, step, calls = images(x), Epilogue(epilogue.bias, epilogue.residual), []
         for phase, part, weights in zip(self.phases, self.parts, packed, strict=True):
             if part is self.parts[-1]:
                 step = step._replace(activation=epilogue.activation)
-            if not part.attempt(x[phase.inputs], weights, y, step):
-                return False
+            calls.append(part.bind(x[phase.inputs], partial(taps_of, phase), weights, y, step))
             step = Epilogue(residual=y)
-        return True
+        return lambda: [call() for call in calls]
 
     def weight_gradient(self, x: Array, y_grad: Array) -> Array:
         x, y_grad, result = images(x), images(y_grad), self._empty_weight()
@@ -131,11 +149,11 @@ class _PhaseByPhase(Decomposition):
 class _PhasesAsChannels(Decomposition):
     """With few channels, the phases become channels, and zeros fill their kernels to one size."""
 
-    def __init__(self, whole: Correlation, part: Callable[[int, Window], Correlation]) -> None:
+    def __init__(self, whole: Correlation, part: _MakePart) -> None:
         super().__init__(whole)
         self._kernel = self.phases[0].window.kernel
         window = Window(self._kernel, (1, 1), (0, 0), (1, 1))
-        self.parts = [part(whole.inputs * len(self.phases), window)]
+        self.parts = [part(whole.inputs * len(self.phases), window, self.phases[-1].window.kernel)]
 
     def _by_phase(self, stacked: Array) -> zip[tuple[_Phase, Array]]:
         return zip(self.phases, np.split(stacked, len(self.phases), 1), strict=True)
@@ -149,15 +167,23 @@ class _PhasesAsChannels(Decomposition):
         _native.gather_patches(np.require(x, None, "A"), stacked, window._replace(kernel=corner))
         return stacked
 
-    def pack(self, weight: Array) -> Array:
+    def pack(self, weight: Array) -> Packed:
         stacked = np.zeros((len(weight), self.parts[0].inputs, *self._kernel), np.float32)
         for phase, target in self._by_phase(stacked):
             height, width = phase.window.kernel
             target[..., :height, :width] = planar(weight)[phase.taps]
-        return self.parts[0].pack(stacked)
+        packed = self.parts[0].pack_for_tiles(stacked, filling=stacked.size - weight.size)
+        return replace(packed, direct=None) if packed else self.whole.pack(weight)
 
-    def _attempt(self, x: Array, packed: Array, y: Array, epilogue: Epilogue) -> bool:
-        return self.parts[0].attempt(self._stacked_input(x), packed, y, epilogue)
+    def bind(
+        self, x: Array, weight: Callable[[], Array], packed: Packed, y: Array, epilogue: Epilogue
+    ) -> Callable[[], object]:
+        if packed.scales is None:
+            return self.whole.bind(x, weight, packed, y, epilogue)
+        # The direct sum is the whole's, since the zeros would make NaN of an infinity they meet.
+        fill_in = partial(self.whole.fill_in, x, weight, packed, y, epilogue)
+        tiles = self.parts[0].bind_tiles
+        return lambda: tiles(self._stacked_input(x), packed, y, epilogue, fill_in)()
 
     def weight_gradient(self, x: Array, y_grad: Array) -> Array:
         stacked = self.parts[0].weight_gradient(self._stacked_input(x), y_grad)
@@ -178,9 +204,9 @@ def cheapest_for(
     if not (is_plain and fits and 1 < prod(window.stride) <= 4 and algorithm != "direct"):
         return whole
 
-    def part(inputs: int, own: Window) -> Correlation:
+    def part(inputs: int, own: Window, solid: Pair | None) -> Correlation:
         settings = {"transforms_weights": transforms_weights, "is_phase": True}
-        return Correlation(inputs, whole.output, own, 1, algorithm, **settings)
+        return Correlation(inputs, whole.output, own, 1, algorithm, solid=solid, **settings)
 
     kind = _PhasesAsChannels if whole.inputs < _LEAST_UNSTACKED_CHANNELS else _PhaseByPhase
     found = kind(whole, part)

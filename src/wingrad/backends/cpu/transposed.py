@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import product
 from math import gcd, prod
@@ -20,7 +21,7 @@ from wingrad.backends.cpu.arrays import (
     planar,
     planar_pair,
 )
-from wingrad.backends.cpu.correlation import Correlation, Epilogue, Window
+from wingrad.backends.cpu.correlation import Correlation, Epilogue, Packed, Window
 from wingrad.core.op import Array, Kernel, Writer
 from wingrad.core.spec import Shape, Spec
 from wingrad.ops.convolution import CONV_TRANSPOSE, Geometry
@@ -65,18 +66,20 @@ class _Part(NamedTuple):
     outputs: tuple[Any, ...]  # an index into the result
     taps: tuple[Any, ...]  # and one into the weight
     correlation: Correlation
-    pads_silently: bool  # it reads padding, and unlike Winograd's kernels reports no NaN
+    reads_padding: bool
 
 
 class _Packed:
     """The packed weights of each part."""
 
-    def __init__(self, parts: list[_Part], weights: list[Array]) -> None:
+    def __init__(self, parts: list[_Part], weights: list[Packed]) -> None:
         self.pairs = list(zip(parts, weights, strict=True))
 
     @cached_property
     def spoils_padding(self) -> bool:
-        return any(part.pads_silently and not np.isfinite(each).all() for part, each in self.pairs)
+        # Weights that are packed for tiles are finite.
+        padded = (each for part, each in self.pairs if part.reads_padding and each.scales is None)
+        return not all(np.isfinite(each.values).all() for each in padded)
 
 
 def _swap_channels(weight: Array, groups: int) -> Array:
@@ -118,8 +121,8 @@ class Transposition:
                 is_phase=window.stride != (1, 1),
             )
             margins = correlation.window.margins(planar_pair(y[2:], 1), sizes)
-            pads_silently = any(map(any, margins)) and not correlation.is_winograd
-            self.parts.append(_Part((..., *outputs), (..., *taps), correlation, pads_silently))
+            reads_padding = any(map(any, margins))
+            self.parts.append(_Part((..., *outputs), (..., *taps), correlation, reads_padding))
         self.can_merge_phases = (
             not self.unreached
             and geometry.groups == prod(geometry.dilation) == 1
@@ -133,12 +136,17 @@ class Transposition:
         correlations = [part.correlation for part in self.parts]
         algorithm = "/".join(dict.fromkeys(each.algorithm for each in correlations))
         count = sum(each.multiplications for each in correlations)
-        overwrites = None if any(each.is_winograd for each in correlations) else residual
-        return Writer(empty_channels_last, shape, write, algorithm, overwrites, None, count)
+        return Writer(empty_channels_last, shape, write, algorithm, residual, None, count)
 
     def pack(self, weight: Array) -> _Packed:
         swapped = _swap_channels(weight, self.groups)
         weights = [part.correlation.pack(swapped[part.taps]) for part in self.parts]
+        if any(each.is_masked for each in weights):
+            weights = [
+                each if each.scales is None else part.correlation.pack_directly(swapped[part.taps])
+                for part, each in zip(self.parts, weights, strict=True)
+            ]
+            weights = [replace(each, is_masked=True) for each in weights]
         return _Packed(self.parts, weights)
 
     def run(
@@ -164,14 +172,16 @@ class Transposition:
         shows = is_plain and not any(part.correlation.is_depthwise for part in self.parts)
         if not shows and packed.spoils_padding:
             return False
+
+        def taps_of(part: _Part) -> Array:
+            taps: Array = _swap_channels(weight, self.groups)[part.taps]
+            return taps
+
         for part, weights in packed.pairs:
             target, finish = result[part.outputs], epilogue.on(itemgetter(part.outputs))
-            if not part.correlation.attempt(y, weights, target, finish):
-                taps = _swap_channels(weight, self.groups)[part.taps]
-                if not np.isfinite(taps).all():
-                    return False
-                part.correlation.run_directly(y, taps, target, finish)
-            elif shows and part.pads_silently and _has_nan_corner(target) and packed.spoils_padding:
+            part.correlation.run(y, partial(taps_of, part), weights, target, finish)
+            may_spoil = shows and part.reads_padding and weights.scales is None
+            if may_spoil and _has_nan_corner(target) and packed.spoils_padding:
                 return False
         for outputs in self.unreached:
             _native.apply_epilogue(None, result[outputs], *epilogue.on(itemgetter(outputs)))

@@ -157,12 +157,12 @@ def scratch_memory_ignores_the_size_of_the_image(backend: Any) -> None:
 
 
 @pitfall
-def a_masked_kernel_leaks_only_rounding(backend: Any) -> None:
+def a_masked_kernel_leaks_nothing(backend: Any) -> None:
     x, weight = wg.zeros(1, 32, 16, 16), wg.rand(32, 32, 3, 3)
     x[:, :, 9:], weight[:, :, 2] = 1, 0  # so that row 8 sees only zeros
     operands = x.to(backend.device), weight.to(backend.device)
-    for algorithm, share in (("winograd", 1e-5), ("direct", 0)):
+    for algorithm in ("winograd", "direct"):
         with wg.conv_algorithm(algorithm):
             y = backend.compile(F.conv2d)(*operands, padding=1).abs()
         leak = (y[:, :, :9].max() / y.max()).item()
-        expect(leak <= share, f"{algorithm} convolution leaks {leak:.1e} of the signal")
+        expect(leak == 0, f"{algorithm} convolution leaks {leak:.1e} of the signal")

@@ -1,0 +1,143 @@
+#include "kernels/survey.h"
+
+#include "kernels/tile.h"
+
+namespace wingrad::WG_ISA {
+namespace {
+
+constexpr std::int32_t kUpperHalf = -0x10000;
+
+WG_INLINE Vec largest_of(Vec extremes) { return Vec(IntVec(extremes) & kUpperHalf); }
+WG_INLINE Vec smallest_of(Vec extremes) { return Vec((IntVec(extremes) & 0x7fff) << 16); }
+
+// A float's bits, read as an integer, are a linear function of its logarithm to within 0.09.
+WG_INLINE Vec rough_logarithm(Vec x) { return __builtin_convertvector(IntVec(x), Vec); }
+WG_INLINE Vec rough_exponential(Vec x) { return Vec(__builtin_convertvector(x, IntVec)); }
+
+}  // namespace
+
+Surveyor::Surveyor(const Strided<const float>& weights, Pair solid, float* scales)
+    : outputs_(weights.shape[0]),
+      inputs_(weights.shape[1]),
+      kernel_{weights.shape[2], weights.shape[3]},
+      solid_(solid),
+      stride_(scales ? unaliased(outputs_) : 0),
+      scales_(scales),
+      trusted_scales_(scales ? scales + inputs_ : nullptr),
+      memory_((inputs_ + 1) * stride_),
+      by_output_(memory_.data + inputs_ * stride_) {}
+
+void Surveyor::see(const float* block, Index tap_stride, Index width, Range outputs, Range inputs) {
+  const Index taps = kernel_.y * kernel_.x, size = inputs.size() * width;
+  if (scales_ && !find_extremes(block, tap_stride, width, outputs, inputs)) return;
+  IntVec zeros{};
+  for (Index tap = 0; tap < taps; ++tap)
+    for (Index i = 0; i < size; i += kLanes) zeros -= load(block + tap * tap_stride + i) == 0;
+  Index count = -(width - outputs.size()) * inputs.size() * taps;  // the panel's padding
+  for (int lane = 0; lane < kLanes; ++lane) count += zeros[lane];
+  if (count) __atomic_fetch_add(&zeros_, count, __ATOMIC_RELAXED);
+}
+
+// Returns whether the block may have zeros.
+bool Surveyor::find_extremes(const float* block, Index tap_stride, Index width, Range outputs,
+                             Range inputs) {
+  const Pair kernel = kernel_, solid = solid_;
+  const Index stride = stride_, taps = kernel.y * kernel.x;
+  const bool is_solid = solid.y * solid.x == taps;
+  float* to = memory_.data + inputs.begin * stride + outputs.begin;
+  IntVec zeros{};
+  for (Index input = 0; input < inputs.size(); ++input)
+    for (Index column = 0; column < width; column += kLanes) {
+      // Magnitudes compare as integers do, and a NaN is the largest.
+      const float* from = block + input * width + column;
+      const auto size = [&](Index tap) { return IntVec(magnitude(load(from + tap * tap_stride))); };
+      IntVec largest = size(0), smallest = largest;
+      for (Index tap = 1; tap < taps; ++tap) {
+        const IntVec next = size(tap);
+        largest = next > largest ? next : largest;
+        if (is_solid || (tap / kernel.x < solid.y && tap % kernel.x < solid.x))
+          smallest = next < smallest ? next : smallest;
+      }
+      zeros |= smallest == 0;
+      store(to + input * stride + column, Vec((largest & kUpperHalf) | smallest >> 16));
+    }
+  return !is_solid || nonzero_lanes(Vec(zeros));
+}
+
+Survey Surveyor::finish() {
+  if (!scales_ || !find_sizes()) return {zeros_, kInfinity};
+  find_scales();
+  float trusted = 0;
+  for (Index input = 0; input < inputs_; ++input) trusted += trusted_scales_[input];
+  return {zeros_, trusted < kLeastTrustedShare ? kInfinity : largest_contrast()};
+}
+
+// Leaves each size's inverse. False if the weights are too large, or not finite.
+bool Surveyor::find_sizes() {
+  parallel_ranges(outputs_, inputs_, kLine, [&](Range outputs) {
+    for (Index output = outputs.begin; output < outputs.end; output += kLanes) {
+      Vec sum{};
+      for (Index input = 0; input < inputs_; ++input)
+        sum += largest_of(load(extremes(input, output)));
+      store(by_output_ + output, 1 / at_least(sum, splat(__FLT_MIN__)));
+    }
+  });
+  for (Index output = 0; output < outputs_; ++output)
+    if (!(by_output_[output] > 1 / kLargestSize)) return false;
+  return true;
+}
+
+void Surveyor::find_scales() {
+  const float tiny_tap = kChanceOfTinyTap / (outputs_ * solid_.y * solid_.x);
+  parallel_ranges(inputs_, outputs_, 1, [&](Range inputs) {
+    for (Index input = inputs.begin; input < inputs.end; ++input) {
+      Vec sum{}, least = splat(kInfinity);  // the least scale at which something would be tiny
+      for (Index output = 0; output < outputs_; output += kLanes) {
+        const Vec both = load(extremes(input, output)), inverse = load(by_output_ + output);
+        const Vec largest = largest_of(both) * inverse, smallest = smallest_of(both) * inverse;
+        const Vec limit = at_most(largest * (1 / kTinyKernel), smallest * (1 / tiny_tap));
+        sum += largest;
+        least = lanes_below(outputs_ - output) ? at_most(least, limit) : least;
+      }
+      const float mean = quick_sum_of_lanes(sum) / outputs_;
+      const float scale = scales_[input] = mean > kLeastScale ? mean : kLeastScale;
+      trusted_scales_[input] = nonzero_lanes(Vec(least < scale)) ? 0 : scale;
+    }
+  });
+}
+
+float Surveyor::largest_contrast() {
+  const Buffer inverses(inputs_);
+  const float weak_tap = kWeakKernels / (inputs_ * solid_.y * solid_.x);
+  float trusted = 0;
+  for (Index input = 0; input < inputs_; ++input) {
+    inverses.data[input] = 1 / scales_[input];
+    trusted += trusted_scales_[input] > 0;
+  }
+  parallel_ranges(outputs_, inputs_, kLine, [&](Range outputs) {
+    for (Index output = outputs.begin; output < outputs.end; output += kLanes) {
+      const Vec inverse = load(by_output_ + output);
+      Vec squares{}, logarithms{};
+      IntVec weak{};
+      for (Index input = 0; input < inputs_; ++input) {
+        // Over the size and then the scale, since their product may underflow.
+        const Vec both = load(extremes(input, output)), factor = splat(inverses.data[input]);
+        const Vec largest = largest_of(both) * inverse * factor;
+        squares += largest * largest;
+        if (trusted_scales_[input] == 0) continue;
+        const Vec smallest = smallest_of(both) * inverse * factor;
+        logarithms += rough_logarithm(smallest);
+        weak -= smallest < weak_tap;
+      }
+      const Vec contrast =
+          square_root(squares / float(inputs_)) / rough_exponential(logarithms / trusted);
+      store(by_output_ + output, weak < std::int32_t(kLeastTerms) ? contrast : splat(kInfinity));
+    }
+  });
+  float largest = 0;
+  for (Index output = 0; output < outputs_; ++output)
+    if (by_output_[output] > largest) largest = by_output_[output];
+  return largest;
+}
+
+}  // namespace wingrad::WG_ISA

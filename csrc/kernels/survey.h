@@ -1,0 +1,42 @@
+// What packing learns about weights: their zeros, and what the test in windows.h needs.
+// src/wingrad/winograd/locality.py defines the sizes, scales and contrasts.
+#pragma once
+
+#include "kernels/common.h"
+
+namespace wingrad::WG_ISA {
+
+class Surveyor {
+ public:
+  // `scales` gets those of the input channels, and then the trusted ones. If it is null, this only
+  // counts zeros.
+  Surveyor(const Strided<const float>& weights, Pair solid, float* scales);
+
+  // Takes in a block of [tap][input][width], from any thread.
+  void see(const float* block, Index tap_stride, Index width, Range outputs, Range inputs);
+
+  Survey finish();
+
+ private:
+  const float* extremes(Index input, Index output) const {
+    return memory_.data + input * stride_ + output;
+  }
+  bool find_extremes(const float* block, Index tap_stride, Index width, Range outputs,
+                     Range inputs);
+  bool find_sizes();
+  void find_scales();
+  float largest_contrast();
+
+  const Index outputs_, inputs_;
+  const Pair kernel_, solid_;
+  const Index stride_;
+  float* const scales_;
+  float* const trusted_scales_;
+  // [input][output]: a kernel's largest magnitude, with the upper half of its smallest in place of
+  // its own lower half. One more row follows.
+  const Buffer memory_;
+  float* const by_output_;
+  Index zeros_ = 0;
+};
+
+}  // namespace wingrad::WG_ISA

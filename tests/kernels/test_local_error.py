@@ -1,0 +1,112 @@
+"""An output's error comes from its own window."""
+
+import numpy as np
+import pytest
+
+import wingrad as wg
+from kernels import local_error
+from kernels.harness import channels_last, normal
+from kernels.local_error import LAYERS, TOLERANCE, WAYS, Case
+from wingrad.backends.cpu import _native, correlation
+from wingrad.backends.cpu.convolution import correlation_for
+from wingrad.core.op import plan
+from wingrad.ops.convolution import Geometry
+
+
+@pytest.mark.usefixtures("each_build")
+@pytest.mark.parametrize("run", WAYS)
+def test_a_blank_window_gives_exactly_zero(run):
+    local_error.assert_blank_windows_are_zero(run)
+
+
+@pytest.mark.usefixtures("each_build")
+@pytest.mark.parametrize("run", WAYS)
+def test_a_sentinel_spares_its_neighbours(run):
+    local_error.assert_a_sentinel_spares_its_neighbours(run)
+
+
+@pytest.mark.usefixtures("each_build")
+def test_a_masked_input_changes_no_bit():
+    for seed in range(100):
+        local_error.assert_masked_inputs_change_nothing(seed)
+
+
+def test_a_masked_input_changes_no_bit_where_zeros_could_be_skipped():
+    x, weight = np.maximum(normal((1, 256, 9, 15), 0) - 1, 0), normal((256, 256, 3, 3), 1)
+    weight[:, :, 2] = 0
+    case = Case(x, weight, None, False, {"padding": 1})
+    future = np.where(np.arange(9)[:, None] > 4, np.float32(1), x)
+    before, after = (local_error.eager(case._replace(x=each))[:, :, :5] for each in (x, future))
+    np.testing.assert_array_equal(before, after)
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize(("where", "factor"), local_error.TINY_WEIGHTS)
+def test_tiny_weights_get_no_error_from_the_others(where, factor, is_transposed):
+    local_error.assert_tiny_weights_are_accurate(where, factor, is_transposed)
+
+
+@pytest.mark.usefixtures("each_build")
+@pytest.mark.parametrize(
+    "seeds", [range(400), pytest.param(range(400, 10_000), marks=pytest.mark.slow)], ids=str
+)
+def test_any_output_is_accurate_within_its_window(seeds):
+    for seed in seeds:
+        assert local_error.worst_error_of(seed) <= TOLERANCE, seed
+
+
+def test_weights_that_are_transformed_late(monkeypatch):
+    monkeypatch.setattr(correlation, "suits_late_transform", lambda _, tile: tile is not None)
+    plan.cache_clear()
+    try:
+        assert max(map(local_error.worst_error_of, range(200))) <= TOLERANCE
+    finally:
+        plan.cache_clear()
+
+
+@pytest.fixture
+def direct_pixels(monkeypatch):
+    """How many pixels each direct convolution has computed."""
+    counts, convolve = [], _native.convolve
+
+    def counting(x, packed, y, window, groups, skips_zeros, pixels, *epilogue):
+        counts.append(y[:, 0].size if pixels is None else len(pixels))
+        convolve(x, packed, y, window, groups, skips_zeros, pixels, *epilogue)
+
+    monkeypatch.setattr(_native, "convolve", counting)
+    return counts
+
+
+@pytest.mark.usefixtures("each_instruction_set")
+@pytest.mark.parametrize("size", [0, 1e-10, 1, 1e15])
+def test_ordinary_inputs_need_no_direct_sum(size, direct_pixels):
+    stem = (3, (7, 7), 2)
+    for inputs, kernel, stride in [stem, *((64, *each) for each in LAYERS if each[1] == 1)]:
+        x = normal((2, inputs, *[22] * len(kernel)), 0) * np.float32(size)
+        weight, padding = normal((64, inputs, *kernel), 1), [taps // 2 for taps in kernel]
+        options = {"stride": stride, "padding": padding}
+        with wg.conv_algorithm("winograd"):
+            local_error.eager(Case(x if inputs == 3 else x.clip(0), weight, None, False, options))
+        assert not direct_pixels, kernel
+
+
+@pytest.mark.parametrize("value", [1e9, np.inf, np.nan])
+def test_only_the_tiles_around_an_outlier_are_direct(value, direct_pixels):
+    x = normal((2, 64, 32, 32), 0)
+    x[1, 5, 8, 8] = value
+    local_error.eager(Case(x, normal((64, 64, 3, 3), 1), None, False, {"padding": 1}))
+    assert direct_pixels == [4 * 16]
+
+
+@pytest.mark.parametrize(("inputs", "kernel", "stride"), [(32, 3, 1), (32, 3, 2), (3, 7, 2)])
+def test_a_direct_tile_still_finds_the_residual_that_it_overwrites(inputs, kernel, stride):
+    x, weight = normal((2, inputs, 24, 24), 0), normal((32, inputs, kernel, kernel), 1)
+    x[..., 11:] = 0
+    geometry = Geometry((stride,) * 2, ((kernel // 2,) * 2,) * 2, (1, 1), algorithm="winograd")
+    layer = correlation_for(x.shape, weight.shape, geometry, is_forward=True)
+    residual = channels_last(normal((2, 32, 24 // stride, 24 // stride), 2))
+    apart, in_place = np.empty_like(residual), residual.copy("K")
+    for y, added in ((apart, residual), (in_place, in_place)):
+        layer.run(x, weight.view, layer.pack(weight), y, correlation.Epilogue(residual=added))
+    np.testing.assert_array_equal(in_place, apart)
+    np.testing.assert_array_equal(in_place[..., -5:], residual[..., -5:])
