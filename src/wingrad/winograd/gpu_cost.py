@@ -15,6 +15,7 @@ _TF32_MULTIPLY_ADDS = 185e6
 _FLOATS_MOVED = 0.63e6
 
 _LAUNCH = 3.0  # microseconds
+_SURVEY = 5 * _LAUNCH  # of the weights
 
 
 def tolerates_tf32(tile: Tile) -> bool:
@@ -40,8 +41,9 @@ def cost(problem: Problem, tile: Tile | None, *, tf32: bool, transforms_weights:
         return unfolding + _product(1, pixels, taps * inputs, outputs, tf32) + epilogue
     tiles = batch * tile.needed_for(height, width)
     transforms = sum(_pass((pixels + tiles * tile.points) * each) for each in (inputs, outputs))
+    transforms += _pass(2 * tiles * inputs) + 2 * _LAUNCH  # the test of the windows
     if transforms_weights:
-        transforms += _pass((taps + tile.points) * inputs * outputs)
+        transforms += _pass((taps + tile.points) * inputs * outputs) + _SURVEY
     return transforms + _product(tile.points, tiles, inputs, outputs, tf32 and tolerates_tf32(tile))
 
 

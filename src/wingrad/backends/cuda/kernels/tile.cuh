@@ -5,6 +5,13 @@
 #include "images.cuh"
 #include "winograd_transforms.h"
 
+template <int Rows, int Columns, class Visit>
+WG_INLINE void for_each_cell(Visit visit) {
+  WG_UNROLL for (int y = 0; y < Rows; ++y) {
+    WG_UNROLL for (int x = 0; x < Columns; ++x) visit(y, x);
+  }
+}
+
 // Applies `Down` to each column of read(y, x) and `Across` to each row of the result, and hands
 // that to write(y, x, value).
 template <class Down, class Across, class Read, class Write>

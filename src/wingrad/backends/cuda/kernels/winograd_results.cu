@@ -1,23 +1,34 @@
 // Out of the Winograd domain: outputs, with their epilogue, and gradients of weights.
 //
-// A transform spreads a NaN or an infinity over its tile, and may overflow where the sum would not.
-// So a thread computes each result that is not finite again, as the direct sum. That is slow and
+// Where a result cannot be trusted, a thread takes the direct sum. That is slow and ordinarily
 // rare, and the host need not wait to learn of it.
 #include "epilogue.cuh"
 #include "tile.cuh"
 
-// The padding of a transposed convolution is no term of its sum, and so makes no NaN of a weight.
-WG_INLINE float direct_output(const Images<float>& x, const Images<float>& weight, Point padding,
-                              bool is_transposed, const Element& output) {
-  double sum = 0;
-  for (Index channel = 0; channel < x.channels && !is_nan(sum); ++channel)
-    for (Index i = 0; i < H::taps; ++i)
-      for (Index j = 0; j < W::taps; ++j) {
-        const Point input{0, output.at.y - padding.y + i, output.at.x - padding.x + j};
-        if (is_transposed && !x.contains(input)) continue;
-        sum += weight(output.channel, channel, {0, i, j}) * x.padded(output.image, channel, input);
-      }
-  return sum;
+// Hands each output of a tile to write(y, x, value). The padding of a transposed convolution is no
+// term of its sum, and so makes no NaN of a weight.
+template <class Write>
+WG_INLINE void convolve_tile(const Images<float>& x, const Images<float>& weight, Point padding,
+                             bool is_transposed, const Element& corner, Write write) {
+  const Index top = corner.at.y - padding.y, left = corner.at.x - padding.x;
+  float sums[H::outputs][W::outputs] = {};
+  for (Index channel = 0; channel < x.channels; ++channel) {
+    float taps[H::taps][W::taps], patch[H::points][W::points];
+    for_each_cell<H::taps, W::taps>(
+        [&](int i, int j) { taps[i][j] = weight(corner.channel, channel, {0, i, j}); });
+    for_each_cell<H::points, W::points>([&](int i, int j) {
+      patch[i][j] = x.padded(corner.image, channel, {0, top + i, left + j});
+    });
+    for_each_cell<H::outputs, W::outputs>([&](int row, int column) {
+      float sum = 0;  // short sums round less
+      for_each_cell<H::taps, W::taps>([&](int i, int j) {
+        if (!is_transposed || x.contains({0, top + row + i, left + column + j}))
+          sum += taps[i][j] * patch[row + i][column + j];
+      });
+      sums[row][column] += sum;
+    });
+  }
+  for_each_cell<H::outputs, W::outputs>([&](int i, int j) { write(i, j, sums[i][j]); });
 }
 
 WG_INLINE float direct_gradient(const Images<float>& x, const Images<float>& y, Point padding,
@@ -31,46 +42,55 @@ WG_INLINE float direct_gradient(const Images<float>& x, const Images<float>& y, 
   return sum;
 }
 
-// Writes finish(value, element) for each result of the tiles that lies inside `results`.
-template <class Down, class Across, class Direct, class Finish>
-WG_INLINE void transform_back(const float* points, const Tiles& tiles, const Images<float>& results,
-                              Direct direct, Finish finish) {
-  const Index plane = tiles.count * results.channels;
+WG_INLINE void write_output(const Images<float>& y, const Epilogue& finish, const Element& corner,
+                            int i, int j, float value) {
+  const Element at{corner.image, corner.channel, {0, corner.at.y + i, corner.at.x + j}};
+  if (y.contains(at.at)) y(at) = finish(value, at);
+}
+
+// Aᵀ M A, but for the tiles that winograd_windows.cu has found doubtful.
+WG_KERNEL transform_outputs(Tiles tiles, const bool* doubtful, Images<float> y, Epilogue finish,
+                            const float* points) {
+  const Index plane = tiles.count * y.channels;
   WG_FOR_EACH(item, plane) {
-    const Element corner = tiles.corner(item, results.channels);
-    const auto element = [&](int y, int x) {
-      return Element{corner.image, corner.channel, {0, corner.at.y + y, corner.at.x + x}};
-    };
-    uint32 doubtful = 0;  // a bit for each result, which keeps the rare path out of this loop
-    transform<Down, Across>(
-        [&](int y, int x) { return points[(y * W::points + x) * plane + item]; },
-        [&](int y, int x, float value) {
-          const Element at = element(y, x);
-          if (!results.contains(at.at)) return;
-          doubtful |= uint32(!is_finite(value)) << (y * Across::to + x);
-          results(at) = finish(value, at);
-        });
-    for (int bit = 0; doubtful; ++bit, doubtful >>= 1) {
-      const Element at = element(bit / Across::to, bit % Across::to);
-      if (doubtful & 1) results(at) = finish(direct(at), at);
-    }
+    if (doubtful[item / y.channels]) continue;
+    const Element corner = tiles.corner(item, y.channels);
+    transform<H::Output, W::Output>(
+        [&](int i, int j) { return points[(i * W::points + j) * plane + item]; },
+        [&](int i, int j, float value) { write_output(y, finish, corner, i, j, value); });
   }
 }
 
-// Aᵀ M A
-WG_KERNEL transform_outputs(const float* points, Tiles tiles, Images<float> y, Epilogue finish,
+// A kernel of its own, or its many registers would leave fewer threads for the transform.
+WG_KERNEL convolve_doubtful(Tiles tiles, const bool* doubtful, Images<float> y, Epilogue finish,
                             Images<float> x, Images<float> weight, Point padding,
                             Index is_transposed) {
-  const auto direct = [&](const Element& at) {
-    return direct_output(x, weight, padding, is_transposed, at);
-  };
-  transform_back<H::Output, W::Output>(points, tiles, y, direct, finish);
+  WG_FOR_EACH(item, tiles.count * y.channels) {
+    if (!doubtful[item / y.channels]) continue;
+    const Element corner = tiles.corner(item, y.channels);
+    convolve_tile(x, weight, padding, is_transposed, corner,
+                  [&](int i, int j, float value) { write_output(y, finish, corner, i, j, value); });
+  }
 }
 
-// Gᵀ S G
+// Gᵀ S G. A transform spreads a NaN or an infinity over all taps, and may overflow where the sum
+// would not.
 WG_KERNEL transform_weight_gradients(const float* points, Tiles tiles, Images<float> weight,
                                      Images<float> x, Images<float> y, Point padding) {
-  const auto direct = [&](const Element& at) { return direct_gradient(x, y, padding, at); };
-  const auto unchanged = [](float value, const Element&) { return value; };
-  transform_back<H::WeightAdjoint, W::WeightAdjoint>(points, tiles, weight, direct, unchanged);
+  const Index plane = tiles.count * weight.channels;
+  WG_FOR_EACH(item, plane) {
+    const Element corner = tiles.corner(item, weight.channels);
+    const auto tap = [&](int i, int j) { return Element{corner.image, corner.channel, {0, i, j}}; };
+    uint32 doubtful = 0;  // a bit for each tap, which keeps the rare path out of this loop
+    transform<H::WeightAdjoint, W::WeightAdjoint>(
+        [&](int i, int j) { return points[(i * W::points + j) * plane + item]; },
+        [&](int i, int j, float value) {
+          doubtful |= uint32(!is_finite(value)) << (i * W::taps + j);
+          weight(tap(i, j)) = value;
+        });
+    for (int bit = 0; doubtful; ++bit, doubtful >>= 1) {
+      const Element at = tap(bit / W::taps, bit % W::taps);
+      if (doubtful & 1) weight(at) = direct_gradient(x, y, padding, at);
+    }
+  }
 }

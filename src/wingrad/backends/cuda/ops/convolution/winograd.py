@@ -1,15 +1,19 @@
 """Winograd's algorithm: a transform, one matrix product for each point of a tile, a transform.
 
-See kernels/tile.cuh, winograd_operands.cu and winograd_results.cu.
+See kernels/tile.cuh, winograd_operands.cu, winograd_windows.cu and winograd_results.cu.
 """
 
 from __future__ import annotations
 
+from math import prod
 from typing import NamedTuple
 
 from wingrad.backends.cuda import blas, layouts
 from wingrad.backends.cuda.arrays import GpuArray
+from wingrad.backends.cuda.folds import Fold
+from wingrad.backends.cuda.operands import Out
 from wingrad.backends.cuda.ops.convolution.algorithm import Algorithm, items_in_a_piece
+from wingrad.backends.cuda.ops.convolution.survey import Survey, survey
 from wingrad.backends.cuda.ops.epilogue import Epilogue
 from wingrad.backends.cuda.ops.images import Words, images, point
 from wingrad.backends.cuda.sources import from_file
@@ -18,6 +22,7 @@ from wingrad.ops.convolution import Geometry
 from wingrad.winograd.tiles import Tile
 
 _NO_PADDING = (0, 0, 0)
+_ENERGY = Fold("float", "0", "squares * (scale * scale)", finish="y = total; doubtful = false;")
 
 
 class _Tiles(NamedTuple):
@@ -46,9 +51,22 @@ class Winograd(Algorithm):
         self._axes = {name: f"F{outputs}_{taps}" for name, outputs, taps in axes}
 
     def pack(self, weight: GpuArray, *, is_transposed: bool) -> GpuArray:
-        """(points, outputs, inputs)"""
+        """One array for all that `_parts_of` finds in it."""
         weight = _flipped(weight) if is_transposed else weight
-        return self._transform("weights", weight, _NO_PADDING, _Tiles(0, weight.shape[0]))
+        outputs, inputs = weight.shape[:2]
+        packed = weight.new(layouts.dense(((self._tile.points * outputs + 2) * inputs + 1,)))
+        points, surveyed = self._parts_of(packed, weight)
+        self._launch_transform("weights", weight, _NO_PADDING, _Tiles(0, outputs), points)
+        survey(weight, self._tile, surveyed)
+        return packed
+
+    def _parts_of(self, packed: GpuArray, weight: GpuArray) -> tuple[GpuArray, Survey]:
+        """The transformed weight, (points, outputs, inputs), and its survey."""
+        shape = (self._tile.points, *weight.shape[:2])
+        size = prod(shape)
+        middle = size + weight.shape[1]
+        surveyed = Survey(packed[size:middle], packed[middle:-1], packed[-1:])
+        return packed[:size].reshape(shape), surveyed
 
     def convolve(
         self, x: GpuArray, weight: GpuArray, packed: GpuArray, y: GpuArray, epilogue: Epilogue
@@ -72,16 +90,35 @@ class Winograd(Algorithm):
         padding = self._flipped_padding if is_transposed else self._padding
         x, source = x.channels_last(), epilogue.source("winograd_results.cu", y, **self._axes)
         tiles, most = self._tiles_of(y), self._tiles_in_a_piece(x, y)
+        points, surveyed = self._parts_of(packed, weight)
         for first in range(0, tiles.number, most):
             some = tiles._replace(first=first, number=min(most, tiles.number - first))
-            inputs = self._transform("inputs", x, padding, some)
-            sums = blas.product(inputs, blas.transposed(packed), tf32=self._tf32)
-            y.gpu.launch(
-                *(source, "transform_outputs", some.number * y.shape[1]),
-                *(sums.address, some, images(y), epilogue.words),
-                *(images(x), images(weight), padding, int(is_transposed)),
-            )
-            del inputs, sums  # the next piece takes their memory
+            inputs, doubtful = self._transform_and_test(x, padding, some, y, surveyed)
+            sums = blas.product(inputs, blas.transposed(points), tf32=self._tf32)
+            results = some.number * y.shape[1], some, doubtful.address, images(y), epilogue.words
+            y.gpu.launch(source, "transform_outputs", *results, sums.address)
+            operands = images(x), images(weight), padding, int(is_transposed)
+            y.gpu.launch(source, "convolve_doubtful", *results, *operands)
+            del inputs, doubtful, sums  # the next piece takes their memory
+
+    def _transform_and_test(
+        self, x: GpuArray, padding: Words, tiles: _Tiles, y: GpuArray, surveyed: Survey
+    ) -> tuple[GpuArray, GpuArray]:
+        """The transformed inputs, and whether each tile is doubtful."""
+        inputs = x.new(layouts.dense((self._tile.points, tiles.number, x.shape[1])))
+        squares, each = x.new(layouts.dense(inputs.shape[1:])), layouts.dense((tiles.number, 1))
+        energies, doubtful = x.new(each), x.new(each, "bool")
+        self._launch_transform("watched_inputs", x, padding, tiles, inputs, squares)
+        scales, trusted_scales, threshold = surveyed
+        _ENERGY((1,), squares=squares, scale=scales, y=Out(energies), doubtful=Out(doubtful))
+        x.gpu.launch(
+            from_file("winograd_windows.cu", **self._axes),
+            "test_windows",
+            tiles.number * prod(self._tile.outputs),
+            *(images(x), padding, tiles, images(y)),
+            *(array.address for array in (trusted_scales, threshold, energies, doubtful)),
+        )
+        return inputs, doubtful
 
     def weight_gradient(self, x: GpuArray, y: GpuArray) -> GpuArray:
         """`Gᵀ[Σ (A dY Aᵀ) ⊙ (Bᵀ d B)]G`, where the sum over tiles is the matrix product."""
@@ -117,11 +154,18 @@ class Winograd(Algorithm):
         return _Tiles(0, y.shape[0] * down * across, down, across)
 
     def _tiles_in_a_piece(self, x: GpuArray, y: GpuArray) -> int:
-        return items_in_a_piece(self._tile.points * (x.shape[1] + y.shape[1]) * x.dtype.itemsize)
+        floats = self._tile.points * (x.shape[1] + y.shape[1]) + x.shape[1] + 2
+        return items_in_a_piece(floats * x.dtype.itemsize)
 
     def _transform(self, what: str, x: GpuArray, padding: Words, tiles: _Tiles) -> GpuArray:
         """(points, tiles, channels)"""
         points = x.new(layouts.dense((self._tile.points, tiles.number, x.shape[1])))
-        source, items = from_file("winograd_operands.cu", **self._axes), tiles.number * x.shape[1]
-        x.gpu.launch(source, f"transform_{what}", items, images(x), padding, tiles, points.address)
+        self._launch_transform(what, x, padding, tiles, points)
         return points
+
+    def _launch_transform(
+        self, what: str, x: GpuArray, padding: Words, tiles: _Tiles, *results: GpuArray
+    ) -> None:
+        source, items = from_file("winograd_operands.cu", **self._axes), tiles.number * x.shape[1]
+        addresses = (result.address for result in results)
+        x.gpu.launch(source, f"transform_{what}", items, images(x), padding, tiles, *addresses)
