@@ -1,6 +1,10 @@
 """A write reaches every tensor that shares the memory in PyTorch, and no other."""
 
 import copy
+import inspect
+import itertools
+import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -8,8 +12,10 @@ import torch
 from core.view_programs import check
 
 import wingrad as wg
-from wingrad import nn, optim
+from wingrad import nn
+from wingrad.core import storage
 from wingrad.core.storage import owner_of
+from wingrad.core.views import path
 
 on_each_device = pytest.mark.usefixtures("device")
 eager_and_traced = pytest.mark.parametrize(
@@ -86,14 +92,22 @@ def test_tied_weights_train_as_in_pytorch(trace, by_data):
     np.testing.assert_allclose(train(wg, trace), train(torch, lambda step: step), rtol=1e-10)
 
 
-def test_a_tie_survives_loading_and_a_deep_copy():
+def test_a_tie_survives_loading_but_a_deep_copy_unties_parameters():
     model = nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 2))
     model[1].weight.data = model[0].weight.data.t()
     model.load_state_dict({key: value * 2 for key, value in model.state_dict().items()})
-    twin = copy.deepcopy(model)
-    for each, value in [(model, 1), (twin, 2)]:
-        each[0].weight.data.fill_(value)
-    assert [each[1].weight.sum().item() for each in (model, twin)] == [6, 12]
+    twin, (whole, row) = copy.deepcopy(model), copy.deepcopy([x := wg.zeros(2, 2), x[0]])
+    for each in (model[0].weight.data, twin[0].weight.data, whole):
+        each.fill_(1)
+    assert model[1].weight.sum() == 6 != twin[1].weight.sum()
+    assert (row.sum(), x.sum()) == (2, 0)
+
+
+def test_a_write_in_a_hook_changes_the_gradient():
+    w = wg.ones(3, requires_grad=True)
+    w.register_hook(lambda gradient: gradient.clamp_(-1, 1) is None or None)
+    (w * wg.tensor([0.5, 2.0, 3.0])).sum().backward()
+    assert w.grad.tolist() == [0.5, 1, 1]
 
 
 def test_a_gradient_is_accumulated_and_cleared_in_its_memory():
@@ -145,141 +159,89 @@ def test_what_was_handed_out_between_writes_keeps_its_values():
     assert weight.grad.tolist() == [4] * 200
 
 
-def test_a_long_chain_of_views():
-    x = view = wg.zeros(3001)
-    for _ in range(3000):
-        view = view[1:]
-    view += 1
-    x *= 2
-    assert (x[-1].item(), view.item()) == (2, 2)
-
-
-def test_a_change_after_use_does_not_reach_the_gradient():
-    x = wg.tensor([1.0, 2.0], requires_grad=True)
-    h = x * 1
-    y = (h * h).sum()
-    h += 1
-    y.backward()
-    assert x.grad.tolist() == [2, 4]
-
-
-def test_a_write_changes_the_object_and_none_of_its_copies():
-    x = same = wg.ones(2)
-    copies = [x.clone(), x.numpy(), wg.tensor(x), wg.zeros(2).copy_(x), x + 0]
-    x *= 3
-    assert (x is same, same.tolist()) == (True, [3, 3])
-    assert [copy.tolist() for copy in copies] == [[1, 1]] * 5
-
-
-def test_data_writes_through():
-    model = nn.Linear(2, 2)
-    before = model.weight.detach().clone()
-    model.weight.data.mul_(2)
-    model.weight.data -= before
-    model.weight.data[0] += before[0]
-    assert model.weight.equal(before * wg.tensor([[2], [1]]))
-
-
-def test_an_old_data_follows_later_writes():
-    x = wg.ones(1)
-    data = x.data
-    data.add_(1).add_(1)
-    x += 10
-    data.mul_(2)
-    assert x.item() == 26
-
-
-def test_snapshots_stay_put_through_an_optimiser_step():
-    model = nn.Linear(40, 40)
-    optimizer = optim.SGD(model.parameters(), lr=1, momentum=0.9)
-    for keep in (lambda: model.state_dict()["weight"], lambda: model.weight.detach().numpy()):
-        kept, values = keep(), model.weight.tolist()
-        model(wg.ones(40)).sum().backward()
-        optimizer.step()
-        assert kept.tolist() == values != model.weight.tolist()
-
-
 @pytest.mark.parametrize(
-    "alias",
+    "step",
     [
-        lambda x: x[0],
+        lambda x: x[1:],
+        lambda x: x[:, 0:][2::1],
+        lambda x: x.view(-1).view(len(x), -1),
         lambda x: x.T,
-        lambda x: x.view(-1)[1:],
-        lambda x: x.detach(),
-        lambda x: x[0].contiguous(),
-        lambda x: wg.einsum("ij->ji", x),
+        lambda x: x.data.view(x.shape),
     ],
 )
-def test_a_write_to_a_view_reaches_its_base(alias):
-    x = wg.ones(2, 2)
-    view = alias(x)
-    view.clone().zero_()
-    view += 1
-    view[0] += 1
-    assert x.sum() == 4 + view.numel() + view[0].numel()
+def test_a_chain_of_like_views_stays_short(step):
+    def run(api):
+        x = view = api.zeros(300, 2)
+        for _ in range(100):
+            view = step(view)
+            view[0] += 1
+        return x.tolist(), view
+
+    ours, view = run(wg)
+    assert ours == run(torch)[0] and len(path(view._alias.view)) <= 5
 
 
-@pytest.mark.parametrize(
-    ("write", "words"),
-    [
-        (lambda x: x[0].add_(1), "a view of a leaf"),
-        (lambda x: (x * 1).chunk(2)[0].add_(1), "split, chunk or unbind"),
-        (lambda x: wg.no_grad()((x * 1).t)().add_(1), "made under no_grad"),
-        (lambda x: x.detach().expand(3, 2, 2).add_(1), "one place in memory"),
-    ],
-)
-def test_a_write_without_a_clear_meaning_raises(write, words):
-    x = wg.ones(2, 2, requires_grad=True)
-    with pytest.raises(wg.WriteError, match=words):
-        write(x)
-    assert x.sum() == 4
+def test_a_recurrence_over_rows_keeps_rows_for_its_gradient():
+    x, w = wg.ones(400, 200), wg.full((200,), 0.5, requires_grad=True)
+    tracemalloc.start()
+    for i in range(1, 40):
+        x[i] = x[i - 1] * w
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    x[3].sum().backward()
+    assert peak < 6 * x.numel() * 4 and w.grad.tolist() == [0.75] * 200
 
 
-@pytest.mark.parametrize(
-    "compute",
-    [
-        lambda x: (x + 1).view(-1),
-        lambda x: x.T.contiguous(),
-        lambda x: x[None] @ x,
-        lambda x: x @ x[0],
-        lambda x: x.max(0).values,
-        lambda x: x.logsumexp(0),
-        lambda x: wg.einsum("ij,jk", x, x),
-    ],
-)
-def test_a_fresh_result_can_be_written_to(compute):
-    x = wg.ones(2, 2)
-    assert compute(x).zero_().sum() == 0
-    assert x.sum() == 4
+@pytest.mark.parametrize("loop", ["inside", "of constants", "around"])
+def test_a_traced_loop_over_rows_copies_the_tensor_once(loop, monkeypatch):
+    rows, x = wg.randn(20, 200), wg.zeros(400, 200)
+    monkeypatch.setattr(
+        storage.Storage, "donate", lambda s, own=storage.Storage.donate: places.add(s) or own(s)
+    )
+    places, put = set(), wg.function(lambda i, row: x.__setitem__(i, row))
+
+    @wg.function
+    def fill(target, rows):
+        target = wg.zeros(400, 200) if loop == "of constants" else target
+        for i in range(20):
+            target[i] = float(i) if loop == "of constants" else rows[i] + target[i - 1] * 0
+        return target
+
+    if loop == "around":
+        for i in range(20):
+            put(i, rows[i])
+    else:
+        x = fill(x, rows)
+    expected = wg.arange(20.0)[:, None] if loop == "of constants" else rows
+    assert len(places) == 1 and (x[:20] == expected).all() and not x[20:].any()
 
 
-def test_augmented_assignment_to_an_item_works():
-    x = wg.zeros(2, 3)
-    x[0] += 1
-    x[:, 1:] -= 2
-    x[1:] *= 2
-    x[x < -3] /= 4
-    x[0][1] += 1
-    assert x.tolist() == [[1, 0, -1], [0, -1, -1]]
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_ctrl_c_at_any_moment_leaves_views_whole(is_traced):
+    x = wg.zeros(400, 200)
+    row, write = x[3], lambda value: x.__setitem__(3, row + value)
+    write = wg.function(write) if is_traced else write
+    write(wg.ones(()))
+    for moment in range(1, 3000):
+        calls = itertools.count()
 
+        def interrupt(frame, event, _, moment=moment, calls=calls):
+            # Python takes a signal as a function starts.
+            code = frame.f_code
+            is_own = "wingrad" in code.co_filename and not code.co_flags & inspect.CO_GENERATOR
+            if event == "call" and is_own and next(calls) == moment:
+                raise KeyboardInterrupt
 
-def test_a_leaf_that_requires_a_gradient_is_written_only_off_the_tape():
-    x = wg.ones(1, requires_grad=True)
-    for write in (lambda: x.add_(1), x.zero_):
-        with pytest.raises(wg.WriteError, match="no_grad"):
-            write()
-    with wg.no_grad():
-        x += 1
-    assert (x.item(), x.is_leaf, x.requires_grad) == (2, True, True)
-
-
-def test_a_write_brings_its_history_along():
-    x, total = wg.tensor(2.0, requires_grad=True), wg.zeros(())
-    total += x * x
-    total += wg.zeros(()).copy_(x)
-    total.backward()
-    assert x.grad.item() == 5
-
-
-def test_a_clone_lets_go_of_the_tensor_that_it_was_sliced_from():
-    assert wg.ones(100, 100)[0].clone()._data.base is None
+        sys.setprofile(interrupt)
+        try:
+            write(wg.ones(()))
+        except KeyboardInterrupt:
+            pass
+        else:
+            break
+        finally:
+            sys.setprofile(None)
+            wg.set_grad_enabled(True)
+        kept = x.clone()
+        x[3] = -moment
+        assert row.tolist() == x[3].tolist() == [-moment] * 200 != kept[3].tolist()

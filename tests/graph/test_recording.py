@@ -89,6 +89,7 @@ def hooks_and_custom_gradients_see_the_python_of_their_time(trace):
         lambda x, k: x + wg.tensor(np.full((2000, 1, 3), k, np.float32)),
         lambda x, k: x.clamp(max=k / 10).masked_fill(x > k / 20, k),
         lambda x, k: x * wg.tensor(k).item(),
+        lambda x, k: x + wg.arange(k, k + 3),
     ],
 )
 def test_numbers_that_vary_become_inputs(function, device):
@@ -261,6 +262,23 @@ def test_a_pure_function_tells_its_argument_from_a_tensor_that_it_finds():
     w = batch()
     fast = wg.function(lambda x: x * w, pure=True)
     assert fast(w).equal(w * w) and fast(batch(seed=1)).equal(batch(seed=1) * w)
+
+
+def test_a_pure_function_that_sets_a_hook_runs_again():
+    w = wg.ones(2, requires_grad=True)
+    fast = wg.function(lambda x: (a := x * w, a.retain_grad(), (a * 3).sum()), pure=True)
+    for _ in range(3):
+        a, _, loss = fast(wg.ones(2))
+        loss.backward()
+        assert a.grad.tolist() == [3, 3]
+
+
+def test_a_pure_function_gets_parameters_as_they_are():
+    rates = {nn.Parameter(wg.ones(2)): rate for rate in (0.25, 0.5)}
+    fast = wg.function(lambda parameter: parameter.data.sub_(rates[parameter]), pure=True)
+    for parameter in [*rates] * 2:
+        fast(parameter)
+    assert [parameter[0].item() for parameter in rates] == [0.5, 0]
 
 
 def test_a_pure_function_that_keeps_a_tensor_runs_again():

@@ -252,3 +252,15 @@ def test_mistakes_raise_when_the_node_is_made(graph, x):
                 bad()
         with pytest.raises(GraphError, match="use assign"):
             counts += 1
+
+
+def test_a_write_to_a_placeholder_or_its_view_follows_the_feed():
+    with wg.Graph() as graph:
+        x = wg.placeholder(("batch", 3))
+        column = x[:, 0]
+        column -= 10
+        x *= 2
+        total = x.sum()
+        with wg.no_grad(), pytest.raises(wg.GraphError, match="use assign"):
+            wg.Variable([1.0, 2.0])[:1].zero_()
+    assert wg.Session(graph).run(total, {x: [[1, 2, 3]]}) == -8

@@ -301,10 +301,12 @@ def _changes_to_a_model(trace):
         lambda: model.load_state_dict(other.state_dict()),
         lambda: setattr(model[0], "bias", nn.Parameter(wg.ones(5))),
         lambda: model.__setitem__(2, nn.Tanh()),
+        lambda: vars(model[1]).update(eps=0.25),
         lambda: setattr(model[2], "forward", lambda x: x * 2),
         lambda: model.append(nn.Sigmoid()),
         lambda: model._modules.update({"5": nn.Softplus()}),
         lambda: model[0]._parameters.update(bias=None),
+        lambda: vars(model[1]).update(eps=0.5),
         lambda: model[4].register_forward_hook(lambda layer, args, y: y * 3),
         model.train,
     ]

@@ -112,3 +112,12 @@ def test_a_model_that_starts_from_an_entry_trains_alone():
     step(second)
     np.testing.assert_array_equal(values(first), before)
     assert (state["bias"] * 1).equal(first.bias)
+
+
+def test_loading_a_current_entry_leaves_it_current():
+    model = nn.Linear(3, 2)
+    state = model.state_dict()
+    state["bias"] = wg.zeros(2)
+    model.load_state_dict(state)
+    state["weight"].zero_()
+    assert not values(model).any()

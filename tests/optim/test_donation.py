@@ -124,9 +124,9 @@ def test_ctrl_c_during_the_updates_of_a_traced_step_waits_for_all(monkeypatch):
     step(x)
     before, update = deepcopy(model), late_updates.update
 
-    def interrupted(*args):
+    def interrupted(*args, **options):
         signal.raise_signal(signal.SIGINT)
-        return update(*args)
+        return update(*args, **options)
 
     monkeypatch.setattr(late_updates, "update", interrupted)
     with pytest.raises(KeyboardInterrupt):

@@ -105,6 +105,15 @@ def test_a_step_of_built_in_parts_skips_python_until_one_is_the_users(monkeypatc
     assert len(hooked) == 10
 
 
+def test_predictions_outlast_a_buffer_that_the_model_refills():
+    class Buffered(nn.Linear):
+        def forward(self, x):
+            return output.copy_(x)
+
+    output, batches = wg.zeros(1, 1), [wg.full((1, 1), float(k)) for k in range(3)]
+    assert trainer_of(Buffered(1, 1)).predict(batches).tolist() == [[0], [1], [2]]
+
+
 def test_several_inputs_and_outputs_and_a_metric_of_ones_own():
     class Two(nn.Linear):
         def forward(self, x, scale):

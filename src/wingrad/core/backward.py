@@ -287,8 +287,8 @@ def conform(gradient: Tensor, spec: Spec) -> Tensor:
 
 def _run_hooks(hooks: Sequence[Hook], gradient: Tensor) -> Tensor:
     for hook in tuple(hooks):
-        replacement = hook(gradient.clone())
-        if replacement is not None:
+        gradient = gradient.clone()  # which the hook may write to
+        if (replacement := hook(gradient)) is not None:
             if replacement._spec != gradient._spec:
                 raise AutogradError(f"a hook turned a {gradient._spec} into a {replacement._spec}")
             gradient = replacement

@@ -17,17 +17,11 @@ os.register_at_fork(
 
 
 class ForkSafeLock:
-    """A reentrant lock for long work, which a fork does not wait for."""
+    """For long work, which a fork does not wait for: `with each.lock: ...`. It is reentrant."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         _locks.add(self)
-
-    def __enter__(self) -> None:
-        self._lock.acquire()
-
-    def __exit__(self, *_: object) -> None:
-        self._lock.release()
 
 
 _locks: WeakSet[ForkSafeLock] = WeakSet()
@@ -35,10 +29,10 @@ _locks: WeakSet[ForkSafeLock] = WeakSet()
 
 def _free_those_of_other_threads() -> None:
     for each in _locks:
-        if each._lock.acquire(blocking=False):
-            each._lock.release()
+        if each.lock.acquire(blocking=False):
+            each.lock.release()
         else:
-            each._lock = threading.RLock()
+            each.lock = threading.RLock()
 
 
 os.register_at_fork(after_in_child=_free_those_of_other_threads)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -65,6 +65,12 @@ class Recorder:
         """Hear that a twin has been given other memory."""
         self.changed(twin)
 
+    def hooked(self) -> None:
+        """Hear that a tensor has been given a hook for its gradient."""
+
+    def require_writable(self, base: Tensor) -> None:
+        """Hear that a view of a twin is about to be written to."""
+
     def set_requires_grad(self, twin: Tensor) -> None:
         """Hear of a call of `requires_grad_`."""
 
@@ -106,24 +112,28 @@ class _Mode(threading.local):
 mode = _Mode()
 
 
-@contextmanager
-def recording(recorder: Recorder | None) -> Iterator[None]:
+class _Setting(AbstractContextManager[None]):
+    """No generator: after a Ctrl-C, one of those would put the old value back at any later time."""
+
+    def __init__(self, name: str, value: object) -> None:
+        self._name, self._value = name, value
+
+    def __enter__(self) -> None:
+        self._previous = getattr(mode, self._name)
+        setattr(mode, self._name, self._value)
+
+    def __exit__(self, *_: object) -> None:
+        setattr(mode, self._name, self._previous)
+
+
+def recording(recorder: Recorder | None) -> _Setting:
     """Send this thread's ops to `recorder`; with None, run them even inside a recording."""
-    previous, mode.recorder = mode.recorder, recorder
-    try:
-        yield
-    finally:
-        mode.recorder = previous
+    return _Setting("recorder", recorder)
 
 
-@contextmanager
-def uploading() -> Iterator[None]:
+def uploading() -> _Setting:
     """Copy CPU operands to the GPU of the others, for code that knows nothing of devices."""
-    previous, mode.uploads = mode.uploads, True
-    try:
-        yield
-    finally:
-        mode.uploads = previous
+    return _Setting("uploads", True)
 
 
 def with_updates(function: _Function) -> _Function:
@@ -139,13 +149,8 @@ def with_updates(function: _Function) -> _Function:
     return call  # type: ignore[return-value]
 
 
-@contextmanager
-def grad_mode(enabled: bool) -> Iterator[None]:
-    previous, mode.grad_enabled = mode.grad_enabled, enabled
-    try:
-        yield
-    finally:
-        mode.grad_enabled = previous
+def grad_mode(enabled: bool) -> _Setting:
+    return _Setting("grad_enabled", enabled)
 
 
 class _GradSwitch(AbstractContextManager[None]):
@@ -163,7 +168,12 @@ class _GradSwitch(AbstractContextManager[None]):
         mode.grad_enabled = self._previous.pop()
 
     def __call__(self, function: _Function) -> _Function:
-        return grad_mode(self._enabled)(function)
+        @wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with grad_mode(self._enabled):
+                return function(*args, **kwargs)
+
+        return call  # type: ignore[return-value]
 
 
 def no_grad() -> _GradSwitch:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, ItemsView, Sequence
 from functools import wraps
 from operator import attrgetter
+from types import NoneType
 from typing import Any
+from weakref import ref
 
 
 class Revision:
@@ -41,22 +43,36 @@ class Registry(dict[str, Any]):
 
 
 _count, _forward = attrgetter("count"), attrgetter("forward")
+_PLAIN, _NOTHING = (int, float, str, NoneType), dict[str, Any]()
 
 
 class Stamp:
     """The present state of some layers. It does not keep them alive."""
 
-    __slots__ = ("_classes", "_counts", "_forwards", "_revisions")
+    __slots__ = ("_classes", "_counts", "_forwards", "_revisions", "_settings")
 
     def __init__(self, layers: Sequence[Any]) -> None:
         self._revisions = [layer._revision for layer in layers]
         self._classes = [kind for kind in {*map(type, layers)} if hasattr(kind, "forward")]
+        self._settings = [(ref(layer), len(vars(layer)), _plain_items(layer)) for layer in layers]
         self._counts = [*map(_count, self._revisions)]
         self._forwards = [*map(_forward, self._classes)]
 
     def holds(self) -> bool:
-        is_unchanged = self._counts == [*map(_count, self._revisions)]
-        return is_unchanged and self._forwards == [*map(_forward, self._classes)]
+        if self._counts != [*map(_count, self._revisions)]:
+            return False
+        for layer, size, items in self._settings:  # a write to `__dict__` passes the counter by
+            attributes = getattr(layer(), "__dict__", _NOTHING)
+            if len(attributes) != size or not items <= attributes.items():
+                return False
+        return self._forwards == [*map(_forward, self._classes)]
+
+
+def _plain_items(layer: Any) -> ItemsView[str, Any]:
+    def is_plain(value: object) -> bool:
+        return all(map(is_plain, value)) if type(value) is tuple else isinstance(value, _PLAIN)
+
+    return {name: value for name, value in vars(layer).items() if is_plain(value)}.items()
 
 
 class BuiltInTest:

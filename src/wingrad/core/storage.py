@@ -17,6 +17,8 @@ import numpy as np
 from wingrad.core.device_array import DeviceArray
 from wingrad.core.op import Array
 
+LEAST_DONATED = 1 << 16  # elements; to copy fewer takes less time than to donate them
+
 
 class Storage:
     """Owns `memory`, a NumPy or a device array.
@@ -102,6 +104,28 @@ def private(array: Array) -> Array:
 def writable(array: Any) -> Any:
     """For a result that differs little from `array`: the array if it is donated, else a copy."""
     return array if is_donated(array) else array.copy(order="K")
+
+
+def apart_from(target: Array, array: Array) -> Array:
+    """`array`, or a copy if it is a view of `target`, which could then not be donated."""
+    storage = storage_of(target)
+    return array.copy(order="K") if storage and storage_of(array) is storage else array
+
+
+def overwriting(arrays: Any, key: Any, compute: Callable[[], Any]) -> Any:
+    """`compute()`, with `arrays[key]` donated: its memory, or a copy if anything else holds it."""
+    storage = lender_of(arrays[key])
+    try:
+        if storage is not None and storage.is_exclusive:
+            arrays[key] = None
+            arrays[key] = storage.donate()
+        if storage is None or not storage.is_donated:
+            storage = Storage(arrays[key].copy(order="K"), is_exclusive=True)
+            arrays[key] = storage.donate()
+        return compute()
+    finally:
+        if storage is not None:
+            storage.is_donated = False
 
 
 def packed_weights(

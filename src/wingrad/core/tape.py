@@ -9,6 +9,7 @@ from typing import Any, NoReturn, Protocol
 from wingrad.core.mode import Symbol, mode
 from wingrad.core.op import Call, Gradients, Keeps
 from wingrad.core.spec import Spec
+from wingrad.core.storage import storage_of
 from wingrad.core.tensor import Tensor, placed, wrap
 from wingrad.errors import AutogradError
 
@@ -81,6 +82,16 @@ def edge_of(tensor: Tensor) -> Edge | None:
     return tensor._edge or ((tensor, 0) if tensor._requires_grad else None)
 
 
+def _kept(tensor: Tensor) -> Any:
+    """A row of a tensor that is being filled in place must not keep all the old rows alive."""
+    data = tensor._data
+    if tensor._alias is None or tensor._alias.view is None or isinstance(data, Symbol):
+        return data
+    storage = storage_of(data)
+    is_small_part = storage and storage.is_exclusive and 16 * data.size < storage.memory.size
+    return data.copy(order="K") if is_small_part else data
+
+
 def tape(
     op: Differentiable, inputs: Sequence[Tensor], outputs: Sequence[Tensor], attrs: dict[str, Any]
 ) -> None:
@@ -94,7 +105,7 @@ def tape(
         edges.append(edge_of(tensor))
         specs.append(tensor._spec)
         is_kept = keeps if isinstance(keeps, bool) else index in keeps
-        kept.append(tensor._data if is_kept else _NOT_KEPT)
+        kept.append(_kept(tensor) if is_kept else _NOT_KEPT)
     keeps = op.keeps_outputs
     for index, tensor in enumerate(outputs):
         specs.append(tensor._spec)

@@ -209,6 +209,8 @@ class Tensor(TensorMethods, RefusesUncalledOverrides):
         tensor = self._current()
         if not tensor._requires_grad:
             raise AutogradError("a hook needs a tensor that requires a gradient")
+        if mode.recorder is not None:
+            mode.recorder.hooked()
         source, index = tensor._edge or (tensor, 0)
         if isinstance(source, Tensor):
             if source._hooks is None:

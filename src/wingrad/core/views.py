@@ -7,8 +7,7 @@ tensors behind, and each derives itself again when it is next read.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 from weakref import ref
@@ -18,11 +17,15 @@ from wingrad.core.locks import write_lock
 from wingrad.core.mode import Symbol, grad_mode, mode, recording
 from wingrad.core.op import Op
 from wingrad.core.outdated import Outdated, thawed
-from wingrad.core.spec import Spec
-from wingrad.core.storage import lender_of
+from wingrad.core.spec import Shape, Spec
+from wingrad.core.storage import Storage, lender_of
 from wingrad.core.strides import Strides
-from wingrad.core.tensor import Tensor, placed, register_method
+from wingrad.core.tensor import Tensor, placed, register_method, wrap
 from wingrad.errors import DTypeError
+
+# For two like ops in a row: the attributes of one that does both, given the first's input shape.
+MERGES: dict[Op, Callable[[Shape, dict[str, Any], dict[str, Any]], dict[str, Any] | None]] = {}
+_SHORT_PATH = 3
 
 
 class View(NamedTuple):
@@ -32,6 +35,18 @@ class View(NamedTuple):
     op: Op
     attrs: dict[str, Any]
     indices: tuple[Tensor, ...] = ()
+    shape: Shape = ()  # of the parent
+    depth: int = 0
+
+    def merged(self) -> View:
+        """In one step with its parent if it can be, so that `x = x[1:]` in a loop stays quick."""
+        parent = self.parent
+        if self.depth <= _SHORT_PATH or parent is None or parent.op is not self.op:
+            return self
+        attrs = (
+            MERGES[self.op](parent.shape, parent.attrs, self.attrs) if self.op in MERGES else None
+        )
+        return self if attrs is None else parent._replace(attrs=attrs)
 
     def of(self, parent: Tensor) -> Tensor:
         return apply(self.op, parent, *self.indices, **self.attrs)
@@ -77,11 +92,11 @@ class Cell:
     def replace(self, data: Any, writer: Cell | None = None) -> None:
         """Give all members new values. `writer` is the entry through which they came, if any."""
         with write_lock:
+            self._leave_members_behind()  # first, so that a Ctrl-C leaves none of them stale
             if data is not self.data:
-                self.data = data
                 if self._entries:
                     self.outdate_entries(writer)
-            self._leave_members_behind()
+                self.data = data
             if mode.recorder is not None and self.owner and (owner := self.owner()) is not None:
                 mode.recorder.changed(owner)
             if self.origin and (origin := self.origin()):
@@ -90,8 +105,8 @@ class Cell:
     def move(self, data: Any) -> None:
         """Hold the same values in other memory."""
         with write_lock:
-            self.data = data
             self._leave_members_behind()
+            self.data = data
 
     def outdate_entries(self, spared: Cell | None = None) -> None:
         for entry in [each() for each in self._entries.copy().values()]:
@@ -99,31 +114,46 @@ class Cell:
                 entry.origin = None
                 entry.replace(Outdated(thawed(entry.data)))
 
-    @contextmanager
-    def donating(self) -> Iterator[Tensor]:
-        """The whole values, for ops whose result will replace them, in the same memory if it can.
-
-        Until the block ends, another thread that reads a member waits.
-        """
-        with write_lock:
-            storage = None if isinstance(self.data, Symbol) else lender_of(self.data)
-            if storage is None:
-                yield self.whole()
-                return
+    def _donate(self, donors: list[Storage], may_copy: bool) -> Tensor:
+        storage = lender_of(self.data)
+        if storage is not None and storage.is_exclusive:
             self._leave_members_behind()
+            donors.append(storage)
             try:
                 self.data = None  # the lease lives on only if something else holds it
                 self.data = storage.donate()
-                yield self.whole()
             finally:
-                storage.is_donated = False
                 self.data = storage.lend() if self.data is None else self.data
+        if not may_copy or (storage is not None and storage.is_donated):
+            return self.whole()
+        donors.append(Storage(self.data.copy(order="K"), is_exclusive=True))
+        return wrap(donors[-1].donate(), self.spec)
 
     def _leave_members_behind(self) -> None:
-        while self._members:
-            member = self._members.popitem()[1]()
+        for key, each in [*self._members.items()]:
+            member = each()
             if member is not None and member._alias and member._alias.cell is self:
-                del member._data
+                vars(member).pop("_data", None)
+            self._members.pop(key, None)
+
+
+def overwrite(
+    cells: Sequence[Cell], compute: Callable[..., Sequence[Any]], may_copy: bool = False
+) -> None:
+    """Give real cells the arrays `compute(*their values)`, in their own memory where it can be.
+
+    Meanwhile, another thread that reads one of their tensors waits. With `may_copy`, memory that
+    something else holds is copied first, so that `compute` can always write over what it gets.
+    """
+    donors: list[Storage] = []
+    with write_lock:
+        try:
+            results = compute(*[cell._donate(donors, may_copy) for cell in cells])
+            for cell, result in zip(cells, results, strict=True):
+                cell.replace(result)
+        finally:
+            for storage in donors:
+                storage.is_donated = False
 
 
 class Limit(Enum):
@@ -150,7 +180,11 @@ class Alias:
         self.base_history = base._edge or base._requires_grad
 
     def without_base(self) -> Alias:
-        return Alias(self.cell, self.view, self.limit if self.limit is Limit.FOREIGN else None)
+        return Alias(
+            self.cell,
+            self.view and self.view.merged(),
+            self.limit if self.limit is Limit.FOREIGN else None,
+        )
 
     def present_base(self) -> Tensor | None:
         """None too if the base has been given other memory since."""
@@ -161,14 +195,13 @@ class Alias:
     def catch_up(self, tensor: Tensor) -> Any:
         """Derive the values of `tensor` again, and its history if the base has a new one."""
         with write_lock:
+            self.cell.admit(tensor)
             if self.view is None and self.base is None:
                 tensor._data = self.cell.data
-                self.cell.admit(tensor)
             elif "_data" not in vars(tensor):  # or another thread has been here first
                 is_real = not isinstance(thawed(self.cell.data), Symbol)
                 with recording(None if is_real else mode.recorder):
                     self._derive(tensor)
-                self.cell.admit(tensor)
             return tensor._data
 
     def _derive(self, tensor: Tensor) -> None:
@@ -180,9 +213,9 @@ class Alias:
         start._take_history(base)
         with grad_mode(True):
             derived = follow(start, path(self.view, self.base_view))
-        tensor._data = derived._data
         tensor._take_history(derived)
         self.set_base(base, self.base_view)
+        tensor._data = derived._data
 
 
 def alias_of(tensor: Tensor) -> Alias:
@@ -197,12 +230,21 @@ def alias_of(tensor: Tensor) -> Alias:
 
 
 def tie(
-    result: Tensor, source: Tensor, strides: Strides, *step: Any, is_piece: bool = False
+    result: Tensor,
+    source: Tensor,
+    strides: Strides,
+    op: Op,
+    attrs: dict[str, Any],
+    indices: tuple[Tensor, ...] = (),
+    is_piece: bool = False,
 ) -> None:
-    """Make `result` a view of `source`. `step` is the op that gave it, as `View` holds that."""
+    """Make `result`, which `op` gives of `source`, a view of it."""
     parent = source._alias or alias_of(source)
-    limit = parent.limit
-    alias = result._alias = Alias(parent.cell, View(parent.view, *step), limit)
+    limit, before = parent.limit, parent.view
+    view = View(before, op, attrs, indices, source._spec.shape, before.depth + 1 if before else 1)
+    if view.depth > _SHORT_PATH and parent.base is not None:  # its base must stay on the path
+        view = view.merged()
+    alias = result._alias = Alias(parent.cell, view, limit)
     if parent.base is None:
         alias.base, alias.base_view = source, parent.view
         alias.base_history = source._edge or source._requires_grad
@@ -238,10 +280,10 @@ def join(tensor: Tensor, alias: Alias) -> None:
 def share(tensor: Tensor, source: Tensor) -> Tensor:
     """Have `tensor` hold the memory of `source`, and none of its history."""
     alias = alias_of(source).without_base()
+    alias.cell.admit(tensor)
     tensor._data, tensor._spec, tensor._alias = source._data, source._spec, alias
     if source._strides is not tensor._strides:
         tensor._strides = source._strides
-    alias.cell.admit(tensor)
     return tensor
 
 
@@ -299,6 +341,14 @@ def state_entry(tensor: Tensor, cells: dict[Cell, Cell]) -> Tensor:
         entry._alias.cell = cells[alias.cell]
         entry._alias.cell.admit(entry)
     return entry
+
+
+def is_entry_of(entry: Tensor, tensor: Tensor) -> bool:
+    """Whether the first is a current entry of a state dict for the second."""
+    own, other = entry._current()._alias, tensor._current()._alias
+    if not (own and other and own.cell.origin):
+        return False
+    return own.cell.origin() is other.cell and own.view is other.view
 
 
 def restorer(tensor: Tensor) -> Callable[[], None]:

@@ -117,7 +117,9 @@ def placeholder(
                 "0, None for any size, or a name"
             )
     spec = Spec(tuple(sizes), as_dtype(dtype), as_device(device))
-    return _differentiable(builder.add(Input(origin, spec, "placeholder"))[0])
+    result = _differentiable(builder.add(Input(origin, spec, "placeholder"))[0])
+    builder.placeholders[id(result)] = result, value_of(result)
+    return result
 
 
 def constant(

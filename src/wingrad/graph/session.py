@@ -70,7 +70,7 @@ class Session:
             feeds = self._feeds({} if feed_dict is None else feed_dict)
             shapes = tuple(array.shape for array in feeds.values())
             run, needs = self._compile(values, tuple(feeds), shapes, self._builder.revision)
-            with self._builder.lock if needs.updates else nullcontext():
+            with self._builder.turns.lock if needs.updates else nullcontext():
                 self._builder.check_optimizers(needs)
                 arrays = run([*feeds.values(), *map(self._builder.supply, needs.inputs)])
                 for update, array in zip(needs.updates, arrays[len(values) :], strict=True):
@@ -98,7 +98,8 @@ class Session:
             raise GraphError(f"the feeds must be a dict, not a {type(feed_dict).__name__}")
         feeds: dict[Value, Array] = {}
         for key, given in feed_dict.items():
-            value = self._value(key, "feed")
+            placeholder = self._builder.placeholders.get(id(key))
+            value = placeholder[1] if placeholder else self._value(key, "feed")
             if value in feeds:
                 raise GraphError(f"{value.node.origin} is fed twice")
             reads = self._builder.reads

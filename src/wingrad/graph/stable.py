@@ -9,16 +9,18 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from operator import is_
 from typing import Any, NamedTuple
 from weakref import WeakSet, WeakValueDictionary, ref
 
 from wingrad.core.locks import ForkSafeLock
 from wingrad.core.op import Array
-from wingrad.core.storage import Storage, is_shared, lender_of, stored
+from wingrad.core.storage import Storage, is_shared, lender_of, overwriting, stored
 from wingrad.errors import WingradError
 from wingrad.graph.ir import Constant, Input, Node, Operation, Value
 from wingrad.graph.program import Program, blame
+from wingrad.graph.steps import is_large_put
 
 
 @dataclass(eq=False)
@@ -39,7 +41,7 @@ class Version(NamedTuple):
 
 
 _recipes: WeakValueDictionary[Hashable, _Recipe] = WeakValueDictionary()
-_lock = ForkSafeLock()
+_readers = ForkSafeLock()
 
 
 class StableValues:
@@ -67,7 +69,7 @@ class StableValues:
         known = self._compute(recipes)
         slots = [known.get(value) for value in self._slots]
         version = Version(given, recipes, slots, any(map(is_shared, given)), {})
-        with _lock:
+        with _readers.lock:
             self._version = version
             for node in self._inputs:
                 recipes[node].readers.add(self)
@@ -96,7 +98,10 @@ class StableValues:
         for node, results in reversed(needed):
             if results is None:
                 try:
-                    results = node.compute([known[value] for value in node.inputs])
+                    if is_large_put(node) and uses[node.inputs[0]] == 1:
+                        results = overwriting(known, node.inputs[0], partial(_results, node, known))
+                    else:
+                        results = _results(node, known)
                 except WingradError as error:
                     raise blame(node, error) from None
                 uses.subtract(node.inputs)
@@ -106,6 +111,10 @@ class StableValues:
                 recipes[node].results = results = list(map(stored, results))
             known.update(zip(node.outputs, results, strict=True))
         return known
+
+
+def _results(node: Node, known: dict[Value, Array]) -> list[Array]:
+    return node.compute([known[value] for value in node.inputs])
 
 
 def _recipe_of(array: Array) -> _Recipe:
@@ -122,7 +131,7 @@ def _recipe_of(array: Array) -> _Recipe:
 
 def _forget(replaced: Sequence[_Recipe]) -> None:
     """Free what other programs have made of these arrays. They may never run again."""
-    with _lock:
+    with _readers.lock:
         for recipe in replaced:
             for reader in list(recipe.readers):
                 reader._version = None

@@ -60,6 +60,7 @@ class GraphBuilder(Builder):
     def __init__(self) -> None:
         super().__init__(self)
         self.numbers: dict[Value, Numbers] = {}  # inputs that Python supplies at each run
+        self.placeholders: dict[int, tuple[Tensor, Value]] = {}  # by id; each may be written to
         self._twins: dict[int, Tensor] = {}  # by the id of the real tensor
         self.reads: dict[Value, Tensor] = {}
         self._updates: defaultdict[Node, list[Update]] = defaultdict(list)
@@ -68,7 +69,7 @@ class GraphBuilder(Builder):
         self._structures: dict[Structure, Sequence[Any] | None] = {}  # None while being built
         self._is_resetting = False
         self.revision = 0  # counts the updates, since a new one may belong to an old node
-        self.lock = ForkSafeLock()  # held by a run that changes state
+        self.turns = ForkSafeLock()  # of the runs that change state
 
     @property
     def is_in_call(self) -> bool:
@@ -163,6 +164,14 @@ class GraphBuilder(Builder):
                     "an optimiser's parameters, state or kind of step changed after its step was "
                     "added to the graph; call minimize() or step() again, and fetch that"
                 )
+
+    def require_writable(self, base: Tensor) -> None:
+        target = self._targets.get(id(base))
+        if target is not None and target.name and not self.is_in_call:  # only a Variable has one
+            raise GraphError(
+                f"a write to a view of the variable {target.name!r} gives nothing that a run could "
+                "fetch; use assign, assign_add or assign_sub"
+            )
 
     def changed(self, twin: Tensor) -> None:
         target = self._targets.get(id(twin))

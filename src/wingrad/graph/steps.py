@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from math import prod
 from typing import Any, NamedTuple
 
+from wingrad.core.device import CPU
 from wingrad.core.device_array import as_array
 from wingrad.core.observation import Observer
 from wingrad.core.op import Array, Kernel
-from wingrad.core.storage import private
+from wingrad.core.storage import LEAST_DONATED, overwriting, private
 from wingrad.errors import WingradError
-from wingrad.graph.ir import Operation, Value
+from wingrad.graph.ir import Node, Operation, Value
 from wingrad.graph.memory import VIEWS, MemoryPlan
 from wingrad.graph.program import Program, blame
+from wingrad.ops.slicing import SLICE_PUT
+from wingrad.ops.taking import PUT
 
 
 class Step(NamedTuple):
@@ -22,6 +26,15 @@ class Step(NamedTuple):
     inputs: list[int]
     output: int | slice | None  # None where the kernel writes into its first input
     dying: list[int]
+    overwrites: bool = False  # its first input, which no later step reads
+
+
+def is_large_put(node: Node) -> bool:
+    """Whether it assigns to a part of a tensor, and would best do so in place."""
+    if not isinstance(node, Operation) or node.op not in (SLICE_PUT, PUT):
+        return False
+    spec = node.output.spec
+    return not node.attrs.get("reduce") and spec.device == CPU and prod(spec.shape) >= LEAST_DONATED
 
 
 def steps_of(program: Program, memory: MemoryPlan, slots: Mapping[Value, int]) -> list[Step]:
@@ -45,15 +58,19 @@ def steps_of(program: Program, memory: MemoryPlan, slots: Mapping[Value, int]) -
         else:
             if reads_arena or not specs.shape:
                 kernel = partial(_call_for_one, kernel, reads_arena)
-            steps.append(Step(node, kernel, inputs, first, dying))
+            overwrites = is_large_put(node) and inputs[0] in dying
+            steps.append(Step(node, kernel, inputs, first, dying, overwrites))
     return steps[::-1]
 
 
 def run(steps: Sequence[Step], slots: list[Any], observer: Observer | None = None) -> None:
     read = slots.__getitem__
-    for node, kernel, inputs, output, dying in steps:
+    for node, kernel, inputs, output, dying, overwrites in steps:
         try:
-            if observer is None:
+            if overwrites:
+                compute = partial(_call, node, kernel, read, inputs, observer)
+                result = overwriting(slots, inputs[0], compute)
+            elif observer is None:
                 result = kernel(*map(read, inputs))
             else:
                 result = observer.op(node, kernel, [*map(read, inputs)])
@@ -63,6 +80,13 @@ def run(steps: Sequence[Step], slots: list[Any], observer: Observer | None = Non
             slots[output], result = result, None  # the slots alone keep arrays alive
         for slot in dying:
             slots[slot] = None
+
+
+def _call(
+    node: Operation, kernel: Kernel, read: Kernel, inputs: list[int], observer: Observer | None
+) -> Any:
+    arrays = [*map(read, inputs)]
+    return kernel(*arrays) if observer is None else observer.op(node, kernel, arrays)
 
 
 def _call_for_one(kernel: Kernel, reads_arena: bool, *arrays: Array) -> Array:

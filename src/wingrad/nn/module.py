@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import wraps
+from inspect import isfunction
 from numbers import Number
 from textwrap import indent
 from time import perf_counter
@@ -19,7 +20,7 @@ from wingrad.core.mode import mode, no_grad, recording
 from wingrad.core.overriding import RefusesUncalledOverrides
 from wingrad.core.revision import Registry, Revision
 from wingrad.core.tensor import RemovableHandle, Tensor
-from wingrad.core.views import Cell, state_entry
+from wingrad.core.views import Cell, is_entry_of, state_entry
 from wingrad.errors import ArgumentError, DTypeError
 from wingrad.graph.tracing.function import Function
 from wingrad.nn.parameter import Parameter
@@ -130,6 +131,7 @@ class Module(RefusesUncalledOverrides):
         """Whether a call runs only Wingrad's code, on settings whose changes `_revision` counts."""
         return all(
             module._is_built_in
+            and _is_wingrads(getattr(type(module), "forward", Module))
             and not (module._forward_pre_hooks or module._forward_hooks)
             and all(type(vars(module)[name]) is Registry for name in _REGISTRIES)
             and all(_is_fixed(v) for name, v in vars(module).items() if name not in _BOOKKEEPING)
@@ -397,7 +399,7 @@ class Module(RefusesUncalledOverrides):
                 continue
             if fault := value_fault(key, state_dict[key], target):
                 error_msgs.append(fault)
-            else:
+            elif not is_entry_of(state_dict[key], target):
                 load(target, conformed(state_dict[key], target))
         expected = dict.fromkeys(targets)
         if self._overrides("set_extra_state"):
@@ -515,7 +517,8 @@ class Module(RefusesUncalledOverrides):
 
 
 def _is_wingrads(code: object) -> bool:
-    return str(getattr(code, "__module__", "")).startswith("wingrad.")
+    home = code.__globals__.get("__name__") if isfunction(code) else getattr(code, "__module__", "")
+    return str(home).startswith("wingrad.")
 
 
 def _is_fixed(setting: object) -> bool:

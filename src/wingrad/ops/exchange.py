@@ -10,6 +10,7 @@ import numpy as np
 from wingrad.core.device import CPU, DeviceLike, backend
 from wingrad.core.device_array import DLPACK_CUDA, DeviceArray, on_host
 from wingrad.core.dtype import DEFAULT_OF_KIND, DType
+from wingrad.core.locks import write_lock
 from wingrad.core.mode import Symbol, mode, recording
 from wingrad.core.op import Array
 from wingrad.core.outdated import thawed
@@ -175,8 +176,9 @@ def _repr(self: Tensor) -> str:
 _INTERNAL = frozenset(Tensor.__annotations__)
 
 
-def _user_attributes(self: Tensor) -> dict[str, Any]:
-    return {name: value for name, value in vars(self).items() if name not in _INTERNAL}
+def user_attributes(self: Tensor) -> dict[str, Any]:
+    attributes = vars(self).copy()  # another thread's write adds or removes one
+    return {name: attributes[name] for name in attributes if name not in _INTERNAL}
 
 
 def _rebuild(
@@ -194,7 +196,7 @@ def _reduce(self: Tensor) -> tuple[Any, ...]:
     return (
         _rebuild,
         (type(self), self.numpy(force=True), self.requires_grad, str(self.device)),
-        _user_attributes(self),
+        user_attributes(self),
     )
 
 
@@ -211,9 +213,10 @@ def initialize(leaf: Tensor, data: Tensor, requires_grad: bool) -> None:
 
 
 def _copy_tie(result: Tensor, source: Tensor, alias: Alias, memo: dict[int, Any]) -> None:
-    """Tensors that are copied together go on sharing their memory."""
+    """As in PyTorch, tensors that are copied together go on sharing memory, but parameters not."""
     if id(alias.cell) not in memo:
-        whole = alias.cell.whole()._snapshot().clone()
+        with write_lock:
+            whole = alias.cell.whole()._snapshot().clone()
         memo[id(alias.cell)] = Cell(whole._data, whole._spec)
     result._spec, result._strides = source._spec, source._strides
     result._requires_grad = source._requires_grad
@@ -227,11 +230,11 @@ def _deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:
             "only a leaf can be deep-copied, not its history; use .detach().clone()"
         )
     result = memo[id(self)] = object.__new__(type(self))
-    if mode.recorder is None and self._alias:
+    if mode.recorder is None and self._alias and type(self) is Tensor:
         _copy_tie(result, self, self._alias, memo)
     else:
         initialize(result, self.detach().clone(), self.requires_grad)
-    vars(result).update(deepcopy(_user_attributes(self), memo))
+    vars(result).update(deepcopy(user_attributes(self), memo))
     if type(self) is Tensor:  # as in PyTorch, the copy of a Parameter starts without a gradient
         result.grad = deepcopy(self.grad, memo)
     return result

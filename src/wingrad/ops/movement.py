@@ -16,7 +16,7 @@ from wingrad.core.dtype import int64
 from wingrad.core.op import Array, Call, Gradients, Kernel, Op
 from wingrad.core.spec import Shape, Spec, canonical_axis
 from wingrad.core.tensor import Tensor, register_method
-from wingrad.core.views import view_of
+from wingrad.core.views import MERGES, view_of
 from wingrad.errors import ArgumentError, ShapeError
 from wingrad.ops.cast import row_major_copy
 from wingrad.ops.sizes import (
@@ -115,6 +115,12 @@ SUM_TO_SIZE = Op(
     _sum_to_size,
     lambda call, grad, shape: [apply(EXPAND, grad, shape=call.inputs[0].shape)],
 )
+
+
+MERGES[RESHAPE] = lambda shape, first, second: second
+MERGES[PERMUTE] = lambda shape, first, second: {
+    "axes": tuple(first["axes"][axis] for axis in second["axes"])
+}
 
 
 # A view does no arithmetic, so its kernel saves the guard around the reference, which costs more

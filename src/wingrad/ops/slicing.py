@@ -15,7 +15,7 @@ from wingrad.core.spec import Shape, Spec, require_same_dtype
 from wingrad.core.storage import writable
 from wingrad.core.strides import Strides, canonical, spelt_out, typical
 from wingrad.core.tensor import Tensor, register_method
-from wingrad.core.views import view_of
+from wingrad.core.views import MERGES, view_of
 from wingrad.errors import IndexingError
 from wingrad.ops.sizes import (
     Sizes,
@@ -130,6 +130,22 @@ UNSLICE: Op = Op(
     lambda call, grad, key, shape: [apply(SLICE, grad, key=key)],
 )
 SLICE_PUT: Op = Op("slice_put", _infer_slice_put, _slice_put, _slice_put_gradient)
+
+
+def _merge(shape: Shape, first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any] | None:
+    items = [*first["key"], *second["key"]]
+    numbers = [n for item in items for n in (item if isinstance(item, Span) else [item])]
+    if None in items or not known(*shape, *numbers):
+        return None
+    chosen: list[Any] = [range(size) for size in shape]
+    for key in (first["key"], second["key"]):
+        left = [axis for axis, each in enumerate(chosen) if isinstance(each, range)]
+        for axis, item in zip(left, numpy_key(key), strict=False):
+            chosen[axis] = chosen[axis][item]
+    return {"key": tuple(Span(r.start, r.stop, r.step) if type(r) is range else r for r in chosen)}
+
+
+MERGES[SLICE] = _merge
 
 
 @SLICE.kernel("cpu")

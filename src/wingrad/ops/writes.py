@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -12,10 +11,10 @@ from wingrad.core.locks import write_lock
 from wingrad.core.mode import Symbol, grad_mode, mode
 from wingrad.core.op import Op
 from wingrad.core.outdated import Outdated, outdated_error
-from wingrad.core.storage import exclusive, is_donated, storage_of
+from wingrad.core.storage import LEAST_DONATED, apart_from, storage_of
 from wingrad.core.strides import overlaps
-from wingrad.core.tensor import Tensor, placed, register_method
-from wingrad.core.views import Alias, Cell, Limit, View, alias_of, follow, path
+from wingrad.core.tensor import Tensor, placed, register_method, wrap
+from wingrad.core.views import Alias, Cell, Limit, View, alias_of, follow, overwrite, path
 from wingrad.errors import WriteError
 from wingrad.ops.cast import REINTERPRET
 from wingrad.ops.creation import arange, graph_of, zeros_like
@@ -24,8 +23,6 @@ from wingrad.ops.slicing import SLICE, SLICE_PUT
 from wingrad.ops.taking import PUT, TAKE, Lookup
 
 __all__: list[str] = []
-
-LEAST_DONATED = 1 << 16  # elements; to copy fewer takes less time than to donate them
 
 
 def _unpermute(parent: Tensor, part: Tensor, *, axes: tuple[int, ...]) -> Tensor:
@@ -149,6 +146,8 @@ def _write(tensor: Tensor, alias: Alias, view: View | None, value: Tensor) -> No
     if base is None:
         base, base_view = tensor, alias.view
     is_taped = _require_writable(tensor, base, value)
+    if mode.recorder is not None and base is not tensor:
+        mode.recorder.require_writable(base)
     if _is_there_already(value, base, view):
         return
     with write_lock:
@@ -183,34 +182,25 @@ def _replace_part(
         return value
     given = placed(value._data, value._spec)
     given._take_history(value)
-    if is_in_place and (storage := storage_of(cell.data)) and storage_of(given._data) is storage:
-        given._data = given._data.copy(order="K")  # as a view, it would keep the lease alive
-    with _writable(cell, is_in_place) as whole:
-        start = follow(whole, outer)
-        start = placed(start._data, start._spec)
+    if is_in_place:
+        given._data = apart_from(cell.data, given._data)
+    written = wrap(None, value._spec)
+
+    def compute(whole: Tensor) -> list[Any]:
+        start = follow(whole, outer)._snapshot()
         if base is not None:
             start._take_history(base)
         with grad_mode(base is not None):
-            written = scatter(start, inner, given)
+            written._take_history(part := scatter(start, inner, given))
         with grad_mode(False):
-            data = scatter(whole, outer, written)._data
-        cell.replace(whole._data if is_in_place and _is_all_of(data, whole._data) else data)
+            data = scatter(whole, outer, part)._data
+        return [whole._data if is_in_place and _is_all_of(data, whole._data) else data]
+
+    if is_in_place:
+        overwrite([cell], compute, may_copy=True)  # the first write of a loop pays for one copy
+    else:
+        cell.replace(*compute(cell.whole()))
     return written
-
-
-@contextmanager
-def _writable(cell: Cell, is_in_place: bool) -> Iterator[Tensor]:
-    """The cell's values, in donated memory. The first write of a loop pays for one copy."""
-    if not is_in_place:
-        yield cell.whole()
-        return
-    with cell.donating() as whole:
-        if is_donated(whole._data):
-            yield whole
-            return
-        copy = Cell(exclusive(whole._data.copy(order="K")), cell.spec)
-    with copy.donating() as whole:
-        yield whole
 
 
 def _is_all_of(array: Any, lease: Any) -> bool:
@@ -219,19 +209,18 @@ def _is_all_of(array: Any, lease: Any) -> bool:
     return storage_of(array) is storage_of(lease) and all(n == 1 or a == b for n, a, b in axes)
 
 
-def update(tensors: Sequence[Tensor], compute: Callable[..., Sequence[Tensor]]) -> None:
-    """Write `compute(*tensors)` to `tensors`, off the tape, in their own memory where it can."""
+def update(
+    tensors: Sequence[Tensor], compute: Callable[..., Sequence[Tensor]], may_copy: bool = False
+) -> None:
+    """Write `compute(*tensors)` to `tensors`, off the tape. Large ones are donated to it."""
     is_large = mode.recorder is None and tensors[0].numel() >= LEAST_DONATED
-    if not (is_large and all(map(_is_whole_and_real, tensors))):
-        with grad_mode(False):
+    with grad_mode(False):
+        if is_large and all(map(_is_whole_and_real, tensors)):
+            cells = [alias_of(each).cell for each in tensors]
+            overwrite(cells, lambda *old: [each._data for each in compute(*old)], may_copy)
+        else:
             for tensor, result in zip(tensors, compute(*tensors), strict=True):
                 tensor._assign(result)
-        return
-    cells = [alias_of(each).cell for each in tensors]
-    with ExitStack() as donations, grad_mode(False):
-        results = compute(*[donations.enter_context(cell.donating()) for cell in cells])
-        for cell, result in zip(cells, results, strict=True):
-            cell.replace(result._data)
 
 
 def _is_whole_and_real(tensor: Tensor) -> bool:

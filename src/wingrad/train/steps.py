@@ -99,6 +99,11 @@ def _detached(leaf: Any) -> Any:
     return leaf.detach() if isinstance(leaf, Tensor) else leaf
 
 
+def kept(batch: Any) -> Any:
+    """To outlast the next batch, which the model or the data may write into the same tensors."""
+    return mapped(lambda leaf: leaf.clone() if isinstance(leaf, Tensor) else leaf, batch)
+
+
 def measure(trainer: Trainer, batch: Batch, scored: Score, outputs: Any) -> Measured:
     """The loss and the metrics of the global batch."""
     strategy, part = trainer.strategy, batch.part
@@ -121,7 +126,7 @@ def measure(trainer: Trainer, batch: Batch, scored: Score, outputs: Any) -> Meas
     samples, total, weight, right, counted = sums
 
     logs, weights = {"loss": total / weight if weight else nan}, {"loss": weight}
-    rows = [Rows((outputs, batch.targets), batch.samples)]
+    rows = [Rows(kept((outputs, batch.targets)), batch.samples)]
     if functions and part is None and strategy.num_replicas_in_sync > 1:
         rows = _from_all_ranks(strategy, rows[0])
     for name in trainer.metrics:

@@ -152,7 +152,7 @@ class Trainer:
         parts = []
         with self._outputs(data, needs_targets=False) as results:
             for batch, outputs in results:
-                parts += self._from_all_ranks(outputs, batch)
+                parts += self._from_all_ranks(steps.kept(outputs), batch)
         if not parts:
             raise ArgumentError("the data gave no samples to predict")
         columns = zip(*(flatten(part)[0] for part in parts), strict=True)

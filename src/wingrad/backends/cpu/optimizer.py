@@ -9,9 +9,8 @@ from wingrad.backends.cpu import _native
 from wingrad.backends.cpu.arrays import Order, are_native, empty, flat, order_of
 from wingrad.core.op import Array, Kernel
 from wingrad.core.spec import Spec
-from wingrad.core.storage import exclusive, is_donated
+from wingrad.core.storage import LEAST_DONATED, exclusive, is_donated
 from wingrad.ops.optimizer import ADAM_UPDATE, SGD_UPDATE
-from wingrad.ops.writes import LEAST_DONATED
 
 
 def _successor(array: Array, order: Order) -> Array:

@@ -19,7 +19,7 @@ from wingrad.errors import GraphError
 from wingrad.graph.nested import flatten, unflatten
 from wingrad.ops.convolution import current_conv_algorithm
 from wingrad.ops.creation import tensor
-from wingrad.ops.exchange import from_dlpack
+from wingrad.ops.exchange import from_dlpack, user_attributes
 from wingrad.ops.writes import store
 
 _ATOMS = (NoneType, bool, int, float, complex, str, bytes, slice, np.generic)
@@ -27,6 +27,11 @@ _ATOMS = (NoneType, bool, int, float, complex, str, bytes, slice, np.generic)
 
 def _is_array(leaf: object) -> bool:
     return hasattr(type(leaf), "__dlpack__") and not isinstance(leaf, Tensor)
+
+
+def is_anonymous(tensor: Tensor) -> bool:
+    """False for a parameter, say, which a function may tell from another with the same values."""
+    return type(tensor) is Tensor and not user_attributes(tensor)
 
 
 class Arguments:
@@ -76,15 +81,15 @@ class Arguments:
         return result
 
     def call_by_proxy(self, function: Callable[..., Any], proxy: Callable[[Tensor], Tensor]) -> Any:
-        """`call`, with `proxy(tensor)` for each tensor."""
-        proxies = {id(each): proxy(each) for each in self.tensors}
+        """`call`, with `proxy(tensor)` for each tensor that is only its values."""
+        proxies = {id(each): proxy(each) for each in self.tensors if is_anonymous(each)}
         leaves = [proxies.get(id(leaf), leaf) for leaf in self._leaves]
         args, kwargs = given = unflatten(self._structure, leaves)
         result = function(*args, **kwargs)
         _require_unchanged(
             given, leaves, self._structure, "among its arguments, and so is not pure"
         )
-        originals = {id(proxies[id(each)]): each for each in self.tensors}
+        originals = {id(proxies[id(each)]): each for each in self.tensors if id(each) in proxies}
         leaves, structure = flatten(result)
         if originals.keys().isdisjoint(map(id, leaves)):
             return result
@@ -97,7 +102,7 @@ class Arguments:
 
     def signature(self) -> Hashable:
         """Equal for calls in which a pure function does the same."""
-        numbers = {id(each): number for number, each in enumerate(self.tensors)}
+        numbers = {id(x): number for number, x in enumerate(self.tensors) if is_anonymous(x)}
         keys = [(x._spec, numbers[id(x)]) if id(x) in numbers else _key(x) for x in self._leaves]
         return self._structure, *keys, mode.grad_enabled, current_conv_algorithm(), allows_tf32()
 
@@ -137,6 +142,8 @@ class _Identity:
 
 
 def _key(leaf: object) -> object:
+    if isinstance(leaf, Tensor):
+        return _Identity(leaf)
     if isinstance(leaf, _ATOMS):
         return type(leaf), repr(leaf)  # since 0.0 equals -0.0
     return (type(leaf), leaf) if isinstance(leaf, Hashable) else _Identity(leaf)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -34,7 +34,7 @@ class Caller:
     """Makes the calls of one function, or the backward passes of one trace."""
 
     def __init__(self, options: Options) -> None:
-        self.options, self.recordings, self._lock = options, Recordings(), ForkSafeLock()
+        self.options, self.recordings, self._turns = options, Recordings(), ForkSafeLock()
         self._changes_state = False
         self.has_gone_eager = False
         self.misses = 0  # calls in a row that each needed a new program
@@ -50,7 +50,8 @@ class Caller:
     ) -> Any:
         """Run `body`, which gives the tracer the `arguments`, unless `replays` has such a call."""
         # Threads take turns at the first call, so that they share its program, and with state.
-        with self._lock if self._changes_state or not self.recordings.latest else nullcontext():
+        must_wait = self._changes_state or not self.recordings.latest
+        with self._turns.lock if must_wait else nullcontext():
             for replay in replays.get(signature, ()) if replays else ():
                 if (feeds := replay.feeds_for(arguments)) is not None:
                     self.misses = 0
@@ -58,11 +59,15 @@ class Caller:
             tracer, recorded = Tracer(self.recordings, repeats_python=replays is None), None
             if replays is None:
                 tracer.run_so_far = partial(self._run_early, tracer, around)
-            with abandoned_on_error(tracer), recording(tracer):
-                result = body(tracer)
-                if mode.recorder is tracer:
-                    remember = partial(Replay, tracer, result, len(arguments))
-                    recorded = self._run(tracer, around, None if replays is None else remember)
+            try:
+                with recording(tracer):
+                    result = body(tracer)
+                    if mode.recorder is tracer:
+                        remember = partial(Replay, tracer, result, len(arguments))
+                        recorded = self._run(tracer, around, None if replays is None else remember)
+            except BaseException:
+                abandon(tracer)
+                raise
             tracer.close()
             if replays is not None and recorded:
                 _remember(replays, signature, recorded)
@@ -80,7 +85,7 @@ class Caller:
         _require_steady_memory(tracer)
         self._changes_state |= outcome.changes_state
         tracer.restore_specs()
-        with recording(None), self._lock if outcome.changes_state else nullcontext():
+        with recording(None), self._turns.lock if outcome.changes_state else nullcontext():
             trace.run(outcome, tracer.feeds, tracer.reals(), made, around)
         if not (replay and replay.is_usable):
             return None
@@ -131,15 +136,6 @@ def _require_steady_memory(tracer: Tracer) -> None:
                 )
 
 
-@contextmanager
-def abandoned_on_error(tracer: Tracer) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        abandon(tracer)
-        raise
-
-
 def abandon(tracer: Tracer, sizes: Mapping[str, int] | None = None) -> None:
     """End a call that will not run, and so changes no real tensor.
 
@@ -147,6 +143,8 @@ def abandon(tracer: Tracer, sizes: Mapping[str, int] | None = None) -> None:
     """
     with recording(tracer):
         kept = tracer.placeholders()
+    if mode.recorder is tracer:  # Ctrl-C has come before it was put aside
+        mode.recorder = None
     inputs = tracer.cursor.inputs()
     given = {value: feed._data for value, feed in zip(inputs, tracer.feeds, strict=False)}
     for tensor in kept:

@@ -37,7 +37,7 @@ class Capturer(Follower):
         self.read_grads: dict[int, Tensor | None] = {}
         self.equal_counts: list[tuple[int, int]] = []
         self.checks: list[Callable[[], Sequence[Any]]] = []
-        self.has_found_an_argument = False
+        self.is_replayable = True
 
         self._twins: dict[int, Twin] = {}
         self._skipped: dict[int, int] = {}  # the positions of weights that have no twin yet
@@ -91,7 +91,7 @@ class Capturer(Follower):
         spec: Spec | None = None,
     ) -> Twin:
         if id(tensor) in self._arguments:
-            self.has_found_an_argument = True
+            self.is_replayable = False  # with another argument, Python would find this one
             return self._arguments[id(tensor)]
         data, alias, feed = tensor._data, tensor._alias, tensor
         if isinstance(data, Symbol):
@@ -201,6 +201,9 @@ class Capturer(Follower):
                 self._respecced.append((twin.real, twin.real._spec))
                 twin.real._spec = twin._spec
         self.changed(twin)
+
+    def hooked(self) -> None:
+        self.is_replayable = False
 
     def set_requires_grad(self, twin: Tensor) -> None:
         if isinstance(twin, Twin) and twin._edge is None:

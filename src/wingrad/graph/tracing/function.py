@@ -102,8 +102,8 @@ class Function:
             where = f", at {entry.nodes[0].origin}" if entry.nodes else ""
             warnings.warn(
                 f"wg.function has compiled {self._name} at each of the last {_SUSPICIOUS} calls, "
-                f"which is slow. The last call first differed in {what}{where}. Keep shapes fixed, "
-                "or leave that part outside.",
+                f"which is slow. The last call first differed in {what}{where}. Keep shapes and "
+                "the options of ops fixed, or leave that part outside.",
                 stacklevel=3,
             )
         return result

@@ -1,6 +1,6 @@
-"""A traced step's large optimiser updates, which wait until all else has run.
+"""A traced call's large optimiser updates and assignments, which wait until all else has run.
 
-By then nothing can fail, and nothing reads the old weights, so the kernels may write over them.
+By then nothing can fail, and nothing reads the old values, so the kernels may write over them.
 """
 
 from __future__ import annotations
@@ -15,36 +15,50 @@ from math import prod
 
 from wingrad.core.device import CPU
 from wingrad.core.op import Array
+from wingrad.core.storage import LEAST_DONATED, apart_from
 from wingrad.core.tensor import Tensor, wrap
-from wingrad.graph.ir import Operation, Value, ancestors, made_by
+from wingrad.graph.ir import Node, Value, ancestors, made_by
+from wingrad.graph.steps import is_large_put
 from wingrad.ops.optimizer import ADAM_UPDATE, SGD_UPDATE
-from wingrad.ops.writes import LEAST_DONATED, update
+from wingrad.ops.taking import PUT, checked_indices
+from wingrad.ops.writes import update
+
+
+def _replaced_inputs(node: Node) -> list[int]:
+    """The positions of the inputs whose places its outputs can take."""
+    if is_large_put(node):
+        return [0]
+    spec = node.output.spec
+    is_large = spec.device == CPU and prod(spec.shape) >= LEAST_DONATED
+    is_update = made_by(node.output, SGD_UPDATE, ADAM_UPDATE)
+    return [1, *range(3, len(node.inputs))] if is_update and is_large else []
 
 
 class LateUpdates:
-    """Takes them out of what computes `outputs`. `writes` has each feed that may be updated,
-    by its old and its new value.
-    """
+    """Takes them out of what computes `outputs`. `writes` has feeds by their old and new values."""
 
     def __init__(self, outputs: Sequence[Value], writes: Mapping[tuple[Value, Value], int]) -> None:
         reads = Counter(value for node in ancestors(outputs) for value in node.inputs)
         self._outputs = outputs
-        self._positions: dict[Operation, list[int]] = {}  # of the parameter, then of its state
-        for node in filter(None, (made_by(value, SGD_UPDATE, ADAM_UPDATE) for value in outputs)):
-            _, parameter, _, *state = node.inputs
-            pairs = list(zip((parameter, *state), node.outputs, strict=True))
-            is_large = parameter.spec.device == CPU and prod(parameter.spec.shape) >= LEAST_DONATED
-            if is_large and all(pair in writes and not reads[pair[1]] for pair in pairs):
-                self._positions[node] = [writes[pair] for pair in pairs]
-        self.parameters = [positions[0] for positions in self._positions.values()]
-        self.needs = [value for value in outputs if value.node not in self._positions]
-        self.needs += [node.inputs[i] for node in self._positions for i in (0, 2)]
+        self._feeds: dict[Node, dict[int, int]] = {}  # by the position of the input
+        for node in dict.fromkeys(value.node for value in outputs):
+            replaced = _replaced_inputs(node)
+            pairs = {
+                at: (node.inputs[at], new) for at, new in zip(replaced, node.outputs, strict=False)
+            }
+            if pairs and all(pair in writes and not reads[pair[1]] for pair in pairs.values()):
+                self._feeds[node] = {at: writes[pair] for at, pair in pairs.items()}
+        self.is_empty = not self._feeds
+        self.parameters = [feeds[1] for feeds in self._feeds.values() if 1 in feeds]
+        self.needs = [value for value in outputs if value.node not in self._feeds]
+        for node, feeds in self._feeds.items():
+            self.needs += [value for at, value in enumerate(node.inputs) if at not in feeds]
 
     @contextmanager
     def uninterrupted(self) -> Iterator[None]:
         """Holds Ctrl-C back, which would leave some weights updated and others not."""
         is_main = threading.current_thread() is threading.main_thread()
-        if not (self._positions and is_main and callable(signal.getsignal(signal.SIGINT))):
+        if not (is_main and callable(signal.getsignal(signal.SIGINT))):
             yield
             return
         held = []
@@ -56,18 +70,27 @@ class LateUpdates:
             if held:
                 signal.raise_signal(signal.SIGINT)
 
-    def finish(self, needed: Sequence[Array], tensors: Sequence[Tensor]) -> list[Array]:
-        """All the outputs, from the arrays of `needs` and the tensor of each feed."""
+    def finish(self, needed: list[Array], tensors: Sequence[Tensor]) -> list[Array]:
+        """All the outputs, from the arrays of `needs`, which it takes, and each feed's tensor."""
         known = dict(zip(self.needs, needed, strict=True))
-        for node, positions in self._positions.items():
-            coefficients, gradient = known[node.inputs[0]], known[node.inputs[2]]
-            replaced = [tensors[position] for position in positions]
-            update(replaced, partial(_compute, node, coefficients, gradient))
+        needed.clear()
+        for node, feeds in self._feeds.items():
+            if put := made_by(node.output, PUT):  # a bad index must change nothing
+                indices = [known[value] for value in put.inputs[2:]]
+                checked_indices(indices, put.output.spec.shape, put.attrs["lookup"])
+            if 0 in feeds:
+                known[node.inputs[1]] = apart_from(tensors[feeds[0]]._data, known[node.inputs[1]])
+        for node, feeds in self._feeds.items():
+            replaced = [tensors[position] for position in feeds.values()]
+            update(replaced, partial(_compute, node, known, [*feeds]), may_copy=0 in feeds)
             known.update(zip(node.outputs, (each._data for each in replaced), strict=True))
         return [known[value] for value in self._outputs]
 
 
-def _compute(node: Operation, coefficients: Array, gradient: Array, *old: Tensor) -> list[Tensor]:
-    parameter, *state = (each._data for each in old)
-    results = node.compute([coefficients, parameter, gradient, *state])
-    return [wrap(array, value.spec) for array, value in zip(results, node.outputs, strict=True)]
+def _compute(
+    node: Node, known: Mapping[Value, Array], positions: list[int], *old: Tensor
+) -> list[Tensor]:
+    given = {at: each._data for at, each in zip(positions, old, strict=True)}
+    arrays = [given[at] if at in given else known[value] for at, value in enumerate(node.inputs)]
+    pairs = zip(node.compute(arrays), node.outputs, strict=True)
+    return [wrap(array, value.spec) for array, value in pairs]

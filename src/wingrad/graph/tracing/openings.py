@@ -1,7 +1,7 @@
 """Ops with a number among their attributes, in a form that takes the number as an input.
 
-`full` has its value there, and slicing its indices. Once one of those has differed between two
-calls, this form serves all its values with one program.
+`full` has its value there, `arange` its start and slicing its indices. Once one of those has
+differed between two calls, this form serves all its values with one program.
 """
 
 from __future__ import annotations
@@ -20,12 +20,12 @@ from wingrad.core.spec import Spec
 from wingrad.errors import WingradError
 from wingrad.graph.ir import Input, Node, Operation, Origin, Value
 from wingrad.ops.cast import TRANSFER
-from wingrad.ops.creation import FULL, require_fit
+from wingrad.ops.creation import ARANGE, FULL, require_fit
 from wingrad.ops.movement import EXPAND
 from wingrad.ops.slicing import SLICE, SLICE_PUT, UNSLICE, WHOLE, Key, Span, sliced_shape
 from wingrad.ops.taking import PUT, TAKE, Lookup
 
-OPENABLE = frozenset({FULL, SLICE, SLICE_PUT, UNSLICE})
+OPENABLE = frozenset({ARANGE, FULL, SLICE, SLICE_PUT, UNSLICE})
 
 
 class Opening(NamedTuple):
@@ -44,6 +44,10 @@ class Opening(NamedTuple):
         if op is FULL:
             rest = attrs | {"value": None}
             return cls(op, 0, rest, Spec((), attrs["dtype"])) if known(attrs["value"]) else None
+        if op is ARANGE:
+            is_known = known(attrs["start"], attrs["step"], *attrs["shape"])
+            spec = Spec(attrs["shape"], attrs["dtype"])
+            return cls(op, 0, attrs | {"start": None, "step": None}, spec) if is_known else None
         key = attrs["key"]
         if place >= len(key) or (positions := _positions(inputs, attrs, place)) is None:
             return None
@@ -52,6 +56,8 @@ class Opening(NamedTuple):
 
     def number(self, inputs: Sequence[Value], attrs: dict[str, Any]) -> Array | None:
         """What the input holds, for an application with these attributes."""
+        if self.op is ARANGE:
+            return ARANGE.reference(**attrs)  # type: ignore[no-any-return]
         if self.op is not FULL:
             return _positions(inputs, attrs, self.place)
         require_fit(attrs["value"], self.spec.dtype)
@@ -72,13 +78,16 @@ class Opening(NamedTuple):
         number = nodes[0].output
         if device != CPU:
             number = add(TRANSFER, number, device=device)
-        if self.op is FULL:
+        if not inputs:
             add(EXPAND, number, shape=self.attrs["shape"])
             return nodes
         key: Key = self.attrs["key"]
         axis = sum(item is None or isinstance(item, Span) for item in key[: self.place])
         lookup, first = Lookup((axis,), axis), inputs[0]
-        if self.op is SLICE:
+        if self.op is not UNSLICE and all(item == WHOLE for item in key):
+            options = {} if self.op is SLICE else {"reduce": None}
+            add(TAKE if self.op is SLICE else PUT, *inputs, number, lookup=lookup, **options)
+        elif self.op is SLICE:
             add(TAKE, add(SLICE, first, key=key), number, lookup=lookup)
         elif self.op is SLICE_PUT:
             part = add(
@@ -110,7 +119,7 @@ def opening_of_difference(
 ) -> Opening | None:
     """None unless the two sets of attributes differ in one number, and give one shape."""
     place = 0
-    if op is not FULL:
+    if inputs:
         pairs = zip(attrs["key"], earlier["key"], strict=False)
         place = next((place for place, (now, then) in enumerate(pairs) if now != then), 0)
     if attrs == earlier:

@@ -52,7 +52,7 @@ class Replay:
         self.is_usable = (
             is_tidy
             and outcome.is_replayable
-            and not tracer.has_found_an_argument
+            and tracer.is_replayable
             and not any(at is not None and at < argument_count for at in looked_up)
             and tracer.reals() is feeds
             and self._are_apart(feeds)

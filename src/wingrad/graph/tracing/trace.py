@@ -43,7 +43,7 @@ class Trace:
     def __init__(
         self, entries: Sequence[Entry], outcome: Outcome, options: Options, backward: Caller
     ) -> None:
-        self._options, self._backward, self._lock = options, backward, ForkSafeLock()
+        self._options, self._backward, self._compiling = options, backward, ForkSafeLock()
         self._outputs = list(outcome.outputs)
         feeds = [entry.feed for entry in entries if entry.feed]
         own = {node for entry in entries for node in entry.nodes}
@@ -66,7 +66,7 @@ class Trace:
 
     def _forward(self, kept: tuple[Value, ...]) -> Run:
         if kept not in self._forwards:
-            with self._lock:
+            with self._compiling.lock:
                 if kept not in self._forwards:
                     stable = [self._inputs[position] for position in self._stable]
                     program = program_of(self._inputs, [*self._late.needs, *kept], stable)
@@ -93,7 +93,7 @@ class Trace:
             results = self._forward(kept)(arrays)
             values = dict(zip(kept, results[len(self._outputs) :], strict=True))
             outcome.carry_out(results, reals, made, Saved(self, arrays, values))
-        elif not self._late.parameters:
+        elif self._late.is_empty:
             outcome.carry_out(self._forward(())(arrays), reals, made, None)
         else:
             for position in outcome.replaced_grads.intersection(self._late.parameters):
