@@ -41,6 +41,20 @@ def argument_that_is_also_found(trace):
 
 
 @scenario
+def layers_that_write_in_place_while_a_call_skips_them(trace):
+    layer, relu = nn.Linear(3, 3), nn.ReLU(inplace=True)
+
+    def forward(x, is_viewed):
+        y = layer(x)
+        row = y[0] if is_viewed else y
+        return relu(y) is y, y, row, relu(x * 1)
+
+    fast = trace(forward)
+    with wg.no_grad():
+        return [fast(batch(seed=seed), seed % 3 == 2) for seed in range(6)]
+
+
+@scenario
 def grad_cam_between_two_results(trace):
     body, head, x = nn.Linear(3, 5), nn.Linear(5, 2), batch()
     fast = trace(lambda x: (features := body(x).relu(), head(features) + features[:, :2]))

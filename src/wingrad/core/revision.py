@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, ItemsView, Sequence
 from functools import wraps
-from operator import attrgetter
 from types import NoneType
 from typing import Any
 from weakref import ref
@@ -42,30 +41,33 @@ class Registry(dict[str, Any]):
         return registry
 
 
-_count, _forward = attrgetter("count"), attrgetter("forward")
-_PLAIN, _NOTHING = (int, float, str, NoneType), dict[str, Any]()
+_PLAIN = (int, float, str, NoneType)
 
 
 class Stamp:
     """The present state of some layers. It does not keep them alive."""
 
-    __slots__ = ("_classes", "_counts", "_forwards", "_revisions", "_settings")
+    __slots__ = ("_forwards", "_layers")
 
     def __init__(self, layers: Sequence[Any]) -> None:
-        self._revisions = [layer._revision for layer in layers]
-        self._classes = [kind for kind in {*map(type, layers)} if hasattr(kind, "forward")]
-        self._settings = [(ref(layer), len(vars(layer)), _plain_items(layer)) for layer in layers]
-        self._counts = [*map(_count, self._revisions)]
-        self._forwards = [*map(_forward, self._classes)]
+        self._layers = [
+            (ref(each), each._revision, each._revision.count, len(vars(each)), _plain_items(each))
+            for each in layers
+        ]
+        kinds = {*map(type, layers)}
+        self._forwards = [(kind, kind.forward) for kind in kinds if hasattr(kind, "forward")]
 
     def holds(self) -> bool:
-        if self._counts != [*map(_count, self._revisions)]:
-            return False
-        for layer, size, items in self._settings:  # a write to `__dict__` passes the counter by
-            attributes = getattr(layer(), "__dict__", _NOTHING)
+        for reference, revision, count, size, items in self._layers:
+            if revision.count != count or (layer := reference()) is None:
+                return False
+            attributes = layer.__dict__  # a write to that passes the counter by
             if len(attributes) != size or not items <= attributes.items():
                 return False
-        return self._forwards == [*map(_forward, self._classes)]
+        for kind, forward in self._forwards:  # noqa: SIM110  # a generator would take longer
+            if kind.forward is not forward:
+                return False
+        return True
 
 
 def _plain_items(layer: Any) -> ItemsView[str, Any]:

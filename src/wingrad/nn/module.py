@@ -223,8 +223,8 @@ class Module(RefusesUncalledOverrides):
     def __getattr__(self, name: str) -> Any:
         attributes = self.__dict__
         for registry in _REGISTRIES:
-            if name in attributes.get(registry, ()):
-                return attributes[registry][name]
+            if name in (members := attributes.get(registry, ())):
+                return members[name]
         owner = type(self).__name__
         if name in _REGISTRIES or name in ("_forward_pre_hooks", "_forward_hooks"):
             raise ArgumentError(f"{owner}.__init__ must call super().__init__() first")

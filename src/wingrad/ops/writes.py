@@ -75,7 +75,7 @@ def _scatter_by_position(whole: Tensor, steps: Sequence[View], value: Tensor) ->
 def assign(self: Tensor, value: Tensor, *, may_overlap: bool = False) -> Tensor:
     """Every in-place operation ends here, or in `assign_part`. `value` has the spec of `self`."""
     tensor, value = self._current(), value._current()
-    if isinstance(value._data, Symbol):
+    if isinstance(value._data, Symbol) and not isinstance(tensor._data, Symbol):
         self._require_recorded(value)
     if tensor._strides and not may_overlap:
         require_no_overlap(tensor.shape, tensor._strides)

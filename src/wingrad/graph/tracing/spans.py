@@ -17,11 +17,11 @@ _spec = attrgetter("_spec")
 
 
 class Span:
-    """For a call without gradients that writes nothing and gives one new tensor."""
+    """For a call without gradients that gives one new tensor, or writes to its only argument."""
 
     __slots__ = (
         *("_key", "_layer", "_specs", "_stamp", "_weights"),
-        *("end", "positions", "result", "strides"),
+        *("end", "is_in_place", "positions", "result", "strides"),
     )
 
     def __init__(
@@ -32,13 +32,15 @@ class Span:
         self._specs = [entry.attrs for entry in entries if entry.kind is Event.HELD]
         self.result: Value = result._data
         self.strides = result._strides
-        self.end = 0
+        self.end, self.is_in_place = 0, False
         self.positions: dict[int, int] = {}  # of its weights among the call's feeds, by their ids
 
     def weights_for(self, layer: Any, key: list[Any]) -> list[Tensor] | None:
         """The tensors that the layer reads, if it would record the same again."""
         if self._layer() is not layer or self._key != key or not self._stamp.holds():
             return None
+        if not self._weights:
+            return []
         weights: list[Any] = [*map(call, self._weights)]
         try:
             return weights if [*map(_spec, weights)] == self._specs else None

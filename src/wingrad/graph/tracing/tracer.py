@@ -26,23 +26,27 @@ class Tracer(Capturer):
     def call_layer(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not layer._is_built_in:
             self._other_layers += 1
-        if not self.repeats_python:
-            if all(type(scope) is str for scope in self._scopes):
-                self.layers.append(layer)
-        elif layer._is_built_in and not (mode.grad_enabled or kwargs or self.changed_twins):
+        elif self.repeats_python and not (mode.grad_enabled or kwargs or self.changed_twins):
             key: list[Any] = [current_conv_algorithm()]
             for each in args:
                 if not isinstance(each, Tensor):
                     return self._run_layer(layer, args, kwargs)
-                twin = self.twin(each)
-                key += twin._data, twin._strides
-            span = self.cursor.spans.get(self.cursor.position)
+                twin = each if each._call is self._tag else self.twin(each)
+                key += twin._data, twin._strides, twin is each and each._alias is None
+            cursor = self.cursor
+            span = cursor.spans.get(cursor.position)
             if span is None or (weights := span.weights_for(layer, key)) is None:
                 return self._record_span(layer, args, key)
-            self.feeds += weights
-            self._skipped.update(span.positions)
-            self.cursor.position = span.end
+            if weights:
+                self.feeds += weights
+                self._skipped.update(span.positions)
+            cursor.position = span.end
+            if span.is_in_place:
+                args[0]._data = span.result
+                return args[0]
             return self._result_of(span)
+        if not self.repeats_python and all(type(scope) is str for scope in self._scopes):
+            self.layers.append(layer)
         return self._run_layer(layer, args, kwargs)
 
     def _run_layer(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -68,24 +72,27 @@ class Tracer(Capturer):
         start, fed, others = self.cursor.position, len(self.feeds), self._other_layers
         result = self._run_layer(layer, args, {})
         is_plain = others == self._other_layers and not (self.changed_twins or self.equal_counts)
-        if not (is_plain and self._is_new(result, args, key) and layer._is_wholly_built_in()):
+        if not is_plain:
+            return result
+        is_in_place = len(args) == 1 and result is args[0] and key[3] and result._alias is None
+        if not ((is_in_place or self._is_new(result, args, key)) and layer._is_wholly_built_in()):
             return result
         entries = self.cursor.entries[start : self.cursor.position]
         held = (e.outputs for e in self.cursor.entries[:start] if e.kind is Event.HELD)
-        if not is_self_contained(entries, set(key[1::2]).union(*held)):
+        if not is_self_contained(entries, set(key[1::3]).union(*held)):
             return result
         span = Span(layer, key, Stamp([*layer.modules()]), entries, result)
-        span.end = self.cursor.position
+        span.end, span.is_in_place = self.cursor.position, is_in_place
         span.positions = {id(each): at for at, each in enumerate(self.feeds[fed:], fed)}
         self.cursor.spans[start] = span
-        return self._result_of(span)  # as a call that skips the layer gets it
+        return result if is_in_place else self._result_of(span)  # as a call that skips gets it
 
     def _is_new(self, result: object, args: tuple[Tensor, ...], key: list[Any]) -> bool:
         """Whether a layer has left its arguments as they were, and `result` shares with nothing."""
         if type(result) is not Tensor or result._call is not self._tag:
             return False
         twins = [self.twin(each) for each in args]
-        if any(each is result for each in twins) or [each._data for each in twins] != key[1::2]:
+        if any(each is result for each in twins) or [each._data for each in twins] != key[1::3]:
             return False
         if (alias := result._alias) is None:
             return True
