@@ -132,3 +132,14 @@ def test_ctrl_c_during_the_updates_of_a_traced_step_waits_for_all(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         step(x)
     assert not any(map(wg.equal, model.parameters(), before.parameters()))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_first_step_is_in_place_too_even_after_loading(mode, kind):
+    layer, other = nn.Linear(300, 300), nn.Linear(300, 300)
+    step = mode(training(wg, layer, kind))
+    layer.load_state_dict(other.state_dict())
+    place, kept = address(layer.weight), other.weight.tolist()
+    assert layer.weight.tolist() == kept
+    step(wg.randn(4, 300))
+    assert address(layer.weight) == place and other.weight.tolist() == kept != layer.weight.tolist()

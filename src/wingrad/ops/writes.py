@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
+from wingrad.core.device import CPU, backend
 from wingrad.core.dispatch import apply
 from wingrad.core.locks import write_lock
 from wingrad.core.mode import Symbol, grad_mode, mode
@@ -228,6 +229,22 @@ def _is_whole_and_real(tensor: Tensor) -> bool:
     return not (isinstance(tensor._data, Symbol) or (alias and (alias.view or alias.limit)))
 
 
+def make_donatable(tensor: Tensor) -> Tensor:
+    """Move a large tensor to memory of its own now, so that its first update needs no more."""
+    if mode.recorder is None and _is_large_on_cpu(tensor):
+        with write_lock:
+            cell = alias_of(tensor).cell
+            storage = storage_of(cell.data)
+            if storage is None or not (storage.is_exclusive or storage.is_shared):
+                cell.move(backend("cpu").optimizer.donatable_copy(cell.data))
+    return tensor
+
+
+def _is_large_on_cpu(tensor: Tensor) -> bool:
+    is_large = tensor.numel() >= LEAST_DONATED and tensor.device == CPU
+    return is_large and _is_whole_and_real(tensor)
+
+
 def load(target: Tensor, value: Tensor) -> None:
     """Give `target` the values of `value`: in its memory, as views expect, if that can be done."""
     tensor = target._current()
@@ -236,6 +253,8 @@ def load(target: Tensor, value: Tensor) -> None:
     with grad_mode(False):
         if is_locked or type(tensor._data) is Outdated or tensor._spec != value._spec:
             target.data = value.clone()
+        elif _is_large_on_cpu(tensor) and (own := storage_of(tensor._data)) and own.is_exclusive:
+            assign_part(target, [(SLICE, {"key": ()})], value._snapshot())  # it stays donatable
         else:
             assign(target, value.clone())
 

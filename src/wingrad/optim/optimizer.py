@@ -20,7 +20,7 @@ from wingrad.core.tensor import Tensor
 from wingrad.core.views import state_entry
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
 from wingrad.ops.creation import graph_of, zeros
-from wingrad.ops.writes import clear_grad, load
+from wingrad.ops.writes import clear_grad, load, make_donatable
 
 Group = dict[str, Any]
 Params = Iterable[Tensor] | Iterable[Group]
@@ -77,6 +77,9 @@ class Optimizer(RefusesUncalledOverrides):
         self._check_group(self.defaults | param_group)
         param_group.update(self.defaults | param_group, params=parameters)
         self.param_groups.append(param_group)
+        for parameter in parameters:
+            if parameter.requires_grad:
+                make_donatable(parameter)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         if mode.recorder is not None:
@@ -248,7 +251,8 @@ def require_non_negative(group: Group, *names: str) -> None:
 def initial_state(parameter: Tensor) -> Tensor:
     """Zeros like `parameter`: real ones even while a step is traced, which they must outlast."""
     with recording(None):
-        return zeros(parameter.shape, dtype=parameter.dtype, device=parameter.device)
+        state = zeros(parameter.shape, dtype=parameter.dtype, device=parameter.device)
+        return make_donatable(state)
 
 
 class StepCounter:

@@ -5,16 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from wingrad.backends.cpu import _native
-from wingrad.backends.cpu.arrays import Order, are_native, empty, flat, order_of
+from wingrad.backends.cpu.arrays import Order, are_native, copy_into, empty, flat, order_of
 from wingrad.core.op import Array, Kernel
 from wingrad.core.spec import Spec
 from wingrad.core.storage import LEAST_DONATED, exclusive, is_donated
 from wingrad.ops.optimizer import ADAM_UPDATE, SGD_UPDATE
 
 
+def donatable_copy(array: Array) -> Array:
+    """From the pool, which can use it again if the first update wants another order."""
+    if array.dtype != np.float32:  # which the kernels leave to NumPy
+        return array
+    return exclusive(copy_into(empty(array.shape, order_of(array)), array))
+
+
 def _successor(array: Array, order: Order) -> Array:
-    """Where the new values of `array` go. From its second update on, that can be its own memory."""
+    """Where the new values of `array` go. That is its own memory, if it is donated."""
     if is_donated(array) and array.transpose(order).flags.carray:
         return array
     result = empty(array.shape, order)
