@@ -130,21 +130,35 @@ def _training_gradient(
     if grad is None:
         grad = x.new_zeros(x.shape)
     total, moment = apply_multi(CHANNEL_SUMS, grad, x, mean)
-    inverse_std = (variance + eps).rsqrt()
-    weight_grad = moment * inverse_std
+    count = _count(x)
+    weight_grad, slope, shift, scale = apply_multi(
+        GRADIENT_FACTORS, total, moment, variance, weight, eps=eps, count=count
+    )
     if not call.needs[0]:
         return None, weight_grad, total
-    scale = weight * inverse_std
-    slope, shift = weight_grad * scale * inverse_std, total * scale
     if variance_grad is not None:
-        slope = slope - 2 * variance_grad
+        slope = slope + 2 * variance_grad / count
     if mean_grad is not None:
-        shift = shift - mean_grad
-    count = _count(x)
-    x_grad = apply(CHANNEL_AFFINE, x, mean, slope / -count, shift / -count, grad, scale)
-    return x_grad, weight_grad, total
+        shift = shift + mean_grad / count
+    return apply(CHANNEL_AFFINE, x, mean, slope, shift, grad, scale), weight_grad, total
 
 
+def _gradient_factors(
+    total: Tensor, moment: Tensor, variance: Tensor, weight: Tensor, *, eps: float, count: int
+) -> list[Tensor]:
+    """The weight's gradient, and the slope, the shift and the scale of that affine map."""
+    inverse_std = (variance + eps).rsqrt()
+    weight_grad, scale = moment * inverse_std, weight * inverse_std
+    return [weight_grad, weight_grad * scale * inverse_std / -count, total * scale / -count, scale]
+
+
+def _moving_average(average: Tensor, observed: Tensor, *, kept: float, share: float) -> Tensor:
+    return average * kept + observed * share
+
+
+# Arithmetic on one value for each channel. As one op, it takes a traced step less time to record.
+GRADIENT_FACTORS = Composite("batch_norm_factors", _gradient_factors)
+MOVING_AVERAGE = Composite("moving_average", _moving_average)
 CHANNEL_MOMENTS = Composite(
     "channel_moments", _moments, gradient=_moments_gradient, keeps=True, keeps_outputs=(0,)
 )

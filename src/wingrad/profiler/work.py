@@ -28,6 +28,7 @@ _FLOPS = {
     **dict.fromkeys(("log_softmax", "sgd_update", "softmax"), 5),
     **dict.fromkeys(("batch_norm_training", "group_norm", "layer_norm"), 7),
     "adam_update": 14,
+    "moving_average": 3,
 }
 
 

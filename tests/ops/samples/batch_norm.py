@@ -48,6 +48,12 @@ def output_only(m, x, *affine):
     return m.nn.functional.batch_norm(x, None, None, *affine, training=True)
 
 
+def running_statistics(m, x, mean, variance):
+    mean, variance = mean.detach().clone(), variance.detach().clone()
+    m.nn.functional.batch_norm(x, mean, variance, training=True, momentum=0.3)
+    return mean, variance
+
+
 def affine(channels):
     return normal(channels), normal(channels)
 
@@ -73,6 +79,7 @@ SAMPLES = [
         for name, shape in SHAPES.items()
     ),
     Sample("output_only", output_only, X, *affine(3)),
+    Sample("running_statistics", running_statistics, X, X[0, :, 0], X[1, :, 0] ** 2, order=0),
     Sample("statistics_only", lambda *arguments: training(*arguments)[1:], X, *affine(3)),
     Sample("without_affine", output_only, X),
     Sample("fixed_input", lambda m, x, w, b: training(m, x.to(w.dtype), w, b), FIXED, *affine(3)),

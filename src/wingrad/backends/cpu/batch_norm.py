@@ -18,6 +18,8 @@ from wingrad.ops.batch_norm import (
     CHANNEL_AFFINE,
     CHANNEL_MOMENTS,
     CHANNEL_SUMS,
+    GRADIENT_FACTORS,
+    MOVING_AVERAGE,
 )
 from wingrad.ops.fused import FUSED_AFFINE, Activation
 from wingrad.ops.reductions import SUM
@@ -75,6 +77,24 @@ def _channel_moments(x: Spec) -> Kernel | None:
 def _statistics(x: Array, weight: Array, eps: float) -> list[Array]:
     mean, variance = _moments(rows(x))
     return list(np.array([mean, variance, weight / np.sqrt(variance + eps)], np.float32))
+
+
+@GRADIENT_FACTORS.kernel("cpu")
+def _gradient_factors(*specs: Spec, eps: float, count: int) -> Kernel | None:
+    @_quietly
+    def kernel(total: Array, moment: Array, variance: Array, weight: Array) -> list[Array]:
+        inverse_std = 1 / np.sqrt(variance + eps)
+        weight_grad, scale = moment * inverse_std, weight * inverse_std
+        slope, shift = weight_grad * scale * inverse_std / -count, total * scale / -count
+        return [weight_grad, slope, shift, scale]
+
+    return kernel if are_native(*specs) else None
+
+
+@MOVING_AVERAGE.kernel("cpu")
+def _moving_average(*specs: Spec, kept: float, share: float) -> Kernel | None:
+    kernel = _quietly(lambda average, observed: average * kept + observed * share)
+    return kernel if are_native(*specs) else None
 
 
 @BATCH_STATISTICS.kernel("cpu")

@@ -35,6 +35,7 @@ class _Traced:
 
 
 _TRACED = _Traced()
+_CONSTANT = Event.CONSTANT
 
 
 class Follower(Builder):
@@ -117,7 +118,15 @@ class Follower(Builder):
         return self.cursor.add(Entry(kind, inputs, attrs, list(nodes)))
 
     def constant(self, tensor: Tensor) -> Tensor:
-        array, spec = tensor._data, tensor._spec
+        array, spec, cursor = tensor._data, tensor._spec, self.cursor
+        expected = cursor.entries[cursor.position]
+        if (
+            expected.kind is _CONSTANT
+            and expected.attrs == spec
+            and same_bits(expected.inputs, array)
+        ):
+            cursor.position += 1
+            return self._placeholder(expected.outputs[0])
 
         def matches(entry: Entry) -> bool:
             if entry.attrs != spec or entry.kind not in (Event.CONSTANT, Event.SUPPLIED):

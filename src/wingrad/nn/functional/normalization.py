@@ -6,13 +6,19 @@ from collections.abc import Sequence
 from math import prod
 
 from wingrad.core.dim import differ, known
+from wingrad.core.dispatch import apply
 from wingrad.core.dtype import float64
 from wingrad.core.mode import no_grad, with_updates
 from wingrad.core.spec import Shape, broadcast_shapes
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
 from wingrad.ops import normalization
-from wingrad.ops.batch_norm import batch_norm_inference, batch_norm_training, moments_over_replicas
+from wingrad.ops.batch_norm import (
+    MOVING_AVERAGE,
+    batch_norm_inference,
+    batch_norm_training,
+    moments_over_replicas,
+)
 from wingrad.ops.collectives import Replicas
 from wingrad.ops.promotion import require_tensor
 
@@ -174,6 +180,12 @@ def _track(
         (running_var, biased_variance, momentum * size / (size - 1)),
     )
     for running, observed, share in updates:
-        if running is not None:
+        if running is None:
+            continue
+        if type(share) is float and running._spec == observed._spec:
+            running._assign(
+                apply(MOVING_AVERAGE, running, observed, kept=1 - momentum, share=share)
+            )
+        else:
             moved = (running * (1 - momentum) + observed * share).to(running.dtype)
             running._assign(moved.where(size > 1, running) if isinstance(size, Tensor) else moved)
