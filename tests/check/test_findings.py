@@ -64,7 +64,8 @@ def test_a_longer_run_raises_no_alarm(check, backend):
 
 @pytest.mark.gpu
 def test_the_gpu_raises_no_alarm(check):
-    report = check("--backend", "wingrad-cuda", "-l", "unit", "--op", "Conv", "--cases", 3)
+    options = "-l", "unit", "--op", "Conv", "--cases", 3, *PATIENT  # the kernels compile first
+    report = check("--backend", "wingrad-cuda", *options)
     assert report["totals"]["pass"] == 3
 
 
