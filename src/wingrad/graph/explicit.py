@@ -132,8 +132,7 @@ def constant(
     with recording(None):
         array = tensor(value, dtype=dtype, device=device)._array()
     node = Constant(builder.origin(checked_name(name, "constant")), array)
-    (result,) = builder.add(node)
-    return _differentiable(result) if isinstance(builder, GraphBuilder) else result
+    return _differentiable(builder.add(node)[0])
 
 
 def identity(input: Tensor, name: str | None = None) -> Tensor:

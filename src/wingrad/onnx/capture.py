@@ -64,7 +64,7 @@ def capture_call(
             named = record(tracer)
             changes = Outcome(tracer, tracer.placeholders())
             entries, reals = tracer.cursor.so_far(), tracer.reals()
-            feeds = [entry.feed for entry in entries if entry.feed]
+            feeds = tracer.cursor.inputs()
             held = [*zip(feeds, reals, strict=True)][len(tensors) :]
             weights = {value: (on_host(_values(x)), _role(x, tracer)) for value, x in held}
         replaced = _differences(record, entries, example)

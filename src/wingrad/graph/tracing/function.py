@@ -130,10 +130,9 @@ class Function:
                 leaves = flatten(self._run_python(arguments, tracer))[0]
                 returned = [value_of(x._current()) for x in leaves if isinstance(x, Tensor)]
                 changes = Outcome(tracer, tracer.placeholders())
-            entries = tracer.cursor.so_far()
+            entries, feeds = tracer.cursor.so_far(), tracer.cursor.inputs()
         finally:
             abandon(tracer)
-        feeds = [entry.feed for entry in entries if entry.feed]
         stable = [feeds[at] for at in stable_positions(entries, changes.written_feeds)]
         program = program_of(feeds, [*returned, *changes.state_outputs()], stable)
         return optimized(program) if optimize else program
