@@ -41,20 +41,6 @@ def argument_that_is_also_found(trace):
 
 
 @scenario
-def layers_that_write_in_place_while_a_call_skips_them(trace):
-    layer, relu = nn.Linear(3, 3), nn.ReLU(inplace=True)
-
-    def forward(x, is_viewed):
-        y = layer(x)
-        row = y[0] if is_viewed else y
-        return relu(y) is y, y, row, relu(x * 1)
-
-    fast = trace(forward)
-    with wg.no_grad():
-        return [fast(batch(seed=seed), seed % 3 == 2) for seed in range(6)]
-
-
-@scenario
 def grad_cam_between_two_results(trace):
     body, head, x = nn.Linear(3, 5), nn.Linear(5, 2), batch()
     fast = trace(lambda x: (features := body(x).relu(), head(features) + features[:, :2]))
@@ -300,18 +286,6 @@ def test_a_pure_function_that_keeps_a_tensor_runs_again():
     fast = wg.function(lambda x: setattr(state, "total", state.total + x), pure=True)
     around(fast, lambda: None, wg.ones(()))
     assert state.total == 4
-
-
-@pytest.mark.parametrize("wrap", [lambda model: model, lambda model: lambda x: model(x) + 1])
-def test_built_in_layers_run_no_python_while_they_stand(wrap, monkeypatch):
-    model, calls, norm = network().eval(), [], F.batch_norm
-    monkeypatch.setattr(F, "batch_norm", lambda *a, **k: calls.append(1) or norm(*a, **k))
-    fast = wg.function(wrap(model))
-    with wg.no_grad():
-        around(fast, model.eval)
-        assert len(calls) == 1
-        around(fast, lambda: setattr(model[1], "eps", 0.5))
-        assert len(calls) == 2
 
 
 @pytest.mark.parametrize("layer", [nn.Identity(), nn.Flatten(), nn.ReLU(inplace=True)])

@@ -9,14 +9,13 @@ from typing import Any
 from wingrad.core.mode import grad_mode
 from wingrad.core.observation import within
 from wingrad.core.spec import Spec
-from wingrad.core.tape import Edge, Hook, Step, edge_of
+from wingrad.core.tape import Edge, Hook, Step, edge_key, edge_of
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ArgumentError, AutogradError, ShapeError
 
 Tensors = Tensor | Iterable[Tensor]
 Seeds = Tensor | Iterable[Tensor | None] | None
 
-# Tensors compare elementwise, so edges are told apart by the identity of their source.
 _Key = tuple[int, int]
 
 
@@ -30,8 +29,12 @@ class Region:
     inner_outputs: Sequence[int]
 
 
-def _key(edge: Edge) -> _Key:
-    return id(edge[0]), edge[1]
+class Fold:
+    """The op of a step that stands for many, which it makes only when they are first needed."""
+
+    def unfold(self, last: Step) -> None:
+        """Turn the step into the last of them."""
+        raise NotImplementedError
 
 
 def backward(
@@ -155,10 +158,10 @@ def gradients_within(
 ) -> list[Tensor | None]:
     """For the rule of a `Region`. Nothing is freed, and the pass outside runs the leaves' hooks."""
     targets: list[Edge] = [(leaf, 0) for leaf in leaves]
-    outside = {_key(edge): each for edge, each in hooks}
+    outside = {edge_key(edge): each for edge, each in hooks}
     arrivals = _arrivals(roots, steps, [*targets, *(e for e, _ in hooks)], True, False, outside)
-    results = {_key(edge): gradient for edge, gradient in arrivals}
-    return [results.get(_key(target)) for target in targets]
+    results = {edge_key(edge): gradient for edge, gradient in arrivals}
+    return [results.get(edge_key(target)) for target in targets]
 
 
 def leaves_of(tensor: Tensor) -> list[Tensor]:
@@ -166,7 +169,9 @@ def leaves_of(tensor: Tensor) -> list[Tensor]:
     return ancestors([_required_edge(tensor, "output")])[1]
 
 
-def ancestors(edges: Iterable[Edge], since: int = 0) -> tuple[list[Step], list[Tensor]]:
+def ancestors(
+    edges: Iterable[Edge], since: float = 0, unfolds: bool = True
+) -> tuple[list[Step], list[Tensor]]:
     """The steps behind `edges`, oldest first, and the leaves behind those."""
     found: dict[int, Step | Tensor] = {}
     pending = [source for source, _ in edges]
@@ -175,6 +180,8 @@ def ancestors(edges: Iterable[Edge], since: int = 0) -> tuple[list[Step], list[T
         if id(source) not in found:
             found[id(source)] = source
             if isinstance(source, Step) and source.time > since:
+                if unfolds and isinstance(source.op, Fold):
+                    source.op.unfold(source)
                 pending += [edge[0] for edge in source.edges if edge]
     steps = [source for source in found.values() if isinstance(source, Step)]
     leaves = [source for source in found.values() if isinstance(source, Tensor)]
@@ -190,8 +197,8 @@ def _propagate(
 ) -> list[Tensor | None]:
     with grad_mode(create_graph):
         arrivals = _arrivals(roots, steps, targets, retain_graph, create_graph)
-        results = {_key(edge): gradient for edge, gradient in arrivals}
-    return [results.get(_key(target)) for target in targets]
+        results = {edge_key(edge): gradient for edge, gradient in arrivals}
+    return [results.get(edge_key(target)) for target in targets]
 
 
 def _arrivals(
@@ -203,13 +210,13 @@ def _arrivals(
     outer_hooks: Mapping[_Key, Sequence[Hook]] | None = None,
 ) -> Iterator[tuple[Edge, Tensor | None]]:
     """Run the rules of the steps that lie between `roots` and `targets`, latest first."""
-    wanted = set(map(_key, targets))
+    wanted = set(map(edge_key, targets))
     leads_to_target: set[int] = set()
     unread = {id(source): source for source, _ in targets if isinstance(source, Tensor)}
     first_read: list[list[Tensor]] = []  # for each step, the leaves that no earlier one reads
 
     def is_needed(edge: Edge | None) -> bool:
-        return edge is not None and (id(edge[0]) in leads_to_target or _key(edge) in wanted)
+        return edge is not None and (id(edge[0]) in leads_to_target or edge_key(edge) in wanted)
 
     for step in steps:
         inner = step.op.inner_outputs if isinstance(step.op, Region) else ()
@@ -222,7 +229,7 @@ def _arrivals(
     sums: dict[_Key, Tensor] = {}
 
     def send(edge: Edge, gradient: Tensor) -> None:
-        key, source = _key(edge), edge[0]
+        key, source = edge_key(edge), edge[0]
         if isinstance(source, Tensor) and source.device != gradient.device:
             gradient = gradient.to(source.device)  # a parameter that has moved since it was used
         sums[key] = sums[key] + gradient if key in sums else gradient

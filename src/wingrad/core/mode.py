@@ -68,6 +68,9 @@ class Recorder:
     def hooked(self) -> None:
         """Hear that a tensor has been given a hook for its gradient."""
 
+    def unskippable(self) -> None:
+        """Hear that a built-in layer does more than apply ops, so that its Python must run."""
+
     def require_writable(self, base: Tensor) -> None:
         """Hear that a view of a twin is about to be written to."""
 

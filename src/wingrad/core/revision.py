@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, ItemsView, Sequence
+from collections.abc import Callable, Sequence
 from functools import wraps
-from types import NoneType
 from typing import Any
 from weakref import ref
 
@@ -41,28 +40,26 @@ class Registry(dict[str, Any]):
         return registry
 
 
-_PLAIN = (int, float, str, NoneType)
-
-
 class Stamp:
     """The present state of some layers. It does not keep them alive."""
 
-    __slots__ = ("_forwards", "_layers")
+    __slots__ = ("_forwards", "_layers", "_settings")
 
     def __init__(self, layers: Sequence[Any]) -> None:
         self._layers = [
-            (ref(each), each._revision, each._revision.count, len(vars(each)), _plain_items(each))
+            (ref(each), each._revision, each._revision.count, [*map(id, vars(each).values())])
             for each in layers
         ]
+        # So that no other number or string takes the id of one of these.
+        self._settings = [v for each in layers for v in vars(each).values() if _is_plain(v)]
         kinds = {*map(type, layers)}
         self._forwards = [(kind, kind.forward) for kind in kinds if hasattr(kind, "forward")]
 
     def holds(self) -> bool:
-        for reference, revision, count, size, items in self._layers:
+        for reference, revision, count, attributes in self._layers:
             if revision.count != count or (layer := reference()) is None:
                 return False
-            attributes = layer.__dict__  # a write to that passes the counter by
-            if len(attributes) != size or not items <= attributes.items():
+            if [*map(id, layer.__dict__.values())] != attributes:  # which passes the counter by
                 return False
         for kind, forward in self._forwards:  # noqa: SIM110  # a generator would take longer
             if kind.forward is not forward:
@@ -70,27 +67,7 @@ class Stamp:
         return True
 
 
-def _plain_items(layer: Any) -> ItemsView[str, Any]:
-    def is_plain(value: object) -> bool:
-        return all(map(is_plain, value)) if type(value) is tuple else isinstance(value, _PLAIN)
-
-    return {name: value for name, value in vars(layer).items() if is_plain(value)}.items()
-
-
-class BuiltInTest:
-    """Says whether a module is wholly Wingrad's, and looks again only once it has changed."""
-
-    def __init__(self) -> None:
-        self._known: tuple[Revision, Stamp, bool] | None = None
-
-    def __call__(self, module: Any) -> bool:
-        if not getattr(type(module), "_is_built_in", False):
-            return False
-        known = self._known
-        if known is None or known[0] is not module._revision or not known[1].holds():
-            stamp = Stamp([*module.modules()])
-            known = self._known = module._revision, stamp, module._is_wholly_built_in()
-        return known[2]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return BuiltInTest, ()
+def _is_plain(value: object) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_plain, value))
+    return isinstance(value, int | float | str)

@@ -17,7 +17,7 @@ from wingrad.errors import AutogradError
 Edge = tuple["Step | Tensor", int]
 Hook = Callable[[Tensor], Tensor | None]
 
-_clock = count(1)
+tick = count(1).__next__
 
 
 class Differentiable(Protocol):
@@ -50,7 +50,7 @@ class Step:
     specs: list[Spec]  # of the inputs, then of the outputs
     kept: list[Any] | None  # likewise; None once a backward pass has freed them
     hooks: dict[int, list[Hook]] | None  # by output
-    time: int  # every step is later than the steps that feed it
+    time: float  # every step is later than the steps that feed it
 
     @property
     def output_count(self) -> int:
@@ -78,6 +78,11 @@ class Step:
         return f"<gradient of {self.op.name}>"
 
 
+def edge_key(edge: Edge) -> tuple[int, int]:
+    """Tensors compare elementwise, so edges are told apart by the identity of their source."""
+    return id(edge[0]), edge[1]
+
+
 def edge_of(tensor: Tensor) -> Edge | None:
     return tensor._edge or ((tensor, 0) if tensor._requires_grad else None)
 
@@ -97,7 +102,7 @@ def tape(
 ) -> None:
     """Make the floating-point `outputs` remember how they came from `inputs`."""
     step = Step()
-    step.op, step.attrs, step.hooks, step.time = op, attrs, None, next(_clock)
+    step.op, step.attrs, step.hooks, step.time = op, attrs, None, tick()
     edges, specs, kept, keeps = [], [], [], op.keeps
     if callable(keeps):
         keeps = keeps([tensor._requires_grad for tensor in inputs])

@@ -272,8 +272,10 @@ class Tensor(TensorMethods, RefusesUncalledOverrides):
 
     def _take_history(self, value: Tensor) -> None:
         """From now on, a gradient of this tensor goes where one of `value` does."""
-        self._requires_grad = value._requires_grad
-        self._edge = value._edge or ((value, 0) if value._requires_grad else None)
+        self._take_edge(value._edge or ((value, 0) if value._requires_grad else None))
+
+    def _take_edge(self, edge: Edge | None) -> None:
+        self._edge, self._requires_grad = edge, edge is not None
         if self._retainer is not None:
             self._retainer.remove()
             self._retainer = None

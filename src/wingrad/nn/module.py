@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import wraps
-from inspect import isfunction
-from numbers import Number
 from textwrap import indent
 from time import perf_counter
 from typing import Any, ClassVar, Self
@@ -22,6 +20,7 @@ from wingrad.core.revision import Registry, Revision
 from wingrad.core.tensor import RemovableHandle, Tensor
 from wingrad.core.views import Cell, is_entry_of, state_entry
 from wingrad.errors import ArgumentError, DTypeError
+from wingrad.graph.tracing.built_in import is_wingrads
 from wingrad.graph.tracing.function import Function
 from wingrad.nn.parameter import Parameter
 from wingrad.nn.rollback import rollback_on_error
@@ -37,7 +36,6 @@ from wingrad.ops.creation import zeros
 from wingrad.ops.writes import clear_grad, load
 
 _REGISTRIES = {"_parameters": "parameter", "_modules": "module", "_buffers": "buffer"}
-_BOOKKEEPING = {*_REGISTRIES, "_non_persistent_buffers_set", "_forward_pre_hooks", "_forward_hooks"}
 
 # While `state_dict` walks a tree: the cells that it has met, so that tied entries stay tied.
 _entry_cells: ContextVar[dict[Cell, Cell] | None] = ContextVar("entry_cells", default=None)
@@ -85,7 +83,7 @@ class Module(RefusesUncalledOverrides):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        cls._is_built_in = _is_wingrads(cls)
+        cls._is_built_in = is_wingrads(cls)
         if "__init__" in vars(cls):
             cls.__init__ = _with_real_weights(cls.__init__)  # type: ignore[method-assign]
 
@@ -126,17 +124,6 @@ class Module(RefusesUncalledOverrides):
             if (changed := hook.function(self, *inputs, output)) is not None:
                 output = changed
         return output
-
-    def _is_wholly_built_in(self) -> bool:
-        """Whether a call runs only Wingrad's code, on settings whose changes `_revision` counts."""
-        return all(
-            module._is_built_in
-            and _is_wingrads(getattr(type(module), "forward", Module))
-            and not (module._forward_pre_hooks or module._forward_hooks)
-            and all(type(vars(module)[name]) is Registry for name in _REGISTRIES)
-            and all(_is_fixed(v) for name, v in vars(module).items() if name not in _BOOKKEEPING)
-            for module in self.modules()
-        )
 
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
@@ -514,20 +501,6 @@ class Module(RefusesUncalledOverrides):
         lines += [f"({name}): {child!r}" for name, child in self._modules.items()]
         body = indent("\n".join(lines), "  ")
         return f"{self._get_name()}(\n{body}\n)"
-
-
-def _is_wingrads(code: object) -> bool:
-    home = code.__globals__.get("__name__") if isfunction(code) else getattr(code, "__module__", "")
-    return str(home).startswith("wingrad.")
-
-
-def _is_fixed(setting: object) -> bool:
-    """Whether it can neither change in place nor run a user's code. Tensors are read anyway."""
-    if isinstance(setting, tuple | frozenset):
-        return all(map(_is_fixed, setting))
-    if isinstance(setting, Module | Function):  # outside the tree, where no one watches it
-        return False
-    return isinstance(setting, Tensor | Number | str | None) or _is_wingrads(setting)
 
 
 def _floats_to(dtype: DType) -> Callable[[Tensor], Tensor]:

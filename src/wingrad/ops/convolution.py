@@ -35,8 +35,8 @@ _algorithm = ContextVar("conv_algorithm", default="auto")
 def conv_algorithm(name: str) -> Iterator[None]:
     """Choose how convolutions called in this block, and later their gradients, are computed.
 
-    "auto" follows a cost model. "direct" never uses Winograd's algorithm, and so keeps exact
-    zeros exact. "winograd" uses it for every convolution that has a Winograd kernel.
+    "auto" follows a cost model. "direct" never uses Winograd's algorithm. "winograd" uses it
+    for every convolution that has a Winograd kernel.
     """
     if name not in _ALGORITHMS:
         raise ArgumentError(f"conv_algorithm must be one of {_ALGORITHMS}, not {name!r}")

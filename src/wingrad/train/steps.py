@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from wingrad.core.revision import BuiltInTest
 from wingrad.core.tensor import Tensor
 from wingrad.data.columns import joined, mapped, outline
 from wingrad.distribute import Strategy
@@ -16,6 +15,7 @@ from wingrad.distribute.gathering import Part, gathered
 from wingrad.errors import DistributedError, ShapeError
 from wingrad.graph import function
 from wingrad.graph.nested import flatten, unflatten
+from wingrad.graph.tracing.built_in import BuiltInTest
 from wingrad.nn import Module
 from wingrad.nn.utils import clip_grad_norm_
 from wingrad.optim import SGD, Adam, AdamW, Optimizer

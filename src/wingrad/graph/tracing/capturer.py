@@ -40,7 +40,7 @@ class Capturer(Follower):
         self.is_replayable = True
 
         self._twins: dict[int, Twin] = {}
-        self._skipped: dict[int, int] = {}  # the positions of weights that have no twin yet
+        self._skipped: dict[int, tuple[int, Value]] = {}  # the feeds that may have no twin yet
         self._arguments: dict[int, Twin] = {}  # those that Python has proxies for
         self._proxies: list[Tensor] = []
         self._originals: dict[int, Tensor] = {}  # real tensors whose feed is a copy, by position
@@ -101,8 +101,8 @@ class Capturer(Follower):
             feed = wrap(real, tensor._spec)
         elif alias is not None and self.repeats_python and is_shared(data):
             feed = wrap(data.copy(order="K"), tensor._spec)  # Python may write to it next
-        if (position := self._skipped.get(id(tensor))) is not None:
-            value = self.cursor.inputs()[position]
+        if id(tensor) in self._skipped:
+            position, value = self._skipped[id(tensor)]
         else:
             kind = Event.VARYING if kind is Event.HELD and feed is not tensor else kind
             value = self._source(tensor, kind, name, spec or tensor._spec)

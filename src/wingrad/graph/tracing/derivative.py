@@ -11,13 +11,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from wingrad.core.backward import Region, ancestors, gradients_within
+from wingrad.core.locks import write_lock
 from wingrad.core.mode import Symbol, mode
 from wingrad.core.op import Array, Call, Gradients, Keeps
 from wingrad.core.spec import Spec
-from wingrad.core.tape import Edge, Hook, Step, tape
+from wingrad.core.tape import Edge, Hook, Step, edge_key, tape
 from wingrad.core.tensor import Tensor, wrap
 from wingrad.errors import AutogradError
 from wingrad.graph.ir import Value
+from wingrad.graph.tracing.folds import LayerTape, Leaves
 
 if TYPE_CHECKING:
     from wingrad.graph.tracing.trace import Trace
@@ -42,31 +44,40 @@ class History(Region):
     def __init__(
         self, edges: Sequence[Edge], steps: Sequence[Step], leaves: list[Tensor], names: list[int]
     ) -> None:
-        self._edges, self._steps, self._leaves, self._names = edges, steps, leaves, names
-        self._numbers = {_key(edge): number for number, edge in enumerate(edges)}
-        read = {_key(edge) for step in steps for edge in step.edges if edge}
+        """`steps` may be folded, and `leaves` lack the weights within those."""
+        self._edges, self._leaves = edges, leaves
+        skipped: dict[int, Spec] = {}
+        for step in steps:
+            if isinstance(step.op, LayerTape):
+                skipped |= step.op.weights
+                self._skipped_leaves: Leaves = step.attrs["leaves"]
+        for name in skipped.keys() & names:
+            del skipped[name]
+        self._skipped, self._names = skipped, [*names, *skipped]
+        self._numbers = {edge_key(edge): number for number, edge in enumerate(edges)}
+        read = {edge_key(edge) for step in steps for edge in step.edges if edge}
         self.inner_outputs = [number for key, number in self._numbers.items() if key in read]
-        self.keeps: Keeps = (len(leaves),)
+        self.keeps: Keeps = (len(self._names),)
         self.replays: dict[Any, Any] | None = None  # where Python need not run again
 
     @classmethod
     def behind(cls, edges: Sequence[Edge], name_of: Callable[[Tensor], int]) -> History | None:
         """None if a backward pass inside the call has freed the tape of every result."""
-        steps, leaves = ancestors(edges)
+        steps, leaves = ancestors(edges, unfolds=False)
         freed: set[int] = set()
         for step in steps:
             if step.kept is None or (freed and any(e and id(e[0]) in freed for e in step.edges)):
                 freed.add(id(step))
-        edges = [*{_key(edge): edge for edge in edges if id(edge[0]) not in freed}.values()]
+        edges = [*{edge_key(edge): edge for edge in edges if id(edge[0]) not in freed}.values()]
         if not edges:
             return None
         if freed:
-            steps, leaves = ancestors(edges)
+            steps, leaves = ancestors(edges, unfolds=False)
         return cls(edges, steps, leaves, list(map(name_of, leaves)))
 
     def kept_values(self) -> list[Value]:
         """All that any backward pass can read."""
-        found = (each for step in self._steps for each in step.kept or ())
+        found = (each for step in ancestors(self._edges)[0] for each in step.kept or ())
         return [*dict.fromkeys(each for each in found if isinstance(each, Value))]
 
     def taped(self, tensors: Sequence[Tensor], saved: Saved) -> Callable[[Edge | None], Any]:
@@ -75,7 +86,7 @@ class History(Region):
         inputs = [*(tensors[name] for name in self._names), wrap(saved, outputs[0]._spec)]
         tape(self, inputs, outputs, {})  # type: ignore[arg-type]
         by_key = dict(zip(self._numbers, outputs, strict=True))
-        return lambda edge: edge and by_key.get(_key(edge))
+        return lambda edge: edge and by_key.get(edge_key(edge))
 
     def gradient(
         self, call: Call, *arrived: Tensor | None, hooks: Mapping[int, Sequence[Hook]]
@@ -88,23 +99,22 @@ class History(Region):
         saved: Saved = call.inputs[-1]._data
         pairs = [pair for pair in zip(self._edges, arrived, strict=True) if pair[1] is not None]
         seeds = [wrap(seed._array(), seed._spec) for _, seed in pairs if seed is not None]
-        wanted = [leaf for leaf, needed in zip(self._leaves, call.needs, strict=False) if needed]
+        with write_lock:  # another thread's pass may be unfolding the same steps
+            steps = ancestors(self._edges)[0]
+        leaves = [*self._leaves, *(self._skipped_leaves.at(*x) for x in self._skipped.items())]
+        wanted = [leaf for leaf, needed in zip(leaves, call.needs, strict=False) if needed]
         inner = [(self._edges[number], each) for number, each in hooks.items()]
 
         def backward(tracer: Tracer) -> list[Tensor | None]:
             for seed in seeds:
                 tracer.argument(seed, lambda: "seed")
             roots = [(edge, seed) for (edge, _), seed in zip(pairs, seeds, strict=True)]
-            return gradients_within(roots, self._steps, wanted, inner)
+            return gradients_within(roots, steps, wanted, inner)
 
         choice = (*(each is None for each in arrived), *call.needs)
         replays = None if hooks else self.replays
         found = iter(saved.trace.differentiate(backward, seeds, saved, replays, choice))
         return [next(found) if needed else None for needed in call.needs]
-
-
-def _key(edge: Edge) -> tuple[int, int]:
-    return id(edge[0]), edge[1]
 
 
 def _spec_of(edge: Edge) -> Spec:

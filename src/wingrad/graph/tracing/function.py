@@ -10,7 +10,6 @@ from types import MethodType
 from typing import Any, overload
 
 from wingrad.core.mode import Symbol, mode, recording
-from wingrad.core.revision import BuiltInTest
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, UntraceableError
 from wingrad.graph.builder import value_of
@@ -19,6 +18,7 @@ from wingrad.graph.nested import flatten
 from wingrad.graph.passes import optimize as optimized
 from wingrad.graph.program import Program
 from wingrad.graph.tracing.arguments import Arguments
+from wingrad.graph.tracing.built_in import BuiltInTest
 from wingrad.graph.tracing.calls import Caller, Replays, abandon
 from wingrad.graph.tracing.outcome import Outcome
 from wingrad.graph.tracing.recording import MOST_RECORDINGS, Event, Recordings

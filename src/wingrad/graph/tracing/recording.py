@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from wingrad.graph.tracing.spans import Span
     from wingrad.graph.tracing.trace import Trace
 
+Spans = dict[tuple[int, bool], "Span"]  # by their start, and whether gradients are enabled
+
 MOST_RECORDINGS = 16  # each has an arena for every thread that has run it at once
 
 
@@ -45,7 +47,7 @@ _UNKNOWN = Entry(None, None, None, [])  # what is expected next of a call that i
 class Recording:
     """The entries of one call, and what runs them. Calls that began alike share those entries."""
 
-    def __init__(self, entries: list[Entry], spans: dict[int, Span], trace: Trace | None) -> None:
+    def __init__(self, entries: list[Entry], spans: Spans, trace: Trace | None) -> None:
         self.entries, self.spans, self.trace = entries, spans, trace
 
     def is_orphaned(self) -> bool:

@@ -1,4 +1,4 @@
-"""The stretch of a recording that one built-in layer made, which a later call can jump over."""
+"""The part of a recording that one built-in layer made, which a later call can jump over."""
 
 from __future__ import annotations
 
@@ -10,47 +10,65 @@ from weakref import ref
 from wingrad.core.op import Op
 from wingrad.core.revision import Stamp
 from wingrad.core.tensor import Tensor
-from wingrad.graph.ir import Value
+from wingrad.graph.ir import Input, Value
+from wingrad.graph.tracing.folds import LayerTape
 from wingrad.graph.tracing.recording import Entry, Event
 
-_spec = attrgetter("_spec")
+# The data come first: a view that is behind gets its history as they are read.
+_traits = attrgetter("_data.__class__", "_spec", "_strides", "_requires_grad", "_edge")
 
 
 class Span:
-    """For a call without gradients that gives one new tensor, or writes to its only argument."""
+    """For a call that gives one new tensor, or writes to its only argument.
+
+    `own` and `earlier` are the entries of the tensors that it finds: within the span, and before.
+    """
 
     __slots__ = (
-        *("_key", "_layer", "_specs", "_stamp", "_weights"),
-        *("end", "is_in_place", "positions", "result", "strides"),
+        *("_key", "_layer", "_own", "_stamp", "_traits", "_weights"),
+        *("end", "feeds", "is_in_place", "result", "strides", "tape"),
     )
 
     def __init__(
-        self, layer: Any, key: list[Any], stamp: Stamp, entries: Sequence[Entry], result: Tensor
+        self,
+        layer: Any,
+        key: list[Any],
+        own: Sequence[Entry],
+        earlier: Sequence[Entry],
+        result: Tensor,
     ) -> None:
-        self._layer, self._key, self._stamp = ref(layer), key, stamp
-        self._weights = [entry.inputs for entry in entries if entry.kind is Event.HELD]
-        self._specs = [entry.attrs for entry in entries if entry.kind is Event.HELD]
+        self._layer, self._key, self._stamp = ref(layer), key, Stamp([*layer.modules()])
+        self._weights, self._own = [entry.inputs for entry in (*own, *earlier)], len(own)
+        self._traits = [(*_traits(each())[:-1], None) for each in self._weights]  # as leaves
         self.result: Value = result._data
         self.strides = result._strides
         self.end, self.is_in_place = 0, False
-        self.positions: dict[int, int] = {}  # of its weights among the call's feeds, by their ids
+        self.feeds: dict[int, tuple[int, Value]] = {}  # its own weights' positions, by their ids
+        self.tape: LayerTape | None = None
 
-    def weights_for(self, layer: Any, key: list[Any]) -> list[Tensor] | None:
-        """The tensors that the layer reads, if it would record the same again."""
+    def new_feeds(self, layer: Any, key: list[Any]) -> list[Tensor] | None:
+        """The tensors that the layer is the first to read, if it would record the same again."""
         if self._layer() is not layer or self._key != key or not self._stamp.holds():
             return None
         if not self._weights:
             return []
         weights: list[Any] = [*map(call, self._weights)]
         try:
-            return weights if [*map(_spec, weights)] == self._specs else None
+            return weights[: self._own] if [*map(_traits, weights)] == self._traits else None
         except AttributeError:  # one of them is gone
             return None
 
 
-def is_self_contained(entries: Sequence[Entry], known: set[Value]) -> bool:
-    """Whether the entries read only one another, `known` values, constants and held tensors."""
-    if not all(isinstance(e.kind, Op) or e.kind in (Event.HELD, Event.CONSTANT) for e in entries):
-        return False
-    known = known.union(*(entry.outputs for entry in entries))
-    return all(known.issuperset(entry.inputs) for entry in entries if isinstance(entry.kind, Op))
+def earlier_reads(
+    entries: Sequence[Entry], start: int, end: int, arguments: set[Value]
+) -> list[Entry] | None:
+    """The held tensors that a span reads from before its start. None if it needs anything else."""
+    own = entries[start:end]
+    if not all(isinstance(e.kind, Op) or e.kind in (Event.HELD, Event.CONSTANT) for e in own):
+        return None
+    read = {value for entry in own if isinstance(entry.kind, Op) for value in entry.inputs}
+    read = read.difference(*(entry.outputs for entry in own))
+    may_be_held = any(isinstance(value.node, Input) for value in read)
+    held = [e for e in entries[: start * may_be_held] if e.kind is Event.HELD and e.feed in read]
+    # An argument that is a held tensor might also be the layer's weight.
+    return held if {entry.feed for entry in held} == read - arguments else None

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 from wingrad.core.mode import mode
-from wingrad.core.revision import Stamp
+from wingrad.core.tape import Edge, edge_of, tick
 from wingrad.core.tensor import Tensor
 from wingrad.errors import UntraceableError
+from wingrad.graph.tracing.built_in import is_wholly_built_in
 from wingrad.graph.tracing.capturer import Capturer
+from wingrad.graph.tracing.folds import LayerTape, Leaves
 from wingrad.graph.tracing.recording import Event, Recordings
-from wingrad.graph.tracing.spans import Span, is_self_contained
+from wingrad.graph.tracing.spans import Span, earlier_reads
 from wingrad.graph.tracing.twins import Twin, TwinCell
 from wingrad.ops.convolution import current_conv_algorithm
 
@@ -21,30 +23,38 @@ class Tracer(Capturer):
         super().__init__(recordings, repeats_python)
         self.layers: list[Any] = []  # the outermost ones that were called, if Python is skipped
         self.run_so_far: Callable[[], None] | None = None  # after which ops run eagerly
-        self._other_layers = 0  # calls of layers that are not Wingrad's
+        self._unskippable = 0  # layers that are not Wingrad's, and other Python that must run
+        self._leaves = Leaves(lambda position: self.twin(self.feeds[position]))
+
+    def unskippable(self) -> None:
+        self._unskippable += 1
 
     def call_layer(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not layer._is_built_in:
-            self._other_layers += 1
-        elif self.repeats_python and not (mode.grad_enabled or kwargs or self.changed_twins):
+            self._unskippable += 1
+        elif self.repeats_python and not (kwargs or self.changed_twins):
             key: list[Any] = [current_conv_algorithm()]
+            edges = []
             for each in args:
                 if not isinstance(each, Tensor):
                     return self._run_layer(layer, args, kwargs)
                 twin = each if each._call is self._tag else self.twin(each)
-                key += twin._data, twin._strides, twin is each and each._alias is None
+                key += twin._data, twin._strides, twin._requires_grad, twin._edge is None
+                key.append(twin is each and each._alias is None)
+                edges.append(edge_of(twin))
             cursor = self.cursor
-            span = cursor.spans.get(cursor.position)
-            if span is None or (weights := span.weights_for(layer, key)) is None:
-                return self._record_span(layer, args, key)
+            span = cursor.spans.get((cursor.position, mode.grad_enabled))
+            if span is None or (weights := span.new_feeds(layer, key)) is None:
+                return self._record_span(layer, args, key, edges)
             if weights:
                 self.feeds += weights
-                self._skipped.update(span.positions)
+                self._skipped.update(span.feeds)
             cursor.position = span.end
-            if span.is_in_place:
-                args[0]._data = span.result
-                return args[0]
-            return self._result_of(span)
+            result = args[0] if span.is_in_place else self._result_of(span)
+            result._data = span.result
+            if span.tape is not None:
+                result._take_edge(span.tape.folded(edges, self._leaves))
+            return result
         if not self.repeats_python and all(type(scope) is str for scope in self._scopes):
             self.layers.append(layer)
         return self._run_layer(layer, args, kwargs)
@@ -68,34 +78,48 @@ class Tracer(Capturer):
             result._strides = span.strides
         return result
 
-    def _record_span(self, layer: Any, args: tuple[Tensor, ...], key: list[Any]) -> Any:
-        start, fed, others = self.cursor.position, len(self.feeds), self._other_layers
+    def _record_span(
+        self, layer: Any, args: tuple[Tensor, ...], key: list[Any], edges: list[Edge | None]
+    ) -> Any:
+        cursor, twins = self.cursor, [self.twin(each) for each in args]
+        start, fed, unskippable, since = cursor.position, len(self.feeds), self._unskippable, tick()
+        values = [each._data for each in twins]
         result = self._run_layer(layer, args, {})
-        is_plain = others == self._other_layers and not (self.changed_twins or self.equal_counts)
-        if not is_plain:
+        if unskippable != self._unskippable or self.changed_twins or self.equal_counts:
             return result
-        is_in_place = len(args) == 1 and result is args[0] and key[3] and result._alias is None
-        if not ((is_in_place or self._is_new(result, args, key)) and layer._is_wholly_built_in()):
+        is_in_place = len(args) == 1 and result is args[0] is twins[0] and result._alias is None
+        if not ((is_in_place or self._is_new(result, twins, values)) and is_wholly_built_in(layer)):
             return result
-        entries = self.cursor.entries[start : self.cursor.position]
-        held = (e.outputs for e in self.cursor.entries[:start] if e.kind is Event.HELD)
-        if not is_self_contained(entries, set(key[1::3]).union(*held)):
+        earlier = earlier_reads(cursor.entries, start, cursor.position, set(values))
+        if earlier is None:
             return result
-        span = Span(layer, key, Stamp([*layer.modules()]), entries, result)
-        span.end, span.is_in_place = self.cursor.position, is_in_place
-        span.positions = {id(each): at for at, each in enumerate(self.feeds[fed:], fed)}
-        self.cursor.spans[start] = span
-        return result if is_in_place else self._result_of(span)  # as a call that skips gets it
+        own = [each for each in cursor.entries[start : cursor.position] if each.kind is Event.HELD]
+        span = Span(layer, key, own, earlier, result)
+        span.end, span.is_in_place = cursor.position, is_in_place
+        span.feeds = {id(e.inputs()): (at, e.outputs[0]) for at, e in enumerate(own, fed)}
+        if mode.grad_enabled and result._requires_grad:
+            span.tape = LayerTape.behind(result, edges, [each._spec for each in twins], since)
+            if span.tape is None:
+                return result
+        cursor.spans[start, mode.grad_enabled] = span
+        if is_in_place:
+            return result
+        alone = self._result_of(span)  # as a call that skips gets it
+        alone._take_history(result)
+        return alone
 
-    def _is_new(self, result: object, args: tuple[Tensor, ...], key: list[Any]) -> bool:
+    def _is_new(self, result: object, twins: list[Tensor], values: list[Any]) -> bool:
         """Whether a layer has left its arguments as they were, and `result` shares with nothing."""
         if type(result) is not Tensor or result._call is not self._tag:
             return False
-        twins = [self.twin(each) for each in args]
-        if any(each is result for each in twins) or [each._data for each in twins] != key[1::3]:
+        if any(each is result for each in twins) or [each._data for each in twins] != values:
             return False
         if (alias := result._alias) is None:
             return True
         owner = alias.cell.owner and alias.cell.owner()
         is_given = any(each._alias and each._alias.cell is alias.cell for each in twins)
         return not (is_given or isinstance(owner, Twin) or isinstance(alias.cell, TwinCell))
+
+    def close(self) -> None:
+        self._leaves.close(self._twins.values())
+        super().close()

@@ -35,6 +35,8 @@ def noting_reductions() -> Iterator[None]:
 
 
 def noted(loss: Tensor, divisor: Tensor | int | None, ignore_index: int | None = None) -> Tensor:
+    if mode.recorder is not None:
+        mode.recorder.unskippable()
     if (found := _noted.get()) is not None:
         found.append((mode.recorder, Reduction(loss._data, divisor, ignore_index)))
     return loss

@@ -1,0 +1,64 @@
+"""Which layers run only Wingrad's code, so that a traced function may skip their Python."""
+
+from __future__ import annotations
+
+from inspect import isfunction
+from numbers import Number
+from typing import Any
+
+from wingrad.core.revision import Revision, Stamp
+from wingrad.core.tensor import Tensor
+
+_BOOKKEEPING = {"_non_persistent_buffers_set", "_forward_pre_hooks", "_forward_hooks"}
+
+
+def is_wingrads(code: object) -> bool:
+    home = code.__globals__.get("__name__") if isfunction(code) else getattr(code, "__module__", "")
+    return str(home).startswith("wingrad.")
+
+
+def _is_fixed(setting: object) -> bool:
+    """Whether it can neither change in place nor run a user's code. Tensors are read anyway."""
+    if isinstance(setting, tuple | frozenset):
+        return all(map(_is_fixed, setting))
+    if isinstance(setting, Tensor | Number | str | None):
+        return True
+    # A layer outside the tree, or a method of one, has state that no one watches.
+    return is_wingrads(setting) and (isfunction(setting) or not callable(setting))
+
+
+def _is_plain(layer: Any) -> bool:
+    return (
+        layer._is_built_in
+        and is_wingrads(getattr(type(layer), "forward", type(layer)))
+        and not (layer._forward_pre_hooks or layer._forward_hooks)
+        and all(_is_fixed(v) for name, v in vars(layer).items() if name not in _BOOKKEEPING)
+    )
+
+
+def is_wholly_built_in(module: Any) -> bool:
+    """Whether a call runs only Wingrad's code, on settings whose changes a `Stamp` sees."""
+    return all(map(_is_plain, module.modules()))
+
+
+class BuiltInTest:
+    """`is_wholly_built_in`, which looks again only once what decided it has changed."""
+
+    def __init__(self) -> None:
+        self._known: tuple[Revision, Stamp, bool] | None = None
+
+    def __call__(self, module: Any) -> bool:
+        if not getattr(type(module), "_is_built_in", False):
+            return False
+        known = self._known
+        if known is None or known[0] is not module._revision or not known[1].holds():
+            layers = [*module.modules()]
+            stamp = Stamp(layers)
+            other = next((each for each in layers if not _is_plain(each)), None)
+            if other is not None:  # one such layer settles it, whatever happens to the rest
+                stamp = Stamp([module, other])
+            known = self._known = module._revision, stamp, other is None
+        return known[2]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BuiltInTest, ()
