@@ -14,7 +14,7 @@ namespace wingrad {
 namespace {
 
 // Long enough to bridge the Python between two kernels, short enough to leave the cores to others.
-constexpr auto kSpinTime = std::chrono::milliseconds(1);
+constexpr auto kSpinTime = std::chrono::milliseconds(2);
 
 // Waits for a moment, and now and then lets a thread that shares this core run.
 void relax(unsigned spins) {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from wingrad.core.mode import grad_mode
@@ -173,19 +174,21 @@ def ancestors(
     edges: Iterable[Edge], since: float = 0, unfolds: bool = True
 ) -> tuple[list[Step], list[Tensor]]:
     """The steps behind `edges`, oldest first, and the leaves behind those."""
-    found: dict[int, Step | Tensor] = {}
-    pending = [source for source, _ in edges]
+    steps: set[Step] = set()
+    leaves: dict[int, Tensor] = {}
+    pending: list[Edge | None] = list(edges)
     while pending:
-        source = pending.pop()
-        if id(source) not in found:
-            found[id(source)] = source
-            if isinstance(source, Step) and source.time > since:
+        if (edge := pending.pop()) is None:
+            continue
+        if not isinstance(source := edge[0], Step):
+            leaves[id(source)] = source
+        elif source not in steps:
+            steps.add(source)
+            if source.time > since:
                 if unfolds and isinstance(source.op, Fold):
                     source.op.unfold(source)
-                pending += [edge[0] for edge in source.edges if edge]
-    steps = [source for source in found.values() if isinstance(source, Step)]
-    leaves = [source for source in found.values() if isinstance(source, Tensor)]
-    return sorted(steps, key=lambda step: step.time), leaves
+                pending += source.edges
+    return sorted(steps, key=attrgetter("time")), list(leaves.values())
 
 
 def _propagate(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import wraps
+from operator import itemgetter
 from typing import Any
 from weakref import ref
 
@@ -41,33 +42,45 @@ class Registry(dict[str, Any]):
 
 
 class Stamp:
-    """The present state of some layers. It does not keep them alive."""
+    """The present state of some layers. It does not keep them alive.
 
-    __slots__ = ("_forwards", "_layers", "_settings")
+    A write to a layer's `__dict__` passes its counter by, so the attributes are compared too.
+    """
+
+    __slots__ = ("_layers", "_objects")
 
     def __init__(self, layers: Sequence[Any]) -> None:
-        self._layers = [
-            (ref(each), each._revision, each._revision.count, [*map(id, vars(each).values())])
-            for each in layers
-        ]
-        # So that no other number or string takes the id of one of these.
-        self._settings = [v for each in layers for v in vars(each).values() if _is_plain(v)]
-        kinds = {*map(type, layers)}
-        self._forwards = [(kind, kind.forward) for kind in kinds if hasattr(kind, "forward")]
+        self._layers = []
+        self._objects: list[tuple[ref[Any], str, int]] = []  # attributes that must not be held
+        for layer in layers:
+            attributes, revision = vars(layer), layer._revision
+            plain = [name for name, value in attributes.items() if _is_plain(value)]
+            read = itemgetter("_revision", *plain)
+            forward = getattr(type(layer), "forward", None)
+            state = revision.count, len(attributes), forward, read(attributes)
+            self._layers.append((ref(layer), revision, read, *state))
+            self._objects += [
+                (ref(layer), name, id(value))
+                for name, value in attributes.items()
+                if not (name in plain or isinstance(value, Registry | Revision | list | set))
+            ]
 
     def holds(self) -> bool:
-        for reference, revision, count, attributes in self._layers:
-            if revision.count != count or (layer := reference()) is None:
-                return False
-            if [*map(id, layer.__dict__.values())] != attributes:  # which passes the counter by
-                return False
-        for kind, forward in self._forwards:  # noqa: SIM110  # a generator would take longer
-            if kind.forward is not forward:
-                return False
-        return True
+        try:
+            for reference, revision, read, count, size, forward, values in self._layers:
+                if (layer := reference()) is None:
+                    return False
+                attributes = layer.__dict__
+                if revision.count != count or len(attributes) != size or read(attributes) != values:
+                    return False
+                if forward is not None and type(layer).forward is not forward:
+                    return False
+            return not self._objects or all(id(vars(a())[b]) == c for a, b, c in self._objects)
+        except KeyError:  # an attribute is gone
+            return False
 
 
 def _is_plain(value: object) -> bool:
     if type(value) is tuple:
         return all(map(_is_plain, value))
-    return isinstance(value, int | float | str)
+    return isinstance(value, int | float | str | None)

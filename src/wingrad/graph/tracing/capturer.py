@@ -18,6 +18,7 @@ from wingrad.errors import GraphError
 from wingrad.graph.ir import Input, Value
 from wingrad.graph.tracing.follower import Follower
 from wingrad.graph.tracing.recording import Entry, Event, Recordings
+from wingrad.graph.tracing.spans import Span
 from wingrad.graph.tracing.twins import Twin, TwinCell
 
 _COUNT = Spec((), float64)
@@ -40,7 +41,8 @@ class Capturer(Follower):
         self.is_replayable = True
 
         self._twins: dict[int, Twin] = {}
-        self._skipped: dict[int, tuple[int, Value]] = {}  # the feeds that may have no twin yet
+        self._jumped: list[Span] = []  # whose weights are feeds without twins
+        self._weights_of_jumped: dict[int, tuple[int, Value]] = {}
         self._arguments: dict[int, Twin] = {}  # those that Python has proxies for
         self._proxies: list[Tensor] = []
         self._originals: dict[int, Tensor] = {}  # real tensors whose feed is a copy, by position
@@ -68,8 +70,14 @@ class Capturer(Follower):
             self._tie(twin, tensor._alias)
         return twin
 
+    def _skipped(self, tensor: Tensor) -> tuple[int, Value] | None:
+        """The feed of a weight that a skipped layer has read. Most calls never ask."""
+        while self._jumped:
+            self._weights_of_jumped |= self._jumped.pop().feeds
+        return self._weights_of_jumped.get(id(tensor))
+
     def has_twin(self, tensor: Tensor) -> bool:
-        return id(tensor) in self._twins or id(tensor) in self._skipped
+        return id(tensor) in self._twins or self._skipped(tensor) is not None
 
     def argument(self, tensor: Tensor, name: Callable[[], str], spec: Spec | None = None) -> Twin:
         return self._capture(tensor, Event.ARGUMENT, name, spec)
@@ -101,8 +109,8 @@ class Capturer(Follower):
             feed = wrap(real, tensor._spec)
         elif alias is not None and self.repeats_python and is_shared(data):
             feed = wrap(data.copy(order="K"), tensor._spec)  # Python may write to it next
-        if id(tensor) in self._skipped:
-            position, value = self._skipped[id(tensor)]
+        if skipped := self._skipped(tensor):
+            position, value = skipped
         else:
             kind = Event.VARYING if kind is Event.HELD and feed is not tensor else kind
             value = self._source(tensor, kind, name, spec or tensor._spec)

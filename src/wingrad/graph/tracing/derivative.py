@@ -55,7 +55,8 @@ class History(Region):
             del skipped[name]
         self._skipped, self._names = skipped, [*names, *skipped]
         self._numbers = {edge_key(edge): number for number, edge in enumerate(edges)}
-        read = {edge_key(edge) for step in steps for edge in step.edges if edge}
+        readers = steps if len(edges) > 1 else ()  # a lone result cannot feed another
+        read = {edge_key(edge) for step in readers for edge in step.edges if edge}
         self.inner_outputs = [number for key, number in self._numbers.items() if key in read]
         self.keeps: Keeps = (len(self._names),)
         self.replays: dict[Any, Any] | None = None  # where Python need not run again

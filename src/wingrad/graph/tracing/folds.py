@@ -7,7 +7,7 @@ from copy import copy
 from typing import Any
 
 from wingrad.core.backward import Fold, ancestors
-from wingrad.core.op import Keeps
+from wingrad.core.op import Gradients, Keeps
 from wingrad.core.spec import Spec
 from wingrad.core.tape import Edge, Step, edge_key, tick
 from wingrad.core.tensor import Tensor, wrap
@@ -37,7 +37,7 @@ class LayerTape(Fold):
     """
 
     name = "a built-in layer"
-    gradient = None
+    gradient: Callable[..., Gradients] | None = None
     keeps: Keeps = False
     keeps_outputs: tuple[int, ...] | bool = False
 

@@ -48,7 +48,7 @@ class Tracer(Capturer):
                 return self._record_span(layer, args, key, edges)
             if weights:
                 self.feeds += weights
-                self._skipped.update(span.feeds)
+                self._jumped.append(span)
             cursor.position = span.end
             result = args[0] if span.is_in_place else self._result_of(span)
             result._data = span.result
