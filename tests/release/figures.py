@@ -2,26 +2,36 @@
 
     python tests/release/figures.py memory|growth|python|bfloat16
     python tests/release/figures.py chart RUN.json...
+    python tests/release/figures.py beside FOLDER
 
 The runs are outputs of `wingrad bench inference --json`, then as many of `training`.
+FOLDER holds another version, from `pip install --no-deps --target FOLDER`.
 Memory is the rise in a new process's peak resident size after the imports.
 """
 
 import json
 import multiprocessing
+import os
 import re
+import site
 import sys
 import time
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from itertools import product
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import numpy as np
 
 import wingrad as wg
 from wingrad import nn
 from wingrad.bench.networks import NETWORKS
+from wingrad.bench.options import Options, Peer
+
+_PIPES = {"stdin": PIPE, "stdout": PIPE, "text": True}
 
 
 def mebibytes(field):
@@ -145,19 +155,57 @@ def python():
     print("| ms | eager | traced | `pure=True` | traced over pure |\n|---" + "|--:" * 4 + "|")
     for name, (function, x, is_taped) in cases.items():
         ways = {function: [], wg.function(function): [], wg.function(function, pure=True): []}
-        for _, (way, times), turn in product(range(100), ways.items(), range(4)):
+        for _, (way, times), turn in product(range(200), ways.items(), range(4)):
             with wg.set_grad_enabled(is_taped):
                 start = time.perf_counter()
                 way(x)
             times += [time.perf_counter() - start] * (turn > 0)
-        eager, traced, pure = (1000 * np.median(times) for times in ways.values())
-        print(f"| {name} | {eager:.2f} | {traced:.2f} | {pure:.2f} | {traced / pure - 1:+.1%} |")
+        medians = " | ".join(f"{1000 * np.median(times):.2f}" for times in ways.values())
+        _, traced, pure = np.array([*ways.values()])
+        print(f"| {name} | {medians} | {np.median(traced / pure) - 1:+.1%} |")
+
+
+def serve(suite, name):
+    """Times a case of `wingrad bench` whenever it reads a line."""
+    case = import_module(f"wingrad.bench.{suite}").case(name, NETWORKS[name], Options(peers=()))
+    before, (contender,) = mebibytes("VmRSS"), case.prepare().contenders
+    for _ in sys.stdin:
+        first = contender.time()
+        seconds = first if first > 0.2 else min(contender.time() for _ in range(2))
+        print(seconds, mebibytes("VmHWM") - before, flush=True)
+
+
+def beside(folder, rounds=60):
+    """Two processes in short turns, since a shared machine changes its speed within seconds."""
+    # Without `site`, an editable install does not come before the folder.
+    paths = {"PYTHONPATH": os.pathsep.join([folder, *site.getsitepackages()])}
+    starts = [([sys.executable, "-S"], os.environ | paths), ([sys.executable], None)]
+    print("| | other, ms | this, ms | change | other, MiB | this, MiB |\n|---" + "|--:" * 5 + "|")
+    for suite, name in product(("inference", "training"), NETWORKS):
+        turns = [], []
+        for _ in range(3):  # a process keeps the luck of its memory's placement
+            with ExitStack() as stack:
+                servers = [
+                    stack.enter_context(
+                        Popen([*python, __file__, "serve", suite, name], env=env, **_PIPES)
+                    )
+                    for python, env in starts
+                ]
+                for turn in range(-2, int(rounds) // (1 if suite == "inference" else 6)):
+                    for which in (0, 1) if turn % 2 else (1, 0):
+                        time.sleep(0.01)
+                        print(file=servers[which].stdin, flush=True)
+                        answer = [*map(float, servers[which].stdout.readline().split())]
+                        turns[which].extend([answer] * (turn >= 0))
+        (old, old_peak), (new, new_peak) = (np.array(each).T for each in turns)
+        times = f"{1000 * np.median(old):,.1f} | {1000 * np.median(new):,.1f}"
+        peaks = f"{old_peak.max():,.0f} | {new_peak.max():,.0f}"
+        print(f"| {name}, {suite} | {times} | {np.median(new / old) - 1:+.1%} | {peaks} |")
 
 
 def bfloat16():
     from wingrad.bench import inference, runtimes
     from wingrad.bench.method import measure
-    from wingrad.bench.options import Options, Peer
 
     runtimes.LOADERS[Peer.OPENVINO] = partial(runtimes._openvino, precision="bf16")
     options = Options(peers=(Peer.OPENVINO,), seconds=1.5)
@@ -192,6 +240,5 @@ def chart(*paths):
 
 
 if __name__ == "__main__":
-    {each.__name__: each for each in (memory, growth, python, bfloat16, chart)}[sys.argv[1]](
-        *sys.argv[2:]
-    )
+    commands = memory, growth, python, serve, beside, bfloat16, chart
+    {each.__name__: each for each in commands}[sys.argv[1]](*sys.argv[2:])
