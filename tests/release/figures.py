@@ -6,7 +6,8 @@
 
 The runs are outputs of `wingrad bench inference --json`, then as many of `training`.
 FOLDER holds another version, from `pip install --no-deps --target FOLDER`.
-Memory is the rise in a new process's peak resident size after the imports.
+`memory` and `growth` give the rise in a new process's peak resident size after the imports,
+and `beside` gives the whole peak.
 """
 
 import json
@@ -168,11 +169,11 @@ def python():
 def serve(suite, name):
     """Times a case of `wingrad bench` whenever it reads a line."""
     case = import_module(f"wingrad.bench.{suite}").case(name, NETWORKS[name], Options(peers=()))
-    before, (contender,) = mebibytes("VmRSS"), case.prepare().contenders
+    (contender,) = case.prepare().contenders
     for _ in sys.stdin:
         first = contender.time()
         seconds = first if first > 0.2 else min(contender.time() for _ in range(2))
-        print(seconds, mebibytes("VmHWM") - before, flush=True)
+        print(seconds, mebibytes("VmHWM"), flush=True)
 
 
 def beside(folder, rounds=60):
@@ -183,7 +184,7 @@ def beside(folder, rounds=60):
     print("| | other, ms | this, ms | change | other, MiB | this, MiB |\n|---" + "|--:" * 5 + "|")
     for suite, name in product(("inference", "training"), NETWORKS):
         turns = [], []
-        for _ in range(3):  # a process keeps the luck of its memory's placement
+        for _ in range(5):  # a process keeps the luck of its memory's placement
             with ExitStack() as stack:
                 servers = [
                     stack.enter_context(
