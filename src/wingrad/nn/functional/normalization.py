@@ -182,7 +182,8 @@ def _track(
     for running, observed, share in updates:
         if running is None:
             continue
-        if type(share) is float and running._spec == observed._spec:
+        is_plain = type(share) is float and not isinstance(size, Tensor)
+        if is_plain and running._spec == observed._spec:
             running._assign(
                 apply(MOVING_AVERAGE, running, observed, kept=1 - momentum, share=share)
             )
