@@ -32,7 +32,7 @@ def network():
 
 def trained(model, images, kind, trace):
     """The change of all weights in two steps."""
-    start, optimizer = model.state_dict(), kind(model.parameters())
+    start, optimizer = deepcopy(model.state_dict()), kind(model.parameters())
 
     def step(images):
         optimizer.minimize(nn.functional.cross_entropy(model(images), wg.arange(len(images))))
