@@ -16,6 +16,7 @@ from wingrad import nn
 from wingrad.core import storage
 from wingrad.core.storage import owner_of
 from wingrad.core.views import path
+from wingrad.errors import DTypeError
 
 on_each_device = pytest.mark.usefixtures("device")
 eager_and_traced = pytest.mark.parametrize(
@@ -90,6 +91,38 @@ def test_tied_weights_train_as_in_pytorch(trace, by_data):
         return [each.tolist() for each in model.parameters()]
 
     np.testing.assert_allclose(train(wg, trace), train(torch, lambda step: step), rtol=1e-10)
+
+
+@on_each_device
+@eager_and_traced
+def test_tensors_that_are_copied_together_go_on_sharing(trace):
+    def copies(x):
+        whole, row = copy.deepcopy((x, x[0]))
+        row += 1
+        return whole, row, copy.copy(x).add_(2)
+
+    x, fast = wg.zeros(2, 2), trace(copies)
+    for whole, row, alone in (fast(x), fast(x)):
+        row += 1
+        assert (whole.sum(), alone.sum(), x.sum()) == (4, 8, 0)
+
+
+@eager_and_traced
+@pytest.mark.parametrize("name", ["zeros_like", "ones_like", "rand_like", "randn_like"])
+def test_a_tensor_like_a_transposed_one_is_transposed(trace, name):
+    def is_reached(api, x):
+        like = getattr(api, name)(x)
+        like.reshape(-1).fill_(100)
+        return (like == 100).all()
+
+    for turn in (lambda x: x, lambda x: x.T, lambda x: x[:, ::2], lambda x: x.T[::2]):
+        expected = is_reached(torch, turn(torch.zeros(3, 4))).item()
+        assert trace(is_reached)(wg, turn(wg.zeros(3, 4))).item() == expected
+
+
+def test_a_view_as_another_dtype_is_refused():
+    with pytest.raises(DTypeError, match="another dtype"):
+        wg.zeros(2).view(wg.int32)
 
 
 def test_a_tie_survives_loading_but_a_deep_copy_unties_parameters():

@@ -249,7 +249,14 @@ def new_tensor(
 
 
 def full_like(input: Tensor, fill_value: float, **options: Any) -> Tensor:
-    return new_full(input, input.shape, fill_value, **options)
+    return laid_out_like(input, new_full(input, input.shape, fill_value, **options))
+
+
+def laid_out_like(input: Tensor, fresh: Tensor) -> Tensor:
+    """`fresh`, with the order of axes that `input` has in memory."""
+    if input._strides:
+        fresh._strides = input._dense_strides()
+    return fresh
 
 
 def zeros_like(input: Tensor, **options: Any) -> Tensor:

@@ -17,7 +17,7 @@ from wingrad.core.outdated import thawed
 from wingrad.core.storage import is_shared, shared
 from wingrad.core.strides import canonical
 from wingrad.core.tensor import Tensor, from_array, register_method
-from wingrad.core.views import Alias, Cell, Limit, alias_of, join, take_memory
+from wingrad.core.views import Alias, Limit, alias_of, join, take_memory
 from wingrad.errors import (
     ArgumentError,
     AutogradError,
@@ -216,11 +216,24 @@ def _copy_tie(result: Tensor, source: Tensor, alias: Alias, memo: dict[int, Any]
     """As in PyTorch, tensors that are copied together go on sharing memory, but parameters not."""
     if id(alias.cell) not in memo:
         with write_lock:
-            whole = alias.cell.whole()._snapshot().clone()
-        memo[id(alias.cell)] = Cell(whole._data, whole._spec)
+            values = alias.cell.whole()._snapshot().clone()
+        memo[id(alias.cell)] = object.__new__(Tensor)
+        initialize(memo[id(alias.cell)], values, requires_grad=False)
+    whole = memo[id(alias.cell)]
     result._spec, result._strides = source._spec, source._strides
     result._requires_grad = source._requires_grad
-    join(result, Alias(memo[id(alias.cell)], alias.view))
+    join(result, Alias(alias_of(whole).cell, alias.view))
+    if mode.recorder is not None and isinstance(whole._data, Symbol):
+        mode.recorder.adopt(result)
+
+
+@register_method("__copy__")
+def _copy(self: Tensor) -> Tensor:
+    """`__reduce__` needs the values, which a traced tensor lacks."""
+    result = object.__new__(type(self))
+    initialize(result, self.detach().clone(), self.requires_grad)
+    vars(result).update(user_attributes(self))
+    return result
 
 
 @register_method("__deepcopy__")
@@ -230,8 +243,8 @@ def _deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:
             "only a leaf can be deep-copied, not its history; use .detach().clone()"
         )
     result = memo[id(self)] = object.__new__(type(self))
-    if mode.recorder is None and self._alias and type(self) is Tensor:
-        _copy_tie(result, self, self._alias, memo)
+    if type(self) is Tensor and (alias := (source := self._current())._alias):
+        _copy_tie(result, source, alias, memo)
     else:
         initialize(result, self.detach().clone(), self.requires_grad)
     vars(result).update(deepcopy(user_attributes(self), memo))

@@ -12,12 +12,12 @@ import numpy as np
 from wingrad.core import strides
 from wingrad.core.dim import deferred, differ
 from wingrad.core.dispatch import apply
-from wingrad.core.dtype import int64
+from wingrad.core.dtype import DType, int64
 from wingrad.core.op import Array, Call, Gradients, Kernel, Op
 from wingrad.core.spec import Shape, Spec, canonical_axis
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.core.views import MERGES, view_of
-from wingrad.errors import ArgumentError, ShapeError
+from wingrad.errors import ArgumentError, DTypeError, ShapeError
 from wingrad.ops.cast import row_major_copy
 from wingrad.ops.sizes import (
     Sizes,
@@ -179,6 +179,8 @@ def _whole_shape(x: Spec, shape: Shape) -> Shape:
 @register_method("view")
 def _view(self: Tensor, *sizes: Sizes, size: Sizes = ()) -> Tensor:
     """`reshape`, but never a copy. Unlike in PyTorch, any strides allow it."""
+    if sizes and isinstance(sizes[0], DType):
+        raise DTypeError("view() cannot read memory as another dtype; convert values with .to()")
     wanted = as_sizes(*sizes) if sizes else as_sizes(size)
     return _reshaped(self, _whole_shape(self._spec, wanted), may_copy=False)
 

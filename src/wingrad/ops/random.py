@@ -15,7 +15,7 @@ from wingrad.core.spec import Shape, Spec, broadcast_shapes, require_float
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
 from wingrad.ops.cast import moved
-from wingrad.ops.creation import graph_of
+from wingrad.ops.creation import graph_of, laid_out_like
 from wingrad.ops.generator import Generator, default_generator, manual_seed
 from wingrad.ops.sizes import Sizes, as_size, as_sizes, below, require_sizes
 
@@ -235,13 +235,13 @@ def randperm(n: int, **options: Unpack[Options]) -> Tensor:
 def rand_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """`rand` with the shape, dtype and device of `input`."""
     with graph_of(input):
-        return rand(input.shape, **_like(input, options))
+        return laid_out_like(input, rand(input.shape, **_like(input, options)))
 
 
 def randn_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """`randn` with the shape, dtype and device of `input`."""
     with graph_of(input):
-        return randn(input.shape, **_like(input, options))
+        return laid_out_like(input, randn(input.shape, **_like(input, options)))
 
 
 def randint_like(
@@ -249,7 +249,7 @@ def randint_like(
 ) -> Tensor:
     """`randint` with the shape, dtype and device of `input`."""
     with graph_of(input):
-        return randint(low, high, input.shape, **_like(input, options))
+        return laid_out_like(input, randint(low, high, input.shape, **_like(input, options)))
 
 
 def normal(
