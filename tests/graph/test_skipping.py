@@ -5,12 +5,13 @@ import random
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from graph.scenarios import Scenarios, around, batch, count_traces, network
 
 import wingrad as wg
-import wingrad.nn.functional as F
 from wingrad import nn, optim
+from wingrad.nn.functional import normalization
 from wingrad.train.losses import score
 
 scenario = Scenarios()
@@ -19,6 +20,69 @@ scenario = Scenarios()
 @pytest.mark.parametrize("run", scenario, ids=lambda run: run.__name__)
 def test_skipped_as_eager(run, device):
     scenario.compare(run)
+
+
+@scenario
+def weight_that_is_once_an_argument_too(trace):
+    model, other = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3)), nn.Parameter(batch(3, 3))
+    fast, weights = trace(lambda x, w: model(x).sum() + w.sum()), [model[1].weight, other]
+    fast(batch(), other)
+    model[0].eval()
+    given = [model[1].weight, other, other, model[1].weight]
+    return [wg.autograd.grad(fast(batch(), w), weights, allow_unused=True) for w in given]
+
+
+@scenario
+def leaf_that_a_layer_hands_back(trace):
+    model = nn.Sequential(nn.Dropout(0.1), nn.Identity(), nn.Flatten(), nn.Linear(3, 1)).eval()
+
+    def saliency(x):
+        leaf = x.clone().requires_grad_()
+        return wg.autograd.grad(model(leaf).sum(), leaf)
+
+    return around(trace(saliency))
+
+
+@scenario
+def hook_on_a_view_that_a_layer_gives(trace):
+    model = nn.Sequential(nn.Linear(3, 2), nn.Flatten())
+
+    def forward(x):
+        (y := model(x)).register_hook(lambda gradient: gradient * 100)
+        y[:, 0] += 1
+        return y.sum()
+
+    losses = around(trace(forward), lambda: None, batch(1, 2, 3))
+    return [wg.autograd.grad(loss, model[0].bias) for loss in losses]
+
+
+@scenario
+def layer_that_is_frozen_between_two_uses(trace):
+    layer = nn.Linear(3, 1)
+    fast = trace(lambda x: layer(x).sum() + layer.requires_grad_(False)(x).sum())
+    gradients = []
+    for is_thawed in (True, True, False, True):
+        layer.requires_grad_().zero_grad()
+        loss = fast(batch())
+        layer.requires_grad_(is_thawed)
+        loss.backward()
+        gradients.append(layer.bias.grad)
+    return gradients
+
+
+def test_a_weight_that_comes_to_be_shared_is_read_before_another_library_writes():
+    layer, shared = nn.Conv1d(1, 1, 1, bias=False), []
+    nn.init.constant_(layer.weight, 8.0)
+
+    @wg.function
+    def forward(x):
+        y = layer(x)
+        for each in shared:
+            each *= 0.5
+        return y
+
+    export = lambda: shared.append(np.from_dlpack(layer.weight.detach()))  # noqa: E731
+    assert [y.item() for y in around(forward, export, wg.ones(1, 1, 1))] == [8, 8, 8, 4]
 
 
 @scenario
@@ -155,8 +219,10 @@ def test_random_networks_whose_use_changes(seeds):
 @pytest.mark.parametrize("is_taped", [False, True])
 @pytest.mark.parametrize("wrap", [lambda model: model, lambda model: lambda x: model(x) + 1])
 def test_built_in_layers_run_no_python_while_they_stand(wrap, is_taped, monkeypatch):
-    model, calls, norm = network().eval(), [], F.batch_norm
-    monkeypatch.setattr(F, "batch_norm", lambda *a, **k: calls.append(1) or norm(*a, **k))
+    model, calls, norm = network().eval(), [], normalization.batch_norm_inference
+    monkeypatch.setattr(
+        normalization, "batch_norm_inference", lambda *a, **k: calls.append(1) or norm(*a, **k)
+    )
     fast = wg.function(wrap(model))
     with wg.set_grad_enabled(is_taped):
         around(fast, model.eval)

@@ -10,6 +10,7 @@ import contextvars
 import copy
 import dataclasses
 import functools
+import itertools
 import os
 import sys
 import threading
@@ -85,6 +86,22 @@ def method_of_a_built_in_layer_that_is_replaced(trace):
         with wg.no_grad(), patched.context() as patch:
             change = functools.partial(patch.setattr, nn.Tanh, "forward", lambda self, x: x * 2)
             results.append(around(trace(function), change))
+    return results
+
+
+@scenario
+def code_beneath_a_built_in_layer_that_is_patched(trace):
+    model, x, results = nn.Sequential(nn.Conv2d(1, 1, 1), nn.Linear(2, 2)), batch(1, 1, 2, 2), []
+    places = [(nn.Conv2d, "_conv_forward"), (nn.Conv2d, "__call__")]
+    places += [(nn.functional, "conv2d"), (nn.functional, "linear")]
+    for (owner, name), function in itertools.product(places, (model, lambda x: model(x))):
+        fast, old, scales = trace(function), getattr(owner, name), itertools.count(2)
+        results.append(around(fast, lambda: None, x))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(owner, name, lambda *a, old=old, by=scales: old(*a) * next(by))
+            results.append(around(fast, lambda: None, x))
+        results.append(fast(x))
+        assert not wg.allclose(results[-1], results[-2][0])
     return results
 
 

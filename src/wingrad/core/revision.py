@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import wraps
-from operator import itemgetter
-from typing import Any
+from inspect import isfunction
+from operator import attrgetter, itemgetter
+from types import ModuleType
+from typing import Any, ClassVar
 from weakref import ref
 
 
@@ -41,24 +43,45 @@ class Registry(dict[str, Any]):
         return registry
 
 
+class Watched(ModuleType):
+    """A Python module whose functions the layers call, and which programs patch."""
+
+    revision = Revision()
+    patches: ClassVar[dict[str, object]] = {}
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in self.__all__:
+            self.patches[name] = value
+            self.revision.count += 1
+        super().__setattr__(name, value)
+
+
+def methods_of(kind: type) -> list[str]:
+    """The names of the methods that a call of such a layer may run."""
+    own = [base for base in kind.__mro__ if "_call_impl" not in vars(base)]
+    names = {name for base in own for name, value in vars(base).items() if isfunction(value)}
+    helpers = [name for name in names if name.startswith("_") and not name.endswith("__")]
+    return ["__call__", "_call_impl", *helpers, *(names & {"forward"})]
+
+
 class Stamp:
     """The present state of some layers. It does not keep them alive.
 
     A write to a layer's `__dict__` passes its counter by, so the attributes are compared too.
     """
 
-    __slots__ = ("_layers", "_objects")
+    __slots__ = ("_layers", "_objects", "_patches")
 
     def __init__(self, layers: Sequence[Any]) -> None:
-        self._layers = []
+        self._layers, self._patches = [], Watched.revision.count
         self._objects: list[tuple[ref[Any], str, int]] = []  # attributes that must not be held
         for layer in layers:
             attributes, revision = vars(layer), layer._revision
             plain = [name for name, value in attributes.items() if _is_plain(value)]
             read = itemgetter("_revision", *plain)
-            forward = getattr(type(layer), "forward", None)
-            state = revision.count, len(attributes), forward, read(attributes)
-            self._layers.append((ref(layer), revision, read, *state))
+            read_code = attrgetter(*methods_of(type(layer)))
+            state = revision.count, len(attributes), read(attributes), read_code(type(layer))
+            self._layers.append((ref(layer), revision, read, read_code, *state))
             self._objects += [
                 (ref(layer), name, id(value))
                 for name, value in attributes.items()
@@ -66,17 +89,19 @@ class Stamp:
             ]
 
     def holds(self) -> bool:
+        if Watched.revision.count != self._patches:
+            return False
         try:
-            for reference, revision, read, count, size, forward, values in self._layers:
+            for reference, revision, read, read_code, count, size, values, code in self._layers:
                 if (layer := reference()) is None:
                     return False
                 attributes = layer.__dict__
                 if revision.count != count or len(attributes) != size or read(attributes) != values:
                     return False
-                if forward is not None and type(layer).forward is not forward:
+                if read_code(type(layer)) != code:
                     return False
             return not self._objects or all(id(vars(a())[b]) == c for a, b, c in self._objects)
-        except KeyError:  # an attribute is gone
+        except (AttributeError, KeyError):  # a method or an attribute is gone
             return False
 
 

@@ -6,7 +6,7 @@ from inspect import isfunction
 from numbers import Number
 from typing import Any
 
-from wingrad.core.revision import Revision, Stamp
+from wingrad.core.revision import Revision, Stamp, Watched, methods_of
 from wingrad.core.tensor import Tensor
 
 _BOOKKEEPING = {"_non_persistent_buffers_set", "_forward_pre_hooks", "_forward_hooks"}
@@ -30,7 +30,8 @@ def _is_fixed(setting: object) -> bool:
 def _is_plain(layer: Any) -> bool:
     return (
         layer._is_built_in
-        and is_wingrads(getattr(type(layer), "forward", type(layer)))
+        and all(is_wingrads(getattr(type(layer), name)) for name in methods_of(type(layer)))
+        and all(map(is_wingrads, Watched.patches.values()))
         and not (layer._forward_pre_hooks or layer._forward_hooks)
         and all(_is_fixed(v) for name, v in vars(layer).items() if name not in _BOOKKEEPING)
     )

@@ -85,6 +85,10 @@ class History(Region):
         """Put the call on the tape. The result gives a tensor with the outer form of an edge."""
         outputs = [wrap(None, _spec_of(edge)) for edge in self._edges]
         inputs = [*(tensors[name] for name in self._names), wrap(saved, outputs[0]._spec)]
+        for at, each in enumerate(inputs[:-1]):
+            if not each._requires_grad:  # it was frozen after its use
+                inputs[at] = wrap(None, each._spec)
+                inputs[at]._take_edge((each, 0))
         tape(self, inputs, outputs, {})  # type: ignore[arg-type]
         by_key = dict(zip(self._numbers, outputs, strict=True))
         return lambda edge: edge and by_key.get(edge_key(edge))

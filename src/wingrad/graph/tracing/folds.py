@@ -50,7 +50,8 @@ class LayerTape(Fold):
         cls, result: Tensor, arguments: Sequence[Edge | None], specs: list[Spec], since: float
     ) -> LayerTape | None:
         """From the steps that are later than `since`. None if they read any other history."""
-        assert result._edge is not None
+        if result._edge is None:  # a leaf that the layer has handed back
+            return None
         found, leaves = ancestors([result._edge], since)
         steps = [copy(step) for step in found if step.time > since]
         given = [edge_key(edge) for edge in arguments if edge]

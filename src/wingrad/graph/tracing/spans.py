@@ -9,6 +9,7 @@ from weakref import ref
 
 from wingrad.core.op import Op
 from wingrad.core.revision import Stamp
+from wingrad.core.storage import is_shared
 from wingrad.core.tensor import Tensor
 from wingrad.graph.ir import Input, Value
 from wingrad.graph.tracing.folds import LayerTape
@@ -46,17 +47,26 @@ class Span:
         self.feeds: dict[int, tuple[int, Value]] = {}  # its own weights' positions, by their ids
         self.tape: LayerTape | None = None
 
-    def new_feeds(self, layer: Any, key: list[Any]) -> list[Tensor] | None:
-        """The tensors that the layer is the first to read, if it would record the same again."""
+    def new_feeds(self, layer: Any, key: list[Any], twins: dict[int, Any]) -> list[Tensor] | None:
+        """The tensors that the layer is the first to read, if it would record the same again.
+
+        It would not if one of them has a twin, as an argument has, or has come to be shared.
+        """
         if self._layer() is not layer or self._key != key or not self._stamp.holds():
             return None
         if not self._weights:
             return []
         weights: list[Any] = [*map(call, self._weights)]
         try:
-            return weights[: self._own] if [*map(_traits, weights)] == self._traits else None
+            if [*map(_traits, weights)] != self._traits:
+                return None
         except AttributeError:  # one of them is gone
             return None
+        del weights[self._own :]
+        for each in weights:
+            if id(each) in twins or (each._alias and is_shared(each._data)):
+                return None
+        return weights
 
 
 def earlier_reads(

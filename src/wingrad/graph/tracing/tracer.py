@@ -44,7 +44,7 @@ class Tracer(Capturer):
                 edges.append(edge_of(twin))
             cursor = self.cursor
             span = cursor.spans.get((cursor.position, mode.grad_enabled))
-            if span is None or (weights := span.new_feeds(layer, key)) is None:
+            if span is None or (weights := span.new_feeds(layer, key, self._twins)) is None:
                 return self._record_span(layer, args, key, edges)
             if weights:
                 self.feeds += weights
@@ -116,6 +116,8 @@ class Tracer(Capturer):
             return False
         if (alias := result._alias) is None:
             return True
+        if result._requires_grad and alias.base is not None:
+            return False  # a later write would take its history from the base
         owner = alias.cell.owner and alias.cell.owner()
         is_given = any(each._alias and each._alias.cell is alias.cell for each in twins)
         return not (is_given or isinstance(owner, Twin) or isinstance(alias.cell, TwinCell))

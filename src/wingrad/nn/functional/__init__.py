@@ -1,5 +1,8 @@
 """The layers and losses as functions: `import wingrad.nn.functional as F`."""
 
+import sys as _sys
+
+from wingrad.core.revision import Watched as _Watched
 from wingrad.nn.functional.activation import (
     celu,
     elu,
@@ -119,3 +122,5 @@ __all__ = [
     "softplus",
     "tanh",
 ]
+
+_sys.modules[__name__].__class__ = _Watched

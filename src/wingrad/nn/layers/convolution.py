@@ -5,18 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar
 
+import wingrad.nn.functional as F
 from wingrad.core.dtype import DType
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
 from wingrad.nn import init
-from wingrad.nn.functional.convolution import (
-    Sizes,
-    check_ranks,
-    convolve,
-    deconvolve,
-    margins,
-    per_axis,
-)
+from wingrad.nn.functional.convolution import Sizes, check_ranks, deconvolve, margins, per_axis
 from wingrad.nn.layers.weights import DeviceLike, blank
 from wingrad.nn.module import Module
 from wingrad.nn.parameter import Parameter
@@ -105,9 +99,8 @@ class _Conv(_ConvBase):
             # `pad` lists the last axis first.
             input = pad(input, [size for pair in sides[::-1] for size in pair], self.padding_mode)
             padding = 0
-        return convolve(
-            self._rank, input, weight, bias, self.stride, padding, self.dilation, self.groups
-        )
+        convolve = F.conv1d if self._rank == 1 else F.conv2d
+        return convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
 
 class Conv1d(_Conv):

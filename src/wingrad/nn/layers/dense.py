@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Self
 
+import wingrad.nn.functional as F
 from wingrad.core.dtype import DType
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ShapeError
 from wingrad.nn import init
-from wingrad.nn.functional.dense import embedding, linear, padding_row
+from wingrad.nn.functional.dense import padding_row
 from wingrad.nn.layers.weights import DeviceLike, blank
 from wingrad.nn.module import Module
 from wingrad.nn.parameter import Parameter
@@ -38,7 +39,7 @@ class Linear(Module):
         init._reset_layer(self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        return linear(input, self.weight, self.bias)
+        return F.linear(input, self.weight, self.bias)
 
 
 class Embedding(Module):
@@ -86,4 +87,4 @@ class Embedding(Module):
             self.weight.data[self.padding_idx] = 0
 
     def forward(self, input: Tensor) -> Tensor:
-        return embedding(input, self.weight, self.padding_idx)
+        return F.embedding(input, self.weight, self.padding_idx)
