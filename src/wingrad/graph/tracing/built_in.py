@@ -54,10 +54,9 @@ class BuiltInTest:
         known = self._known
         if known is None or known[0] is not module._revision or not known[1].holds():
             layers = [*module.modules()]
-            stamp = Stamp(layers)
             other = next((each for each in layers if not _is_plain(each)), None)
-            if other is not None:  # one such layer settles it, whatever happens to the rest
-                stamp = Stamp([module, other])
+            # One such layer settles it, whatever happens to the rest.
+            stamp = Stamp(layers if other is None else [module, other])
             known = self._known = module._revision, stamp, other is None
         return known[2]
 
