@@ -12,7 +12,7 @@ from graph.random_graphs import RandomGraph
 
 import wingrad as wg
 import wingrad.nn.functional as F
-from wingrad.graph.memory import VIEWS, Buffer, MemoryPlan, _assign_offsets
+from wingrad.graph.running.memory import VIEWS, Buffer, MemoryPlan, _assign_offsets
 from wingrad.ops.fused import CAT_IN_PLACE
 
 X, WEIGHTS = normal(2, 16, 6, 6), [kernel(16, 16, seed=seed) for seed in range(3)]

@@ -308,7 +308,9 @@ def test_a_child_that_is_forked_while_another_thread_traces_can_call(stage):
             may_go_on.wait()
 
     fast = wg.function(lambda x: (pause("recording"), x * 2)[1])
-    with mock.patch("wingrad.graph.executor.optimize", lambda p: (pause("compiling"), p)[1]):
+    with mock.patch(
+        "wingrad.graph.running.compiling.optimize", lambda p: (pause("compiling"), p)[1]
+    ):
         thread = threading.Thread(target=fast, args=[wg.ones(())])
         thread.start()
         is_inside.wait()

@@ -10,7 +10,7 @@ import pytest
 import wingrad as wg
 import wingrad.nn.functional as F
 from wingrad import nn, optim
-from wingrad.graph.listing import memory_of
+from wingrad.graph.showing.listing import memory_of
 
 needs_dot = pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz's dot program")
 AWKWARD_NAMES = ['say "hi"', "back\\slash\\", "\\N \\G \\n", "<b>x</b>", "a&amp;b", "}; ]>", "猫"]

@@ -59,8 +59,8 @@ def _trace(model: Loaded, optimize: bool) -> "Program":
 
 
 def _described(program: "Program") -> dict[str, Any]:
-    from wingrad.graph.listing import memory_of
-    from wingrad.graph.outline import Outline
+    from wingrad.graph.showing.listing import memory_of
+    from wingrad.graph.showing.outline import Outline
 
     outline, memory = Outline(program), memory_of(program)
     names = outline.names

@@ -2,55 +2,78 @@
 
 A `Dim` is an integer polynomial over named sizes, kept in one canonical form so that
 `(2 * batch + 2) // 2 == batch + 1`. It stands wherever an `int` stands in a shape or an op's
-attributes, and is annotated as one. Shape rules check what they can, through `known` and `differ`;
-they run again on plain integers before anything is computed.
+attributes, and is annotated as one. `==`, `differ` and `known` say only what is certain.
+
+Python cannot otherwise compare or count with a Dim, except within `Assumptions`. These answer
+for an example and keep each answer as a guard: what was built serves all sizes that pass them.
 """
 
 from __future__ import annotations
 
+import itertools
 import operator
+import threading
 from collections import Counter
-from collections.abc import Callable, Mapping
-from math import prod
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Callable, Iterator, Mapping
+from functools import partialmethod
+from typing import Any, Self
+from weakref import WeakValueDictionary
 
 from wingrad.errors import GraphError
 
+_LONGEST_TEXT = 120
 
-class _Deferred(NamedTuple):
-    """A factor that is no polynomial, such as `height // 2`."""
 
-    function: Callable[..., int]
-    arguments: tuple[Any, ...]
+class _Deferred:
+    """A factor that is no polynomial, such as `height // 2`. Equal ones are one object, so
+    comparing them costs the same however deep they are nested."""
+
+    __slots__ = ("__weakref__", "arguments", "function", "names", "text")
+
+    def __init__(self, function: Callable[..., int], arguments: tuple[Any, ...]) -> None:
+        self.function, self.arguments = function, arguments
+        self.names = tuple(dict.fromkeys(names_in(arguments)))
+        name = function.__name__.strip("_")
+        self.text = f"{name}({', '.join(map(str, arguments))})"
+        if len(self.text) > _LONGEST_TEXT:
+            self.text = f"{name}#{next(_numbers)}({', '.join(self.names)})"
 
     def __str__(self) -> str:
-        return f"{self.function.__name__.strip('_')}({', '.join(map(str, self.arguments))})"
+        return self.text
 
 
-_Monomial = tuple[str | _Deferred, ...]
+_numbers = itertools.count()
+_deferred: WeakValueDictionary[tuple[Any, ...], _Deferred] = WeakValueDictionary()
+_Factor = str | _Deferred
+_Monomial = tuple[_Factor, ...]
 
 
 class Dim:
     """A size that depends on a graph's inputs. Make one with `named_dim`."""
 
-    __slots__ = ("terms",)
+    __slots__ = ("_hash", "terms")
 
     def __init__(self, terms: dict[_Monomial, int]) -> None:
-        self.terms = terms
+        self.terms, self._hash = terms, 0
 
     def __add__(self, other: Any) -> Any:
         if not isinstance(other, int | Dim):
             return NotImplemented
-        total = Counter(self.terms)
-        total.update(_terms(other))
+        if other == 0:
+            return self
+        total = self.terms.copy()
+        for monomial, scale in _terms(other).items():
+            total[monomial] = total.get(monomial, 0) + scale
         return _simplest(total)
 
     def __mul__(self, other: Any) -> Any:
-        if not isinstance(other, int | Dim):
+        if isinstance(other, int):
+            return self if other == 1 else _simplest({m: n * other for m, n in self.terms.items()})
+        if not isinstance(other, Dim):
             return NotImplemented
         total: Counter[_Monomial] = Counter()
         for left, a in self.terms.items():
-            for right, b in _terms(other).items():
+            for right, b in other.terms.items():
                 total[tuple(sorted(left + right, key=str))] += a * b
         return _simplest(total)
 
@@ -83,15 +106,28 @@ class Dim:
         return isinstance(other, Dim) and self.terms == other.terms
 
     def __hash__(self) -> int:
-        return hash(frozenset(self.terms.items()))
+        if not self._hash:
+            self._hash = hash(frozenset(self.terms.items()))
+        return self._hash
 
-    def _refuse(self, *_: object) -> NoReturn:
-        raise GraphError(
-            f"the size {self} is not known until the graph runs, so Python cannot compare or "
-            "count with it; give the placeholder a fixed size there"
-        )
+    def __index__(self) -> int:
+        return _assume(self, self)
 
-    __bool__ = __index__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    def __float__(self) -> float:
+        return float(_assume(self, self))
+
+    def _compare(self, relation: Callable[[Any, Any], int], other: Any) -> Any:
+        if not isinstance(other, int | float | Dim):
+            return NotImplemented
+        return bool(_assume(deferred(relation, self, other), self))
+
+    def __bool__(self) -> bool:
+        return bool(self._compare(operator.ne, 0))
+
+    __lt__ = partialmethod(_compare, operator.lt)
+    __le__ = partialmethod(_compare, operator.le)
+    __gt__ = partialmethod(_compare, operator.gt)
+    __ge__ = partialmethod(_compare, operator.ge)
 
     def __repr__(self) -> str:
         terms = sorted(self.terms.items(), key=lambda term: (not term[0], str(term[0])))
@@ -148,25 +184,96 @@ def deferred(function: Callable[..., int], *arguments: Any) -> Any:
     """`function(*arguments)`: now if the arguments are known, else when the graph runs."""
     if known(*arguments):
         return function(*arguments)
-    return Dim({(_Deferred(function, arguments),): 1})
+    key = (function, *arguments)
+    factor = _deferred.get(key) or _deferred.setdefault(key, _Deferred(function, arguments))
+    return Dim({(factor,): 1})
+
+
+def equal(first: int, second: int) -> bool:
+    """Whether two sizes are equal. Where that is not certain, it takes `Assumptions`."""
+    return first == second or not first - second
+
+
+def names_in(value: Any) -> Iterator[str]:
+    """The named sizes on which a Dim, or a tuple that holds some, depends."""
+    if isinstance(value, Dim):
+        for factor in (factor for monomial in value.terms for factor in monomial):
+            yield from [factor] if isinstance(factor, str) else factor.names
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from names_in(item)
+
+
+def name_of(size: object) -> str | None:
+    """The name of a size that is a name and nothing more."""
+    if isinstance(size, Dim) and list(size.terms.values()) == [1]:
+        (factors,) = size.terms
+        if len(factors) == 1 and isinstance(factors[0], str):
+            return factors[0]
+    return None
+
+
+class Sizes(dict[_Factor, int]):
+    """Numbers for the named sizes, and for each factor that has been worked out from them."""
+
+    def __missing__(self, factor: _Factor) -> int:
+        if isinstance(factor, str):
+            raise GraphError(f"no feed gives the size {factor!r}; feed a placeholder that has it")
+        number = self[factor] = factor.function(*map(self.of, factor.arguments))
+        return number
+
+    def of(self, value: Any) -> Any:
+        """`value` with each Dim in it, also inside tuples, as a number."""
+        if type(value) is Dim:
+            total = 0
+            for monomial, term in value.terms.items():
+                for factor in monomial:
+                    term *= self[factor]
+                total += term
+            return total
+        if isinstance(value, tuple):
+            items = map(self.of, value)
+            return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+        return value
 
 
 def substitute(value: Any, sizes: Mapping[str, int]) -> Any:
-    """`value` with each Dim in it, also inside tuples, worked out from the named sizes."""
-    if isinstance(value, Dim):
-        return sum(
-            count * prod(_evaluate(factor, sizes) for factor in monomial)
-            for monomial, count in value.terms.items()
+    """`Sizes.of`, for any mapping."""
+    return (sizes if isinstance(sizes, Sizes) else Sizes(sizes.items())).of(value)
+
+
+class Assumptions:
+    """Within its `with` block, this thread's questions about Dims are answered for `example`."""
+
+    def __init__(self, example: Sizes) -> None:
+        self.example = example
+        self.guards: dict[Any, int] = {}  # the answers, by question, in the order of asking
+
+    def __enter__(self) -> Self:
+        self._outer, _thread.assumptions = _thread.assumptions, self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _thread.assumptions = self._outer
+
+    def answer(self, question: Dim) -> int:
+        return self.guards.setdefault(question, self.example.of(question))
+
+    def hold_for(self, sizes: Sizes) -> bool:
+        return all(sizes.of(question) == answer for question, answer in self.guards.items())
+
+
+class _Thread(threading.local):
+    assumptions: Assumptions | None = None
+
+
+_thread = _Thread()
+
+
+def _assume(question: Dim, size: Dim) -> int:
+    if _thread.assumptions is None:
+        raise GraphError(
+            f"the size {size} is not known until the graph runs, so Python cannot compare or "
+            "count with it; give the placeholder a fixed size there"
         )
-    if isinstance(value, tuple):
-        items = [substitute(item, sizes) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
-    return value
-
-
-def _evaluate(factor: str | _Deferred, sizes: Mapping[str, int]) -> int:
-    if isinstance(factor, _Deferred):
-        return factor.function(*substitute(factor.arguments, sizes))
-    if factor not in sizes:
-        raise GraphError(f"no feed gives the size {factor!r}; feed a placeholder that has it")
-    return sizes[factor]
+    return _thread.assumptions.answer(question)

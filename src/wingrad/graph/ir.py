@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 from wingrad.core import observation
 from wingrad.core.device import CPU
 from wingrad.core.device_array import as_array, device_of
+from wingrad.core.dim import names_in
 from wingrad.core.dtype import as_dtype
 from wingrad.core.mode import Recorder, Symbol
 from wingrad.core.op import Array, Op, plan
@@ -134,6 +135,8 @@ class Operation(Node):
         self.communicates = op.communicates
         self.is_constant = not op.communicates and all(v.node.is_constant for v in inputs)
         self.is_stable = not op.communicates and all(v.node.is_stable for v in inputs)
+        if self.is_stable and any(names_in(tuple(attrs.values()))):
+            self.is_stable = False  # it follows the sizes of each run
 
     @property
     def meaning(self) -> tuple[Op, str]:

@@ -26,20 +26,20 @@ class Program:
     # The listing and the drawing are built on programs, hence the late imports.
 
     def __str__(self) -> str:
-        from wingrad.graph.listing import listing, memory_of
+        from wingrad.graph.showing.listing import listing, memory_of
 
         return listing(self, memory_of(self))
 
     def draw(self, path: str | os.PathLike[str]) -> None:
         """Write a picture: .svg, .png or .pdf with Graphviz, or .dot without."""
-        from wingrad.graph.drawing import draw
-        from wingrad.graph.listing import memory_of
+        from wingrad.graph.showing.drawing import draw
+        from wingrad.graph.showing.listing import memory_of
 
         draw(self, path, memory_of(self))
 
     def _repr_svg_(self) -> str | None:
-        from wingrad.graph.drawing import inline_svg
-        from wingrad.graph.listing import memory_of
+        from wingrad.graph.showing.drawing import inline_svg
+        from wingrad.graph.showing.listing import memory_of
 
         return inline_svg(self, memory_of(self))
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from wingrad.core.revision import Registry
 from wingrad.core.tensor import Tensor
 from wingrad.core.views import restorer
-from wingrad.graph.builder import same_objects
+from wingrad.graph.building.builder import same_objects
 from wingrad.nn.state import extra_state_copy
 
 if TYPE_CHECKING:

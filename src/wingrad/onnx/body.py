@@ -14,7 +14,7 @@ from wingrad.core.op import Array
 from wingrad.core.tensor import from_array
 from wingrad.errors import FileError, WingradError
 from wingrad.graph import name_scope
-from wingrad.graph.builder import Builder
+from wingrad.graph.building.builder import Builder
 from wingrad.onnx.limits import limiting_nodes
 
 _Node = TypeVar("_Node")

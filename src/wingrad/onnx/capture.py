@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 from wingrad.core.device_array import on_host
-from wingrad.core.dim import known, named_dim, substitute
+from wingrad.core.dim import known, named_dim, names_in, substitute
 from wingrad.core.mode import recording
 from wingrad.core.op import Array
 from wingrad.core.outdated import thawed
@@ -16,12 +16,12 @@ from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, GraphError, WingradError
 from wingrad.graph import Variable
-from wingrad.graph.builder import Builder, value_of
-from wingrad.graph.explicit import Graph
+from wingrad.graph.building.builder import Builder, value_of
+from wingrad.graph.building.explicit import Graph
 from wingrad.graph.ir import Input, Operation, Value, ancestors
 from wingrad.graph.nested import Structure, flatten, unflatten
 from wingrad.graph.program import Program, extract
-from wingrad.graph.session import Session
+from wingrad.graph.running.session import Session
 from wingrad.graph.tracing.calls import abandon
 from wingrad.graph.tracing.outcome import Outcome
 from wingrad.graph.tracing.recording import Entry, Event, Recording, Recordings
@@ -29,7 +29,6 @@ from wingrad.graph.tracing.trace import program_of
 from wingrad.graph.tracing.tracer import Tracer
 from wingrad.nn import Module, Parameter
 from wingrad.nn.rollback import preserved
-from wingrad.onnx.exporters.sizes import names_in
 from wingrad.onnx.foreign import PYTORCH_REMEDY, is_array, type_name
 from wingrad.onnx.state.provenance import Role
 

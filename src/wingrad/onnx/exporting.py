@@ -16,7 +16,7 @@ from wingrad.core.mode import recording
 from wingrad.core.op import Array
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, GraphError, ShapeError, WingradError
-from wingrad.graph.explicit import Graph
+from wingrad.graph.building.explicit import Graph
 from wingrad.graph.nested import flatten, unflatten
 from wingrad.graph.tracing.arguments import argument_names
 from wingrad.graph.tracing.function import Function

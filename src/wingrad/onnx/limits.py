@@ -10,7 +10,7 @@ from typing import Any
 from wingrad.core.checking import checking_results
 from wingrad.core.mode import Symbol, mode
 from wingrad.core.tensor import Tensor
-from wingrad.graph.builder import Builder
+from wingrad.graph.building.builder import Builder
 from wingrad.onnx.tensors import require_size
 
 

@@ -9,20 +9,19 @@ from math import prod
 from wingrad.core.composite import Composite
 from wingrad.core.device import CPU
 from wingrad.core.device_array import on_host
-from wingrad.core.dim import known
+from wingrad.core.dim import known, names_in
 from wingrad.core.mode import recording
 from wingrad.errors import GraphError
-from wingrad.graph.builder import value_of
+from wingrad.graph.building.builder import value_of
+from wingrad.graph.building.state import GraphBuilder
 from wingrad.graph.ir import SMALL_CONSTANT, Constant, Input, Operation, Origin, Value
 from wingrad.graph.nested import flatten
 from wingrad.graph.passes.pruning import prune
 from wingrad.graph.passes.simplification import simplify
 from wingrad.graph.passes.subexpressions import merge_subexpressions
 from wingrad.graph.program import Program, extract
-from wingrad.graph.state import GraphBuilder
 from wingrad.onnx.capture import Capture
 from wingrad.onnx.exporters.draft import EXPORTERS, Draft, NoOnnxForm, Wire
-from wingrad.onnx.exporters.sizes import names_in
 
 _MOST_NAMES = 4
 

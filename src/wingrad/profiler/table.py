@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from wingrad.graph.listing import size_text
+from wingrad.graph.showing.listing import size_text
 from wingrad.profiler.ranking import Report, Row
 from wingrad.profiler.roofline import Roofline
 from wingrad.text import printable

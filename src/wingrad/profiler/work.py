@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from wingrad.core.device import Device
 from wingrad.core.op import Op, Plan
 from wingrad.core.spec import Spec
-from wingrad.graph.memory import VIEWS
+from wingrad.graph.running.memory import VIEWS
 from wingrad.ops.movement import RESHAPE
 from wingrad.winograd.cost import Problem, multiplications
 from wingrad.winograd.tiles import COMPILED_TILES

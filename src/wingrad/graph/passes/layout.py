@@ -11,9 +11,9 @@ from collections import Counter
 
 from wingrad.core.op import Writer
 from wingrad.graph.ir import Operation, Value
-from wingrad.graph.memory import VIEWS
 from wingrad.graph.passes.rewriting import Rewriter, rewrite
 from wingrad.graph.program import Program
+from wingrad.graph.running.memory import VIEWS
 from wingrad.ops.batch_norm import (
     BATCH_NORM,
     BATCH_NORM_TRAINING,

@@ -15,10 +15,10 @@ from wingrad.core.outdated import thawed
 from wingrad.core.precision import allows_tf32
 from wingrad.core.tensor import Tensor
 from wingrad.errors import GraphError
-from wingrad.graph.executor import Options
 from wingrad.graph.ir import Input, Operation, Value, ancestors, evaluate
-from wingrad.graph.memory import VIEWS
 from wingrad.graph.program import extract
+from wingrad.graph.running.compiling import Options
+from wingrad.graph.running.memory import VIEWS
 from wingrad.graph.tracing.derivative import Saved
 from wingrad.graph.tracing.follower import same_bits
 from wingrad.graph.tracing.outcome import Outcome

@@ -13,7 +13,7 @@ from wingrad.core.op import Array, Op
 from wingrad.core.outdated import thawed
 from wingrad.core.tensor import Tensor, wrap
 from wingrad.errors import GraphError
-from wingrad.graph.builder import Builder, Numbers, users_line, value_of
+from wingrad.graph.building.builder import Builder, Numbers, users_line, value_of
 from wingrad.graph.ir import Constant, Input, Node, Operation, Origin, Value, ancestors, evaluate
 from wingrad.graph.tracing.openings import OPENABLE, Opening, opening_of_difference
 from wingrad.graph.tracing.recording import Cursor, Entry, Event, Recordings

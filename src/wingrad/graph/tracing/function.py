@@ -12,11 +12,11 @@ from typing import Any, overload
 from wingrad.core.mode import Symbol, mode, recording
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, UntraceableError
-from wingrad.graph.builder import value_of
-from wingrad.graph.executor import Options
+from wingrad.graph.building.builder import value_of
 from wingrad.graph.nested import flatten
 from wingrad.graph.passes import optimize as optimized
 from wingrad.graph.program import Program
+from wingrad.graph.running.compiling import Options
 from wingrad.graph.tracing.arguments import Arguments
 from wingrad.graph.tracing.built_in import BuiltInTest
 from wingrad.graph.tracing.calls import Caller, Replays, abandon

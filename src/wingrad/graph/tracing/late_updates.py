@@ -18,7 +18,7 @@ from wingrad.core.op import Array
 from wingrad.core.storage import LEAST_DONATED, apart_from
 from wingrad.core.tensor import Tensor, wrap
 from wingrad.graph.ir import Node, Value, ancestors, made_by
-from wingrad.graph.steps import is_large_put
+from wingrad.graph.running.steps import is_large_put
 from wingrad.ops.optimizer import ADAM_UPDATE, SGD_UPDATE
 from wingrad.ops.taking import PUT, checked_indices
 from wingrad.ops.writes import update

@@ -7,7 +7,7 @@ from typing import Any
 
 from wingrad.core.revision import Stamp
 from wingrad.core.tensor import Tensor, wrap
-from wingrad.graph.builder import read_numbers, same_objects
+from wingrad.graph.building.builder import read_numbers, same_objects
 from wingrad.graph.nested import flatten, unflatten
 from wingrad.graph.tracing.derivative import Saved
 from wingrad.graph.tracing.outcome import Outcome

@@ -9,9 +9,9 @@ from wingrad.core.locks import ForkSafeLock
 from wingrad.core.op import Array
 from wingrad.core.storage import lender_of, private
 from wingrad.core.tensor import Tensor
-from wingrad.graph.executor import Options
 from wingrad.graph.ir import Input, Value, ancestors
 from wingrad.graph.program import Program, extract
+from wingrad.graph.running.compiling import Options
 from wingrad.graph.tracing.derivative import Saved
 from wingrad.graph.tracing.late_updates import LateUpdates
 from wingrad.graph.tracing.outcome import Outcome

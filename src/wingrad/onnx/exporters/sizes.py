@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import groupby
 from typing import Any
@@ -18,16 +18,6 @@ from wingrad.ops.movement import diagonal_length
 from wingrad.ops.resize import scaled_size
 from wingrad.ops.slicing import span_length
 from wingrad.ops.windows import ceil_mode_count
-
-
-def names_in(value: Any) -> Iterator[str]:
-    """The named sizes on which a Dim, or a tuple that holds some, depends."""
-    if isinstance(value, Dim):
-        for factor in (factor for monomial in value.terms for factor in monomial):
-            yield from [factor] if isinstance(factor, str) else names_in(factor.arguments)
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from names_in(item)
 
 
 def scalar(g: Draft, number: Any, dtype: DType = int64) -> Wire:

@@ -23,11 +23,18 @@ from wingrad.core.op import Array, Op
 from wingrad.core.outdated import Outdated, thawed
 from wingrad.core.tensor import Tensor, wrap
 from wingrad.errors import GraphError
-from wingrad.graph.builder import Builder, Numbers, read_numbers, same_objects, users_line, value_of
-from wingrad.graph.executor import Executable
+from wingrad.graph.building.builder import (
+    Builder,
+    Numbers,
+    read_numbers,
+    same_objects,
+    users_line,
+    value_of,
+)
 from wingrad.graph.ir import Constant, Input, Node, Operation, Value
 from wingrad.graph.nested import flatten
 from wingrad.graph.program import Program, extract
+from wingrad.graph.running.executor import Executable
 from wingrad.ops.writes import store
 
 Structure = Callable[[], Sequence[Any]]

@@ -21,7 +21,7 @@ from wingrad.graph.ir import Node, Origin, Owner, Value
 
 Numbers = Callable[[], Sequence[float]]
 
-_NOT_THE_USERS = (f"{Path(__file__).parents[1]}{os.sep}", contextlib.__file__)
+_NOT_THE_USERS = (f"{Path(__file__).parents[2]}{os.sep}", contextlib.__file__)
 
 
 def users_line() -> tuple[str, int]:

@@ -13,13 +13,15 @@ from wingrad.core.op import Array
 from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
 from wingrad.errors import GraphError
-from wingrad.graph.builder import value_of
-from wingrad.graph.executor import Executable, NanFinder, Options
-from wingrad.graph.explicit import Graph
-from wingrad.graph.feeds import as_feed, named_sizes
+from wingrad.graph.building.builder import value_of
+from wingrad.graph.building.explicit import Graph
+from wingrad.graph.building.state import Action, GraphBuilder, Needs
 from wingrad.graph.ir import Input, Value
 from wingrad.graph.nested import flatten, unflatten
-from wingrad.graph.state import Action, GraphBuilder, Needs
+from wingrad.graph.running.compiling import Options
+from wingrad.graph.running.executor import Executable
+from wingrad.graph.running.feeds import as_feed, named_sizes
+from wingrad.graph.running.nans import NanFinder
 from wingrad.ops.writes import store
 
 # A session keeps this many programs: one for each choice of fetches, feeds and their shapes.

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from wingrad.core.dim import Dim, substitute
+from wingrad.core.dim import name_of, substitute
 from wingrad.core.dtype import Kind
 from wingrad.core.op import Array
 from wingrad.core.spec import Shape
@@ -45,7 +45,7 @@ def named_sizes(fed: Sequence[Value], shapes: Sequence[Shape]) -> dict[str, int]
         if len(shape) != value.spec.ndim:
             raise _misfit(value, shape)
         for expected, size in zip(value.spec.shape, shape, strict=True):
-            if (name := _name_of(expected)) is None:
+            if (name := name_of(expected)) is None:
                 continue
             first = given_by.setdefault(name, value)
             if sizes.setdefault(name, size) != size:
@@ -56,15 +56,6 @@ def named_sizes(fed: Sequence[Value], shapes: Sequence[Shape]) -> dict[str, int]
                 if substitute(expected, sizes) != size:
                     raise _misfit(value, shape)
     return sizes
-
-
-def _name_of(size: object) -> str | None:
-    """The name of a size that is a name and nothing more."""
-    if isinstance(size, Dim) and list(size.terms.values()) == [1]:
-        (factors,) = size.terms
-        if len(factors) == 1 and isinstance(factors[0], str):
-            return factors[0]
-    return None
 
 
 def _misfit(value: Value, shape: Shape, reason: str = "") -> ShapeError:

@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, NamedTuple
-
-import numpy as np
+from functools import lru_cache, partial
+from typing import Any
 
 from wingrad.core import observation
-from wingrad.core.device_array import on_host
+from wingrad.core.dim import Sizes
 from wingrad.core.mode import recording
 from wingrad.core.op import Array
 from wingrad.core.storage import private, shared
-from wingrad.errors import GraphError, WingradError
-from wingrad.graph.ir import Input, Node, Operation, Value
-from wingrad.graph.memory import MemoryPlan
-from wingrad.graph.passes import optimize
-from wingrad.graph.program import Program, blame
-from wingrad.graph.stable import StableValues
-from wingrad.graph.steps import Step, run, steps_of
-from wingrad.graph.stretches import gather_by_device, stretches_of
+from wingrad.graph.ir import Input
+from wingrad.graph.program import Program, extract
+from wingrad.graph.running.memory import MemoryPlan
+from wingrad.graph.running.stable import StableValues
+from wingrad.graph.running.steps import Step, run, steps_of
+from wingrad.graph.running.stretches import gather_by_device, stretches_of
 
 
-class Executable:
+class _Fixed:
     """A program that is ready to run, in any number of threads at once."""
 
     def __init__(self, program: Program) -> None:
@@ -84,50 +80,25 @@ class Executable:
         return [(self._slots[value], place.view(arena)) for value, place in memory.places.items()]
 
 
-class NanFinder:
-    """Runs a program as it was written, and stops at the first node that makes a NaN."""
+class Executable:
+    """A program that is ready to run, at any sizes and in any number of threads at once."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
+        self._fixed = lru_cache(16)(partial(_fix, program))
 
-    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        known: dict[Value, Array] = dict(zip(self.program.inputs, arrays, strict=True))
-        uses = self.program.uses()
-        with recording(None):
-            for node in self.program.nodes:
-                inputs = [known[value] for value in node.inputs]
-                if not isinstance(node, Input):
-                    try:
-                        known.update(zip(node.outputs, node.compute(inputs), strict=True))
-                    except WingradError as error:
-                        raise blame(node, error) from None
-                if any(uses[v] and np.isnan(on_host(known[v])).any() for v in node.outputs):
-                    raise GraphError(_report(node, inputs))
-                uses.subtract(node.inputs)
-                for value in {value for value in node.inputs if not uses[value]}:
-                    del known[value]
-        return [private(known[value]) for value in self.program.outputs]
+    def __call__(self, arrays: Sequence[Array], sizes: Sizes | None = None) -> list[Array]:
+        """The outputs, given the inputs and a number for each size that the program names."""
+        names = tuple(pair for pair in (sizes or {}).items() if isinstance(pair[0], str))
+        return self._fixed(names)(arrays)
 
 
-def _report(node: Node, inputs: list[Array]) -> str:
-    if not isinstance(node, Operation):
-        return f"the {node.kind} {node.origin} holds a NaN"
-    ranges = ", ".join(
-        f"{value.name!r} in [{float(array.min()):.4g}, {float(array.max()):.4g}]"
-        for value, array in zip(node.inputs, map(on_host, inputs), strict=True)
-        if array.size
-    )
-    return f"node {node.origin} made a NaN: {node.kind} of {ranges or 'nothing'}"
-
-
-class Options(NamedTuple):
-    """How a Session or a traced function runs its programs."""
-
-    optimize: bool = True
-    check_nan: bool = False
-
-    def compile(self, program: Program) -> Executable | NanFinder:
-        if self.check_nan:
-            return NanFinder(program)
-        with recording(None):
-            return Executable(optimize(program) if self.optimize else program)
+def _fix(program: Program, names: tuple[tuple[str, int], ...]) -> _Fixed:
+    if not names:
+        return _Fixed(program)
+    sizes = Sizes(names)
+    inputs = {
+        v: Input(v.node.origin, sizes.of(v.spec), v.node.kind, v.node.is_stable).output
+        for v in program.inputs
+    }
+    return _Fixed(extract(inputs, program.outputs, sizes))

@@ -11,7 +11,7 @@ from typing import Any
 from wingrad.core.device import CPU, Device, backend
 from wingrad.graph.ir import Node, Operation, Value
 from wingrad.graph.program import Program
-from wingrad.graph.steps import Step, run
+from wingrad.graph.running.steps import Step, run
 from wingrad.ops.cast import TRANSFER
 
 Stretch = Callable[[list[Any]], None]  # takes its steps on a run's slots

@@ -20,7 +20,7 @@ from wingrad.core.storage import Storage, is_shared, lender_of, overwriting, sto
 from wingrad.errors import WingradError
 from wingrad.graph.ir import Constant, Input, Node, Operation, Value
 from wingrad.graph.program import Program, blame
-from wingrad.graph.steps import is_large_put
+from wingrad.graph.running.steps import is_large_put
 
 
 @dataclass(eq=False)

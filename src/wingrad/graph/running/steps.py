@@ -14,8 +14,8 @@ from wingrad.core.op import Array, Kernel
 from wingrad.core.storage import LEAST_DONATED, overwriting, private
 from wingrad.errors import WingradError
 from wingrad.graph.ir import Node, Operation, Value
-from wingrad.graph.memory import VIEWS, MemoryPlan
 from wingrad.graph.program import Program, blame
+from wingrad.graph.running.memory import VIEWS, MemoryPlan
 from wingrad.ops.slicing import SLICE_PUT
 from wingrad.ops.taking import PUT
 

@@ -11,8 +11,8 @@ from wingrad.core.dtype import DType
 from wingrad.core.mode import grad_mode, mode, recording
 from wingrad.core.tensor import Tensor
 from wingrad.errors import GraphError, ShapeError
-from wingrad.graph.explicit import checked_name, identity
-from wingrad.graph.state import GraphBuilder
+from wingrad.graph.building.explicit import checked_name, identity
+from wingrad.graph.building.state import GraphBuilder
 from wingrad.ops.creation import graph_of, tensor
 
 

@@ -17,12 +17,12 @@ from wingrad.core.mode import mode, recording
 from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor, wrap
 from wingrad.errors import ArgumentError, GraphError
-from wingrad.graph.builder import Builder, value_of
-from wingrad.graph.drawing import draw, inline_svg
+from wingrad.graph.building.builder import Builder, value_of
+from wingrad.graph.building.state import GraphBuilder
 from wingrad.graph.ir import Constant, Input
-from wingrad.graph.listing import listing
 from wingrad.graph.program import Program
-from wingrad.graph.state import GraphBuilder
+from wingrad.graph.showing.drawing import draw, inline_svg
+from wingrad.graph.showing.listing import listing
 from wingrad.ops.cast import CLONE
 from wingrad.ops.creation import graph_of, tensor
 from wingrad.ops.promotion import require_tensor

@@ -16,9 +16,9 @@ from wingrad.core.spec import Spec
 from wingrad.errors import ArgumentError, FileError, MissingDependencyError
 from wingrad.figures import save_picture
 from wingrad.graph.ir import Input, Node, Operation, Value
-from wingrad.graph.listing import Memory
-from wingrad.graph.outline import Entry, Outline, content
 from wingrad.graph.program import Program
+from wingrad.graph.showing.listing import Memory
+from wingrad.graph.showing.outline import Entry, Outline, content
 from wingrad.text import printable
 
 _FORMATS = ("svg", "png", "pdf", "dot")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from wingrad.graph.ir import Operation, Value
-from wingrad.graph.memory import VIEWS, MemoryPlan
-from wingrad.graph.outline import Entry, Outline, content, has_known_shapes
 from wingrad.graph.program import Program
+from wingrad.graph.running.memory import VIEWS, MemoryPlan
+from wingrad.graph.showing.outline import Entry, Outline, content, has_known_shapes
 from wingrad.text import printable
 
 _WIDEST_COLUMN = 40  # a longer cell does not push the other lines along

@@ -1,0 +1,1 @@
+"""Recording ops as nodes, and graphs that are built by hand."""

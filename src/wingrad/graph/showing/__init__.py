@@ -1,0 +1,1 @@
+"""Listings and drawings of graphs."""
