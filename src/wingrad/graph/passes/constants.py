@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import prod
 
 from wingrad.core.device import CPU
+from wingrad.core.dim import known
 from wingrad.errors import WingradError
 from wingrad.graph.ir import SMALL_CONSTANT, Constant, Operation, Value
 from wingrad.graph.passes.rewriting import Rewriter, rewrite
@@ -16,13 +17,18 @@ def fold_constants(program: Program) -> bool:
 
 
 def _fold(node: Operation, rewriter: Rewriter) -> list[Value] | None:
+    if not node.is_stable:  # it reads an input, follows the sizes of a run, or communicates
+        return None
     arrays = [value.node.array for value in node.inputs if isinstance(value.node, Constant)]
-    # The executor computes a large one, or one on a GPU, once too, and programs share it.
-    is_large = any(prod(value.spec.shape) > SMALL_CONSTANT for value in node.outputs)
-    is_known = len(arrays) == len(node.inputs) and not node.communicates
-    if not is_known or is_large or node.output.spec.device != CPU:
+    if len(arrays) < len(node.inputs) or not all(map(_is_small, node.outputs)):
         return None
     try:
         return [rewriter.add(Constant(node.origin, array)).output for array in node.compute(arrays)]
     except WingradError as error:
         raise blame(node, error) from None
+
+
+def _is_small(value: Value) -> bool:
+    """The executor computes a large value, or one on a GPU, once too, and programs share it."""
+    shape = value.spec.shape
+    return value.spec.device == CPU and known(*shape) and prod(shape) <= SMALL_CONSTANT

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Sequence
+from itertools import chain
 from typing import Any, TypeVar
 
 from wingrad.core.op import Op
@@ -16,53 +18,87 @@ class Rewriter:
     """What a rule works with. The nodes that it adds go where the node that it was offered is."""
 
     def __init__(self, program: Program) -> None:
-        self.uses = program.uses()
-        self.nodes: list[Node] = []
+        # How often each value is read, kept up to date. One that a rule has just made counts 1.
+        self.uses = Counter(chain(*[node.inputs for node in program.nodes], program.outputs))
         self.origin = Origin("")
+        self.added: list[Node] = []  # by the rule, for the present node
 
     def add(self, node: _Node) -> _Node:
-        self.nodes.append(node)
+        self.added.append(node)
+        for value in node.outputs:
+            self.uses[value] = 1
         return node
 
     def apply(self, op: Op, /, *inputs: Value, **attrs: Any) -> Value:
         """A new node on the way to the result, named after the node that is being replaced."""
-        origin = self.origin._replace(name=f"{self.origin.name}/{op.name}")
-        return self._apply(origin, op, inputs, attrs)
+        origin = Origin(f"{self.origin.name}/{op.name}", *self.origin[1:])
+        return self.add(Operation(origin, op, inputs, attrs)).output
 
     def remake(self, node: Operation, op: Op, /, *inputs: Value, **attrs: Any) -> Value:
         """A new node that carries on the name of `node`."""
-        return self._apply(node.origin, op, inputs, attrs)
+        return self.add(Operation(node.origin, op, inputs, attrs)).output
 
-    def _apply(
-        self, origin: Origin, op: Op, inputs: Sequence[Value], attrs: dict[str, Any]
-    ) -> Value:
-        value = self.add(Operation(origin, op, inputs, attrs)).output
-        self.uses[value] = 1
-        return value
+    def _move_readers(self, olds: Sequence[Value], news: Sequence[Value]) -> None:
+        for node in self.added:
+            for value in node.outputs:
+                self.uses[value] = 0
+        for old, new in zip(olds, news, strict=True):
+            count = self.uses[old]
+            self._count(new, count)
+            self._count(old, -count)
+
+    def _count(self, value: Value, change: int) -> None:
+        """A node counts as a reader of its inputs for as long as it has a reader itself."""
+        uses, pending = self.uses, [(value, change)]
+        while pending:
+            value, change = pending.pop()
+            outputs = value.node.outputs
+            was_read = any(map(uses.get, outputs))
+            uses[value] += change
+            if was_read != any(map(uses.get, outputs)):
+                pending += [(each, -1 if was_read else 1) for each in value.node.inputs]
 
 
 Rule = Callable[[Operation, Rewriter], Value | Sequence[Value] | None]
 
 
-def rewrite(program: Program, rule: Rule) -> bool:
-    """Replace each node's outputs by what `rule` returns for it, unless that is None."""
+def rewrite(
+    program: Program, rule: Rule, ops: Container[Op] | None = None, *, again: bool = False
+) -> bool:
+    """Replace each node's outputs by what `rule` returns for it, unless that is None.
+
+    ops: the ops that the rule is about, if not all. Other nodes cost next to nothing.
+    again: whether the nodes of a replacement are offered to the rule in their turn.
+    """
     rewriter, replacements = Rewriter(program), dict[Value, Value]()
-    for node in program.nodes:
-        results = None
-        if isinstance(node, Operation):
-            node.inputs = tuple(replacements.get(value, value) for value in node.inputs)
-            rewriter.origin, made_before = node.origin, len(rewriter.nodes)
-            results = rule(node, rewriter)
-        if results is None:
-            rewriter.add(node)
+    pending, done, replaced = program.nodes[::-1], list[Node](), replacements.keys()
+
+    def latest(value: Value) -> Value:
+        while value in replacements:
+            value = replacements[value]
+        return value
+
+    while pending:
+        node = pending.pop()
+        if not replaced.isdisjoint(node.inputs):
+            node.inputs = tuple(map(latest, node.inputs))
+        if not isinstance(node, Operation) or (ops is not None and node.op not in ops):
+            done.append(node)
             continue
-        fresh = set(rewriter.nodes[made_before:])
+        rewriter.origin, rewriter.added = node.origin, []
+        results = rule(node, rewriter)
+        if results is None:
+            for added in rewriter.added:
+                rewriter.uses.update(added.inputs)
+                done.append(added)
+            done.append(node)
+            continue
         results = [results] if isinstance(results, Value) else results
-        for old, new in zip(node.outputs, results, strict=True):
-            replacements[old] = new
-            # The count may stay too high for a value that has lost a reader, but never too low.
-            others = 0 if new.node in fresh else rewriter.uses[new]
-            rewriter.uses[new] = rewriter.uses[old] + others
-    program.nodes = rewriter.nodes
-    program.outputs = [replacements.get(value, value) for value in program.outputs]
+        replacements.update(zip(node.outputs, results, strict=True))
+        rewriter._move_readers(node.outputs, results)
+        if again:
+            pending += reversed(rewriter.added)
+        else:
+            done += rewriter.added
+    program.nodes, program.outputs = done, list(map(latest, program.outputs))
     return bool(replacements)
