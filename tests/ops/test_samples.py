@@ -211,7 +211,8 @@ def test_bad_input_is_refused(sample, device):
 
 
 def test_every_op_has_a_sample():
-    missing = sorted((set(OPS) - NEED_ANOTHER).difference(*map(ops_reached_by, VALID)))
+    eager = set(OPS) - NEED_ANOTHER - {"read_sizes"}  # which only a graph applies
+    missing = sorted(eager.difference(*map(ops_reached_by, VALID)))
     assert not missing, f"no sample reaches {', '.join(missing)}"
 
 

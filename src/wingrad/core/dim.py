@@ -6,6 +6,9 @@ attributes, and is annotated as one. `==`, `differ` and `known` say only what is
 
 Python cannot otherwise compare or count with a Dim, except within `Assumptions`. These answer
 for an example and keep each answer as a guard: what was built serves all sizes that pass them.
+
+Most names get their numbers from the shapes of a run's inputs. A fresh name, such as the count of
+a mask, gets its own in the middle of the run.
 """
 
 from __future__ import annotations
@@ -14,14 +17,24 @@ import itertools
 import operator
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partialmethod
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
+from wingrad.core.mode import mode
 from wingrad.errors import GraphError
 
 _LONGEST_TEXT = 120
+
+
+class Fresh(str):
+    """The name of a size that depends on data. The first node with it in a result defines it."""
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether it is an element of a tensor, and so may be negative."""
+        return self.startswith("i")
 
 
 class _Deferred:
@@ -170,9 +183,24 @@ def named_dim(name: str) -> Any:
     return Dim({(name,): 1})
 
 
+def fresh_dim(is_signed: bool = False) -> Any:
+    """A new size, for an attribute of the op whose result will tell its number.
+
+    A graph numbers its own, so that two recordings of one call agree.
+    """
+    kind, recorder = "i" if is_signed else "n", mode.recorder
+    name = recorder and recorder.fresh_name(kind)
+    return named_dim(Fresh(name or f"{kind}#?{next(_numbers)}"))
+
+
 def known(*sizes: object) -> bool:
     """Whether all the sizes are plain numbers."""
-    return not any(isinstance(size, Dim) for size in sizes)
+    return Dim not in map(type, sizes)
+
+
+def depends_on_data(*values: Any) -> bool:
+    """Whether any of the sizes, or tuples of them, has a fresh name in it."""
+    return Fresh in map(type, names_in(values))
 
 
 def differ(first: int, second: int) -> bool:
@@ -219,8 +247,13 @@ class Sizes(dict[_Factor, int]):
     def __missing__(self, factor: _Factor) -> int:
         if isinstance(factor, str):
             raise GraphError(f"no feed gives the size {factor!r}; feed a placeholder that has it")
-        number = self[factor] = factor.function(*map(self.of, factor.arguments))
+        number: int = deferred(factor.function, *map(self.of, factor.arguments))
+        self[factor] = number
         return number
+
+    def define(self, name: str, number: int) -> None:
+        """Take the number that a run has found for a fresh name."""
+        self[name] = number
 
     def of(self, value: Any) -> Any:
         """`value` with each Dim in it, also inside tuples, as a number."""
@@ -237,9 +270,35 @@ class Sizes(dict[_Factor, int]):
         return value
 
 
-def substitute(value: Any, sizes: Mapping[str, int]) -> Any:
-    """`Sizes.of`, for any mapping."""
-    return (sizes if isinstance(sizes, Sizes) else Sizes(sizes.items())).of(value)
+class SizesAtEntry(Sizes):
+    """Those before a run, when a size that depends on data is still a Dim."""
+
+    def __missing__(self, factor: _Factor) -> Any:
+        return named_dim(factor) if isinstance(factor, Fresh) else super().__missing__(factor)
+
+
+class UnmetGuardError(Exception):
+    """A run has found a size for which its program was not traced."""
+
+
+class SizesOfRun(Sizes):
+    """Those of one run, which come to hold its fresh names.
+
+    `guards` has the questions and answers that wait for each such name.
+    """
+
+    guards: Mapping[str, Sequence[tuple[Any, int]]] = {}
+
+    def define(self, name: str, number: int) -> None:
+        self[name] = number
+        for question, answer in self.guards.get(name, ()):
+            if all(map(self.__contains__, names_in(question))) and self.of(question) != answer:
+                raise UnmetGuardError
+
+
+def substitute(value: Any, sizes: Mapping[Any, int]) -> Any:
+    """`Sizes.of`, for any mapping. Fresh names that it lacks stay as they are."""
+    return (sizes if isinstance(sizes, Sizes) else SizesAtEntry(sizes.items())).of(value)
 
 
 class Assumptions:

@@ -51,6 +51,10 @@ class Recorder:
     def has_twin(self, tensor: Tensor) -> bool:
         return False
 
+    def fresh_name(self, kind: str) -> str | None:
+        """For a size that the next op will define."""
+        return None
+
     def original(self, leaf: Tensor) -> Tensor | None:
         """The real tensor to which the gradient that arrives at a twin goes on."""
         return None

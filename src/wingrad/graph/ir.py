@@ -6,18 +6,20 @@ from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import count
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
 from wingrad.core import observation
 from wingrad.core.device import CPU
-from wingrad.core.device_array import as_array, device_of
-from wingrad.core.dim import names_in
+from wingrad.core.device_array import as_array, device_of, on_host
+from wingrad.core.dim import Sizes, SizesAtEntry, name_of, names_in
 from wingrad.core.dtype import as_dtype
 from wingrad.core.mode import Recorder, Symbol
 from wingrad.core.op import Array, Op, plan
 from wingrad.core.spec import Spec
 from wingrad.core.storage import stored
+from wingrad.ops.counting import READ_SIZES
 
 # Constants up to this size are told apart by their contents.
 SMALL_CONSTANT = 4096
@@ -78,6 +80,9 @@ class Node:
 
     kind: str
     inputs: tuple[Value, ...] = ()
+    size_names: tuple[str, ...] = ()  # the named sizes in its attributes
+    defines: tuple[str, ...] = ()  # the fresh names among them whose numbers its results tell
+    size_sources: Mapping[str, Value] = {}  # for the others, an output of the node that defines it
     communicates = False
     is_constant = False  # depends on no input
     is_stable = False  # depends only on inputs that seldom change between runs, such as weights
@@ -95,7 +100,8 @@ class Node:
     def output(self) -> Value:
         return self.outputs[0]
 
-    def compute(self, arrays: Sequence[Array]) -> list[Array]:
+    def compute(self, arrays: Sequence[Array], sizes: Sizes | None = None) -> list[Array]:
+        """The outputs. `sizes` numbers the node's Dims, and takes the names that it defines."""
         raise NotImplementedError
 
 
@@ -119,24 +125,38 @@ class Constant(Node):
             array = _constants.setdefault((array.dtype, array.shape, array.tobytes()), array)
         self.array = array
 
-    def compute(self, arrays: Sequence[Array]) -> list[Array]:
+    def compute(self, arrays: Sequence[Array], sizes: Sizes | None = None) -> list[Array]:
         return [self.array]
 
 
 class Operation(Node):
-    """One application of an op. Making it runs the op's shape rule."""
+    """One application of an op. Making it runs the op's shape rule, unless `specs` are at hand."""
 
     def __init__(
-        self, origin: Origin, op: Op, inputs: Sequence[Value], attrs: dict[str, Any]
+        self,
+        origin: Origin,
+        op: Op,
+        inputs: Sequence[Value],
+        attrs: dict[str, Any],
+        specs: Spec | list[Spec] | None = None,
     ) -> None:
-        specs = op.output_specs([value.spec for value in inputs], attrs)
+        specs = specs or op.output_specs([value.spec for value in inputs], attrs)
         super().__init__(origin, specs if isinstance(specs, list) else [specs])
         self.op, self.kind, self.inputs, self.attrs = op, op.name, tuple(inputs), attrs
         self.communicates = op.communicates
         self.is_constant = not op.communicates and all(v.node.is_constant for v in inputs)
         self.is_stable = not op.communicates and all(v.node.is_stable for v in inputs)
-        if self.is_stable and any(names_in(tuple(attrs.values()))):
-            self.is_stable = False  # it follows the sizes of each run
+        if attrs and (names := tuple(dict.fromkeys(names_in(tuple(attrs.values()))))):
+            self.size_names, self.is_stable = names, False  # it follows the sizes of each run
+
+    def reading(self, inputs: Sequence[Value], attrs: dict[str, Any] | None = None) -> Operation:
+        """A copy with other inputs, and perhaps with numbers for the Dims in its attributes."""
+        is_alike = attrs is None and [v.spec for v in inputs] == [v.spec for v in self.inputs]
+        specs = [value.spec for value in self.outputs] if is_alike else None
+        copy = Operation(self.origin, self.op, inputs, attrs or self.attrs, specs)
+        if self.defines:
+            copy.defines, copy.is_constant = self.defines, False
+        return copy
 
     @property
     def meaning(self) -> tuple[Op, str]:
@@ -146,11 +166,27 @@ class Operation(Node):
     def plan(self) -> Any:
         return plan(self.op, *(value.spec for value in self.inputs), **self.attrs)
 
-    def compute(self, arrays: Sequence[Array]) -> list[Array]:
-        specs, kernel = self.plan()
-        kernel, observer = kernel or partial(self.op.reference, **self.attrs), observation.observer
+    def compute(self, arrays: Sequence[Array], sizes: Sizes | None = None) -> list[Array]:
+        if sizes is None:
+            return self._run(arrays, [value.spec for value in self.inputs], self.attrs)
+        if self.op is READ_SIZES:  # a shape could not hold a negative number
+            for name, number in zip(self.defines, on_host(arrays[0]).ravel().tolist(), strict=True):
+                sizes.define(name, number)
+            return [arrays[0]]
+        given = SizesAtEntry(sizes) if self.defines else sizes
+        specs = [v.spec.with_shape(a.shape) for v, a in zip(self.inputs, arrays, strict=True)]
+        results = self._run(arrays, specs, {k: given.of(v) for k, v in self.attrs.items()})
+        for value, array in zip(self.outputs if self.defines else (), results, strict=False):
+            for name, number in zip(map(name_of, value.spec.shape), array.shape, strict=True):
+                if name in self.defines:
+                    sizes.define(name, number)
+        return results
+
+    def _run(self, arrays: Sequence[Array], specs: list[Spec], attrs: Any) -> list[Array]:
+        outputs, kernel = plan(self.op, *specs, **attrs)
+        kernel, observer = kernel or partial(self.op.reference, **attrs), observation.observer
         result = kernel(*arrays) if observer is None else observer.op(self, kernel, arrays)
-        return list(map(as_array, result if isinstance(specs, list) else [result]))
+        return list(map(as_array, result if isinstance(outputs, list) else [result]))
 
 
 def made_by(value: Value, *ops: Op) -> Operation | None:
@@ -159,24 +195,32 @@ def made_by(value: Value, *ops: Op) -> Operation | None:
     return node if isinstance(node, Operation) and node.op in ops else None
 
 
-def ancestors(values: Iterable[Value], given: Container[Value] = ()) -> list[Node]:
-    """The nodes that `values` need when those in `given` are known, in an order that can run."""
+def ancestors(
+    values: Iterable[Value], given: Container[Value] = (), bound: Container[str] = ()
+) -> list[Node]:
+    """The nodes that `values` need, in an order that can run.
+
+    The values in `given` are known, and so are the fresh names in `bound`.
+    """
     found: set[Node] = set()
     pending = list(values)
     while pending:
         value = pending.pop()
-        if value not in given and value.node not in found:
-            found.add(value.node)
-            pending += value.node.inputs
-    return sorted(found, key=lambda node: node.number)
+        if value not in given and (node := value.node) not in found:
+            found.add(node)
+            pending += node.inputs
+            if node.size_sources:
+                pending += [each for name, each in node.size_sources.items() if name not in bound]
+    return sorted(found, key=attrgetter("number"))
 
 
-def evaluate(value: Value, given: Mapping[Value, Array]) -> Array:
-    """Compute one value now, node by node."""
-    arrays, nodes = dict(given), ancestors([value], given)
+def evaluate(value: Value, given: Mapping[Value, Array], sizes: Sizes | None = None) -> Array:
+    """Compute one value now, node by node. `sizes` comes to hold the fresh names on the way."""
+    sizes = Sizes() if sizes is None else sizes
+    arrays, nodes = dict(given), ancestors([value], given, sizes)
     uses = Counter([value, *(each for node in nodes for each in node.inputs)])
     for node in nodes:
-        results = node.compute([arrays[each] for each in node.inputs])
+        results = node.compute([arrays[each] for each in node.inputs], sizes)
         arrays.update(zip(node.outputs, results, strict=True))
         uses.subtract(node.inputs)
         for spent in {each for each in node.inputs if not uses[each]}:

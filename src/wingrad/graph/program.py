@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from wingrad.core.dim import substitute
+from wingrad.core.dim import Sizes, SizesAtEntry, name_of
 from wingrad.errors import WingradError
 from wingrad.graph.ir import Constant, Node, Operation, Value, ancestors
 
@@ -52,34 +52,41 @@ def extract(
     outputs: Sequence[Value],
     sizes: Mapping[str, int] | None = None,
     aliases: Mapping[Value, Value] | None = None,
+    bound: Container[str] | None = None,
 ) -> Program:
     """A private copy of what computes `outputs`.
 
     inputs: for each value that a run supplies, the output of a new `Input` to stand in its place.
-    sizes: the named sizes. The shape rules run again with them.
+    sizes: numbers for the named sizes. The shape rules run again with them.
     aliases: values to be read as others, which are older and among the outputs.
+    bound: the fresh names that a run supplies. By default, those that are sizes of its inputs.
     """
     copies, aliases = dict(inputs), aliases or {}
     nodes = [value.node for value in inputs.values()]
-    for node in ancestors(outputs, inputs):
+    if bound is None:
+        bound = {name_of(size) or "" for value in inputs for size in value.spec.shape}
+    numbers = None if sizes is None else SizesAtEntry(sizes.items())
+    for node in ancestors(outputs, inputs, bound):
         if node.output in aliases:
             copies[node.output] = copies[aliases[node.output]]
             continue
-        nodes.append(_copy(node, [copies[value] for value in node.inputs], sizes))
+        nodes.append(copy_of(node, [copies[value] for value in node.inputs], numbers))
+        if node.size_sources:
+            sources = node.size_sources.items()
+            nodes[-1].size_sources = {name: copies[v] for name, v in sources if name not in bound}
         for value, copy in zip(node.outputs, nodes[-1].outputs, strict=True):
             copies.setdefault(value, copy)
     return Program(list(inputs.values()), nodes, [copies[value] for value in outputs])
 
 
-def _copy(node: Node, inputs: list[Value], sizes: Mapping[str, int] | None) -> Node:
+def copy_of(node: Node, inputs: list[Value], sizes: Sizes | None = None) -> Node:
     if isinstance(node, Constant):
         return Constant(node.origin, node.array)
     assert isinstance(node, Operation), f"nothing supplies {node.origin}"
     try:
-        attrs = node.attrs
-        if sizes is not None:
-            attrs = {name: substitute(value, sizes) for name, value in attrs.items()}
-        return Operation(node.origin, node.op, inputs, attrs)
+        if sizes is None or not node.size_names:
+            return node.reading(inputs)
+        return node.reading(inputs, {name: sizes.of(each) for name, each in node.attrs.items()})
     except WingradError as error:
         raise blame(node, error) from None
 

@@ -6,6 +6,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from operator import is_
 from pathlib import Path
 from types import FrameType
@@ -13,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from wingrad.core.dim import name_of
 from wingrad.core.mode import Recorder
 from wingrad.core.op import Array
 from wingrad.core.outdated import thawed
@@ -48,12 +50,26 @@ def same_objects(first: Sequence[Any], second: Sequence[Any]) -> bool:
     return len(first) == len(second) and all(map(is_, first, second))
 
 
+class FreshNames:
+    """Numbers the sizes that depend on data, for a graph and the bodies within it."""
+
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix, self._numbers = prefix, count()
+        self.undefined: set[str] = set()
+
+    def new(self, kind: str) -> str:
+        self.undefined.add(name := f"{kind}#{self._prefix}{next(self._numbers)}")
+        return name
+
+
 class Builder(Recorder):
     """Keeps the nodes, and names them after the layers and scopes that they are made in."""
 
     def __init__(self, owner: Owner) -> None:
         self.nodes: dict[str, Node] = {}
         self.root: Any = None  # a module whose own name is left out of its members' names
+        self.fresh_names = FreshNames()
+        self._definers: dict[str, Value] = {}
         self._owner = owner
         self._scopes: list[Any] = []  # names and layers; a path is worked out only for a new node
         self._name_counts: dict[str, int] = {}
@@ -94,6 +110,26 @@ class Builder(Recorder):
         self.nodes[node.name] = node
         for value in node.outputs:
             value.owner = self._owner
+        if node.size_names:
+            self._link_sizes(node)
+
+    def fresh_name(self, kind: str) -> str:
+        return self.fresh_names.new(kind)
+
+    def _link_sizes(self, node: Node) -> None:
+        """The first node that has a fresh name as a size of a result defines it."""
+        definers, undefined = self._definers, self.fresh_names.undefined
+        if sources := {name: definers[name] for name in node.size_names if name in definers}:
+            node.size_sources = sources
+        if undefined:
+            names = dict.fromkeys(name_of(size) for v in node.outputs for size in v.spec.shape)
+            if defined := tuple(name for name in names if name and name in undefined):
+                node.defines, node.is_constant = defined, False
+                self.note_definitions(node)
+
+    def note_definitions(self, node: Node) -> None:
+        self._definers.update(dict.fromkeys(node.defines, node.output))
+        self.fresh_names.undefined.difference_update(node.defines)
 
     def rename(self, node: Node, origin: Origin) -> None:
         del self.nodes[node.name]

@@ -5,10 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from wingrad.core.mode import recording
+from wingrad.graph.ir import Operation
 from wingrad.graph.passes import optimize
 from wingrad.graph.program import Program
 from wingrad.graph.running.executor import Executable
 from wingrad.graph.running.nans import NanFinder
+from wingrad.graph.running.segments import Segments
+
+Compiled = Executable | Segments | NanFinder
 
 
 class Options(NamedTuple):
@@ -17,8 +21,23 @@ class Options(NamedTuple):
     optimize: bool = True
     check_nan: bool = False
 
-    def compile(self, program: Program) -> Executable | NanFinder:
+    def compile(self, program: Program) -> Compiled:
+        """What gives the program's outputs, when it is called with `(arrays, sizes)`."""
+        for node in program.nodes:
+            if isinstance(node, Operation) and "options" in node.attrs:  # it holds programs too
+                node.attrs = node.attrs | {"options": self}
         if self.check_nan:
             return NanFinder(program)
         with recording(None):
-            return Executable(optimize(program) if self.optimize else program)
+            program = optimized(program) if self.optimize else program
+            has_cuts = any(node.defines for node in program.nodes)
+            return Segments(program) if has_cuts else Executable(program)
+
+
+def optimized(program: Program) -> Program:
+    """`optimize`, which keeps the nodes that define sizes although nothing reads their results."""
+    count = len(program.outputs)
+    program.outputs += [node.output for node in program.nodes if node.defines]
+    program = optimize(program)
+    del program.outputs[count:]
+    return program

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from wingrad.core.device_array import on_host
+from wingrad.core.dim import Sizes, SizesOfRun
 from wingrad.core.mode import recording
 from wingrad.core.op import Array
 from wingrad.core.storage import private
@@ -21,7 +22,8 @@ class NanFinder:
     def __init__(self, program: Program) -> None:
         self.program = program
 
-    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+    def __call__(self, arrays: Sequence[Array], sizes: Sizes | None = None) -> list[Array]:
+        sizes = sizes if isinstance(sizes, SizesOfRun) else SizesOfRun(sizes or {})
         known: dict[Value, Array] = dict(zip(self.program.inputs, arrays, strict=True))
         uses = self.program.uses()
         with recording(None):
@@ -29,7 +31,7 @@ class NanFinder:
                 inputs = [known[value] for value in node.inputs]
                 if not isinstance(node, Input):
                     try:
-                        known.update(zip(node.outputs, node.compute(inputs), strict=True))
+                        known.update(zip(node.outputs, node.compute(inputs, sizes), strict=True))
                     except WingradError as error:
                         raise blame(node, error) from None
                 if any(uses[v] and np.isnan(on_host(known[v])).any() for v in node.outputs):

@@ -18,10 +18,8 @@ from wingrad.graph.building.explicit import Graph
 from wingrad.graph.building.state import Action, GraphBuilder, Needs
 from wingrad.graph.ir import Input, Value
 from wingrad.graph.nested import flatten, unflatten
-from wingrad.graph.running.compiling import Options
-from wingrad.graph.running.executor import Executable
+from wingrad.graph.running.compiling import Compiled, Options
 from wingrad.graph.running.feeds import as_feed, named_sizes
-from wingrad.graph.running.nans import NanFinder
 from wingrad.ops.writes import store
 
 # A session keeps this many programs: one for each choice of fetches, feeds and their shapes.
@@ -117,7 +115,7 @@ def _compile(
     fed: Values,
     shapes: Sequence[Shape],
     revision: int,
-) -> tuple[Executable | NanFinder, Needs]:
+) -> tuple[Compiled, Needs]:
     needs = builder.needs(fetches, set(fed))
     if missing := [value for value in needs.inputs if value.node.kind == "placeholder"]:
         listed = "; ".join(f"{value.node.origin}, a {value.spec}" for value in missing)

@@ -113,6 +113,9 @@ class Follower(Builder):
             super().name_latest(node, name)
 
     def _add(self, kind: object, inputs: Any, attrs: Any, *nodes: Node) -> Entry:
+        if self.cursor.left_at is None:  # the first entry that is new
+            for node in (n for entry in self.cursor.so_far() for n in entry.nodes if n.defines):
+                self.note_definitions(node)
         for node in nodes:
             self.register(node)
         return self.cursor.add(Entry(kind, inputs, attrs, list(nodes)))

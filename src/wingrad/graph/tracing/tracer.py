@@ -29,6 +29,10 @@ class Tracer(Capturer):
     def unskippable(self) -> None:
         self._unskippable += 1
 
+    def called_in_body(self, layer: Any) -> None:
+        if not self.repeats_python:
+            self.layers.append(layer)
+
     def call_layer(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not layer._is_built_in:
             self._unskippable += 1
