@@ -6,7 +6,7 @@ import pytest
 import wingrad as wg
 from wingrad import nn
 from wingrad.bench import Options, measure, runtimes
-from wingrad.bench.onnx import file_case
+from wingrad.bench.files import file_case
 from wingrad.bench.options import WINGRAD, Peer
 
 

@@ -12,6 +12,7 @@ from wingrad.bench.options import WINGRAD, installed_peers
 
 
 def describe_machine() -> dict[str, Any]:
+    peers = installed_peers(converts=False)
     return {
         "processor": _processor(),
         "system": f"{platform.system()} {platform.machine()}",
@@ -24,7 +25,7 @@ def describe_machine() -> dict[str, Any]:
             "python": platform.python_version(),
             "numpy": metadata.version("numpy"),
         },
-        "peers": {str(peer): metadata.version(peer.packages[0]) for peer in installed_peers()},
+        "peers": {str(peer): metadata.version(peer.packages[0]) for peer in peers},
     }
 
 

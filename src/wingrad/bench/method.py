@@ -29,6 +29,7 @@ class Contender:
     setting: str = ""
     read: Callable[[Any], Answer] = np.asarray  # the answer to check, from what `run` returns
     calls: int = 1  # for each reading of the clock
+    first_seconds: float | None = None  # that loading a file and answering once took
 
     def time(self) -> float:
         """The seconds that one run takes."""
@@ -61,6 +62,7 @@ class Case:
     tolerance: float = 1e-4  # relative L2; it catches wrong answers and reduced precision
     flops: int | None = None  # of the direct algorithm
     settings: Callable[[], AbstractContextManager[object]] = nullcontext  # in force throughout
+    inputs: tuple[str, ...] = ()  # the files that they come from; none if they are made up
 
     @property
     def title(self) -> str:
@@ -73,6 +75,7 @@ class Timing:
     setting: str
     error: float | None  # relative L2; None if there was nothing to check against
     seconds: float | None  # None if the answer was wrong
+    first_seconds: float | None = None
 
     @property
     def is_correct(self) -> bool | None:
@@ -86,6 +89,7 @@ class Result:
     algorithm: str
     flops: int | None
     timings: list[Timing]
+    inputs: tuple[str, ...] = ()
 
     def best(self, runtime: str) -> Timing | None:
         """A runtime's timing in its fastest setting."""
@@ -99,9 +103,19 @@ class Result:
     @property
     def speedup(self) -> float | None:
         """The time of the fastest peer over Wingrad's."""
-        ours = self.best(WINGRAD)
-        theirs = [t.seconds for t in self.timings if t.runtime in tuple(Peer) and t.seconds]
-        return min(theirs) / ours.seconds if theirs and ours and ours.seconds else None
+        return self._ratio(lambda timing: timing.seconds)
+
+    @property
+    def first_speedup(self) -> float | None:
+        """The same for loading and answering once."""
+        return self._ratio(lambda timing: timing.first_seconds)
+
+    def _ratio(self, time_of: Callable[[Timing], float | None]) -> float | None:
+        best = self.best(WINGRAD)
+        ours = time_of(best) if best else None
+        peers = [t for t in self.timings if t.runtime in tuple(Peer) and t.seconds]
+        theirs = list(filter(None, map(time_of, peers)))
+        return min(theirs) / ours if theirs and ours else None
 
 
 @dataclass(frozen=True)
@@ -159,10 +173,10 @@ def _measure(case: Case, options: Options) -> Result:
             taken += _take_turn(contenders[index], options.seconds / options.rounds)
     medians = {index: median(taken) for index, taken in samples.items()}
     timings = [
-        Timing(contender.runtime, contender.setting, errors[index], medians.get(index))
-        for index, contender in enumerate(contenders)
+        Timing(each.runtime, each.setting, errors[index], medians.get(index), each.first_seconds)
+        for index, each in enumerate(contenders)
     ]
-    return Result(case.group, case.name, algorithm, case.flops, timings)
+    return Result(case.group, case.name, algorithm, case.flops, timings, case.inputs)
 
 
 def _take_turn(contender: Contender, seconds: float) -> list[float]:
@@ -175,12 +189,12 @@ def _take_turn(contender: Contender, seconds: float) -> list[float]:
     return samples
 
 
-def summarise(results: Iterable[Result]) -> list[Summary]:
-    """The speed-ups of each group."""
+def summarise(results: Iterable[Result], of_first: bool = False) -> list[Summary]:
+    """The speed-ups of each group, or those of loading and answering once."""
     groups: dict[str, list[tuple[float, str]]] = {}
     for result in results:
-        if result.speedup is not None:
-            groups.setdefault(result.group, []).append((result.speedup, result.name))
+        if (ratio := result.first_speedup if of_first else result.speedup) is not None:
+            groups.setdefault(result.group, []).append((ratio, result.name))
     return [
         Summary(group, geometric_mean(ratio for ratio, _ in ratios), *min(ratios))
         for group, ratios in groups.items()

@@ -9,6 +9,7 @@ from wingrad.errors import ArgumentError, MissingDependencyError
 from wingrad.extras import pip_command
 
 WINGRAD = "wingrad"
+FILE_GROUP = "ONNX file"
 
 
 class Suite(StrEnum):
@@ -43,8 +44,10 @@ class Peer(StrEnum):
         """The peer's own package, then those that convert a network for it."""
         return _PACKAGES[self]
 
-    def missing_packages(self) -> list[str]:
-        return [package for package in self.packages if find_spec(package) is None]
+    def missing_packages(self, converts: bool = True) -> list[str]:
+        """converts: whether it is to run Wingrad's networks, and not only ONNX files."""
+        needed = self.packages if converts else self.packages[:1]
+        return [package for package in needed if find_spec(package) is None]
 
 
 _PACKAGES = {
@@ -55,8 +58,8 @@ _PACKAGES = {
 }
 
 
-def installed_peers() -> tuple[Peer, ...]:
-    return tuple(peer for peer in Peer if not peer.missing_packages())
+def installed_peers(converts: bool = True) -> tuple[Peer, ...]:
+    return tuple(peer for peer in Peer if not peer.missing_packages(converts))
 
 
 @dataclass(frozen=True)
@@ -64,10 +67,7 @@ class Options:
     suites: tuple[Suite, ...] = tuple(Suite)
     networks: tuple[NetworkName, ...] = tuple(NetworkName)
     peers: tuple[Peer, ...] = field(default_factory=installed_peers)
-    files: tuple[str, ...] = ()  # ONNX models
-    inputs: tuple[
-        str, ...
-    ] = ()  # NumPy files for those; else `batch` and `size` shape made-up ones
+    inputs: tuple[str, ...] = ()  # files of arrays or photos, for ONNX files
     batch: int | None = None
     size: tuple[int, int] | None = None
     device: str = "cpu"
@@ -80,6 +80,9 @@ class Options:
     def is_on_gpu(self) -> bool:
         return device(self.device) != CPU
 
+    def selects(self, title: str) -> bool:
+        return all(word in title.lower() for word in self.filter.lower().split())
+
     def __post_init__(self) -> None:
         if not 0 <= self.seconds < float("inf") or self.rounds < 1:
             raise ArgumentError(
@@ -87,7 +90,7 @@ class Options:
                 f"not {self.seconds} s and {self.rounds}"
             )
         for peer in self.peers:
-            if missing := peer.missing_packages():
+            if missing := peer.missing_packages(converts=bool(self.suites)):
                 raise MissingDependencyError(
                     f"timing {peer} needs {' and '.join(missing)}; "
                     f"run `{pip_command(*missing)}`, or leave this one out"

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, cast
 
 from wingrad.backends.cpu.runtime import get_num_threads
@@ -12,10 +13,17 @@ from wingrad.core.op import Array
 Predict = Callable[[], list[Any]]
 
 
-def _onnxruntime(path: str, feeds: dict[str, Array]) -> Predict:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
+def import_peer(peer: Peer) -> Any:
+    """Its package, without the telemetry."""
+    if peer is Peer.OPENVINO:
+        sys.modules.setdefault("openvino.tools.ovc", cast(Any, None))  # its import sends some
+    else:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    return import_module(peer.packages[0])
 
+
+def _onnxruntime(path: str, feeds: dict[str, Array]) -> Predict:
+    onnxruntime = import_peer(Peer.ONNXRUNTIME)
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     settings.intra_op_num_threads = get_num_threads()
@@ -25,9 +33,7 @@ def _onnxruntime(path: str, feeds: dict[str, Array]) -> Predict:
 
 
 def _openvino(path: str, feeds: dict[str, Array], precision: str = "f32") -> Predict:
-    sys.modules.setdefault("openvino.tools.ovc", cast(Any, None))  # its import sends telemetry
-    import openvino
-
+    openvino = import_peer(Peer.OPENVINO)
     settings = {
         "INFERENCE_PRECISION_HINT": precision,
         "PERFORMANCE_HINT": "LATENCY",

@@ -3,9 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 FINDING = 1
 BAD_INPUT = 2
 INTERRUPTED = 130
+
+_Item = TypeVar("_Item")
 
 _UNLIMITED_WIDTH = 1000
 _SIZE = re.compile(r"([1-9][0-9]{0,4})(?:x([1-9][0-9]{0,4}))?")
@@ -41,7 +43,11 @@ Batch = Annotated[
 Inputs = Annotated[
     list[str] | None,
     typer.Option(
-        "--input", "-i", metavar="FILE", help="An ONNX file's input: .npy, .npz or photo."
+        "--input",
+        "-i",
+        metavar="FILE",
+        help="An ONNX file's input: .npy, .npz or photo.",
+        show_default="the .npz beside it, or made up",
     ),
 ]
 
@@ -99,6 +105,21 @@ def console(*, stderr: bool = False) -> "Console":
 
 def say(text: str, style: str | None = None, *, stderr: bool = False) -> None:
     console(stderr=stderr).print(printable(text), style=style)
+
+
+def with_progress(items: Sequence[_Item], title: Callable[[_Item], str]) -> Iterator[_Item]:
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+    columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
+    screen = console(stderr=True)
+    # A thread that redrew the bar would compete with the work that is timed.
+    with Progress(
+        *columns, console=screen, auto_refresh=False, transient=True, disable=not screen.is_terminal
+    ) as progress:
+        task = progress.add_task("", total=len(items))
+        for done, item in enumerate(items):
+            progress.update(task, completed=done, description=printable(title(item)), refresh=True)
+            yield item
 
 
 def print_table(rows: Sequence[Mapping[str, str]], left: int = 1) -> None:

@@ -46,7 +46,7 @@ def graph(
 
 def _trace(model: Loaded, optimize: bool) -> "Program":
     try:
-        with wg.no_grad(), model.advising_on_size():
+        with wg.no_grad(), model.advising():
             program = wg.function(model.module).graph(*model.inputs, optimize=optimize)
     except UntraceableError as error:
         raise UntraceableError(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
@@ -13,6 +13,7 @@ from wingrad.errors import ArgumentError, FileError, ShapeError
 
 if TYPE_CHECKING:
     from wingrad.nn import Module
+    from wingrad.onnx.arrays import Examples
 
 # For each name, its function in `wg.models` and the side of its usual input.
 _BUILT_IN = {
@@ -36,11 +37,13 @@ class Loaded(NamedTuple):
     module: "Module"  # in eval mode
     inputs: list[Any]  # an ONNX file's arrays, or else a tensor of zeros that takes no memory
     side: int | None = None  # of its usual input, for a model of images
+    examples: "Examples | None" = None  # for an ONNX file
 
     @contextmanager
-    def advising_on_size(self) -> Iterator[None]:
+    def advising(self) -> Iterator[None]:
         try:
-            yield
+            with self.examples.advising() if self.examples else nullcontext():
+                yield
         except ShapeError as error:
             if self.side is None:
                 raise
@@ -56,10 +59,11 @@ def load(model: str, inputs: list[str] | None, batch: int | None, size: str | No
     check_inputs(inputs, is_onnx(model), batch, size)
     sides = sides_of(size)
     if is_onnx(model):
-        from wingrad.onnx.arrays import inputs_for
+        from wingrad.onnx.arrays import examples_for
 
         module = wg.onnx.load(model)
-        return Loaded(model, module, inputs_for(module.inputs, inputs or (), batch, sides))
+        examples = examples_for(model, module.inputs, inputs or (), batch, sides)
+        return Loaded(model, module, examples.arrays, examples=examples)
     if os.path.isdir(model) and is_for_sentences(model):
         return _for_sentences(model, batch or 1, sides)
     network, side = _for_images(model)

@@ -58,7 +58,7 @@ def profile(
     try:
         given = [wg.rand(x.shape) if loaded.side else wg.as_tensor(x) for x in loaded.inputs]
         run = workload(loaded.module.to(place), [x.to(place) for x in given], train, eager)
-        with loaded.advising_on_size():
+        with loaded.advising():
             profiled, overhead = repeat(run, place, runs)
     except MemoryError:
         raise ArgumentError(f"{model} ran out of memory; try a smaller --batch or --size") from None

@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import cycle
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from wingrad.atomic import FileKind, atomic_write
 from wingrad.core.op import Array
 from wingrad.data.formats import format_of
-from wingrad.errors import ArgumentError, FileError
+from wingrad.errors import ArgumentError, FileError, WingradError
 from wingrad.onnx.photos import PhotoInput
 from wingrad.onnx.signature import Port
 from wingrad.onnx.tensors import require_size
@@ -27,7 +29,7 @@ def _has_comment(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.comment == _COMMENT
-    except zipfile.BadZipFile:
+    except (OSError, zipfile.BadZipFile):
         return False
 
 
@@ -36,6 +38,53 @@ OUTPUTS = FileKind("a file of outputs that wingrad run wrote", _has_comment)
 
 def is_array_file(path: str) -> bool:
     return Path(path).suffix.lower() in (".npy", ".npz")
+
+
+class Examples(NamedTuple):
+    """The inputs on which a model's file is timed or shown."""
+
+    model: str
+    arrays: list[Array]
+    files: tuple[str, ...]  # that they come from; none if they are made up
+
+    @contextmanager
+    def advising(self) -> Iterator[None]:
+        """Say where the inputs came from, if the model refuses them."""
+        try:
+            yield
+        except WingradError as error:
+            beside = Path(self.model).with_suffix(".npz")
+            origin = f"from {', '.join(self.files)}" if self.files else "made up"
+            advice = "" if self.files else f"; real ones can be put in {beside}"
+            raise type(error)(f"{error} (the inputs are {origin}{advice})") from None
+
+
+def examples_for(
+    model: str,
+    ports: Sequence[Port],
+    paths: Sequence[str],
+    batch: int | None = None,
+    size: tuple[int, int] | None = None,
+) -> Examples:
+    """Unless others are asked for, those in the `.npz` beside the model, if there is one."""
+    files = tuple(paths) if paths or batch or size else _arrays_beside(Path(model))
+    arrays = inputs_for(ports, files, batch, size)
+    return Examples(model, list(map(_as_declared, arrays, ports)), files)
+
+
+def _arrays_beside(model: Path) -> tuple[str, ...]:
+    """`wingrad run` may have left outputs under that name, which are passed over."""
+    for path in (model.with_suffix(".npz"), model.with_suffix(".NPZ")):
+        if os.path.lexists(path) and not _has_comment(path):
+            return (str(path),)
+    return ()
+
+
+def _as_declared(array: Array, port: Port) -> Array:
+    """So that no run is timed with a cast. One that would lose data is the model's to refuse."""
+    kinds = {"b": 0, "i": 1, "u": 1, "f": 2}
+    fits = port.dtype and kinds[array.dtype.kind] <= kinds[port.dtype.numpy.kind]
+    return np.asarray(array, port.dtype.numpy if port.dtype and fits else None, order="C")
 
 
 def inputs_for(
