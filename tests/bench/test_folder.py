@@ -97,7 +97,7 @@ def test_arrays_are_brought_into_the_declared_form(wingrad, arrays):
     assert (status, result["name"], result["timings"][0]["error"]) == (0, "pick.onnx, 3x4", 0)
 
 
-@pytest.mark.parametrize("command", ["bench", "profile"])
+@pytest.mark.parametrize("command", ["bench", "graph", "profile"])
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [

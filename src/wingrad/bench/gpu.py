@@ -77,8 +77,8 @@ def cases(options: Options) -> Iterator[Case]:
 
 def _require_supported(options: Options) -> None:
     as_device(options.device)
-    if others := [each for each in options.suites if each not in GPU_SUITES]:
-        raise ArgumentError(f"{others[0]} cannot be timed on a GPU; {', '.join(GPU_SUITES)} can")
+    if suites := [each for each in options.suites if each not in GPU_SUITES]:
+        raise ArgumentError(f"{suites[0]} cannot be timed on a GPU; {', '.join(GPU_SUITES)} can")
     if others := [peer for peer in options.peers if peer is not Peer.PYTORCH]:
         raise ArgumentError(f"on a GPU the only peer is pytorch, not {others[0]}")
     if options.peers:

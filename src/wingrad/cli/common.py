@@ -40,6 +40,9 @@ Size = Annotated[
 Batch = Annotated[
     int | None, typer.Option(min=1, max=65536, help="Samples in the input.", show_default="1")
 ]
+Fold = Annotated[
+    bool, typer.Option("--fold/--unfold", help="Show a block that repeats once, or every time.")
+]
 Inputs = Annotated[
     list[str] | None,
     typer.Option(

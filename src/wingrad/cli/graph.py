@@ -1,16 +1,19 @@
 """`wingrad graph`"""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import wingrad as wg
-from wingrad.cli.common import Batch, Inputs, Json, Size, is_onnx, print_json
+from wingrad.cli.common import Batch, Fold, Inputs, Json, Size, is_onnx, print_json
 from wingrad.cli.loading import Loaded, Model, load
 from wingrad.errors import UntraceableError
 
 if TYPE_CHECKING:
+    from wingrad.graph.ir import Value
     from wingrad.graph.program import Program
+    from wingrad.graph.showing.outline import Entry, Outline
 
 EXAMPLE = "Example: wingrad graph resnet18 --size 224 -o graph.svg"
 
@@ -29,19 +32,33 @@ def graph(
     optimize: Annotated[
         bool, typer.Option(help="Show the graph after optimisation, or as it was traced.")
     ] = True,
+    fold: Fold = True,
     size: Size = None,
     batch: Batch = None,
     inputs: Inputs = None,
     as_json: Json = False,
 ) -> None:
     """List or draw a model's graph, with its shapes and each convolution's algorithm."""
-    program = _trace(load(model, inputs, batch, size), optimize)
+    from wingrad.graph.showing.drawing import draw
+    from wingrad.graph.showing.listing import listing, memory_of
+    from wingrad.graph.showing.outline import Outline, Style
+
+    loaded = load(model, inputs, batch, size)
+    program = _trace(loaded, optimize)
+    style, memory = Style(fold, optimize, loaded.node_names()), memory_of(program)
     if output is not None:
-        program.draw(output)
+        draw(program, output, memory, style)
     if as_json:
-        print_json(model=model, optimized=optimize, file=output, **_described(program))
+        outline = Outline(program, style._replace(fold=False))
+        print_json(
+            model=model,
+            optimized=optimize,
+            file=output,
+            **_described(outline.entries, program.outputs, outline),
+            activation_bytes=memory and memory._asdict(),
+        )
     else:
-        print(program if output is None else f"wrote {output}")
+        print(listing(program, memory, style) if output is None else f"wrote {output}")
 
 
 def _trace(model: Loaded, optimize: bool) -> "Program":
@@ -58,25 +75,29 @@ def _trace(model: Loaded, optimize: bool) -> "Program":
     return program
 
 
-def _described(program: "Program") -> dict[str, Any]:
-    from wingrad.graph.showing.listing import memory_of
-    from wingrad.graph.showing.outline import Outline
-
-    outline, memory = Outline(program), memory_of(program)
+def _described(
+    entries: Sequence["Entry"], results: Sequence["Value"], outline: "Outline"
+) -> dict[str, Any]:
     names = outline.names
     nodes = [
         {
             "op": entry.node.kind,
-            "inputs": [names[value] for value in entry.node.inputs],
-            "outputs": [
-                {"name": names[value], "dtype": value.spec.dtype.name, "shape": value.spec.shape}
-                for value in entry.node.outputs
-            ],
+            "inputs": [names[value] for value in entry.reads],
+            "outputs": [_output(value, names[value]) for value in entry.node.outputs],
             "algorithm": entry.algorithm,
             "residual": entry.residual and names[entry.residual],
             "activation": entry.activation,
+            "bodies": [
+                {"title": body.title, **_described(body.entries, body.results, outline)}
+                for body in entry.bodies
+            ],
         }
-        for entry in outline.entries
+        for entry in entries
     ]
-    results = [names[value] for value in program.outputs]
-    return {"nodes": nodes, "results": results, "activation_bytes": memory and memory._asdict()}
+    return {"nodes": nodes, "results": [names[value] for value in results]}
+
+
+def _output(value: "Value", name: str) -> dict[str, Any]:
+    """A size that only a run tells is given as its formula."""
+    shape = [size if isinstance(size, int) else str(size) for size in value.spec.shape]
+    return {"name": name, "dtype": value.spec.dtype.name, "shape": shape}

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
@@ -38,6 +39,18 @@ class Loaded(NamedTuple):
     inputs: list[Any]  # an ONNX file's arrays, or else a tensor of zeros that takes no memory
     side: int | None = None  # of its usual input, for a model of images
     examples: "Examples | None" = None  # for an ONNX file
+
+    def node_names(self) -> list[str]:
+        """Those in an ONNX file, with the nodes in its branches and loops."""
+        if self.examples is None:
+            return []
+        from wingrad.onnx.files import read_model
+
+        graphs, names = [read_model(Path(self.name)).graph], []
+        for graph in graphs:
+            names += [node.name for node in graph.node]
+            graphs += [each.g for node in graph.node for each in node.attribute if each.g.node]
+        return names
 
     @contextmanager
     def advising(self) -> Iterator[None]:

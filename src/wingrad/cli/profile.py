@@ -7,7 +7,17 @@ import typer
 
 import wingrad as wg
 from wingrad.atomic import require_writable
-from wingrad.cli.common import Batch, Device, Inputs, Json, Size, Threads, print_json, use_threads
+from wingrad.cli.common import (
+    Batch,
+    Device,
+    Fold,
+    Inputs,
+    Json,
+    Size,
+    Threads,
+    print_json,
+    use_threads,
+)
 from wingrad.cli.loading import Model, load
 from wingrad.errors import ArgumentError
 
@@ -29,6 +39,7 @@ def profile(
         str | None, typer.Option(metavar="FILE", help="Write a Chrome trace into a .json.")
     ] = None,
     top: Annotated[int, typer.Option(min=1, help="Rows in each table.")] = 10,
+    fold: Fold = True,
     runs: Annotated[
         int | None,
         typer.Option(min=2, max=10000, help="Runs to profile.", show_default="about a second's"),
@@ -59,19 +70,20 @@ def profile(
         given = [wg.rand(x.shape) if loaded.side else wg.as_tensor(x) for x in loaded.inputs]
         run = workload(loaded.module.to(place), [x.to(place) for x in given], train, eager)
         with loaded.advising():
-            profiled, overhead = repeat(run, place, runs)
+            profiled, overhead = repeat(run, place, runs, file_names=loaded.node_names())
     except MemoryError:
         raise ArgumentError(f"{model} ran out of memory; try a smaller --batch or --size") from None
     report = profiled.report()
+    shown = report.folded() if fold else report
     if plot is not None:
-        plotting.plot(plot, report)
+        plotting.plot(plot, shown)
     if trace is not None:
         profiled.export_chrome_trace(trace)
     if as_json:
         asked = {"model": model, "train": train, "eager": eager, "plot": plot, "trace": trace}
         print_json(**asked, overhead=overhead._asdict(), **report.as_dict())
         return
-    print(table(report, top), end="\n\n")
+    print(table(shown, top), end="\n\n")
     print(
         f"profiling cost {overhead.fraction:+.1%} (give or take {overhead.margin:.1%}) of the "
         f"{1e3 * overhead.unprofiled_seconds:.2f} ms that a run in between took without it"

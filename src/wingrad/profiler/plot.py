@@ -100,7 +100,7 @@ def _ranking(panel: Any, rows: Sequence[Row]) -> None:
     needed = np.array([1e3 * row.seconds for row in rows]) - lost
     panel.barh(places, lost, color=[_COLOURS[row.bound] for row in rows])
     panel.barh(places, needed, left=lost, color="lightgrey")
-    names = [f"{label(r.name)}  {r.algorithm}  {rank}" for rank, r in enumerate(rows, 1)]
+    names = [f"{label(r)}  {r.algorithm}  {rank}" for rank, r in enumerate(rows, 1)]
     panel.set_yticks(places, names, parse_math=False, size=8)
     panel.invert_yaxis()
     panel.set(xlabel="ms", title="time lost, and in grey the time needed")

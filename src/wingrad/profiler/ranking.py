@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from statistics import median
 from typing import Any, NamedTuple
 
 from wingrad.core.device import CPU
+from wingrad.graph.showing.repeats import find_repeats, ranges, shared_depths
 from wingrad.profiler.events import Event
 from wingrad.profiler.roofline import Roofline, roofline_of
 from wingrad.profiler.work import Work
 
 # Between large ops, which empty the caches, a call costs up to this many times what it does alone.
 _COLD = 10
+_NOT_NATIVE = frozenset({"composite", "numpy", "view"})  # algorithms that Python or NumPy carry out
+
+_Site = tuple[str, Work]  # an op's name, and what it does
 
 
 class Row(NamedTuple):
@@ -33,6 +37,8 @@ class Row(NamedTuple):
     roof_seconds: float  # the least that the roofline allows for that arithmetic and traffic
     lost_seconds: float
     bound: str  # "compute", "memory" or "overhead"
+    like: str = ""  # in a block that repeats, the name of this op in the first repeat
+    repeats: int = 1  # how many rows a folded one stands for
 
 
 _SUMS = ("calls", "seconds", "flops", "executed_flops", "bytes", "roof_seconds", "lost_seconds")
@@ -50,8 +56,30 @@ class Report(NamedTuple):
         groups = _grouped(self.rows, lambda row: (row.op, row.algorithm, row.device))
         return _ranked(map(_total, groups))
 
+    def folded(self) -> Report:
+        """With one row for the ops at one place in a block that repeats, if they run alike."""
+
+        def place(row: Row) -> Hashable:
+            return (row.like, row.op, row.algorithm, row.device) if row.like else id(row)
+
+        return self._replace(rows=_ranked(map(_merged, _grouped(self.rows, place))))
+
+    @property
+    def numpy_seconds(self) -> float:
+        """Of a step, in ops that have no native kernel."""
+        return sum(row.seconds for row in self.rows if row.algorithm in _NOT_NATIVE)
+
+    @property
+    def outside_native(self) -> float:
+        """The share of the time that goes to those ops, and to Python between the ops."""
+        # The parts are medians, which need not add up to the median of the steps.
+        total = self.outside_seconds + sum(row.seconds for row in self.rows)
+        return (self.outside_seconds + self.numpy_seconds) / total if total else 0.0
+
     def as_dict(self) -> dict[str, Any]:
         return self._asdict() | {
+            "numpy_seconds": self.numpy_seconds,
+            "outside_native": self.outside_native,
             "rooflines": [roofline._asdict() for roofline in self.rooflines],
             "rows": [row._asdict() for row in self.rows],
         }
@@ -67,15 +95,38 @@ def report_of(
     outside = [max(lengths[step] - _covered(own), 0) for step, own in by_step.items()]
     devices = dict.fromkeys([CPU, *(event.work.device for event in ops if event.work)])
     rooflines = {device: roofline_of(device, threads) for device in devices}
+    likes = _likes(by_step[max(by_step)]) if by_step else {}
     rows = [
-        _row(own, own[0].work, rooflines[own[0].work.device], len(by_step))
+        _row(own, rooflines[own[0].work.device], len(by_step), likes)
         for own in _grouped(ops, lambda event: (event.name, event.work))
     ]
     seconds = median(lengths.values() or [0]), median(outside or [0])
     return Report(len(by_step), *seconds, list(rooflines.values()), _ranked(rows))
 
 
-def _row(events: list[Event], work: Work, roofline: Roofline, steps: int) -> Row:
+def _likes(step: Sequence[Event]) -> dict[_Site, str]:
+    """For each op in a block that repeats within the step, the name of its first counterpart."""
+    in_threads = (event for own in _grouped(step, lambda event: event.thread) for event in own)
+    sites = [(event.name, event.work) for event in in_threads if event.work]
+    kinds = [_kind(work) for _, work in sites]
+    return {
+        sites[at]: sites[repeat.start + (at - repeat.start) % repeat.length][0]
+        for repeat in find_repeats(kinds, shared_depths([name for name, _ in sites]))
+        for at in range(repeat.start, repeat.stop)
+    }
+
+
+def _kind(work: Work) -> Hashable:
+    """What an op does, apart from its sizes."""
+    if "conv" not in work.op:
+        return work.op
+    weight = work.inputs[1].shape
+    return work.op, weight[1] == 1, set(weight[2:]) == {1}  # depthwise, pointwise
+
+
+def _row(events: list[Event], roofline: Roofline, steps: int, likes: dict[_Site, str]) -> Row:
+    work = events[0].work
+    assert work is not None
     # The median keeps out the steps that another process interrupted.
     times = [sum(event.own for event in own) for own in _grouped(events, lambda event: event.step)]
     seconds, calls = median(times) * len(times) / steps, len(events) / steps
@@ -99,6 +150,7 @@ def _row(events: list[Event], work: Work, roofline: Roofline, steps: int) -> Row
         roof_seconds=roof,
         lost_seconds=max(seconds - roof, 0),
         bound=bound,
+        like=likes.get((events[0].name, work), ""),
     )
 
 
@@ -106,7 +158,17 @@ def _total(rows: list[Row]) -> Row:
     sums: dict[str, Any] = {field: sum(getattr(row, field) for row in rows) for field in _SUMS}
     by_bound = _grouped(rows, lambda row: row.bound)
     bound = max(by_bound, key=lambda own: sum(row.seconds for row in own))[0].bound
-    return rows[0]._replace(name=rows[0].op, inputs=(), output="", bound=bound, **sums)
+    kind = rows[0]._replace(name=rows[0].op, inputs=(), output="", like="", repeats=1)
+    return kind._replace(bound=bound, **sums)
+
+
+def _merged(rows: list[Row]) -> Row:
+    if len(rows) == 1:
+        return rows[0]
+    like, output = rows[0].like, ranges(row.output for row in rows)
+    # Of the repeats that run in another way than the first, the one that loses most gives the name.
+    name = like if any(row.name == like for row in rows) else rows[0].name
+    return _total(rows)._replace(name=name, output=output, like=like, repeats=len(rows))
 
 
 def _covered(events: Iterable[Event]) -> float:

@@ -59,10 +59,15 @@ def workload(
 
 
 def repeat(
-    run: Callable[[], object], device: Device, runs: int | None, seconds: float = 2
+    run: Callable[[], object],
+    device: Device,
+    runs: int | None,
+    seconds: float = 2,
+    file_names: Sequence[str] = (),
 ) -> tuple[profile, Overhead]:
     """Profile `runs` runs, or as many as fit in `seconds`, each beside one that is not profiled."""
     profiled = profile()
+    profiled._file_names = file_names
 
     def timed(is_profiled: bool) -> float:
         start = perf_counter()

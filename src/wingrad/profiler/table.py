@@ -10,6 +10,7 @@ from wingrad.profiler.roofline import Roofline
 from wingrad.text import printable
 
 _LONGEST_NAME = 36
+_LONGEST_IN_TABLE = 64
 _NUMBERS = ("calls", "ms", "lost", "of roof", "MFLOP", "executed", "MB")
 
 
@@ -17,7 +18,7 @@ def table(report: Report, row_limit: int) -> str:
     """With a negative limit, all rows."""
     if not report.rows:
         return "no op ran in this profile"
-    lines = [summary(report), *map(_roofline, report.rooflines)]
+    lines = [summary(report), _outside_native(report), *map(_roofline, report.rooflines)]
     for title, rows in (("kind", report.by_kind()), ("op", report.rows)):
         shown = rows if row_limit < 0 else rows[:row_limit]
         lines += ["", *_aligned(title, shown)]
@@ -36,10 +37,18 @@ def summary(report: Report) -> str:
     )
 
 
-def label(name: str) -> str:
-    """A name from a model, as one short line. Its end tells the most."""
-    name = printable(name)
-    return name if len(name) <= _LONGEST_NAME else f"...{name[3 - _LONGEST_NAME :]}"
+def _outside_native(report: Report) -> str:
+    return (
+        f"outside native kernels: {report.outside_native:.1%} ({1e3 * report.outside_seconds:.2f} "
+        f"ms in Python between ops, {1e3 * report.numpy_seconds:.2f} in ops that NumPy computes)"
+    )
+
+
+def label(row: Row, longest: int = _LONGEST_NAME) -> str:
+    """A row's name, as one short line. Its end tells the most."""
+    name = printable(row.name)
+    name = name if len(name) <= longest else f"...{name[3 - longest :]}"
+    return f"{name} x {row.repeats}" if row.repeats > 1 else name
 
 
 def _roofline(roofline: Roofline) -> str:
@@ -67,7 +76,7 @@ def _aligned(title: str, rows: Sequence[Row]) -> list[str]:
 
 def _cells(row: Row) -> tuple[str, ...]:
     return (
-        label(row.name),
+        label(row, _LONGEST_IN_TABLE),
         row.algorithm,
         f"{round(row.calls, 2):g}",
         f"{1e3 * row.seconds:.2f}",

@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from wingrad.graph.ir import Operation, Value
+from wingrad.graph.ir import Node, Operation, Value
 from wingrad.graph.program import Program
 from wingrad.graph.running.memory import VIEWS, MemoryPlan
-from wingrad.graph.showing.outline import Entry, Outline, content, has_known_shapes
+from wingrad.graph.showing.folding import Block, Item, Line, items_of
+from wingrad.graph.showing.outline import Entry, Outline, Style, content, has_known_shapes, walk
+from wingrad.graph.showing.repeats import PAGE, ranges
 from wingrad.text import printable
 
-_WIDEST_COLUMN = 40  # a longer cell does not push the other lines along
+_WIDEST_COLUMN = 72  # a longer cell does not push the other lines along
+_MOST_NAMES = 6  # in one list of a brief listing
+_KEY = (
+    "key: ^ is the line above, and weights are left out; a block has the names of its first "
+    "repeat, with a|b or a..b where the repeats differ"
+)
+
+_Row = tuple[str, str, str]  # a name, a spec and a call; or a heading, and nothing else
 
 
 class Memory(NamedTuple):
@@ -42,41 +52,106 @@ def memory_of(program: Program) -> Memory | None:
     return Memory(plan.activation_bytes, plan.arena_bytes, outside)
 
 
-def listing(program: Program, memory: Memory | None = None) -> str:
-    outline = Outline(program)
-    rows = [_row(entry, outline.names) for entry in outline.entries]
+def listing(program: Program, memory: Memory | None = None, style: Style | None = None) -> str:
+    outline = Outline(program, style)
+    writer = _Writer(outline)
+    rows = list(writer.rows(items_of(outline.entries, outline), ""))
+    cells = [row for row in rows if row[2]]
     name_width, spec_width = (
-        max((len(row[column]) for row in rows if len(row[column]) <= _WIDEST_COLUMN), default=0)
+        max((len(row[column]) for row in cells if len(row[column]) <= _WIDEST_COLUMN), default=0)
         for column in (0, 1)
     )
-    lines = [f"{name:{name_width}}  {spec:{spec_width}} = {call}" for name, spec, call in rows]
-    results = ", ".join(outline.names[value] for value in program.outputs)
-    lines.append(f"results: {results or 'none'}")
+    lines = [
+        f"{name:{name_width}}  {spec:{spec_width}} = {call}" if call else name
+        for name, spec, call in rows
+    ]
+    lines.append(f"results: {writer.listed(program.outputs) or 'none'}")
+    if writer.is_brief:
+        lines.append(_KEY)
     if outline.weights:
         size = size_text(sum(weight.output.spec.nbytes for weight in outline.weights))
-        key = "; w' is computed once from w and other weights" if outline.reads_derived else ""
+        explains = outline.reads_derived and not writer.is_brief
+        key = "; w' is computed once from w and other weights" if explains else ""
         lines.append(f"weights: {len(outline.weights)}, of {size} in all{key}")
     if memory is not None:
         lines.append(str(memory))
     return "\n".join(map(printable, lines))
 
 
-def _row(entry: Entry, names: dict[Value, str]) -> tuple[str, str, str]:
-    node = entry.node
-    arguments = [names[value] for value in node.inputs]
-    if entry.residual is not None:
-        arguments[-1] = f"residual={arguments[-1]}"
-    arguments += [f"{name}={text}" for name, text in entry.settings.items()]
-    if entry.activation:
-        arguments.append(f"activation={entry.activation}")
-    if numbers := content(node):
-        arguments.append(numbers)
-    call = f"{node.kind}({', '.join(arguments)})" if arguments else node.kind
-    return (
-        ", ".join(names[value] for value in node.outputs),
-        ", ".join(str(value.spec) for value in node.outputs),
-        f"{call}  [{entry.algorithm}]" if entry.algorithm else call,
-    )
+class _Writer:
+    """Makes the rows. Those of a folded graph that is longer than a page are brief."""
+
+    def __init__(self, outline: Outline) -> None:
+        self._outline, self._names = outline, outline.names
+        self.is_brief = outline.style.fold and sum(1 for _ in walk(outline.entries)) > PAGE
+        self._above: Node | None = None
+        self._scope = ""  # of the block that is being written
+
+    def rows(self, items: Sequence[Item], margin: str) -> Iterator[_Row]:
+        for item in items:
+            if isinstance(item, Block):
+                yield f"{margin}x {item.times}: {item.first} to {item.last}", "", ""
+                outer, self._scope = self._scope, f"{item.first}/"
+                yield from self.rows(item.items, f"{margin}| ")
+                self._scope, self._above = outer, item.end
+                continue
+            outputs = item.first.node.outputs
+            specs = [
+                ranges(str(entry.node.outputs[index].spec) for entry in item.entries)
+                for index in range(len(outputs))
+            ]
+            name = self.listed(outputs)
+            if self.is_brief and outputs[1:]:
+                name = f"{self._names[outputs[0]]}..{len(outputs) - 1}"
+                specs = specs if len(set(specs)) > 1 else specs[:1]
+            yield margin + name, self._joined(specs), self._call(item)
+            yield from self._bodies(item.first, margin)
+            self._above = None if item.first.bodies else item.first.node
+
+    def _bodies(self, entry: Entry, margin: str) -> Iterator[_Row]:
+        for body in entry.bodies:
+            self._above = None
+            yield f"{margin}  {body.title}:", "", ""
+            yield from self.rows(items_of(body.entries, self._outline), f"{margin}    ")
+            yield f"{margin}    results: {self.listed(body.results) or 'none'}", "", ""
+
+    def _call(self, line: Line) -> str:
+        entry = line.first
+        arguments = self._inputs(line)
+        if line.residual:
+            arguments.append(f"residual={self._name(line.residual)}{line.residual_share}")
+        arguments += [f"{name}={text}" for name, text in line.settings.items()]
+        if entry.activation:
+            arguments.append(f"activation={entry.activation}")
+        if numbers := content(entry.node):
+            arguments.append(numbers)
+        call = f"{entry.node.kind}({', '.join(arguments)})" if arguments else entry.node.kind
+        return f"{call}  [{line.algorithm}]" if line.algorithm else call
+
+    def _inputs(self, line: Line) -> list[str]:
+        inputs, outline = line.first.inputs, self._outline
+        texts = [
+            (outline.style.fold and line.numbers_in(position)) or self._name(value)
+            for position, value in enumerate(inputs)
+            if not (self.is_brief and outline.is_weight(value))
+        ]
+        grows = any(len(each.inputs) > len(inputs) for each in line.entries)
+        return [self._joined(texts)] * bool(texts) + ["..."] * grows
+
+    def _name(self, value: Value) -> str:
+        if self.is_brief and value.node is self._above:
+            return f"^:{value.index}" if len(value.node.outputs) > 1 else "^"
+        name = self._names[value]
+        is_in_block = self._scope and name.startswith(self._scope)
+        return f"./{name.removeprefix(self._scope)}" if is_in_block else name
+
+    def listed(self, values: Sequence[Value]) -> str:
+        return self._joined([self._names[value] for value in values])
+
+    def _joined(self, texts: list[str]) -> str:
+        if self.is_brief and len(texts) > _MOST_NAMES:
+            texts = [*texts[:2], f"{len(texts) - 3} more", texts[-1]]
+        return ", ".join(texts)
 
 
 def size_text(count: int) -> str:

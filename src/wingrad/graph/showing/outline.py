@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,17 +12,20 @@ import numpy as np
 from wingrad.core.dim import known
 from wingrad.graph.ir import Constant, Input, Node, Operation, Value
 from wingrad.graph.program import Program
+from wingrad.graph.showing.bodies import Held, programs_in
+from wingrad.graph.showing.naming import restored
 from wingrad.ops.convolution import CONV, CONV_TRANSPOSE, Geometry
 from wingrad.ops.fused import FUSED_CONV, FUSED_CONV_TRANSPOSE, has_residual
 from wingrad.ops.slicing import Span
+from wingrad.ops.taking import Lookup
 from wingrad.ops.windows import Window
 
 _CONVOLUTIONS = frozenset({CONV, CONV_TRANSPOSE, FUSED_CONV, FUSED_CONV_TRANSPOSE})
 _MOST_NUMBERS = 6  # of a constant that is written out
-_PLAIN_NAME = re.compile(r"[\w./]+")
+_PLAIN_NAME = re.compile(r"[\w./-]+")
 # The first three follow from the result's spec, and the others are shown in another way.
 _UNSAID = frozenset({"device", "dtype", "shape", "activation", "packs_once"})
-_USUAL = {
+USUAL = {
     "algorithm": "auto",
     "ceil_mode": False,
     "count_include_pad": True,
@@ -34,14 +37,37 @@ _USUAL = {
 }
 
 
+class Style(NamedTuple):
+    """How a program is shown."""
+
+    fold: bool = False  # a block that repeats is shown once, and constants where they are read
+    optimize_bodies: bool = False  # branches and loops' bodies are shown as they will run
+    file_names: Sequence[str] = ()  # of the nodes in the file that the program was imported from
+
+
 class Entry(NamedTuple):
     """A node, in words."""
 
     node: Node
-    settings: dict[str, str]  # but for those with their usual value
-    algorithm: str | None  # of a convolution whose shapes are known
-    residual: Value | None
-    activation: str | None
+    name: str
+    inputs: Sequence[Value] = ()  # without the residual, and what only its bodies read
+    settings: Mapping[str, str] = {}  # but for those with their usual value
+    algorithm: str | None = None  # of a convolution whose shapes are known
+    residual: Value | None = None
+    activation: str | None = None
+    bodies: Sequence[Body] = ()
+
+    @property
+    def reads(self) -> Sequence[Value]:
+        return [*self.inputs, self.residual] if self.residual else self.inputs
+
+
+class Body(NamedTuple):
+    """A program that a node holds. Its entries read the values around that node directly."""
+
+    title: str
+    entries: list[Entry]
+    results: list[Value]
 
 
 class Outline:
@@ -51,21 +77,77 @@ class Outline:
     and what is derived from the weight `w` is `w'`. Names with other signs in them are quoted.
     """
 
-    def __init__(self, program: Program, is_weight: Callable[[Input], bool] | None = None) -> None:
-        nearest = _nearest_weights(program, is_weight or (lambda node: node.is_stable))
-        shown = _shown(program, nearest)
-        self.entries = [_entry(node) for node in shown]
-        self.weights = [node for node, (steps, _) in nearest.items() if not steps]
+    def __init__(
+        self,
+        program: Program,
+        style: Style | None = None,
+        is_weight: Callable[[Input], bool] = lambda node: node.is_stable,
+    ) -> None:
+        self.style = style or Style()
+        inputs = [node for node in program.nodes if isinstance(node, Input)]
+        # Without other inputs, the arithmetic on weights is all there is to see.
+        self.weights = [] if all(map(is_weight, inputs)) else list(filter(is_weight, inputs))
+        # For each node that only weights vary: the nearest of them, after the steps to it.
+        self._nearest: dict[Node, tuple[int, Input]] = {node: (0, node) for node in self.weights}
+        entries = self._entries(program, {})
+        self.entries = _renamed(entries, self._as_in_file(list(walk(entries))))
         self.names: dict[Value, str] = {}
         self.reads_derived = False
         self._taken: Counter[str] = Counter()
-        for node in shown:
-            self._name(node, _quoted(node.name))
-        for value in (value for node in shown for value in node.inputs):
+        self._name_all(list(walk(self.entries)))
+
+    def is_weight(self, value: Value) -> bool:
+        """Whether it follows from weights, or is a constant too large to write out."""
+        node = value.node
+        return node in self._nearest or (_is_fixed(node) and not content(node))
+
+    def _as_in_file(self, entries: Sequence[Entry]) -> dict[str, str]:
+        """An op keeps its node's very name even if constants were made for it."""
+        names, ops = self.style.file_names, [each for each in entries if not _is_fixed(each.node)]
+        return restored((e.name for e in entries), names) | restored((e.name for e in ops), names)
+
+    def _entries(self, program: Program, outer: Mapping[Value, Value]) -> list[Entry]:
+        """outer: for the inputs of a body, the values that they stand for."""
+        nearest = self._nearest
+        for node in program.nodes:
+            sources = (outer.get(value, value).node for value in node.inputs)
+            varying = [source for source in sources if not source.is_constant]
+            if varying and all(source in nearest for source in varying) and not programs_in(node):
+                steps, weight = min(map(nearest.__getitem__, varying), key=lambda pair: pair[0])
+                nearest[node] = steps + 1, weight
+        shown = [node for node in _shown(program, nearest) if node.output not in outer]
+        if self.style.fold:
+            results = {value.node for value in program.outputs}
+            shown = [node for node in shown if node in results or not _is_fixed(node)]
+        return [self._entry(node, outer) for node in shown]
+
+    def _entry(self, node: Node, outer: Mapping[Value, Value]) -> Entry:
+        if not isinstance(node, Operation):
+            return Entry(node, node.name)
+        inputs = [outer.get(value, value) for value in node.inputs]
+        if held := programs_in(node):
+            bodies = [self._body(each, inputs) for each in held]
+            return Entry(node, node.name, inputs[: held[0].first_shared], bodies=bodies)
+        adds = has_residual(node.op, len(inputs), node.attrs.get("activation"))
+        residual = inputs.pop() if adds else None
+        settings = {name: _text(value) for name, value in _settings(node)}
+        algorithm = algorithm_of(node) if node.op in _CONVOLUTIONS else None
+        return Entry(node, node.name, inputs, settings, algorithm, residual, _activation(node))
+
+    def _body(self, held: Held, arguments: Sequence[Value]) -> Body:
+        program, outer = held.opened(arguments, self.style.optimize_bodies)
+        results = [outer.get(value, value) for value in program.outputs]
+        return Body(held.title, self._entries(program, outer), results)
+
+    def _name_all(self, entries: Sequence[Entry]) -> None:
+        for entry in entries:
+            self._name(entry.node, _quoted(entry.name))
+        returned = (v for entry in entries for body in entry.bodies for v in body.results)
+        for value in (*(value for entry in entries for value in entry.reads), *returned):
             if value not in self.names:
-                steps, weight = nearest[value.node]
+                steps, source = self._nearest.get(value.node, (0, value.node))
                 self.reads_derived |= steps > 0
-                self._name(value.node, _quoted(weight.name) + ("'" if steps else ""))
+                self._name(value.node, _quoted(source.name) + ("'" if steps else ""))
 
     def _name(self, node: Node, name: str) -> None:
         self._taken[name] += 1
@@ -75,21 +157,27 @@ class Outline:
             self.names[value] = f"{name}:{index}" if len(node.outputs) > 1 else name
 
 
-def _nearest_weights(
-    program: Program, is_weight: Callable[[Input], bool]
-) -> dict[Node, tuple[int, Input]]:
-    """For each node that only weights vary: the nearest of them, after the steps to it."""
-    nearest: dict[Node, tuple[int, Input]] = {}
-    if all(is_weight(node) for node in program.nodes if isinstance(node, Input)):
-        return nearest  # the arithmetic on weights is all there is to see
-    for node in program.nodes:
-        varying = [value.node for value in node.inputs if not value.node.is_constant]
-        if isinstance(node, Input) and is_weight(node):
-            nearest[node] = 0, node
-        elif varying and all(source in nearest for source in varying):
-            steps, weight = min((nearest[source] for source in varying), key=lambda pair: pair[0])
-            nearest[node] = steps + 1, weight
-    return nearest
+def walk(entries: Sequence[Entry]) -> Iterator[Entry]:
+    """With those in bodies."""
+    for entry in entries:
+        yield entry
+        for body in entry.bodies:
+            yield from walk(body.entries)
+
+
+def _renamed(entries: Sequence[Entry], names: Mapping[str, str]) -> list[Entry]:
+    return [
+        entry._replace(
+            name=names.get(entry.name, entry.name),
+            bodies=[body._replace(entries=_renamed(body.entries, names)) for body in entry.bodies],
+        )
+        for entry in entries
+    ]
+
+
+def _is_fixed(node: Node) -> bool:
+    """A constant that does not follow the sizes of a run."""
+    return node.is_constant and node.is_stable
 
 
 def _shown(program: Program, on_weights: Container[Node]) -> list[Node]:
@@ -103,21 +191,16 @@ def _shown(program: Program, on_weights: Container[Node]) -> list[Node]:
     return shown[::-1]
 
 
-def _entry(node: Node) -> Entry:
-    if not isinstance(node, Operation):
-        return Entry(node, {}, None, None, None)
-    adds = has_residual(node.op, len(node.inputs), node.attrs.get("activation"))
-    residual = node.inputs[-1] if adds else None
-    activation = None
-    if fused := node.attrs.get("activation"):
-        arguments = ", ".join(_text(value) for _, value in fused.attrs)
-        activation = f"{fused.op.name}({arguments})" if arguments else fused.op.name
-    settings = {name: _text(value) for name, value in _settings(node)}
-    return Entry(node, settings, _algorithm(node), residual, activation)
+def _activation(node: Operation) -> str | None:
+    if not (fused := node.attrs.get("activation")):
+        return None
+    arguments = ", ".join(_text(value) for _, value in fused.attrs if value != "none")
+    return f"{fused.op.name}({arguments})" if arguments else str(fused.op.name)
 
 
-def _algorithm(node: Operation) -> str | None:
-    if node.op not in _CONVOLUTIONS or not has_known_shapes(node):
+def algorithm_of(node: Operation) -> str | None:
+    """None while a size is unknown."""
+    if not has_known_shapes(node):
         return None
     return getattr(node.plan().kernel, "algorithm", "reference")
 
@@ -134,9 +217,11 @@ def _settings(node: Operation) -> Iterator[tuple[str, Any]]:
             for field, setting in value._asdict().items():
                 if field == "kernel":
                     yield field, "x".join(map(str, setting))
-                elif (field, setting := _once(setting)) not in _USUAL.items():
+                elif (field, setting := _once(setting)) not in USUAL.items():
                     yield field, setting
-        elif name not in _UNSAID and (name, value) not in _USUAL.items():
+        elif isinstance(value, Lookup):
+            yield "axes", value.axes
+        elif name not in _UNSAID and (name, value) not in USUAL.items():
             yield name, value
 
 
@@ -154,7 +239,7 @@ def _text(value: Any) -> str:
         return ends if value.step == 1 else f"{ends}:{value.step}"
     if isinstance(value, tuple):
         return f"({', '.join(map(_text, value))}{',' if len(value) == 1 else ''})"
-    return str(value)
+    return f"{value:.6g}" if isinstance(value, float) and value % 1 else str(value)
 
 
 def content(node: Node) -> str | None:
