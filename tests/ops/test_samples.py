@@ -211,7 +211,8 @@ def test_bad_input_is_refused(sample, device):
 
 
 def test_every_op_has_a_sample():
-    eager = set(OPS) - NEED_ANOTHER - {"read_sizes"}  # which only a graph applies
+    # Only graphs and imported models apply these, and their tests compare with ONNX Runtime.
+    eager = set(OPS) - NEED_ANOTHER - {"nms", "read_sizes", "roi_align", "sizes"}
     missing = sorted(eager.difference(*map(ops_reached_by, VALID)))
     assert not missing, f"no sample reaches {', '.join(missing)}"
 

@@ -17,15 +17,17 @@ import itertools
 import operator
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import partialmethod
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeVar
 from weakref import WeakValueDictionary
 
 from wingrad.core.mode import mode
 from wingrad.errors import GraphError
 
 _LONGEST_TEXT = 120
+
+_Result = TypeVar("_Result")
 
 
 class Fresh(str):
@@ -107,6 +109,12 @@ class Dim:
 
     def __rfloordiv__(self, other: Any) -> Any:
         return _floor_divide(other, self)
+
+    def __truediv__(self, other: Any) -> Any:
+        return int(self) / other if isinstance(other, int | float | Dim) else NotImplemented
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return other / int(self) if isinstance(other, int | float) else NotImplemented
 
     def __mod__(self, other: Any) -> Any:
         return self - self // other * other
@@ -224,12 +232,32 @@ def equal(first: int, second: int) -> bool:
 
 def names_in(value: Any) -> Iterator[str]:
     """The named sizes on which a Dim, or a tuple that holds some, depends."""
-    if isinstance(value, Dim):
+    if type(value) is Dim:
         for factor in (factor for monomial in value.terms for factor in monomial):
             yield from [factor] if isinstance(factor, str) else factor.names
     elif isinstance(value, tuple):
         for item in value:
-            yield from names_in(item)
+            if type(item) is not int:
+                yield from names_in(item)
+
+
+def is_count(size: Any, sizes: Container[Any] = ()) -> bool:
+    """Whether `size` is certain not to be negative, given that none of `sizes` is."""
+    if not isinstance(size, Dim):
+        return bool(size >= 0)
+    return size in sizes or all(
+        scale > 0 and all(_is_count(factor, sizes) for factor in monomial)
+        for monomial, scale in size.terms.items()
+    )
+
+
+def _is_count(factor: _Factor, sizes: Container[Any]) -> bool:
+    if isinstance(factor, str):
+        return not (isinstance(factor, Fresh) and factor.is_signed)
+    rule = {max: any, min: all, operator.floordiv: all}.get(factor.function)
+    if Dim({(factor,): 1}) in sizes:
+        return True
+    return rule is not None and rule(is_count(each, sizes) for each in factor.arguments)
 
 
 def name_of(size: object) -> str | None:
@@ -265,8 +293,10 @@ class Sizes(dict[_Factor, int]):
                 total += term
             return total
         if isinstance(value, tuple):
-            items = map(self.of, value)
-            return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+            items = tuple(map(self.of, value))
+            if all(map(operator.is_, items, value)):
+                return value
+            return type(value)(*items) if hasattr(value, "_fields") else items
         return value
 
 
@@ -309,11 +339,11 @@ class Assumptions:
         self.guards: dict[Any, int] = {}  # the answers, by question, in the order of asking
 
     def __enter__(self) -> Self:
-        self._outer, _thread.assumptions = _thread.assumptions, self
+        _thread.assumptions.append(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        _thread.assumptions = self._outer
+        _thread.assumptions.pop()
 
     def answer(self, question: Dim) -> int:
         return self.guards.setdefault(question, self.example.of(question))
@@ -323,16 +353,55 @@ class Assumptions:
 
 
 class _Thread(threading.local):
-    assumptions: Assumptions | None = None
+    def __init__(self) -> None:
+        self.assumptions: list[Assumptions | None] = [None]
 
 
 _thread = _Thread()
 
 
+def without_assumptions(function: Callable[..., _Result], *arguments: Any) -> _Result:
+    """`function(*arguments)`, for a shape rule, which must hold for all sizes."""
+    _thread.assumptions.append(None)
+    try:
+        return function(*arguments)
+    finally:
+        _thread.assumptions.pop()
+
+
 def _assume(question: Dim, size: Dim) -> int:
-    if _thread.assumptions is None:
+    if (assumptions := _thread.assumptions[-1]) is None:
+        remedy = "give the placeholder a fixed size there"
+        if depends_on_data(size):
+            remedy = "it depends on the values of a tensor, so compute with it in ops"
         raise GraphError(
             f"the size {size} is not known until the graph runs, so Python cannot compare or "
-            "count with it; give the placeholder a fixed size there"
+            f"count with it; {remedy}"
         )
-    return _thread.assumptions.answer(question)
+    return assumptions.answer(question)
+
+
+def is_assuming() -> bool:
+    return _thread.assumptions[-1] is not None
+
+
+def suppose(relation: Callable[..., Any], *sizes: Any) -> bool:
+    """Whether `relation(*sizes)` may be relied on, to choose a simple form over a general one.
+
+    Only a yes takes a guard. For a size that depends on data, the answer is no.
+    """
+    if known(*sizes):
+        return bool(relation(*sizes))
+    if (assumptions := _thread.assumptions[-1]) is None or depends_on_data(*sizes):
+        return False
+    question = deferred(relation, *sizes)
+    return bool(assumptions.example.of(question) and assumptions.answer(question))
+
+
+def require(check: Callable[..., Literal[True]], *arguments: Any) -> None:
+    """Call `check`, which may raise: now, or within `Assumptions` as a guard of each run."""
+    if known(*arguments):
+        check(*arguments)
+    elif (assumptions := _thread.assumptions[-1]) is not None:
+        question = deferred(check, *arguments)
+        assumptions.guards[question] = depends_on_data(question) or assumptions.answer(question)

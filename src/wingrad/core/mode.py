@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -54,6 +54,10 @@ class Recorder:
     def fresh_name(self, kind: str) -> str | None:
         """For a size that the next op will define."""
         return None
+
+    def assuming(self) -> AbstractContextManager[object]:
+        """Lets an imported model ask about Dims, where a call is there to answer."""
+        return nullcontext()
 
     def original(self, leaf: Tensor) -> Tensor | None:
         """The real tensor to which the gradient that arrives at a twin goes on."""

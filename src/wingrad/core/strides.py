@@ -11,8 +11,9 @@ from functools import lru_cache
 from itertools import accumulate
 from math import prod
 from operator import mul
+from typing import Any
 
-from wingrad.core.dim import substitute
+from wingrad.core.dim import Sizes
 from wingrad.core.spec import Shape
 from wingrad.errors import WingradError
 
@@ -22,18 +23,20 @@ Strides = tuple[int, ...] | None  # in elements; None for row-major order withou
 _TYPICAL = 720720  # stands in for a symbolic size; most small numbers divide it
 
 
-class _TypicalSizes(dict[str, int]):
-    def __contains__(self, name: object) -> bool:
-        return True
-
-    def __missing__(self, name: str) -> int:
-        return _TYPICAL
+class _TypicalSizes(Sizes):
+    def __missing__(self, factor: Any) -> int:
+        return _TYPICAL if isinstance(factor, str) else super().__missing__(factor)
 
 
 def typical(size: int) -> int:
+    return size if type(size) is int else _typical_of_dim(size)
+
+
+@lru_cache(maxsize=1024)
+def _typical_of_dim(size: int) -> int:
     try:
-        return substitute(size, _TypicalSizes())  # type: ignore[no-any-return]
-    except WingradError:  # the graph does not run at that size
+        return _TypicalSizes().of(size)  # type: ignore[no-any-return]
+    except (WingradError, ArithmeticError):  # the graph does not run at that size
         return _TYPICAL
 
 
@@ -94,6 +97,12 @@ def reshaped(shape: Shape, strides: tuple[int, ...], target: Shape) -> tuple[boo
             runs[0] = [runs[0][0] // size, runs[0][1] * size]
             runs = runs[runs[0][0] == 1 :]
     return True, canonical(target, result[::-1])
+
+
+def resized(shape: Shape, strides: tuple[int, ...]) -> Strides:
+    """Those for `shape`, in the order of `strides`, which were worked out for typical sizes."""
+    stored = tuple(size if stride else 1 for size, stride in zip(shape, strides, strict=True))
+    return expanded(stored, of_elementwise(stored, (stored, strides)), shape)
 
 
 @lru_cache(maxsize=1024)

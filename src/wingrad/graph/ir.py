@@ -69,7 +69,7 @@ class Value(Symbol):
         return self.owner.reopened(self)
 
     def read(self) -> Array:
-        if self.node.is_constant:
+        if self.node.is_constant and self.node.is_stable:  # it does not follow from sizes either
             return evaluate(self, {})
         assert self.owner is not None
         return self.owner.read(self)
@@ -177,8 +177,8 @@ class Operation(Node):
         specs = [v.spec.with_shape(a.shape) for v, a in zip(self.inputs, arrays, strict=True)]
         results = self._run(arrays, specs, {k: given.of(v) for k, v in self.attrs.items()})
         for value, array in zip(self.outputs if self.defines else (), results, strict=False):
-            for name, number in zip(map(name_of, value.spec.shape), array.shape, strict=True):
-                if name in self.defines:
+            for size, number in zip(value.spec.shape, array.shape, strict=True):
+                if (name := name_of(size) or "") in self.defines:
                     sizes.define(name, number)
         return results
 
@@ -196,7 +196,7 @@ def made_by(value: Value, *ops: Op) -> Operation | None:
 
 
 def ancestors(
-    values: Iterable[Value], given: Container[Value] = (), bound: Container[str] = ()
+    values: Iterable[Value], given: Container[Value] = (), bound: Container[Any] = ()
 ) -> list[Node]:
     """The nodes that `values` need, in an order that can run.
 
@@ -214,14 +214,24 @@ def ancestors(
     return sorted(found, key=attrgetter("number"))
 
 
-def evaluate(value: Value, given: Mapping[Value, Array], sizes: Sizes | None = None) -> Array:
-    """Compute one value now, node by node. `sizes` comes to hold the fresh names on the way."""
+def evaluate(
+    value: Value,
+    given: Mapping[Value, Array],
+    sizes: Sizes | None = None,
+    small: dict[Value, Array] | None = None,
+) -> Array:
+    """Compute one value now, node by node.
+
+    `sizes` comes to hold the fresh names on the way, and `small` the results that cost little room.
+    """
     sizes = Sizes() if sizes is None else sizes
     arrays, nodes = dict(given), ancestors([value], given, sizes)
     uses = Counter([value, *(each for node in nodes for each in node.inputs)])
     for node in nodes:
         results = node.compute([arrays[each] for each in node.inputs], sizes)
         arrays.update(zip(node.outputs, results, strict=True))
+        if small is not None and all(each.size <= SMALL_CONSTANT for each in results):
+            small.update(zip(node.outputs, results, strict=True))
         uses.subtract(node.inputs)
         for spent in {each for each in node.inputs if not uses[each]}:
             del arrays[spent]

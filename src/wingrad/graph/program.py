@@ -50,7 +50,7 @@ class Program:
 def extract(
     inputs: Mapping[Value, Value],
     outputs: Sequence[Value],
-    sizes: Mapping[str, int] | None = None,
+    sizes: Mapping[Any, int] | None = None,
     aliases: Mapping[Value, Value] | None = None,
     bound: Container[str] | None = None,
 ) -> Program:

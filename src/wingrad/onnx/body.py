@@ -16,6 +16,7 @@ from wingrad.errors import FileError, WingradError
 from wingrad.graph import name_scope
 from wingrad.graph.building.builder import Builder
 from wingrad.onnx.limits import limiting_nodes
+from wingrad.onnx.numbers import settled
 
 _Node = TypeVar("_Node")
 
@@ -47,7 +48,8 @@ class Step:
             if not isinstance(builder, Builder):
                 return self.function(*inputs, **self.attrs, **subgraphs)
             with name_scope(scope) if scope else nullcontext(), limiting_nodes(builder):
-                return self.function(*inputs, **self.attrs, **subgraphs)
+                result = self.function(*inputs, **self.attrs, **subgraphs)
+                return tuple(map(settled, result)) if type(result) is tuple else settled(result)
         except WingradError as error:
             raise type(error)(f"in the {self}: {error}") from None
 

@@ -8,10 +8,14 @@ from itertools import islice
 from typing import Any
 
 from wingrad.core.checking import checking_results
+from wingrad.core.dim import known
 from wingrad.core.mode import Symbol, mode
 from wingrad.core.tensor import Tensor
 from wingrad.graph.building.builder import Builder
 from wingrad.onnx.tensors import require_size
+
+# Their results are no larger than their inputs, so they need no guard of their own.
+_VIEWS = frozenset({"permute", "reshape", "slice", "split"})
 
 
 def limiting_eager_ops(inputs: Iterable[Any]) -> AbstractContextManager[None]:
@@ -27,5 +31,7 @@ def limiting_nodes(builder: Builder) -> Iterator[None]:
     before = len(builder.nodes)
     yield
     for node in islice(reversed(builder.nodes.values()), len(builder.nodes) - before):
-        for value in node.outputs:
-            require_size(value.spec.shape, value.spec.dtype)
+        given = [value.spec for value in node.inputs]
+        for spec in (value.spec for value in node.outputs):
+            if known(*spec.shape) or not (spec in given or node.kind in _VIEWS or node.defines):
+                require_size(spec.shape, spec.dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import nullcontext
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,12 @@ from typing import Any
 from onnx import ModelProto
 
 from wingrad.core.device import CPU, Device
-from wingrad.core.mode import uploading
+from wingrad.core.dim import Sizes
+from wingrad.core.mode import mode, uploading
+from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DeviceError, ShapeError, WingradError
+from wingrad.graph.tracing.arguments import is_anonymous
 from wingrad.nn import Module
 from wingrad.onnx.batching import run_batch
 from wingrad.onnx.files import read_model
@@ -74,10 +78,24 @@ class OnnxModule(Module):
         device = _device_of([*ordered, *weights])
         inputs = [port.take(x, device) for port, x in zip(self.inputs, ordered, strict=True)]
         # Shapes and the graph's small constants stay on the CPU until they meet other tensors.
-        with uploading(), limiting_eager_ops(inputs):
+        assuming = mode.recorder.assuming() if mode.recorder else nullcontext()
+        with uploading(), assuming, limiting_eager_ops(inputs):
             results = self._run(inputs, weights)
         outputs = tuple(port.give(y, device) for port, y in zip(self.outputs, results, strict=True))
         return outputs[0] if len(outputs) == 1 else outputs
+
+    def _free_sizes(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[dict[int, Spec], Sizes]:
+        """For `wg.function`: specs with Dims for some arguments, by id, and their numbers."""
+        specs, sizes = dict[int, Spec](), Sizes()
+        for at, port in enumerate(self.inputs):
+            given = args[at] if at < len(args) else kwargs.get(port.name)
+            if isinstance(given, Tensor) and is_anonymous(given) and id(given) not in specs:
+                shape = port.free_shape(given.shape, sizes)
+                if shape != given.shape:
+                    specs[id(given)] = given._spec.with_shape(shape)
+        return specs, sizes
 
     def _run(self, inputs: list[Any], weights: list[Any]) -> list[Any]:
         """A model that was exported for a batch of one takes any batch."""

@@ -1,50 +1,103 @@
 """Reading the small tensors that hold shapes, axes and other settings.
 
-While a model is traced they are constants. While it is exported with a dynamic batch, some follow
-from that size, and come out as Dims: NumPy computes on arrays of objects as it does on numbers.
+While a model is traced, most are constants and some follow from its inputs' sizes. A few depend on
+data: those cut the program, and where an importer needs plain numbers they also take a guard.
 """
 
 from __future__ import annotations
 
-import operator
+import struct
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from wingrad.core.device_array import as_array, on_host
-from wingrad.core.dim import known, substitute
+from wingrad.core.device import CPU
+from wingrad.core.dim import Dim, deferred, is_count, known
+from wingrad.core.dispatch import apply
 from wingrad.core.dtype import Kind, int64
-from wingrad.core.op import Array
-from wingrad.core.tensor import Tensor, from_array
-from wingrad.errors import UntraceableError
-from wingrad.graph.ir import Node, Operation, Value, ancestors
-from wingrad.ops.creation import full
-from wingrad.ops.joining import stack
+from wingrad.core.mode import Recorder, mode
+from wingrad.core.tensor import Tensor, from_array, placed
+from wingrad.errors import DTypeError
+from wingrad.graph.ir import Value
+from wingrad.onnx.folding import Folder, Unknown, is_small
+from wingrad.ops.cast import reinterpret
+from wingrad.ops.counting import SIZES, read_sizes
+from wingrad.ops.creation import graph_of
 from wingrad.ops.sizes import as_sizes
 
-_MOVES = frozenset({"cat", "expand", "index", "permute", "reshape", "slice", "split", "where"})
-_ARITHMETIC = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "floor_divide": operator.floordiv,
-    "trunc_divide": operator.floordiv,  # sizes are not negative
-}
+_folders: WeakKeyDictionary[Recorder, Folder] = WeakKeyDictionary()
+_PLAIN = {Kind.BOOL: bool, Kind.INTEGER: int, Kind.FLOAT: float}
+
+
+def _folder() -> Folder:
+    if (recorder := mode.recorder) is None:
+        return Folder()
+    return _folders.get(recorder) or _folders.setdefault(recorder, Folder())
+
+
+def _elements(tensor: Tensor) -> list[Any]:
+    if isinstance(data := tensor._current()._data, Value):
+        return _folder().elements(data)
+    return tensor._host_array().ravel().tolist()
+
+
+def folded(tensor: Tensor) -> tuple[Any, ...] | None:
+    """The elements as numbers or Dims. None if any depends on the values of an input."""
+    if not known(*tensor.shape):
+        return None
+    elements = _elements(tensor)
+    return None if Unknown in map(type, elements) else tuple(elements)
+
+
+def symbolic(tensor: Tensor) -> tuple[Any, ...]:
+    """The elements as numbers or Dims, whatever they depend on. A Dim may stand for a float."""
+    with graph_of(tensor):
+        elements = _elements(tensor)
+        return tuple(_read(x.value)[x.index] if type(x) is Unknown else x for x in elements)
+
+
+def _read(value: Value) -> Sequence[Any]:
+    folder = _folder()
+    if value not in folder.reads:
+        tensor = placed(value, value.spec).reshape(tuple(map(int, value.spec.shape)))
+        if tensor.is_floating_point():
+            patterns = read_sizes(reinterpret(tensor.double(), int64), is_signed=True)
+            folder.reads[value] = [deferred(_from_bits, bits) for bits in patterns]
+            folder.fractions.update(folder.reads[value])
+        else:
+            folder.reads[value] = read_sizes(tensor, is_signed=True)
+    return folder.reads[value]
+
+
+def _from_bits(bits: int) -> Any:
+    return struct.unpack("d", struct.pack("q", bits))[0]
+
+
+def is_whole(number: Any) -> bool:
+    """Whether a number or a Dim that `symbolic` gave is certain to be an integer."""
+    return number not in _folder().fractions if isinstance(number, Dim) else number % 1 == 0
+
+
+def is_size(number: Any) -> bool:
+    """Whether it is certain not to be negative."""
+    return is_count(number, () if known(number) else _folder().sizes)
+
+
+def sizes(tensor: Tensor | None, otherwise: Sequence[int] = ()) -> tuple[int, ...]:
+    """A list of sizes or positions, which may be Dims."""
+    if tensor is None:
+        return as_sizes(otherwise)
+    if tensor.is_floating_point() and tensor.shape != (0,):
+        raise DTypeError(f"expected integers, not {tensor._spec}")
+    return as_sizes(symbolic(tensor))
 
 
 def numbers(tensor: Tensor) -> tuple[Any, ...]:
-    """The elements as Python numbers, or as Dims."""
-    data = tensor._current()._data
-    if not isinstance(data, Value):
-        return tuple(tensor._host_array().ravel().tolist())
-    if not data.node.is_constant:
-        raise UntraceableError("a shape or a choice depends on the values of an input")
-    arrays: dict[Value, Array] = {}
-    for node in ancestors([data]):
-        results = _compute(node, [arrays[value] for value in node.inputs])
-        arrays.update(zip(node.outputs, map(as_array, results), strict=True))
-    return tuple(on_host(arrays[data]).ravel().tolist())
+    """The elements as Python numbers. A trace then serves only the calls that have these."""
+    elements = symbolic(tensor)
+    return elements if known(*elements) else tuple(map(_PLAIN[tensor.dtype.kind], elements))
 
 
 def number(tensor: Tensor) -> Any:
@@ -53,36 +106,26 @@ def number(tensor: Tensor) -> Any:
 
 
 def integers(tensor: Tensor | None, otherwise: Sequence[int] = ()) -> tuple[int, ...]:
-    """A list of sizes or axes, which may be optional, or an attribute in older opsets."""
+    """A list of axes, which may be optional, or an attribute in older opsets."""
     return as_sizes(otherwise if tensor is None else numbers(tensor))
 
 
-def sizes_tensor(sizes: Sequence[int]) -> Tensor:
-    """The opposite of `numbers`, for a shape."""
-    if known(*sizes):
-        return from_array(np.array(sizes, np.int64))
-    return stack([full((), size, dtype=int64) for size in sizes])
+def sizes_tensor(shape: Sequence[int]) -> Tensor:
+    """The opposite of `sizes`."""
+    if known(*shape):
+        return from_array(np.array(shape, np.int64))
+    return apply(SIZES, values=tuple(shape))
 
 
-def _compute(node: Node, arrays: list[Array]) -> Sequence[Any]:
-    if not isinstance(node, Operation):
-        return node.compute(arrays)
-    if node.kind == "full" and not known(node.attrs["value"]) and known(*node.output.spec.shape):
-        return [np.full(node.output.spec.shape, node.attrs["value"], object)]
-    for value in node.attrs.values():
-        substitute(value, {})  # raises for any other use of a Dim
-    if all(known(*array.flat) for array in arrays if array.dtype == object):
-        dtypes = (value.spec.dtype.numpy for value in node.inputs)
-        pairs = zip(arrays, dtypes, strict=True)
-        return node.compute([a if a.dtype == dtype else a.astype(dtype) for a, dtype in pairs])
-    if node.kind in ("cast", "clone") and node.output.spec.dtype.kind is Kind.INTEGER:
-        return arrays
-    if node.kind in _ARITHMETIC:
-        return [_ARITHMETIC[node.kind](*(array.astype(object) for array in arrays))]
-    # Exporters compare a shape with -1 to find the sizes that an Expand leaves as they are.
-    if node.kind == "eq" and any(a.dtype != object and (a < 0).all() for a in arrays):
-        return [np.equal(*arrays)]
-    if node.kind in _MOVES:
-        result = node.op.reference(*arrays, **node.attrs)
-        return result if node.kind == "split" else [result]
-    raise UntraceableError(f"a shape comes from {node.kind} of a dynamic size; fix that size")
+def settled(result: Any) -> Any:
+    """A constant in place of a tensor that has come from Dims and no longer depends on them.
+
+    An example is the width of a head, taken from a shape that also has the length.
+    """
+    value = result._data if isinstance(result, Tensor) else None
+    if not (isinstance(value, Value) and value.node.is_constant and not value.node.is_stable):
+        return result
+    elements = folded(result) if is_small(value.spec) and result.device == CPU else None
+    if elements is None or not known(*elements):
+        return result
+    return from_array(np.array(elements, result.dtype.numpy).reshape(result.shape))

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import re
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import ValueInfoProto
 
 from wingrad.core.device import Device
-from wingrad.core.dim import differ
+from wingrad.core.dim import Sizes, differ, named_dim
 from wingrad.core.dtype import DType, float16
+from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DTypeError, ShapeError
 from wingrad.onnx.tensors import stored_dtype
@@ -60,6 +63,22 @@ class Port(NamedTuple):
             raise ShapeError(f"the input {self} cannot take the shape {value.shape}")
         return value.float() if self.dtype is float16 else value.to(self.dtype)
 
+    def free_shape(self, shape: Shape, sizes: Sizes) -> Shape:
+        """`shape` with a Dim for each size that the model leaves open, which `sizes` then holds.
+
+        A 0 or a 1 stays a number: it broadcasts, and is most often a batch that never changes.
+        """
+        if self.shape is None or len(self.shape) != len(shape):
+            return shape
+        result = list(shape)
+        for axis, (declared, size) in enumerate(zip(self.shape, shape, strict=True)):
+            if size > 1 and not isinstance(declared, int):
+                name = _identifier(declared or f"{self.name}_{axis}")
+                while sizes.setdefault(name, size) != size:  # files use one name for several sizes
+                    name += "'"
+                result[axis] = named_dim(name)
+        return tuple(result)
+
     def has_other_batch(self, value: Any) -> bool:
         """Whether the first size is fixed, and that of `value` is another or is dynamic."""
         declared = self.shape[0] if self.shape else None
@@ -72,6 +91,12 @@ class Port(NamedTuple):
         if not isinstance(value, Tensor):
             return value
         return (value.half() if self.dtype is float16 else value.clone()).to(device)
+
+
+@lru_cache(maxsize=1024)
+def _identifier(name: str) -> str:
+    """A name such as "past + 1" must not read as arithmetic."""
+    return re.sub(r"\W+|^(?=\d)", "_", name)
 
 
 def _misfits(declared: int | str | None, size: int) -> bool:

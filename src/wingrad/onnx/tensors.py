@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
+from typing import Literal
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
-from wingrad.core.dim import known
+from wingrad.core.dim import require
 from wingrad.core.dtype import DType, as_dtype, float16, float32
 from wingrad.core.op import Array
 from wingrad.errors import DTypeError, FileError, ShapeError
@@ -43,11 +44,16 @@ def working_dtype(element_type: int) -> DType:
 
 def require_size(shape: Sequence[int], dtype: DType, what: str = "the result") -> None:
     """Refuse a tensor whose shape the model dictates, before it is allocated."""
-    if known(*shape) and (size := prod(shape) * dtype.itemsize) > MOST_TENSOR_BYTES:
+    require(_fits, what, dtype, *shape)
+
+
+def _fits(what: str, dtype: DType, *shape: int) -> Literal[True]:
+    if (size := prod(shape) * dtype.itemsize) > MOST_TENSOR_BYTES:
         raise ShapeError(
-            f"{what}, a {dtype.name}{tuple(shape)}, would take {size / 2**30:,.1f} GiB; the limit "
+            f"{what}, a {dtype.name}{shape}, would take {size / 2**30:,.1f} GiB; the limit "
             f"for one tensor of an ONNX model is {MOST_TENSOR_BYTES >> 30} GiB"
         )
+    return True
 
 
 def to_array(tensor: TensorProto | SparseTensorProto, folder: str | None) -> Array:

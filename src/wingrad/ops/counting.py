@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from functools import partial
+
+import numpy as np
+
 from wingrad.core.composite import Composite
 from wingrad.core.device import CPU
 from wingrad.core.dim import fresh_dim
 from wingrad.core.dispatch import apply
-from wingrad.core.dtype import Kind
+from wingrad.core.dtype import Kind, int64
 from wingrad.core.mode import Symbol
+from wingrad.core.op import Kernel
 from wingrad.core.spec import Shape, Spec
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DTypeError
-from wingrad.ops.creation import graph_of
+from wingrad.ops.creation import full, graph_of
+from wingrad.ops.joining import stack
 
 
 def _infer_read_sizes(x: Spec, *, sizes: Shape) -> Spec:
@@ -25,6 +31,19 @@ def _infer_read_sizes(x: Spec, *, sizes: Shape) -> Spec:
 READ_SIZES = Composite(
     "read_sizes", lambda x, sizes: x.new_zeros(0, *sizes), infer=_infer_read_sizes
 )
+
+
+# The opposite: a vector of sizes, which may be Dims.
+SIZES = Composite(
+    "sizes",
+    lambda values: stack([full((), value, dtype=int64) for value in values]),
+    infer=lambda values: Spec((len(values),), int64),
+)
+
+
+@SIZES.kernel("cpu")
+def _sizes(*, values: Shape) -> Kernel:
+    return partial(np.array, values, np.int64)
 
 
 def read_sizes(x: Tensor, is_signed: bool = False) -> Shape:

@@ -15,6 +15,7 @@ from wingrad.core.op import Array, Op
 from wingrad.core.spec import Spec, broadcast_shapes, canonical_axis
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ArgumentError, DTypeError, IndexingError, ShapeError
+from wingrad.ops.counting import read_sizes
 from wingrad.ops.creation import arange
 from wingrad.ops.sizes import as_size, below, replaced
 from wingrad.ops.slicing import SLICE, Span
@@ -228,7 +229,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     if num_classes == -1:
         if not tensor.numel():
             raise ArgumentError("one_hot cannot count the classes of no labels; pass num_classes")
-        num_classes = max(int(tensor.max()), 0) + 1
+        num_classes = read_sizes(tensor.max().long().clamp(min=0))[0] + 1
     return apply(ONE_HOT, tensor, classes=as_size(num_classes))
 
 
@@ -264,7 +265,7 @@ def repeat_interleave(
                 f"not {repeats._spec}"
             )
         counts = repeats.expand(size)
-        total = int(counts.sum()) if output_size is None else as_size(output_size)
+        total = read_sizes(counts.sum().long())[0] if output_size is None else as_size(output_size)
         return index_select(x, axis, apply(REPEATED_POSITIONS, counts, total=total))
     count = as_size(repeats)
     if output_size is not None and differ(output_size, size * count):

@@ -15,6 +15,7 @@ from wingrad.core.spec import Shape, Spec, broadcast_shapes, require_same_dtype
 from wingrad.core.storage import is_donated, writable
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DTypeError, IndexingError, ShapeError
+from wingrad.ops.counting import read_sizes
 from wingrad.ops.creation import arange
 from wingrad.ops.sizes import require_stretches
 from wingrad.ops.slicing import out_of_range
@@ -178,6 +179,7 @@ NONZERO = Op(
 
 def positions_of_nonzero(x: Tensor) -> Tensor:
     """One row of coordinates for each nonzero entry. Its shape depends on the values of `x`."""
-    values = x._array()
-    count = np.count_nonzero(values) if isinstance(values, np.ndarray) else x.count_nonzero()
-    return apply(NONZERO, x, count=int(count))
+    values = x._current()._data
+    if isinstance(values, np.ndarray):
+        return apply(NONZERO, x, count=int(np.count_nonzero(values)))
+    return apply(NONZERO, x, count=read_sizes(x.count_nonzero())[0])

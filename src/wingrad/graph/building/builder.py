@@ -6,7 +6,6 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from itertools import count
 from operator import is_
 from pathlib import Path
 from types import FrameType
@@ -54,11 +53,12 @@ class FreshNames:
     """Numbers the sizes that depend on data, for a graph and the bodies within it."""
 
     def __init__(self, prefix: str = "") -> None:
-        self._prefix, self._numbers = prefix, count()
+        self._prefix, self.count = prefix, 0
         self.undefined: set[str] = set()
 
     def new(self, kind: str) -> str:
-        self.undefined.add(name := f"{kind}#{self._prefix}{next(self._numbers)}")
+        self.undefined.add(name := f"{kind}#{self._prefix}{self.count}")
+        self.count += 1
         return name
 
 
@@ -69,7 +69,7 @@ class Builder(Recorder):
         self.nodes: dict[str, Node] = {}
         self.root: Any = None  # a module whose own name is left out of its members' names
         self.fresh_names = FreshNames()
-        self._definers: dict[str, Value] = {}
+        self.definers: dict[str, Value] = {}
         self._owner = owner
         self._scopes: list[Any] = []  # names and layers; a path is worked out only for a new node
         self._name_counts: dict[str, int] = {}
@@ -118,7 +118,7 @@ class Builder(Recorder):
 
     def _link_sizes(self, node: Node) -> None:
         """The first node that has a fresh name as a size of a result defines it."""
-        definers, undefined = self._definers, self.fresh_names.undefined
+        definers, undefined = self.definers, self.fresh_names.undefined
         if sources := {name: definers[name] for name in node.size_names if name in definers}:
             node.size_sources = sources
         if undefined:
@@ -128,7 +128,7 @@ class Builder(Recorder):
                 self.note_definitions(node)
 
     def note_definitions(self, node: Node) -> None:
-        self._definers.update(dict.fromkeys(node.defines, node.output))
+        self.definers.update(dict.fromkeys(node.defines, node.output))
         self.fresh_names.undefined.difference_update(node.defines)
 
     def rename(self, node: Node, origin: Origin) -> None:

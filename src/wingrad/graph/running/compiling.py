@@ -9,10 +9,10 @@ from wingrad.graph.ir import Operation
 from wingrad.graph.passes import optimize
 from wingrad.graph.program import Program
 from wingrad.graph.running.executor import Executable
-from wingrad.graph.running.nans import NanFinder
+from wingrad.graph.running.nans import Interpreter
 from wingrad.graph.running.segments import Segments
 
-Compiled = Executable | Segments | NanFinder
+Compiled = Executable | Segments | Interpreter
 
 
 class Options(NamedTuple):
@@ -27,7 +27,7 @@ class Options(NamedTuple):
             if isinstance(node, Operation) and "options" in node.attrs:  # it holds programs too
                 node.attrs = node.attrs | {"options": self}
         if self.check_nan:
-            return NanFinder(program)
+            return Interpreter(program, check_nan=True)
         with recording(None):
             program = optimized(program) if self.optimize else program
             has_cuts = any(node.defines for node in program.nodes)

@@ -1,4 +1,4 @@
-"""Finding the node that makes the first NaN."""
+"""Running a program node by node, as to find the node that makes the first NaN."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from wingrad.graph.ir import Input, Node, Operation, Value
 from wingrad.graph.program import Program, blame
 
 
-class NanFinder:
-    """Runs a program as it was written, and stops at the first node that makes a NaN."""
+class Interpreter:
+    """Runs a program as it was written. With `check_nan`, it stops at the first NaN."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, check_nan: bool) -> None:
+        self.program, self._check_nan = program, check_nan
 
     def __call__(self, arrays: Sequence[Array], sizes: Sizes | None = None) -> list[Array]:
         sizes = sizes if isinstance(sizes, SizesOfRun) else SizesOfRun(sizes or {})
@@ -34,7 +34,8 @@ class NanFinder:
                         known.update(zip(node.outputs, node.compute(inputs, sizes), strict=True))
                     except WingradError as error:
                         raise blame(node, error) from None
-                if any(uses[v] and np.isnan(on_host(known[v])).any() for v in node.outputs):
+                checked = node.outputs if self._check_nan else ()
+                if any(uses[v] and np.isnan(on_host(known[v])).any() for v in checked):
                     raise GraphError(_report(node, inputs))
                 uses.subtract(node.inputs)
                 for value in {value for value in node.inputs if not uses[value]}:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from operator import is_
 from types import NoneType
@@ -13,6 +13,7 @@ import numpy as np
 
 from wingrad.core.mode import mode
 from wingrad.core.precision import allows_tf32
+from wingrad.core.spec import Spec
 from wingrad.core.storage import private, shared
 from wingrad.core.tensor import Tensor, from_array
 from wingrad.errors import GraphError
@@ -100,14 +101,14 @@ class Arguments:
         """Whether they have no state that could change unseen."""
         return all(isinstance(leaf, (Tensor, *_ATOMS)) for leaf in self._leaves)
 
-    def signature(self) -> Hashable:
-        """Equal for calls in which a pure function does the same."""
+    def signature(self, specs: Mapping[int, Spec]) -> Hashable:
+        """Equal for calls in which a pure function does the same. `specs` replace some, by id."""
         numbers = {id(x): number for number, x in enumerate(self.tensors) if is_anonymous(x)}
-        keys = [(x._spec, numbers[id(x)]) if id(x) in numbers else _key(x) for x in self._leaves]
+        keys = [
+            (specs.get(id(x), x._spec), numbers[id(x)]) if id(x) in numbers else _key(x)
+            for x in self._leaves
+        ]
         return self._structure, *keys, mode.grad_enabled, current_conv_algorithm(), allows_tf32()
-
-    def shapes(self) -> Hashable:
-        return tuple([each._spec for each in self.tensors])
 
     def name_of(self, function: Any, leaf: Tensor) -> str:
         return argument_names(function, self.args, self.kwargs).get(id(leaf), "input")

@@ -2,102 +2,99 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
-from wingrad.core.dim import substitute
+from wingrad.core.dim import Sizes, SizesOfRun, UnmetGuardError, substitute
 from wingrad.core.locks import ForkSafeLock
 from wingrad.core.mode import mode, recording
 from wingrad.core.op import Array
 from wingrad.core.outdated import thawed
 from wingrad.core.precision import allows_tf32
-from wingrad.core.tensor import Tensor
-from wingrad.errors import GraphError
+from wingrad.errors import GraphError, WingradError
+from wingrad.graph.building.builder import FreshNames
 from wingrad.graph.ir import Input, Operation, Value, ancestors, evaluate
-from wingrad.graph.program import extract
-from wingrad.graph.running.compiling import Options
 from wingrad.graph.running.memory import VIEWS
-from wingrad.graph.tracing.derivative import Saved
+from wingrad.graph.running.templates import Templates
 from wingrad.graph.tracing.follower import same_bits
+from wingrad.graph.tracing.guards import Guards
 from wingrad.graph.tracing.outcome import Outcome
 from wingrad.graph.tracing.recording import MOST_RECORDINGS, Entry, Event, Recording, Recordings
-from wingrad.graph.tracing.replay import Replay
-from wingrad.graph.tracing.trace import Trace
+from wingrad.graph.tracing.replay import Replay, Replays
+from wingrad.graph.tracing.trace import Call, Trace
 from wingrad.graph.tracing.tracer import Tracer
 
-Replays = dict[Hashable, list[Replay]]
+_MOST_VARIANTS = 8  # for one signature, as under different guards
 
 
 class Caller:
     """Makes the calls of one function, or the backward passes of one trace."""
 
-    def __init__(self, options: Options) -> None:
-        self.options, self.recordings, self._turns = options, Recordings(), ForkSafeLock()
+    def __init__(self, templates: Templates) -> None:
+        self.templates, self.recordings, self._turns = templates, Recordings(), ForkSafeLock()
+        self._backward_templates: Templates | None = None
         self._changes_state = False
-        self.has_gone_eager = False
         self.misses = 0  # calls in a row that each needed a new program
         self.last_miss: Entry | None = None
 
-    def call(
-        self,
-        body: Callable[[Tracer], Any],
-        arguments: Sequence[Tensor],
-        replays: Replays | None = None,
-        signature: Hashable = None,
-        around: Saved | None = None,
-    ) -> Any:
-        """Run `body`, which gives the tracer the `arguments`, unless `replays` has such a call."""
+    def call(self, call: Call, on_replay: Callable[[Replay], None] | None = None) -> Any:
         # Threads take turns at the first call, so that they share its program, and with state.
         must_wait = self._changes_state or not self.recordings.latest
         with self._turns.lock if must_wait else nullcontext():
-            for replay in replays.get(signature, ()) if replays else ():
-                if (feeds := replay.feeds_for(arguments)) is not None:
-                    self.misses = 0
-                    return replay.run(feeds, around)
-            tracer, recorded = Tracer(self.recordings, repeats_python=replays is None), None
-            if replays is None:
-                tracer.run_so_far = partial(self._run_early, tracer, around)
-            try:
-                with recording(tracer):
-                    result = body(tracer)
-                    if mode.recorder is tracer:
-                        remember = partial(Replay, tracer, result, len(arguments))
-                        recorded = self._run(tracer, around, None if replays is None else remember)
-            except BaseException:
-                abandon(tracer)
-                raise
-            tracer.close()
-            if replays is not None and recorded:
-                _remember(replays, signature, recorded)
-            return result
+            for replay in call.replays.get(call.signature, ()) if call.replays else ():
+                feeds = replay.feeds_for(call.arguments)
+                if feeds is not None and replay.guards.hold_for(call.sizes):
+                    with suppress(UnmetGuardError):
+                        result, self.misses = replay.run(feeds, call.around, call.sizes), 0
+                        if on_replay is not None:
+                            on_replay(replay)
+                        return result
+            return self._record(call)
 
-    def _run(
-        self, tracer: Tracer, around: Saved | None, remember: Callable[[Outcome], Replay] | None
-    ) -> Replay | None:
+    def _record(self, call: Call) -> Any:
+        tracer = Tracer(self.recordings, call.replays is None, call.sizes)
+        if call.around is not None:
+            tracer.fresh_names = FreshNames("b")  # apart from those of the forward call
+        try:
+            with recording(tracer):
+                result = call.body(tracer)
+                replay = self._run(tracer, call, result)
+        except BaseException:
+            abandon(tracer, call.sizes)
+            raise
+        tracer.close()
+        if call.replays is not None and replay:
+            _remember(call.replays, call.signature, replay)
+        return result
+
+    def _run(self, tracer: Tracer, call: Call, result: Any) -> Replay | None:
         """Run what has been recorded, and make its placeholders real."""
         made = tracer.placeholders()
         outcome = Outcome(tracer, made)
-        replay = remember(outcome) if remember else None
+        replay = None
+        if call.replays is not None:
+            replay = Replay(tracer, result, len(call.arguments), outcome)
         outcome.seal()
         trace = self._trace_for(tracer, outcome)
+        guards, compiled = Guards(tracer.guards, trace.defined), self.templates.compiled
         _require_steady_memory(tracer)
         self._changes_state |= outcome.changes_state
         tracer.restore_specs()
+        run = partial(trace.run, outcome, tracer.feeds, tracer.reals(), made, call.around)
         with recording(None), self._turns.lock if outcome.changes_state else nullcontext():
-            trace.run(outcome, tracer.feeds, tracer.reals(), made, around)
+            try:
+                run(guards.watching(call.sizes) if trace.defined else call.sizes)
+            except UnmetGuardError:  # the optimised program has rounded otherwise
+                run(SizesOfRun(call.sizes), as_measured=True)
+        self.misses = self.misses + 1 if self.templates.compiled > compiled else 0
         if not (replay and replay.is_usable):
             return None
-        replay.trace = trace
+        replay.trace, replay.guards = trace, guards
         if outcome.history:
             outcome.history.replays = {}
         return replay
-
-    def _run_early(self, tracer: Tracer, around: Saved | None) -> None:
-        """Within the call, which then goes on eagerly."""
-        self._run(tracer, around, None)
-        mode.recorder, self.has_gone_eager = None, True
 
     def _trace_for(self, tracer: Tracer, outcome: Outcome) -> Trace:
         cursor, outputs = tracer.cursor, list(outcome.outputs)
@@ -105,20 +102,20 @@ class Caller:
         if cursor.find(lambda e: e.kind is Event.END and e.inputs == outputs and e.attrs == key):
             assert cursor.followed and cursor.followed.trace
             self.recordings.use(cursor.followed)
-            self.misses = 0
             return cursor.followed.trace
         cursor.add(Entry(Event.END, outputs, key, []))
         entries = cursor.so_far()
-        trace = Trace(entries, outcome, self.options, Caller(self.options))
+        self._backward_templates = self._backward_templates or Templates(self.templates.options)
+        trace = Trace(entries, outcome, self.templates, Caller(self._backward_templates))
         superseded = cursor.guide if tracer.has_promoted else None
         self.recordings.add(Recording(entries, cursor.spans, trace), superseded)
-        self.misses, self.last_miss = self.misses + 1, cursor.left_at
+        self.last_miss = cursor.left_at
         return trace
 
 
 def _remember(replays: Replays, signature: Hashable, replay: Replay) -> None:
     earlier = [each for each in replays.pop(signature, ()) if each.is_current()]
-    replays[signature] = [replay, *earlier[:3]]
+    replays[signature] = [replay, *earlier[: _MOST_VARIANTS - 1]]
     for oldest in [*replays][:-MOST_RECORDINGS]:
         replays.pop(oldest, None)
 
@@ -136,7 +133,7 @@ def _require_steady_memory(tracer: Tracer) -> None:
                 )
 
 
-def abandon(tracer: Tracer, sizes: Mapping[str, int] | None = None) -> None:
+def abandon(tracer: Tracer, sizes: Mapping[Any, int] | None = None) -> None:
     """End a call that will not run, and so changes no real tensor.
 
     Python may have kept placeholders, as in `self.hidden = h`. Each is computed if it is read.
@@ -149,7 +146,8 @@ def abandon(tracer: Tracer, sizes: Mapping[str, int] | None = None) -> None:
     given = {value: feed._data for value, feed in zip(inputs, tracer.feeds, strict=False)}
     for tensor in kept:
         tensor._deferred = partial(_compute, thawed(tensor._data), given, sizes)
-        tensor._spec = substitute(tensor._spec, sizes or {})
+        with suppress(WingradError):  # the sizes may be why the call failed
+            tensor._spec = substitute(tensor._spec, sizes or {})
         tensor._requires_grad &= tensor._edge is None
         tensor._alias = tensor._edge = tensor._call = None
         del tensor._data
@@ -157,15 +155,10 @@ def abandon(tracer: Tracer, sizes: Mapping[str, int] | None = None) -> None:
     tracer.close()
 
 
-def _compute(value: Value, given: dict[Value, Array], sizes: Mapping[str, int] | None) -> Array:
+def _compute(value: Value, given: dict[Value, Array], sizes: Mapping[Any, int] | None) -> Array:
     if any(node.communicates or isinstance(node, Input) for node in ancestors([value], given)):
         raise GraphError(
             f"the tensor {value.node.origin} has no values: the call that made it did not finish"
         )
-    copies = {
-        each: Input(each.node.origin, substitute(each.spec, sizes or {}), "feed").output
-        for each in given
-    }
-    program = extract(copies, [value], sizes)
     with recording(None):
-        return evaluate(program.outputs[0], {copies[each]: given[each] for each in given})
+        return evaluate(value, given, Sizes((sizes or {}).items()))

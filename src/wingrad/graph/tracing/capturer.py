@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import ref
 
+from wingrad.core.dim import Sizes
 from wingrad.core.dtype import float64
 from wingrad.core.mode import Symbol
 from wingrad.core.op import Array
@@ -28,8 +29,8 @@ _HELD = Event.HELD  # to read an enum's member takes as long as a call
 class Capturer(Follower):
     """`repeats_python` is False where later calls are to reuse this one without running Python."""
 
-    def __init__(self, recordings: Recordings, repeats_python: bool) -> None:
-        super().__init__(recordings)
+    def __init__(self, recordings: Recordings, repeats_python: bool, sizes: Sizes | None) -> None:
+        super().__init__(recordings, sizes)
         self.repeats_python = repeats_python
         self.cells: dict[Cell, TwinCell] = {}
         self.changed_twins: dict[int, Twin] = {}  # by position
@@ -80,12 +81,16 @@ class Capturer(Follower):
         return id(tensor) in self._twins or self._skipped(tensor) is not None
 
     def argument(self, tensor: Tensor, name: Callable[[], str], spec: Spec | None = None) -> Twin:
-        return self._capture(tensor, Event.ARGUMENT, name, spec)
+        """With a `spec`, some of its sizes are Dims."""
+        twin = self._capture(tensor, Event.ARGUMENT, name, spec)
+        if spec is not None:
+            twin._strides = None
+        return twin
 
     def proxy(self, argument: Tensor) -> Tensor:
         """What Python gets for an argument, to tell it from the same tensor if that is found."""
         twin = self._arguments[id(argument)] = self._twins.pop(id(argument))
-        proxy = wrap(argument._data, argument._spec)
+        proxy = wrap(argument._data, twin._spec)
         proxy._take_history(argument)
         self._twins[id(proxy)] = twin
         self._proxies.append(proxy)

@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from wingrad.core.backward import Region, ancestors, gradients_within
+from wingrad.core.dim import Sizes, known
 from wingrad.core.locks import write_lock
 from wingrad.core.mode import Symbol, mode
 from wingrad.core.op import Array, Call, Gradients, Keeps
 from wingrad.core.spec import Spec
 from wingrad.core.tape import Edge, Hook, Step, edge_key, tape
-from wingrad.core.tensor import Tensor, wrap
+from wingrad.core.tensor import Tensor, placed, wrap
 from wingrad.errors import AutogradError
 from wingrad.graph.ir import Value
 from wingrad.graph.tracing.folds import LayerTape, Leaves
@@ -33,6 +34,7 @@ class Saved(Symbol):
     trace: Trace
     inputs: Sequence[Array]
     values: Mapping[Value, Array]  # those that the latest backward pass has read
+    sizes: Sizes
 
 
 class History(Region):
@@ -83,7 +85,7 @@ class History(Region):
 
     def taped(self, tensors: Sequence[Tensor], saved: Saved) -> Callable[[Edge | None], Any]:
         """Put the call on the tape. The result gives a tensor with the outer form of an edge."""
-        outputs = [wrap(None, _spec_of(edge)) for edge in self._edges]
+        outputs = [wrap(None, saved.sizes.of(_spec_of(edge))) for edge in self._edges]
         inputs = [*(tensors[name] for name in self._names), wrap(saved, outputs[0]._spec)]
         for at, each in enumerate(inputs[:-1]):
             if not each._requires_grad:  # it was frozen after its use
@@ -111,15 +113,21 @@ class History(Region):
         inner = [(self._edges[number], each) for number, each in hooks.items()]
 
         def backward(tracer: Tracer) -> list[Tensor | None]:
-            for seed in seeds:
-                tracer.argument(seed, lambda: "seed")
-            roots = [(edge, seed) for (edge, _), seed in zip(pairs, seeds, strict=True)]
-            return gradients_within(roots, steps, wanted, inner)
+            edges = [edge for edge, _ in pairs]
+            roots = [_root(tracer, *each) for each in zip(edges, seeds, strict=True)]
+            with tracer.assuming():
+                return gradients_within(roots, steps, wanted, inner)
 
         choice = (*(each is None for each in arrived), *call.needs)
         replays = None if hooks else self.replays
         found = iter(saved.trace.differentiate(backward, seeds, saved, replays, choice))
         return [next(found) if needed else None for needed in call.needs]
+
+
+def _root(tracer: Tracer, edge: Edge, seed: Tensor) -> tuple[Edge, Tensor]:
+    spec = None if known(*_spec_of(edge).shape) else _spec_of(edge)
+    twin = tracer.argument(seed, lambda: "seed", spec)
+    return edge, seed if spec is None else placed(twin._data, spec)
 
 
 def _spec_of(edge: Edge) -> Spec:

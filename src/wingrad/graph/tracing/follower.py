@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from linecache import getline
 from typing import Any, NoReturn
 from weakref import ref
 
 from wingrad.core.device_array import on_host
-from wingrad.core.mode import mode
+from wingrad.core.dim import Assumptions, Sizes, without_assumptions
+from wingrad.core.mode import mode, recording
 from wingrad.core.op import Array, Op
 from wingrad.core.outdated import thawed
 from wingrad.core.tensor import Tensor, wrap
 from wingrad.errors import GraphError
 from wingrad.graph.building.builder import Builder, Numbers, users_line, value_of
 from wingrad.graph.ir import Constant, Input, Node, Operation, Origin, Value, ancestors, evaluate
+from wingrad.graph.tracing.guards import Example
 from wingrad.graph.tracing.openings import OPENABLE, Opening, opening_of_difference
 from wingrad.graph.tracing.recording import Cursor, Entry, Event, Recordings
 
@@ -39,8 +42,14 @@ _CONSTANT = Event.CONSTANT
 
 
 class Follower(Builder):
-    def __init__(self, recordings: Recordings) -> None:
+    """`sizes` are the numbers behind the Dims of a call that will run; an export has none."""
+
+    def __init__(self, recordings: Recordings, sizes: Sizes | None) -> None:
         super().__init__(_TRACED)
+        self.sizes = sizes
+        self.assumptions = None if sizes is None else Assumptions(Example(sizes, self._measure))
+        self.has_measured = False  # what follows then depends on this call's values
+        self._measured: dict[Value, Array] = {}
         self.cursor = Cursor(recordings)
         self.feeds: list[Tensor] = []  # the real tensors behind the program's inputs
         self.settings: dict[int, Numbers] = {}  # what gives some of those afresh, by position
@@ -55,8 +64,36 @@ class Follower(Builder):
         if entry.kind is op and entry.inputs == values and entry.attrs == attrs:
             cursor.position += 1
         else:
-            entry = self._operation(op, list(map(value_of, inputs)), attrs)
+            entry = without_assumptions(self._operation, op, list(map(value_of, inputs)), attrs)
+        if self.fresh_names.undefined:
+            self.note_definitions(entry.nodes[-1])
         return [*map(self._placeholder, entry.outputs)]
+
+    def assuming(self) -> AbstractContextManager[object]:
+        return self.assumptions or nullcontext()
+
+    @property
+    def guards(self) -> dict[Any, int]:
+        return self.assumptions.guards if self.assumptions else {}
+
+    def _measure(self, name: str) -> int:
+        """The last resort: compute a size from the call's inputs now, node by node."""
+        pairs = zip(self.cursor.inputs(), self.feeds, strict=True)
+        given = {value: feed._data for value, feed in pairs} | self._measured
+        value = self.definers.get(name)
+        nodes = [] if value is None else ancestors([value], given)
+        if value is None or any(node.communicates or isinstance(node, Input) for node in nodes):
+            raise GraphError(
+                "a setting or a number of dimensions depends on the values of a tensor"
+            )
+        self.has_measured = True
+        assert self.assumptions is not None
+        example = self.assumptions.example
+        sizes = Sizes(example)
+        with recording(None):
+            without_assumptions(evaluate, value, given, sizes, self._measured)
+        example.update(sizes)
+        return sizes[name]
 
     def _operation(self, op: Op, values: list[Value], attrs: dict[str, Any]) -> Entry:
         def opening(entry: Entry) -> Opening | None:
@@ -113,9 +150,6 @@ class Follower(Builder):
             super().name_latest(node, name)
 
     def _add(self, kind: object, inputs: Any, attrs: Any, *nodes: Node) -> Entry:
-        if self.cursor.left_at is None:  # the first entry that is new
-            for node in (n for entry in self.cursor.so_far() for n in entry.nodes if n.defines):
-                self.note_definitions(node)
         for node in nodes:
             self.register(node)
         return self.cursor.add(Entry(kind, inputs, attrs, list(nodes)))
@@ -163,7 +197,8 @@ class Follower(Builder):
         """Python may read what it has supplied itself."""
         pairs = zip(self.cursor.inputs(), self.feeds, strict=True)
         given = {each: feed._data for each, feed in pairs if each.node.kind == "number"}
-        if all(n.is_constant or isinstance(n, Operation) for n in ancestors([value], given)):
+        nodes = ancestors([value], given)
+        if all((n.is_constant or isinstance(n, Operation)) and not n.size_names for n in nodes):
             return evaluate(value, given)
         file, line = users_line()
         raise GraphError(

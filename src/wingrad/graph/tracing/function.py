@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import inspect
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial, update_wrapper
 from types import MethodType
 from typing import Any, overload
 
+from wingrad.core.dim import Sizes
 from wingrad.core.mode import Symbol, mode, recording
+from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor
-from wingrad.errors import ArgumentError, UntraceableError
+from wingrad.errors import ArgumentError, WingradError
 from wingrad.graph.building.builder import value_of
 from wingrad.graph.nested import flatten
-from wingrad.graph.passes import optimize as optimized
 from wingrad.graph.program import Program
-from wingrad.graph.running.compiling import Options
+from wingrad.graph.running.compiling import Options, optimized
+from wingrad.graph.running.templates import Templates
 from wingrad.graph.tracing.arguments import Arguments
 from wingrad.graph.tracing.built_in import BuiltInTest
-from wingrad.graph.tracing.calls import Caller, Replays, abandon
+from wingrad.graph.tracing.calls import Caller, abandon
 from wingrad.graph.tracing.outcome import Outcome
-from wingrad.graph.tracing.recording import MOST_RECORDINGS, Event, Recordings
-from wingrad.graph.tracing.trace import program_of, stable_positions
+from wingrad.graph.tracing.recording import Event, Recordings
+from wingrad.graph.tracing.replay import Replays
+from wingrad.graph.tracing.trace import Call, program_of, stable_positions
 from wingrad.graph.tracing.tracer import Tracer
 
 _SUSPICIOUS = 10  # calls in a row that each needed a new program
@@ -32,6 +36,10 @@ _CHAINED = frozenset(
 )
 
 
+class _NeedsNumbersError(Exception):
+    """Tracing on Dims has failed."""
+
+
 class Function:
     """What `wg.function` returns. Its other attributes are those of what it wraps."""
 
@@ -39,12 +47,12 @@ class Function:
     _is_pure: bool
     _replays: Replays
     _is_built_in: BuiltInTest
-    _untraceable: tuple[Hashable, ...]  # the shapes of calls that run eagerly
+    _need_numbers: list[list[Spec]]  # arguments on whose Dims the model cannot be traced
 
     def __init__(self, function: Callable[..., Any], options: Options, pure: bool = False) -> None:
         update_wrapper(self, function, updated=())
-        self.__wrapped__, self._caller, self._is_pure = function, Caller(options), pure
-        self._replays, self._is_built_in, self._untraceable = {}, BuiltInTest(), ()
+        self.__wrapped__, self._caller, self._is_pure = function, Caller(Templates(options)), pure
+        self._replays, self._is_built_in, self._need_numbers = {}, BuiltInTest(), []
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
@@ -67,56 +75,69 @@ class Function:
         return MethodType(self, instance) if is_method else self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Function, (self.__wrapped__, self._caller.options, self._is_pure)
+        return Function, (self.__wrapped__, self._caller.templates.options, self._is_pure)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if mode.recorder is not None:
             return self.__wrapped__(*args, **kwargs)
         is_built_in = self._is_built_in(self.__wrapped__)
         arguments = Arguments(args, kwargs, may_borrow=is_built_in and not mode.grad_enabled)
-        is_in_graph = any(isinstance(each._data, Symbol) for each in arguments.tensors)
-        if not (is_in_graph or (self._untraceable and arguments.shapes() in self._untraceable)):
-            try:
-                return self._call(arguments, self._is_pure or (is_built_in and arguments.are_plain))
-            except UntraceableError:  # where Python may be skipped, it may also run twice
-                self._stay_eager(arguments)
-        return Arguments(args, kwargs, may_borrow=False).call(self.__wrapped__)
-
-    def _stay_eager(self, arguments: Arguments) -> None:
-        self._untraceable = (arguments.shapes(), *self._untraceable[: MOST_RECORDINGS - 1])
-        self._caller.has_gone_eager = False
-
-    def _call(self, arguments: Arguments, may_skip: bool) -> Any:
-        caller = self._caller
-        result = caller.call(
-            partial(self._run_python, arguments),
-            arguments.tensors,
-            self._replays if may_skip else None,
-            arguments.signature() if may_skip else None,
-        )
+        if any(isinstance(each._data, Symbol) for each in arguments.tensors):  # of a Graph
+            return Arguments(args, kwargs, may_borrow=False).call(self.__wrapped__)
+        is_built_in = is_built_in and arguments.are_plain
+        if is_built_in and hasattr(self.__wrapped__, "_free_sizes"):
+            result = self._call_on_dims(arguments)
+        else:
+            result = self._call(arguments, {}, Sizes(), is_built_in or self._is_pure)
         arguments.give_back(result)
-        if caller.has_gone_eager:
-            self._stay_eager(arguments)
-        if caller.misses == _SUSPICIOUS and (entry := caller.last_miss):
-            what = entry.kind.value if isinstance(entry.kind, Event) else f"the op {entry.kind}"
-            where = f", at {entry.nodes[0].origin}" if entry.nodes else ""
-            warnings.warn(
-                f"wg.function has compiled {self._name} at each of the last {_SUSPICIOUS} calls, "
-                f"which is slow. The last call first differed in {what}{where}. Keep shapes and "
-                "the options of ops fixed, or leave that part outside.",
-                stacklevel=3,
-            )
+        if self._caller.misses == _SUSPICIOUS:
+            warnings.warn(self._complaint(), stacklevel=2)
         return result
 
-    def _run_python(self, arguments: Arguments, tracer: Tracer) -> Any:
+    def _call_on_dims(self, arguments: Arguments) -> Any:
+        """An imported model says which sizes are free, and one trace serves all their values."""
+        specs, sizes = self.__wrapped__._free_sizes(arguments.args, arguments.kwargs)  # type: ignore[attr-defined]
+        if specs and not (self._need_numbers and [*specs.values()] in self._need_numbers):
+            with suppress(_NeedsNumbersError):
+                return self._call(arguments, specs, sizes, may_skip=True)
+        result = self._call(arguments, {}, Sizes(), may_skip=True)
+        if specs and [*specs.values()] not in self._need_numbers:
+            self._need_numbers.append([*specs.values()])
+        return result
+
+    def _call(
+        self, arguments: Arguments, specs: Mapping[int, Spec], sizes: Sizes, may_skip: bool
+    ) -> Any:
+        call = Call(partial(self._run_python, arguments, specs), arguments.tensors, sizes)
+        if may_skip:
+            call = call._replace(replays=self._replays, signature=arguments.signature(specs))
+        return self._caller.call(call)
+
+    def _run_python(self, arguments: Arguments, specs: Mapping[int, Spec], tracer: Tracer) -> Any:
         function = self.__wrapped__
         if hasattr(function, "named_modules"):
             tracer.root = function
         for each in arguments.tensors:
-            tracer.argument(each, partial(arguments.name_of, function, each))
-        if not tracer.repeats_python:
+            tracer.argument(each, partial(arguments.name_of, function, each), specs.get(id(each)))
+        if tracer.repeats_python:
+            return arguments.call(function)
+        try:
             return arguments.call_by_proxy(function, tracer.proxy)
-        return arguments.call(function)
+        except WingradError as error:
+            if specs:  # on numbers it may work, or else its message will have them
+                raise _NeedsNumbersError from error
+            raise
+
+    def _complaint(self) -> str:
+        entry = self._caller.last_miss
+        assert entry is not None
+        what = entry.kind.value if isinstance(entry.kind, Event) else f"the op {entry.kind}"
+        where = f", at {entry.nodes[0].origin}" if entry.nodes else ""
+        return (
+            f"wg.function has compiled {self._name} at each of the last {_SUSPICIOUS} calls, "
+            f"which is slow. The last call first differed in {what}{where}. Sizes may change, but "
+            "keep the ops and their options fixed, or leave that part outside."
+        )
 
     @property
     def _name(self) -> str:
@@ -124,10 +145,11 @@ class Function:
 
     def graph(self, /, *args: Any, optimize: bool = True, **kwargs: Any) -> Program:
         """The graph of a call with these arguments, to print or draw. Nothing is computed."""
-        arguments, tracer = Arguments(args, kwargs, may_borrow=False), Tracer(Recordings())
+        arguments = Arguments(args, kwargs, may_borrow=False)
+        tracer = Tracer(Recordings(), sizes=Sizes())
         try:
             with recording(tracer):
-                leaves = flatten(self._run_python(arguments, tracer))[0]
+                leaves = flatten(self._run_python(arguments, {}, tracer))[0]
                 returned = [value_of(x._current()) for x in leaves if isinstance(x, Tensor)]
                 changes = Outcome(tracer, tracer.placeholders())
             entries, feeds = tracer.cursor.so_far(), tracer.cursor.inputs()

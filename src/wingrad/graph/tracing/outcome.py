@@ -9,13 +9,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from wingrad.core.dim import Sizes
 from wingrad.core.op import Array
 from wingrad.core.outdated import Outdated, thawed
 from wingrad.core.spec import Spec
-from wingrad.core.strides import Strides
+from wingrad.core.strides import Strides, resized
 from wingrad.core.tape import Edge
 from wingrad.core.tensor import Tensor
-from wingrad.core.views import Alias, Cell, Limit, View, alias_of, join
+from wingrad.core.views import Alias, Cell, Limit, View, alias_of, join, path
 from wingrad.graph.ir import Value
 from wingrad.graph.tracing.derivative import History
 from wingrad.graph.tracing.tracer import Tracer
@@ -177,28 +178,41 @@ class Outcome:
                 gradient = twin._grad
                 self.grads.append((position, None if gradient is None else self.name_of(gradient)))
 
+    def plain_places(self) -> list[tuple[int, Spec, Strides]] | None:
+        """Each placeholder's output, if the call does no more than to make tensors of those."""
+        changes = self.changes_state or self._switches or self._edges or self._memories
+        if changes or any(place.is_outdated for place in self._places):
+            return None
+        return [(p.output, p.spec, p.strides) for p in self._places if p.output is not None]
+
     def blanks(self) -> list[Tensor]:
         """Tensors to take the place of the placeholders, in a call that has made none."""
         return [object.__new__(Tensor) for place in self._places if place.name < 0]
 
     def carry_out(
-        self, arrays: Sequence[Array], reals: Sequence[Tensor], made: Sequence[Tensor], saved: Any
+        self,
+        arrays: Sequence[Array],
+        reals: Sequence[Tensor],
+        made: Sequence[Tensor],
+        saved: Any,
+        sizes: Sizes,
     ) -> None:
         """`reals` are the tensors behind the feeds. `made` become real too."""
         tensors = [*reals, *reversed(made)]
+        places = [_place_at(each, sizes) for each in self._places] if sizes else self._places
         for tensor in made:
             tensor._call = tensor._edge = tensor._alias = None
             tensor._requires_grad = False
         for position, output in self.writes:
             store(reals[position], arrays[output])
         cells = self._cells(arrays, reals)
-        for place in self._places:
+        for place in places:
             _put(tensors[place.name], place, arrays, cells)
         for name, requires_grad in self._switches:
             tensors[name].requires_grad_(requires_grad)
         if self._edges:
             self._link_histories(tensors, saved)
-        for place in self._places:
+        for place in places:
             if place.tie and place.tie.base is not None:
                 alias_of(tensors[place.name]).set_base(tensors[place.tie.base], place.tie.base_view)
         for name, gradient in self.grads:
@@ -211,6 +225,7 @@ class Outcome:
                 cells.append(alias_of(reals[feed]).cell)
                 continue
             assert output is not None
+            spec = spec.with_shape(arrays[output].shape)
             cells.append(Cell(Outdated(arrays[output]) if is_outdated else arrays[output], spec))
             if origin is not None:
                 cells[origin].add_entry(cells[-1])
@@ -234,6 +249,24 @@ def _feed_on(cell: Cell) -> int | None:
         return cell.position
     owner = cell.owner and cell.owner()
     return owner.position if isinstance(owner, Twin) and not owner.is_rebound else None
+
+
+def _place_at(place: _Place, sizes: Sizes) -> _Place:
+    """With numbers for its Dims."""
+    spec, strides, tie = sizes.of(place.spec), place.strides, place.tie
+    if strides and spec is not place.spec:
+        strides = resized(spec.shape, strides)
+    if tie is not None:
+        views: dict[int, View | None] = {id(None): None}
+        for view in (*path(tie.base_view), *path(tie.view)):
+            if id(view) not in views:
+                attrs = {name: sizes.of(value) for name, value in view.attrs.items()}
+                parent, shape = views[id(view.parent)], sizes.of(view.shape)
+                is_same = parent is view.parent and (attrs, shape) == (view.attrs, view.shape)
+                new = view._replace(parent=parent, attrs=attrs, shape=shape)
+                views[id(view)] = view if is_same else new
+        tie = tie._replace(view=views[id(tie.view)], base_view=views[id(tie.base_view)])
+    return place._replace(spec=spec, strides=strides, tie=tie)
 
 
 def _put(tensor: Tensor, place: _Place, arrays: Sequence[Array], cells: Sequence[Cell]) -> None:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
+from wingrad.core.dim import Sizes
 from wingrad.core.revision import Stamp
 from wingrad.core.tensor import Tensor, wrap
 from wingrad.graph.building.builder import read_numbers, same_objects
 from wingrad.graph.nested import flatten, unflatten
 from wingrad.graph.tracing.derivative import Saved
+from wingrad.graph.tracing.guards import Guards
 from wingrad.graph.tracing.outcome import Outcome
 from wingrad.graph.tracing.trace import Trace
 from wingrad.graph.tracing.tracer import Tracer
@@ -18,13 +20,14 @@ from wingrad.graph.tracing.tracer import Tracer
 def _traits(tensor: Tensor) -> tuple[Any, ...]:
     """What a recording takes for granted about a tensor."""
     kind, hooks = type(tensor._data), tensor._hooks and tuple(tensor._hooks)
-    return kind, tensor._spec, tensor._strides, tensor._requires_grad, tensor._edge is None, hooks
+    return tensor._spec, tensor._strides, kind, tensor._requires_grad, tensor._edge is None, hooks
 
 
 class Replay:
     """Made before the call has run, while the real tensors are still as its Python found them."""
 
     trace: Trace
+    guards: Guards
 
     def __init__(self, tracer: Tracer, result: Any, argument_count: int, outcome: Outcome) -> None:
         self.outcome = outcome
@@ -32,7 +35,9 @@ class Replay:
         self._names = {i: outcome.name_of(x) for i, x in enumerate(leaves) if isinstance(x, Tensor)}
         self._leaves = [None if isinstance(leaf, Tensor) else leaf for leaf in leaves]
         feeds = tracer.feeds
-        self._traits, self._touched = list(map(_traits, feeds)), outcome.touched_feeds
+        fed = zip(feeds, tracer.cursor.inputs()[:argument_count], strict=False)
+        self._symbolic = [at for at, (feed, value) in enumerate(fed) if feed._spec != value.spec]
+        self._traits, self._touched = self._traits_of(feeds), outcome.touched_feeds
         self._settings, self._equal_counts = tracer.settings, tracer.equal_counts
         self._checks = [(read, list(read())) for read in tracer.checks]
         self._stamp = Stamp(
@@ -57,6 +62,12 @@ class Replay:
             and tracer.reals() is feeds
             and self._are_apart(feeds)
         )
+
+    def _traits_of(self, feeds: Sequence[Tensor]) -> list[tuple[Any, ...]]:
+        traits = list(map(_traits, feeds))
+        for at in self._symbolic:  # the call's signature has seen to its spec
+            traits[at] = traits[at][2:]
+        return traits
 
     def _are_apart(self, feeds: Sequence[Tensor]) -> bool:
         """Whether the feeds that are written or viewed are plain, and share with no other."""
@@ -90,15 +101,19 @@ class Replay:
                 feeds[position] = gradient
         for position, read in self._settings.items():
             feeds[position] = wrap(read_numbers(read), feeds[position]._spec)
-        if list(map(_traits, feeds)) != self._traits or not self._are_apart(feeds):
+        if self._traits_of(feeds) != self._traits or not self._are_apart(feeds):
             return None
         is_equal = all(feeds[a]._data is feeds[b]._data for a, b in self._equal_counts)
         return feeds if is_equal else None
 
-    def run(self, feeds: list[Tensor], around: Saved | None) -> Any:
+    def run(self, feeds: list[Tensor], around: Saved | None, sizes: Sizes) -> Any:
         made = self.outcome.blanks()
-        self.trace.run(self.outcome, feeds, feeds, made, around)
+        sizes = self.guards.watching(sizes) if self.trace.defined else sizes
+        self.trace.run(self.outcome, feeds, feeds, made, around, sizes)
         leaves = self._leaves.copy()
         for index, name in self._names.items():
             leaves[index] = feeds[name] if name >= 0 else made[~name]
         return unflatten(self._structure, leaves)
+
+
+Replays = dict[Hashable, list[Replay]]  # by the signature of the call

@@ -11,7 +11,7 @@ from wingrad.core.op import Op
 from wingrad.core.revision import Stamp
 from wingrad.core.storage import is_shared
 from wingrad.core.tensor import Tensor
-from wingrad.graph.ir import Input, Value
+from wingrad.graph.ir import Input, Node, Value
 from wingrad.graph.tracing.folds import LayerTape
 from wingrad.graph.tracing.recording import Entry, Event
 
@@ -28,6 +28,7 @@ class Span:
     __slots__ = (
         *("_key", "_layer", "_own", "_stamp", "_traits", "_weights"),
         *("end", "feeds", "is_in_place", "result", "strides", "tape"),
+        *("definers", "fresh_count", "guards"),
     )
 
     def __init__(
@@ -46,6 +47,10 @@ class Span:
         self.end, self.is_in_place = 0, False
         self.feeds: dict[int, tuple[int, Value]] = {}  # its own weights' positions, by their ids
         self.tape: LayerTape | None = None
+        # What the call knows of sizes that depend on data, by the end of the span.
+        self.definers: list[Node] = []
+        self.fresh_count = 0
+        self.guards: dict[Any, int] = {}
 
     def new_feeds(self, layer: Any, key: list[Any], twins: dict[int, Any]) -> list[Tensor] | None:
         """The tensors that the layer is the first to read, if it would record the same again.

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from wingrad.core.dim import Sizes
 from wingrad.core.locks import ForkSafeLock
 from wingrad.core.op import Array
 from wingrad.core.storage import lender_of, private
 from wingrad.core.tensor import Tensor
 from wingrad.graph.ir import Input, Value, ancestors
 from wingrad.graph.program import Program, extract
-from wingrad.graph.running.compiling import Options
+from wingrad.graph.running.nans import Interpreter
+from wingrad.graph.running.templates import Instance, Run, Templates
 from wingrad.graph.tracing.derivative import Saved
 from wingrad.graph.tracing.late_updates import LateUpdates
 from wingrad.graph.tracing.outcome import Outcome
@@ -19,16 +21,33 @@ from wingrad.graph.tracing.recording import Entry, Event
 
 if TYPE_CHECKING:
     from wingrad.graph.tracing.calls import Caller
+    from wingrad.graph.tracing.replay import Replays
+    from wingrad.graph.tracing.tracer import Tracer
 
-Run = Callable[[Sequence[Array]], list[Array]]
+
+class Call(NamedTuple):
+    """`body` gives the tracer the `arguments`. It need not run if `replays` has such a call."""
+
+    body: Callable[[Tracer], Any]
+    arguments: Sequence[Tensor]
+    sizes: Sizes
+    replays: Replays | None = None
+    signature: Hashable = None
+    around: Saved | None = None  # the forward call, if this is its backward pass
 
 
 def program_of(
-    inputs: Sequence[Value], outputs: Sequence[Value], stable: Sequence[Value] = ()
+    inputs: Sequence[Value],
+    outputs: Sequence[Value],
+    stable: Sequence[Value] = (),
+    definers: Sequence[Value] = (),
 ) -> Program:
+    """`definers` stay in the program although no output may need the sizes that they define."""
     steady = set(stable)
     copies = {v: Input(v.node.origin, v.spec, v.node.kind, v in steady).output for v in inputs}
-    return extract(copies, outputs)
+    program = extract(copies, [*outputs, *definers])
+    del program.outputs[len(outputs) :]
+    return program
 
 
 def stable_positions(entries: Sequence[Entry], written: set[int]) -> list[int]:
@@ -41,37 +60,51 @@ class Trace:
     """A backward pass reads values of the forward trace too: those in `borrowed`."""
 
     def __init__(
-        self, entries: Sequence[Entry], outcome: Outcome, options: Options, backward: Caller
+        self, entries: Sequence[Entry], outcome: Outcome, templates: Templates, backward: Caller
     ) -> None:
-        self._options, self._backward, self._compiling = options, backward, ForkSafeLock()
+        self._templates, self._backward, self._compiling = templates, backward, ForkSafeLock()
         self._outputs = list(outcome.outputs)
         feeds = [entry.feed for entry in entries if entry.feed]
         own = {node for entry in entries for node in entry.nodes}
-        read = [*self._outputs, *(value for node in own for value in node.inputs)]
+        self._definers = [n.output for entry in entries for n in entry.nodes if n.defines]
+        self.defined = {name for value in self._definers for name in value.node.defines}
+        roots = [*self._outputs, *self._definers]
+        read = [*roots, *(value for node in own for value in node.inputs)]
         foreign = {value for value in read if value.node not in own}
-        needed = [*self._outputs, *(v for n in ancestors(self._outputs, foreign) for v in n.inputs)]
+        nodes = ancestors(roots, foreign) if foreign else []
+        needed = [*roots, *(value for node in nodes for value in node.inputs)]
         self.borrowed = [*dict.fromkeys(value for value in needed if value in foreign)]
         self._inputs = [*feeds, *self.borrowed]
         self._stable = stable_positions(entries, outcome.written_feeds)
 
-        can_wait = not options.check_nan and outcome.history is None
+        can_wait = not templates.options.check_nan and outcome.history is None
         writes = {(feeds[at], self._outputs[out]): at for at, out in outcome.writes if can_wait}
-        self._late = LateUpdates(self._outputs, writes)
-        self._forwards: dict[tuple[Value, ...], Run] = {}
+        self._late = LateUpdates(self._outputs if writes else [], writes)
+        self._needs = self._outputs if self._late.is_empty else self._late.needs
+        self._forwards: dict[tuple[Value, ...], Instance] = {}
         # Until a backward pass has asked for values, the call runs fully fused and saves only its
-        # inputs. But a rank must not repeat a sum over ranks that the others do not.
+        # inputs. But a rank must not repeat a sum over ranks that the others do not, and a program
+        # that rounds otherwise might find other sizes.
         self._kept: tuple[Value, ...] = ()
-        if outcome.history and any(node.communicates for node in own):
+        if outcome.history and (self.defined or any(node.communicates for node in own)):
             self._kept = tuple(outcome.history.kept_values())
 
-    def _forward(self, kept: tuple[Value, ...]) -> Run:
-        if kept not in self._forwards:
+    def _program(self, kept: tuple[Value, ...]) -> Program:
+        stable = [self._inputs[position] for position in self._stable]
+        return program_of(self._inputs, [*self._needs, *kept], stable, self._definers)
+
+    def forward(self, kept: tuple[Value, ...] = ()) -> Run:
+        """What computes the outputs, and after them `kept`."""
+        instance = self._forwards.get(kept)
+        if instance is None or (run := instance.runner()) is None:
             with self._compiling.lock:
-                if kept not in self._forwards:
-                    stable = [self._inputs[position] for position in self._stable]
-                    program = program_of(self._inputs, [*self._late.needs, *kept], stable)
-                    self._forwards[kept] = self._options.compile(program)
-        return self._forwards[kept]
+                instance = self._forwards.get(kept)
+                if instance is None or (run := instance.runner()) is None:
+                    self._forwards[kept], run = self._templates.instance(self._program(kept))
+        return run
+
+    def _node_by_node(self, kept: tuple[Value, ...]) -> Run:
+        return Interpreter(self._program(kept), self._templates.options.check_nan)
 
     def run(
         self,
@@ -80,8 +113,14 @@ class Trace:
         reals: Sequence[Tensor],
         made: Sequence[Tensor],
         around: Saved | None,
+        sizes: Sizes,
+        as_measured: bool = False,
     ) -> None:
-        """`feeds` have the values of `reals`. `around` is the forward call of a backward pass."""
+        """`feeds` have the values of `reals`. `around` is the forward call of a backward pass.
+
+        as_measured: round as the tracer did when it computed sizes from the call's values.
+        """
+        forward = self._node_by_node if as_measured else self.forward
         arrays = [tensor._data for tensor in feeds]
         for position in self._stable:
             if lender_of(arrays[position]) is None:
@@ -90,17 +129,17 @@ class Trace:
             arrays += around.trace._values(around, self.borrowed)
         if outcome.history is not None:
             arrays, kept = list(map(private, arrays)), self._kept
-            results = self._forward(kept)(arrays)
+            results = forward(kept)(arrays, sizes)
             values = dict(zip(kept, results[len(self._outputs) :], strict=True))
-            outcome.carry_out(results, reals, made, Saved(self, arrays, values))
+            outcome.carry_out(results, reals, made, Saved(self, arrays, values, sizes), sizes)
         elif self._late.is_empty:
-            outcome.carry_out(self._forward(())(arrays), reals, made, None)
+            outcome.carry_out(forward(())(arrays, sizes), reals, made, None, sizes)
         else:
             for position in outcome.replaced_grads.intersection(self._late.parameters):
                 reals[position]._grad = None  # or old and new would be held at once
-            arrays = self._forward(())(arrays)  # this lets go of the old weights
+            arrays = forward(())(arrays, sizes)  # this lets go of the old weights
             with self._late.uninterrupted():
-                outcome.carry_out(self._late.finish(arrays, reals), reals, made, None)
+                outcome.carry_out(self._late.finish(arrays, reals), reals, made, None, sizes)
 
     def differentiate(
         self,
@@ -110,13 +149,13 @@ class Trace:
         replays: dict[Hashable, Any] | None,
         choice: Hashable,
     ) -> Any:
-        return self._backward.call(backward, seeds, replays, choice, saved)
+        return self._backward.call(Call(backward, seeds, saved.sizes, replays, choice, saved))
 
     def _values(self, saved: Saved, wanted: Sequence[Value]) -> list[Array]:
         """Computes them again if the call has not saved them, and has later calls do so."""
         values: Mapping[Value, Array] = saved.values
         if any(value not in values for value in wanted):
             self._kept = kept = tuple(wanted)
-            results = self._forward(kept)(saved.inputs)
+            results = self.forward(kept)(saved.inputs, saved.sizes)
             values = dict(zip(kept, results[len(self._outputs) :], strict=True))
         return [values[value] for value in wanted]

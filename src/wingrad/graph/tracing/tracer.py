@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
+from wingrad.core.dim import Sizes
 from wingrad.core.mode import mode
 from wingrad.core.tape import Edge, edge_of, tick
 from wingrad.core.tensor import Tensor
-from wingrad.errors import UntraceableError
 from wingrad.graph.tracing.built_in import is_wholly_built_in
 from wingrad.graph.tracing.capturer import Capturer
 from wingrad.graph.tracing.folds import LayerTape, Leaves
@@ -19,10 +18,11 @@ from wingrad.ops.convolution import current_conv_algorithm
 
 
 class Tracer(Capturer):
-    def __init__(self, recordings: Recordings, repeats_python: bool = True) -> None:
-        super().__init__(recordings, repeats_python)
+    def __init__(
+        self, recordings: Recordings, repeats_python: bool = True, sizes: Sizes | None = None
+    ) -> None:
+        super().__init__(recordings, repeats_python, sizes)
         self.layers: list[Any] = []  # the outermost ones that were called, if Python is skipped
-        self.run_so_far: Callable[[], None] | None = None  # after which ops run eagerly
         self._unskippable = 0  # layers that are not Wingrad's, and other Python that must run
         self._leaves = Leaves(lambda position: self.twin(self.feeds[position]))
 
@@ -54,6 +54,8 @@ class Tracer(Capturer):
                 self.feeds += weights
                 self._jumped.append(span)
             cursor.position = span.end
+            if span.fresh_count:
+                self._take_sizes_of(span)
             result = args[0] if span.is_in_place else self._result_of(span)
             result._data = span.result
             if span.tape is not None:
@@ -67,14 +69,14 @@ class Tracer(Capturer):
         self._scopes.append(layer)
         try:
             return layer._call_impl(*args, **kwargs)
-        except UntraceableError:
-            if self.run_so_far is None:
-                raise
         finally:
             self._scopes.pop()
-        # To start the whole function again would repeat what its Python has done.
-        self.run_so_far()
-        return layer(*args, **kwargs)
+
+    def _take_sizes_of(self, span: Span) -> None:
+        self.fresh_names.count = span.fresh_count
+        self.guards.update(span.guards)
+        for node in span.definers:
+            self.note_definitions(node)
 
     def _result_of(self, span: Span) -> Tensor:
         result = self._placeholder(span.result)
@@ -89,7 +91,12 @@ class Tracer(Capturer):
         start, fed, unskippable, since = cursor.position, len(self.feeds), self._unskippable, tick()
         values = [each._data for each in twins]
         result = self._run_layer(layer, args, {})
-        if unskippable != self._unskippable or self.changed_twins or self.equal_counts:
+        if (
+            self.has_measured
+            or unskippable != self._unskippable
+            or self.changed_twins
+            or self.equal_counts
+        ):
             return result
         is_in_place = len(args) == 1 and result is args[0] is twins[0] and result._alias is None
         if not ((is_in_place or self._is_new(result, twins, values)) and is_wholly_built_in(layer)):
@@ -100,6 +107,8 @@ class Tracer(Capturer):
         own = [each for each in cursor.entries[start : cursor.position] if each.kind is Event.HELD]
         span = Span(layer, key, own, earlier, result)
         span.end, span.is_in_place = cursor.position, is_in_place
+        span.fresh_count, span.guards = self.fresh_names.count, self.guards.copy()
+        span.definers = [value.node for value in self.definers.values()]
         span.feeds = {id(e.inputs()): (at, e.outputs[0]) for at, e in enumerate(own, fed)}
         if mode.grad_enabled and result._requires_grad:
             span.tape = LayerTape.behind(result, edges, [each._spec for each in twins], since)

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import math
+import operator
 
 import numpy as np
 
-from wingrad.core.dim import known
-from wingrad.core.dtype import as_dtype
+from wingrad.core.device import CPU
+from wingrad.core.dim import deferred, known, suppose
+from wingrad.core.dispatch import apply
+from wingrad.core.dtype import as_dtype, float64, int64
 from wingrad.core.op import Array
 from wingrad.core.tensor import Tensor, from_array
 from wingrad.errors import ArgumentError, ShapeError
-from wingrad.onnx.numbers import integers, number, sizes_tensor
+from wingrad.onnx import numbers
+from wingrad.onnx.numbers import sizes_tensor
 from wingrad.onnx.registry import importer
 from wingrad.onnx.tensors import require_size, working_dtype
-from wingrad.ops.creation import arange, full
+from wingrad.ops.creation import ARANGE, arange, full
 
 
 @importer("Constant")
@@ -40,7 +44,7 @@ def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Tensor:
     fill = np.zeros(1, np.float32) if value is None else value
     if fill.size != 1:
         raise ShapeError(f"the value must have one element, not {fill.size}")
-    sizes, dtype = integers(shape), as_dtype(fill.dtype)
+    sizes, dtype = numbers.sizes(shape), as_dtype(fill.dtype)
     require_size(sizes, dtype)
     return full(sizes, fill.item(), dtype=dtype)
 
@@ -58,13 +62,29 @@ def size(x: Tensor) -> Tensor:
 @importer("Range")
 def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     """`stash_type` is the least precision in which to count, and `arange` counts in 64 bits."""
-    first, end, step = map(number, (start, limit, delta))
+    first, end, step = (numbers.symbolic(each.reshape(()))[0] for each in (start, limit, delta))
     if known(first, end, step):
-        if step == 0 or not math.isfinite((end - first) / step):
-            raise ArgumentError(f"no range leads from {first} to {end} in steps of {step}")
-        end = max(first, end) if step > 0 else min(first, end)
-        require_size([int((end - first) / step)], start.dtype)
-    return arange(first, end, step, dtype=start.dtype)
+        require_size([_count(first, end, step)], start.dtype)
+        return arange(
+            first, max(first, end) if step > 0 else min(first, end), step, dtype=start.dtype
+        )
+    if not (known(step) and step > 0 and all(map(numbers.is_whole, (first, end, step)))):
+        counts = arange(
+            deferred(_count, first, end, step),
+            dtype=float64 if start.is_floating_point() else int64,
+        )
+        return (counts * delta.reshape(()) + start.reshape(())).to(start.dtype)
+    first, end, step = (int(each) if known(each) else each for each in (first, end, step))
+    count = (end - first + step - 1) // step
+    if not (numbers.is_size(count) or suppose(operator.ge, count, 0)):
+        count = deferred(max, count, 0)
+    return apply(ARANGE, shape=(count,), dtype=start.dtype, device=CPU, start=first, step=step)
+
+
+def _count(first: float, end: float, step: float) -> int:
+    if step == 0 or not math.isfinite((end - first) / step):
+        raise ArgumentError(f"no range leads from {first} to {end} in steps of {step}")
+    return max(math.ceil((end - first) / step), 0)
 
 
 @importer("EyeLike")

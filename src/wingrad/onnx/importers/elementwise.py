@@ -8,6 +8,7 @@ from typing import Any
 
 from wingrad.core.dtype import float16
 from wingrad.core.tensor import Tensor
+from wingrad.onnx.aligning import aligning
 from wingrad.onnx.registry import importer, unsupported
 from wingrad.onnx.tensors import stored_dtype, working_dtype
 from wingrad.ops import elementwise, logic, unary
@@ -55,8 +56,9 @@ _SAME_MEANING: dict[str, Callable[..., Any]] = {
     "Where": elementwise.where,
     "Xor": logic.logical_xor,
 }
+_BROADCASTING = ("Add", "And", "Mul", "Or", "Sub", "Where")
 for _operator, _function in _SAME_MEANING.items():
-    importer(_operator)(_function)
+    importer(_operator)(aligning(_function) if _operator in _BROADCASTING else _function)
 
 
 @importer("Identity")
@@ -75,6 +77,7 @@ def sign(x: Tensor) -> Tensor:
 
 
 @importer("Div")
+@aligning
 def div(a: Tensor, b: Tensor) -> Tensor:
     return a.div(b, rounding_mode=None if a.is_floating_point() else "trunc")
 

@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from wingrad.core.dim import differ
+from wingrad.core.dim import deferred, differ
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import bool_, int64
 from wingrad.core.spec import Shape, canonical_axis
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
-from wingrad.onnx.numbers import number
+from wingrad.onnx.numbers import sizes
 from wingrad.onnx.registry import importer, unsupported
 from wingrad.onnx.tensors import require_size
 from wingrad.ops.creation import arange
 from wingrad.ops.gathering import coordinates_along
 from wingrad.ops.joining import cat
 from wingrad.ops.sizes import existing_axis, replaced, require_sizes
-from wingrad.ops.taking import NONZERO, PUT, PUT_EXTREME, PUT_PRODUCT, TAKE, Lookup
+from wingrad.ops.taking import PUT, PUT_EXTREME, PUT_PRODUCT, TAKE, Lookup, positions_of_nonzero
 
 _REDUCTIONS = {
     "none": (PUT, None),
@@ -83,7 +83,7 @@ def _tuple_length(x: Tensor, indices: Tensor, batch_dims: int = 0) -> int:
             f"the indices {indices.shape}, with {batch_dims} batch dimensions, do not end in "
             f"coordinates of the shape {x.shape}"
         )
-    return indices.shape[-1]
+    return int(indices.shape[-1])
 
 
 @importer("GatherND")
@@ -150,7 +150,7 @@ def one_hot(
     indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1, opset: int
 ) -> Tensor:
     _require_shape("the values", values, (2,))
-    labels, classes = indices.long().unsqueeze(axis), number(depth.long())
+    labels, classes = indices.long().unsqueeze(axis), sizes(depth.long().reshape(()))[0]
     require_sizes((classes,))
     require_size((*indices.shape, classes), values.dtype)
     if opset >= 11:
@@ -161,7 +161,7 @@ def one_hot(
 
 @importer("NonZero")
 def non_zero(x: Tensor) -> Tensor:
-    return apply(NONZERO, x, count=number(x.count_nonzero())).T
+    return positions_of_nonzero(x).T
 
 
 @importer("Compress")
@@ -182,7 +182,7 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tens
         order = order[column[order].argsort()]
     later, earlier = rows[order[1:]], rows[order[:-1]]
     changes = ((later != earlier) & ~(later.isnan() & earlier.isnan())).any(1)
-    is_first = cat([x.new_ones(min(count, 1), dtype=bool_), changes])
+    is_first = cat([x.new_ones(deferred(min, count, 1), dtype=bool_), changes])
     firsts = order[non_zero(is_first)[0]]
     inverse = (is_first.cumsum(0) - 1)[order.argsort()]
     if not sorted:

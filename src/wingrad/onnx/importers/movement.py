@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Sequence
 from math import prod
+from typing import Any
 
-from wingrad.core.dim import differ, known
+from wingrad.core.dim import deferred, differ, equal, is_assuming, known, suppose
 from wingrad.core.dispatch import apply
 from wingrad.core.spec import Shape, broadcast_shapes
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, IndexingError, ShapeError
+from wingrad.onnx import numbers
+from wingrad.onnx.aligning import aligned_shapes
 from wingrad.onnx.numbers import integers, number
 from wingrad.onnx.registry import importer, unsupported
 from wingrad.onnx.tensors import require_size
 from wingrad.ops import padding
 from wingrad.ops.creation import arange
 from wingrad.ops.joining import cat
-from wingrad.ops.movement import pixel_shuffle, pixel_unshuffle
-from wingrad.ops.sizes import as_size, below, distinct_axes, existing_axis, require_sizes
+from wingrad.ops.movement import RESHAPE, pixel_shuffle, pixel_unshuffle
+from wingrad.ops.sizes import below, distinct_axes, existing_axis, require_sizes
 from wingrad.ops.slicing import SLICE, WHOLE, Span
 
 _OPEN_END = 2**31 - 1  # exporters write this or more for "to the end"
@@ -25,12 +30,39 @@ _PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate",
 
 @importer("Reshape", settings=(1,))
 def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
-    sizes = integers(shape)
-    if allowzero:
+    wanted = list(numbers.sizes(shape))
+    if not allowzero:
+        if 0 in wanted[x.ndim :]:
+            raise ShapeError(
+                f"a 0 in {tuple(wanted)} copies a size that the shape {x.shape} does not have"
+            )
+        wanted[: x.ndim] = map(_copied, wanted, x.shape)
+    if not all(known(size) or _is_size(size) for size in wanted):  # any of them may be the -1
+        sizes = [deferred(_resolved, axis, x.numel(), *wanted) for axis in range(len(wanted))]
         return x.reshape(sizes)
-    if 0 in sizes[x.ndim :]:
-        raise ShapeError(f"a 0 in {sizes} copies a size that the shape {x.shape} does not have")
-    return x.reshape([x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)])
+    return x.reshape(wanted)
+
+
+def _is_size(size: int) -> bool:
+    return numbers.is_size(size) or suppose(operator.ge, size, 0)
+
+
+def _copied(size: int, own: int) -> int:
+    """A 0 stands for the input's size on that axis."""
+    if known(size) or size == own or not is_assuming() or suppose(operator.ne, size, 0):
+        return own if size == 0 else size
+    return deferred(_either, size, own)  # type: ignore[no-any-return]
+
+
+def _either(size: int, own: int) -> int:
+    return size or own
+
+
+def _resolved(axis: int, count: int, *shape: int) -> int:
+    others = prod(size for size in shape if size != -1)
+    if min(shape) < -1 or shape.count(-1) > 1 or (-1 in shape and not others):
+        raise ShapeError(f"the shape {shape} cannot hold {count} elements")
+    return count // others if shape[axis] == -1 else shape[axis]
 
 
 @importer("Flatten")
@@ -44,10 +76,14 @@ def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
 def squeeze(x: Tensor, axes_input: Tensor | None = None, *, axes: Shape = ()) -> Tensor:
     dropped = distinct_axes(integers(axes_input, axes), x.ndim)
     if not dropped:
-        return x.squeeze()
+        return x.reshape([size for size in x.shape if not _is_one(size)])
     if not x.ndim or any(differ(x.shape[axis], 1) for axis in dropped):
         raise ShapeError(f"the axes {dropped} of the shape {x.shape} must have the size 1")
     return x.reshape([size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+def _is_one(size: int) -> bool:
+    return equal(size, 1) if is_assuming() else size == 1
 
 
 @importer("Unsqueeze")
@@ -78,7 +114,7 @@ def split(
     num_outputs: int | None = None,
     outputs: int,
 ) -> tuple[Tensor, ...]:
-    sizes, total = integers(lengths, split), x.shape[existing_axis("Split", axis, x.ndim)]
+    sizes, total = numbers.sizes(lengths, split), x.shape[existing_axis("Split", axis, x.ndim)]
     if (count := len(sizes) or num_outputs or outputs) != outputs:
         raise ArgumentError(f"{count} pieces do not match the node's {outputs} outputs")
     if not sizes:
@@ -100,7 +136,7 @@ def slice_(
     ends: Shape = (),
     axes: Shape = (),
 ) -> Tensor:
-    starts, ends = integers(starts_input, starts), integers(ends_input, ends)
+    starts, ends = numbers.sizes(starts_input, starts), numbers.sizes(ends_input, ends)
     axes = distinct_axes(integers(axes_input, axes) or range(len(starts)), x.ndim)
     strides = integers(steps) or (1,) * len(starts)
     if not len(starts) == len(ends) == len(axes) == len(strides) <= x.ndim or 0 in strides:
@@ -108,23 +144,55 @@ def slice_(
             f"the starts {starts}, ends {ends} and steps {strides} need one entry for each of the "
             f"axes {axes} of the shape {x.shape}, and no step may be 0"
         )
-    key = [WHOLE] * x.ndim
+    key, lengths = [WHOLE] * x.ndim, {}
     for axis, start, end, step in zip(axes, starts, ends, strides, strict=True):
         key[axis] = _span(x.shape[axis], start, end, step)
-    return apply(SLICE, x, key=tuple(key))
+        if key[axis] != WHOLE and step > 0 and not known(x.shape[axis], start, end):
+            lengths[axis] = _length(x.shape[axis], key[axis])
+    result = apply(SLICE, x, key=tuple(key))
+    shape = tuple(
+        size if lengths.get(i) is None else lengths[i] for i, size in enumerate(result.shape)
+    )
+    return _with_shape(result, shape)
+
+
+def _with_shape(x: Tensor, shape: Sequence[Any]) -> Tensor:
+    """`x`, with its sizes written more simply, so that those that are equal look so."""
+    return x if tuple(shape) == x.shape else apply(RESHAPE, x, shape=tuple(shape))
+
+
+def _length(size: int, span: Span) -> int | None:
+    """That of a slice as a polynomial, under the guard that it lies within its axis."""
+    start, end = span.start or 0, size if span.stop is None else span.stop
+    first, last = (at + size if suppose(operator.lt, at, 0) else at for at in (start, end))
+    last = size if suppose(operator.gt, last, size) else last
+    return (
+        (last - first + span.step - 1) // span.step
+        if suppose(_rise, 0, first, last, size)
+        else None
+    )
+
+
+def _rise(*positions: int) -> bool:
+    return list(positions) == sorted(positions)
 
 
 def _span(size: int, start: int, end: int, step: int) -> Span:
     if below(step, 0):
         # From before the first element Python takes nothing, and ONNX that element.
-        return Span(0 if below(start, -size) else start, end, step)
+        is_last = start == -1 or not (is_assuming() or known(size, start))
+        return Span(start if is_last else deferred(_not_before, start, size), end, step)
     is_open = end == size or (known(end) and end >= _OPEN_END and not below(end, size))
     return Span(None if start == 0 else start, None if is_open else end, step)
 
 
+def _not_before(start: int, size: int) -> int:
+    return 0 if start < -size else start
+
+
 @importer("Expand", settings=(1,))
 def expand(x: Tensor, shape: Tensor) -> Tensor:
-    sizes = broadcast_shapes(x.shape, integers(shape))
+    sizes = broadcast_shapes(*aligned_shapes(x.shape, numbers.sizes(shape)))
     require_sizes(sizes)
     require_size(sizes, x.dtype)
     return x.expand(sizes)
@@ -132,7 +200,7 @@ def expand(x: Tensor, shape: Tensor) -> Tensor:
 
 @importer("Tile", settings=(1,))
 def tile(x: Tensor, repeats: Tensor) -> Tensor:
-    counts = integers(repeats)
+    counts = numbers.sizes(repeats)
     if len(counts) != x.ndim:
         raise ShapeError(f"the repeats {counts} need one entry for each size in {x.shape}")
     require_size([size * count for size, count in zip(x.shape, counts, strict=True)], x.dtype)
@@ -152,7 +220,8 @@ def pad(
 ) -> Tensor:
     if mode not in _PAD_MODES:
         unsupported("mode", mode)
-    pads = integers(pads_input, pads)
+    if pads_input is not None:
+        pads = numbers.folded(pads_input) or integers(pads_input)
     axes = distinct_axes(integers(axes_input, range(x.ndim)), x.ndim)
     if len(pads) != 2 * len(axes) or len(axes) > x.ndim:
         raise ShapeError(f"the pads {pads} need two entries for each of the axes {axes}")
@@ -165,15 +234,23 @@ def pad(
     amounts = [amount for pair in reversed(pairs) for amount in pair]
     if mode == "constant":
         fill = value if constant is None or constant.numel() == 0 else number(constant)
-        if any(below(size + n, 0) for n, size in zip(pads, sizes, strict=True)):
+        if any(_less(n, 0) and _less(size + n, 0) for n, size in zip(pads, sizes, strict=True)):
             return x.new_full(shape, fill)  # one side crops into the other side's padding
-        return padding.pad(x, amounts, value=fill)
-    if not any(below(n, 0) or below(size, n + 1) for n, size in zip(pads, sizes, strict=True)):
-        return padding.pad(x, amounts, _PAD_MODES[mode])
+        return _with_shape(padding.pad(x, amounts, value=fill), shape)
+    padded = [(n, size) for n, size in zip(pads, sizes, strict=True) if n != 0 or known(size)]
+    if not any(_less(n, 0) or _less(size, n + 1) for n, size in padded):
+        return _with_shape(padding.pad(x, amounts, _PAD_MODES[mode]), shape)
     for axis, pair in enumerate(pairs):
         if pair != (0, 0):
-            x = x.index_select(axis, _padded_positions(x.shape[axis], *pair, mode))
+            x = x.index_select(axis, _padded_positions(int(x.shape[axis]), *pair, mode))
     return x
+
+
+def _less(size: int, limit: int) -> bool:
+    """Without a call to answer for, the usual case is taken on trust."""
+    if numbers.is_size(size - limit):
+        return False
+    return size < limit if is_assuming() else below(size, limit)
 
 
 def _padded_positions(size: int, before: int, after: int, mode: str) -> Tensor:
@@ -193,7 +270,7 @@ def _padded_positions(size: int, before: int, after: int, mode: str) -> Tensor:
 
 @importer("Trilu")
 def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
-    diagonal = 0 if k is None else as_size(number(k))
+    diagonal = 0 if k is None else numbers.sizes(k.reshape(()))[0]
     return x.triu(diagonal) if upper else x.tril(diagonal)
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from math import prod
 
+from wingrad.core.dim import differ, equal
 from wingrad.core.dispatch import apply
 from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
-from wingrad.onnx.numbers import numbers
+from wingrad.onnx.numbers import sizes
 from wingrad.onnx.registry import importer, unsupported
 from wingrad.onnx.tensors import require_size
 from wingrad.onnx.windows import sliding_window, spatial_size
@@ -92,7 +93,7 @@ def average_pool(
 def _overhangs(window: Window, shape: Shape) -> bool:
     within = window._replace(ceil_mode=False)
     return any(
-        windows.output_size(window, axis, size) != windows.output_size(within, axis, size)
+        not equal(windows.output_size(window, axis, size), windows.output_size(within, axis, size))
         for axis, size in enumerate(shape[2:])
     )
 
@@ -147,8 +148,8 @@ def max_unpool(
     axes = zip(x.shape[2:], window.stride, window.kernel, window.padding, strict=True)
     shape = (*x.shape[:2], *((n - 1) * s + k - sum(pair) for n, s, k, pair in axes))
     if output_shape is not None:
-        shape = numbers(output_shape)
-    if indices.shape != x.shape or len(shape) != x.ndim:
+        shape = sizes(output_shape)
+    if indices.ndim != x.ndim or any(map(differ, indices.shape, x.shape)) or len(shape) != x.ndim:
         raise ShapeError(f"the indices {indices.shape} and the result {shape} do not fit {x._spec}")
     require_size(shape, x.dtype)
     return x.new_zeros(shape).flatten().scatter(0, indices.flatten(), x.flatten()).reshape(shape)

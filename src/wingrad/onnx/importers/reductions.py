@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from operator import gt
 
+from wingrad.core.dim import is_assuming, known, suppose
 from wingrad.core.spec import Shape, canonical_axis
 from wingrad.core.tensor import Tensor
-from wingrad.onnx.numbers import integers, number
+from wingrad.onnx.numbers import integers, number, sizes
 from wingrad.onnx.registry import importer
 from wingrad.ops.gathering import neutral_element
+from wingrad.ops.joining import cat
 from wingrad.ops.scans import delayed
-from wingrad.ops.sizes import as_size, distinct_axes, existing_axis
+from wingrad.ops.sizes import as_size, distinct_axes, existing_axis, replaced
 
 _Reduction = Callable[[Tensor, Shape, bool], Tensor]
 
@@ -37,6 +40,10 @@ def _extremum(method: str) -> _Reduction:
     def reduction(x: Tensor, axes: Shape, keep: bool) -> Tensor:
         if 0 in (x.shape[axis] for axis in axes):
             return x.new_full(_sum(x, axes, keep).shape, neutral_element(x, method))
+        for axis in axes:
+            if not (known(size := x.shape[axis]) or suppose(gt, size, 0)) and is_assuming():
+                neutral = x.new_full(replaced(x.shape, axis, 1), neutral_element(x, method))
+                x = cat([x, neutral], axis)  # it may turn out to be empty
         return getattr(x, method)(axes, keep)  # type: ignore[no-any-return]
 
     return reduction
@@ -116,5 +123,5 @@ def top_k(
     sorted: int = 1,
 ) -> tuple[Tensor, ...]:
     """`sorted=0` leaves the order open, so the sorted one serves."""
-    wanted = k if count is None else number(count)
+    wanted = k if count is None else sizes(count.reshape(()))[0]
     return tuple(x.topk(wanted, canonical_axis(axis, x.ndim), bool(largest)))

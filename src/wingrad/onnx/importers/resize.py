@@ -9,17 +9,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import reduce
 from math import ceil, floor, inf
+from operator import eq
 from typing import NamedTuple
 
 import numpy as np
 
-from wingrad.core.dim import deferred, known
+from wingrad.core.dim import deferred, equal, is_assuming, known, suppose
 from wingrad.core.dispatch import apply
 from wingrad.core.op import Array
 from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor, from_array
-from wingrad.errors import ArgumentError, ShapeError, UntraceableError
+from wingrad.errors import ArgumentError, ShapeError
 from wingrad.onnx.numbers import numbers, sizes_tensor
+from wingrad.onnx.numbers import sizes as read_sizes
 from wingrad.onnx.registry import importer, unsupported
 from wingrad.onnx.tensors import require_size
 from wingrad.ops.creation import arange
@@ -54,7 +56,13 @@ class _Axis(NamedTuple):
     @property
     def is_multiplied(self) -> bool:
         """Whether the size grows by a whole factor."""
-        return self.scale is None and self.new % self.old == 0
+        return self.scale is None and (
+            self.new % self.old == 0 or suppose(_divides, self.old, self.new)
+        )
+
+
+def _divides(old: int, new: int) -> bool:
+    return new % old == 0
 
 
 class _Method(NamedTuple):
@@ -105,7 +113,7 @@ def resize(
         unsupported("nearest_mode", nearest_mode)
     chosen = distinct_axes(axes or range(x.ndim), x.ndim)
     old = tuple(x.shape[axis] for axis in chosen)
-    factors, wanted = (() if each is None else numbers(each) for each in (scales, sizes))
+    factors, wanted = () if scales is None else numbers(scales), read_sizes(sizes)
     if bool(factors) == bool(wanted):
         raise ArgumentError("it needs either scales or sizes, and not both")
     changes = _scaled(old, factors) if factors else _sized(old, wanted, keep_aspect_ratio_policy)
@@ -133,10 +141,14 @@ def _scaled(shape: Shape, scales: Sequence[float]) -> list[_Axis]:
             axes.append(_Axis(size, size * int(scale)))
         elif scale * 256 % 1 == 0:  # the product is exact, so the size may be dynamic
             axes.append(_Axis(size, deferred(scaled_size, size, scale), scale))
-        else:  # in float32, where 10 * 0.7 is 7 and not just less
-            _require_known(size)
-            axes.append(_Axis(size, floor(np.float32(size) * np.float32(scale)), scale))
+        else:
+            axes.append(_Axis(size, deferred(_scaled_in_float32, size, scale), scale))
     return axes
+
+
+def _scaled_in_float32(size: int, scale: float) -> int:
+    """There 10 * 0.7 is 7, and not just less."""
+    return floor(np.float32(size) * np.float32(scale))
 
 
 def _sized(shape: Shape, sizes: Shape, policy: str) -> list[_Axis]:
@@ -146,7 +158,7 @@ def _sized(shape: Shape, sizes: Shape, policy: str) -> list[_Axis]:
         return list(map(_Axis, shape, sizes))
     if policy not in ("not_larger", "not_smaller"):
         unsupported("keep_aspect_ratio_policy", policy)
-    _require_known(*shape, *sizes)
+    shape, sizes = tuple(map(int, shape)), tuple(map(int, sizes))
     ratios = [new / max(old, 1) for old, new in zip(shape, sizes, strict=True)]
     scale = min(ratios) if policy == "not_larger" else max(ratios)
     return [_Axis(size, floor(size * scale + 0.5), scale) for size in shape]
@@ -158,12 +170,21 @@ def _cropped(axes: list[_Axis], roi: Sequence[float]) -> list[_Axis]:
     return [axis._replace(start=roi[i], end=roi[i + len(axes)]) for i, axis in enumerate(axes)]
 
 
-def _require_known(*sizes: int) -> None:
-    if not known(*sizes):
-        raise UntraceableError("this kind of resizing needs the sizes that it changes to be fixed")
+def _may_differ(axis: _Axis) -> bool:
+    return not known(axis.new - axis.old)
+
+
+def _equal(first: int, second: int) -> bool:
+    return equal(first, second) if is_assuming() else first == second
 
 
 def _resample(x: Tensor, axes: Sequence[_Axis], method: _Method) -> Tensor:
+    axes = [
+        axis._replace(new=axis.old)
+        if _may_differ(axis) and suppose(eq, axis.old, axis.new)
+        else axis
+        for axis in axes
+    ]
     shape = tuple(axis.new for axis in axes)
     require_size(shape, x.dtype)
     changed = [i for i, axis in enumerate(axes) if not axis.is_kept]
@@ -202,7 +223,8 @@ def _native(axes: Sequence[_Axis], method: _Method) -> Sampling | None:
     if coordinates == "align_corners":
         return Sampling(method.mode, align_corners=True)
     if coordinates not in ("half_pixel", "pytorch_half_pixel") or any(
-        (axis.new == 1 and coordinates != "half_pixel") or (axis.scale and axis.new == axis.old)
+        (coordinates != "half_pixel" and _equal(axis.new, 1))
+        or (axis.scale and _equal(axis.new, axis.old))
         for axis in axes
     ):
         return None
@@ -250,7 +272,7 @@ def _floor_positions(axis: _Axis) -> Tensor:
 def _resample_axis(x: Tensor, dim: int, axis: _Axis, method: _Method) -> Tensor:
     if method[:3] == ("nearest", "asymmetric", "floor") and not known(axis.old, axis.new):
         return x.index_select(dim, _floor_positions(axis))
-    _require_known(axis.old, axis.new)
+    axis = axis._replace(old=int(axis.old), new=int(axis.new))  # the weights follow from these
 
     def select(inputs: Array) -> Tensor:
         return x.index_select(dim, from_array(inputs.clip(0, axis.old - 1).astype(np.int64)))

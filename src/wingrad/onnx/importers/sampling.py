@@ -1,26 +1,21 @@
-"""Operators that read an image between its pixels: GridSample, RoiAlign and DeformConv."""
+"""Operators that read an image between its pixels: GridSample and DeformConv."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import product
 from math import prod
 
-import numpy as np
-
 from wingrad.core.dim import differ
 from wingrad.core.spec import Shape
-from wingrad.core.tensor import Tensor, from_array
+from wingrad.core.tensor import Tensor
 from wingrad.errors import ShapeError
-from wingrad.onnx.numbers import numbers
 from wingrad.onnx.registry import importer, unsupported
 from wingrad.onnx.tensors import require_size
 from wingrad.onnx.windows import kernel_of, sliding_window, spatial_size, tap_positions
 from wingrad.ops.creation import arange, graph_of
-from wingrad.ops.elementwise import maximum, where
-from wingrad.ops.joining import cat
+from wingrad.ops.elementwise import where
 from wingrad.ops.windows import output_shape
 
 _Taps = list[tuple[Tensor, Tensor]]  # along one axis: whole-numbered positions, and their weights
@@ -102,70 +97,6 @@ def grid_sample(
             taps.append(_taps(_inside(position, *padding), mode))
     terms = _terms(x, _each_image(x, grid.ndim - 1), taps)
     return reduce(Tensor.add, terms).movedim(-1, 1).to(x.dtype)
-
-
-@importer("RoiAlign")
-def roi_align(
-    x: Tensor,
-    boxes: Tensor,
-    images: Tensor,
-    *,
-    opset: int,
-    coordinate_transformation_mode: str = "half_pixel",
-    mode: str = "avg",
-    output_height: int = 1,
-    output_width: int = 1,
-    sampling_ratio: int = 0,
-    spatial_scale: float = 1.0,
-) -> Tensor:
-    if mode not in ("avg", "max"):
-        unsupported("mode", mode)
-    if coordinate_transformation_mode not in ("half_pixel", "output_half_pixel"):
-        unsupported("coordinate_transformation_mode", coordinate_transformation_mode)
-    if x.ndim != 4 or images.ndim != 1 or boxes.shape != (*images.shape, 4):
-        raise ShapeError(f"{boxes.shape} and {images.shape} are not boxes in the images {x.shape}")
-    bins = (output_height, output_width)
-    if min(bins) < 1:
-        unsupported("output_height and output_width", bins)
-    is_centred = opset >= 16 and coordinate_transformation_mode == "half_pixel"
-    corners = boxes.flip(1) * spatial_scale - 0.5 * is_centred  # bottom, right, top, left
-    starts, extents = corners[:, 2:], corners[:, :2] - corners[:, 2:]
-    steps = (extents if is_centred else extents.clamp(min=1)) / x.new_tensor(bins)
-    if sampling_ratio > 0 or boxes.shape[0] == 0:
-        return _pool_boxes(x, images, starts, steps, bins, (max(sampling_ratio, 1),) * 2, mode)
-
-    # There is about one sample for each pixel. Boxes with as many as each other go together.
-    counts, groups = numbers(steps.ceil().long()), defaultdict(list)
-    for box, samples in enumerate(zip(counts[::2], counts[1::2], strict=True)):
-        groups[samples].append(box)
-    parts = []
-    for samples, members in groups.items():
-        chosen = images[members], starts[members], steps[members]
-        if min(samples) < 1:
-            parts.append(x.new_zeros(len(members), x.shape[1], *bins))
-        else:
-            parts.append(_pool_boxes(x, *chosen, bins, samples, mode))
-    return cat(parts).index_select(0, from_array(np.concatenate([*groups.values()]).argsort()))
-
-
-def _pool_boxes(
-    x: Tensor, images: Tensor, starts: Tensor, steps: Tensor, bins: Shape, samples: Shape, mode: str
-) -> Tensor:
-    require_size((*images.shape, *bins, *samples, x.shape[1]), x.dtype, "the samples")
-    taps = []
-    # The axes are (box, row, sample in the row, column, sample in the column).
-    layouts = ((bins[0], samples[0], 1, 1), (1, 1, bins[1], samples[1]))
-    for axis, (size, layout) in enumerate(zip(x.shape[2:], layouts, strict=True)):
-        offsets = x.new_tensor((np.arange(prod(layout)).reshape(layout) + 0.5) / samples[axis])
-        start, step = (each[:, axis, None, None, None, None] for each in (starts, steps))
-        position = start + step * offsets
-        is_near = (position >= -1) & (position <= size)
-        axis_taps = _taps(position.clamp(0, size - 1), "linear")
-        taps.append([(tap, share * is_near) for tap, share in axis_taps])
-    terms = _terms(x, images[:, None, None, None, None], taps)
-    if mode == "max":  # ONNX compares the weighted corners, and does not interpolate
-        return reduce(maximum, terms).amax((2, 4)).movedim(-1, 1)
-    return reduce(Tensor.add, terms).mean((2, 4)).movedim(-1, 1)
 
 
 @importer("DeformConv", weights=(1, 3))
