@@ -59,6 +59,9 @@ class Recorder:
         """Lets an imported model ask about Dims, where a call is there to answer."""
         return nullcontext()
 
+    def differentiating(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
+        """Hear that the gradients of `outputs` for `inputs` are about to be taken."""
+
     def original(self, leaf: Tensor) -> Tensor | None:
         """The real tensor to which the gradient that arrives at a twin goes on."""
         return None

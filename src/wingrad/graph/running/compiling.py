@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from wingrad.core.dim import Assumptions
 from wingrad.core.mode import recording
-from wingrad.graph.ir import Operation
+from wingrad.graph.ir import Operation, UsualSizes, renumber
 from wingrad.graph.passes import optimize
 from wingrad.graph.program import Program
 from wingrad.graph.running.executor import Executable
@@ -38,6 +39,8 @@ def optimized(program: Program) -> Program:
     """`optimize`, which keeps the nodes that define sizes although nothing reads their results."""
     count = len(program.outputs)
     program.outputs += [node.output for node in program.nodes if node.defines]
-    program = optimize(program)
+    with Assumptions(UsualSizes()):
+        program = optimize(program)
     del program.outputs[count:]
+    renumber(program.nodes)
     return program

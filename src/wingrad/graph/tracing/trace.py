@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from wingrad.core.dim import Sizes
+from wingrad.core.dim import Sizes, known
 from wingrad.core.locks import ForkSafeLock
 from wingrad.core.op import Array
 from wingrad.core.storage import lender_of, private
 from wingrad.core.tensor import Tensor
-from wingrad.graph.ir import Input, Value, ancestors
+from wingrad.graph.ir import Input, Node, Value, ancestors
 from wingrad.graph.program import Program, extract
 from wingrad.graph.running.nans import Interpreter
 from wingrad.graph.running.templates import Instance, Run, Templates
@@ -56,6 +56,10 @@ def stable_positions(entries: Sequence[Entry], written: set[int]) -> list[int]:
     return [at for at, entry in enumerate(fed) if entry.kind is Event.HELD and at not in written]
 
 
+def _has_numbers(node: Node) -> bool:
+    return not node.size_names and all(known(*value.spec.shape) for value in node.inputs)
+
+
 class Trace:
     """A backward pass reads values of the forward trace too: those in `borrowed`."""
 
@@ -78,7 +82,9 @@ class Trace:
         self._stable = stable_positions(entries, outcome.written_feeds)
 
         can_wait = not templates.options.check_nan and outcome.history is None
+        can_wait &= all(known(*value.spec.shape) for value in self._outputs)
         writes = {(feeds[at], self._outputs[out]): at for at, out in outcome.writes if can_wait}
+        writes = {pair: at for pair, at in writes.items() if _has_numbers(pair[1].node)}
         self._late = LateUpdates(self._outputs if writes else [], writes)
         self._needs = self._outputs if self._late.is_empty else self._late.needs
         self._forwards: dict[tuple[Value, ...], Instance] = {}
