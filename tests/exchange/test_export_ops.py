@@ -17,8 +17,8 @@ TOLERANCE = 1e-5
 
 # Python reads their values, so they cannot be traced.
 EAGER = (
-    r"elementwise\.(where_indices|allclose_and_equal)"
-    r"|indexing\.(mask|masked_select|nonzero|one_hot_counts_classes|repeat_interleave_counts)"
+    r"elementwise\.allclose_and_equal"
+    r"|indexing\.(one_hot_counts_classes|repeat_interleave_counts)"
 )
 NO_FORM = r"(bits|optimizer|random)\..*"
 # ONNX leaves it to the runtime whether a NaN wins a comparison.

@@ -90,7 +90,7 @@ def sizes(tensor: Tensor | None, otherwise: Sequence[int] = ()) -> tuple[int, ..
     if tensor is None:
         return as_sizes(otherwise)
     if tensor.is_floating_point() and tensor.shape != (0,):
-        raise DTypeError(f"expected integers, not {tensor._spec}")
+        raise DTypeError(f"expected an integer dtype, not {tensor._spec}")
     return as_sizes(symbolic(tensor))
 
 

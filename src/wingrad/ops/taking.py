@@ -182,4 +182,6 @@ def positions_of_nonzero(x: Tensor) -> Tensor:
     values = x._current()._data
     if isinstance(values, np.ndarray):
         return apply(NONZERO, x, count=int(np.count_nonzero(values)))
+    if not x.ndim:  # which ONNX's runtimes take for a vector
+        return positions_of_nonzero(x.reshape(1))[:, :0]
     return apply(NONZERO, x, count=read_sizes(x.count_nonzero())[0])

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from wingrad.core.dim import deferred, differ, equal, is_assuming, known, suppose
+from wingrad.core.dim import deferred, depends_on_data, differ, equal, is_assuming, known, suppose
 from wingrad.core.dispatch import apply
 from wingrad.core.spec import Shape, broadcast_shapes
 from wingrad.core.tensor import Tensor
@@ -44,12 +44,15 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
 
 
 def _is_size(size: int) -> bool:
-    return numbers.is_size(size) or suppose(operator.ge, size, 0)
+    """Without a call to answer for, as in an export, what follows from shapes is taken for one."""
+    is_trusted = not (is_assuming() or depends_on_data(size))
+    return is_trusted or numbers.is_size(size) or suppose(operator.ge, size, 0)
 
 
 def _copied(size: int, own: int) -> int:
     """A 0 stands for the input's size on that axis."""
-    if known(size) or size == own or not is_assuming() or suppose(operator.ne, size, 0):
+    is_trusted = not (is_assuming() or depends_on_data(size))
+    if known(size) or size == own or is_trusted or suppose(operator.ne, size, 0):
         return own if size == 0 else size
     return deferred(_either, size, own)  # type: ignore[no-any-return]
 
