@@ -48,6 +48,7 @@ from wingrad.nn.layers.normalization import (
     InstanceNorm1d,
     InstanceNorm2d,
     LayerNorm,
+    RMSNorm,
 )
 from wingrad.nn.layers.pooling import (
     AdaptiveAvgPool1d,
@@ -142,6 +143,7 @@ __all__ = [
     "Parameter",
     "ParameterList",
     "PixelShuffle",
+    "RMSNorm",
     "ReLU",
     "ReLU6",
     "ReflectionPad1d",

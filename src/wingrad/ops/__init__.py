@@ -5,6 +5,7 @@ Importing a family defines its ops and gives Tensor its methods.
 
 from wingrad.ops import (  # noqa: F401
     activations,
+    attention,
     batch_norm,
     cast,
     collectives,

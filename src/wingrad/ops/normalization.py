@@ -1,4 +1,4 @@
-"""Layer and group normalisation, each one op so that a backend can fuse it."""
+"""Layer, RMS and group normalisation, each one op so that a backend can fuse it."""
 
 from __future__ import annotations
 
@@ -39,6 +39,24 @@ LAYER_NORM = Composite("layer_norm", _expand_layer_norm, infer=_infer_layer_norm
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
     """Normalise over as many of the last axes as `weight` has, then scale and shift."""
     return apply(LAYER_NORM, x, weight, bias, eps=float(eps))
+
+
+def _infer_rms_norm(x: Spec, weight: Spec, *, eps: float) -> Spec:
+    return _infer_layer_norm(x, weight, weight, eps=eps)
+
+
+def _expand_rms_norm(x: Tensor, weight: Tensor, *, eps: float) -> Tensor:
+    wide = x.to(promote_types(x.dtype, float32))
+    mean_square = (wide * wide).mean(tuple(range(-weight.ndim, 0)), keepdim=True)
+    return (wide * (mean_square + eps).rsqrt()).to(x.dtype) * weight
+
+
+RMS_NORM = Composite("rms_norm", _expand_rms_norm, infer=_infer_rms_norm)
+
+
+def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    """Divide by the root mean square over as many of the last axes as `weight` has, then scale."""
+    return apply(RMS_NORM, x, weight, eps=float(eps))
 
 
 def _infer_group_norm(x: Spec, weight: Spec, bias: Spec, *, groups: int, eps: float) -> Spec:

@@ -37,6 +37,7 @@ from wingrad.nn.functional.normalization import (
     instance_norm,
     layer_norm,
     normalize,
+    rms_norm,
 )
 from wingrad.ops.activations import (
     gelu,
@@ -113,6 +114,7 @@ __all__ = [
     "prelu",
     "relu",
     "relu6",
+    "rms_norm",
     "scaled_dot_product_attention",
     "selu",
     "sigmoid",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from wingrad.core.dim import differ
 from wingrad.core.dtype import Kind, bool_
@@ -10,7 +11,7 @@ from wingrad.core.spec import broadcast_shapes
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from wingrad.nn.functional.dropping import dropout
-from wingrad.ops.creation import arange
+from wingrad.ops.attention import attention, attention_weights
 from wingrad.ops.promotion import require_tensor
 
 
@@ -76,29 +77,34 @@ def scaled_dot_product_attention(
     A bool mask is True where a query may see a key; any other is added to the scores. A query that
     may see no key gives zeros.
     """
+    for tensor in (query, key, value):
+        if require_tensor(tensor, "scaled_dot_product_attention").ndim < 2 + enable_gqa:
+            raise ShapeError(
+                f"scaled_dot_product_attention takes (..., {'heads, ' * enable_gqa}length, "
+                f"features), not {tensor._spec}"
+            )
     if enable_gqa:
         key, value = (t.repeat_interleave(query.shape[-3] // t.shape[-3], -3) for t in (key, value))
-    scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
-    scores = (query * scale) @ key.transpose(-2, -1)
-    if is_causal:
-        queries, keys = (arange(size, device=scores.device) for size in scores.shape[-2:])
-        scores = scores.where(keys <= queries.unsqueeze(1), -math.inf)
-    if attn_mask is None:
-        weights = scores.softmax(-1)
-    else:
-        scores = _masked(scores, attn_mask)
-        # The softmax of a row of -inf is NaN, as is its gradient, so such rows go round it.
-        sees_a_key = (scores != -math.inf).any(-1, keepdim=True)
-        weights = scores.where(sees_a_key, 0.0).softmax(-1).where(sees_a_key, 0.0)
-    return dropout(weights, dropout_p) @ value
+    masks = [] if attn_mask is None else [_checked_mask(attn_mask, query, key)]
+    attrs: dict[str, Any] = {
+        "scale": 1 / math.sqrt(query.shape[-1]) if scale is None else float(scale),
+        "masking": tuple("select" if mask.dtype is bool_ else "add" for mask in masks),
+        "fill": -math.inf,
+        "is_causal": bool(is_causal),
+        "guard": "hidden" if masks else "none",
+    }
+    if dropout_p == 0:
+        return attention(query, key, value, *masks, **attrs)
+    return dropout(attention_weights(query, key, *masks, **attrs), dropout_p) @ value
 
 
-def _masked(scores: Tensor, mask: Tensor) -> Tensor:
-    stretched = broadcast_shapes(scores.shape, mask.shape)
-    if len(stretched) > scores.ndim or any(map(differ, stretched, scores.shape)):
-        raise ShapeError(f"attn_mask {mask.shape} must broadcast to the scores' {scores.shape}")
+def _checked_mask(mask: Tensor, query: Tensor, key: Tensor) -> Tensor:
+    scores = (*broadcast_shapes(query.shape[:-2], key.shape[:-2]), query.shape[-2], key.shape[-2])
+    stretched = broadcast_shapes(scores, mask.shape)
+    if len(stretched) > len(scores) or any(map(differ, stretched, scores)):
+        raise ShapeError(f"attn_mask {mask.shape} must broadcast to the scores' {scores}")
     if mask.dtype is bool_:
-        return scores.where(mask, -math.inf)
+        return mask
     if not mask.is_floating_point():
         raise DTypeError(f"attn_mask must be bool or floating-point, not {mask._spec}; use .bool()")
-    return scores + mask.to(scores.dtype)
+    return mask.to(query.dtype)

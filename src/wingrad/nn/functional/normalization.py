@@ -125,6 +125,26 @@ def layer_norm(
     return normalization.layer_norm(input, weight, bias, eps)
 
 
+def rms_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+) -> Tensor:
+    """Divide by the root mean square over the last dimensions, which `normalized_shape` gives.
+
+    `eps` is by default the machine epsilon of the type that is computed in.
+    """
+    require_tensor(input, "rms_norm")
+    shape = tuple(normalized_shape)
+    weight = input.new_ones(shape) if weight is None else weight
+    if weight.shape != shape:
+        raise ShapeError(f"rms_norm over {shape} needs a weight of that shape: {weight._spec}")
+    if eps is None:
+        eps = 2.0**-52 if input.dtype is float64 else 2.0**-23
+    return normalization.rms_norm(input, weight, eps)
+
+
 def normalize(
     input: Tensor, p: float = 2.0, dim: int | tuple[int, ...] = 1, eps: float = 1e-12
 ) -> Tensor:

@@ -1,4 +1,4 @@
-"""Batch, instance, group and layer normalisation."""
+"""Batch, instance, group, layer and RMS normalisation."""
 
 from __future__ import annotations
 
@@ -62,14 +62,48 @@ class LayerNorm(_Norm):
         device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
-        sizes = normalized_shape if isinstance(normalized_shape, Sequence) else [normalized_shape]
-        shape = tuple(map(int, sizes))
+        shape = _as_shape(normalized_shape)
         super().__init__(shape, eps, elementwise_affine, bias, device, dtype)
         self.normalized_shape, self.elementwise_affine = shape, elementwise_affine
         self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+
+class RMSNorm(Module):
+    """Divides by the root mean square over the last dimensions, which `normalized_shape` gives."""
+
+    _shown_first = ("normalized_shape",)
+    _shown = ("eps", "elementwise_affine")
+
+    weight: Parameter | None
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        shape = _as_shape(normalized_shape)
+        self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
+        weight = blank(shape, device, dtype) if elementwise_affine else None
+        self.register_parameter("weight", weight)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        if self.weight is not None:
+            init.ones_(self.weight)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rms_norm(input, self.normalized_shape, self.weight, self.eps)
+
+
+def _as_shape(sizes: int | Sequence[int]) -> Shape:
+    return tuple(map(int, sizes if isinstance(sizes, Sequence) else [sizes]))
 
 
 class GroupNorm(_Norm):
