@@ -70,6 +70,18 @@ def test_batch_normalization():
     agree("BatchNormalization", 15, x, *statistics, training_mode=1, momentum=0.7, outputs=3)
 
 
+def test_group_and_rms_normalization():
+    rng = np.random.default_rng(0)
+    x = normal(rng, 2, 6, 5)
+    agree("GroupNormalization", 21, x, *normal(rng, 2, 6), num_groups=3, epsilon=0.1)
+    agree("RMSNormalization", 23, x, normal(rng, 6, 5), axis=1, epsilon=0.1)
+    agree("RMSNormalization", 23, x, normal(rng, 5), axis=1)
+    weight, bias = normal(rng, 2, 3)
+    by_group = run("GroupNormalization", 18, x, weight, bias, num_groups=3)
+    by_channel = run("GroupNormalization", 21, x, weight.repeat(2), bias.repeat(2), num_groups=3)
+    np.testing.assert_array_equal(by_group, by_channel)
+
+
 def test_other_normalizations():
     rng = np.random.default_rng(0)
     x = normal(rng, 2, 6, 4, 5)

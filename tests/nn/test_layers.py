@@ -62,6 +62,8 @@ LAYERS = [
     layer("InstanceNorm2d", (4, 7, 6), 4, momentum=None, track_running_stats=True),
     layer("GroupNorm", IMAGES, 2, 4),
     layer("GroupNorm", (3, 6), 2, 6, 1e-2, affine=False),
+    layer("RMSNorm", SEQUENCES, 9),
+    layer("RMSNorm", IMAGES, (7, 6), eps=0.1, elementwise_affine=False),
     layer("LayerNorm", SEQUENCES, 9),
     layer("LayerNorm", IMAGES, (7, 6), bias=False),
     layer("LayerNorm", (9,), [9], elementwise_affine=False),

@@ -9,7 +9,7 @@ from wingrad.onnx.tensors import working_dtype
 from wingrad.onnx.windows import sliding_window, spatial_size
 from wingrad.ops.batch_norm import batch_norm_inference, batch_norm_training
 from wingrad.ops.elementwise import where
-from wingrad.ops.normalization import group_norm, layer_norm
+from wingrad.ops.normalization import group_norm, layer_norm, rms_norm
 from wingrad.ops.pooling import AVG_POOL
 from wingrad.ops.sizes import existing_axis
 
@@ -54,6 +54,33 @@ def instance_normalization(
     x: Tensor, weight: Tensor, bias: Tensor, *, epsilon: float = 1e-5
 ) -> Tensor:
     return group_norm(x, weight, bias, weight.numel(), epsilon)
+
+
+@importer("GroupNormalization", weights=(1, 2))
+def group_normalization(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    *,
+    opset: int,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Tensor:
+    """ONNX's definition takes the variance as a difference of squares, which cancels."""
+    if opset < 21 and x.ndim > 1 and num_groups > 0:  # they had one value for each group
+        weight, bias = (each.repeat_interleave(x.shape[1] // num_groups) for each in (weight, bias))
+    return group_norm(x, weight, bias, num_groups, epsilon)
+
+
+@importer("RMSNormalization", weights=(1,))
+def rms_normalization(
+    x: Tensor, weight: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    shape = x.shape[existing_axis("RMSNormalization", axis, x.ndim) :]
+    if weight.shape == shape and weight.dtype is x.dtype:
+        return rms_norm(x, weight, epsilon)
+    return rms_norm(x, x.new_ones(shape), epsilon).to(weight.dtype) * weight
 
 
 @importer("LayerNormalization", weights=(1, 2))

@@ -25,11 +25,7 @@ def _words(text: str) -> frozenset[str]:
 
 
 # The places for weights in the operators that ONNX defines by others, and so have no importer.
-_DEFINED_LAYERS = {
-    "CausalConvWithState": (1, 2),
-    "GroupNormalization": (1, 2),
-    "RMSNormalization": (1,),
-}
+_DEFINED_LAYERS = {"CausalConvWithState": (1, 2)}
 _PRODUCTS = _words("Einsum GroupedMatMul MatMul")
 _LOOKUPS = _words("Gather GatherND SequenceAt")
 _INTEGER_LAYERS = _words("ConvInteger MatMulInteger QLinearConv QLinearMatMul")

@@ -7,9 +7,20 @@ from math import pi, sqrt
 from wingrad.core.op import Op
 from wingrad.graph.ir import Value
 from wingrad.graph.passes.patterns import Match, Pattern, Row, number, op, product, var
-from wingrad.ops.activations import GELU, HARDSWISH, HARDTANH, RELU, SIGMOID, SILU, TANH
+from wingrad.ops.activations import (
+    GELU,
+    HARDSWISH,
+    HARDTANH,
+    LOG_SOFTMAX,
+    RELU,
+    SIGMOID,
+    SILU,
+    SOFTMAX,
+    TANH,
+)
 from wingrad.ops.elementwise import CLAMP_MAX, CLAMP_MIN, MAXIMUM, MINIMUM
-from wingrad.ops.unary import ERF
+from wingrad.ops.reductions import AMAX, SUM
+from wingrad.ops.unary import ERF, EXP, LOG
 
 x = var("x")
 
@@ -58,6 +69,17 @@ def _gelu(odd: Pattern) -> Pattern:
     return product(x, odd + 1.0, times=0.5) | x * (odd * 0.5 + 0.5)
 
 
+_SHIFTED = x - op(AMAX, x, axes=var("axes"), keepdims=True)
+_TOTAL = op(SUM, op(EXP, _SHIFTED), axes=var("axes"), keepdims=True)
+
+
+def _along_one_axis(softmax: Op, pattern: Pattern) -> Row:
+    def replacement(match: Match) -> Value | None:
+        return match.replace(softmax, match.x, axis=match.axes[0]) if len(match.axes) == 1 else None
+
+    return Row(pattern, replacement)
+
+
 ROWS = [
     Row(_at_most(_at_least(x)) | _at_least(_at_most(x)), _clip),
     _as(RELU, op((CLAMP_MIN, MAXIMUM), x, 0.0)),
@@ -65,4 +87,6 @@ ROWS = [
     _as(HARDSWISH, _HARD_SWISH),
     _as(GELU, _gelu(_ERF), approximate="none"),
     _as(GELU, _gelu(_TANH), approximate="tanh"),
+    _along_one_axis(SOFTMAX, op(EXP, _SHIFTED) / _TOTAL),
+    _along_one_axis(LOG_SOFTMAX, _SHIFTED - op(LOG, _TOTAL)),
 ]
