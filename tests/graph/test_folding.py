@@ -137,8 +137,10 @@ def test_differences_in_words():
 
 def test_recorded_names_go_back_to_the_files():
     recorded = ["a/Conv/conv", "a/Mean/sum", "a/Mean/div", "If/then/Add/add", "If/cond", "x"]
+    recorded.append("a/Conv/reshape_1")
     assert restored(recorded, ["/a/Conv", "/a/Mean", "a", "If", "/then/Add", ""]) == {
         "a/Conv/conv": "/a/Conv",
+        "a/Conv/reshape_1": "/a/Conv/reshape_1",
         "a/Mean/sum": "/a/Mean/sum",
         "a/Mean/div": "/a/Mean/div",
         "If/then/Add/add": "/then/Add",

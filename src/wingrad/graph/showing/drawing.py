@@ -21,7 +21,7 @@ from wingrad.graph.program import Program
 from wingrad.graph.showing.folding import Block, Item, Line, items_of, lines_in
 from wingrad.graph.showing.listing import Memory
 from wingrad.graph.showing.outline import Body, Entry, Outline, Style, content
-from wingrad.graph.showing.repeats import PAGE, common_scope, ranges
+from wingrad.graph.showing.repeats import common_scope, ranges
 from wingrad.text import printable
 
 _FORMATS = ("svg", "png", "pdf", "dot")
@@ -118,7 +118,7 @@ class _Picture:
 
     def _items(self, entries: Sequence[Entry]) -> list[Item]:
         """A large graph is drawn without its constants, and if it is folded without reshapes."""
-        if self._outline.style.fold and len(entries) > PAGE:
+        if self._outline.is_brief:
             entries = self._without_reshapes(entries)
         drawn = [
             entry
@@ -194,10 +194,12 @@ class _Picture:
         elif len(left_out) == 1 and "kernel" not in entry.settings:
             operand = self._outline.names[entry.inputs[left_out[0]]]
             title += f"  with {_escaped(line.numbers_in(left_out[0]) or operand)}"
-        shapes = ", ".join(
+        each_shape = [
             ranges(_shape(each.node.outputs[index].spec) for each in line.entries)
             for index in range(bool(entry.bodies), len(node.outputs))
-        )
+        ]
+        are_alike = len(each_shape) > 1 and len(set(each_shape)) == 1
+        shapes = f"{len(each_shape)} of {each_shape[0]}" if are_alike else ", ".join(each_shape)
         name = entry.name.removesuffix(f"/{_kind(node)}")
         name = name.removeprefix(scope).lstrip("/.") if scope else name
         caption = f'<font color="#555555">{_escaped(name)}</font>   '

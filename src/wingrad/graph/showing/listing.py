@@ -8,16 +8,17 @@ from typing import NamedTuple
 from wingrad.graph.ir import Node, Operation, Value
 from wingrad.graph.program import Program
 from wingrad.graph.running.memory import VIEWS, MemoryPlan
+from wingrad.graph.showing.bodies import programs_in
 from wingrad.graph.showing.folding import Block, Item, Line, items_of
-from wingrad.graph.showing.outline import Entry, Outline, Style, content, has_known_shapes, walk
-from wingrad.graph.showing.repeats import PAGE, ranges
+from wingrad.graph.showing.outline import Entry, Outline, Style, content, has_known_shapes
+from wingrad.graph.showing.repeats import ranges
 from wingrad.text import printable
 
 _WIDEST_COLUMN = 72  # a longer cell does not push the other lines along
 _MOST_NAMES = 6  # in one list of a brief listing
 _KEY = (
-    "key: ^ is the line above, and weights are left out; a block has the names of its first "
-    "repeat, with a|b or a..b where the repeats differ"
+    "key: ^ is the line above, and layers' weights are left out; a block has the names of its "
+    "first repeat, with a|b or a..b where the repeats differ"
 )
 
 _Row = tuple[str, str, str]  # a name, a spec and a call; or a heading, and nothing else
@@ -38,8 +39,8 @@ class Memory(NamedTuple):
 
 
 def memory_of(program: Program) -> Memory | None:
-    """None while a size is unknown."""
-    if not all(map(has_known_shapes, program.nodes)):
+    """None while a size is unknown, and if branches or loops have memory of their own."""
+    if not all(map(has_known_shapes, program.nodes)) or any(map(programs_in, program.nodes)):
         return None
     plan = MemoryPlan(program)
     outside = sum(
@@ -83,7 +84,7 @@ class _Writer:
 
     def __init__(self, outline: Outline) -> None:
         self._outline, self._names = outline, outline.names
-        self.is_brief = outline.style.fold and sum(1 for _ in walk(outline.entries)) > PAGE
+        self.is_brief = outline.is_brief
         self._above: Node | None = None
         self._scope = ""  # of the block that is being written
 
@@ -130,10 +131,12 @@ class _Writer:
 
     def _inputs(self, line: Line) -> list[str]:
         inputs, outline = line.first.inputs, self._outline
+        # A lone operand, such as a table or a position embedding, tells what the op is for.
+        is_layer = "kernel" in line.first.settings or sum(map(outline.is_weight, inputs)) > 1
         texts = [
             (outline.style.fold and line.numbers_in(position)) or self._name(value)
             for position, value in enumerate(inputs)
-            if not (self.is_brief and outline.is_weight(value))
+            if not (self.is_brief and is_layer and outline.is_weight(value))
         ]
         grows = any(len(each.inputs) > len(inputs) for each in line.entries)
         return [self._joined(texts)] * bool(texts) + ["..."] * grows

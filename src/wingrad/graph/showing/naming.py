@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import re
+from collections import defaultdict
 from collections.abc import Iterable
+
+# Ops that only prepare the operands of another, or shape its result.
+_AIDE = re.compile(r"/(cast|channels_last|clone|constant|expand|full|permute|reshape)(_\d+)?$")
 
 
 def restored(recorded: Iterable[str], in_file: Iterable[str]) -> dict[str, str]:
     """The file's node `/stem/Conv` is recorded as a scope, with ops such as `stem/Conv/conv`.
 
-    An op takes the name of its node, and keeps its own after that if the node has several.
+    The op that does a node's work takes its name. Any others keep their own after that.
     """
     scopes = {name.strip("/"): name for name in in_file if name.strip("/")}
-    found = {name: scope for name in recorded if (scope := _scope_of(name, scopes))}
-    counts = Counter(found.values())
-    return {
-        name: scopes[scope] + (name.rpartition(scope)[2] if counts[scope] > 1 else "")
-        for name, scope in found.items()
-    }
+    members = defaultdict(list)
+    for name in dict.fromkeys(recorded) if scopes else ():
+        if scope := _scope_of(name, scopes):
+            members[scope].append(name)
+    names = {}
+    for scope, own in members.items():
+        main = [name for name in own if not _AIDE.search(name)] or own
+        for name in own:
+            names[name] = scopes[scope] + ("" if main == [name] else name.partition(scope)[2])
+    return names
 
 
 def _scope_of(name: str, scopes: dict[str, str]) -> str | None:

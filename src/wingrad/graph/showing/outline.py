@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from wingrad.graph.ir import Constant, Input, Node, Operation, Value
 from wingrad.graph.program import Program
 from wingrad.graph.showing.bodies import Held, programs_in
 from wingrad.graph.showing.naming import restored
+from wingrad.graph.showing.repeats import PAGE
 from wingrad.ops.convolution import CONV, CONV_TRANSPOSE, Geometry
 from wingrad.ops.fused import FUSED_CONV, FUSED_CONV_TRANSPOSE, has_residual
 from wingrad.ops.slicing import Span
@@ -22,6 +24,7 @@ from wingrad.ops.windows import Window
 
 _CONVOLUTIONS = frozenset({CONV, CONV_TRANSPOSE, FUSED_CONV, FUSED_CONV_TRANSPOSE})
 _MOST_NUMBERS = 6  # of a constant that is written out
+_LONGEST_TUPLE = 8
 _PLAIN_NAME = re.compile(r"[\w./-]+")
 # The first three follow from the result's spec, and the others are shown in another way.
 _UNSAID = frozenset({"device", "dtype", "shape", "activation", "packs_once"})
@@ -30,8 +33,12 @@ USUAL = {
     "ceil_mode": False,
     "count_include_pad": True,
     "dilation": 1,
+    "fill": -inf,
     "groups": 1,
+    "guard": "none",
+    "is_causal": False,
     "keepdims": False,
+    "masking": (),
     "padding": 0,
     "stride": 1,
 }
@@ -90,21 +97,18 @@ class Outline:
         # For each node that only weights vary: the nearest of them, after the steps to it.
         self._nearest: dict[Node, tuple[int, Input]] = {node: (0, node) for node in self.weights}
         entries = self._entries(program, {})
-        self.entries = _renamed(entries, self._as_in_file(list(walk(entries))))
+        recorded = (entry.name for entry in walk(entries))
+        self.entries = _renamed(entries, restored(recorded, self.style.file_names))
         self.names: dict[Value, str] = {}
         self.reads_derived = False
         self._taken: Counter[str] = Counter()
-        self._name_all(list(walk(self.entries)))
+        self._name_all(everything := list(walk(self.entries)))
+        self.is_brief = self.style.fold and len(everything) > PAGE  # details are left out too
 
     def is_weight(self, value: Value) -> bool:
         """Whether it follows from weights, or is a constant too large to write out."""
         node = value.node
         return node in self._nearest or (_is_fixed(node) and not content(node))
-
-    def _as_in_file(self, entries: Sequence[Entry]) -> dict[str, str]:
-        """An op keeps its node's very name even if constants were made for it."""
-        names, ops = self.style.file_names, [each for each in entries if not _is_fixed(each.node)]
-        return restored((e.name for e in entries), names) | restored((e.name for e in ops), names)
 
     def _entries(self, program: Program, outer: Mapping[Value, Value]) -> list[Entry]:
         """outer: for the inputs of a body, the values that they stand for."""
@@ -237,6 +241,8 @@ def _text(value: Any) -> str:
     if isinstance(value, Span):
         ends = ":".join("" if end is None else str(end) for end in (value.start, value.stop))
         return ends if value.step == 1 else f"{ends}:{value.step}"
+    if isinstance(value, tuple) and len(value) > _LONGEST_TUPLE:
+        return f"({_text(value[0])}, {len(value) - 2} more, {_text(value[-1])})"
     if isinstance(value, tuple):
         return f"({', '.join(map(_text, value))}{',' if len(value) == 1 else ''})"
     return f"{value:.6g}" if isinstance(value, float) and value % 1 else str(value)
