@@ -97,7 +97,7 @@ def _render(source: bytes, kind: str) -> bytes:
 
 def dot_source(program: Program, memory: Memory | None = None, style: Style | None = None) -> str:
     picture = _Picture(program, style)
-    return "\n".join([_PREAMBLE, *_caption(picture.lines, memory), *picture.statements, "}\n"])
+    return "\n".join([_PREAMBLE, *_caption(picture, memory), *picture.statements, "}\n"])
 
 
 class _Picture:
@@ -105,7 +105,7 @@ class _Picture:
 
     def __init__(self, program: Program, style: Style | None) -> None:
         self._is_small = is_small = len(program.nodes) <= _SMALL
-        self._outline = Outline(
+        self.outline = Outline(
             program, style, lambda node: node.is_stable if is_small else node.kind in _STATE
         )
         self._results = {value.node for value in program.outputs}
@@ -113,12 +113,12 @@ class _Picture:
         self._ids: dict[Node, str] = {}  # a block's repeats share their boxes
         self._skipped: dict[Value, Value] = {}  # for a reshape that is left out, what it reads
         self.lines: list[Line] = []
-        boxes = list(self._scoped(self._items(self._outline.entries)))
+        boxes = list(self._scoped(self._items(self.outline.entries)))
         self.statements = [*boxes, *self._arrows()]
 
     def _items(self, entries: Sequence[Entry]) -> list[Item]:
         """A large graph is drawn without its constants, and if it is folded without reshapes."""
-        if self._outline.is_brief:
+        if self.outline.is_brief:
             entries = self._without_reshapes(entries)
         drawn = [
             entry
@@ -128,7 +128,7 @@ class _Picture:
             or entry.node.inputs
             or not entry.node.is_constant
         ]
-        return items_of(drawn, self._outline)
+        return items_of(drawn, self.outline)
 
     def _without_reshapes(self, entries: Sequence[Entry]) -> list[Entry]:
         kept = []
@@ -192,10 +192,10 @@ class _Picture:
         if line.algorithm:
             title += f"  [{_escaped(line.algorithm)}]"
         elif len(left_out) == 1 and "kernel" not in entry.settings:
-            operand = self._outline.names[entry.inputs[left_out[0]]]
+            operand = self.outline.names[entry.inputs[left_out[0]]]
             title += f"  with {_escaped(line.numbers_in(left_out[0]) or operand)}"
         each_shape = [
-            ranges(_shape(each.node.outputs[index].spec) for each in line.entries)
+            ranges(_shape(self.outline.spec_of(each.node.outputs[index])) for each in line.entries)
             for index in range(bool(entry.bodies), len(node.outputs))
         ]
         are_alike = len(each_shape) > 1 and len(set(each_shape)) == 1
@@ -240,8 +240,9 @@ def _sources(line: Line) -> Iterator[tuple[Value, str]]:
         yield from ((value, 'color="#d9965b"') for value in body.results)
 
 
-def _caption(lines: Sequence[Line], memory: Memory | None) -> list[str]:
+def _caption(picture: _Picture, memory: Memory | None) -> list[str]:
     """The memory, and a key to what the picture has of colours and dashes."""
+    lines = picture.lines
     colours = set(map(_colour, lines))
     key = [
         f'<td bgcolor="{colour}">{meaning}</td>'
@@ -253,6 +254,7 @@ def _caption(lines: Sequence[Line], memory: Memory | None) -> list[str]:
     if any(len({each.node.output.spec for each in line.entries}) > 1 for line in lines):
         key.append("<td>a|b, a..b: the repeats differ</td>")
     rows: list[str] = str(memory).split("; ") if memory else []
+    rows += map(_escaped, picture.outline.size_key())
     if key:
         rows.append(f'<table border="0" cellspacing="6"><tr>{"".join(key)}</tr></table>')
     return [f"label=<{_stacked(rows)}>"] if rows else []

@@ -68,7 +68,7 @@ def listing(program: Program, memory: Memory | None = None, style: Style | None 
     ]
     lines.append(f"results: {writer.listed(program.outputs) or 'none'}")
     if writer.is_brief:
-        lines.append(_KEY)
+        lines += [_KEY, *outline.size_key()]
     if outline.weights:
         size = size_text(sum(weight.output.spec.nbytes for weight in outline.weights))
         explains = outline.reads_derived and not writer.is_brief
@@ -98,7 +98,9 @@ class _Writer:
                 continue
             outputs = item.first.node.outputs
             specs = [
-                ranges(str(entry.node.outputs[index].spec) for entry in item.entries)
+                ranges(
+                    str(self._outline.spec_of(entry.node.outputs[index])) for entry in item.entries
+                )
                 for index in range(len(outputs))
             ]
             name = self.listed(outputs)

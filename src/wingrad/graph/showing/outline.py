@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wingrad.core.dim import known
+from wingrad.core.dim import known, named_dim
+from wingrad.core.spec import Spec
 from wingrad.graph.ir import Constant, Input, Node, Operation, Value
 from wingrad.graph.program import Program
 from wingrad.graph.showing.bodies import Held, programs_in
@@ -25,6 +26,7 @@ from wingrad.ops.windows import Window
 _CONVOLUTIONS = frozenset({CONV, CONV_TRANSPOSE, FUSED_CONV, FUSED_CONV_TRANSPOSE})
 _MOST_NUMBERS = 6  # of a constant that is written out
 _LONGEST_TUPLE = 8
+_LONGEST_FORMULA = 20  # of a size, in letters
 _PLAIN_NAME = re.compile(r"[\w./-]+")
 # The first three follow from the result's spec, and the others are shown in another way.
 _UNSAID = frozenset({"device", "dtype", "shape", "activation", "packs_once"})
@@ -101,9 +103,23 @@ class Outline:
         self.entries = _renamed(entries, restored(recorded, self.style.file_names))
         self.names: dict[Value, str] = {}
         self.reads_derived = False
+        self._short_sizes: dict[str, Any] = {}  # by the formulas that they stand for
         self._taken: Counter[str] = Counter()
         self._name_all(everything := list(walk(self.entries)))
         self.is_brief = self.style.fold and len(everything) > PAGE  # details are left out too
+
+    def spec_of(self, value: Value) -> Spec:
+        """In a brief outline, a size with a long formula goes by a short name."""
+        shape = list(value.spec.shape)
+        for axis, formula in enumerate(map(str, shape) if self.is_brief else ()):
+            if len(formula) > _LONGEST_FORMULA:
+                short = named_dim(f"s#{len(self._short_sizes)}")
+                shape[axis] = self._short_sizes.setdefault(formula, short)
+        return value.spec.with_shape(tuple(shape))
+
+    def size_key(self) -> list[str]:
+        """What the short names that `spec_of` has given stand for."""
+        return [f"{short} = {formula}" for formula, short in self._short_sizes.items()]
 
     def is_weight(self, value: Value) -> bool:
         """Whether it follows from weights, or is a constant too large to write out."""
