@@ -194,3 +194,17 @@ def test_the_profile_command_folds_and_keeps_the_files_names(wingrad, layers):
     rows = json.loads(wingrad(*command, "--json")[1])["rows"]
     likes = {row["name"]: row["like"] for row in rows}
     assert (likes["/layer.9/MatMul"], likes["/embed/Gather"]) == ("/layer.0/MatMul", "")
+
+
+def test_a_size_that_depends_on_data_is_shown_by_a_short_name():
+    def function(x):
+        y = x[x > 0][:1000000][1:][::3]
+        for _ in range(50):
+            y = y.sin()
+        return y
+
+    program = as_traced(function, 5)
+    lines = lines_of(program)
+    (short,) = re.findall(r"\| sin float32\((s#\d),\) = sin\(\^\)", "\n".join(lines))
+    assert lines[-1] == f"{short} = {program.outputs[0].spec.shape[0]}"
+    assert f"({short},)" in dot_source(program, None, FOLDED)

@@ -8,7 +8,6 @@ import typer
 import wingrad as wg
 from wingrad.cli.common import Batch, Fold, Inputs, Json, Size, is_onnx, print_json
 from wingrad.cli.loading import Loaded, Model, load
-from wingrad.errors import UntraceableError
 
 if TYPE_CHECKING:
     from wingrad.graph.ir import Value
@@ -62,13 +61,8 @@ def graph(
 
 
 def _trace(model: Loaded, optimize: bool) -> "Program":
-    try:
-        with wg.no_grad(), model.advising():
-            program = wg.function(model.module).graph(*model.inputs, optimize=optimize)
-    except UntraceableError as error:
-        raise UntraceableError(
-            f"{model.name} runs eagerly, and has no graph to show: {error}"
-        ) from None
+    with wg.no_grad(), model.advising():
+        program = wg.function(model.module).graph(*model.inputs, optimize=optimize)
     if is_onnx(model.name):
         for port, value in zip(model.module.inputs, program.inputs, strict=False):  # weights follow
             value.node.origin = value.node.origin._replace(name=port.name)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from statistics import median
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from wingrad.profiler.work import Work
 
 # Between large ops, which empty the caches, a call costs up to this many times what it does alone.
 _COLD = 10
+_HEAD = 16  # a product that widens more than this is a model's head, and like no layer's
 _NOT_NATIVE = frozenset({"composite", "numpy", "view"})  # algorithms that Python or NumPy carry out
 
 _Site = tuple[str, Work]  # an op's name, and what it does
@@ -108,6 +109,9 @@ def _likes(step: Sequence[Event]) -> dict[_Site, str]:
     """For each op in a block that repeats within the step, the name of its first counterpart."""
     in_threads = (event for own in _grouped(step, lambda event: event.thread) for event in own)
     sites = [(event.name, event.work) for event in in_threads if event.work]
+    # An op that is alone of its kind, such as a mask's, may lie within the first layer.
+    counts = Counter(_kind(work) for _, work in sites)
+    sites = [(name, work) for name, work in sites if counts[_kind(work)] > 1]
     kinds = [_kind(work) for _, work in sites]
     return {
         sites[at]: sites[repeat.start + (at - repeat.start) % repeat.length][0]
@@ -118,8 +122,10 @@ def _likes(step: Sequence[Event]) -> dict[_Site, str]:
 
 def _kind(work: Work) -> Hashable:
     """What an op does, apart from its sizes."""
+    if "matmul" in work.op and len(shape := work.inputs[1].shape) > 1:
+        return work.op, shape[-1] > _HEAD * shape[-2]
     if "conv" not in work.op:
-        return work.op
+        return work.op, work.output.dtype
     weight = work.inputs[1].shape
     return work.op, weight[1] == 1, set(weight[2:]) == {1}  # depthwise, pointwise
 
