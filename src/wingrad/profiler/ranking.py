@@ -109,9 +109,9 @@ def _likes(step: Sequence[Event]) -> dict[_Site, str]:
     """For each op in a block that repeats within the step, the name of its first counterpart."""
     in_threads = (event for own in _grouped(step, lambda event: event.thread) for event in own)
     sites = [(event.name, event.work) for event in in_threads if event.work]
-    # An op that is alone of its kind, such as a mask's, may lie within the first layer.
+    # Ops of a rare kind, such as those that make a mask, may lie within the first layer.
     counts = Counter(_kind(work) for _, work in sites)
-    sites = [(name, work) for name, work in sites if counts[_kind(work)] > 1]
+    sites = [(name, work) for name, work in sites if counts[_kind(work)] > 2]
     kinds = [_kind(work) for _, work in sites]
     return {
         sites[at]: sites[repeat.start + (at - repeat.start) % repeat.length][0]
