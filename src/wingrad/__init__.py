@@ -232,12 +232,14 @@ if TYPE_CHECKING:
         Graph,
         Session,
         Variable,
+        cond,
         constant,
         function,
         gradients,
         identity,
         name_scope,
         placeholder,
+        while_loop,
     )
     from wingrad.io import load, save
     from wingrad.train import Trainer
@@ -258,6 +260,7 @@ _LAZY_FUNCTIONS = {
     "set_num_threads": "backends.cpu.runtime",
     **dict.fromkeys(("Graph", "Session", "Variable", "constant", "function"), "graph"),
     **dict.fromkeys(("gradients", "identity", "name_scope", "placeholder"), "graph"),
+    **dict.fromkeys(("cond", "while_loop"), "graph"),
     "Trainer": "train",
     "load": "io",
     "save": "io",
@@ -338,6 +341,7 @@ __all__ = [
     "clip",
     "clone",
     "concat",
+    "cond",
     "constant",
     "conv_algorithm",
     "cos",
@@ -528,6 +532,7 @@ __all__ = [
     "unsqueeze",
     "var",
     "where",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]

@@ -9,6 +9,8 @@ from wingrad.graph.building.explicit import (
     placeholder,
 )
 from wingrad.graph.building.variable import Variable
+from wingrad.graph.control.branches import cond
+from wingrad.graph.control.loops import while_loop
 from wingrad.graph.running.session import Session
 from wingrad.graph.tracing.function import function
 
@@ -16,10 +18,12 @@ __all__ = [
     "Graph",
     "Session",
     "Variable",
+    "cond",
     "constant",
     "function",
     "gradients",
     "identity",
     "name_scope",
     "placeholder",
+    "while_loop",
 ]

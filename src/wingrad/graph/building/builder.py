@@ -106,6 +106,9 @@ class Builder(Recorder):
         """Whether it is a parameter or a buffer of a layer that has been called."""
         return id(tensor) in self._paths
 
+    def called_in_body(self, layer: Any) -> None:
+        """Hear of a layer that a branch or a loop's body calls, which has a recorder of its own."""
+
     def register(self, node: Node) -> None:
         self.nodes[node.name] = node
         for value in node.outputs:

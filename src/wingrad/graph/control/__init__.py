@@ -1,0 +1,1 @@
+"""Branches and loops: plain Python in eager mode, and in a graph nodes that hold programs."""

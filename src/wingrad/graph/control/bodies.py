@@ -1,0 +1,316 @@
+"""Recording a branch or a loop's body, within the recording of a graph or of another body.
+
+Whatever a body reads from outside becomes one of its inputs. Each input is a leaf of a tape of the
+body's own, over which its gradient is later recorded as another body. So `detach`, hooks and
+user-defined gradients work as anywhere else.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from linecache import getline
+from math import prod
+from typing import Any, NamedTuple, NoReturn, Self
+
+from wingrad.core.backward import grad
+from wingrad.core.dim import Fresh, known
+from wingrad.core.dispatch import apply
+from wingrad.core.mode import Recorder, grad_mode, mode, recording
+from wingrad.core.op import Op
+from wingrad.core.outdated import thawed
+from wingrad.core.spec import Spec
+from wingrad.core.tensor import Tensor, wrap
+from wingrad.errors import GraphError
+from wingrad.graph.building.builder import Builder, Numbers, users_line, value_of
+from wingrad.graph.control.subprograms import Subprogram, subprogram
+from wingrad.graph.ir import SMALL_CONSTANT, Constant, Input, Node, Operation, Value
+from wingrad.graph.program import extract
+from wingrad.ops.movement import RESHAPE
+
+_WEIGHTS = ("parameter", "buffer", "variable")
+_LONGEST_WAY_FROM_WEIGHTS = 64  # in nodes
+
+
+class Scope:
+    """Owns the values of a body and of its gradients, which compute some of them again."""
+
+    def reopened(self, value: Value) -> NoReturn:
+        raise GraphError(
+            f"the tensor {value.node.origin} was made in a branch or in a loop's body, and has no "
+            "values outside it; return it from there"
+        )
+
+    def read(self, value: Value) -> NoReturn:
+        if not isinstance(mode.recorder, BodyBuilder):
+            self.reopened(value)
+        file, line = users_line()
+        raise GraphError(
+            f"{file}:{line} needs the values of {value.name!r} in a branch or in a loop's body:\n"
+            f"    {getline(file, line).strip()}\n"
+            "It has none until the graph runs. Choose with wg.cond or wg.where."
+        )
+
+    def defines(self, name: str) -> bool:
+        """Whether a named size has a number only inside."""
+        node = name.definer() if isinstance(name, Fresh) and name.definer else None
+        return node is not None and node.output.owner is self
+
+    def subprogram(
+        self, inputs: Sequence[Tensor], results: Sequence[Tensor]
+    ) -> tuple[Subprogram, tuple[Any, ...]]:
+        values = list(map(value_of, results))
+        return subprogram(list(map(value_of, inputs)), values, _Names(lambda n: not self.defines(n)))
+
+
+class _Names(NamedTuple):
+    test: Callable[[str], bool]
+
+    def __contains__(self, name: Any) -> bool:
+        return self.test(name)
+
+
+class Capture(NamedTuple):
+    """A tensor from outside, and the input that stands for it."""
+
+    outer: Tensor
+    leaf: Tensor
+
+
+class Write(NamedTuple):
+    """What a body has left in a tensor from outside."""
+
+    value: Tensor
+    is_taped: bool
+
+
+class BodyBuilder(Builder):
+    """Records within its `with` block. Both branches of a choice share one.
+
+    copies_constants: small constants from outside are copied in, so that Python can read them.
+        They must not be written to.
+    """
+
+    def __init__(self, scope: Scope | None = None, *, copies_constants: bool = False) -> None:
+        assert isinstance(mode.recorder, Builder)
+        self.outer: Builder = mode.recorder
+        self.owner = scope or Scope()
+        super().__init__(self.owner)
+        self.repeats_python, self.keeps_tape = self.outer.repeats_python, self.outer.keeps_tape
+        self.captures: dict[int, Capture] = {}  # by the id of the outer tensor, as are the twins
+        self._twins: dict[int, Tensor] = {}
+        self._copies: dict[Value, Value] | None = {} if copies_constants else None
+
+    def __enter__(self) -> Self:
+        mode.recorder = self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        mode.recorder = self.outer
+
+    def input(self, name: str, spec: Spec, requires_grad: bool) -> Tensor:
+        """A leaf that the node which holds the body will supply."""
+        leaf = self._add(Input(self.origin(name), spec, "argument"))[0]
+        leaf._requires_grad = requires_grad and spec.dtype.is_floating_point
+        return leaf
+
+    def result(self, tensor: Tensor) -> Tensor:
+        """The present values and history of a tensor that the body gives back."""
+        return unshared(tensor._current())
+
+    def take_writes(self) -> dict[int, Write]:
+        """By the keys of `captures`. What is recorded next sees the tensors as they were before."""
+        writes = {}
+        for key, (outer, leaf) in self.captures.items():
+            twin = self._twins.get(key, leaf)
+            if leaf._hooks:
+                _refuse(f"set a hook on {leaf.name!r}, which is from outside")
+            if twin._data is not leaf._data:
+                self._require_own_memory(outer, leaf)
+                is_taped = twin._edge is not None and twin._edge[0] is not leaf
+                writes[key] = Write(unshared(twin), is_taped)
+        self._twins.clear()
+        return writes
+
+    def read_only_captures(self) -> list[Capture]:
+        """For a gradient, whose hooks and user-defined rules may use tensors of their own."""
+        if self.take_writes():
+            _refuse("write to a tensor from outside while its gradient is computed")
+        return list(self.captures.values())
+
+    def _require_own_memory(self, written: Tensor, leaf: Tensor) -> None:
+        """Inside, each tensor from outside is an input of its own, and sees no other's writes."""
+        with recording(self.outer):
+            cells = [x._alias.cell for x, _ in self.captures.values() if x._alias]
+            if written._alias and cells.count(written._alias.cell) > 1:
+                _refuse(f"write to {leaf.name!r} and use another view of it from outside")
+
+    def _add(self, node: Node) -> list[Tensor]:
+        self.register(node)
+        return [wrap(value, value.spec) for value in node.outputs]
+
+    def record(self, op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
+        if op.communicates:
+            _refuse(f"run {op.name}, for which the other ranks might wait in vain")
+        return self._add(Operation(self.origin(op.name), op, list(map(value_of, inputs)), attrs))
+
+    def twin(self, tensor: Tensor) -> Tensor:
+        if self._is_own(tensor):
+            return tensor
+        with recording(self.outer):
+            outer = tensor._current()
+        if id(outer) not in self._twins:
+            if (copy := self._copy_of(outer)) is not None:
+                return wrap(copy, copy.spec)
+            if id(outer) not in self.captures:
+                self.captures[id(outer)] = Capture(outer, self._leaf_for(outer))
+            twin = self._twins[id(outer)] = unshared(self.captures[id(outer)].leaf)
+            twin._strides = outer._strides
+        return self._twins[id(outer)]
+
+    def _is_own(self, tensor: Tensor) -> bool:
+        # To read the data of a view that is behind would derive it, perhaps in the wrong recorder.
+        data = vars(tensor).get("_data")
+        if data is None and tensor._alias is not None:
+            data = tensor._alias.cell.data
+        return isinstance(data := thawed(data), Value) and data.owner is self.owner
+
+    def _leaf_for(self, outer: Tensor) -> Tensor:
+        value = value_of(outer)
+        is_weight = _follows_from_weights(value)
+        origin = self.origin(value.name, scoped=False)
+        leaf = self._add(Input(origin, outer._spec, "buffer" if is_weight else "outer", is_weight))[0]
+        leaf._requires_grad = outer._requires_grad
+        return leaf
+
+    def _copy_of(self, outer: Tensor) -> Value | None:
+        value = value_of(outer)
+        if self._copies is None or outer._requires_grad or not value.node.is_constant:
+            return None
+        if not known(*outer.shape) or prod(outer.shape) > SMALL_CONSTANT:
+            return None
+        if value not in self._copies:
+            program = extract({}, [value], bound=_Names(lambda _: True))
+            for node in program.nodes:
+                self.register(node)
+            self._copies[value] = program.outputs[0]
+        return self._copies[value]
+
+    def constant(self, tensor: Tensor) -> Tensor:
+        """A traced function sees it first, and makes an input of one that differs between calls."""
+        array = tensor._data
+        if self.repeats_python:
+            with recording(self.outer):
+                outer = self.outer.constant(tensor)
+            if not isinstance(node := value_of(outer).node, Constant):
+                return unshared(self.twin(outer))
+            array = node.array
+        return self._add(Constant(self.origin("constant"), array))[0]
+
+    def live_numbers(self, tensor: Tensor, read: Numbers) -> Tensor:
+        with recording(self.outer):
+            outer = self.outer.live_numbers(tensor, read)
+        return unshared(self.twin(outer))
+
+    def _outside(self, twin: Tensor) -> Capture | None:
+        pairs = self.captures.items()
+        return next((c for key, c in pairs if twin is c.leaf or twin is self._twins.get(key)), None)
+
+    def grad_of(self, twin: Tensor) -> Tensor | None:
+        if (capture := self._outside(twin)) is None:
+            return twin._grad
+        with recording(self.outer):
+            return capture.outer.grad
+
+    def set_grad(self, twin: Tensor, gradient: Tensor | None) -> None:
+        if capture := self._outside(twin):
+            _refuse(f"set the .grad of {capture.leaf.name!r}, as backward() and zero_grad() do")
+        twin._grad = gradient
+
+    def rebound(self, twin: Tensor) -> None:
+        if capture := self._outside(twin):
+            _refuse(f"give {capture.leaf.name!r} other memory, as .data and Module.to() do")
+
+    def set_requires_grad(self, twin: Tensor) -> None:
+        if (capture := self._outside(twin)) and twin._requires_grad != capture.leaf._requires_grad:
+            _refuse(f"change whether {capture.leaf.name!r} requires a gradient; detach() it first")
+
+    def hooked(self) -> None:
+        self.outer.hooked()
+
+    def unskippable(self) -> None:
+        self.outer.unskippable()
+
+    def depend_on(self, read: Callable[[], Sequence[Any]]) -> None:
+        self.outer.depend_on(read)
+
+    def called_in_body(self, layer: Any) -> None:
+        self.outer.called_in_body(layer)
+
+    def call_layer(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.called_in_body(layer)
+        if not layer._is_built_in:
+            self.unskippable()
+        with self.scope(layer):
+            return layer._call_impl(*args, **kwargs)
+
+    def scope(self, name_or_layer: Any) -> AbstractContextManager[None]:
+        return self.outer.scope(name_or_layer)
+
+    def _scope(self) -> str:
+        with recording(self.outer):
+            return self.outer._scope()
+
+
+def _refuse(what: str) -> NoReturn:
+    raise GraphError(f"in a graph, a branch or a loop's body cannot {what}")
+
+
+def _follows_from_weights(value: Value) -> bool:
+    """Whether it seldom changes between runs, so that a body should pack it once."""
+    pending = [value.node]
+    for _ in range(_LONGEST_WAY_FROM_WEIGHTS):
+        node = pending.pop()
+        if node.size_names or node.communicates:
+            return False
+        if isinstance(node, Input) and node.kind not in _WEIGHTS:
+            return False
+        pending += (each.node for each in node.inputs)
+        if not pending:
+            return True
+    return False
+
+
+def unshared(tensor: Tensor) -> Tensor:
+    """The same values and history, in a tensor whose writes reach no other."""
+    result = wrap(tensor._data, tensor._spec)
+    result._take_history(tensor)
+    return result
+
+
+def write_back(target: Tensor, write: Write) -> None:
+    with grad_mode(write.is_taped):
+        target._assign(write.value)
+
+
+def body_gradients(
+    results: Sequence[Tensor], seeds: Sequence[Tensor], leaves: Iterable[Tensor]
+) -> list[Tensor]:
+    """Walk a body's tape, in the recording of its gradient. A leaf that is not reached gets zeros.
+
+    The size of a seed may go by another name than that of its result.
+    """
+    leaves = list(leaves)
+    pairs = [(y, seed) for y, seed in zip(results, seeds, strict=True) if y._requires_grad]
+    found = grad(
+        [y for y, _ in pairs],
+        leaves,
+        [x if x.shape == y.shape else apply(RESHAPE, x, shape=y.shape) for y, x in pairs],
+        retain_graph=True,
+        create_graph=mode.grad_enabled,
+        allow_unused=True,
+    )
+    return [
+        leaf.new_zeros(leaf.shape) if gradient is None else gradient
+        for leaf, gradient in zip(leaves, found, strict=True)
+    ]
