@@ -7,25 +7,24 @@ user-defined gradients work as anywhere else.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Container, Iterable, Sequence
 from linecache import getline
 from math import prod
 from typing import Any, NamedTuple, NoReturn, Self
 
 from wingrad.core.backward import grad
-from wingrad.core.dim import Fresh, known
+from wingrad.core.dim import Fresh, known, named_dim, names_in
 from wingrad.core.dispatch import apply
-from wingrad.core.mode import Recorder, grad_mode, mode, recording
+from wingrad.core.mode import grad_mode, mode, recording
 from wingrad.core.op import Op
 from wingrad.core.outdated import thawed
-from wingrad.core.spec import Spec
+from wingrad.core.spec import Shape, Spec
 from wingrad.core.tensor import Tensor, wrap
 from wingrad.errors import GraphError
 from wingrad.graph.building.builder import Builder, Numbers, users_line, value_of
 from wingrad.graph.control.subprograms import Subprogram, subprogram
 from wingrad.graph.ir import SMALL_CONSTANT, Constant, Input, Node, Operation, Value
-from wingrad.graph.program import extract
+from wingrad.graph.program import copy_of
 from wingrad.ops.movement import RESHAPE
 
 _WEIGHTS = ("parameter", "buffer", "variable")
@@ -34,6 +33,9 @@ _LONGEST_WAY_FROM_WEIGHTS = 64  # in nodes
 
 class Scope:
     """Owns the values of a body and of its gradients, which compute some of them again."""
+
+    def __init__(self) -> None:
+        self.definers: dict[str, Value] = {}  # of the sizes that depend on data inside
 
     def reopened(self, value: Value) -> NoReturn:
         raise GraphError(
@@ -51,23 +53,16 @@ class Scope:
             "It has none until the graph runs. Choose with wg.cond or wg.where."
         )
 
-    def defines(self, name: str) -> bool:
-        """Whether a named size has a number only inside."""
-        node = name.definer() if isinstance(name, Fresh) and name.definer else None
-        return node is not None and node.output.owner is self
+    def is_inner(self, size: int) -> bool:
+        """Whether a size has a number only inside."""
+        return any(name in self.definers for name in names_in(size))
 
     def subprogram(
         self, inputs: Sequence[Tensor], results: Sequence[Tensor]
     ) -> tuple[Subprogram, tuple[Any, ...]]:
-        values = list(map(value_of, results))
-        return subprogram(list(map(value_of, inputs)), values, _Names(lambda n: not self.defines(n)))
-
-
-class _Names(NamedTuple):
-    test: Callable[[str], bool]
-
-    def __contains__(self, name: Any) -> bool:
-        return self.test(name)
+        """With a Dim for each of its names, or None for the size of a state that changes."""
+        found = subprogram(list(map(value_of, inputs)), list(map(value_of, results)))
+        return found, tuple(None if n in self.definers else named_dim(n) for n in found.names)
 
 
 class Capture(NamedTuple):
@@ -99,7 +94,9 @@ class BodyBuilder(Builder):
         self.repeats_python, self.keeps_tape = self.outer.repeats_python, self.outer.keeps_tape
         self.captures: dict[int, Capture] = {}  # by the id of the outer tensor, as are the twins
         self._twins: dict[int, Tensor] = {}
-        self._copies: dict[Value, Value] | None = {} if copies_constants else None
+        self._copies_constants, self._copies = copies_constants, dict[Node, Node]()
+        self._definers = self.owner.definers
+        self._scopes: list[Any] = self.outer._scopes
 
     def __enter__(self) -> Self:
         mode.recorder = self
@@ -112,6 +109,15 @@ class BodyBuilder(Builder):
         """A leaf that the node which holds the body will supply."""
         leaf = self._add(Input(self.origin(name), spec, "argument"))[0]
         leaf._requires_grad = requires_grad and spec.dtype.is_floating_point
+        return leaf
+
+    def state_input(self, spec: Spec, growing: Container[int]) -> Tensor:
+        """For a loop. Each trip finds sizes of its own along the axes in `growing`."""
+        names = {axis: self.outer.fresh_name("n") for axis in range(spec.ndim) if axis in growing}
+        shape = (named_dim(Fresh(names[a])) if a in names else n for a, n in enumerate(spec.shape))
+        # A later trip may need its gradient, even if the first does not.
+        leaf = self.input("state", spec.with_shape(tuple(shape)), mode.grad_enabled)
+        self._definers.update(dict.fromkeys(names.values(), value_of(leaf)))
         return leaf
 
     def result(self, tensor: Tensor) -> Tensor:
@@ -160,8 +166,8 @@ class BodyBuilder(Builder):
         with recording(self.outer):
             outer = tensor._current()
         if id(outer) not in self._twins:
-            if (copy := self._copy_of(outer)) is not None:
-                return wrap(copy, copy.spec)
+            if self._copies_constants and self._may_copy(outer):
+                return wrap(self._copy_of(value_of(outer)), outer._spec)
             if id(outer) not in self.captures:
                 self.captures[id(outer)] = Capture(outer, self._leaf_for(outer))
             twin = self._twins[id(outer)] = unshared(self.captures[id(outer)].leaf)
@@ -179,22 +185,24 @@ class BodyBuilder(Builder):
         value = value_of(outer)
         is_weight = _follows_from_weights(value)
         origin = self.origin(value.name, scoped=False)
-        leaf = self._add(Input(origin, outer._spec, "buffer" if is_weight else "outer", is_weight))[0]
+        node = Input(origin, outer._spec, "buffer" if is_weight else "outer", is_weight)
+        leaf = self._add(node)[0]
         leaf._requires_grad = outer._requires_grad
         return leaf
 
-    def _copy_of(self, outer: Tensor) -> Value | None:
-        value = value_of(outer)
-        if self._copies is None or outer._requires_grad or not value.node.is_constant:
-            return None
-        if not known(*outer.shape) or prod(outer.shape) > SMALL_CONSTANT:
-            return None
-        if value not in self._copies:
-            program = extract({}, [value], bound=_Names(lambda _: True))
-            for node in program.nodes:
-                self.register(node)
-            self._copies[value] = program.outputs[0]
-        return self._copies[value]
+    def _may_copy(self, outer: Tensor) -> bool:
+        is_small = known(*outer.shape) and prod(outer.shape) <= SMALL_CONSTANT
+        return is_small and value_of(outer).node.is_constant and not outer._requires_grad
+
+    def _copy_of(self, value: Value) -> Value:
+        if (node := value.node) not in self._copies:
+            self._copies[node] = copy_of(node, list(map(self._copy_of, node.inputs)))
+            self.register(self._copies[node])
+        return self._copies[node].outputs[value.index]
+
+    def fresh_name(self, kind: str) -> str:
+        self.fresh_names.undefined.add(name := self.outer.fresh_name(kind))
+        return name
 
     def constant(self, tensor: Tensor) -> Tensor:
         """A traced function sees it first, and makes an input of one that differs between calls."""
@@ -254,9 +262,6 @@ class BodyBuilder(Builder):
         with self.scope(layer):
             return layer._call_impl(*args, **kwargs)
 
-    def scope(self, name_or_layer: Any) -> AbstractContextManager[None]:
-        return self.outer.scope(name_or_layer)
-
     def _scope(self) -> str:
         with recording(self.outer):
             return self.outer._scope()
@@ -288,6 +293,11 @@ def unshared(tensor: Tensor) -> Tensor:
     return result
 
 
+def shaped(tensor: Tensor, shape: Shape) -> Tensor:
+    """For sizes that are equal in any run, but go by other names inside a body than outside."""
+    return tensor if tensor.shape == shape else apply(RESHAPE, tensor, shape=shape)
+
+
 def write_back(target: Tensor, write: Write) -> None:
     with grad_mode(write.is_taped):
         target._assign(write.value)
@@ -296,16 +306,13 @@ def write_back(target: Tensor, write: Write) -> None:
 def body_gradients(
     results: Sequence[Tensor], seeds: Sequence[Tensor], leaves: Iterable[Tensor]
 ) -> list[Tensor]:
-    """Walk a body's tape, in the recording of its gradient. A leaf that is not reached gets zeros.
-
-    The size of a seed may go by another name than that of its result.
-    """
+    """Walk a body's tape while its gradient is recorded. A leaf that is not reached gets zeros."""
     leaves = list(leaves)
     pairs = [(y, seed) for y, seed in zip(results, seeds, strict=True) if y._requires_grad]
     found = grad(
         [y for y, _ in pairs],
         leaves,
-        [x if x.shape == y.shape else apply(RESHAPE, x, shape=y.shape) for y, x in pairs],
+        [shaped(seed, y.shape) for y, seed in pairs],
         retain_graph=True,
         create_graph=mode.grad_enabled,
         allow_unused=True,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from wingrad.core.dim import fresh_dim, names_in
+from wingrad.core.dim import fresh_dim
 from wingrad.core.dispatch import apply_multi
 from wingrad.core.mode import mode
 from wingrad.core.op import Call, Gradients, Keeps
@@ -88,7 +88,9 @@ def record_cond(
     return builder.outer.call(add_node)
 
 
-def _record_branch(builder: BodyBuilder, branch: Callable[[], Any]) -> tuple[Nest, dict[int, Write]]:
+def _record_branch(
+    builder: BodyBuilder, branch: Callable[[], Any]
+) -> tuple[Nest, dict[int, Write]]:
     leaves, structure = flatten(branch())
     leaves = [builder.result(x) if isinstance(x, Tensor) else x for x in leaves]
     return (leaves, structure), builder.take_writes()
@@ -147,7 +149,7 @@ class _Branches:
 
     def _common_spec(self, first: Tensor, second: Tensor) -> Spec:
         shape = (
-            a if a == b and not any(map(self.scope.defines, names_in(a))) else fresh_dim()
+            a if a == b and not self.scope.is_inner(a) else fresh_dim()
             for a, b in zip(first.shape, second.shape, strict=True)
         )
         return first._spec.with_shape(tuple(shape))

@@ -6,18 +6,13 @@ from collections.abc import Callable, Sequence
 from itertools import count as counter
 from numbers import Number
 from typing import Any, NamedTuple
-from weakref import ref
 
 import numpy as np
 
 from wingrad.core.device import CPU
-from wingrad.core.dim import Fresh, fresh_dim, name_of
 from wingrad.core.dtype import bool_, int64
-from wingrad.core.mode import mode
-from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DeviceError, DTypeError, GraphError, ShapeError
-from wingrad.graph.building.builder import value_of
 from wingrad.graph.control.bodies import BodyBuilder, Write, unshared, write_back
 from wingrad.graph.control.nodes import MOST_TRIPS, too_many_trips
 from wingrad.graph.control.operands import (
@@ -28,7 +23,7 @@ from wingrad.graph.control.operands import (
     outline,
     require_functions,
 )
-from wingrad.graph.control.repetition import Loop
+from wingrad.graph.control.repetition import Loop, slice_spec
 from wingrad.graph.nested import flatten, unflatten
 from wingrad.ops.creation import full, tensor
 
@@ -85,7 +80,7 @@ def _as_tensor(truth: Tensor | bool) -> Tensor:
 
 
 class _Form:
-    """The containers of a loop's state. Each trip gets tensors of its own, which it may write to."""
+    """The containers of a loop's state. Each trip gets tensors of its own to write to."""
 
     def __init__(self, state: Any) -> None:
         self._is_lone = not isinstance(state, tuple | list)
@@ -149,20 +144,19 @@ def record_loop(
     makes none unless `first` is true, and stops when a trip says so.
     """
     count = scanned[0].shape[0] if scanned else count
-    specs = [each._spec for each in states]
-    growing: set[tuple[int, int]] = set()  # the states and axes whose sizes change
+    growing = [set[int]() for _ in states]  # the axes whose sizes change
     while True:
         with BodyBuilder(copies_constants=copies_constants) as builder:
-            leaves = [_state_input(builder, at, spec, growing) for at, spec in enumerate(specs)]
-            slices = [builder.input("slice", _slice_spec(x), x.requires_grad) for x in scanned]
+            leaves = [*map(builder.state_input, (x._spec for x in states), growing)]
+            slices = [builder.input("slice", slice_spec(x), x.requires_grad) for x in scanned]
             trip = step(list(map(unshared, leaves)), list(map(unshared, slices)))
             following, rows = (list(map(builder.result, each)) for each in trip[:2])
             goes_on = None if trip.goes_on is None else builder.result(trip.goes_on)
             writes = builder.take_writes()
-        changing = _changing_sizes(leaves, following) - growing
-        if not changing:
+        changing = [*map(set.union, growing, map(_changing_axes, leaves, following))]
+        if changing == growing:
             break
-        growing |= changing
+        growing = changing
 
     is_counted = goes_on is None and first is None and not isinstance(count, Tensor)
     if goes_on is None and not scanned and isinstance(count, int) and count > MOST_TRIPS:
@@ -200,29 +194,12 @@ def record_loop(
     return builder.outer.call(add_node)  # type: ignore[no-any-return]
 
 
-def _slice_spec(scanned: Tensor) -> Spec:
-    return scanned._spec.with_shape(scanned.shape[1:])
-
-
-def _state_input(builder: BodyBuilder, at: int, spec: Spec, growing: set[tuple[int, int]]) -> Tensor:
-    """A later trip may need its gradient, even if the first does not."""
-    shape = [fresh_dim() if (at, axis) in growing else n for axis, n in enumerate(spec.shape)]
-    leaf = builder.input("state", spec.with_shape(tuple(shape)), mode.grad_enabled)
-    for axis, name in enumerate(map(name_of, shape)):
-        if (at, axis) in growing and isinstance(name, Fresh):
-            name.definer = ref(value_of(leaf).node)
-    return leaf
-
-
-def _changing_sizes(before: Sequence[Tensor], after: Sequence[Tensor]) -> set[tuple[int, int]]:
-    changing = set()
-    for at, (old, new) in enumerate(zip(before, after, strict=True)):
-        change = f"but its body turns a {old._spec} into a {new._spec}"
-        if old.dtype is not new.dtype:
-            raise DTypeError(f"a loop's state must keep its dtypes, {change}; cast with .to(dtype)")
-        if old.ndim != new.ndim:
-            raise ShapeError(f"a loop's state must keep its numbers of dimensions, {change}")
-        if old.device != new.device:
-            raise DeviceError(f"a loop's state must stay on its devices, {change}")
-        changing |= {(at, axis) for axis in range(old.ndim) if old.shape[axis] != new.shape[axis]}
-    return changing
+def _changing_axes(old: Tensor, new: Tensor) -> set[int]:
+    change = f"but its body turns a {old._spec} into a {new._spec}"
+    if old.dtype is not new.dtype:
+        raise DTypeError(f"a loop's state must keep its dtypes, {change}; cast with .to(dtype)")
+    if old.ndim != new.ndim:
+        raise ShapeError(f"a loop's state must keep its numbers of dimensions, {change}")
+    if old.device != new.device:
+        raise DeviceError(f"a loop's state must stay on its devices, {change}")
+    return {axis for axis in range(old.ndim) if old.shape[axis] != new.shape[axis]}

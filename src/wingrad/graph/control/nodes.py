@@ -16,6 +16,7 @@ import numpy as np
 from wingrad.core.device import CPU
 from wingrad.core.device_array import on_host
 from wingrad.core.dim import known, name_of
+from wingrad.core.dispatch import apply
 from wingrad.core.dtype import DType, bool_, int64
 from wingrad.core.mode import recording
 from wingrad.core.op import Array, Kernel, Op
@@ -26,6 +27,7 @@ from wingrad.graph.control.subprograms import Subprogram
 from wingrad.graph.running.compiling import Options
 from wingrad.ops.creation import zeros
 from wingrad.ops.joining import stack
+from wingrad.ops.slicing import SLICE, SLICE_PUT, Span
 
 MOST_TRIPS = 1_000_000  # so that a loop which would never end is an error
 
@@ -71,6 +73,8 @@ def _repeat(
     scanned: int,
     is_tested: bool,
     reverse: bool,
+    pads: bool,
+    cropped: int,
     results: tuple[Spec, ...],
     options: Options,
 ) -> list[Array]:
@@ -79,6 +83,7 @@ def _repeat(
         raise too_many_trips(most)
     given, rows = list(arguments), list[Sequence[Array]]()
     sequences = list(map(_slices, arguments[states : states + scanned]))
+    sequences[:cropped] = map(_cropped, sequences[:cropped], sequences[scanned - cropped :])
     run, numbers = body.compiled(options) if most else None, body.sizes(sizes)
     growing, positions = growing_sizes(body, sizes), body.positions
     trips, first_row = 0, is_tested + states
@@ -99,7 +104,8 @@ def _repeat(
         if is_tested and not on_host(outputs[0]):
             break
     ordered = rows[::-1] if reverse else rows
-    stacks = [_stacked([row[i] for row in ordered], s) for i, s in enumerate(results[states:])]
+    columns = ([row[at] for row in ordered] for at in range(len(results) - states))
+    stacks = map(_stacked, map(_padded, columns) if pads else columns, results[states:])
     return [np.array(trips, np.int64), *given[:states], *stacks]
 
 
@@ -121,6 +127,27 @@ def _slices(array: Array) -> Sequence[Array]:
         return [each._array() for each in from_array(array).unbind()]
 
 
+def _padded(rows: list[Array]) -> list[Array]:
+    largest = tuple(map(max, zip(*(row.shape for row in rows), strict=True)))
+
+    def padded(row: Array) -> Array:
+        with recording(None):
+            part = from_array(row)
+            return apply(SLICE_PUT, part.new_zeros(largest), part, key=_corner(row.shape))._array()
+
+    return [row if row.shape == largest else padded(row) for row in rows]
+
+
+def _cropped(rows: Sequence[Array], shapes: Sequence[Array]) -> list[Array]:
+    with recording(None):
+        pairs = zip(rows, shapes, strict=True)
+        return [apply(SLICE, from_array(x), key=_corner(n.tolist()))._array() for x, n in pairs]
+
+
+def _corner(shape: Sequence[int]) -> tuple[Span, ...]:
+    return tuple(Span(0, size, 1) for size in shape)
+
+
 def _stacked(rows: Sequence[Array], spec: Spec) -> Array:
     if len(shapes := {row.shape for row in rows}) > 1:
         first, second, *_ = sorted(shapes)
@@ -139,4 +166,7 @@ COND = _Holder("cond", _choose, bool_)
 # (most trips, whether to make the first, *states, *scanned, *others) -> (trips, *states, *stacks)
 # Its body takes a slice of each scanned tensor. It gives whether to go on, if it `is_tested`, then
 # the next states, then a row for each stack. With `reverse`, slices and rows run from the end.
+# The gradient of a state that changes shape takes two loops. The first `pads` each row to the size
+# of the largest. The second has the slices of its first few scanned tensors `cropped` again, to the
+# shapes that its last few hold.
 LOOP = _Holder("loop", _repeat, int64)

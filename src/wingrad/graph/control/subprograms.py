@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import count
 from typing import Any
 from weakref import WeakValueDictionary
 
-from wingrad.core.dim import Fresh, Sizes, named_dim, names_in
+from wingrad.core.dim import Sizes, names_in
 from wingrad.core.locks import ForkSafeLock
 from wingrad.core.op import Array
 from wingrad.graph.ir import Constant, Input, Node, Operation, Value, ancestors
@@ -47,26 +47,24 @@ class Subprogram:
         """The program, for passes to rewrite."""
         return _copy(self.program.inputs, self.program.outputs, self.names)
 
-    def sizes(self, numbers: Sequence[int]) -> Sizes:
+    def sizes(self, numbers: Sequence[Any]) -> Sizes:
         return Sizes(zip(self.names, numbers, strict=True))
 
 
-def subprogram(
-    arguments: Sequence[Value], outputs: Sequence[Value], outer_names: Container[str]
-) -> tuple[Subprogram, tuple[Any, ...]]:
-    """What computes `outputs`, and a Dim for each of its `names`."""
-    nodes = ancestors(outputs, bound=outer_names)
+def subprogram(arguments: Sequence[Value], outputs: Sequence[Value]) -> Subprogram:
+    """What computes `outputs`."""
+    nodes = ancestors(outputs)
     needed = set(nodes)
     positions = [at for at, value in enumerate(arguments) if value.node in needed]
     inputs = [arguments[at] for at in positions]
     nodes = [*(v.node for v in inputs), *(node for node in nodes if not isinstance(node, Input))]
+    key = tuple(positions), _structure(nodes, outputs)
+    if (found := _known.get(key)) is not None:
+        return found
     mentioned = dict.fromkeys(name for node in nodes for name in _names_of(node))
     defined = {name for node in nodes for name in node.defines}
     names = [name for name in mentioned if name not in defined]
-    key = tuple(positions), _structure(nodes, outputs, list(mentioned))
-    if (found := _known.get(key)) is None:
-        found = _known.setdefault(key, Subprogram(_copy(inputs, outputs, names), positions, names))
-    return found, tuple(map(named_dim, names))
+    return _known.setdefault(key, Subprogram(_copy(inputs, outputs, names), positions, names))
 
 
 def _copy(inputs: Sequence[Value], outputs: Sequence[Value], names: Sequence[str]) -> Program:
@@ -78,20 +76,15 @@ def _names_of(node: Node) -> Sequence[str]:
     return [*names_in(node.output.spec.shape)] if isinstance(node, Input) else node.size_names
 
 
-def _structure(nodes: Sequence[Node], outputs: Sequence[Value], names: Sequence[str]) -> Hashable:
-    """Equal for two recordings of one computation, although each has fresh names of its own."""
-    renamed = Sizes(
-        (name, named_dim(f"#{at}" if isinstance(name, Fresh) else name))
-        for at, name in enumerate(names)
-    )
+def _structure(nodes: Sequence[Node], outputs: Sequence[Value]) -> Hashable:
+    """Equal for two recordings of one computation."""
     numbers = {v: at for at, v in enumerate(value for node in nodes for value in node.outputs)}
 
     def describe(node: Node) -> Hashable:
         if isinstance(node, Constant):
             return id(node.array)  # equal small ones are one array, which the program keeps alive
         if not isinstance(node, Operation):
-            return renamed.of(node.output.spec), node.is_stable
-        attrs = renamed.of(tuple(node.attrs.items())) if node.size_names else node.attrs
-        return node.op, repr(attrs), len(node.defines), *map(numbers.__getitem__, node.inputs)
+            return node.output.spec, node.is_stable
+        return node.meaning, node.defines, *map(numbers.__getitem__, node.inputs)
 
     return tuple(map(describe, nodes)), tuple(numbers[value] for value in outputs)
