@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 
 from onnx import (
+    GraphProto,
     ModelProto,
+    NodeProto,
     TensorProto,
     ValueInfoProto,
     checker,
@@ -16,10 +18,10 @@ from onnx import (
     shape_inference,
 )
 
-from wingrad.core.dim import Dim
+from wingrad.core.dim import Dim, known
 from wingrad.errors import GraphError
 from wingrad.graph.ir import SMALL_CONSTANT
-from wingrad.onnx.exporters.draft import OPSET, Draft, Entry, Wire, element_type
+from wingrad.onnx.exporters.draft import OPSET, Draft, Entry, Subgraph, Wire, element_type
 
 IR_VERSION = 8  # the oldest that has the opset
 FORMAT = "1"
@@ -51,22 +53,15 @@ def assemble(
         names.give(result, name)
         results.append(_declared(names.of[result], wire, wire.shape))
     entries = _needed(draft.entries, set(names.of))
-    read = dict.fromkeys(wire for entry in entries for wire in entry.inputs)
+    every = list(_with_inner(entries))
+    read = dict.fromkeys(wire for entry in every for wire in entry.inputs)
     arrays = {wire: wire.array for wire in read if wire and wire.array is not None}
-    made = [wire for entry in entries for wire in entry.outputs]
+    made = [wire for entry in every for wire in entry.outputs]
+    made += [wire for entry in every for each in entry.subgraphs.values() for wire in each.inputs]
     for wire in (*sorted(arrays, key=lambda wire: wire.is_constant), *made):
         if wire not in names.of:
             names.give(wire, wire.name)
-    nodes = [
-        helper.make_node(
-            entry.operator,
-            [names.of[wire] for wire in entry.inputs],
-            [names.of[wire] for wire in entry.outputs],
-            names.of[entry.outputs[0]],
-            **entry.attributes,
-        )
-        for entry in entries
-    ]
+    nodes = [_node(entry, names) for entry in entries]
     ports = [_declared(names.of[wire], wire, wire.shape) for _, wire in inputs]
     model = helper.make_model(
         helper.make_graph(nodes, "model", ports, results),
@@ -87,6 +82,31 @@ def assemble(
     return model
 
 
+def _node(entry: Entry, names: _Names) -> NodeProto:
+    name = names.of[entry.outputs[0]]
+    graphs = {key: _graph(each, f"{name}/{key}", names) for key, each in entry.subgraphs.items()}
+    inputs, outputs = ([names.of[wire] for wire in each] for each in (entry.inputs, entry.outputs))
+    return helper.make_node(entry.operator, inputs, outputs, name, **entry.attributes | graphs)
+
+
+def _graph(graph: Subgraph, name: str, names: _Names) -> GraphProto:
+    def declared(wire: Wire) -> ValueInfoProto:
+        sizes = [size if known(size) else None for size in wire.shape]
+        return helper.make_tensor_value_info(names.of[wire], element_type(wire.dtype), sizes)
+
+    nodes = [_node(entry, names) for entry in graph.entries]
+    return helper.make_graph(
+        nodes, name, *([*map(declared, x)] for x in (graph.inputs, graph.outputs))
+    )
+
+
+def _with_inner(entries: Sequence[Entry]) -> Iterator[Entry]:
+    for entry in entries:
+        yield entry
+        for graph in entry.subgraphs.values():
+            yield from _with_inner(graph.entries)
+
+
 def _initialiser(wire: Wire, name: str) -> TensorProto:
     tensor = numpy_helper.from_array(wire.array, name)
     tensor.doc_string = wire.role.value
@@ -99,6 +119,9 @@ def _needed(entries: Sequence[Entry], wanted: set[Wire | None]) -> list[Entry]:
         if not wanted.isdisjoint(entry.outputs):
             wanted.update(entry.inputs)
             kept.append(entry)
+            for graph in entry.subgraphs.values():
+                wanted.update(graph.outputs)
+                graph.entries = _needed(graph.entries, wanted)
     return kept[::-1]
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from onnx import GraphProto
 
 from wingrad.atomic import FileKind, atomic_write, require_writable
 from wingrad.core.dim import named_dim
@@ -83,7 +84,7 @@ def export(
     proto = assemble(
         draft, list(zip(names, inputs, strict=True)), list(zip(results, outputs, strict=True))
     )
-    read = {name for node in proto.graph.node for name in node.input}
+    read = set(_names_read(proto.graph))
     if not isinstance(model, Graph) and flatten(args)[0] and read.isdisjoint(names):
         raise ArgumentError(
             "the outputs do not depend on the example inputs, so the file would give one answer "
@@ -92,6 +93,13 @@ def export(
         )
     with atomic_write(f, EXPORT) as temporary:
         temporary.write_bytes(proto.SerializeToString())
+
+
+def _names_read(graph: GraphProto) -> Iterator[str]:
+    for node in graph.node:
+        yield from node.input
+        for attribute in node.attribute:
+            yield from _names_read(attribute.g)
 
 
 def _named(role: str, given: Sequence[str], defaults: Sequence[str]) -> list[str]:

@@ -29,8 +29,7 @@ _MOST_NAMES = 4
 def lower(capture: Capture) -> tuple[Draft, list[Wire], list[Wire]]:
     """The draft, its inputs and its outputs. One error lists all that ONNX cannot hold."""
     program, lowering = capture.program, _Lowering()
-    for each in (prune, merge_subexpressions, simplify, prune):
-        each(program)
+    _tidy(program)
     wires = {
         value: Wire(lowering.draft, value.spec.dtype, value.name)
         for value in (*capture.inputs, *program.inputs)
@@ -54,9 +53,17 @@ def lower(capture: Capture) -> tuple[Draft, list[Wire], list[Wire]]:
     return lowering.draft, [wires[value] for value in capture.inputs], outputs
 
 
+def _tidy(program: Program) -> None:
+    count = len(program.outputs)
+    program.outputs += [node.output for node in program.nodes if node.defines]  # so that they stay
+    for each in (prune, merge_subexpressions, simplify, prune):
+        each(program)
+    del program.outputs[count:]
+
+
 class _Lowering:
     def __init__(self) -> None:
-        self.draft = Draft()
+        self.draft = Draft(self._body)
         self.refused: defaultdict[str, list[Origin]] = defaultdict(list)
 
     def program(self, program: Program, wires: dict[Value, Wire]) -> list[Wire]:
@@ -81,6 +88,10 @@ class _Lowering:
                 for value, wire in zip(node.outputs, results, strict=True):
                     bind(value, wire)
         return [wires[value] for value in program.outputs]
+
+    def _body(self, program: Program, inputs: Sequence[Wire]) -> list[Wire]:
+        _tidy(program)
+        return self.program(program, dict(zip(program.inputs, inputs, strict=True)))
 
     def _operation(self, node: Operation, inputs: list[Wire]) -> Sequence[Wire]:
         arrays = [wire.array for wire in inputs if wire.is_constant and wire.array is not None]

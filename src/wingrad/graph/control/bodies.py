@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, NoReturn, Self
 from wingrad.core.backward import grad
 from wingrad.core.dim import Fresh, known, named_dim, names_in
 from wingrad.core.dispatch import apply
-from wingrad.core.mode import grad_mode, mode, recording
+from wingrad.core.mode import Symbol, grad_mode, mode, recording
 from wingrad.core.op import Op
 from wingrad.core.outdated import thawed
 from wingrad.core.spec import Shape, Spec
@@ -179,7 +179,9 @@ class BodyBuilder(Builder):
         data = vars(tensor).get("_data")
         if data is None and tensor._alias is not None:
             data = tensor._alias.cell.data
-        return isinstance(data := thawed(data), Value) and data.owner is self.owner
+        if isinstance(data := thawed(data), Value):
+            return data.owner is self.owner
+        return isinstance(data, Symbol)  # such as what a step of the tape has not kept
 
     def _leaf_for(self, outer: Tensor) -> Tensor:
         value = value_of(outer)

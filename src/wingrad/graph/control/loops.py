@@ -153,6 +153,12 @@ def record_loop(
             following, rows = (list(map(builder.result, each)) for each in trip[:2])
             goes_on = None if trip.goes_on is None else builder.result(trip.goes_on)
             writes = builder.take_writes()
+        # As in eager mode, a state from the CPU follows the others to their GPU.
+        pairs = zip(states, following, strict=True)
+        moved = [old.to(new.device) if old.device == CPU else old for old, new in pairs]
+        if [each.device for each in moved] != [each.device for each in states]:
+            states = moved
+            continue
         changing = [*map(set.union, growing, map(_changing_axes, leaves, following))]
         if changing == growing:
             break

@@ -15,7 +15,7 @@ import numpy as np
 
 from wingrad.core.device import CPU
 from wingrad.core.device_array import on_host
-from wingrad.core.dim import known, name_of
+from wingrad.core.dim import differ, known, name_of
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import DType, bool_, int64
 from wingrad.core.mode import recording
@@ -32,9 +32,13 @@ from wingrad.ops.slicing import SLICE, SLICE_PUT, Span
 MOST_TRIPS = 1_000_000  # so that a loop which would never end is an error
 
 
+class TooManyTripsError(GraphError):
+    pass
+
+
 def too_many_trips(count: int | None = None) -> GraphError:
     asked = "has not ended after that many" if count is None else f"would make {count:,}"
-    return GraphError(f"a loop may make at most {MOST_TRIPS:,} trips, and this one {asked}")
+    return TooManyTripsError(f"a loop may make at most {MOST_TRIPS:,} trips, and this one {asked}")
 
 
 class _Holder(Op):
@@ -83,9 +87,10 @@ def _repeat(
         raise too_many_trips(most)
     given, rows = list(arguments), list[Sequence[Array]]()
     sequences = list(map(_slices, arguments[states : states + scanned]))
+    require_one_length(list(map(len, sequences)))
     sequences[:cropped] = map(_cropped, sequences[:cropped], sequences[scanned - cropped :])
     run, numbers = body.compiled(options) if most else None, body.sizes(sizes)
-    growing, positions = growing_sizes(body, sizes), body.positions
+    growing, positions = _growing_sizes(body, sizes), body.positions
     trips, first_row = 0, is_tested + states
     while run and trips < most:
         if trips == MOST_TRIPS and not scanned:
@@ -109,7 +114,12 @@ def _repeat(
     return [np.array(trips, np.int64), *given[:states], *stacks]
 
 
-def growing_sizes(body: Subprogram, sizes: Iterable[int | None]) -> list[tuple[str, int, int]]:
+def require_one_length(lengths: Sequence[int]) -> None:
+    if any(differ(length, lengths[0]) for length in lengths):
+        raise ShapeError(f"the scanned inputs must have one length, not {list(lengths)}")
+
+
+def _growing_sizes(body: Subprogram, sizes: Iterable[int | None]) -> list[tuple[str, int, int]]:
     """Each name that changes from trip to trip, with the argument and the axis that give it."""
     names = {name for name, size in zip(body.names, sizes, strict=True) if size is None}
     return [

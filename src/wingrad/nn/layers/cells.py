@@ -10,30 +10,13 @@ from wingrad.core.dtype import DType
 from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
+from wingrad.graph.control.recurrence import State
 from wingrad.nn import init
 from wingrad.nn.functional.dense import linear
 from wingrad.nn.layers.weights import DeviceLike, blank
 from wingrad.nn.module import Module
 from wingrad.ops.promotion import require_tensor
-
-State = tuple[Tensor, ...]  # (h,) or (h, c)
-
-
-def lstm_step(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-    """The next (h, c), from the gates before their activations."""
-    admit, keep, candidate, emit = gates.chunk(4, -1)
-    cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
-    return emit.sigmoid() * cell.tanh(), cell
-
-
-def gru_step(from_input: Tensor, from_hidden: Tensor, hidden: Tensor) -> Tensor:
-    """The next h, from the two shares of the gates."""
-    sizes = (2 * hidden.shape[-1], hidden.shape[-1])
-    input_gates, input_candidate = from_input.split(sizes, -1)
-    hidden_gates, hidden_candidate = from_hidden.split(sizes, -1)
-    reset, keep = (input_gates + hidden_gates).sigmoid().chunk(2, -1)
-    candidate = (input_candidate + reset * hidden_candidate).tanh()
-    return candidate + keep * (hidden - candidate)
+from wingrad.ops.recurrent import gru_step, lstm_step
 
 
 class Gated(Module):

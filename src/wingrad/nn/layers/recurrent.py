@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
 from typing import ClassVar, TypeVar
 
-from wingrad.core.dim import known
 from wingrad.core.dtype import DType
 from wingrad.core.tensor import Tensor
-from wingrad.errors import ArgumentError, GraphError, ShapeError
+from wingrad.errors import ArgumentError, ShapeError
+from wingrad.graph.control.recurrence import State, Step, is_unrolled, recur
 from wingrad.nn.functional.dense import linear
 from wingrad.nn.functional.dropping import check_probability, dropout
-from wingrad.nn.layers.cells import Gated, State, gru_step, lstm_step
+from wingrad.nn.layers.cells import Gated
 from wingrad.nn.layers.repeated import RepeatedLinear
 from wingrad.nn.layers.weights import DeviceLike, blank
 from wingrad.nn.utils.rnn import PackedSequence
 from wingrad.ops.joining import cat, stack
+from wingrad.ops.recurrent import gru_step, lstm_step
 
 _Batch = TypeVar("_Batch", Tensor, PackedSequence)
-_Step = Callable[[Tensor, State], State]
 
 
 class _Recurrent(Gated):
@@ -79,12 +78,13 @@ class _Recurrent(Gated):
         """How the names of a layer's weights end, for each direction."""
         return [f"_l{layer}", f"_l{layer}_reverse"][: 2 if self.bidirectional else 1]
 
-    def _prepare(self, input: Tensor, suffix: str) -> tuple[Tensor, _Step]:
+    def _prepare(self, input: Tensor, suffix: str) -> tuple[Tensor, Step]:
         """The input's share of the gates at all steps, and the function that takes one step."""
         raise NotImplementedError
 
     def _repeated(self, name: str, input: Tensor) -> RepeatedLinear:
-        return RepeatedLinear(getattr(self, name), *input.shape[:2])
+        steps = input.shape[0] if is_unrolled(input) else 0
+        return RepeatedLinear(getattr(self, name), steps, input.shape[1])
 
     def _run(self, input: _Batch, given: object, *sizes: int) -> tuple[_Batch, State]:
         """Bring each form of input to (steps, batch, features), and the results back again."""
@@ -112,15 +112,8 @@ class _Recurrent(Gated):
     def _layers(
         self, sequence: Tensor, initial: State, present: Tensor | None = None
     ) -> tuple[Tensor, State]:
-        if not known(sequence.shape[0]):
-            raise GraphError(
-                f"{type(self).__name__} is unrolled, so its number of steps cannot be the free "
-                f"size {sequence.shape[0]}; pad to a fixed length, and if the batch is to be free "
-                "as the first axis, use batch_first=True"
-            )
-        if not sequence.shape[0]:
+        if sequence.shape[0] == 0:
             raise ShapeError(f"{type(self).__name__} needs a sequence of at least one step")
-        masks = None if present is None else present.unbind()
         starts = zip(*(part.unbind() for part in initial), strict=True)
         ends = []
         for layer in range(self.num_layers):
@@ -129,28 +122,11 @@ class _Recurrent(Gated):
             outputs = []
             for direction, suffix in enumerate(self._suffixes(layer)):
                 from_input, step = self._prepare(sequence, suffix)
-                output, end = _scan(step, from_input, next(starts), masks, reverse=direction == 1)
+                output, end = recur(step, from_input, next(starts), present, reverse=direction == 1)
                 outputs.append(output)
                 ends.append(end)
             sequence = cat(outputs, 2) if self.bidirectional else outputs[0]
         return sequence, tuple(stack(parts) for parts in zip(*ends, strict=True))
-
-
-def _scan(
-    step: _Step, inputs: Tensor, state: State, masks: tuple[Tensor, ...] | None, reverse: bool
-) -> tuple[Tensor, State]:
-    """Every h and the last state. Where a step's mask is False, the state passes unchanged."""
-    order = -1 if reverse else 1
-    outputs = []
-    # `unbind` has one gradient for all steps, where each `inputs[t]` would have a full-size one.
-    for time, input in list(enumerate(inputs.unbind()))[::order]:
-        stepped = step(input, state)
-        if masks is not None:
-            pairs = zip(stepped, state, strict=True)
-            stepped = tuple(new.where(masks[time], old) for new, old in pairs)
-        state = stepped
-        outputs.append(state[0])
-    return stack(outputs[::order]), state
 
 
 class LSTM(_Recurrent):
@@ -170,15 +146,15 @@ class LSTM(_Recurrent):
         output, (hidden, cell) = self._run(input, hx, *sizes)
         return output, (hidden, cell)
 
-    def _prepare(self, input: Tensor, suffix: str) -> tuple[Tensor, _Step]:
-        recur = self._repeated(f"weight_hh{suffix}", input)
+    def _prepare(self, input: Tensor, suffix: str) -> tuple[Tensor, Step]:
+        from_state = self._repeated(f"weight_hh{suffix}", input)
         project = self._repeated(f"weight_hr{suffix}", input) if self.proj_size else None
         bias = getattr(self, f"bias_ih{suffix}")
         if bias is not None:
             bias = bias + getattr(self, f"bias_hh{suffix}")
 
         def step(from_input: Tensor, state: State) -> State:
-            hidden, cell = lstm_step(recur(state[0]) + from_input, state[1])
+            hidden, cell = lstm_step(from_state(state[0]) + from_input, state[1])
             return project(hidden) if project else hidden, cell
 
         return linear(input, getattr(self, f"weight_ih{suffix}"), bias), step
@@ -197,14 +173,14 @@ class GRU(_Recurrent):
         output, (hidden,) = self._run(input, hx, self.hidden_size)
         return output, hidden
 
-    def _prepare(self, input: Tensor, suffix: str) -> tuple[Tensor, _Step]:
-        recur = self._repeated(f"weight_hh{suffix}", input)
+    def _prepare(self, input: Tensor, suffix: str) -> tuple[Tensor, Step]:
+        from_state = self._repeated(f"weight_hh{suffix}", input)
         weight, bias, hidden_bias = (
             getattr(self, name + suffix) for name in ("weight_ih", "bias_ih", "bias_hh")
         )
 
         def step(from_input: Tensor, state: State) -> State:
-            from_hidden = recur(state[0])
+            from_hidden = from_state(state[0])
             if hidden_bias is not None:
                 from_hidden = from_hidden + hidden_bias
             return (gru_step(from_input, from_hidden, state[0]),)

@@ -32,12 +32,12 @@ _SLOTS = _Rule("repeated_weight", _weight_gradient, keeps=(), keeps_outputs=())
 
 
 class RepeatedLinear:
-    """`input @ weight.T`, for up to `steps` inputs of (batch, in_features)."""
+    """`input @ weight.T`, for inputs of (batch, in_features). Up to `steps` share one gradient."""
 
     def __init__(self, weight: Tensor, steps: int, batch: int) -> None:
         self._weight, self._transposed = weight._current(), weight.T
         self._slots: list[Tensor] = []
-        if mode.grad_enabled and weight.requires_grad:
+        if steps and mode.grad_enabled and weight.requires_grad:
             specs = [weight._spec.with_shape((batch, size)) for size in weight.shape]
             self._slots = [wrap(None, spec) for spec in specs * steps]
             tape(_SLOTS, [self._weight], self._slots, {})

@@ -6,7 +6,8 @@ It returns a wire for each output, or raises `NoOnnxForm`. Any size may be a Dim
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -15,7 +16,8 @@ from onnx import helper
 
 from wingrad.core.dtype import DType, as_dtype, bool_, int64
 from wingrad.core.op import Array, Op
-from wingrad.core.spec import Shape
+from wingrad.core.spec import Shape, Spec
+from wingrad.graph.program import Program
 from wingrad.onnx.state.provenance import Role
 
 OPSET = 18
@@ -112,14 +114,51 @@ class Entry:
     attributes: dict[str, Any]
     outputs: list[Wire] = field(default_factory=list)
 
+    @property
+    def subgraphs(self) -> dict[str, Subgraph]:
+        return {name: each for name, each in self.attributes.items() if isinstance(each, Subgraph)}
+
+
+@dataclass(eq=False)
+class Subgraph:
+    """The attribute of an If or a Loop."""
+
+    inputs: list[Wire] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
+    outputs: list[Wire] = field(default_factory=list)
+
+    def take(self, draft: Draft, spec: Spec) -> Wire:
+        self.inputs.append(Wire(draft, spec.dtype, f"{draft.name}/state"))
+        self.inputs[-1].shape = spec.shape
+        return self.inputs[-1]
+
+    def give(self, results: Sequence[Wire]) -> None:
+        """Each output must be made inside, by a node of its own."""
+        for wire in results:
+            self.outputs.append(wire.draft.add("Identity", wire))
+            self.outputs[-1].shape = wire.shape
+
 
 class Draft:
-    def __init__(self) -> None:
+    """`inline` writes the nodes of a program on the wires of its inputs, and gives its outputs."""
+
+    def __init__(self, inline: Callable[[Program, Sequence[Wire]], list[Wire]]) -> None:
+        self.inline = inline
         self.entries: list[Entry] = []
         self.name = ""  # for the wires that are made next
         self.sizes: dict[int, Wire] = {}  # the Dims that have been computed
         self.axes: dict[int, tuple[Wire, int]] = {}  # for a Dim, the first axis of that size
         self._constants: dict[tuple[Any, ...], Wire] = {}
+
+    @contextmanager
+    def subgraph(self) -> Iterator[Subgraph]:
+        """The block's nodes go into it. The sizes that it computes are unknown outside."""
+        around, graph = (self.entries, self.name, self.sizes, self.axes), Subgraph()
+        self.entries, self.sizes, self.axes = graph.entries, self.sizes.copy(), self.axes.copy()
+        try:
+            yield graph
+        finally:
+            self.entries, self.name, self.sizes, self.axes = around
 
     def constant(self, values: Any, dtype: DType | None = None) -> Wire:
         with np.errstate(over="ignore"):

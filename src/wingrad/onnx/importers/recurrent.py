@@ -1,21 +1,21 @@
-"""Recurrent layers, unrolled over time."""
+"""Recurrent layers."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from wingrad.core.dim import differ, known
+from wingrad.core.dim import differ
 from wingrad.core.tensor import Tensor
-from wingrad.errors import ArgumentError, ShapeError, UntraceableError
+from wingrad.errors import ArgumentError, ShapeError
+from wingrad.graph.control.recurrence import Step, recur
 from wingrad.onnx.importers import activations as onnx_activations
 from wingrad.onnx.registry import importer, unsupported
+from wingrad.ops.creation import arange
 from wingrad.ops.elementwise import where
 from wingrad.ops.joining import stack
-
-_Function = Callable[[Tensor], Tensor]
-_State = tuple[Tensor, ...]  # the hidden state, and for an LSTM the cell
+from wingrad.ops.recurrent import Activation, Activations, gru_step, lstm_step
 
 
 def _thresholded_relu(x: Tensor, alpha: float = 1.0) -> Tensor:
@@ -45,78 +45,57 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
     "scaledtanh": (_scaled_tanh, ("alpha", "beta")),
 }
 _BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
+# The number of gates, and the usual activations.
+_KINDS = {
+    "RNN": (1, ("tanh",)),
+    "GRU": (3, ("sigmoid", "tanh")),
+    "LSTM": (4, ("sigmoid", "tanh", "tanh")),
+}
 
 
-class _Cell(NamedTuple):
-    """What one direction of a layer needs at every step."""
-
-    weight: Tensor  # (hidden, gates * hidden)
-    bias: Tensor  # (gates * hidden,)
-    peepholes: Tensor | None
-    functions: Sequence[_Function]
-    clip: float | None
-
-    def activate(self, which: int, x: Tensor) -> Tensor:
-        return self.functions[which](x if self.clip is None else x.clamp(-self.clip, self.clip))
+# Each of these makes the step of one direction, which takes the input's share of the gates.
 
 
-# A step takes the input's share of the gates, (batch, gates * hidden), and gives the next state.
+def _rnn(weight: Tensor, activation: Activation) -> Step:
+    transposed = weight.T
+    return lambda inputs, state: (activation(state[0] @ transposed + inputs),)
 
 
-def _rnn_step(cell: _Cell, inputs: Tensor, hidden: Tensor) -> _State:
-    return (cell.activate(0, inputs + (hidden @ cell.weight + cell.bias)),)
+def _lstm(weight: Tensor, **options: Any) -> Step:
+    transposed = weight.T
+    return lambda inputs, state: lstm_step(
+        state[0] @ transposed + inputs, state[1], order="iofc", **options
+    )
 
 
-def _gru_step(cell: _Cell, inputs: Tensor, hidden: Tensor, *, resets_product: int) -> _State:
-    gates = 2 * hidden.shape[1]
-    opening = inputs[:, :gates] + (hidden @ cell.weight[:, :gates] + cell.bias[:gates])
-    update, reset = cell.activate(0, opening).chunk(2, 1)
-    weight, bias = cell.weight[:, gates:], cell.bias[gates:]
-    memory = reset * (hidden @ weight + bias) if resets_product else reset * hidden @ weight + bias
-    return ((1 - update) * cell.activate(1, inputs[:, gates:] + memory) + update * hidden,)
+def _gru(weight: Tensor, bias: Tensor, activations: Activations, resets_product: bool) -> Step:
+    def product(rows: slice) -> Activation:
+        transposed, own_bias = weight[rows].T, bias[rows]
+        return lambda hidden: hidden @ transposed + own_bias
+
+    gates = None if resets_product else 2 * weight.shape[1]
+    from_state = product(slice(gates))
+    recall = None if resets_product else product(slice(gates, None))
+    return lambda inputs, state: (
+        gru_step(
+            inputs,
+            from_state(state[0]),
+            state[0],
+            order="zr",
+            activations=activations,
+            recall=recall,
+        ),
+    )
 
 
-def _lstm_step(
-    cell: _Cell, inputs: Tensor, hidden: Tensor, memory: Tensor, *, coupled: int
-) -> _State:
-    write, read, keep, content = (inputs + (hidden @ cell.weight + cell.bias)).chunk(4, 1)
-
-    def gate(x: Tensor, peephole: int, memory: Tensor) -> Tensor:
-        if cell.peepholes is not None:
-            x = x + cell.peepholes.chunk(3)[peephole] * memory
-        return cell.activate(0, x)
-
-    write = gate(write, 0, memory)
-    keep = 1 - write if coupled else gate(keep, 2, memory)
-    memory = keep * memory + write * cell.activate(1, content)
-    return gate(read, 1, memory) * cell.functions[2](memory), memory
-
-
-def _unroll(
-    step: Callable[..., _State],
-    inputs: Tensor,
-    state: _State,
-    lengths: Tensor | None,
-    backwards: bool,
-) -> _State:
-    """The hidden state at each time, then the last state. Past its length a sequence is zero."""
-    order, outputs = -1 if backwards else 1, []
-    for time, now in list(enumerate(inputs.unbind(0)))[::order]:
-        following = step(now, *state)
-        if lengths is None:
-            state = following
-            outputs.append(state[0])
-        else:
-            is_running = lengths.reshape(-1, 1) > time
-            state = tuple(where(is_running, a, b) for a, b in zip(following, state, strict=True))
-            outputs.append(where(is_running, state[0], 0))
-    return stack(outputs[::order]), *state
+def _clipped(function: Activation, clip: float | None) -> Activation:
+    return function if clip is None else lambda x: function(x.clamp(-clip, clip))
 
 
 def _functions(
     names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
-) -> list[_Function]:
-    left, functions = {"alpha": list(alphas), "beta": list(betas)}, list[_Function]()
+) -> list[Activation]:
+    left, functions = {"alpha": list(alphas), "beta": list(betas)}, list[Activation]()
     for name in names:
         if name.lower() not in _FUNCTIONS:
             unsupported("activations", name)
@@ -151,12 +130,7 @@ def _layer(
     layout: int = 0,
     linear_before_reset: int = 0,
 ) -> tuple[Tensor, ...]:
-    kinds: dict[str, tuple[Any, int, tuple[str, ...]]] = {
-        "RNN": (_rnn_step, 1, ("tanh",)),
-        "GRU": (partial(_gru_step, resets_product=linear_before_reset), 3, ("sigmoid", "tanh")),
-        "LSTM": (partial(_lstm_step, coupled=input_forget), 4, ("sigmoid", "tanh", "tanh")),
-    }
-    step, gates, defaults = kinds[operator]
+    gates, defaults = _KINDS[operator]
     if direction not in _BACKWARDS:
         unsupported("direction", direction)
     if x.ndim != 3 or hidden_weight.ndim != 3 or x.shape[1 if layout else 0] == 0:
@@ -164,8 +138,6 @@ def _layer(
     given = [initial_hidden, initial_memory][: 1 + (operator == "LSTM")]
     if layout:  # the batch comes first
         x, given = x.transpose(0, 1), [None if s is None else s.transpose(0, 1) for s in given]
-    if not known(x.shape[0]):
-        raise UntraceableError("a recurrent layer is unrolled, so its length must be fixed")
 
     count, batch = len(_BACKWARDS[direction]), x.shape[1]
     size = hidden_size or hidden_weight.shape[2]
@@ -181,15 +153,30 @@ def _layer(
         raise ArgumentError(f"it needs {len(defaults) * count} activations, not {activations}")
 
     bias = x.new_zeros(count, 2 * gates * size) if bias is None else bias
+    present = None
+    if lengths is not None:
+        present = (arange(x.shape[0], device=x.device).reshape(-1, 1) < lengths).unsqueeze(2)
     runs = []
     for i, backwards in enumerate(_BACKWARDS[direction]):
         input_bias, hidden_bias = bias[i].chunk(2)
-        own_peepholes = None if peepholes is None else peepholes[i]
-        own_functions = functions[i * len(defaults) :]
-        cell = _Cell(hidden_weight[i].T, hidden_bias, own_peepholes, own_functions, clip)
+        own = functions[i * len(defaults) : (i + 1) * len(defaults)]
+        chosen = Activations(*(_clipped(each, clip) for each in own[:2]), *own[2:])
+        if operator == "GRU":
+            step = _gru(hidden_weight[i], hidden_bias, chosen, bool(linear_before_reset))
+        elif operator == "LSTM":
+            step = _lstm(
+                hidden_weight[i],
+                activations=chosen,
+                peepholes=() if peepholes is None else peepholes[i].chunk(3),
+                is_coupled=bool(input_forget),
+            )
+        else:
+            step = _rnn(hidden_weight[i], chosen.gate)
+        shared_bias = input_bias if operator == "GRU" else input_bias + hidden_bias
+        inputs = x @ input_weight[i].T + shared_bias
         initial = tuple(x.new_zeros(batch, size) if s is None else s[i] for s in given)
-        inputs = x @ input_weight[i].T + input_bias
-        runs.append(_unroll(partial(step, cell), inputs, initial, lengths, backwards))
+        outputs, last = recur(step, inputs, initial, present, backwards)
+        runs.append((outputs if present is None else where(present, outputs, 0), *last))
     sequences, *states = zip(*runs, strict=True)
     y = stack(sequences, 1)
     return y.permute(2, 0, 1, 3) if layout else y, *(stack(s, 1 if layout else 0) for s in states)
