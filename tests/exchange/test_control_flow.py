@@ -156,7 +156,7 @@ def test_branches_of_different_ranks_get_a_program_each():
 def test_a_branch_that_does_not_suit_the_shapes_fails_only_if_it_is_taken():
     text = branch("t = Exp (x)", "e = MatMul (x, x)")
     check(text, (True, normal(2, 3)), (False, normal(3, 3)), (True, normal(2, 3)))
-    with pytest.raises(wg.ShapeError, match="MatMul"):
+    with pytest.raises(wg.ShapeError, match="matmul"):
         wg.function(wg.onnx.load(parsed(text)))(np.array(False), normal(2, 3))
 
 
@@ -171,7 +171,9 @@ def loop(body, inputs="trips, go, x"):
 
 
 COUNTED = "more = Identity (on)  b = Add (a, x)  row = Neg (b)"
-UNTIL = "b = Add (a, x)  row = Neg (b)  top = ReduceMax <keepdims = 0> (b)  more = Less (top, limit)"
+UNTIL = (
+    "b = Add (a, x)  row = Neg (b)  top = ReduceMax <keepdims = 0> (b)  more = Less (top, limit)"
+)
 GROWING = "more = Identity (on)  row = Sin (x)  b = Concat <axis = 0> (a, row)"
 SLICING = """more = Identity (on)  start = Unsqueeze (i, zero)  stop = Add (start, one)
     both = Concat <axis = 0> (x, x, x)  item = Slice (both, start, stop)

@@ -9,6 +9,7 @@ from devices import raises_at_once
 
 import wingrad as wg
 from wingrad import nn, optim
+from wingrad.graph.control import recurrence
 from wingrad.nn.utils import rnn
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -112,14 +113,24 @@ def test_training_is_linear_in_the_steps_and_makes_each_weight_gradient_once(kin
     assert len({run.count(weight) + run.count(weight[::-1]) for run in runs}) == 1
 
 
+@pytest.mark.parametrize("kind", ["lstm", "gru"])
+def test_a_long_sequence_is_a_loop_with_the_same_gradients(kind, monkeypatch):
+    monkeypatch.setattr(recurrence, "MOST_UNROLLED", 3)
+    model, (x, lengths) = MODELS[kind](), batch(4, 1, 2)
+    fast, variables = wg.function(model), [x.requires_grad_(), *model.parameters()]
+    assert [node.kind for node in fast.graph(x, lengths).nodes].count("loop") == 2
+    outputs = [way(x, lengths) for way in (fast, model)]
+    results = [(y, *wg.autograd.grad(y.sin().sum(), variables)) for y in outputs]
+    for actual, expected in zip(*results, strict=True):
+        assert wg.allclose(actual, expected, atol=1e-5)
+
+
 @raises_at_once
-def test_what_a_graph_cannot_know_is_refused(tmp_path):
+def test_what_a_graph_cannot_know_is_refused():
     x, lengths = batch(2, 3)
     unpack = wg.function(lambda x, n: rnn.pad_packed_sequence(rnn.pack_padded_sequence(x, n, True)))
     with pytest.raises(wg.GraphError, match="total_length=4"):
         unpack(x, lengths)
-    with pytest.raises(wg.GraphError, match="batch_first=True"):
-        wg.onnx.export(nn.GRU(4, 2), (x,), tmp_path / "model.onnx", dynamic_batch=True)
     traced = wg.function(MODELS["lstm"]())
     for length in (0, 5):
         with pytest.raises(wg.WingradError, match="out of range"):

@@ -7,7 +7,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from wingrad.core.mode import grad_mode
+from wingrad.core.mode import grad_mode, mode
 from wingrad.core.observation import within
 from wingrad.core.spec import Spec
 from wingrad.core.tape import Edge, Hook, Step, edge_key, edge_of
@@ -74,8 +74,11 @@ def grad(
     """The gradients of `outputs` with respect to `inputs`. No `.grad` changes."""
     if not only_inputs:
         raise ArgumentError("only_inputs=False is not supported; call backward() to fill .grad")
+    outputs, inputs = _listed(outputs), _listed(inputs)
     roots = _roots(outputs, grad_outputs)
-    targets = [_required_edge(tensor, "input") for tensor in _listed(inputs)]
+    targets = [_required_edge(tensor, "input") for tensor in inputs]
+    if mode.recorder is not None:
+        mode.recorder.differentiating(outputs, inputs)
     # Steps older than every target cannot lead to one, so the search stops at them.
     since = min(
         (source.time if isinstance(source, Step) else 0 for source, _ in targets), default=0

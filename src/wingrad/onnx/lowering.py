@@ -17,7 +17,7 @@ from wingrad.graph.building.state import GraphBuilder
 from wingrad.graph.ir import SMALL_CONSTANT, Constant, Input, Operation, Origin, Value
 from wingrad.graph.nested import flatten
 from wingrad.graph.passes.pruning import prune
-from wingrad.graph.passes.simplification import simplify
+from wingrad.graph.passes.rewrites import simplify
 from wingrad.graph.passes.subexpressions import merge_subexpressions
 from wingrad.graph.program import Program, extract
 from wingrad.onnx.capture import Capture

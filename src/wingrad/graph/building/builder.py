@@ -76,6 +76,11 @@ class Builder(Recorder):
         self._paths: dict[int, str] = {}  # of layers and their tensors, by id
         self._layers: list[Any] = []  # so that those ids stay theirs
 
+    @property
+    def guards(self) -> dict[Any, int]:
+        """What has been assumed about sizes: the answers, by question."""
+        return {}
+
     def _scope(self) -> str:
         if self.root is not None and id(self.root) not in self._paths:
             self.name_layers(self.root, "")

@@ -8,17 +8,19 @@ user-defined gradients work as anywhere else.
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Sequence
+from itertools import islice, product
 from linecache import getline
 from math import prod
 from typing import Any, NamedTuple, NoReturn, Self
 
-from wingrad.core.backward import grad
-from wingrad.core.dim import Fresh, known, named_dim, names_in
+from wingrad.core.backward import ancestors, grad, leaves_of
+from wingrad.core.dim import Fresh, known, named_dim, names_in, without_assumptions
 from wingrad.core.dispatch import apply
 from wingrad.core.mode import Symbol, grad_mode, mode, recording
 from wingrad.core.op import Op
 from wingrad.core.outdated import thawed
 from wingrad.core.spec import Shape, Spec
+from wingrad.core.tape import edge_key, edge_of
 from wingrad.core.tensor import Tensor, wrap
 from wingrad.errors import GraphError
 from wingrad.graph.building.builder import Builder, Numbers, users_line, value_of
@@ -36,6 +38,7 @@ class Scope:
 
     def __init__(self) -> None:
         self.definers: dict[str, Value] = {}  # of the sizes that depend on data inside
+        self.guards: dict[Any, int] = {}  # the checks on those, such as an imported model's limit
 
     def reopened(self, value: Value) -> NoReturn:
         raise GraphError(
@@ -61,7 +64,7 @@ class Scope:
         self, inputs: Sequence[Tensor], results: Sequence[Tensor]
     ) -> tuple[Subprogram, tuple[Any, ...]]:
         """With a Dim for each of its names, or None for the size of a state that changes."""
-        found = subprogram(list(map(value_of, inputs)), list(map(value_of, results)))
+        found = subprogram(list(map(value_of, inputs)), list(map(value_of, results)), self.guards)
         return found, tuple(None if n in self.definers else named_dim(n) for n in found.names)
 
 
@@ -95,15 +98,22 @@ class BodyBuilder(Builder):
         self.captures: dict[int, Capture] = {}  # by the id of the outer tensor, as are the twins
         self._twins: dict[int, Tensor] = {}
         self._copies_constants, self._copies = copies_constants, dict[Node, Node]()
-        self._definers = self.owner.definers
+        self.definers = self.owner.definers
         self._scopes: list[Any] = self.outer._scopes
 
     def __enter__(self) -> Self:
-        mode.recorder = self
+        mode.recorder, self._earlier_guards = self, len(self.guards)
         return self
 
     def __exit__(self, *_: object) -> None:
         mode.recorder = self.outer
+        for question in [*islice(self.guards, self._earlier_guards, None)]:
+            if self.owner.is_inner(question):  # which only a run of the body can answer
+                self.owner.guards[question] = self.guards.pop(question)
+
+    @property
+    def guards(self) -> dict[Any, int]:
+        return self.outer.guards
 
     def input(self, name: str, spec: Spec, requires_grad: bool) -> Tensor:
         """A leaf that the node which holds the body will supply."""
@@ -117,7 +127,7 @@ class BodyBuilder(Builder):
         shape = (named_dim(Fresh(names[a])) if a in names else n for a, n in enumerate(spec.shape))
         # A later trip may need its gradient, even if the first does not.
         leaf = self.input("state", spec.with_shape(tuple(shape)), mode.grad_enabled)
-        self._definers.update(dict.fromkeys(names.values(), value_of(leaf)))
+        self.definers.update(dict.fromkeys(names.values(), value_of(leaf)))
         return leaf
 
     def result(self, tensor: Tensor) -> Tensor:
@@ -158,7 +168,8 @@ class BodyBuilder(Builder):
     def record(self, op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
         if op.communicates:
             _refuse(f"run {op.name}, for which the other ranks might wait in vain")
-        return self._add(Operation(self.origin(op.name), op, list(map(value_of, inputs)), attrs))
+        values = list(map(value_of, inputs))
+        return self._add(without_assumptions(Operation, self.origin(op.name), op, values, attrs))
 
     def twin(self, tensor: Tensor) -> Tensor:
         if self._is_own(tensor):
@@ -245,6 +256,22 @@ class BodyBuilder(Builder):
         if (capture := self._outside(twin)) and twin._requires_grad != capture.leaf._requires_grad:
             _refuse(f"change whether {capture.leaf.name!r} requires a gradient; detach() it first")
 
+    def differentiating(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
+        """The tape ends at the tensors from outside, and so lacks the ways from one to another."""
+        wanted = [capture for x in inputs if (capture := self._outside(x._current()))]
+        if not wanted:
+            return
+        reached = {id(leaf) for y in outputs for leaf in leaves_of(y)}
+        read = [each for each in self.captures.values() if id(each.leaf) in reached]
+        with recording(self.outer):
+            for later, earlier in product(read, wanted):
+                if later is not earlier and _is_computed_from(later.outer, earlier.outer):
+                    _refuse(
+                        f"take a gradient for {earlier.leaf.name!r} through {later.leaf.name!r}, "
+                        "which was computed from it outside; compute that inside too"
+                    )
+            self.outer.differentiating([x.outer for x in read], [x.outer for x in wanted])
+
     def hooked(self) -> None:
         self.outer.hooked()
 
@@ -271,6 +298,12 @@ class BodyBuilder(Builder):
 
 def _refuse(what: str) -> NoReturn:
     raise GraphError(f"in a graph, a branch or a loop's body cannot {what}")
+
+
+def _is_computed_from(later: Tensor, earlier: Tensor) -> bool:
+    source, edge = edge_of(earlier), edge_of(later)
+    edges = [edge, *(each for step in ancestors(filter(None, [edge]))[0] for each in step.edges)]
+    return source is not None and edge_key(source) in map(edge_key, filter(None, edges))
 
 
 def _follows_from_weights(value: Value) -> bool:

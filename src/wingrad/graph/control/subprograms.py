@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from itertools import count
 from typing import Any
 from weakref import WeakValueDictionary
@@ -13,6 +14,7 @@ from wingrad.core.op import Array
 from wingrad.graph.ir import Constant, Input, Node, Operation, Value, ancestors
 from wingrad.graph.program import Program, extract
 from wingrad.graph.running.compiling import Options
+from wingrad.graph.tracing.guards import Guards
 
 Run = Callable[[Sequence[Array], Sizes], list[Array]]
 
@@ -25,10 +27,19 @@ class Subprogram:
 
     positions: for each input of the program, its place among the arguments. Not all are read.
     names: the sizes that the program does not define itself, in the order of those numbers.
+    checks: questions about the sizes that depend on data, which raise an error or give the answer.
     """
 
-    def __init__(self, program: Program, positions: Sequence[int], names: Sequence[str]) -> None:
+    def __init__(
+        self,
+        program: Program,
+        positions: Sequence[int],
+        names: Sequence[str],
+        checks: Mapping[Any, int],
+    ) -> None:
         self.program, self.positions, self.names = program, positions, names
+        defined = {name for node in program.nodes for name in node.defines}
+        self._checks = Guards(checks, defined) if checks else None
         self._number, self._compiling = next(_numbers), ForkSafeLock()
         self._compiled: dict[Options, Run] = {}
 
@@ -40,7 +51,9 @@ class Subprogram:
         if options not in self._compiled:
             with self._compiling.lock:
                 if options not in self._compiled:
-                    self._compiled[options] = options.compile(self.copy())
+                    run = options.compile(self.copy())
+                    checks = self._checks
+                    self._compiled[options] = partial(_checked, run, checks) if checks else run
         return self._compiled[options]
 
     def copy(self) -> Program:
@@ -51,20 +64,29 @@ class Subprogram:
         return Sizes(zip(self.names, numbers, strict=True))
 
 
-def subprogram(arguments: Sequence[Value], outputs: Sequence[Value]) -> Subprogram:
+def _checked(run: Run, checks: Guards, arrays: Sequence[Array], sizes: Sizes) -> list[Array]:
+    checks.hold_for(sizes)
+    return run(arrays, checks.watching(sizes))
+
+
+def subprogram(
+    arguments: Sequence[Value], outputs: Sequence[Value], checks: Mapping[Any, int]
+) -> Subprogram:
     """What computes `outputs`."""
     nodes = ancestors(outputs)
     needed = set(nodes)
     positions = [at for at, value in enumerate(arguments) if value.node in needed]
     inputs = [arguments[at] for at in positions]
     nodes = [*(v.node for v in inputs), *(node for node in nodes if not isinstance(node, Input))]
-    key = tuple(positions), _structure(nodes, outputs)
+    mentioned = dict.fromkeys(name for node in nodes for name in _names_of(node))
+    checks = {q: answer for q, answer in checks.items() if mentioned.keys() >= set(names_in(q))}
+    key = tuple(positions), _structure(nodes, outputs), *checks
     if (found := _known.get(key)) is not None:
         return found
-    mentioned = dict.fromkeys(name for node in nodes for name in _names_of(node))
     defined = {name for node in nodes for name in node.defines}
     names = [name for name in mentioned if name not in defined]
-    return _known.setdefault(key, Subprogram(_copy(inputs, outputs, names), positions, names))
+    found = Subprogram(_copy(inputs, outputs, names), positions, names, checks)
+    return _known.setdefault(key, found)
 
 
 def _copy(inputs: Sequence[Value], outputs: Sequence[Value], names: Sequence[str]) -> Program:
