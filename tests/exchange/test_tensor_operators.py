@@ -217,6 +217,13 @@ def test_a_spelled_out_log_softmax_agrees_with_onnx_runtime(axes):
     assert_agrees(parsed(f"g (float[2, 3, 4] x) => (float[2, 3, 4] y) {{ {nodes} }}", 11), X)
 
 
+def test_a_spelled_out_log_softmax_keeps_digits_near_zero_in_eager_mode():
+    nodes = "e = Exp (x) s = ReduceSum <axes = [0]> (e) l = Log (s) y = Sub (x, l)"
+    model = parsed(f"g (float[2] x) => (float[2] y) {{ {nodes} }}", 11)
+    result = wg.onnx.load(model)(np.float32([0, -20]))
+    np.testing.assert_allclose(result.numpy(), [-np.exp(-20), -20], 1e-6)
+
+
 def test_only_a_cast_from_another_type_rounds_to_float16():
     model = parsed("""g (float[1] x) => (float[1] y) {
         h = Cast <to = 10> (x) r = Sqrt (h) same = Cast <to = 10> (r) y = Cast <to = 1> (same)

@@ -14,9 +14,12 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
 from wingrad.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from wingrad.onnx.body import Step
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -47,6 +50,11 @@ def importer(
         return function
 
     return register
+
+
+def is_standard(step: Step) -> bool:
+    """A model's own function may have the name of an operator."""
+    return step.operator in IMPORTERS and step.function is IMPORTERS[step.operator].function
 
 
 def unsupported(name: str, value: object) -> NoReturn:

@@ -5,18 +5,28 @@ from __future__ import annotations
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, defs, helper
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    defs,
+    helper,
+)
 
 from wingrad.core.dim import known
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DTypeError, FileError
 from wingrad.onnx import importers  # noqa: F401  # it fills the table
 from wingrad.onnx.body import Body, Step
-from wingrad.onnx.registry import IMPORTERS, Importer
-from wingrad.onnx.rewrites import rewritten
+from wingrad.onnx.importers.activations import inlined_log_softmax
+from wingrad.onnx.registry import IMPORTERS, Importer, is_standard
 from wingrad.onnx.tensors import NARROW_FLOATS, to_array
 
 OLDEST_OPSET = 7
@@ -99,17 +109,22 @@ class Translator:
         return Body(inputs, constants, self._steps(graph.node, context), outputs)
 
     def _steps(self, nodes: Iterable[NodeProto], context: _Context) -> list[Step]:
-        steps = []
+        steps, halves, makers = [], set[str](), dict[str, Step]()
         for node in nodes:
             _require_text((node.op_type, node.name, node.domain, *node.input, *node.output))
             domain = _domain(node.domain)
             try:
-                steps.append(self._step(node, domain, context))
+                step = self._step(node, domain, context)
             except _Unsupported as reason:
                 name = f"{domain}.{node.op_type}" if domain else node.op_type
                 details = "".join(f", {each}" for each in reason.args)
                 self._unsupported[f"{name} (opset {context.opsets.get(domain)}{details})"] += 1
-        return rewritten(steps)
+                continue
+            if is_standard(step):
+                makers.update(dict.fromkeys(step.outputs, step))
+                step = inlined_log_softmax(step, makers) or _following_halves(step, halves)
+            steps.append(step)
+        return steps
 
     def _step(self, node: NodeProto, domain: str, context: _Context) -> Step:
         given = {
@@ -247,6 +262,20 @@ class Translator:
 
 class _Unsupported(Exception):  # noqa: N818
     pass
+
+
+def _following_halves(step: Step, halves: set[str]) -> Step:
+    """Note which values are float16 in the file. They are float32 here, so only the file can tell
+    that a Cast is from float16 to float16, and must not round."""
+    is_half = bool(step.inputs) and step.inputs[0] in halves
+    if step.operator == "Cast" and step.attrs["to"] == TensorProto.FLOAT16:
+        halves.update(step.outputs[:1])
+        return replace(step, function=IMPORTERS["Identity"].function, attrs={}) if is_half else step
+    if is_half:
+        schema = defs.get_schema(step.operator)
+        if schema.inputs[0].type_str == schema.outputs[0].type_str:
+            halves.update(step.outputs[:1])
+    return step
 
 
 def _nearest(versions: Iterable[int], opset: int) -> int:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
 
 from wingrad.core.dtype import bool_
 from wingrad.core.tensor import Tensor
 from wingrad.nn.functional.dropping import dropout as drop
-from wingrad.onnx.numbers import number
+from wingrad.onnx.body import Step
+from wingrad.onnx.numbers import integers, number
 from wingrad.onnx.registry import importer
 from wingrad.ops import activations
 from wingrad.ops.elementwise import where
-from wingrad.ops.sizes import existing_axis, require_stretches
+from wingrad.ops.sizes import distinct_axes, existing_axis, require_stretches
 
 importer("Relu")(activations.relu)
 importer("Sigmoid")(activations.sigmoid)
@@ -86,6 +89,34 @@ def _along_axis(operator: str, function: Callable[[Tensor, int], Tensor]) -> Non
 _along_axis("Softmax", activations.softmax)
 _along_axis("LogSoftmax", activations.log_softmax)
 _along_axis("Hardmax", _hardmax)
+
+
+def inlined_log_softmax(step: Step, makers: Mapping[str, Step]) -> Step | None:
+    """A Sub that ends ONNX's definition of LogSoftmax, `x - log(sum(exp(x)))`, as that operator.
+
+    The sum would swallow the terms that a small loss consists of, in eager mode too, where no
+    optimiser runs. `makers` gives the step behind each name.
+    """
+    if step.operator != "Sub":
+        return None
+    chain, name = [], step.inputs[1]
+    for operator in ("Log", "ReduceSum", "Exp"):
+        if name not in makers or makers[name].operator != operator:
+            return None
+        chain.append(makers[name])
+        name = makers[name].inputs[0]
+    total = chain[1]
+    options = {"keepdims": 1, "noop_with_empty_axes": 0}
+    if name != step.inputs[0] or any(total.attrs.get(k, v) != v for k, v in options.items()):
+        return None
+    return replace(step, function=_log_softmax, inputs=[name, *total.inputs[1:]], attrs=total.attrs)
+
+
+def _log_softmax(
+    x: Tensor, axes_input: Tensor | None = None, *, axes: tuple[int, ...] = (), **_: Any
+) -> Tensor:
+    summed = distinct_axes(integers(axes_input, axes), x.ndim)
+    return x.log_softmax(summed[0]) if len(summed) == 1 else x - x.logsumexp(summed, keepdim=True)
 
 
 @importer("Dropout", settings=(1,))

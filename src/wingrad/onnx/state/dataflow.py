@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from wingrad.core.op import Array
 from wingrad.onnx.body import Body, Step
-from wingrad.onnx.rewrites import is_standard
+from wingrad.onnx.registry import is_standard
 
 # These give values of their first input. Their other inputs only say which, or in what form.
 MOVES = frozenset(
