@@ -3,26 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from wingrad.graph.ir import Node, Operation, Value
 from wingrad.graph.program import Program
 from wingrad.graph.running.compiling import optimized
 
+if TYPE_CHECKING:
+    from wingrad.graph.control.subprograms import Subprogram
+
+
+class Opened(NamedTuple):
+    """A copy of a program, with the values around it that its inputs come from."""
+
+    program: Program
+    shared: dict[Value, Value]  # the inputs that are those very values
+    changing: dict[Value, Value]  # a loop's states, which start as them, and its slices of them
+
 
 class Held(NamedTuple):
     title: str
-    subprogram: Any
+    subprogram: Subprogram
     first_argument: int  # among the node's inputs
     first_shared: int  # from this input on, the body sees the same values in each trip
 
-    def opened(self, inputs: Sequence[Value], optimize: bool) -> tuple[Program, dict[Value, Value]]:
-        """A copy of the program, and the node's input that each of its shared inputs stands for."""
+    def opened(self, inputs: Sequence[Value], optimize: bool) -> Opened:
+        """inputs: those of the node."""
         program = self.subprogram.copy()
-        program = optimized(program) if optimize else program
-        places = (self.first_argument + at for at in self.subprogram.positions)
-        pairs = zip(program.inputs, places, strict=True)
-        return program, {value: inputs[at] for value, at in pairs if at >= self.first_shared}
+        opened = Opened(optimized(program) if optimize else program, {}, {})
+        for value, position in zip(opened.program.inputs, self.subprogram.positions, strict=True):
+            at = self.first_argument + position
+            (opened.shared if at >= self.first_shared else opened.changing)[value] = inputs[at]
+        return opened
 
 
 def programs_in(node: Node) -> list[Held]:

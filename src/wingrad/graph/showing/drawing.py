@@ -278,6 +278,8 @@ def _title(line: Line) -> str:
     detail = settings.pop("kernel", None)
     if detail:
         settings = {name: text for name, text in settings.items() if name in _SETTINGS_DRAWN}
+    if formula := settings.pop("formula", None):
+        return ", then ".join(filter(None, [formula, settings.get("reduction")]))
     kind = f"{_kind(entry.node)} {detail or content(entry.node) or ''}"
     title = ", ".join([kind.strip(), *(f"{name} {text}" for name, text in settings.items())])
     residual = f"residual{line.residual_share}" if line.residual else None

@@ -111,11 +111,12 @@ def _kind(entry: Entry) -> Hashable:
         return entry.node
     if not isinstance(entry.node, Operation):
         return entry.node.kind, without_numbers(entry.name)
+    activation = without_numbers(entry.activation or "")
     if kernel := entry.settings.get("kernel"):
         is_pointwise = set(kernel.split("x")) == {"1"}
-        return entry.node.kind, entry.activation, is_pointwise, "groups" in entry.settings
+        return entry.node.kind, activation, is_pointwise, "groups" in entry.settings
     settings = map(without_numbers, entry.settings.values())
-    return entry.node.kind, entry.activation, len(entry.node.outputs), *settings
+    return entry.node.kind, activation, len(entry.node.outputs), *settings
 
 
 def _crossings(entries: Sequence[Entry], places: dict[Node, int]) -> list[int]:

@@ -42,6 +42,7 @@ USUAL = {
     "keepdims": False,
     "masking": (),
     "padding": 0,
+    "reduction": None,
     "stride": 1,
 }
 
@@ -147,7 +148,7 @@ class Outline:
         inputs = [outer.get(value, value) for value in node.inputs]
         if held := programs_in(node):
             bodies = [self._body(each, inputs) for each in held]
-            return Entry(node, node.name, inputs[: held[0].first_shared], bodies=bodies)
+            return Entry(node, node.name, inputs[: held[0].first_argument], bodies=bodies)
         adds = has_residual(node.op, len(inputs), node.attrs.get("activation"))
         residual = inputs.pop() if adds else None
         settings = {name: _text(value) for name, value in _settings(node)}
@@ -155,9 +156,12 @@ class Outline:
         return Entry(node, node.name, inputs, settings, algorithm, residual, _activation(node))
 
     def _body(self, held: Held, arguments: Sequence[Value]) -> Body:
-        program, outer = held.opened(arguments, self.style.optimize_bodies)
-        results = [outer.get(value, value) for value in program.outputs]
-        return Body(held.title, self._entries(program, outer), results)
+        program, outer, changing = held.opened(arguments, self.style.optimize_bodies)
+        entries = [
+            each._replace(inputs=[source]) if (source := changing.get(each.node.output)) else each
+            for each in self._entries(program, outer)
+        ]
+        return Body(held.title, entries, [outer.get(value, value) for value in program.outputs])
 
     def _name_all(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
