@@ -11,8 +11,8 @@ for either pattern. The inputs of a commutative op match in both orders.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations
 from math import isclose
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ from wingrad.core.dim import known
 from wingrad.core.dtype import float32, float64
 from wingrad.core.op import Op
 from wingrad.core.spec import Shape
-from wingrad.graph.ir import SMALL_CONSTANT, Constant, Operation, Value
+from wingrad.graph.ir import SMALL_CONSTANT, Constant, Node, Operation, Value
 from wingrad.graph.passes.rewriting import Rewriter, rewrite
 from wingrad.graph.program import Program
 from wingrad.ops.creation import FULL
@@ -31,7 +31,9 @@ from wingrad.ops.movement import EXPAND, RESHAPE
 
 # What each name stands for, and as further keys the nodes that have been matched.
 Found = dict[Any, Any]
+Maker = Op | type[Node]  # of a value: an op, or `Constant` or `Input`
 
+_MAKERS_OF_NUMBERS = (Constant, FULL, EXPAND, RESHAPE)
 _COMMUTATIVE = frozenset({ADD, MAXIMUM, MINIMUM, MUL})
 # A constant may be rounded, or be the product of two that are.
 _TOLERANCE = {float32: 2.5e-7, float64: 5e-16}
@@ -67,39 +69,53 @@ def is_near(number: Any, wanted: float, like: Value) -> bool:
     return type(number) in (float, int) and isclose(number, wanted, rel_tol=tolerance)
 
 
+def maker_of(value: Value) -> Maker:
+    node = value.node
+    return node.op if isinstance(node, Operation) else type(node)
+
+
 class Pattern:
-    """`matches(value, found)` gives `found`, extended, for each way in which `value` fits."""
+    """`matches(value, found)` gives `found`, extended, for each way in which `value` fits.
+
+    The rest only saves time. `roots` may have made such a value, and none stands for anything.
+    `may_read` says whether the root's inputs may have these makers.
+    """
 
     def __init__(
-        self, matches: Callable[[Value, Found], Iterable[Found]], roots: Iterable[Op] = ()
+        self,
+        matches: Callable[[Value, Found], Iterable[Found]],
+        roots: Iterable[Maker] = (),
+        may_read: Callable[[Sequence[Maker]], bool] = lambda makers: True,
     ) -> None:
-        self.matches = matches
-        self.roots = frozenset(roots)  # the ops that may have made the value; none for any value
+        self.matches, self.roots, self.may_read = matches, frozenset(roots), may_read
+        self.alternatives = [self]
 
-    def admits(self, value: Value) -> bool:
-        return not self.roots or getattr(value.node, "op", None) in self.roots
+    def admits(self, maker: Maker) -> bool:
+        return not self.roots or maker in self.roots
 
     def named(self, name: str) -> Pattern:
         def matches(value: Value, found: Found) -> Iterable[Found]:
             is_free = found.get(name, value) is value
             return self.matches(value, found | {name: value}) if is_free else ()
 
-        return Pattern(matches, self.roots)
+        return Pattern(matches, self.roots, self.may_read)
 
     def where(self, test: Callable[[Value], object]) -> Pattern:
         """Only for values that pass `test`."""
 
         def matches(value: Value, found: Found) -> Iterable[Found]:
-            return self.matches(value, found) if self.admits(value) and test(value) else ()
+            is_fit = self.admits(maker_of(value)) and test(value)
+            return self.matches(value, found) if is_fit else ()
 
-        return Pattern(matches, self.roots)
+        return Pattern(matches, self.roots, self.may_read)
 
     def __or__(self, other: Pattern) -> Pattern:
-        def matches(value: Value, found: Found) -> Iterator[Found]:
-            yield from self.matches(value, found)
-            yield from other.matches(value, found)
+        def matches(value: Value, found: Found) -> Iterable[Found]:
+            return [*self.matches(value, found), *other.matches(value, found)]
 
-        return Pattern(matches, self.roots | other.roots if self.roots and other.roots else ())
+        either = Pattern(matches, self.roots | other.roots if self.roots and other.roots else ())
+        either.alternatives = self.alternatives + other.alternatives
+        return either
 
     def __add__(self, other: Pattern | float) -> Pattern:
         return op(ADD, self, other)
@@ -129,7 +145,7 @@ def number(name: str) -> Pattern:
         seen = number_of(value)
         return _bind(name, seen, found) if seen is not None and known(seen) else ()
 
-    return Pattern(matches)
+    return Pattern(matches, _MAKERS_OF_NUMBERS)
 
 
 def op(ops: Op | Iterable[Op], *inputs: Pattern | float, **attrs: Any) -> Pattern:
@@ -140,11 +156,18 @@ def op(ops: Op | Iterable[Op], *inputs: Pattern | float, **attrs: Any) -> Patter
     roots = frozenset([ops] if isinstance(ops, Op) else ops)
     patterns = [each if isinstance(each, Pattern) else _near(each) for each in inputs]
 
+    def admit(makers: Sequence[Maker]) -> bool:
+        is_as_long = not patterns or len(patterns) == len(makers)
+        return is_as_long and all(map(Pattern.admits, patterns, makers))
+
     def matches(value: Value, found: Found) -> Iterable[Found]:
         node = value.node
         if not isinstance(node, Operation) or node.op not in roots:
             return ()
-        if patterns and len(patterns) != len(node.inputs):
+        orders = [node.inputs]
+        if patterns and node.op in _COMMUTATIVE and node.inputs[0] is not node.inputs[1]:
+            orders.append(node.inputs[::-1])
+        if not (orders := [each for each in orders if admit(list(map(maker_of, each)))]):
             return ()
         ways = [found | {node: None}]
         for name, wanted in attrs.items():
@@ -153,12 +176,9 @@ def op(ops: Op | Iterable[Op], *inputs: Pattern | float, **attrs: Any) -> Patter
                 ways = [more for each in ways for more in wanted.matches(seen, each)]
             elif seen != wanted:
                 return ()
-        fitting = _all_match(patterns, node.inputs, ways)
-        if patterns and node.op in _COMMUTATIVE and node.inputs[0] is not node.inputs[1]:
-            fitting += _all_match(patterns, node.inputs[::-1], ways)
-        return fitting
+        return [more for each in orders for more in _all_match(patterns, each, ways)]
 
-    return Pattern(matches, roots)
+    return Pattern(matches, roots, lambda makers: admit(makers) or admit(makers[::-1]))
 
 
 def product(*factors: Pattern, times: float = 1.0) -> Pattern:
@@ -168,7 +188,10 @@ def product(*factors: Pattern, times: float = 1.0) -> Pattern:
     def matches(value: Value, found: Found) -> Iterable[Found]:
         return [more for more, c in whole.matches(value, found) if is_near(c, times, value)]
 
-    return Pattern(matches, (MUL, DIV))
+    # A factor that is not just any value is an input of the root, or lies in a product that is.
+    leads = {MUL, DIV}.union(*(factor.roots for factor in factors))
+    is_open = not any(factor.roots for factor in factors)
+    return Pattern(matches, (MUL, DIV), lambda makers: is_open or not leads.isdisjoint(makers))
 
 
 class _Factors:
@@ -199,7 +222,8 @@ class _Factors:
 
 
 def _near(wanted: float) -> Pattern:
-    return ANYTHING.where(lambda value: is_near(number_of(value), wanted, value))
+    constant = Pattern(ANYTHING.matches, _MAKERS_OF_NUMBERS)
+    return constant.where(lambda value: is_near(number_of(value), wanted, value))
 
 
 def _bind(name: str, meaning: Any, found: Found) -> Iterable[Found]:
@@ -210,11 +234,8 @@ def _bind(name: str, meaning: Any, found: Found) -> Iterable[Found]:
 
 def _all_match(patterns: list[Pattern], values: Sequence[Value], ways: list[Found]) -> list[Found]:
     for pattern, value in zip(patterns, values, strict=False):
-        if not pattern.admits(value):
-            return []  # before any work on the other inputs
-    for pattern, value in zip(patterns, values, strict=False):
         ways = [more for found in ways for more in pattern.matches(value, found)]
-    return ways[:]
+    return ways
 
 
 class Match:
@@ -271,21 +292,31 @@ class Row(NamedTuple):
 
 
 class Table:
-    """Rows, indexed by the op at the root of their patterns. The first that fits a node wins."""
+    """The first row that fits a node wins.
+
+    A node is tried only on the rows that suit its op and those of its inputs, which most often are
+    none. They are worked out once for each such combination.
+    """
 
     def __init__(self, rows: Iterable[Row]) -> None:
-        self._rows: defaultdict[Op, list[Row]] = defaultdict(list)
-        for row in rows:
-            for root in row.pattern.roots:
-                self._rows[root].append(row)
+        self._rows = [row._replace(pattern=p) for row in rows for p in row.pattern.alternatives]
+        self._roots = {root for row in self._rows for root in row.pattern.roots}
+        self._suited: dict[tuple[Maker, ...], list[Row]] = {}
 
     def apply(self, program: Program) -> bool:
         """One sweep, from the inputs on, so a pattern meets the replacements of its parts."""
-        return rewrite(program, self._replacement, self._rows, again=True)
+        return rewrite(program, self._replacement, self._roots, again=True)
+
+    def _rows_for(self, node: Operation) -> list[Row]:
+        key = node.op, *map(maker_of, node.inputs)
+        if key not in self._suited:
+            rooted = (row for row in self._rows if node.op in row.pattern.roots)
+            self._suited[key] = [row for row in rooted if row.pattern.may_read(key[1:])]
+        return self._suited[key]
 
     def _replacement(self, node: Operation, rewriter: Rewriter) -> Value | None:
-        output = node.output
-        for row in self._rows[node.op] if rewriter.uses[output] else ():
+        output = node.outputs[0]
+        for row in self._rows_for(node) if rewriter.uses[output] else ():
             for found in row.pattern.matches(output, {}):
                 match = Match(node, found, rewriter)
                 if row.shares or match.is_self_contained():

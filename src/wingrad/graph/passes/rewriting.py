@@ -63,7 +63,7 @@ Rule = Callable[[Operation, Rewriter], Value | Sequence[Value] | None]
 
 
 def rewrite(
-    program: Program, rule: Rule, ops: Container[Op] | None = None, *, again: bool = False
+    program: Program, rule: Rule, ops: Container[object] | None = None, *, again: bool = False
 ) -> bool:
     """Replace each node's outputs by what `rule` returns for it, unless that is None.
 

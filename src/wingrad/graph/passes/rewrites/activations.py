@@ -26,8 +26,11 @@ x = var("x")
 
 
 def _as(activation: Op, pattern: Pattern, **attrs: str) -> Row:
-    floating = pattern.where(lambda value: value.spec.dtype.is_floating_point)
-    return Row(floating, lambda match: match.replace(activation, match.x, **attrs))
+    def replacement(match: Match) -> Value | None:
+        is_floating = match.spec.dtype.is_floating_point
+        return match.replace(activation, match.x, **attrs) if is_floating else None
+
+    return Row(pattern, replacement)
 
 
 def _at_least(value: Pattern) -> Pattern:

@@ -7,7 +7,7 @@ from math import copysign, prod
 from wingrad.core.dim import known
 from wingrad.core.spec import Shape
 from wingrad.graph.ir import Value, made_by
-from wingrad.graph.passes.patterns import Match, Row, number, op, var
+from wingrad.graph.passes.patterns import Found, Match, Pattern, Row, number, op, var
 from wingrad.graph.passes.rewrites.shapes import aligned
 from wingrad.ops import logic
 from wingrad.ops.cast import CAST
@@ -53,8 +53,8 @@ def _chosen_branch(match: Match) -> Value:
     return _stretched(match, match.x if match.c else match.otherwise)
 
 
-def _reads_an_expand(value: Value) -> bool:
-    return any(made_by(each, EXPAND) for each in value.node.inputs)
+def _reads_an_expand(value: Value, found: Found) -> list[Found]:
+    return [found] * any(made_by(each, EXPAND) for each in value.node.inputs)
 
 
 def _expand_afterwards(match: Match) -> Value:
@@ -121,7 +121,10 @@ ROWS = [
     Row(c / x, lambda m: m.replace(RECIPROCAL, m.x) if m.c == 1 else None),
     Row(op(RECIPROCAL, op(SQRT, x)), lambda m: m.replace(RSQRT, m.x)),
     Row(op(WHERE, c, x, var("otherwise")), _chosen_branch),
-    Row(op(_BROADCASTING).where(_reads_an_expand), _expand_afterwards),
+    Row(
+        Pattern(_reads_an_expand, _BROADCASTING, lambda makers: EXPAND in makers),
+        _expand_afterwards,
+    ),
     Row(op(TAKE, x, c), _index_as_view),
     Row(op(RESHAPE, op(EXPAND)).where(lambda v: v.spec.ndim == 4), _as_nearest_resize),
 ]
