@@ -57,6 +57,9 @@ def _reads_an_expand(value: Value, found: Found) -> list[Found]:
     return [found] * any(made_by(each, EXPAND) for each in value.node.inputs)
 
 
+_OF_EXPANDED = Pattern(_reads_an_expand, _BROADCASTING, lambda makers: EXPAND in makers)
+
+
 def _expand_afterwards(match: Match) -> Value:
     """The op then computes each distinct element once, and most often broadcasts by itself."""
     inputs = (v.node.inputs[0] if made_by(v, EXPAND) else v for v in match.root.inputs)
@@ -121,10 +124,7 @@ ROWS = [
     Row(c / x, lambda m: m.replace(RECIPROCAL, m.x) if m.c == 1 else None),
     Row(op(RECIPROCAL, op(SQRT, x)), lambda m: m.replace(RSQRT, m.x)),
     Row(op(WHERE, c, x, var("otherwise")), _chosen_branch),
-    Row(
-        Pattern(_reads_an_expand, _BROADCASTING, lambda makers: EXPAND in makers),
-        _expand_afterwards,
-    ),
+    Row(_OF_EXPANDED, _expand_afterwards),
     Row(op(TAKE, x, c), _index_as_view),
     Row(op(RESHAPE, op(EXPAND)).where(lambda v: v.spec.ndim == 4), _as_nearest_resize),
 ]

@@ -35,13 +35,11 @@ _SCORES = var("scores")
 _PLAIN = _softmax(_SCORES).named("plain")
 _SEES_A_KEY = op(ANY, op(NE, _SCORES, -inf), axes=var("axes"), keepdims=True).named("sees")
 _WEIGHTS = (
-    (
-        _PLAIN
-        | op(WHERE, op(ISNAN, _PLAIN).named("nan"), 0.0, _PLAIN)  # PyTorch's exporters
-        | op(WHERE, var("blank"), 0.0, _PLAIN)  # ONNX's Attention
-        | op(WHERE, _SEES_A_KEY, _softmax(op(WHERE, _SEES_A_KEY, _SCORES, 0.0)), 0.0)  # ours
-    ).named("guarded")
-)
+    _PLAIN
+    | op(WHERE, op(ISNAN, _PLAIN).named("nan"), 0.0, _PLAIN)  # PyTorch's exporters
+    | op(WHERE, var("blank"), 0.0, _PLAIN)  # ONNX's Attention
+    | op(WHERE, _SEES_A_KEY, _softmax(op(WHERE, _SEES_A_KEY, _SCORES, 0.0)), 0.0)  # ours
+).named("guarded")
 
 
 class _Step(NamedTuple):
