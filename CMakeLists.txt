@@ -23,6 +23,15 @@ add_custom_target(transforms DEPENDS ${transforms})
 file(GLOB shared_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp csrc/runtime/*.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/kernels/*.cpp)
 
+# A kernel is listed in the table by being defined.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernel_sources})
+foreach(source IN LISTS kernel_sources)
+  file(STRINGS ${source} definitions REGEX "^WG_KERNEL")
+  string(REGEX MATCHALL "WG_KERNEL\\([a-z_0-9]+\\)" definitions "${definitions}")
+  string(APPEND kernel_list ${definitions})
+endforeach()
+file(GENERATE OUTPUT kernel_list.h CONTENT "${kernel_list}\n")
+
 nanobind_add_module(_native NOMINSIZE NOSTRIP ${shared_sources})
 add_dependencies(_native transforms)
 target_include_directories(_native PRIVATE csrc ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,8 +1,11 @@
-// The extension module, with its settings and its allocator.
+// The extension module, with its tables and its settings.
+#include <nanobind/nanobind.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "bindings/arrays.h"
+#include "bindings/program.h"
+#include "runtime/instruction_sets.h"
 #include "runtime/memory.h"
 #include "runtime/threads.h"
 
@@ -11,23 +14,30 @@ namespace {
 
 constexpr int kMostThreads = 1024;
 
-void bind_enums(nb::module_& module) {
-  nb::enum_<Unary>(module, "Unary")
-      .value("IDENTITY", Unary::identity)
-      .value("CLAMP", Unary::clamp)
-      .value("LEAKY_RELU", Unary::leaky_relu)
-      .value("SIGMOID", Unary::sigmoid)
-      .value("TANH", Unary::tanh)
-      .value("GELU", Unary::gelu)
-      .value("GELU_TANH", Unary::gelu_tanh)
-      .value("SILU", Unary::silu)
-      .value("HARDSWISH", Unary::hardswish)
-      .value("ERF", Unary::erf);
-  nb::enum_<Binary>(module, "Binary")
-      .value("ADD", Binary::add)
-      .value("SUBTRACT", Binary::subtract)
-      .value("MULTIPLY", Binary::multiply)
-      .value("DIVIDE", Binary::divide);
+// Registers a function that runs without the GIL.
+template <class Function, class... Names>
+void define(nb::module_& module, const char* name, Function function, Names... names) {
+  module.def(name, +function, nb::call_guard<nb::gil_scoped_release>(),
+             nb::arg(names).noconvert()...);
+}
+
+// What Python needs to write launch records.
+void bind_tables(nb::module_& module) {
+  const Kernels& build = active_kernels();
+  nb::dict kernels, functions, types;
+  for (Index i = 0; i < build.kernels.count; ++i) kernels[build.kernels.items[i].name] = i;
+#define WG_NAME(name, bytes) #name,
+  constexpr const char* kTypeNames[] = {WG_FOR_EACH_TYPE(WG_NAME)};
+  for (const char* name : kTypeNames) types[name] = types.size();
+  for (Index i = 0; i < build.functions->count; ++i) {
+    const Function& function = build.functions->items[i];
+    functions[nb::make_tuple(function.name, kTypeNames[int(function.inputs[function.arity - 1])])] =
+        i;
+  }
+  module.attr("KERNELS") = kernels;
+  module.attr("FUNCTIONS") = functions;
+  module.attr("TYPES") = types;
+  module.attr("MOST_AXES") = kMostAxes;
 }
 
 void bind_runtime(nb::module_& module) {
@@ -68,23 +78,13 @@ void bind_runtime(nb::module_& module) {
       "name");
 
   define(module, "take_scratch_peak_bytes", [] { return take_scratch_peak_bytes(); });
-  module.def(
-      "allocate",
-      [](std::size_t floats) {
-        if (floats > PTRDIFF_MAX / sizeof(float)) throw std::bad_alloc();
-        void* block = allocate(floats * sizeof(float));
-        return nb::ndarray<nb::numpy, float, nb::ndim<1>>(block, {floats},
-                                                          nb::capsule(block, release));
-      },
-      "floats"_a);
 }
 
 }  // namespace
 }  // namespace wingrad
 
 NB_MODULE(_native, module) {
-  wingrad::bind_enums(module);
+  wingrad::bind_tables(module);
   wingrad::bind_runtime(module);
-  wingrad::bind_products(module);
-  wingrad::bind_passes(module);
+  wingrad::bind_program(module);
 }

@@ -6,6 +6,7 @@
 // the next, and its `finish` writes the sums out.
 #pragma once
 
+#include "kernels/convolution.h"
 #include "kernels/errands.h"
 #include "kernels/sparse.h"
 

@@ -1,5 +1,5 @@
 // The passes of batch normalisation: sums by channel, and an affine map by channel.
-#include "kernels/common.h"
+#include "kernels/epilogue.h"
 
 namespace wingrad::WG_ISA {
 namespace {
@@ -33,10 +33,9 @@ class Column {
 // Calls add(rows, channel, count, first totals, second totals) for short runs of rows, over which
 // single precision is enough. Each part of the result is [2][channel].
 template <class Add>
-void reduce_rows(const Rows& x, PartialSums partial, const Add& add) {
+void reduce_rows(const Rows& x, const PartialSums& partial, const Add& add) {
   parallel_for(partial.parts, [&](Index part) {
-    double* totals = partial.data + part * 2 * x.channels;
-    for (Index i = 0; i < 2 * x.channels; ++i) totals[i] = 0;
+    double* totals = partial.cleared(part);
     const Range rows = share(x.rows, partial.parts, part, kRun);
     for (Index row = rows.begin; row < rows.end; row += kRun)
       for (Index channel = 0; channel < x.channels; channel += kLanes)
@@ -47,9 +46,19 @@ void reduce_rows(const Rows& x, PartialSums partial, const Add& add) {
 
 }  // namespace
 
-// Σ (x - x₀) and Σ (x - x₀)², where x₀ is the first row, so that a large mean cancels nothing.
-// Each run is summed about its own first row and then moved to x₀ in double precision.
-void channel_moments(const Rows& x, PartialSums partial) {
+// The mean and the variance and, if there is a weight, weight / sqrt(variance + eps).
+//
+// They come from Σ (x - x₀) and Σ (x - x₀)², where x₀ is the first row, so that a large mean
+// cancels nothing. Each run is summed about its own first row and then moved to x₀ in double
+// precision.
+WG_KERNEL(channel_moments) {
+  const Rows x = arguments.operand().rows();
+  float *mean = arguments.result().floats(x.channels),
+        *variance = arguments.result().floats(x.channels);
+  const float* weight = arguments.floats_if_any(x.channels);
+  const double eps = weight ? arguments.real() : 0;
+  float* scale = weight ? arguments.result().floats(x.channels) : nullptr;
+  const PartialSums partial(x.rows * x.channels, 2 * x.channels);
   reduce_rows(x, partial,
               [x](Range rows, Index channel, Index count, double* sums, double* squares) WG_LAMBDA {
                 Column column(x, rows.begin, channel);
@@ -65,44 +74,67 @@ void channel_moments(const Rows& x, PartialSums partial) {
                 add_to(sums, moved, count);
                 add_to(squares, widen(square) + shift * (widen(sum) + moved), count);
               });
+  const double* totals = partial.totals();
+  for (Index c = 0; c < x.channels; ++c) {
+    const double offset = totals[c] / x.rows,
+                 excess = totals[x.channels + c] / x.rows - offset * offset;
+    const double spread = excess < 0 ? 0 : excess;
+    mean[c] = float(x.data[c] + offset), variance[c] = float(spread);
+    if (weight) scale[c] = float(weight[c] / __builtin_sqrt(spread + eps));
+  }
 }
 
-// Σ grad and, if there is an x, Σ grad * (x - center).
-void channel_sums(const Rows& grad, const Rows& x, const float* center, PartialSums partial) {
+// Σ grad and Σ grad * (x - center).
+WG_KERNEL(channel_sums) {
+  const Rows grad = arguments.operand().rows(), x = arguments.operand().rows_like(grad);
+  const float* center = arguments.floats(x.channels);
+  float* results[] = {arguments.result().floats(x.channels), arguments.result().floats(x.channels)};
+  const PartialSums partial(x.rows * x.channels, 2 * x.channels);
   reduce_rows(grad, partial,
               [=](Range rows, Index channel, Index count, double* sums, double* moments) WG_LAMBDA {
-                const Vec middle = x.data ? load(center + channel, count) : Vec{};
+                const Vec middle = load(center + channel, count);
                 Column grads(grad, rows.begin, channel), xs(x, rows.begin, channel);
                 Vec sum{}, moment{};
                 for (Index row = rows.begin; row < rows.end; ++row) {
                   const Vec value = grads.next(count);
                   sum += value;
-                  if (x.data) moment += value * (xs.next(count) - middle);
+                  moment += value * (xs.next(count) - middle);
                 }
                 add_to(sums, widen(sum), count);
                 add_to(moments, widen(moment), count);
               });
+  const double* totals = partial.totals();
+  for (float* to : results)
+    for (Index c = 0; c < x.channels; ++c) to[c] = float(*totals++);
 }
 
-void channel_affine(const ChannelAffine& shared) {
-  parallel_ranges(shared.x.rows, shared.x.channels, 1, [&](Range rows) {
-    const ChannelAffine map = shared;  // a local copy stays in registers across stores
-    const SplitActivation activation(map.activation);
-    const Vec lower = splat(activation.lower), upper = splat(activation.upper);
-    const Index channels = map.x.channels;
-    for (Index row = rows.begin; row < rows.end; ++row) {
-      const float *x = map.x.row(row), *addend = map.addend.data ? map.addend.row(row) : nullptr;
-      float* y = map.y + row * map.y_stride;
-      for (Index c = 0; c < channels; c += kLanes) {
-        const Index count = channels - c;
-        const Vec deviation = load(x + c, count) - load(map.center + c, count);
-        Vec value = deviation * load(map.scale + c, count) + load(map.shift + c, count);
-        if (addend)
-          value += load(addend + c, count) * (map.factor ? load(map.factor + c, count) : splat(1));
-        store(y + c, clamp(value, lower, upper), count);
+// (x - center) * scale + bias + residual * factor, through the rest of the epilogue.
+WG_KERNEL(channel_affine) {
+  const Output y = arguments.result().images();
+  const Input x = arguments.operand().images_like(y).read_only();
+  const float *center = arguments.floats(y.channels), *scale = arguments.floats(y.channels);
+  const float* factor = arguments.floats_if_any(y.channels);
+  const EpilogueRecord record(arguments, y);
+  require(record.epilogue.bias, "an argument is missing");
+  parallel_ranges(y.pixels(), y.channels, 1, [=, epilogue = record.epilogue](Range pixels) {
+    const Vec lower = splat(epilogue.lower), upper = splat(epilogue.upper);
+    const Input& residual = epilogue.residual;
+    for_each_strip(y, pixels, [&](const Cursor& at, Index length) WG_LAMBDA {
+      for (Index column = at.x; column < at.x + length; ++column) {
+        const float* from = x.pixel(at.n, at.y, column);
+        const float* addend = residual.data ? residual.pixel(at.n, at.y, column) : nullptr;
+        float* to = y.pixel(at.n, at.y, column);
+        for (Index c = 0; c < y.channels; c += kLanes) {
+          const Index count = y.channels - c;
+          const Vec deviation = load(from + c, count) - load(center + c, count);
+          Vec value = deviation * load(scale + c, count) + load(epilogue.bias + c, count);
+          if (addend)
+            value += load(addend + c, count) * (factor ? load(factor + c, count) : splat(1));
+          store(to + c, clamp(value, lower, upper), count);
+        }
       }
-      activation.finish(y, channels);
-    }
+      epilogue.finish(y, at.n, at.y, {at.x, at.x + length}, {0, y.channels});
+    });
   });
 }
 

@@ -2,17 +2,19 @@
 #pragma once
 
 #include <cstring>
+#include <initializer_list>
 #include <type_traits>
 
 #include "kernels/simd.h"
+#include "runtime/arguments.h"
 #include "runtime/memory.h"
 #include "runtime/threads.h"
 
 namespace wingrad::WG_ISA {
 
-#define WG_DECLARE(name, Result, parameters) Result name parameters;
-WG_FOR_EACH_KERNEL(WG_DECLARE)
-#undef WG_DECLARE
+// Defines a kernel that Python launches by this name. It must begin its line: the build looks for
+// it.
+#define WG_KERNEL(name) void launch_##name(Arguments& arguments)
 
 // Not the standard library's, whose out-of-line copies all instruction sets would share.
 constexpr Index min(Index a, Index b) { return a < b ? a : b; }
@@ -83,6 +85,12 @@ struct Cursor {
   }
 };
 
+// Some pixels of an output, by their numbers in [batch][height][width].
+struct Pixels {
+  const std::int64_t* numbers;  // null for the first `count`
+  Index count;
+};
+
 // As Cursor::for_each_run, for a range of `pixels`.
 template <class Body>
 WG_INLINE void for_each_run(const Output& y, const Pixels& pixels, Range range, const Body& body) {
@@ -107,6 +115,10 @@ WG_INLINE Range taps_inside(Index start, Index taps, Index dilation, Index size)
   return {inside.begin, max(inside.begin, inside.end)};
 }
 
+WG_INLINE bool is_adjacent_along(const Strided& view, int axis) {
+  return view.stride[axis] == 1 || view.shape[axis] == 1;
+}
+
 template <class Float>
 WG_INLINE void fill_pointers(Float** to, Index count, Float* first, Index step) {
   for (Index i = 0; i < count; ++i) to[i] = first + i * step;
@@ -122,24 +134,31 @@ WG_INLINE void zero_floats(float* to, Index count) { std::memset(to, 0, count * 
 void transpose_block(const float* from, Index from_stride, float* to, Index to_stride, Index rows,
                      Index columns, Index padded_rows);
 
-// `activate` on this thread alone.
-void activate_span(const float* x, float* y, Index size, Activation activation);
+// Partial sums in double precision, one set for each task of a reduction of `values` numbers.
+class PartialSums {
+ public:
+  PartialSums(Index values, Index size)
+      : parts(min(2 * thread_count(), 1 + values / 16384)),
+        size_(size),
+        memory_(checked_product(2 * parts, size)) {}
 
-// An epilogue's activation, as the part that fits in a kernel's registers and the part left over.
-struct SplitActivation {
-  float lower = -kInfinity, upper = kInfinity;
-  Activation rest;
+  double* cleared(Index part) const {
+    return static_cast<double*>(std::memset(data() + part * size_, 0, size_ * sizeof(double)));
+  }
 
-  explicit SplitActivation(Activation activation) : rest(activation) {
-    if (activation.function != Unary::clamp) return;
-    lower = activation.first;
-    upper = activation.second;
-    rest.function = Unary::identity;
+  const double* totals() const {
+    for (Index part = 1; part < parts; ++part)
+      for (Index i = 0; i < size_; ++i) data()[i] += data()[part * size_ + i];
+    return data();
   }
-  WG_INLINE bool has_rest() const { return rest.function != Unary::identity; }
-  WG_INLINE void finish(float* values, Index size) const {
-    if (has_rest()) activate_span(values, values, size, rest);
-  }
+
+  const Index parts;
+
+ private:
+  double* data() const { return reinterpret_cast<double*>(memory_.data); }
+
+  const Index size_;
+  const Buffer memory_;
 };
 
 }  // namespace wingrad::WG_ISA

@@ -1,5 +1,5 @@
-// Copies between memory layouts.
-#include "kernels/common.h"
+// Copies between memory layouts, and arrays that are made from nothing.
+#include "kernels/walk.h"
 
 namespace wingrad::WG_ISA {
 
@@ -23,41 +23,118 @@ void transpose_block(const float* from, Index from_stride, float* to, Index to_s
   }
 }
 
-// The last dimension of `to` is contiguous. For speed, so is the last or the one before of `from`.
-void copy(const Strided<const float>& from, const Strided<float>& to) {
-  constexpr Index kBand = 64;
-  const Index rows = to.shape[2], columns = to.shape[3], bands = ceil_div(rows, kBand);
-  parallel_ranges(
-      to.shape[0] * to.shape[1] * bands, min(rows, kBand) * columns, 1, [&](Range tasks) {
-        Cursor at(tasks.begin, to.shape[1], bands);
-        for (Index task = tasks.begin; task < tasks.end; ++task, at.advance()) {
-          const Index first = at.x * kBand, count = min(kBand, rows - first);
-          const float* source =
-              from.data + at.n * from.stride[0] + at.y * from.stride[1] + first * from.stride[2];
-          float* target =
-              to.data + at.n * to.stride[0] + at.y * to.stride[1] + first * to.stride[2];
-          if (from.stride[3] == 1) {
-            for (Index row = 0; row < count; ++row)
-              copy_floats(source + row * from.stride[2], target + row * to.stride[2], columns);
-          } else if (from.stride[3] == 0) {
-            for (Index row = 0; row < count; ++row)
-              for (Index column = 0; column < columns; column += kLanes)
-                store(target + row * to.stride[2] + column, splat(source[row * from.stride[2]]),
-                      columns - column);
-          } else if (from.stride[2] == 1 && columns > 4) {
-            transpose_block(source, from.stride[3], target, to.stride[2], columns, count, columns);
-          } else {
-            for (Index column = 0; column < columns; ++column)
-              for (Index row = 0; row < count; ++row)
-                target[row * to.stride[2] + column] =
-                    source[row * from.stride[2] + column * from.stride[3]];
-          }
-        }
-      });
+namespace {
+
+template <class Element>
+void copy_elements(Block2d from, Block2d to, Index rows, Index columns) {
+  const auto at = [](Block2d block, Index row, Index column) WG_LAMBDA {
+    return reinterpret_cast<Element*>(block.data + row * block.row_stride +
+                                      column * block.column_stride);
+  };
+  constexpr Index kSize = sizeof(Element);
+  if (to.column_stride == kSize && from.column_stride == 0) {
+    for (Index row = 0; row < rows; ++row) {
+      const Element value = *at(from, row, 0);
+      Element* target = at(to, row, 0);
+      for (Index column = 0; column < columns; ++column) target[column] = value;
+    }
+  } else if (to.column_stride == kSize && from.column_stride == kSize && columns * kSize >= 32) {
+    for (Index row = 0; row < rows; ++row)
+      std::memmove(at(to, row, 0), at(from, row, 0), columns * kSize);
+  } else if (columns < rows) {
+    for (Index column = 0; column < columns; ++column)
+      for (Index row = 0; row < rows; ++row) *at(to, row, column) = *at(from, row, column);
+  } else {
+    for (Index row = 0; row < rows; ++row)
+      for (Index column = 0; column < columns; ++column)
+        *at(to, row, column) = *at(from, row, column);
+  }
+}
+
+template <class Number, class Wide>
+void count_from(Wide start, Wide step, const View& view) {
+  Number* to = static_cast<Number*>(view.adjacent(view.type, view.size));
+  for (Index i = 0; i < view.size; ++i) to[i] = Number(i ? start + step * Wide(i) : start);
+}
+
+}  // namespace
+
+void copy_block(Block2d from, Block2d to, Index rows, Index columns, Index size) {
+  if (size == 4 && to.column_stride == 4) {
+    const auto floats = [](Block2d block, Index row) {
+      return reinterpret_cast<float*>(block.data + row * block.row_stride);
+    };
+    if (from.column_stride == 4 && columns <= 16 * kLine) {
+      for (Index row = 0; row < rows; ++row)
+        copy_floats(floats(from, row), floats(to, row), columns);
+      return;
+    }
+    if (from.row_stride == 4 && from.column_stride != 0 && from.column_stride != 4 &&
+        min(rows, columns) > 4)
+      return transpose_block(floats(from, 0), from.column_stride / 4, floats(to, 0),
+                             to.row_stride / 4, columns, rows, columns);
+  }
+  if (size == 1) return copy_elements<std::uint8_t>(from, to, rows, columns);
+  if (size == 2) return copy_elements<std::uint16_t>(from, to, rows, columns);
+  if (size == 4) return copy_elements<float>(from, to, rows, columns);
+  copy_elements<std::uint64_t>(from, to, rows, columns);
+}
+
+// Does nothing where the source already lies in the target's place.
+WG_KERNEL(copy) {
+  const View views[] = {arguments.operand(), arguments.result()};
+  require(views[0].type == views[1].type, "an array has the wrong dtype");
+  if (!views[0].size && views[0].has_shape_of(views[1])) return;
+  Walk walk(views, 2, 1);
+  bool is_in_place = views[0].data == views[1].data;
+  for (int axis = 0; axis < walk.rank(); ++axis)
+    is_in_place &= walk.stride(0, axis) == walk.stride(1, axis);
+  if (is_in_place) return;
+  constexpr Index kTile = 4096;
+  const Index columns = min(walk.columns(), walk.is_transposed() ? 64 : kTile);
+  const Index rows = min(walk.rows(), kTile / columns);
+  walk.cut(rows, columns);
+  parallel_ranges(walk.tiles(), rows * columns, 1, [&](Range tiles) {
+    for (Index number = tiles.begin; number < tiles.end; ++number) {
+      const Walk::Tile tile = walk.tile(number);
+      const auto block = [&](int view) {
+        return Block2d{walk.start(view, tile), walk.row_stride(view), walk.column_stride(view)};
+      };
+      copy_block(block(0), block(1), tile.rows, tile.columns, size_of(views[0].type));
+    }
+  });
+}
+
+// start, start + step, start + 2 * step...
+WG_KERNEL(count) {
+  const View to = arguments.result();
+  if (to.type == Type::float32_ || to.type == Type::float64_) {
+    const double start = arguments.real(), step = arguments.real();
+    return to.type == Type::float32_ ? count_from<float>(start, step, to)
+                                     : count_from<double>(start, step, to);
+  }
+  require(to.type != Type::float16_, "an array has the wrong dtype");
+  const std::uint64_t start = arguments.integer(), step = arguments.integer();
+  switch (size_of(to.type)) {
+    case 1:
+      return count_from<std::uint8_t>(start, step, to);
+    case 2:
+      return count_from<std::uint16_t>(start, step, to);
+    case 4:
+      return count_from<std::uint32_t>(start, step, to);
+    default:
+      return count_from<std::uint64_t>(start, step, to);
+  }
 }
 
 // The channels of y are [tap][channel of x]. For few channels, in any layout.
-void gather_patches(const Strided<const float>& x, const Output& y, const Window& window) {
+WG_KERNEL(gather_patches) {
+  const Strided x = arguments.operand().strided();
+  const Output y = arguments.result().images();
+  const Window window = arguments.window();
+  require(y.batch == x.shape[0] &&
+              y.channels == checked_product(window.kernel.y * window.kernel.x, x.shape[1]),
+          "the batch sizes or the channels do not fit");
   parallel_ranges(y.batch * y.height, 4 * y.width * y.channels, 1, [=](Range lines) {
     for (Index line = lines.begin; line < lines.end; ++line) {
       const Index n = line / y.height, top = line % y.height * window.stride.y - window.padding.y;

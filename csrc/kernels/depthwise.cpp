@@ -1,5 +1,5 @@
 // Depthwise convolution: each channel with a filter of its own, a vector of channels at a time.
-#include "kernels/epilogue.h"
+#include "kernels/convolution.h"
 
 namespace wingrad::WG_ISA {
 namespace {
@@ -10,8 +10,7 @@ constexpr int kPixels = 6, kSlidingPixels = 8;
 // `Pixels` outputs from `left` on. Unless `Inside`, their windows may leave the input sideways.
 // If `Taps` is not 0, they are that wide and one pixel apart, so each input is loaded only once.
 template <int Pixels, bool Inside, int Taps = 0>
-WG_INLINE void convolve_pixels(const Convolution& conv, const SplitActivation& activation, Index n,
-                               Index y, Index left) {
+WG_INLINE void convolve_pixels(const Convolution& conv, Index n, Index y, Index left) {
   const Input& x = conv.x;
   const Window& window = conv.window;
   const Input& residual = conv.epilogue.residual;
@@ -21,7 +20,7 @@ WG_INLINE void convolve_pixels(const Convolution& conv, const SplitActivation& a
   const Range rows = taps_inside(top, window.kernel.y, window.dilation.y, x.height);
   const Range columns = Inside ? Range{0, window.kernel.x}
                                : taps_inside(start, window.kernel.x, window.dilation.x, x.width);
-  const Vec lower = splat(activation.lower), upper = splat(activation.upper);
+  const Vec lower = splat(conv.epilogue.lower), upper = splat(conv.epilogue.upper);
   // Only the window's last row is new to the cache. The strided walk along it defeats the
   // hardware's prefetcher, so the pixels of the call after next are fetched here.
   const Index last_row = top + (window.kernel.y - 1) * window.dilation.y;
@@ -68,19 +67,13 @@ WG_INLINE void convolve_pixels(const Convolution& conv, const SplitActivation& a
   Index channel = 0;
   for (; channel + kLanes <= channels; channel += kLanes) vector(channel, kLanes);
   if (channel < channels) vector(channel, channels - channel);
-  if (activation.has_rest() || conv.epilogue.gate.data)
-    for (int i = 0; i < Pixels; ++i)
-      finish_pixel(activation, conv.epilogue.gate, conv.y, n, y, left + i, {0, channels});
 }
-
-}  // namespace
 
 void depthwise_convolution(const Convolution& shared) {
   const Index row_size = shared.y.width * shared.y.channels;
   parallel_ranges(shared.y.batch * shared.y.height, 4 * row_size, 1, [&](Range rows) {
     const Convolution conv = shared;  // a local copy stays in registers across stores
     const Window& window = conv.window;
-    const SplitActivation activation(conv.epilogue.activation);
     const Index reach = (kPixels - 1) * window.stride.x + (window.kernel.x - 1) * window.dilation.x;
     // At most one pixel of padding on either side.
     const bool slides = window.kernel.x == 3 && window.stride.x == 1 && window.dilation.x == 1 &&
@@ -93,28 +86,29 @@ void depthwise_convolution(const Convolution& shared) {
         if (slides && conv.y.width - x >= kSlidingPixels / 2) {
           const bool is_whole = conv.y.width - x >= kSlidingPixels;
           if (is_whole)
-            convolve_pixels<kSlidingPixels, true, 3>(conv, activation, n, y, x);
+            convolve_pixels<kSlidingPixels, true, 3>(conv, n, y, x);
           else
-            convolve_pixels<kSlidingPixels / 2, true, 3>(conv, activation, n, y, x);
+            convolve_pixels<kSlidingPixels / 2, true, 3>(conv, n, y, x);
           x += is_whole ? kSlidingPixels : kSlidingPixels / 2;
         } else if (x + kPixels <= conv.y.width && start >= 0 && start + reach < conv.x.width) {
-          convolve_pixels<kPixels, true>(conv, activation, n, y, x);
+          convolve_pixels<kPixels, true>(conv, n, y, x);
           x += kPixels;
         } else {
-          convolve_pixels<1, false>(conv, activation, n, y, x++);
+          convolve_pixels<1, false>(conv, n, y, x++);
         }
       }
+      conv.epilogue.finish(conv.y, n, y, {0, conv.y.width}, {0, conv.y.channels});
     }
   });
 }
 
-// Each part is [tap][channel].
+// `result` is [tap][channel].
 void depthwise_weight_gradient(const Input& x, const Input& grad, const Window& window,
-                               PartialSums partial) {
+                               float* result) {
   const Index channels = x.channels, size = window.kernel.y * window.kernel.x * channels;
+  const PartialSums partial(grad.pixels() * channels, size);
   parallel_for(partial.parts, [&](Index part) {
-    double* totals = partial.data + part * size;
-    for (Index i = 0; i < size; ++i) totals[i] = 0;
+    double* totals = partial.cleared(part);
     const Range rows = share(grad.batch * grad.height, partial.parts, part);
     const Index x_step = window.stride.x * x.x_stride, grad_step = grad.x_stride;
     for (Index row = rows.begin; row < rows.end; ++row) {
@@ -147,6 +141,70 @@ void depthwise_weight_gradient(const Input& x, const Input& grad, const Window& 
       }
     }
   });
+  const double* totals = partial.totals();
+  for (Index i = 0; i < size; ++i) result[i] = float(totals[i]);
+}
+
+bool are_finite(const float* values, Index count) {
+  FiniteCheck check;
+  for (Index i = 0; i < count; i += kLanes) check.see(load(values + i, count - i));
+  return check.passed();
+}
+
+// The kernels skip padding, whose zeros must make NaN of what is not finite. This copy holds it.
+struct Padded {
+  const Index height, width;
+  const Buffer memory;
+  Input images;
+  Window window;
+
+  Padded(const Input& x, const Window& given, Index rows, Index columns)
+      : height((rows - 1) * given.stride.y + (given.kernel.y - 1) * given.dilation.y + 1),
+        width((columns - 1) * given.stride.x + (given.kernel.x - 1) * given.dilation.x + 1),
+        memory(checked_product(checked_product(x.batch * x.channels, height), width)),
+        window{given.kernel, given.stride, {0, 0}, given.dilation} {
+    const Index line = width * x.channels;
+    const Output to{memory.data, x.batch,       height, width,
+                    x.channels,  height * line, line,   x.channels};
+    images = to.read_only();
+    zero_floats(to.data, x.batch * to.batch_stride);
+    for (Cursor at(0, height, width); at.n < x.batch; at.advance())
+      if (const Index y = at.y - given.padding.y, column = at.x - given.padding.x;
+          x.contains(y, column))
+        copy_floats(x.pixel(at.n, y, column), to.pixel(at.n, at.y, at.x), x.channels);
+  }
+};
+
+Index weight_count(const Input& x, const Input& y, const Window& window) {
+  require(x.batch == y.batch && x.channels == y.channels, "the batch sizes or the channels differ");
+  return checked_product(window.kernel.y * window.kernel.x, x.channels);
+}
+
+}  // namespace
+
+// The weights are [tap][channel].
+WG_KERNEL(convolve_depthwise) {
+  const Input x = arguments.images();
+  const Output y = arguments.result().images();
+  const Window window = arguments.window();
+  const Index count = weight_count(x, y.read_only(), window);
+  const float* weights = arguments.floats(count);
+  const EpilogueRecord record(arguments, y);
+  if (are_finite(weights, count))
+    return depthwise_convolution({x, weights, y, window, x.channels, record.epilogue});
+  const Padded padded(x, window, y.height, y.width);
+  depthwise_convolution({padded.images, weights, y, padded.window, x.channels, record.epilogue});
+}
+
+WG_KERNEL(depthwise_weight_gradient) {
+  const Input x = arguments.images(), grad = arguments.images();
+  const Window window = arguments.window();
+  const Index count = weight_count(x, grad, window);
+  float* result = arguments.result().floats(count);
+  depthwise_weight_gradient(x, grad, window, result);
+  if (are_finite(result, count)) return;
+  const Padded padded(x, window, grad.height, grad.width);
+  depthwise_weight_gradient(padded.images, grad, padded.window, result);
 }
 
 }  // namespace wingrad::WG_ISA

@@ -1,6 +1,7 @@
 // The output rows of a gathered product, and their epilogue.
 #pragma once
 
+#include "kernels/epilogue.h"
 #include "kernels/sparse.h"
 
 namespace wingrad::WG_ISA {
@@ -16,7 +17,11 @@ class Destination {
   // Pixels `rows` of y, or of a list of its pixels, from channel `first_channel` on.
   Destination(const Output& y, const Epilogue& epilogue, Range rows, Index first_channel,
               const Pixels& pixels = {})
-      : activation_(epilogue.activation),
+      : image_(y),
+        epilogue_(epilogue),
+        pixels_(pixels),
+        range_(rows),
+        first_channel_(first_channel),
         bias_(epilogue.bias ? epilogue.bias + first_channel : nullptr),
         has_residual_(epilogue.residual.data),
         has_gate_(epilogue.gate.data),
@@ -40,17 +45,23 @@ class Destination {
     product.columns = columns;
     product.addend = !is_first ? y_ : has_residual_ ? residual_ : nullptr;
     product.bias = is_first ? bias_ : nullptr;
-    product.lower = is_last ? activation_.lower : -kInfinity;
-    product.upper = is_last ? activation_.upper : kInfinity;
+    product.lower = is_last ? epilogue_.lower : -kInfinity;
+    product.upper = is_last ? epilogue_.upper : kInfinity;
     product.gate = is_last && has_gate_ ? gate_ : nullptr;
     multiply_gathered(product, sparsity...);
-    if (is_last && activation_.has_rest())
-      for (Index row = 0; row < rows_; ++row)
-        activation_.finish(y_[row] + columns.begin, columns.size());
+    if (!is_last || !epilogue_.rest) return;
+    const Range channels{first_channel_ + columns.begin, first_channel_ + columns.end};
+    for_each_run(image_, pixels_, range_, [&](Index, const Cursor& at, Index length) {
+      epilogue_.finish(image_, at.n, at.y, {at.x, at.x + length}, channels);
+    });
   }
 
  private:
-  const SplitActivation activation_;
+  const Output& image_;
+  const Epilogue& epilogue_;
+  const Pixels pixels_;
+  const Range range_;
+  const Index first_channel_;
   const float* const bias_;
   const bool has_residual_, has_gate_;
   const Index rows_;

@@ -1,5 +1,6 @@
 // Direct convolution, of any kernel, stride, dilation and groups, as an indirect matrix product:
 // each output pixel is a row of A, given as pointers into the input, or to zeros for padding.
+#include "kernels/convolution.h"
 #include "kernels/destination.h"
 #include "kernels/errands.h"
 #include "kernels/grid.h"

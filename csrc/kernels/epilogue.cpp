@@ -1,38 +1,98 @@
-// An epilogue as a pass of its own, for values that come from no product.
 #include "kernels/epilogue.h"
 
+#include <new>
+
 namespace wingrad::WG_ISA {
+namespace {
 
-constexpr Index kPixelsAhead = 32;
+constexpr struct FloatTypes {
+  Type items[kMostInputs]{};
+  constexpr FloatTypes() {
+    for (Type& each : items) each = Type::float32_;
+  }
+} kFloats;
 
-// Where `x` has null data, it is zero.
-void apply_epilogue(const Input& x, const Output& y, const Epilogue& epilogue) {
-  parallel_ranges(y.pixels(), y.channels, 1, [=](Range pixels) {
-    const SplitActivation activation(epilogue.activation);
-    const Vec lower = splat(activation.lower), upper = splat(activation.upper);
-    Cursor at(pixels.begin, y.height, y.width);
-    for (Index pixel = pixels.begin; pixel < pixels.end; ++pixel, at.advance()) {
-      const auto pixel_of = [&](const Input& image) WG_LAMBDA {
-        return image.data ? image.pixel(at.n, at.y, at.x) : nullptr;
-      };
-      const float *first = pixel_of(x), *residual = pixel_of(epilogue.residual),
-                  *gate = pixel_of(epilogue.gate);
-      float* to = y.pixel(at.n, at.y, at.x);
-      for (Index c = 0; c < y.channels; c += kLanes) {
-        // A slice of the channels has gaps, across which the hardware does not prefetch.
-        const auto read = [&](const float* from, Index x_stride) WG_LAMBDA {
-          prefetch_to_l2(address(from, kPixelsAhead * x_stride + c));
-          return load(from + c, y.channels - c);
-        };
-        Vec sum = first ? read(first, x.x_stride) : Vec{};
-        if (epilogue.bias) sum += read(epilogue.bias, 0);
-        if (residual) sum += read(residual, epilogue.residual.x_stride);
-        sum = clamp(sum, lower, upper);
-        if (gate) sum = gated(sum, read(gate, epilogue.gate.x_stride));
-        store(to + c, sum, y.channels - c);
+int read_operands(Arguments& arguments, const Output& y, Strided* operands) {
+  const int inputs = 1 + int(arguments.integer(0, kMostInputs - 1));
+  for (int i = 1; i < inputs; ++i) {
+    const Index* shape = (operands[i] = arguments.operand().strided()).shape;
+    require(shape[0] == y.batch && shape[1] == y.channels && shape[2] == y.height &&
+                shape[3] == y.width,
+            "the shapes differ");
+  }
+  return inputs;
+}
+
+}  // namespace
+
+Rest::Rest(Arguments& arguments, const Output& y)
+    : formula(arguments, kFloats.items, read_operands(arguments, y, operands)) {
+  const int last = formula.values() - 1;
+  require(last >= formula.inputs() && formula.type_of(last) == Type::float32_,
+          "an epilogue must end in floats");
+  formula.assign_registers();
+}
+
+EpilogueRecord::EpilogueRecord(Arguments& arguments, const Output& y) {
+  const auto images_if_any = [&] {
+    return arguments.skips_absent() ? Input{} : arguments.operand().images_like(y).read_only();
+  };
+  epilogue.bias = arguments.floats_if_any(y.channels);
+  epilogue.residual = images_if_any();
+  epilogue.lower = float(arguments.real());
+  epilogue.upper = float(arguments.real());
+  epilogue.gate = images_if_any();
+  if (arguments.skips_absent()) return;
+  require(!epilogue.gate.data, "a gate takes the place of a formula");
+  epilogue.rest = new (&rest_) Rest(arguments, y);
+}
+
+void Epilogue::apply_rest(const Output& y, Index n, Index row, Range columns,
+                          Range channels) const {
+  constexpr Index kSize = sizeof(float);
+  const Formula& formula = rest->formula;
+  Evaluator evaluator(formula);
+  for (Index channel = channels.begin; channel < channels.end; channel += kBlock) {
+    const Index width = min(kBlock, channels.end - channel), height = kBlock / width;
+    for (Index column = columns.begin; column < columns.end; column += height) {
+      char* values = reinterpret_cast<char*>(y.pixel(n, row, column) + channel);
+      evaluator.begin(min(height, columns.end - column), width);
+      evaluator.load(0, {values, y.x_stride * kSize, kSize});
+      for (int i = 1; i < formula.inputs(); ++i) {
+        const Index* stride = rest->operands[i].stride;
+        const float* from = rest->operands[i].data + n * stride[0] + channel * stride[1] +
+                            row * stride[2] + column * stride[3];
+        evaluator.load(i, {reinterpret_cast<char*>(const_cast<float*>(from)), stride[3] * kSize,
+                           stride[1] * kSize});
       }
-      activation.finish(to, y.channels);
+      evaluator.direct(formula.values() - 1, {values, y.x_stride * kSize});
+      evaluator.evaluate();
     }
+  }
+}
+
+// An epilogue as a pass of its own. Without an input, the product is zero.
+WG_KERNEL(apply_epilogue) {
+  const Output y = arguments.result().images();
+  const Input x =
+      arguments.skips_absent() ? Input{} : arguments.operand().images_like(y).read_only();
+  const EpilogueRecord record(arguments, y);
+  parallel_ranges(y.pixels(), y.channels, 1, [=, epilogue = record.epilogue](Range pixels) {
+    const Vec lower = splat(epilogue.lower), upper = splat(epilogue.upper);
+    for_each_strip(y, pixels, [&](const Cursor& at, Index length) WG_LAMBDA {
+      for (Index column = at.x; column < at.x + length; ++column) {
+        float* to = y.pixel(at.n, at.y, column);
+        for (Index c = 0; c < y.channels; c += kLanes) {
+          const auto read = [&](const Input& image) WG_LAMBDA {
+            return image.data ? load(image.pixel(at.n, at.y, column) + c, y.channels - c) : Vec{};
+          };
+          Vec sum = read(x);
+          if (epilogue.bias) sum += load(epilogue.bias + c, y.channels - c);
+          store(to + c, clamp(sum + read(epilogue.residual), lower, upper), y.channels - c);
+        }
+      }
+      epilogue.finish(y, at.n, at.y, {at.x, at.x + length}, {0, y.channels});
+    });
   });
 }
 

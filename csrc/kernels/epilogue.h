@@ -1,23 +1,75 @@
-// The parts of an epilogue that a kernel applies to pixels which it has just stored.
+// What follows a product, while its result is still in cache.
 #pragma once
 
-#include "kernels/common.h"
+#include "kernels/formula.h"
 
 namespace wingrad::WG_ISA {
 
 // The gradient of a ReLU whose output was `gate`.
 WG_INLINE Vec gated(Vec value, Vec gate) { return gate <= 0 ? Vec{} : value; }
 
-WG_INLINE void finish_pixel(const SplitActivation& activation, const Input& gate, const Output& y,
-                            Index n, Index row, Index column, Range channels) {
-  float* values = y.pixel(n, row, column);
-  activation.finish(values + channels.begin, channels.size());
-  if (!gate.data) return;
-  const float* gates = gate.pixel(n, row, column);
-  for (Index c = channels.begin; c < channels.end; c += kLanes) {
-    const Index count = channels.end - c;
-    store(values + c, gated(load(values + c, count), load(gates + c, count)), count);
+// A formula whose first input is the result. The others have its shape, with any strides.
+struct Rest {
+  Strided operands[kMostInputs];
+  Formula formula;
+
+  Rest(Arguments& arguments, const Output& y);
+};
+
+// A kernel computes clamp(product + bias + residual) in its registers, and stores that. Then comes
+// either a gate or any other formula.
+struct Epilogue {
+  const float* bias = nullptr;
+  Input residual{};  // or with null data
+  float lower = -kInfinity, upper = kInfinity;
+  Input gate{};  // or with null data
+  const Rest* rest = nullptr;
+
+  // For neighbouring pixels that have just been stored.
+  WG_INLINE void finish(const Output& y, Index n, Index row, Range columns, Range channels) const {
+    if (gate.data) apply_gate(y, n, row, columns, channels);
+    if (rest) apply_rest(y, n, row, columns, channels);
   }
+
+ private:
+  WG_INLINE void apply_gate(const Output& y, Index n, Index row, Range columns,
+                            Range channels) const {
+    for (Index column = columns.begin; column < columns.end; ++column) {
+      float* values = y.pixel(n, row, column);
+      const float* gates = gate.pixel(n, row, column);
+      for (Index c = channels.begin; c < channels.end; c += kLanes) {
+        const Index count = channels.end - c;
+        store(values + c, gated(load(values + c, count), load(gates + c, count)), count);
+      }
+    }
+  }
+
+  void apply_rest(const Output& y, Index n, Index row, Range columns, Range channels) const;
+};
+
+// Reads an epilogue for `y`: the bias, the residual, the bounds, the gate and the rest.
+class EpilogueRecord {
+ public:
+  EpilogueRecord(Arguments& arguments, const Output& y);
+  EpilogueRecord(const EpilogueRecord&) = delete;
+
+  Epilogue epilogue;
+
+ private:
+  union {
+    Rest rest_;
+  };
+};
+
+// Calls body(first pixel, length) for parts of rows that are short enough to stay in L1.
+template <class Body>
+WG_INLINE void for_each_strip(const Output& y, Range pixels, const Body& body) {
+  const Index longest = ceil_div(4 * kBlock, y.channels);
+  Cursor(pixels.begin, y.height, y.width)
+      .for_each_run(pixels.size(), [&](Index, Cursor at, Index length) WG_LAMBDA {
+        for (const Index end = at.x + length; at.x < end; at.x += longest)
+          body(at, min(longest, end - at.x));
+      });
 }
 
 }  // namespace wingrad::WG_ISA

@@ -8,6 +8,14 @@ namespace {
 constexpr Index kRowStride = unaliased(kChunkDepth);
 constexpr Index kFewRows = 2 * kRows, kStreams = min(16, kPanel);
 
+// c[i][j] = a[i][j] @ b[i][j]. The epilogue sees c as images: batch i, height j, a pixel for each
+// row.
+struct Gemm {
+  Strided a, b;
+  Output c;
+  Epilogue epilogue;
+};
+
 void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
   const Index *a_stride = gemm.a.stride, *b_stride = gemm.b.stride;
   const Index outer = matrix / gemm.c.height, inner = matrix % gemm.c.height,
@@ -65,7 +73,19 @@ void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
 
 }  // namespace
 
-void gemm(const Gemm& gemm) {
+WG_KERNEL(gemm) {
+  const Strided a = arguments.operand().strided(), b = arguments.operand().strided();
+  const Output c = arguments.result().images();
+  const EpilogueRecord record(arguments, c);
+  for (const Strided* operand : {&a, &b}) {
+    require(operand->shape[0] == c.batch && operand->shape[1] == c.height,
+            "the batch sizes differ");
+    require(is_adjacent_along(*operand, 2) || is_adjacent_along(*operand, 3),
+            "rows or columns must be contiguous");
+  }
+  require(a.shape[2] == c.width && a.shape[3] == b.shape[2] && b.shape[3] == c.channels,
+          "the matrices do not fit");
+  const Gemm gemm{a, b, c, record.epilogue};
   const Index matrices = gemm.c.batch * gemm.c.height;
   // Likewise, a shallow product's time goes to writing C.
   const Index most_rows = gemm.a.shape[3] <= kStreams ? kFewRows : Destination::kMostRows;

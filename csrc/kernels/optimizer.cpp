@@ -4,6 +4,24 @@
 namespace wingrad::WG_ISA {
 namespace {
 
+struct OptimizerStep {
+  Index size;
+  const double* coefficients;  // as in ops/optimizer.py
+  const float *parameter, *grad, *state[2] = {};
+  float *new_parameter, *new_state[2] = {};
+
+  OptimizerStep(Arguments& arguments, Index coefficient_count, Index states) {
+    coefficients =
+        static_cast<double*>(arguments.operand().adjacent(Type::float64_, coefficient_count));
+    const View first = arguments.operand();
+    parameter = first.floats(size = first.size);
+    grad = arguments.floats(size);
+    for (Index i = 0; i < states; ++i) state[i] = arguments.floats(size);
+    new_parameter = arguments.result().floats(size);
+    for (Index i = 0; i < states; ++i) new_state[i] = arguments.result().floats(size);
+  }
+};
+
 // Calls update(parameter, gradient, states), which returns the parameter and changes the states.
 template <int States, class Update>
 void update_all(const OptimizerStep& step, float decay, const Update& update) {
@@ -22,7 +40,9 @@ void update_all(const OptimizerStep& step, float decay, const Update& update) {
 
 }  // namespace
 
-void sgd_update(const OptimizerStep& step, bool nesterov) {
+WG_KERNEL(sgd_update) {
+  const OptimizerStep step(arguments, 4, arguments.integer(0, 1));
+  const bool nesterov = arguments.flag();
   const double* given = step.coefficients;
   const float rate = float(given[0]), momentum = float(given[1]), undamped = float(given[2]),
               decay = float(given[3]);
@@ -35,7 +55,8 @@ void sgd_update(const OptimizerStep& step, bool nesterov) {
   });
 }
 
-void adam_update(const OptimizerStep& step) {
+WG_KERNEL(adam_update) {
+  const OptimizerStep step(arguments, 7, arguments.integer(2, 2));
   const double* given = step.coefficients;
   const float rate = float(given[0]), beta1 = float(given[1]), beta2 = float(given[2]),
               eps = float(given[3]);

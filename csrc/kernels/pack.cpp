@@ -1,5 +1,6 @@
 // Weights in the order in which the micro-kernel reads them:
 // [group][panel][tap or Winograd point][input channel][column of the panel].
+#include "kernels/convolution.h"
 #include "kernels/microkernel.h"
 #include "kernels/survey.h"
 #include "kernels/tile.h"
@@ -7,7 +8,7 @@
 namespace wingrad::WG_ISA {
 namespace {
 
-using Weights = Strided<const float>;  // [output channel][input channel][y][x]
+using Weights = Strided;  // [output channel][input channel][y][x]
 
 // Copies one tap of some input channels and of up to a panel of output channels into rows of
 // `width`.
@@ -16,8 +17,15 @@ void gather_tap(const Weights& weights, Range outputs, Range inputs, Index y, In
   const Index* stride = weights.stride;
   const float* from = weights.data + outputs.begin * stride[0] + inputs.begin * stride[1] +
                       y * stride[2] + x * stride[3];
-  if (stride[0] != 1 && weights.shape[0] != 1)
+  if (!is_adjacent_along(weights, 0) && is_adjacent_along(weights, 1))
     return transpose_block(from, stride[0], to, width, outputs.size(), inputs.size(), width);
+  if (!is_adjacent_along(weights, 0)) {
+    zero_floats(to, inputs.size() * width);
+    for (Index column = 0; column < outputs.size(); ++column)
+      for (Index input = 0; input < inputs.size(); ++input)
+        to[input * width + column] = from[column * stride[0] + input * stride[1]];
+    return;
+  }
   for (Index input = 0; input < inputs.size(); ++input)
     for (Index column = 0; column < width; column += kLanes)
       store(to + input * width + column,

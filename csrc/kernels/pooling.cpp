@@ -80,9 +80,46 @@ void unpool(const Input& y_grad, const Output& x_grad, const Window& window, con
                   });
 }
 
+// The result, which has the batch and the channels of `x`.
+Output result_for(const Input& x, Arguments& arguments) {
+  const Output y = arguments.result().images();
+  require(x.batch == y.batch && x.channels == y.channels, "the batch sizes or the channels differ");
+  return y;
+}
+
+// What an average divides by along one axis: the taps from `counted.begin` to `counted.end`.
+struct Divisor {
+  Range counted;
+  Index kernel, stride, padding, dilation;
+
+  WG_INLINE float at(Index output) const {
+    return taps_inside(output * stride - padding - counted.begin, kernel, dilation, counted.size())
+        .size();
+  }
+};
+
+struct Divisors {
+  Divisor rows, columns;
+
+  Divisors(Arguments& arguments, const Window& window) {
+    const auto range = [&] {
+      return Range{arguments.integer(INT32_MIN, INT32_MAX),
+                   arguments.integer(INT32_MIN, INT32_MAX)};
+    };
+    rows = {range(), window.kernel.y, window.stride.y, window.padding.y, window.dilation.y};
+    columns = {range(), window.kernel.x, window.stride.x, window.padding.x, window.dilation.x};
+  }
+  WG_INLINE float at(const Cursor& output) const {
+    return rows.at(output.y) * columns.at(output.x);
+  }
+};
+
 }  // namespace
 
-void max_pool(const Input& x, const Output& y, const Window& window) {
+WG_KERNEL(max_pool) {
+  const Input x = arguments.images();
+  const Output y = result_for(x, arguments);
+  const Window window = arguments.window();
   pool(x, y, window, [x](const Patch& patch, const Cursor& at, Index c, Index count) WG_LAMBDA {
     Vec best = splat(-kInfinity);
     patch.each(x, at.n, [&](const float* pixel, std::int32_t) WG_LAMBDA {
@@ -94,8 +131,11 @@ void max_pool(const Input& x, const Output& y, const Window& window) {
   });
 }
 
-void max_pool_gradient(const Input& y_grad, const Input& x, const Output& x_grad,
-                       const Window& window) {
+WG_KERNEL(max_pool_gradient) {
+  const Input y_grad = arguments.images();
+  const Output x_grad = result_for(y_grad, arguments);
+  const Window window = arguments.window();
+  const Input x = arguments.operand().images_like(x_grad).read_only();
   unpool(y_grad, x_grad, window,
          [=](const Patch& patch, const Cursor& at, Index c, Index count, Vec grad) WG_LAMBDA {
            Vec best = splat(-kInfinity);
@@ -113,7 +153,11 @@ void max_pool_gradient(const Input& y_grad, const Input& x, const Output& x_grad
          });
 }
 
-void average_pool(const Input& x, const Output& y, const Window& window, Divisors divisors) {
+WG_KERNEL(average_pool) {
+  const Input x = arguments.images();
+  const Output y = result_for(x, arguments);
+  const Window window = arguments.window();
+  const Divisors divisors(arguments, window);
   pool(x, y, window, [=](const Patch& patch, const Cursor& at, Index c, Index count) WG_LAMBDA {
     // A global pool can span a whole image, so the sum moves to double precision now and then.
     WideVec total{};
@@ -122,16 +166,18 @@ void average_pool(const Input& x, const Output& y, const Window& window, Divisor
       sum += load(pixel + c, count);
       if (number % 64 == 63) total += widen(sum), sum = Vec{};
     });
-    return (__builtin_convertvector(total, Vec) + sum) /
-           (divisors.rows[at.y] * divisors.columns[at.x]);
+    return (__builtin_convertvector(total, Vec) + sum) / divisors.at(at);
   });
 }
 
-void average_pool_gradient(const Input& y_grad, const Output& x_grad, const Window& window,
-                           Divisors divisors) {
+WG_KERNEL(average_pool_gradient) {
+  const Input y_grad = arguments.images();
+  const Output x_grad = result_for(y_grad, arguments);
+  const Window window = arguments.window();
+  const Divisors divisors(arguments, window);
   unpool(y_grad, x_grad, window,
          [=](const Patch& patch, const Cursor& at, Index c, Index count, Vec grad) WG_LAMBDA {
-           const Vec part = grad / (divisors.rows[at.y] * divisors.columns[at.x]);
+           const Vec part = grad / divisors.at(at);
            patch.each(x_grad, at.n, [&](float* pixel, std::int32_t) WG_LAMBDA {
              store(pixel + c, load(pixel + c, count) + part, count);
            });

@@ -5,7 +5,7 @@
 namespace wingrad::WG_ISA {
 namespace {
 
-constexpr std::int32_t kUpperHalf = -0x10000;
+constexpr std::int32_t kUpperHalf = -0x10000, kInfiniteBits = 0x7f800000;
 
 WG_INLINE Vec largest_of(Vec extremes) { return Vec(IntVec(extremes) & kUpperHalf); }
 WG_INLINE Vec smallest_of(Vec extremes) { return Vec((IntVec(extremes) & 0x7fff) << 16); }
@@ -16,7 +16,7 @@ WG_INLINE Vec rough_exponential(Vec x) { return Vec(__builtin_convertvector(x, I
 
 }  // namespace
 
-Surveyor::Surveyor(const Strided<const float>& weights, Pair solid, float* scales)
+Surveyor::Surveyor(const Strided& weights, Pair solid, float* scales)
     : outputs_(weights.shape[0]),
       inputs_(weights.shape[1]),
       kernel_{weights.shape[2], weights.shape[3]},
@@ -31,14 +31,21 @@ void Surveyor::see(const float* block, Index tap_stride, Index width, Range outp
   const Index taps = kernel_.y * kernel_.x, size = inputs.size() * width;
   if (scales_ && !find_extremes(block, tap_stride, width, outputs, inputs)) return;
   IntVec zeros{};
+  IntVec largest{};
   for (Index tap = 0; tap < taps; ++tap)
-    for (Index i = 0; i < size; i += kLanes) zeros -= load(block + tap * tap_stride + i) == 0;
+    for (Index i = 0; i < size; i += kLanes) {
+      const IntVec bits = IntVec(magnitude(load(block + tap * tap_stride + i)));
+      zeros -= bits == 0;
+      largest = bits > largest ? bits : largest;
+    }
+  if (nonzero_lanes(Vec(largest >= kInfiniteBits)))
+    __atomic_store_n(&is_finite_, false, __ATOMIC_RELAXED);
   Index count = -(width - outputs.size()) * inputs.size() * taps;  // the panel's padding
   for (int lane = 0; lane < kLanes; ++lane) count += zeros[lane];
   if (count) __atomic_fetch_add(&zeros_, count, __ATOMIC_RELAXED);
 }
 
-// Returns whether the block may have zeros.
+// Returns whether the block may have zeros, or values that are not finite.
 bool Surveyor::find_extremes(const float* block, Index tap_stride, Index width, Range outputs,
                              Range inputs) {
   const Pair kernel = kernel_, solid = solid_;
@@ -58,18 +65,18 @@ bool Surveyor::find_extremes(const float* block, Index tap_stride, Index width, 
         if (is_solid || (tap / kernel.x < solid.y && tap % kernel.x < solid.x))
           smallest = next < smallest ? next : smallest;
       }
-      zeros |= smallest == 0;
+      zeros |= (smallest == 0) | (largest >= kInfiniteBits);
       store(to + input * stride + column, Vec((largest & kUpperHalf) | smallest >> 16));
     }
   return !is_solid || nonzero_lanes(Vec(zeros));
 }
 
 Survey Surveyor::finish() {
-  if (!scales_ || !find_sizes()) return {zeros_, kInfinity};
+  if (!scales_ || !find_sizes()) return {zeros_, is_finite_, kInfinity};
   find_scales();
   float trusted = 0;
   for (Index input = 0; input < inputs_; ++input) trusted += trusted_scales_[input];
-  return {zeros_, trusted < kLeastTrustedShare ? kInfinity : largest_contrast()};
+  return {zeros_, is_finite_, trusted < kLeastTrustedShare ? kInfinity : largest_contrast()};
 }
 
 // Leaves each size's inverse. False if the weights are too large, or not finite.

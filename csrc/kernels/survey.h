@@ -6,11 +6,17 @@
 
 namespace wingrad::WG_ISA {
 
+struct Survey {
+  Index zeros;
+  bool is_finite;
+  float contrast;  // the largest; infinite for weights that are unfit for tiles
+};
+
 class Surveyor {
  public:
   // `scales` gets those of the input channels, and then the trusted ones. If it is null, this only
-  // counts zeros.
-  Surveyor(const Strided<const float>& weights, Pair solid, float* scales);
+  // counts zeros and looks for what is not finite.
+  Surveyor(const Strided& weights, Pair solid, float* scales);
 
   // Takes in a block of [tap][input][width], from any thread.
   void see(const float* block, Index tap_stride, Index width, Range outputs, Range inputs);
@@ -37,6 +43,7 @@ class Surveyor {
   const Buffer memory_;
   float* const by_output_;
   Index zeros_ = 0;
+  bool is_finite_ = true;
 };
 
 }  // namespace wingrad::WG_ISA

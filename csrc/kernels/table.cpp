@@ -1,11 +1,21 @@
-#include "kernels/common.h"
+#include "kernels/formula.h"
 
 #define WG_QUOTE(name) #name
 #define WG_NAME(name) WG_QUOTE(name)
-#define WG_ENTRY(name, Result, parameters) name,
 
 namespace wingrad::WG_ISA {
 
-extern const Kernels kernels = {WG_NAME(WG_ISA), kLanes, WG_FOR_EACH_KERNEL(WG_ENTRY)};
+#undef WG_KERNEL
+#define WG_KERNEL(name) void launch_##name(Arguments&);
+#include "kernel_list.h"
+#undef WG_KERNEL
+
+#define WG_KERNEL(name) {#name, launch_##name},
+constexpr Kernel kKernels[] = {
+#include "kernel_list.h"
+};
+
+extern const Kernels kernels = {
+    WG_NAME(WG_ISA), kLanes, {kKernels, sizeof(kKernels) / sizeof(Kernel)}, &functions};
 
 }  // namespace wingrad::WG_ISA

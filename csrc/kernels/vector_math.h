@@ -18,6 +18,9 @@ WG_INLINE Vec with_sign_of(Vec sign, Vec size) {
 }
 WG_INLINE Vec power_of_two(IntVec exponent) { return Vec(((exponent + 127) & 255) << 23); }
 
+// ln 2 in two parts, the first so short that its multiples are exact.
+constexpr float kLn2High = 0.693359375f, kLn2Low = float(0.6931471805599453 - 0.693359375);
+
 // e^x = 2^exponent * (1 + fraction)
 struct Exponential {
   IntVec exponent;
@@ -26,8 +29,6 @@ struct Exponential {
   WG_INLINE explicit Exponential(Vec x) {
     // Adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits.
     constexpr float kRound = 12582912.0f, kLog2E = 1.44269504f;
-    // ln 2 in two parts, the first so short that its multiples are exact.
-    constexpr float kLn2High = 0.693359375f, kLn2Low = float(0.6931471805599453 - 0.693359375);
     const Vec shifted = x * kLog2E + kRound, n = shifted - kRound;
     const Vec r = (x - n * kLn2High) - n * kLn2Low;
     exponent = (IntVec(shifted) & 0x7fffff) - 0x400000;
@@ -40,6 +41,70 @@ WG_INLINE Vec exp(Vec x) {
   // In two steps, so that results overflow and underflow where they should.
   const IntVec half = e.exponent >> 1;
   return (1.0f + e.fraction) * power_of_two(half) * power_of_two(e.exponent - half);
+}
+
+WG_INLINE Vec expm1(Vec x) {
+  const Exponential e(clamp(x, splat(-20), splat(20)));
+  const Vec scale = power_of_two(e.exponent), small = scale * e.fraction + (scale - 1.0f);
+  return x == 0 ? x : x > 20 ? exp(x) : small;
+}
+
+// With x = 2^e * m and m near 1, log(m) = 2 artanh(s) for s = (m - 1) / (m + 1).
+WG_INLINE Vec log(Vec x) {
+  constexpr std::int32_t kRootOfHalf = 0x3f3504f3;
+  const IntVec is_subnormal = x < 0x1p-126f;
+  const IntVec shifted = IntVec(magnitude(is_subnormal ? x * 0x1p23f : x)) - kRootOfHalf;
+  const Vec e = __builtin_convertvector((shifted >> 23) - (is_subnormal & 23), Vec);
+  const Vec f = Vec((shifted & 0x7fffff) + kRootOfHalf) - 1.0f, s = f / (f + 2.0f), z = s * s;
+  const Vec of_m = f - s * (f - z * polynomial(z, 2. / 9, 2. / 7, 2. / 5, 2. / 3));
+  const Vec usual = e * kLn2High + (e * kLn2Low + of_m);
+  return x == 0 ? splat(-kInfinity) : x < 0 ? splat(__builtin_nanf("")) : x < kInfinity ? usual : x;
+}
+
+// The second term gives back what 1 + x has lost to rounding.
+WG_INLINE Vec log1p(Vec x) {
+  const Vec sum = 1.0f + x, rough = log(sum);
+  return sum == 1 ? x : magnitude(rough) < kInfinity ? rough + (x - (sum - 1.0f)) / sum : rough;
+}
+
+// Halves go to the even neighbour. From 2^23 on, every float is an integer.
+WG_INLINE Vec nearest_integer(Vec x) {
+  const Vec size = magnitude(x);
+  return size < 0x1p23f ? with_sign_of(x, (size + 0x1p23f) - 0x1p23f) : x;
+}
+
+WG_INLINE Vec floor(Vec x) {
+  const Vec nearest = nearest_integer(x);
+  return nearest > x ? nearest - 1.0f : nearest;
+}
+
+// sin(x + Quarters * π/2). The multiple of π/2 comes off in double precision.
+template <int Quarters>
+WG_INLINE Vec sine(Vec x) {
+  if (nonzero_lanes(Vec(~(magnitude(x) < 0x1p17f)))) {
+    for (int lane = 0; lane < kLanes; ++lane)
+      x[lane] = Quarters ? __builtin_cosf(x[lane]) : __builtin_sinf(x[lane]);
+    return x;
+  }
+  const Vec n = nearest_integer(x * 0.636619772f);
+  const WideVec rest = widen(x) - widen(n) * 1.57079632673412561417 - widen(n) * 6.0771005065e-11;
+  const Vec r = __builtin_convertvector(rest, Vec), z = r * r;
+  const Vec sin = r + r * z * polynomial(z, 1. / 362880, -1. / 5040, 1. / 120, -1. / 6);
+  const Vec cos = polynomial(z, -1. / 3628800, 1. / 40320, -1. / 720, 1. / 24, -1. / 2, 1.);
+  const IntVec quadrant = __builtin_convertvector(n, IntVec) + Quarters;
+  const Vec size = (quadrant & 1) != 0 ? cos : x == 0 ? x : sin;
+  return (quadrant & 2) != 0 ? -size : size;
+}
+
+// Models raise to these few powers, and to hardly any others.
+WG_INLINE Vec power(Vec x, Vec exponent) {
+  Vec result = exponent == 2 ? x * x : exponent == 3 ? x * x * x : x;
+  const IntVec is_done = (exponent == 1) | (exponent == 2) | (exponent == 3);
+  for (std::uint32_t rest = nonzero_lanes(Vec(~is_done)); rest; rest &= rest - 1) {
+    const int lane = __builtin_ctz(rest);
+    result[lane] = __builtin_powf(x[lane], exponent[lane]);
+  }
+  return result;
 }
 
 WG_INLINE Vec sigmoid(Vec x) { return 1.0f / (1.0f + exp(-x)); }

@@ -5,6 +5,7 @@
 // its windows, each cut off at the cap, add up to kLeastTerms caps.
 #pragma once
 
+#include "kernels/convolution.h"
 #include "kernels/tile.h"
 
 namespace wingrad::WG_ISA {

@@ -29,7 +29,6 @@ class Block {
   Block(const Convolution& conv, const Tiling& tiling, Range tiles)
       : conv_(conv),
         tiling_(tiling),
-        activation_(conv.epilogue.activation),
         tiles_(tiles),
         chunk_(tiles.size() * kBlockDepth),
         input_plane_(unaliased(ceil_div(conv.x.channels, kBlockDepth) * chunk_)),
@@ -151,7 +150,7 @@ class Block {
     const Output y = conv_.y;
     const Input residual = conv_.epilogue.residual, gate = conv_.epilogue.gate;
     const float* bias = conv_.epilogue.bias;
-    const Vec lower = splat(activation_.lower), upper = splat(activation_.upper);
+    const Vec lower = splat(conv_.epilogue.lower), upper = splat(conv_.epilogue.upper);
     const Index plane = sum_plane_;
     TileWalk<T> tile = first_tile();
     for (Index done = 0; done < tiles_.size(); ++done, tile.advance()) {
@@ -185,16 +184,14 @@ class Block {
         else
           emit({0, H::outputs}, {0, W::outputs}, kLanes, false);
       }
-      if (activation_.has_rest() || gate.data)
+      if (conv_.epilogue.rest || gate.data)
         for (Index i = rows.begin; i < rows.end; ++i)
-          for (Index j = columns.begin; j < columns.end; ++j)
-            finish_pixel(activation_, gate, y, n, top + i, left + j, panel);
+          conv_.epilogue.finish(y, n, top + i, {left + columns.begin, left + columns.end}, panel);
     }
   }
 
   const Convolution& conv_;
   const Tiling& tiling_;
-  const SplitActivation activation_;
   const Range tiles_;
   Errands errands_;
   bool is_doubtful_[kMostTiles];

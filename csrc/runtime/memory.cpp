@@ -182,6 +182,16 @@ float* scratch(Index floats) {
   return buffer ? buffer->data : nullptr;
 }
 
+char* registers(Index bytes) {
+  thread_local std::unique_ptr<Buffer> buffer;
+  thread_local Index capacity = -1;
+  if (bytes > capacity) {
+    buffer = std::make_unique<Buffer>(bytes / Index(sizeof(float)) + 1);
+    capacity = bytes;
+  }
+  return reinterpret_cast<char*>(buffer->data);
+}
+
 Index take_scratch_peak_bytes() { return scratch_peak.exchange(0) * Index(sizeof(float)); }
 
 }  // namespace wingrad

@@ -22,6 +22,9 @@ class Buffer {
 // This thread's scratch, valid until its next call. Its content is undefined.
 float* scratch(Index floats);
 
+// Likewise, for the registers of a formula, which may run while a kernel holds its scratch.
+char* registers(Index bytes);
+
 // The most that any call of `scratch` has asked for since this was last called.
 Index take_scratch_peak_bytes();
 

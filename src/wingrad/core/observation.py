@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from time import perf_counter
 from typing import Any, Protocol
 
-from wingrad.core.op import Kernel, Op, Plan
+from wingrad.core.dim import Sizes
+from wingrad.core.op import Array, Kernel, Op, Plan
 from wingrad.core.spec import Spec
 
 
@@ -18,8 +19,16 @@ class Observer(Protocol):
     ) -> Any:
         """Compute an op as planned."""
 
-    def op(self, node: Any, kernel: Kernel, arrays: Sequence[Any]) -> Any:
-        """`kernel(*arrays)`, which computes a graph's node."""
+    def op(
+        self, node: Any, kernel: Kernel, arrays: Sequence[Any], sizes: Sizes | None = None
+    ) -> Any:
+        """`kernel(*arrays)`, which computes a graph's node at these sizes."""
+
+    def launched(self, sites: Sequence[Any], sizes: Sizes, began: float, seconds: Array) -> None:
+        """Hear of native launches: the site of each, and its start and its end after `began`.
+
+        Both are 0 for one that has not run.
+        """
 
     def scope(self, owner: object, start: float) -> None:
         """Hear that this thread's ops since `start` belong to `owner`: a layer or a label."""

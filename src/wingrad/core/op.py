@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from wingrad.core.device import backend
-from wingrad.core.spec import Shape, Spec
+from wingrad.core.spec import Spec
 from wingrad.errors import DeviceError, WingradError
 
 if TYPE_CHECKING:
@@ -92,7 +92,8 @@ class Op:
     def kernel(self, device_type: str) -> Callable[[_Factory], _Factory]:
         """Register `factory(*specs, **attrs)`, which returns `kernel(*arrays)`, or None to decline.
 
-        The factory runs once for each signature, so choices made in it cost nothing per call.
+        The factory runs once for each signature, so choices made in it cost nothing per call. A
+        kernel may tell the profiler its `algorithm` and its `multiplications`, as attributes.
         """
 
         def register(factory: _Factory) -> _Factory:
@@ -118,41 +119,6 @@ class Op:
 def other_factor(needs: list[bool]) -> tuple[int, ...]:
     """The `keeps` of a product, where the gradient of each factor reads only the other."""
     return (0, 1) if needs[0] and needs[1] else (1,) if needs[0] else (0,)
-
-
-@dataclass(frozen=True, eq=False)
-class Writer:
-    """A kernel with one float32 result, which it can also write into memory that a graph plans.
-
-    `write(result, *inputs)` takes a channels-last result, or a slice of the channels of one.
-    """
-
-    allocate: Callable[[Shape], Array]
-    shape: Shape
-    write: Callable[..., None]
-    algorithm: str | None = None
-    may_overwrite: int | None = None  # an input that may be the very memory of the result
-    # Takes the arguments of `write`, does what depends on their places and on the weights alone,
-    # and returns the rest, to be called whenever the activations are in those places.
-    bind: Callable[..., Callable[[], object]] | None = None
-    multiplications: int | None = None  # where they do not follow from the algorithm's name
-
-    def __call__(self, *inputs: Array) -> Array:
-        result = self.allocate(self.shape)
-        self.write(result, *inputs)
-        return result
-
-
-@dataclass(frozen=True, eq=False)
-class Named:
-    """A kernel that tells the profiler its algorithm, as a `Writer` does."""
-
-    algorithm: str
-    kernel: Kernel
-    multiplications: int | None = None
-
-    def __call__(self, *inputs: Any) -> Any:
-        return self.kernel(*inputs)
 
 
 class Plan(NamedTuple):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import count
 from operator import attrgetter
@@ -14,13 +13,12 @@ from weakref import WeakValueDictionary
 from wingrad.core import observation
 from wingrad.core.device import CPU
 from wingrad.core.device_array import as_array, device_of, on_host
-from wingrad.core.dim import Sizes, SizesAtEntry, known, name_of, names_in
+from wingrad.core.dim import Sizes, SizesAtEntry, name_of, names_in
 from wingrad.core.dtype import as_dtype
 from wingrad.core.mode import Recorder, Symbol
 from wingrad.core.op import Array, Op, Plan, plan
 from wingrad.core.spec import Spec
 from wingrad.core.storage import stored
-from wingrad.errors import WingradError
 from wingrad.ops.counting import READ_SIZES
 
 # Constants up to this size are told apart by their contents.
@@ -28,15 +26,6 @@ SMALL_CONSTANT = 4096
 
 _numbers = count()
 _constants: WeakValueDictionary[tuple[Any, ...], Array] = WeakValueDictionary()
-
-
-class UsualSizes(Sizes):
-    """For the passes that ask which kernels write channels-last, which is only a hint."""
-
-    def __missing__(self, factor: Any) -> int:
-        with suppress(WingradError, ArithmeticError):
-            return 64 if isinstance(factor, str) else max(super().__missing__(factor), 1)
-        return 64
 
 
 class Origin(NamedTuple):
@@ -174,16 +163,8 @@ class Operation(Node):
         """Equal for nodes that do the same. As text, since 0.0 equals -0.0 and 1 equals True."""
         return self.op, repr(self.attrs)
 
-    def plan(self) -> Any:
-        """With Dims, the kernel is that for usual sizes, and serves only as a hint."""
-        specs = [value.spec for value in self.inputs]
-        if not self.size_names and all(known(*spec.shape) for spec in specs):
-            return plan(self.op, *specs, **self.attrs)
-        usual, kernel = UsualSizes(), None
-        with suppress(WingradError, ArithmeticError):
-            attrs = {name: usual.of(value) for name, value in self.attrs.items()}
-            kernel = plan(self.op, *map(usual.of, specs), **attrs).kernel
-        return Plan(self.op.output_specs(specs, self.attrs), kernel)
+    def plan(self) -> Plan:
+        return plan(self.op, *(value.spec for value in self.inputs), **self.attrs)
 
     def compute(self, arrays: Sequence[Array], sizes: Sizes | None = None) -> list[Array]:
         if sizes is None:
@@ -194,17 +175,19 @@ class Operation(Node):
             return [arrays[0]]
         given = SizesAtEntry(sizes) if self.defines else sizes
         specs = [v.spec.with_shape(a.shape) for v, a in zip(self.inputs, arrays, strict=True)]
-        results = self._run(arrays, specs, {k: given.of(v) for k, v in self.attrs.items()})
+        results = self._run(arrays, specs, {k: given.of(v) for k, v in self.attrs.items()}, sizes)
         for value, array in zip(self.outputs if self.defines else (), results, strict=False):
             for size, number in zip(value.spec.shape, array.shape, strict=True):
                 if (name := name_of(size) or "") in self.defines:
                     sizes.define(name, number)
         return results
 
-    def _run(self, arrays: Sequence[Array], specs: list[Spec], attrs: Any) -> list[Array]:
+    def _run(
+        self, arrays: Sequence[Array], specs: list[Spec], attrs: Any, sizes: Sizes | None = None
+    ) -> list[Array]:
         outputs, kernel = plan(self.op, *specs, **attrs)
         kernel, observer = kernel or partial(self.op.reference, **attrs), observation.observer
-        result = kernel(*arrays) if observer is None else observer.op(self, kernel, arrays)
+        result = kernel(*arrays) if observer is None else observer.op(self, kernel, arrays, sizes)
         return list(map(as_array, result if isinstance(outputs, list) else [result]))
 
 

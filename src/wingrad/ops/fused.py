@@ -12,9 +12,7 @@ from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor
 from wingrad.ops import activations
 from wingrad.ops.batch_norm import CHANNEL_AFFINE
-from wingrad.ops.cast import CLONE
 from wingrad.ops.convolution import CONV, CONV_TRANSPOSE
-from wingrad.ops.joining import CAT
 from wingrad.ops.linalg import MATMUL
 
 __all__: list[str] = []
@@ -33,22 +31,70 @@ FUSABLE_ACTIVATIONS = frozenset(
 )
 
 
-class Activation(NamedTuple):
+Attrs = tuple[tuple[str, Any], ...]
+
+
+class Instruction(NamedTuple):
     op: Op
-    attrs: tuple[tuple[str, Any], ...] = ()
+    attrs: Attrs
+    operands: tuple[int, ...]
 
 
-# A ReLU's gradient. Its second input, the ReLU's output, comes before any residual.
-GATE = Activation(activations.RELU_GRAD)
+class Formula(NamedTuple):
+    """A run of elementwise ops. Its values are numbered: the inputs, then each step's result."""
+
+    inputs: int
+    steps: tuple[Instruction, ...]
+    results: tuple[int, ...]
+
+    @classmethod
+    def of(cls, op: Op, inputs: int = 1, /, **attrs: Any) -> Formula:
+        return cls(inputs, (Instruction(op, (*attrs.items(),), (*range(inputs),)),), (inputs,))
+
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        values = list(inputs)
+        for op, attrs, operands in self.steps:
+            values.append(apply(op, *[values[at] for at in operands], **dict(attrs)))
+        return [values[at] for at in self.results]
+
+    def __str__(self) -> str:
+        return "+".join(_described(op, attrs) for op, attrs, _ in self.steps)
 
 
-def _finish(result: Tensor, *others: Tensor, activation: Activation | None) -> Tensor:
-    gate = others[: activation == GATE]
-    result = sum(others[len(gate) :], result)
-    return apply(activation.op, result, *gate, **dict(activation.attrs)) if activation else result
+class Reduction(NamedTuple):
+    op: Op
+    attrs: Attrs
+
+    def __str__(self) -> str:
+        return self.op.name
 
 
-def _affine(*inputs: Tensor, activation: Activation | None) -> Tensor:
+def _described(op: Op, attrs: Attrs) -> str:
+    values = [f"{v:g}" if isinstance(v, float) else getattr(v, "name", v) for _, v in attrs]
+    text = ", ".join(str(value) for value in values if value != "none")
+    return f"{op.name}({text})" if text else op.name
+
+
+# A ReLU's gradient. Its second input is the ReLU's output.
+GATE = Formula.of(activations.RELU_GRAD, 2)
+
+
+def _elementwise(
+    *inputs: Tensor, formula: Formula, reduction: Reduction | None
+) -> Tensor | list[Tensor]:
+    """All the results of the formula have one shape. With a reduction, there is one."""
+    results = formula(*inputs)
+    return apply(reduction.op, *results, **dict(reduction.attrs)) if reduction else results
+
+
+def _finish(result: Tensor, *others: Tensor, activation: Formula | None) -> Tensor:
+    """`others` are any further inputs of the activation, and then any residual."""
+    count = activation.inputs - 1 if activation else 0
+    result = sum(others[count:], result)
+    return activation(result, *others[:count])[0] if activation else result
+
+
+def _affine(*inputs: Tensor, activation: Formula | None) -> Tensor:
     """`activation((x - center) * scale + shift + residual)`, with vectors along the channels."""
     return _finish(apply(CHANNEL_AFFINE, *inputs[:4]), *inputs[4:], activation=activation)
 
@@ -59,7 +105,7 @@ def _expand(
     weight: Tensor,
     bias: Tensor,
     *others: Tensor,
-    activation: Activation | None,
+    activation: Formula | None,
     packs_once: bool,
     **attrs: Any,
 ) -> Tensor:
@@ -85,19 +131,11 @@ FUSED: dict[Op, Op] = {
     for op in (CONV, CONV_TRANSPOSE, MATMUL)
 }
 FUSED_CONV, FUSED_CONV_TRANSPOSE, FUSED_MATMUL = FUSED.values()
-FUSED_AFFINE = Composite("fused_affine", _affine)
-GATED_ADD = Composite("gated_add", lambda a, b, gate: _finish(a, gate, b, activation=GATE))
-
-# Along the channels. A piece that already lies in its place in the result is not copied.
-CAT_IN_PLACE = Composite("cat_in_place", lambda *pieces: apply(CAT, *pieces, axis=1))
-# The same values, with the channels adjacent in memory.
-CHANNELS_LAST = Composite("channels_last", lambda x: apply(CLONE, x))
+FUSED_AFFINE = Composite("fused_affine", _affine, infer=lambda x, *_, activation: x)
+FUSED_ELEMENTWISE = Composite("fused_elementwise", _elementwise)
 
 
-def has_residual(op: Op, inputs: int, activation: Activation | None) -> bool:
+def has_residual(op: Op, inputs: int, activation: Formula | None) -> bool:
     """If so, it is the last input."""
-    return (
-        inputs > 4
-        if op is FUSED_AFFINE
-        else op in FUSED.values() and inputs > 3 + (activation == GATE)
-    )
+    own = 4 if op is FUSED_AFFINE else 3 if op in FUSED.values() else inputs
+    return inputs > own + (activation.inputs - 1 if activation else 0)

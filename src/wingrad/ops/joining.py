@@ -17,7 +17,7 @@ from wingrad.core.tensor import Tensor, register_method
 from wingrad.core.views import tie
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
 from wingrad.ops.cast import cast
-from wingrad.ops.movement import RESHAPE
+from wingrad.ops.movement import EXPAND, PERMUTE, RESHAPE
 from wingrad.ops.sizes import Sizes, as_size, as_sizes, existing_axis, replaced, require_sizes
 from wingrad.ops.slicing import SLICE, Span, along, sliced_strides
 
@@ -66,6 +66,9 @@ def _split(x: Array, *, axis: int, sizes: Shape) -> list[Array]:
 # np.concatenate keeps a memory order on which its inputs agree, such as channels-last.
 CAT = Op("cat", _infer_cat, lambda *xs, axis: np.concatenate(xs, axis), _cat_gradient)
 SPLIT = Op("split", _infer_split, _split, _split_gradient, outdated="carry")
+
+# The ops whose results lie in the memory of their input.
+VIEWS = frozenset({EXPAND, PERMUTE, RESHAPE, SLICE, SPLIT})
 
 
 @SPLIT.kernel("cpu")

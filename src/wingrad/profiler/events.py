@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
+from wingrad.core.dim import Sizes, substitute
+from wingrad.core.op import plan
 from wingrad.graph.ir import Operation
-from wingrad.graph.passes.concatenation import can_be_placed
 from wingrad.nn import Module
-from wingrad.ops.fused import CAT_IN_PLACE
 from wingrad.profiler.recording import Recording
-from wingrad.profiler.work import Signature, Work, bytes_of, work_of
+from wingrad.profiler.work import Signature, Work, work_of
 
 
 @dataclass
@@ -43,20 +44,20 @@ def events_of(recording: Recording) -> list[Event]:
     """In the order of their starts. Those that outlasted the profile are left out."""
     steps = recording._steps
     starts = [start for start, _ in steps]
-    records = [*_records(recording._scopes, 4), *_records(recording._ops, 5)]
+    records = [*_records(recording._scopes, 4), *_records(recording._ops, 6), *_launched(recording)]
     records.sort(key=lambda record: (record[0], record[1], -record[2]))
     namer, events = _Namer(), []
     for thread, own in groupby(records, key=lambda record: record[0]):
         stack = [_Open(Event("", thread, 0, 0, float("inf"), 0))]
-        for _, start, end, subject, *is_view in own:
+        for _, start, end, subject, *details in own:
             if not steps or end > steps[-1][1]:
                 continue
             step = max(bisect_right(starts, start) - 1, 0)  # a scope may be older than the profile
             while stack[-1].event.end < end:
                 stack.pop()
             event = Event("", thread, step, start, end, end - start)
-            if is_view:
-                stack.append(namer.op(event, stack[-1], subject, *is_view))
+            if details:
+                stack.append(namer.op(event, stack[-1], subject, *details))
             else:
                 stack.append(namer.scope(event, stack[-1], subject))
             events.append(event)
@@ -67,18 +68,39 @@ def _records(flat: list[Any], length: int) -> list[list[Any]]:
     return [flat[start : start + length] for start in range(0, len(flat), length)]
 
 
+def _launched(recording: Recording) -> Iterator[list[Any]]:
+    """A record for each node, from its first launch to its last."""
+    for thread, sites, sizes, began, seconds in _records(recording._launches, 5):
+        times = (began + seconds).reshape(-1, 2).tolist()
+        ran = [
+            (site.node, *pair) for site, pair in zip(sites, times, strict=True) if pair[1] > began
+        ]
+        for node, launches in groupby(ran, key=lambda launch: launch[0]):
+            own = list(launches)
+            yield [thread, own[0][1], own[-1][2], node, sizes, False, True]
+
+
 class _Namer:
     """Fills in events, and remembers what many of them share."""
 
     def __init__(self) -> None:
         self._paths: dict[int, dict[int, str]] = {}
-        self._works: dict[int, Work] = {}
+        self._works: dict[tuple[int, int], Work] = {}
 
-    def op(self, event: Event, outer: _Open, site: Any, is_view: bool) -> _Open:
-        is_node = isinstance(site, Operation)
-        if id(site) not in self._works:
-            self._works[id(site)] = _work_of_node(site) if is_node else work_of(site)
-        work = self._works[id(site)]
+    def op(
+        self,
+        event: Event,
+        outer: _Open,
+        site: Any,
+        sizes: Sizes | None,
+        is_view: bool,
+        is_native: bool = False,
+    ) -> _Open:
+        is_node, key = isinstance(site, Operation), (id(site), id(sizes))
+        if key not in self._works:
+            signature = _signature_of(site, sizes or Sizes()) if is_node else site
+            self._works[key] = work_of(signature, is_native)
+        work = self._works[key]
         event.name = outer.labels + site.name if is_node else outer.prefix + work.op
         event.work = work.elsewhere("view") if is_view else work
         if outer.op and outer.op.work:  # its parts count, and it keeps the time between them
@@ -99,10 +121,7 @@ class _Namer:
         return _Open(event, outer.labels, f"{outer.labels}{event.name}/", paths, outer.op)
 
 
-def _work_of_node(node: Operation) -> Work:
-    specs = [value.spec for value in node.inputs]
-    work = work_of(Signature(node.op, specs, node.attrs, node.plan()))
-    if node.op is not CAT_IN_PLACE:
-        return work
-    copied = [value.spec for value in node.inputs if not can_be_placed(value)]
-    return work._replace(bytes=2 * bytes_of(copied))
+def _signature_of(node: Operation, sizes: Sizes) -> Signature:
+    specs = [substitute(value.spec, sizes) for value in node.inputs]
+    attrs = {name: substitute(value, sizes) for name, value in node.attrs.items()}
+    return Signature(node.op, specs, attrs, plan(node.op, *specs, **attrs))

@@ -17,16 +17,16 @@ from wingrad.backends.cpu.runtime import get_num_threads
 from wingrad.core import observation
 from wingrad.core.device import backend
 from wingrad.core.device_array import DeviceArray
-from wingrad.core.op import Kernel, Op, Plan
+from wingrad.core.dim import Sizes
+from wingrad.core.op import Array, Kernel, Op, Plan
 from wingrad.core.spec import Spec
 from wingrad.errors import ArgumentError
 from wingrad.ops.cast import CAST, CLONE
-from wingrad.ops.fused import CHANNELS_LAST
 from wingrad.ops.movement import RESHAPE
 from wingrad.profiler.work import Signature
 
 # Whether these copy depends on their input's strides, which no signature tells.
-_MAY_NOT_COPY = frozenset({CAST, CHANNELS_LAST, CLONE, RESHAPE})
+_MAY_NOT_COPY = frozenset({CAST, CLONE, RESHAPE})
 
 _CUDA = "wingrad.backends.cuda"  # no GPU is in use until it has been imported
 
@@ -37,7 +37,8 @@ class Recording:
     """The observer. Its records lie flat in lists, as tuples would keep the collector busy."""
 
     def __init__(self) -> None:
-        self._ops: list[Any] = []  # thread, start, end, signature or node, whether it made a view
+        self._ops: list[Any] = []  # thread, start, end, signature or node, sizes, is a view
+        self._launches: list[Any] = []  # thread, and the arguments of `launched`
         self._scopes: list[Any] = []  # thread, start, end, layer or label
         self._signatures: dict[int, tuple[Signature, Kernel]] = {}  # by the id of their plan
         self._steps: list[tuple[float, float]] = []
@@ -84,14 +85,19 @@ class Recording:
             )
         return self.op(known[0], known[1], arrays)
 
-    def op(self, site: Any, kernel: Kernel, arrays: Sequence[Any]) -> Any:
+    def launched(self, sites: Sequence[Any], sizes: Sizes, began: float, seconds: Array) -> None:
+        self._launches.extend((get_ident(), sites, sizes, began, seconds))
+
+    def op(
+        self, site: Any, kernel: Kernel, arrays: Sequence[Any], sizes: Sizes | None = None
+    ) -> Any:
         start = perf_counter()
         result = kernel(*arrays)
         if _CUDA in modules:
             _wait_for_gpus()
         end = perf_counter()
         is_view = site.op in _MAY_NOT_COPY and _share_memory(result, arrays[0])
-        self._ops.extend((get_ident(), start, end, site, is_view))
+        self._ops.extend((get_ident(), start, end, site, sizes, is_view))
         return result
 
     def scope(self, owner: object, start: float) -> None:

@@ -11,13 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wingrad import cuda
-from wingrad.backends.cpu import _native, runtime
-from wingrad.backends.cpu.arrays import empty_channels_last
-from wingrad.backends.cpu.correlation import Correlation, Epilogue, Window
+from wingrad.backends.cpu import runtime
+from wingrad.backends.cpu.kernels import EagerKernel
 from wingrad.core.device import CPU, Device
+from wingrad.core.dtype import float32
 from wingrad.core.mode import recording
+from wingrad.core.op import Array, Op
 from wingrad.core.precision import get_float32_matmul_precision
+from wingrad.core.spec import Spec
+from wingrad.core.storage import stored
+from wingrad.ops.convolution import CONV, Geometry
 from wingrad.ops.creation import ones
+from wingrad.ops.elementwise import ADD
+from wingrad.ops.reductions import SUM
 from wingrad.profiler.work import Work
 
 # Working sets, from one that a core's own cache holds to one that few shared caches do.
@@ -93,25 +99,24 @@ def _finished(device: Device, function: Callable[..., object], *args: Any) -> No
 def _cpu_probes(threads: int) -> list[list[_Probe]]:
     """The micro-kernel on data in cache, then for each size a sum of two arrays and a pure read."""
     channels, width, height = 64, 48, 24 * threads
-    y = empty_channels_last((1, channels, height, width))
-    x = empty_channels_last((1, channels, height + 2, width + 2))
-    x.fill(1)
-    weight = np.ones((channels, channels, 3, 3), np.float32)
-    window = Window((3, 3), (1, 1), (0, 0), (1, 1))
-    direct = Correlation(channels, y.shape, window, 1, "direct", transforms_weights=False)
-    run = direct.bind(x, weight.view, direct.pack(weight), y, Epilogue())
-    groups: list[list[_Probe]] = [[(2 * direct.multiplications, run)]]
+    x = np.ones((1, height + 2, width + 2, channels), np.float32).transpose(0, 3, 1, 2)
+    weight = stored(np.ones((channels, channels, 3, 3), np.float32))
+    direct = Geometry((1, 1), ((0, 0), (0, 0)), (1, 1), algorithm="direct")
+    flops = 2 * height * width * weight.size
+    groups: list[list[_Probe]] = [[(flops, _kernel(CONV, x, weight, geometry=direct))]]
 
     memory = np.ones(_SIZES[-1] // 4 + 16, np.float32)
     memory = memory[-memory.ctypes.data % 64 // 4 :]  # on a cache line, as tensors are
-    sums = np.empty((2 * threads, 2 * channels))
     for size in _SIZES:
-        floats = size // 4
-        a, b, total = memory[: floats // 48 * 48].reshape(3, -1)
-        add = partial(_native.combine, a, b, total, _native.Binary.ADD)
-        rows = memory[:floats].reshape(-1, channels)
-        groups.append([(size, add), (size, partial(_native.channel_sums, rows, None, None, sums))])
+        a, b, _ = memory[: size // 4 // 48 * 48].reshape(3, -1)
+        total = _kernel(SUM, memory[: size // 4], axes=(0,), keepdims=False)
+        groups.append([(size, _kernel(ADD, a, b)), (size, total)])
     return groups
+
+
+def _kernel(op: Op, *arrays: Array, **attrs: Any) -> Callable[[], object]:
+    specs = [Spec(array.shape, float32) for array in arrays]
+    return partial(EagerKernel(op, specs, attrs), *arrays)
 
 
 def _gpu_probes(device: Device) -> list[list[_Probe]]:

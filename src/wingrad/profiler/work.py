@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from wingrad.core.device import Device
 from wingrad.core.op import Op, Plan
 from wingrad.core.spec import Spec
-from wingrad.graph.running.memory import VIEWS
+from wingrad.ops.joining import VIEWS
 from wingrad.ops.movement import RESHAPE
 from wingrad.winograd.cost import Problem, multiplications
 from wingrad.winograd.tiles import COMPILED_TILES
@@ -19,7 +19,7 @@ _TILES = {str(tile): tile for tile in COMPILED_TILES}
 # FLOPs for each element of an op's largest tensor, where that is not 1. They are rough, and need
 # be no better: at a few for each byte, memory binds first. A function such as exp counts as one.
 _FLOPS = {
-    **dict.fromkeys(("arange", "cast", "cat", "cat_in_place", "channels_last", "clone"), 0),
+    **dict.fromkeys(("arange", "cast", "cat", "clone"), 0),
     **dict.fromkeys(("full", "index", "one_hot", "pad", "reinterpret", "reshape"), 0),
     **dict.fromkeys(("slice_put", "transfer", "unslice"), 0),
     **dict.fromkeys(
@@ -59,17 +59,20 @@ class Work(NamedTuple):
         return Work(self.op, self.inputs, self.output, algorithm)
 
 
-def work_of(signature: Signature) -> Work:
+def work_of(signature: Signature, is_native: bool = False) -> Work:
+    """`is_native`: a graph has launched it, which eager mode may leave to NumPy."""
     op, specs, attrs, (results, kernel) = signature
     outputs = results if isinstance(results, list) else [results]
-    algorithm = getattr(kernel, "algorithm", None) or ("" if kernel else "numpy")
+    algorithm = getattr(kernel, "algorithm", None) or ("" if kernel or is_native else "numpy")
     work = Work(op.name, tuple(specs), outputs[0], algorithm, bytes=bytes_of([*specs, *outputs]))
     kind, size = op.name.removeprefix("fused_"), prod(outputs[0].shape)
-    if op in VIEWS and op is not RESHAPE:
+    if op in VIEWS and op is not RESHAPE and not is_native:
         return work.elsewhere("view")
     if kind in ("conv", "conv_transpose", "conv_weight_grad"):
         return _convolution(work, kind, getattr(kernel, "multiplications", None))
-    if kind == "matmul":
+    if kind == "elementwise":
+        flops = len(attrs["formula"].steps) * max(prod(spec.shape) for spec in (*specs, *outputs))
+    elif kind == "matmul":
         flops = 2 * size * specs[0].shape[-1]
     elif kind in ("avg_pool", "max_pool"):
         flops = size * prod(attrs["window"].kernel)

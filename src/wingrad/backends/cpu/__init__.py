@@ -1,29 +1,15 @@
-"""Native CPU kernels for float32. Importing this package registers them with their ops."""
+"""Native CPU kernels. Importing this package registers them with their ops."""
 
-from wingrad.backends.cpu import (
+from wingrad.backends.cpu import (  # noqa: F401
     batch_norm,
     convolution,
     elementwise,
-    fused,
     indexing,
     matmul,
     movement,
+    normalization,
     optimizer,
     pooling,
     runtime,
     transposed,
 )
-
-__all__ = [
-    "batch_norm",
-    "convolution",
-    "elementwise",
-    "fused",
-    "indexing",
-    "matmul",
-    "movement",
-    "optimizer",
-    "pooling",
-    "runtime",
-    "transposed",
-]

@@ -1,16 +1,16 @@
-"""Batch normalisation, and the sum by channel that is a bias's gradient."""
+"""Batch normalisation: sums by channel, and an affine map by channel."""
 
 from __future__ import annotations
 
-from functools import partial
 from math import prod
 
 import numpy as np
 
-from wingrad.backends.cpu import _native
-from wingrad.backends.cpu.activations import native_activation
-from wingrad.backends.cpu.arrays import are_native, empty_channels_last, flat, partial_sums, rows
-from wingrad.core.op import Array, Kernel, Writer
+from wingrad.backends.cpu.formulas import Epilogue
+from wingrad.backends.cpu.kernels import are_floats, native
+from wingrad.backends.cpu.launches import Launches
+from wingrad.backends.cpu.views import View, channels_last
+from wingrad.core.op import Array, Kernel
 from wingrad.core.spec import Spec
 from wingrad.ops.batch_norm import (
     BATCH_NORM_TRAINING,
@@ -21,62 +21,81 @@ from wingrad.ops.batch_norm import (
     GRADIENT_FACTORS,
     MOVING_AVERAGE,
 )
-from wingrad.ops.fused import FUSED_AFFINE, Activation
-from wingrad.ops.reductions import SUM
+from wingrad.ops.fused import FUSED_AFFINE, Formula
 
 _quietly = np.errstate(all="ignore")
 
 
-@_quietly
-def _sums(grad: Array, x: Array | None = None, center: Array | None = None) -> list[Array]:
-    sums = partial_sums(grad.size, 2 * grad.shape[1])
-    if x is None or center is None:
-        _native.channel_sums(rows(grad), None, None, sums)
-    else:
-        _native.channel_sums(rows(grad), rows(x), flat(center), sums)
-    return list(sums.sum(0).astype(np.float32).reshape(2, -1))
+def _pixels(launches: Launches, x: View) -> View:
+    """(batch, channels, ...) as a matrix with a column for each channel."""
+    order = channels_last(x.ndim)
+    x = x if x.is_adjacent_along(1) else launches.dense(x, order)
+    return launches.rows(x.permuted(*order), x.shape[0] * prod(x.shape[2:]), x.shape[1])
 
 
-def _affine(x: Spec, *others: Spec, activation: Activation | None = None) -> Writer | None:
-    native = native_activation(activation)
-
-    def write(y: Array, x: Array, center: Array, scale: Array, shift: Array, *more: Array) -> None:
-        addend, factor = rows(more[0]) if more else None, flat(more[1]) if more[1:] else None
-        vectors = flat(center), flat(scale), flat(shift)
-        _native.channel_affine(rows(x), *vectors, addend, factor, native, rows(y))
-
-    overwrites = 4 if others[3:] else None
-    writer = Writer(empty_channels_last, x.shape, write, may_overwrite=overwrites)
-    return writer if are_native(x, *others) else None
+def _as_images(launches: Launches, x: View) -> View:
+    if x.ndim == 4:
+        return launches.images(x)
+    return _pixels(launches, x).permuted(1, 0).sliced((None,)).planar()
 
 
-CHANNEL_AFFINE.kernel("cpu")(_affine)
-FUSED_AFFINE.kernel("cpu")(_affine)
+def _affine(
+    launches: Launches, x: View, center: View, scale: View, factor: View | None, epilogue: Epilogue
+) -> View:
+    over = launches.site.operands[-2 if factor else -1] if epilogue.residual else None
+    y = launches.result(channels_last(x.ndim), over=over, may_have_gaps=True)
+    vectors = [each and launches.dense(each) for each in (center, scale, factor)]
+    images = _as_images(launches, y), _as_images(launches, x)
+    launches.add("channel_affine", images, vectors, epilogue.arguments())
+    return y
 
 
-@CHANNEL_SUMS.kernel("cpu")
-def _channel_sums(*specs: Spec) -> Kernel | None:
-    return _sums if are_native(*specs) else None
+@native(CHANNEL_AFFINE)
+def _channel_affine(
+    launches: Launches, x: View, center: View, scale: View, shift: View, *addend: View
+) -> View:
+    epilogue = Epilogue(launches.dense(shift), _as_images(launches, addend[0]) if addend else None)
+    return _affine(launches, x, center, scale, addend[1] if addend else None, epilogue)
 
 
-@_quietly
-def _moments(matrix: Array) -> tuple[Array, Array]:
-    """In float64."""
-    sums = partial_sums(matrix.size, 2 * matrix.shape[1])
-    _native.channel_moments(matrix, sums)
-    offset, square = sums.sum(0).reshape(2, -1) / len(matrix)
-    return matrix[0] + offset, np.maximum(square - offset * offset, 0)
+@native(FUSED_AFFINE)
+def _fused_affine(
+    launches: Launches,
+    x: View,
+    center: View,
+    scale: View,
+    shift: View,
+    *others: View,
+    activation: Formula | None,
+) -> View:
+    epilogue = Epilogue.of(launches, shift, others, activation, lambda v: _as_images(launches, v))
+    return _affine(launches, x, center, scale, None, epilogue)
 
 
-@CHANNEL_MOMENTS.kernel("cpu")
-def _channel_moments(x: Spec) -> Kernel | None:
-    return (lambda x: list(np.array(_moments(rows(x)), np.float32))) if are_native(x) else None
+@native(CHANNEL_SUMS)
+def _channel_sums(launches: Launches, grad: View, x: View, center: View) -> list[View]:
+    sums = [launches.result(index=index) for index in range(2)]
+    matrices = _pixels(launches, grad), _pixels(launches, x)
+    launches.add("channel_sums", matrices, launches.dense(center), sums)
+    return sums
 
 
-@_quietly
-def _statistics(x: Array, weight: Array, eps: float) -> list[Array]:
-    mean, variance = _moments(rows(x))
-    return list(np.array([mean, variance, weight / np.sqrt(variance + eps)], np.float32))
+@native(CHANNEL_MOMENTS, BATCH_STATISTICS)
+def _statistics(launches: Launches, x: View, *weight: View, eps: float = 0.0) -> list[View]:
+    """The mean and the variance and, with a weight, the factor on a deviation from the mean."""
+    mean, variance, *scale = results = [launches.empty(x.shape[1:2]) for _ in (0, 1, *weight)]
+    scaling = (launches.dense(weight[0]), eps, scale) if weight else None
+    launches.add("channel_moments", _pixels(launches, x), mean, variance, scaling)
+    return results
+
+
+@native(BATCH_NORM_TRAINING)
+def _training(launches: Launches, x: View, weight: View, bias: View, *, eps: float) -> list[View]:
+    mean, variance, scale = _statistics(launches, x, weight, eps=eps)
+    return [_affine(launches, x, mean, scale, None, Epilogue(launches.dense(bias))), mean, variance]
+
+
+# A graph fuses the ops that these two stand for. In eager mode, NumPy is quicker than those ops.
 
 
 @GRADIENT_FACTORS.kernel("cpu")
@@ -88,41 +107,10 @@ def _gradient_factors(*specs: Spec, eps: float, count: int) -> Kernel | None:
         slope, shift = weight_grad * scale * inverse_std / -count, total * scale / -count
         return [weight_grad, slope, shift, scale]
 
-    return kernel if are_native(*specs) else None
+    return kernel if are_floats(*specs) else None
 
 
 @MOVING_AVERAGE.kernel("cpu")
 def _moving_average(*specs: Spec, kept: float, share: float) -> Kernel | None:
     kernel = _quietly(lambda average, observed: average * kept + observed * share)
-    return kernel if are_native(*specs) else None
-
-
-@BATCH_STATISTICS.kernel("cpu")
-def _batch_statistics(x: Spec, _: Spec, *, eps: float) -> Kernel | None:
-    return partial(_statistics, eps=eps) if are_native(x) else None
-
-
-@BATCH_NORM_TRAINING.kernel("cpu")
-def _training(x: Spec, *_: Spec, eps: float) -> Kernel | None:
-    def kernel(x: Array, weight: Array, bias: Array) -> list[Array]:
-        matrix, y = rows(x), empty_channels_last(x.shape)
-        mean, variance, scale = _statistics(matrix, weight, eps)
-        _native.channel_affine(matrix, mean, scale, flat(bias), None, None, None, rows(y))
-        return [y, mean, variance]
-
-    return kernel if are_native(x) else None
-
-
-@SUM.kernel("cpu")
-def _sum(x: Spec, *, axes: tuple[int, ...], keepdims: bool) -> Kernel | None:
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    if not are_native(x) or len(kept) != 1 or x.ndim < 2 or prod(x.shape) < 8192:
-        return None
-    shape = tuple(x.shape[axis] if axis in kept else 1 for axis in range(x.ndim))
-
-    def kernel(x: Array) -> Array:
-        if x.strides[kept[0]] != 4:
-            return SUM.reference(x, axes=axes, keepdims=keepdims)  # type: ignore[no-any-return]
-        return _sums(np.moveaxis(x, kept[0], 1))[0].reshape(shape if keepdims else -1)
-
-    return kernel
+    return kernel if are_floats(*specs) else None

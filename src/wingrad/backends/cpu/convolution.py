@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from wingrad.backends.cpu.arrays import (
-    are_native,
-    empty_channels_last,
-    flat,
-    planar,
-    planar_pair,
-)
-from wingrad.backends.cpu.correlation import Correlation, Epilogue, Window
-from wingrad.backends.cpu.strided import Decomposition, cheapest_for
-from wingrad.core.op import Array, Kernel, Named, Writer
+from functools import lru_cache
+from typing import Any
+
+from wingrad.backends.cpu import _native
+from wingrad.backends.cpu.correlation import Correlation, Window, packed_for, planar_pair
+from wingrad.backends.cpu.formulas import Epilogue
+from wingrad.backends.cpu.kernels import are_floats, native
+from wingrad.backends.cpu.launches import Launches
+from wingrad.backends.cpu.strided import Method, cheapest_for
+from wingrad.backends.cpu.views import View, channels_last
 from wingrad.core.spec import Shape, Spec
-from wingrad.core.storage import packed_weights
 from wingrad.ops.convolution import (
     CONV,
     CONV_WEIGHT_GRAD,
@@ -21,25 +20,27 @@ from wingrad.ops.convolution import (
     Padding,
     current_conv_algorithm,
 )
+from wingrad.ops.fused import FUSED_CONV, Formula
 
 
-def _window(geometry: Geometry, kernel: Shape) -> Window:
-    return Window.of(kernel, geometry.stride, geometry.padding, geometry.dilation)
+def are_images(x: Spec, *others: Spec, **_: Any) -> bool:
+    return are_floats(x, *others) and x.ndim <= 4
 
 
-def correlation_for(
-    x: Shape, weight: Shape, geometry: Geometry, *, is_forward: bool
-) -> Correlation | Decomposition:
-    size = planar_pair(geometry.output_size(x[2:], weight[2:]), 1)
-    whole = Correlation(
-        x[1],
-        (x[0], weight[0], *size),
-        _window(geometry, weight[2:]),
-        geometry.groups,
-        geometry.algorithm,
-        transforms_weights=not is_forward,
+@lru_cache(maxsize=4096)
+def _method(x: Shape, weight: Shape, geometry: Geometry, packs_once: bool, lanes: int) -> Method:
+    output = (x[0], weight[0], *planar_pair(geometry.output_size(x[2:], weight[2:]), 1))
+    window = Window.of(weight[2:], geometry.stride, geometry.padding, geometry.dilation)
+    whole = Correlation.cheapest(
+        x[1], output, window, geometry.groups, geometry.algorithm, transforms_weights=not packs_once
     )
-    return cheapest_for(whole, planar_pair(x[2:], 1), geometry.algorithm, not is_forward)
+    return cheapest_for(whole, planar_pair(x[2:], 1), output, geometry.algorithm, not packs_once)
+
+
+def _chosen(launches: Launches, *problem: Any) -> Method:
+    method: Method = launches.choose(_method, *problem, _native.lanes())
+    launches.algorithm, launches.multiplications = method.algorithm, method.multiplications
+    return method
 
 
 def algorithm_for(
@@ -47,39 +48,32 @@ def algorithm_for(
 ) -> str:
     """The name of the algorithm that a float32 convolution of these shapes gets."""
     geometry = Geometry(stride, padding, dilation, groups, current_conv_algorithm())
-    return correlation_for(x, weight, geometry, is_forward=True).algorithm
+    return _method(x, weight, geometry, True, _native.lanes()).algorithm
 
 
-@CONV.kernel("cpu")
-def _conv(x: Spec, weight: Spec, *_: Spec, geometry: Geometry) -> Kernel | None:
-    if not are_native(x) or x.ndim > 4:
-        return None
-    correlation = correlation_for(x.shape, weight.shape, geometry, is_forward=True)
-    shape = (x.shape[0], weight.shape[0], *geometry.output_size(x.shape[2:], weight.shape[2:]))
-
-    def write(y: Array, x: Array, weight: Array, bias: Array | None = None) -> None:
-        packed = packed_weights(weight, correlation.form, correlation.pack)
-        correlation.run(
-            x, lambda: weight, packed, planar(y), Epilogue(None if bias is None else flat(bias))
-        )
-
-    return Writer(
-        empty_channels_last,
-        shape,
-        write,
-        correlation.algorithm,
-        multiplications=correlation.multiplications,
-    )
+@native(CONV, FUSED_CONV, accepts=are_images)
+def _conv(
+    launches: Launches,
+    x: View,
+    weight: View,
+    bias: View | None = None,
+    *others: View,
+    geometry: Geometry,
+    activation: Formula | None = None,
+    packs_once: bool = True,
+) -> View:
+    method = _chosen(launches, x.shape, weight.shape, geometry, packs_once)
+    epilogue = Epilogue.of(launches, bias, others, activation)
+    over = others[-1] if epilogue.residual else None
+    y = launches.result(channels_last(x.ndim), over=over, may_have_gaps=True)
+    method.run(launches, x, weight, *packed_for(launches, method, weight), y.planar(), epilogue)
+    return y
 
 
-@CONV_WEIGHT_GRAD.kernel("cpu")
-def _weight_grad(x: Spec, y: Spec, *, geometry: Geometry, kernel: Shape) -> Kernel | None:
-    if not are_native(x, y) or x.ndim > 4:
-        return None
-    shape = (y.shape[1], x.shape[1] // geometry.groups, *kernel)
-    correlation = correlation_for(x.shape, shape, geometry, is_forward=False)
-    return Named(
-        correlation.algorithm,
-        lambda x, y: correlation.weight_gradient(x, y).reshape(shape),
-        correlation.multiplications,
-    )
+@native(CONV_WEIGHT_GRAD, accepts=are_images)
+def _weight_grad(
+    launches: Launches, x: View, y: View, *, geometry: Geometry, kernel: Shape
+) -> View:
+    shape = launches.site.specs[0].shape
+    method = _chosen(launches, x.shape, shape, geometry, False)
+    return launches.reshape(method.weight_gradient(launches, x, y), *shape)

@@ -1,37 +1,37 @@
-"""One sliding of a kernel over channels-last images: its algorithm, its weights and its launch."""
+"""One sliding of a kernel over channels-last images: its algorithm, weights and launches."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from math import prod
-from typing import NamedTuple
-
-import numpy as np
+from typing import NamedTuple, Protocol
 
 from wingrad.backends.cpu import _native
-from wingrad.backends.cpu.activations import Activation
-from wingrad.backends.cpu.arrays import (
-    channels_last_order,
-    copy_into,
-    empty,
-    empty_channels_last,
-    flat,
-    images,
-    partial_sums,
-    planar,
-    planar_pair,
-)
-from wingrad.core.op import Array
+from wingrad.backends.cpu.formulas import Epilogue
+from wingrad.backends.cpu.launches import Launches
+from wingrad.backends.cpu.views import View, channels_last
+from wingrad.core.dim import deferred
+from wingrad.core.dtype import uint8
 from wingrad.core.spec import Shape
 from wingrad.winograd import locality
 from wingrad.winograd.cost import Problem, choose_tile, cost, multiplications, suits_late_transform
-from wingrad.winograd.tiles import COMPILED_TILES
+from wingrad.winograd.tiles import COMPILED_TILES, Tile
 
 Pair = tuple[int, int]
 
 _FEW_CHANNELS = 16
+# As in csrc/kernels/convolution.cpp.
+_DIRECT, _LINE, _FINDINGS = -1, 16, 2
+
+
+def planar_pair(values: Shape, first: int) -> Pair:
+    """One value for each axis of a planar view, where `first` is for the added one."""
+    return (values[0], values[1]) if len(values) == 2 else (first, values[0])
+
+
+def _round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
 
 
 class Window(NamedTuple):
@@ -48,51 +48,76 @@ class Window(NamedTuple):
         before = planar_pair(tuple(pads[0] for pads in padding), 0)
         return cls(planar_pair(kernel, 1), planar_pair(stride, 1), before, planar_pair(dilation, 1))
 
-    def margins(self, size: Shape, output: Shape) -> list[Pair]:
-        """How far the windows reach before and after an input of this size, along each axis."""
-        return [
-            (max(before, 0), max((count - 1) * stride + (taps - 1) * gap - before + 1 - length, 0))
-            for length, count, taps, stride, before, gap in zip(size, output, *self, strict=True)
-        ]
-
     def turned(self) -> Window:
         """With rows and columns exchanged."""
         return Window(*((across, down) for down, across in self))
 
 
-class Epilogue(NamedTuple):
-    """`activation(result + bias + residual)`, computed while the result is in cache."""
+class Form(Protocol):
+    """An order in which kernels read a weight. Forms that are equal pack it alike."""
 
-    bias: Array | None = None
-    residual: Array | None = None
-    activation: Activation | None = None
-    gate: Array | None = None  # in place of an activation: 0 where this is not positive
+    @property
+    def packed_size(self) -> int: ...
 
-    def on(self, view: Callable[[Array], Array]) -> Epilogue:
-        """For that view of the result."""
-        residual, gate = (None if x is None else view(x) for x in (self.residual, self.gate))
-        return Epilogue(self.bias, residual, self.activation, gate)
+    def pack(self, launches: Launches, weight: View, packed: View, findings: View) -> None: ...
 
 
-@dataclass
-class Packed:
-    """A weight in the order that a kernel reads, and what packing learnt about it."""
+@dataclass(frozen=True)
+class _Packer:
+    form: Form
+    lanes: int
 
-    values: Array
-    is_masked: bool = False  # it has zeros by design, so no bit may depend on what they hide
-    scales: Array | None = None  # None unless it is packed for tiles. See winograd/locality.py.
-    threshold: float = 0.0
-    direct: Packed | None = None  # for the pixels of doubtful tiles, once there are any
+    def __call__(self, launches: Launches, weight: View) -> View:
+        whole = launches.empty((_LINE + self.form.packed_size,))
+        packed, findings = _parts(whole)
+        launches.add("count", findings, 0, 0)
+        self.form.pack(launches, weight, packed, findings)
+        return whole
 
 
+def _parts(whole: View) -> tuple[View, View]:
+    return whole.narrowed(0, _LINE, whole.shape[0] - _LINE), whole.narrowed(0, 0, _FINDINGS)
+
+
+def packed_for(launches: Launches, form: Form, weight: View) -> tuple[View, View]:
+    """The packed weight, and two flags: whether it is masked, and whether it is not finite."""
+    return _parts(launches.packed(weight, _LINE + form.packed_size, _Packer(form, _native.lanes())))
+
+
+def shares(packed: View, forms: Sequence[Correlation]) -> list[View]:
+    """The part of `packed` for each of several forms."""
+    views, start = [], 0
+    for form in forms:
+        views.append(packed.narrowed(0, start, form.packed_size))
+        start += form.packed_size
+    return views
+
+
+@dataclass(frozen=True)
 class Correlation:
-    """Takes `inputs` channels to planar images of the shape `output`.
+    """Takes `inputs` channels to `outputs`. It suits the size it was chosen for, and serves all.
 
     Taps beyond the first `solid` along each axis may be zeros that fill a smaller kernel.
     """
 
-    def __init__(
-        self,
+    inputs: int
+    outputs: int
+    window: Window
+    groups: int
+    solid: Pair
+    tile: Tile | None = None
+    turns: bool = False  # TensorFlow and JAX export a sequence as a column; the tiles are for rows
+    transforms_late: bool = False
+    cost: float = field(default=0.0, compare=False)
+    multiplications: int = field(default=0, compare=False)
+
+    @classmethod
+    def direct(cls, inputs: int, outputs: int, window: Window) -> Correlation:
+        return cls(inputs, outputs, window, 1, window.kernel)
+
+    @classmethod
+    def cheapest(
+        cls,
         inputs: int,
         output: Shape,
         window: Window,
@@ -102,199 +127,199 @@ class Correlation:
         transforms_weights: bool,
         is_phase: bool = False,
         solid: Pair | None = None,
-    ) -> None:
-        batch, outputs, height, width = output
-        self.inputs, self.output, self.window, self.groups = inputs, output, window, groups
-        self.is_depthwise = groups == inputs == outputs
-        self.tile = None
-        # TensorFlow and JAX export a sequence as one column, and the tiles are for rows.
+    ) -> Correlation:
+        """For planar images of the shape `output`."""
+        (batch, outputs, height, width), lanes, tile = output, _native.lanes(), None
         is_column = width == window.kernel[1] == 1 < window.kernel[0]
-        self._problem = Problem(batch, height, width, inputs, outputs, window.kernel)
+        problem = Problem(batch, height, width, inputs, outputs, window.kernel)
         if is_column:
-            self._problem = Problem(batch, width, height, inputs, outputs, window.turned().kernel)
-        if groups == 1 and not self.is_depthwise and window.stride == window.dilation == (1, 1):
-            self.tile = choose_tile(
-                self._problem,
-                _native.lanes(),
-                algorithm=algorithm,
-                transforms_weights=transforms_weights,
-                is_phase=is_phase,
-            )
-        self.is_winograd = self.tile is not None
-        self.cost = cost(
-            self._problem, self.tile, _native.lanes(), transforms_weights=transforms_weights
+            problem = Problem(batch, width, height, inputs, outputs, window.turned().kernel)
+        if groups == 1 < max(inputs, outputs) and window.stride == window.dilation == (1, 1):
+            settings = {"transforms_weights": transforms_weights, "is_phase": is_phase}
+            tile = choose_tile(problem, lanes, algorithm=algorithm, **settings)
+        count = multiplications(problem, None) // groups
+        if tile:
+            count = batch * tile.points_needed_for(problem.height, problem.width) * inputs * outputs
+        return cls(
+            inputs,
+            outputs,
+            window,
+            groups,
+            solid or window.kernel,
+            tile,
+            turns=is_column and tile is not None,
+            transforms_late=transforms_weights and suits_late_transform(problem, tile),
+            cost=cost(problem, tile, lanes, transforms_weights=transforms_weights),
+            multiplications=count,
         )
-        self._turns = is_column and self.tile is not None
-        down, across = solid or window.kernel
-        self._solid = (across, down) if self._turns else (down, across)
-        self._tile_index = COMPILED_TILES.index(self.tile) if self.tile else _native.DIRECT
-        self._transforms_late = transforms_weights and suits_late_transform(
-            self._problem, self.tile
-        )
-        # What tells this packing of a weight from any other.
-        self.form = (self.tile, self._transforms_late, groups, _native.lanes())
-        # With few channels, the direct kernels are fast only on whole rows of taps, which they can
-        # read from an input that holds its own padding.
-        self._pads_input = (
-            inputs < _FEW_CHANNELS and groups == window.dilation[1] == 1 < window.kernel[1]
-        ) and not (self.tile or self.is_depthwise)
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.groups == self.inputs == self.outputs
 
     @property
     def algorithm(self) -> str:
         return "depthwise" if self.is_depthwise else str(self.tile or "direct")
 
+    # Packed weights. Those for tiles are followed by room for the direct form, should it be needed.
+
+    def _matrix_size(self) -> int:
+        return _round_up(self.outputs // self.groups, _native.lanes()) * self.inputs
+
     @property
-    def multiplications(self) -> int:
-        if self.tile is None:
-            return multiplications(self._problem, None) // self.groups
-        batch, height, width, inputs, outputs, _ = self._problem
-        return batch * self.tile.points_needed_for(height, width) * inputs * outputs
+    def _direct_size(self) -> int:
+        return prod(self.window.kernel) * (
+            self.inputs if self.is_depthwise else self._matrix_size()
+        )
 
-    def pack(self, weight: Array) -> Packed:
-        """The weight, (outputs, inputs / groups, *kernel), in the order that the kernel reads."""
-        if self.is_depthwise:
-            return Packed(planar(weight).transpose(1, 2, 3, 0).flatten())
-        return self.pack_for_tiles(weight) or self.pack_directly(weight)
+    @property
+    def tiles_size(self) -> int:
+        assert self.tile is not None
+        points = prod(self.tile.taps) if self.transforms_late else self.tile.points
+        return _LINE + _round_up(2 * self.inputs, _LINE) + points * self._matrix_size()
 
-    def pack_for_tiles(self, weight: Array, filling: int = 0) -> Packed | None:
-        """None for a weight that is masked or uneven. Its `filling` zeros are no mask."""
-        if self.tile is None:
-            return None
-        limits, scales = locality.limits_for(self.tile), np.empty(2 * self.inputs, np.float32)
-        tile = _native.DIRECT if self._transforms_late else self._tile_index
-        values, zeros, contrast = self._pack(weight, tile, scales)
-        if zeros - filling > locality.chance_zeros(weight.size) or contrast > limits.most_contrast:
-            return None
-        direct = Packed(values) if self._transforms_late else None
-        return Packed(values, False, scales, limits.threshold(contrast), direct)
+    @property
+    def on_demand_size(self) -> int:
+        return _LINE + self._direct_size
 
-    def pack_directly(self, weight: Array) -> Packed:
-        values, zeros, _ = self._pack(weight, _native.DIRECT, None)
-        return Packed(values, is_masked=zeros > locality.chance_zeros(weight.size))
+    @property
+    def packed_size(self) -> int:
+        size = self.tiles_size + self.on_demand_size if self.tile else self._direct_size
+        return _round_up(size, _LINE)
 
-    def _pack(self, weight: Array, tile: int, scales: Array | None) -> tuple[Array, int, float]:
-        is_usable = weight.strides[0] == 4 and weight.flags.aligned
-        weight = self._turned(planar(weight) if is_usable else images(weight))
-        values = _native.allocate(_native.packed_size(weight, self.groups, tile))
-        return values, *_native.pack_weights(weight, self.groups, tile, values, self._solid, scales)
+    def pack(self, launches: Launches, weight: View, packed: View, findings: View) -> None:
+        """From (outputs, inputs / groups, *kernel)."""
+        weight = weight.planar()
+        if self.tile:
+            self.pack_for_tiles(launches, weight, packed, findings)
+            launches.add("count", packed.narrowed(0, self.tiles_size, 1), 0, 0)
+        elif self.is_depthwise:
+            taps = packed.narrowed(0, 0, self._direct_size)
+            by_tap = weight.permuted(1, 2, 3, 0)
+            launches.copy(by_tap, launches.reshape(taps, *by_tap.shape))
+            launches.add("flag_non_finite", taps.sliced((None,)), findings.narrowed(0, 1, 1))
+        else:
+            to, zeros = (
+                packed.narrowed(0, 0, self._direct_size),
+                locality.chance_zeros(prod(weight.shape)),
+            )
+            launches.add(
+                "pack_directly", _packable(launches, weight), self.groups, to, findings, zeros
+            )
+
+    def pack_for_tiles(
+        self, launches: Launches, weight: View, packed: View, findings: View, filling: int = 0
+    ) -> None:
+        """Its `filling` zeros are no mask."""
+        assert self.tile is not None
+        tile = _DIRECT if self.transforms_late else COMPILED_TILES.index(self.tile)
+        source, target = (
+            self._turned(_packable(launches, weight)),
+            packed.narrowed(0, 0, self.tiles_size),
+        )
+        limits = filling + locality.chance_zeros(prod(weight.shape)), locality.limits_for(self.tile)
+        launches.add("pack_for_tiles", source, tile, self._turned_solid, target, findings, limits)
+
+    # Launches
 
     def run(
-        self, x: Array, weight: Callable[[], Array], packed: Packed, y: Array, epilogue: Epilogue
-    ) -> None:
-        """Write the correlation of `x` with `weight()`, which `packed` was made from, into `y`."""
-        if self.is_depthwise:
-            is_finite = np.isfinite(packed.values).all()
-            x, window = self._input(x) if is_finite else self._with_padding(x)
-            _native.convolve_depthwise(x, packed.values, y, window, *epilogue)
-        elif packed.scales is None:
-            self._bind_directly(x, packed, y, epilogue)()
-        else:
-            self.bind(x, weight, packed, y, epilogue)()
-
-    def bind(
-        self, x: Array, weight: Callable[[], Array], packed: Packed, y: Array, epilogue: Epilogue
-    ) -> Callable[[], object]:
-        """`run`, for later. A channels-last `x` may change in between."""
-        if packed.scales is not None:
-            x = images(x)
-            fill_in = partial(self.fill_in, x, weight, packed, y, epilogue)
-            return self.bind_tiles(x, packed, y, epilogue, fill_in)
-        if self._pads_input or (self.is_depthwise and not np.isfinite(packed.values).all()):
-            return partial(self.run, x, weight, packed, y, epilogue)
-        if self.is_depthwise:
-            arguments = images(x), packed.values, y, self.window
-            return partial(_native.convolve_depthwise, *arguments, *epilogue)
-        return self._bind_directly(x, packed, y, epilogue)
-
-    def bind_tiles(
         self,
-        x: Array,
-        packed: Packed,
-        y: Array,
+        launches: Launches,
+        x: View,
+        weight: View,
+        packed: View,
+        findings: View,
+        y: View,
         epilogue: Epilogue,
-        fill_in: Callable[[Array], None],
-    ) -> Callable[[], None]:
-        """Writes the tiles that pass the test, and gives `fill_in` the pixels of the others."""
-        assert packed.scales is not None
-        x, window = self._input(x)
-        y, epilogue = self._output(y, epilogue)
-        tiling = self._tile_index, self._transforms_late, self._solid
-        arguments = x, packed.values, y, window, *tiling, packed.scales, packed.threshold
-        convolve, pixels = partial(_native.convolve_tiles, *arguments, *epilogue), y[:, 0].size
+    ) -> None:
+        """Write the correlation of `x` with `weight`, which `packed` was made from, into `y`."""
+        if self.tile:
+            doubts = self.run_tiles(launches, x, packed, findings, y, epilogue)
+            room = packed.narrowed(0, self.tiles_size, self.on_demand_size)
+            return self.fill_in(launches, x, weight, room, findings, y, epilogue, doubts)
+        (x, window), values = self._input(launches, x, y), packed.narrowed(0, 0, self._direct_size)
+        if self.is_depthwise:
+            return launches.add("convolve_depthwise", x, y, window, values, epilogue.arguments())
+        return launches.add(
+            "convolve", x, y, window, self.groups, values, findings, epilogue.arguments()
+        )
 
-        def run() -> None:
-            if convolve(doubtful := np.zeros(pixels, bool)):
-                fill_in(np.flatnonzero(doubtful))
-
-        return run
+    def run_tiles(
+        self, launches: Launches, x: View, packed: View, findings: View, y: View, epilogue: Epilogue
+    ) -> View:
+        """Writes the tiles that pass the test, and returns the flags of the other pixels."""
+        assert self.tile is not None
+        doubts = launches.empty((1 + y.shape[0] * prod(y.shape[2:]),), dtype=uint8)
+        x, window = self._input(launches, x, y)
+        tiling = COMPILED_TILES.index(self.tile), self.transforms_late, self._turned_solid
+        weights = packed.narrowed(0, 0, self.tiles_size), findings
+        finish = epilogue.on(self._turned).arguments()
+        launches.add(
+            "convolve_tiles", x, self._turned(y), window, 1, tiling, weights, doubts, finish
+        )
+        return doubts
 
     def fill_in(
         self,
-        x: Array,
-        weight: Callable[[], Array],
-        packed: Packed,
-        y: Array,
+        launches: Launches,
+        x: View,
+        weight: View,
+        room: View,
+        findings: View,
+        y: View,
         epilogue: Epilogue,
-        pixels: Array,
+        doubts: View,
     ) -> None:
-        """Write the `pixels` that tiles have left out, by direct convolution."""
-        packed.direct = packed.direct or self.pack_directly(weight())
-        self._bind_directly(x, packed.direct, y, epilogue, pixels)()
+        """Write the pixels that tiles have left out, by direct convolution."""
+        with launches.only_if(doubts.narrowed(0, 0, 1), True):
+            x, window = self._input(launches, x, y)
+            weights = self._turned(weight.planar()), room, findings
+            finish = epilogue.on(self._turned).arguments()
+            launches.add("fill_in", x, self._turned(y), window, 1, weights, doubts, finish)
 
-    def _bind_directly(
-        self, x: Array, packed: Packed, y: Array, epilogue: Epilogue, pixels: Array | None = None
-    ) -> Callable[[], None]:
-        x, window = self._input(x)
-        y, epilogue = self._output(y, epilogue)
-        # Skipping zeros orders a sum by all of its inputs, and masked ones would show in last bits.
-        arguments = x, packed.values, y, window, self.groups, not packed.is_masked, pixels
-        return partial(_native.convolve, *arguments, *epilogue)
-
-    def weight_gradient(self, x: Array, y_grad: Array) -> Array:
+    def weight_gradient(self, launches: Launches, x: View, y_grad: View) -> View:
         """The gradient of the planar weight, channels-last."""
-        x, window = self._input(x)
-        y_grad = self._turned(images(y_grad))
-        shape = (self.output[1], self.inputs // self.groups, *self.window.kernel)
+        x, window = self._input(launches, x, y_grad.planar())
+        y_grad = self._turned(launches.images(y_grad))
+        shape = (self.outputs, self.inputs // self.groups, *self.window.kernel)
+        order = (1, 2, 3, 0) if self.is_depthwise else channels_last(4)
+        result = launches.empty(shape, order)
         if self.is_depthwise:
-            taps = self._depthwise_gradient(x, window, y_grad)
-            if not np.isfinite(taps).all():
-                taps = self._depthwise_gradient(*self._with_padding(x), y_grad)
-            return taps.reshape(1, *window.kernel, self.inputs).transpose(3, 0, 1, 2)
-        result = empty_channels_last(shape)
-        values = flat(result, channels_last_order(4))
-        if not _native.weight_gradient(x, y_grad, values, window, self.groups, self._tile_index):
-            _native.weight_gradient(x, y_grad, values, window, self.groups, _native.DIRECT)
+            launches.add("depthwise_weight_gradient", x, y_grad, window, result.permuted(*order))
+        else:
+            tile = COMPILED_TILES.index(self.tile) if self.tile else _DIRECT
+            launches.add(
+                "weight_gradient", x, y_grad, window, self.groups, tile, result.permuted(*order)
+            )
         return result
 
-    def _depthwise_gradient(self, x: Array, window: Window, y_grad: Array) -> Array:
-        sums = partial_sums(y_grad.size, self.inputs * prod(window.kernel))
-        _native.depthwise_weight_gradient(x, y_grad, window, sums)
-        with np.errstate(all="ignore"):
-            taps: Array = sums.sum(0).astype(np.float32)
-        return taps
+    def _turned(self, view: View) -> View:
+        return view.permuted(0, 1, 3, 2) if self.turns else view
 
-    def _with_padding(self, x: Array) -> tuple[Array, Window]:
-        """The depthwise kernels skip padding, whose zeros must make NaN of what is not finite."""
-        x = planar(x)
-        margins = self.window.margins(x.shape[2:], self.output[2:])
-        top, left = (min(before, 0) for before in self.window.padding)
-        padded = images(np.pad(x, ((0, 0), (0, 0), *margins)))
-        return padded, self.window._replace(padding=(top, left))
+    @property
+    def _turned_solid(self) -> Pair:
+        return (self.solid[1], self.solid[0]) if self.turns else self.solid
 
-    def _turned(self, array: Array) -> Array:
-        return array.swapaxes(2, 3) if self._turns else array
-
-    def _output(self, y: Array, epilogue: Epilogue) -> tuple[Array, Epilogue]:
-        return (self._turned(y), epilogue.on(self._turned)) if self._turns else (y, epilogue)
-
-    def _input(self, x: Array) -> tuple[Array, Window]:
-        if not self._pads_input:
-            return self._turned(images(x)), self.window.turned() if self._turns else self.window
-        x = planar(x)
+    def _input(self, launches: Launches, x: View, y: View) -> tuple[View, Window]:
         kernel, stride, (top, left), dilation = self.window
+        # With few channels, the direct kernels are fast only on whole rows of taps, which they can
+        # read from an input that holds its own padding.
+        has_few = self.inputs < _FEW_CHANNELS and self.groups == dilation[1] == 1 < kernel[1]
+        if self.tile or self.is_depthwise or not has_few:
+            return self._turned(
+                launches.images(x)
+            ), self.window.turned() if self.turns else self.window
+        x = x.planar()
         start, width = max(left, 0), x.shape[3]
-        end = max((self.output[3] - 1) * stride[1] + kernel[1] - left, width) + start
-        padded = empty((*x.shape[:3], end), channels_last_order(4))
-        padded[..., :start] = padded[..., start + width :] = 0
-        copy_into(padded[..., start : start + width], x)
+        after = deferred(max, (y.shape[3] - 1) * stride[1] + kernel[1] - left - width, 0)
+        padded = launches.empty((*x.shape[:3], start + width + after), channels_last(4))
+        zero = launches.filled(0)
+        launches.copy(zero, padded.narrowed(3, 0, start))
+        launches.copy(x, padded.narrowed(3, start, width))
+        launches.copy(zero, padded.narrowed(3, start + width, after))
         return padded, Window(kernel, stride, (top, left - start), dilation)
+
+
+def _packable(launches: Launches, weight: View) -> View:
+    """Packing is fast where either kind of channel is adjacent."""
+    return weight if weight.strides[0] == 1 else launches.images(weight)

@@ -1,115 +1,119 @@
-"""Activations, arithmetic, softmax and layer norm."""
+"""Elementwise ops and reductions, alone or fused: all are formulas for one pair of kernels."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import partial
-from math import prod
 from typing import Any
 
 from wingrad.backends.cpu import _native
-from wingrad.backends.cpu.activations import ACTIVATIONS, GRADIENTS
-from wingrad.backends.cpu.arrays import are_native, empty, flat, order_of
-from wingrad.core.op import Array, Kernel, Op
-from wingrad.core.spec import Spec
-from wingrad.ops.activations import LOG_SOFTMAX, RELU, SOFTMAX
-from wingrad.ops.elementwise import ADD, DIV, MUL, SUB
-from wingrad.ops.normalization import LAYER_NORM
+from wingrad.backends.cpu.formulas import encoded, function_of
+from wingrad.backends.cpu.kernels import SMALL, native
+from wingrad.backends.cpu.launches import Launches
+from wingrad.backends.cpu.views import View, order_of
+from wingrad.core.dim import equal
+from wingrad.core.dtype import DType, bool_, float32, int64, uint8
+from wingrad.core.op import OPS, Op
+from wingrad.core.spec import Shape, Spec, broadcast_shapes
+from wingrad.ops import activations, unary
+from wingrad.ops.fused import FUSED_ELEMENTWISE, Formula, Reduction
+from wingrad.ops.movement import SUM_TO_SIZE
+from wingrad.ops.reductions import ALL, AMAX, AMIN, ANY, SUM
 
-# Where NumPy needs a single call, it is quicker up to this many elements.
-_SMALL = 8192
-
-
-def _mapping(function: Callable[..., None], argument: object) -> Kernel:
-    """A kernel for `function(*inputs, output, argument)` on flat arrays in one memory order."""
-
-    def kernel(*arrays: Array) -> Array:
-        order = order_of(*arrays)
-        result = empty(arrays[0].shape, order)
-        function(*(flat(array, order) for array in (*arrays, result)), argument)
-        return result
-
-    return kernel
+# As csrc/kernels/map.cpp numbers them.
+_REDUCTIONS = {SUM: 0, SUM_TO_SIZE: 0, AMAX: 1, ANY: 1, AMIN: 2, ALL: 2}
 
 
-def _activate(op: Op, x: Spec, **attrs: Any) -> Kernel | None:
-    if not are_native(x) or prod(x.shape) < (_SMALL if op is RELU else 8):
-        return None
-    return _mapping(_native.activate, ACTIVATIONS[op](**attrs))
+def can_map(op: Op, *specs: Spec, **attrs: Any) -> bool:
+    if not op.is_elementwise or max(spec.ndim for spec in specs) > _native.MOST_AXES:
+        return False
+    return function_of(op, attrs, specs[-1].dtype) is not None
 
 
-def _activation_gradient(op: Op, grad: Spec, kept: Spec, **attrs: Any) -> Kernel | None:
-    if not are_native(grad) or grad.shape != kept.shape:
-        return None
-    return _mapping(_native.activation_gradient, ACTIVATIONS[op](**attrs))
+def can_reduce(op: Op, x: Spec, **_: Any) -> bool:
+    dtypes = (bool_,) if op in (ANY, ALL) else (float32, int64, uint8)
+    return op in _REDUCTIONS and x.dtype in dtypes
 
 
-def _combine(function: _native.Binary, a: Spec, b: Spec) -> Kernel | None:
-    commutes = function in (_native.Binary.ADD, _native.Binary.MULTIPLY)
-    if commutes and prod(a.shape) < prod(b.shape):
-        swapped = _combine(function, b, a)
-        return swapped and (lambda a, b: swapped(b, a))
-    if not are_native(a, b) or prod(a.shape) < _SMALL or b.ndim > a.ndim:
-        return None
-    if a.shape == b.shape:
-        return _mapping(_native.combine, function)
-    # Otherwise `b` must repeat along `a`'s memory, as a scalar or a bias does.
-    shape = (1,) * (a.ndim - b.ndim) + b.shape
-    if any(size not in (1, whole) for size, whole in zip(shape, a.shape, strict=True)):
-        return None
-    fallback = next(op for op, each in _BINARY.items() if each is function).reference
+def _formula(formula: Formula, inputs: Sequence[View]) -> tuple[Any, ...]:
+    return len(inputs), inputs, encoded(formula, [each.dtype for each in inputs])
 
-    def kernel(a: Array, b: Array) -> Array:
-        order = order_of(a)
-        varies = [shape[axis] > 1 for axis in order if a.shape[axis] > 1]
-        if varies != sorted(varies) or 1 < b.size < 16:
-            return fallback(a, b)  # type: ignore[no-any-return]
-        result = empty(a.shape, order)
-        _native.combine(
-            flat(a, order), flat(b.reshape(shape), order), flat(result, order), function
+
+def _map(launches: Launches, formula: Formula, operands: Sequence[View]) -> list[View]:
+    inputs = [each.broadcast_to(launches.site.specs[0].shape) for each in operands]
+    order, results = order_of(*inputs), []
+    for index, value in enumerate(formula.results):
+        # An earlier step would write over what a later one has yet to read.
+        is_last = value == formula.inputs + len(formula.steps) - 1
+        dtype = launches.site.specs[index].dtype
+        over = _likeliest_to_die(inputs, dtype) if is_last else None
+        may_have_gaps = len(formula.results) == 1
+        results.append(launches.result(order, index=index, over=over, may_have_gaps=may_have_gaps))
+    pairs = list(zip(results, formula.results, strict=True))
+    launches.add("map", _formula(formula, inputs), len(results), pairs)
+    return results
+
+
+def _likeliest_to_die(inputs: Sequence[View], dtype: DType) -> View | None:
+    full = [each for each in inputs if each.dtype is dtype and each.is_dense(order_of(each))]
+    return max(full, key=lambda each: (not each.buffer.source, each.buffer.first), default=None)
+
+
+def _reduce(
+    launches: Launches, formula: Formula, operands: Sequence[View], reduction: Reduction
+) -> View:
+    shape = broadcast_shapes(*(each.shape for each in operands))
+    inputs = [each.broadcast_to(shape) for each in operands]
+    axes = _reduced_axes(shape, reduction)
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    spec = launches.site.specs[0]
+    totals = launches.empty(kept, order_of(*inputs), spec.dtype)
+    result = (totals.broadcast_to(shape), *formula.results)
+    launches.add("reduce", _formula(formula, inputs), 1, result, _REDUCTIONS[reduction.op])
+    return launches.reshape(totals, *spec.shape)
+
+
+def _reduced_axes(shape: Shape, reduction: Reduction) -> Sequence[int]:
+    attrs = dict(reduction.attrs)
+    if reduction.op is not SUM_TO_SIZE:
+        return tuple(attrs["axes"])
+    wanted = (1,) * (len(shape) - len(attrs["shape"])) + attrs["shape"]
+    return [axis for axis, size in enumerate(wanted) if size == 1 or not equal(size, shape[axis])]
+
+
+def _can_fuse(*specs: Spec, formula: Formula, reduction: Reduction | None) -> bool:
+    """The pass that makes such a node has asked `can_reduce`."""
+    return encoded(formula, [spec.dtype for spec in specs]) is not None
+
+
+@native(FUSED_ELEMENTWISE, accepts=_can_fuse)
+def _fused(
+    launches: Launches, *operands: View, formula: Formula, reduction: Reduction | None
+) -> list[View] | View:
+    if reduction is None:
+        return _map(launches, formula, operands)
+    return _reduce(launches, formula, operands, reduction)
+
+
+def _one_function(op: Op, launches: Launches, *operands: View, **attrs: Any) -> list[View]:
+    return _map(launches, Formula.of(op, len(operands), **attrs), operands)
+
+
+def _one_reduction(op: Op, launches: Launches, x: View, **attrs: Any) -> View:
+    return _reduce(launches, Formula(1, (), (0,)), [x], Reduction(op, tuple(attrs.items())))
+
+
+def _eager_from(op: Op) -> int:
+    """NumPy takes several passes over most activations, and Python over the error function."""
+    is_activation = op in vars(activations).values() and op is not activations.RELU
+    return 8 if is_activation or op is unary.ERF else SMALL
+
+
+for _op in OPS.values():
+    if _op.is_elementwise:
+        _register = native(
+            _op, accepts=partial(can_map, _op), takes_empty=True, eager_from=_eager_from(_op)
         )
-        return result
-
-    return kernel
-
-
-def _softmax(logarithm: bool, x: Spec, *, axis: int) -> Kernel | None:
-    if not are_native(x) or not x.shape:
-        return None
-    order = (*(other for other in range(x.ndim) if other != axis), axis)
-
-    def kernel(x: Array) -> Array:
-        result = empty(x.shape, order)
-        matrices = (flat(array, order).reshape(-1, x.shape[axis]) for array in (x, result))
-        _native.softmax(next(matrices), next(matrices), logarithm)
-        return result
-
-    return kernel
-
-
-@LAYER_NORM.kernel("cpu")
-def _layer_norm(x: Spec, *_: Spec, eps: float) -> Kernel | None:
-    def kernel(x: Array, weight: Array, bias: Array) -> Array:
-        result = empty(x.shape)
-        source, target = (flat(array).reshape(-1, weight.size) for array in (x, result))
-        _native.layer_norm(source, flat(weight), flat(bias), eps, target)
-        return result
-
-    return kernel if are_native(x) else None
-
-
-_BINARY = {
-    ADD: _native.Binary.ADD,
-    SUB: _native.Binary.SUBTRACT,
-    MUL: _native.Binary.MULTIPLY,
-    DIV: _native.Binary.DIVIDE,
-}
-
-for _op in ACTIVATIONS:
-    _op.kernel("cpu")(partial(_activate, _op))
-for _op, _forward in GRADIENTS.items():
-    _op.kernel("cpu")(partial(_activation_gradient, _forward))
-for _op, _function in _BINARY.items():
-    _op.kernel("cpu")(partial(_combine, _function))
-SOFTMAX.kernel("cpu")(partial(_softmax, False))
-LOG_SOFTMAX.kernel("cpu")(partial(_softmax, True))
+        _register(partial(_one_function, _op))
+for _op in _REDUCTIONS:
+    native(_op, accepts=partial(can_reduce, _op), eager_from=SMALL)(partial(_one_reduction, _op))

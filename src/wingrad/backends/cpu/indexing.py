@@ -4,30 +4,27 @@ from __future__ import annotations
 
 from math import prod
 
-import numpy as np
-
-from wingrad.backends.cpu import _native
-from wingrad.backends.cpu.arrays import are_native, copy_into, empty, flat
-from wingrad.core.op import Array, Kernel
+from wingrad.backends.cpu.kernels import are_floats, native
+from wingrad.backends.cpu.launches import Launches
+from wingrad.backends.cpu.views import View
+from wingrad.core.dtype import int64
 from wingrad.core.spec import Spec
-from wingrad.ops.taking import PUT, Lookup, checked_indices
+from wingrad.ops.cast import CAST
+from wingrad.ops.taking import PUT, Lookup
 
 
-@PUT.kernel("cpu")
+def _adds_rows(x: Spec, values: Spec, *indices: Spec, lookup: Lookup, reduce: str | None) -> bool:
+    return reduce == "sum" and lookup[:2] == ((0,), 0) and are_floats(x)
+
+
+@native(PUT, accepts=_adds_rows)
 def _add_rows(
-    x: Spec, values: Spec, *indices: Spec, lookup: Lookup, reduce: str | None
-) -> Kernel | None:
-    names_rows = lookup.axes == (0,) and lookup.position == 0 and 0 not in indices[0].shape
-    if reduce != "sum" or not names_rows or not are_native(x, values):
-        return None
-    height, width = x.shape[0], prod(x.shape[1:])
-
-    def kernel(x: Array, values: Array, index: Array) -> Array:
-        checked_indices([index], x.shape, lookup)
-        rows = index.astype(np.int64).ravel() % height
-        values = flat(np.broadcast_to(values, index.shape + x.shape[1:]))
-        result = copy_into(empty(x.shape), x)
-        _native.add_rows(values.reshape(-1, width), rows, result.reshape(height, width))
-        return result
-
-    return kernel
+    launches: Launches, x: View, values: View, index: View, *, lookup: Lookup, reduce: str
+) -> View:
+    count, width = prod(index.shape), prod(x.shape[1:])
+    addends = launches.rows(values.broadcast_to(index.shape + x.shape[1:]), count, width)
+    rows = index if index.dtype is int64 else launches.apply(CAST, index, dtype=int64)
+    result = launches.copy(x, launches.result(over=x))
+    table = launches.reshape(result, x.shape[0], width)
+    launches.add("add_rows", addends, launches.dense(rows), table, lookup.from_end)
+    return result

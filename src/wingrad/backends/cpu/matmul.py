@@ -3,44 +3,112 @@
 from __future__ import annotations
 
 from math import prod
+from typing import NamedTuple
 
-import numpy as np
-
-from wingrad.backends.cpu import _native
-from wingrad.backends.cpu.arrays import are_native, empty, flat
-from wingrad.backends.cpu.correlation import Epilogue
-from wingrad.core.op import Array, Kernel
-from wingrad.core.spec import Shape, Spec, broadcast_shapes
+from wingrad.backends.cpu.correlation import Correlation, Window, packed_for
+from wingrad.backends.cpu.formulas import Epilogue
+from wingrad.backends.cpu.kernels import NEVER, EagerKernel, are_floats, native
+from wingrad.backends.cpu.launches import Launches
+from wingrad.backends.cpu.views import Source, View
+from wingrad.core.op import Kernel
+from wingrad.core.spec import Shape, Spec
+from wingrad.ops.fused import FUSED_MATMUL, Formula
 from wingrad.ops.linalg import MATMUL
 
 # BLAS runs a product of this many multiplications on one thread, and is called more quickly.
 _SMALL = 16384
+# A matrix of these sizes comes from memory in streams, of which a vector's zeros save whole ones.
+_LONG_ROW, _UNCACHED_FLOATS = 512, 1 << 20
+
+_POINTWISE = Window((1, 1), (1, 1), (0, 0), (1, 1))
 
 
-def _operand(array: Array, batch: Shape) -> Array:
-    """With exactly two batch dimensions, and contiguous along its rows or its columns."""
-    if 4 not in array.strides[-2:] or not array.flags.aligned:
-        array = flat(array).reshape(array.shape)
-    if array.shape[:-2] != batch:
-        array = np.broadcast_to(array, batch + array.shape[-2:])
-    return array.reshape(-1, batch[-1] if batch else 1, *array.shape[-2:])
+def _matrices(launches: Launches, x: View, batch: Shape) -> View:
+    """With exactly two batch dimensions, and adjacent along its rows or its columns."""
+    if not (x.is_adjacent_along(-1) or x.is_adjacent_along(-2)):
+        x = launches.dense(x)
+    x = x.broadcast_to(batch + x.shape[-2:])
+    return launches.reshape(x, prod(batch[:-1]), prod(batch[-1:]), *x.shape[-2:])
 
 
-def gemm(a: Array, b: Array, c: Array, epilogue: Epilogue) -> None:
-    """Write `a @ b`, through `epilogue`, into `c`, whose rows are contiguous."""
-    batch = c.shape[:-2]
-    _native.gemm(_operand(a, batch), _operand(b, batch), _operand(c, batch), *epilogue)
+def _gemm(launches: Launches, a: View, b: View, c: View, epilogue: Epilogue) -> None:
+    a, b, c = (_matrices(launches, each, c.shape[:-2]) for each in (a, b, c))
+    launches.add("gemm", a, b, c.permuted(0, 3, 1, 2), epilogue.arguments())
+
+
+@native(MATMUL, eager_from=NEVER)
+def _matmul(launches: Launches, a: View, b: View) -> View:
+    _gemm(launches, a, b, c := launches.result(), Epilogue())
+    return c
 
 
 @MATMUL.kernel("cpu")
-def _matmul(a: Spec, b: Spec) -> Kernel | None:
-    shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-    if not are_native(a, b) or prod(shape) * a.shape[-1] < _SMALL:
-        return None
+def _eager_matmul(a: Spec, b: Spec) -> Kernel | None:
+    kernel = EagerKernel(MATMUL, (a, b), {})
+    is_large = prod(kernel.results[0].shape) * a.shape[-1] >= _SMALL
+    return kernel if are_floats(a) and is_large and kernel.results[0].ndim <= 8 else None
 
-    def kernel(a: Array, b: Array) -> Array:
-        c = empty(shape)
-        gemm(a, b, c, Epilogue())
-        return c
 
-    return kernel
+def _as_pixels(matrix: View) -> View:
+    """One line of pixels, with a channel for each column."""
+    return matrix.permuted(1, 0).sliced((None,)).planar()
+
+
+class _Columns(NamedTuple):
+    """With its weights packed beforehand, a product is a 1x1 convolution."""
+
+    correlation: Correlation
+
+    @property
+    def packed_size(self) -> int:
+        return self.correlation.packed_size
+
+    def pack(self, launches: Launches, b: View, packed: View, findings: View) -> None:
+        weight = _as_pixels(b).permuted(1, 3, 0, 2)
+        self.correlation.pack(launches, weight, packed, findings)
+
+
+class _Rows(NamedTuple):
+    """The matrix row after row. One that lies so already is read where it is."""
+
+    packed_size: int
+
+    def pack(self, launches: Launches, b: View, packed: View, findings: View) -> None:
+        if self.packed_size:
+            b = launches.copy(b, launches.reshape(packed, *b.shape))
+        launches.add("flag_non_finite", b, findings.narrowed(0, 1, 1))
+
+
+def _multiply_vector(launches: Launches, a: View, b: View, c: View, epilogue: Epilogue) -> None:
+    form = _Rows(0 if b.is_adjacent_along(1) else prod(b.shape))
+    packed, findings = packed_for(launches, form, b)
+    matrix, sums = (
+        launches.reshape(packed, *b.shape) if form.packed_size else b,
+        launches.empty(c.shape),
+    )
+    launches.add("multiply_vector", matrix, findings.narrowed(0, 1, 1), launches.dense(a), sums)
+    launches.add("apply_epilogue", _as_pixels(c), _as_pixels(sums), epilogue.arguments())
+
+
+@native(FUSED_MATMUL)
+def _fused_matmul(
+    launches: Launches,
+    a: View,
+    b: View,
+    bias: View,
+    *others: View,
+    activation: Formula | None,
+    packs_once: bool,
+) -> View:
+    epilogue = Epilogue.of(launches, bias, others, activation, _as_pixels)
+    c = launches.result(over=others[-1] if epilogue.residual else None)
+    depth, columns = b.shape
+    if not (packs_once and b.buffer.source == Source.KEPT):
+        _gemm(launches, a, b, c, epilogue)
+    elif a.shape[0] == 1 and columns >= _LONG_ROW and depth * columns >= _UNCACHED_FLOATS:
+        _multiply_vector(launches, a, b, c, epilogue)
+    else:
+        correlation = Correlation.direct(depth, columns, _POINTWISE)
+        packed, findings = packed_for(launches, _Columns(correlation), b)
+        correlation.run(launches, _as_pixels(a), b, packed, findings, _as_pixels(c), epilogue)
+    return c

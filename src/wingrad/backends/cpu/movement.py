@@ -1,82 +1,125 @@
-"""The ops that only copy, where the copy is large enough to share among threads."""
+"""The ops that do no arithmetic. Most are other views of a buffer, and the rest are copies."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import accumulate
-from math import prod
+from typing import Any
 
-import numpy as np
+from wingrad.backends.cpu.kernels import NEVER, SMALL, always, native
+from wingrad.backends.cpu.launches import Launches
+from wingrad.backends.cpu.views import View, order_of
+from wingrad.core.dim import Dim, equal
+from wingrad.core.dtype import DType, bool_, float16
+from wingrad.core.spec import Shape
+from wingrad.errors import ShapeError
+from wingrad.ops.cast import CLONE
+from wingrad.ops.creation import ARANGE, FULL, fits
+from wingrad.ops.joining import CAT, SPLIT
+from wingrad.ops.movement import EXPAND, PERMUTE, RESHAPE
+from wingrad.ops.slicing import SLICE, SLICE_PUT, UNSLICE, Key
 
-from wingrad.backends.cpu.arrays import (
-    are_native,
-    copy_into,
-    empty,
-    empty_channels_last,
-    images,
-    order_of,
-)
-from wingrad.core.op import Array, Kernel, Writer
-from wingrad.core.spec import Shape, Spec
-from wingrad.ops.fused import CAT_IN_PLACE, CHANNELS_LAST
-from wingrad.ops.joining import CAT
-from wingrad.ops.resize import RESIZE, Sampling, repeats
-
-_SMALL = 16384
+# NumPy's own views and copies serve eager mode.
+_any_dtype: dict[str, Any] = {"accepts": always, "takes_empty": True, "eager_from": NEVER}
 
 
-@CAT.kernel("cpu")
-def _cat(*specs: Spec, axis: int) -> Kernel:
-    first = specs[0].shape
-    shape = (*first[:axis], sum(spec.shape[axis] for spec in specs), *first[axis + 1 :])
-    if not are_native(*specs) or prod(shape) < _SMALL * len(specs):
-        return lambda *arrays: np.concatenate(arrays, axis)
+@native(CLONE, **_any_dtype)
+def _clone(launches: Launches, x: View) -> View:
+    return x
 
-    def kernel(*arrays: Array) -> Array:
+
+@native(RESHAPE, **_any_dtype)
+def _reshape(launches: Launches, x: View, *, shape: Shape) -> View:
+    return launches.reshape(x, *shape) if all(shape) else launches.result()
+
+
+@native(PERMUTE, **_any_dtype)
+def _permute(launches: Launches, x: View, *, axes: Shape) -> View:
+    return x.permuted(*axes)
+
+
+@native(EXPAND, **_any_dtype)
+def _expand(launches: Launches, x: View, *, shape: Shape) -> View:
+    return x.broadcast_to(shape)
+
+
+@native(SLICE, **_any_dtype)
+def _slice(launches: Launches, x: View, *, key: Key) -> View:
+    return x.sliced(key)
+
+
+def _pieces(whole: View, axis: int, sizes: Sequence[int]) -> list[View]:
+    if not equal(sum(sizes), whole.shape[axis]):
+        raise ShapeError("the sizes of the pieces do not add up")
+    starts = accumulate(sizes, initial=0)
+    return [whole.narrowed(axis, start, size) for start, size in zip(starts, sizes, strict=False)]
+
+
+@native(SPLIT, **_any_dtype)
+def _split(launches: Launches, x: View, *, axis: int, sizes: Shape) -> list[View]:
+    return _pieces(x, axis, sizes)
+
+
+@native(CAT, accepts=always, takes_empty=True, eager_from=4 * SMALL)
+def _cat(launches: Launches, *pieces: View, axis: int) -> View:
+    """A graph has its products write their pieces in place, and those need no copy."""
+    sizes = [piece.shape[axis] for piece in pieces]
+    result = pieces[0].narrowed(axis, 0, sum(sizes))
+    if not all(map(_is_same, pieces, _pieces(result, axis, sizes))) or not result.strides[axis]:
         # A piece that is one entry thick has no place for the joined axis in its memory order.
-        thick = [array for array in arrays if array.shape[axis] > 1]
-        result, start = empty(shape, order_of(*thick) if thick else None), 0
-        for array in arrays:
-            end = start + array.shape[axis]
-            copy_into(result[(slice(None),) * axis + (slice(start, end),)], array)
-            start = end
-        return result
-
-    return kernel
+        thick = [piece for piece in pieces if piece.shape[axis] != 1]
+        result = launches.result(order_of(*thick) if thick else None, may_have_gaps=True)
+        for piece, place in zip(pieces, _pieces(result, axis, sizes), strict=True):
+            if not _is_same(piece, place):
+                launches.add("copy", piece, place)
+    return result
 
 
-@CAT_IN_PLACE.kernel("cpu")
-def _cat_in_place(*specs: Spec) -> Writer | None:
-    ends = list(accumulate(spec.shape[1] for spec in specs))
-
-    def write(result: Array, *pieces: Array) -> None:
-        for piece, end in zip(pieces, ends, strict=True):
-            place = result[:, end - piece.shape[1] : end]
-            if place.ctypes.data != piece.ctypes.data:
-                copy_into(place, piece)
-
-    batch, _, *size = specs[0].shape
-    writer = Writer(empty_channels_last, (batch, ends[-1], *size), write)
-    return writer if are_native(*specs) else None
+def _is_same(first: View, second: View) -> bool:
+    axes = zip(first.shape, first.strides, second.strides, strict=True)
+    is_alike = first.shape == second.shape and all(n == 1 or a == b for n, a, b in axes)
+    return is_alike and first.buffer is second.buffer and first.offset == second.offset
 
 
-@CHANNELS_LAST.kernel("cpu")
-def _channels_last(x: Spec) -> Kernel | None:
-    return (lambda x: images(x).reshape(x.shape)) if are_native(x) and x.ndim in (3, 4) else None
+@native(SLICE_PUT, **_any_dtype)
+def _slice_put(launches: Launches, x: View, values: View, *, key: Key) -> View:
+    result = launches.copy(x, launches.result(order_of(x), over=x))
+    launches.copy(values, result.sliced(key))
+    return result
 
 
-@RESIZE.kernel("cpu")
-def _enlarge(x: Spec, *, size: Shape, sampling: Sampling) -> Writer | None:
-    """Nearest-neighbour enlargement by whole factors, as in a feature pyramid, is a copy."""
-    shape = (*x.shape[:2], *size)
-    if not are_native(x, x.with_shape(shape)) or x.ndim != 4 or len(size) != 2 or x.shape[1] < 4:
-        return None
-    counts = repeats(x.shape, size, sampling)
-    if counts is None or prod(counts) > 16:
-        return None
+@native(
+    UNSLICE,
+    accepts=lambda part, **_: part.dtype is not float16,
+    takes_empty=True,
+    eager_from=4 * SMALL,
+)
+def _unslice(launches: Launches, part: View, *, key: Key, shape: Shape) -> View:
+    result = launches.result(order_of(part) if part.ndim == len(shape) else None)
+    launches.copy(launches.filled(0, dtype=part.dtype), result)
+    launches.copy(part, result.sliced(key))
+    return result
 
-    def write(result: Array, x: Array) -> None:
-        x = images(x)
-        for row, column in np.ndindex(counts):
-            copy_into(result[..., row :: counts[0], column :: counts[1]], x)
 
-    return Writer(empty_channels_last, shape, write)
+def _can_count(*, dtype: DType, shape: Shape, device: Any, **numbers: Any) -> bool:
+    """The reference has the errors and the conversions for all other numbers."""
+
+    def is_exact(number: Any) -> bool:
+        if dtype is bool_:
+            return "value" in numbers and isinstance(number, int) and number in (0, 1)
+        if isinstance(number, float):
+            return dtype.is_floating_point and fits(number, dtype)
+        return isinstance(number, Dim) or (abs(number) < 2**63 and fits(number, dtype))
+
+    return dtype is not float16 and all(map(is_exact, numbers.values()))
+
+
+@native(FULL, accepts=_can_count, takes_empty=True, eager_from=NEVER)
+def _full(launches: Launches, *, shape: Shape, value: float, dtype: DType, device: Any) -> View:
+    return launches.filled(value, shape, dtype)
+
+
+@native(ARANGE, accepts=_can_count, takes_empty=True, eager_from=NEVER)
+def _arange(launches: Launches, *, start: float, step: float, **_: Any) -> View:
+    launches.add("count", result := launches.result(), start, step)
+    return result

@@ -1,48 +1,72 @@
-"""The optimisers' updates."""
+"""The optimisers' updates, which write over the old values where they may."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from wingrad.backends.cpu import _native
-from wingrad.backends.cpu.arrays import Order, are_native, copy_into, empty, flat, order_of
-from wingrad.core.op import Array, Kernel
+from wingrad.backends.cpu.kernels import NEVER, EagerKernel, are_floats, native, run_once
+from wingrad.backends.cpu.launches import Launches
+from wingrad.backends.cpu.views import View, order_of
+from wingrad.core.dtype import float32
+from wingrad.core.op import Array, Kernel, Op
 from wingrad.core.spec import Spec
 from wingrad.core.storage import LEAST_DONATED, exclusive, is_donated
 from wingrad.ops.optimizer import ADAM_UPDATE, SGD_UPDATE
+
+
+def _copy(launches: Launches, x: View) -> View:
+    return launches.copy(x, launches.empty(x.shape, order_of(x)))
 
 
 def donatable_copy(array: Array) -> Array:
     """From the pool, which can use it again if the first update wants another order."""
     if array.dtype != np.float32:  # which the kernels leave to NumPy
         return array
-    return exclusive(copy_into(empty(array.shape, order_of(array)), array))
+    return exclusive(run_once(_copy, array, specs=[Spec(array.shape, float32)]))
 
 
-def _successor(array: Array, order: Order) -> Array:
-    """Where the new values of `array` go. That is its own memory, if it is donated."""
-    if is_donated(array) and array.transpose(order).flags.carray:
-        return array
-    result = empty(array.shape, order)
-    return exclusive(result) if array.size >= LEAST_DONATED else result
+def _accepts(coefficients: Spec, *specs: Spec, **_: bool) -> bool:
+    return are_floats(*specs)
 
 
-def _update(
-    function: Callable[..., None], _: Spec, parameter: Spec, *__: Spec, **attrs: bool
-) -> Kernel | None:
-    def kernel(coefficients: Array, parameter: Array, grad: Array, *state: Array) -> list[Array]:
-        # The results follow the gradient's memory order, so from the second step on all agree.
-        order = order_of(grad)
-        updated = [_successor(array, order) for array in (parameter, *state)]
-        given = [flat(array, order) for array in (parameter, grad, *state)]
-        function(coefficients.copy(), given, [flat(array, order) for array in updated], **attrs)
-        return updated
+def _record(
+    op: Op,
+    launches: Launches,
+    coefficients: View,
+    parameter: View,
+    grad: View,
+    *state: View,
+    **attrs: bool,
+) -> Sequence[View]:
+    # The results follow the gradient's memory order, so from the second step on all agree.
+    order, old = order_of(grad), (parameter, *state)
+    new = [launches.result(order, index=index, over=each) for index, each in enumerate(old)]
+    flat = [
+        launches.dense(each, order).permuted(*order) for each in (parameter, grad, *state, *new)
+    ]
+    launches.add(op.name, len(state), launches.dense(coefficients), flat, *attrs.values())
+    return new
 
-    return kernel if are_native(parameter) else None
+
+def _eager_kernel(op: Op, *specs: Spec, **attrs: Any) -> Kernel | None:
+    kernel = EagerKernel(op, specs, attrs)
+
+    def update_large(*arrays: Array) -> list[Array]:
+        donated = tuple(
+            at for at, each in enumerate(arrays) if is_donated(each) and each.flags.writeable
+        )
+        results = kernel(*arrays, donated=donated)
+        return [each if is_donated(each) else exclusive(each) for each in results]
+
+    if not _accepts(*specs) or not specs[1].nbytes:
+        return None
+    return update_large if specs[1].nbytes >= LEAST_DONATED * float32.itemsize else kernel
 
 
-SGD_UPDATE.kernel("cpu")(partial(_update, _native.sgd_update))
-ADAM_UPDATE.kernel("cpu")(partial(_update, _native.adam_update))
+for _op in (SGD_UPDATE, ADAM_UPDATE):
+    native(_op, accepts=_accepts, eager_from=NEVER)(partial(_record, _op))
+    _op.kernel("cpu")(partial(_eager_kernel, _op))

@@ -2,58 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import Any
 
-import numpy as np
-
-from wingrad.backends.cpu import _native, correlation
-from wingrad.backends.cpu.arrays import are_native, empty_channels_last, images, planar
-from wingrad.core.op import Array, Kernel, Writer
+from wingrad.backends.cpu import correlation
+from wingrad.backends.cpu.kernels import are_floats, native
+from wingrad.backends.cpu.launches import Launches
+from wingrad.backends.cpu.views import View, channels_last
 from wingrad.core.spec import Shape, Spec
 from wingrad.ops.pooling import AVG_POOL, AVG_POOL_GRAD, MAX_POOL, MAX_POOL_GRAD
-from wingrad.ops.windows import Window, average_divisors, output_shape
+from wingrad.ops.windows import Window
 
 
-def _pooling(
-    function: Callable[..., None], x: Spec, result: Shape, window: Window, *divisors: Array
-) -> Kernel | None:
-    if not are_native(x, x.with_shape(result)) or window.rank > 2 or x.ndim != window.rank + 2:
-        return None
-    planar_window = correlation.Window.of(
-        window.kernel, window.stride, window.padding, window.dilation
-    )
-
-    def write(y: Array, *arrays: Array) -> None:
-        function(*map(images, arrays), planar(y), planar_window, *divisors)
-
-    return Writer(empty_channels_last, result, write)
+def _are_images(x: Spec, *others: Spec, window: Window, **_: Any) -> bool:
+    return are_floats(x) and window.rank <= 2 and x.ndim == window.rank + 2
 
 
-def _divisors(window: Window, shape: Shape, count_include_pad: bool) -> list[Array]:
-    sizes = enumerate(shape[-window.rank :])
-    counts = [average_divisors(window, axis, size, count_include_pad) for axis, size in sizes]
-    return [np.array(count, np.float32) for count in ([1], *counts)[-2:]]
+def _pool(launches: Launches, kernel: str, x: View, window: Window, *more: Any) -> View:
+    y = launches.result(channels_last(x.ndim), may_have_gaps=True)
+    planar = correlation.Window.of(window.kernel, window.stride, window.padding, window.dilation)
+    launches.add(kernel, launches.images(x), y.planar(), planar, more)
+    return y
 
 
-@MAX_POOL.kernel("cpu")
-def _max_pool(x: Spec, *, window: Window) -> Kernel | None:
-    return _pooling(_native.max_pool, x, output_shape(window, x.shape), window)
+def _counted(window: Window, shape: Shape, count_include_pad: bool) -> list[tuple[int, int]]:
+    """The positions along each axis that an average divides by."""
+    pairs = zip(shape[2:], window.padding, strict=True)
+    ranges = [(-a, size + b) if count_include_pad else (0, size) for size, (a, b) in pairs]
+    return [(0, 1), *ranges][-2:]
 
 
-@MAX_POOL_GRAD.kernel("cpu")
-def _max_pool_grad(grad: Spec, x: Spec, *, window: Window) -> Kernel | None:
-    return _pooling(_native.max_pool_gradient, grad, x.shape, window)
+@native(MAX_POOL, accepts=_are_images)
+def _max_pool(launches: Launches, x: View, *, window: Window) -> View:
+    return _pool(launches, "max_pool", x, window)
 
 
-@AVG_POOL.kernel("cpu")
-def _avg_pool(x: Spec, *, window: Window, count_include_pad: bool) -> Kernel | None:
-    divisors = _divisors(window, x.shape, count_include_pad)
-    return _pooling(_native.average_pool, x, output_shape(window, x.shape), window, *divisors)
+@native(MAX_POOL_GRAD, accepts=_are_images)
+def _max_pool_grad(launches: Launches, grad: View, x: View, *, window: Window) -> View:
+    return _pool(launches, "max_pool_gradient", grad, window, launches.images(x))
 
 
-@AVG_POOL_GRAD.kernel("cpu")
+@native(AVG_POOL, accepts=_are_images)
+def _avg_pool(launches: Launches, x: View, *, window: Window, count_include_pad: bool) -> View:
+    return _pool(launches, "average_pool", x, window, _counted(window, x.shape, count_include_pad))
+
+
+@native(AVG_POOL_GRAD, accepts=_are_images)
 def _avg_pool_grad(
-    grad: Spec, *, input_shape: Shape, window: Window, count_include_pad: bool
-) -> Kernel | None:
-    divisors = _divisors(window, input_shape, count_include_pad)
-    return _pooling(_native.average_pool_gradient, grad, input_shape, window, *divisors)
+    launches: Launches, grad: View, *, input_shape: Shape, window: Window, count_include_pad: bool
+) -> View:
+    counted = _counted(window, input_shape, count_include_pad)
+    return _pool(launches, "average_pool_gradient", grad, window, counted)

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from wingrad.graph.passes.batch_norm import fold_batch_norm
-from wingrad.graph.passes.concatenation import concatenate_in_place
 from wingrad.graph.passes.constants import fold_constants
+from wingrad.graph.passes.elementwise import fuse_elementwise
+from wingrad.graph.passes.epilogues import fuse_epilogues
+from wingrad.graph.passes.expansion import expand_composites
 from wingrad.graph.passes.fusion import fuse
 from wingrad.graph.passes.gating import fuse_gates
 from wingrad.graph.passes.idioms import recognise_idioms
-from wingrad.graph.passes.layout import propagate_channels_last
 from wingrad.graph.passes.normalization import fuse_normalization
 from wingrad.graph.passes.packing import pack_weights_once
 from wingrad.graph.passes.pruning import prune
 from wingrad.graph.passes.simplification import simplify
 from wingrad.graph.passes.subexpressions import merge_subexpressions
-from wingrad.graph.passes.verifier import verify
+from wingrad.graph.passes.verifier import Verifier
 from wingrad.graph.program import Program
 
 PASSES = (
@@ -28,16 +29,17 @@ PASSES = (
     fuse,  # what followed a batch norm now follows a product
     fuse_normalization,
     fuse_gates,
-    propagate_channels_last,
-    concatenate_in_place,
+    expand_composites,
+    fuse_elementwise,
+    fuse_epilogues,
     pack_weights_once,
 )
 
 
 def optimize(program: Program) -> Program:
-    results = [value.spec for value in program.outputs]
+    verifier = Verifier(program)
     for each in PASSES:
         if each(program):
             prune(program)
-            verify(program, results, after=each.__name__)
+            verifier.check(after=each.__name__)
     return program

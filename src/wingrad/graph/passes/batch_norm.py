@@ -19,7 +19,7 @@ from wingrad.ops.unary import RSQRT
 
 
 def fold_batch_norm(program: Program) -> bool:
-    return rewrite(program, _fold)
+    return rewrite(program, _fold, {BATCH_NORM})
 
 
 def scale_of(norm: Operation, rewriter: Rewriter) -> Value:

@@ -6,25 +6,28 @@ Each then costs a few instructions on a result that is still in a register, not 
 from __future__ import annotations
 
 from wingrad.core.device import CPU
+from wingrad.core.dim import known
 from wingrad.core.dtype import float32
 from wingrad.graph.ir import Operation, Value, made_by
 from wingrad.graph.passes.rewriting import Rewriter, rewrite
 from wingrad.graph.program import Program
 from wingrad.ops.creation import FULL
 from wingrad.ops.elementwise import ADD
-from wingrad.ops.fused import FUSABLE_ACTIVATIONS, FUSED, FUSED_MATMUL, Activation
+from wingrad.ops.fused import FUSABLE_ACTIVATIONS, FUSED, FUSED_MATMUL, Formula
 from wingrad.ops.linalg import MATMUL
 from wingrad.ops.movement import RESHAPE
 
 
 def fuse(program: Program) -> bool:
-    return rewrite(program, _fuse)
+    return rewrite(program, _fuse, {*FUSED, *FUSABLE_ACTIVATIONS, ADD})
 
 
 def is_native_image(value: Value) -> bool:
     """Only the CPU has the kernels that fuse what lies between the products of a training step."""
     spec = value.spec
-    return spec.device == CPU and spec.dtype is float32 and spec.ndim in (3, 4) and all(spec.shape)
+    return (
+        spec.device == CPU and spec.dtype is float32 and spec.ndim in (3, 4) and 0 not in spec.shape
+    )
 
 
 def open_product(value: Value, rewriter: Rewriter) -> Operation | None:
@@ -46,9 +49,9 @@ def _fuse(node: Operation, rewriter: Rewriter) -> Value | None:
     if node.op in FUSED:
         return _start(node, rewriter)
     if node.op in FUSABLE_ACTIVATIONS and (product := open_product(node.inputs[0], rewriter)):
-        attrs = product.attrs | {"activation": Activation(node.op, tuple(node.attrs.items()))}
+        attrs = product.attrs | {"activation": Formula.of(node.op, **node.attrs)}
         fused = rewriter.remake(product, product.op, *product.inputs, **attrs)
-        return _shaped_like(node.output, fused, rewriter)
+        return shaped_like(node.output, fused, rewriter)
     if node.op is ADD:
         left, right = node.inputs
         # Of two products, the later one takes the other in, so that neither has to move.
@@ -63,6 +66,8 @@ def _start(node: Operation, rewriter: Rewriter) -> Value | None:
     spec = node.output.spec
     is_empty = any(0 in value.spec.shape for value in (*node.inputs, node.output))
     if spec.dtype is not float32 or is_empty or (node.op is MATMUL and spec.ndim > 2):
+        return None
+    if not known(spec.shape[1]):  # its bias of zeros would be made anew in every run
         return None
     bias = node.inputs[2:] or [
         rewriter.apply(FULL, shape=spec.shape[1:2], value=0.0, dtype=float32, device=spec.device)
@@ -83,17 +88,17 @@ def _add(node: Operation, value: Value, addend: Value, rewriter: Rewriter) -> Va
     by_channel = tuple(size if i == channel_axis else 1 for i, size in enumerate(value.spec.shape))
     shape = (1,) * (rank - addend.spec.ndim) + addend.spec.shape
     if shape == by_channel and (addend.node.is_stable or shape != value.spec.shape):
-        vector = _shaped_like(bias, addend, rewriter)
+        vector = shaped_like(bias, addend, rewriter)
         is_zero = (filled := made_by(bias, FULL)) and filled.attrs["value"] == 0
         bias = vector if is_zero else rewriter.apply(ADD, bias, vector)
     elif shape == value.spec.shape and not residual:
-        residual = [_shaped_like(product.output, addend, rewriter)]
+        residual = [shaped_like(product.output, addend, rewriter)]
     else:
         return None
     fused = rewriter.remake(product, product.op, x, weight, bias, *residual, **product.attrs)
-    return _shaped_like(node.output, fused, rewriter)
+    return shaped_like(node.output, fused, rewriter)
 
 
-def _shaped_like(model: Value, value: Value, rewriter: Rewriter) -> Value:
+def shaped_like(model: Value, value: Value, rewriter: Rewriter) -> Value:
     shape = model.spec.shape
     return value if value.spec.shape == shape else rewriter.apply(RESHAPE, value, shape=shape)

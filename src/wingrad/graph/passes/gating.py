@@ -7,8 +7,7 @@ from wingrad.graph.passes.fusion import is_native_image, open_product
 from wingrad.graph.passes.rewriting import Rewriter, rewrite
 from wingrad.graph.program import Program
 from wingrad.ops.activations import RELU_GRAD
-from wingrad.ops.elementwise import ADD
-from wingrad.ops.fused import FUSED_CONV_TRANSPOSE, GATE, GATED_ADD
+from wingrad.ops.fused import FUSED_CONV_TRANSPOSE, GATE
 from wingrad.ops.pooling import MAX_POOL, MAX_POOL_GRAD
 
 
@@ -21,8 +20,6 @@ def fuse_gates(program: Program) -> bool:
         if (conv := made_by(grad, FUSED_CONV_TRANSPOSE)) and open_product(grad, rewriter):
             inputs = *conv.inputs[:3], gate, *conv.inputs[3:]
             return rewriter.remake(conv, conv.op, *inputs, **conv.attrs | {"activation": GATE})
-        if (add := made_by(grad, ADD)) and all(value.spec == grad.spec for value in add.inputs):
-            return rewriter.remake(add, GATED_ADD, *add.inputs, gate)
         unpool = made_by(grad, MAX_POOL_GRAD)
         if unpool and unpool.inputs[1] is gate and (key := (gate, unpool.attrs["window"])) in pools:
             # Only a window's largest value gets a gradient, so the smaller image can be the gate.
@@ -38,4 +35,4 @@ def fuse_gates(program: Program) -> bool:
             return None
         return gated(node.inputs[0], node.inputs[1], rewriter)
 
-    return rewrite(program, rule)
+    return rewrite(program, rule, {MAX_POOL, RELU_GRAD})

@@ -14,11 +14,11 @@ from wingrad.graph.passes.rewriting import Rewriter, rewrite
 from wingrad.graph.program import Program
 from wingrad.ops.batch_norm import BATCH_NORM, BATCH_NORM_TRAINING, BATCH_STATISTICS
 from wingrad.ops.elementwise import ADD
-from wingrad.ops.fused import FUSABLE_ACTIVATIONS, FUSED_AFFINE, Activation
+from wingrad.ops.fused import FUSABLE_ACTIVATIONS, FUSED_AFFINE, Formula
 
 
 def fuse_normalization(program: Program) -> bool:
-    return rewrite(program, _fuse)
+    return rewrite(program, _fuse, {BATCH_NORM_TRAINING, *FUSABLE_ACTIVATIONS, ADD})
 
 
 def _fuse(node: Operation, rewriter: Rewriter) -> Value | Sequence[Value] | None:
@@ -32,7 +32,7 @@ def _fuse(node: Operation, rewriter: Rewriter) -> Value | Sequence[Value] | None
         y = rewriter.remake(node, FUSED_AFFINE, x, mean, scale, bias, activation=None)
         return y, mean, variance
     if node.op in FUSABLE_ACTIVATIONS and (norm := _open_norm(node.inputs[0], rewriter)):
-        return _extended(norm, [], Activation(node.op, tuple(node.attrs.items())), rewriter)
+        return _extended(norm, [], Formula.of(node.op, **node.attrs), rewriter)
     if node.op is ADD and node.inputs[0].spec == node.inputs[1].spec:
         earlier, later = sorted(node.inputs, key=lambda value: value.node.number)
         for value, addend in ((later, earlier), (earlier, later)):
@@ -50,7 +50,7 @@ def _open_norm(value: Value, rewriter: Rewriter) -> Operation | None:
 
 
 def _extended(
-    norm: Operation, residual: list[Value], activation: Activation | None, rewriter: Rewriter
+    norm: Operation, residual: list[Value], activation: Formula | None, rewriter: Rewriter
 ) -> Value:
     inputs = norm.inputs
     if norm.op is BATCH_NORM:

@@ -9,10 +9,10 @@ from wingrad.ops.fused import FUSED
 
 
 def pack_weights_once(program: Program) -> bool:
-    return rewrite(program, _mark)
+    return rewrite(program, _mark, {*FUSED.values()})
 
 
 def _mark(node: Operation, rewriter: Rewriter) -> Value | None:
-    if node.op not in FUSED.values() or node.is_stable or not node.inputs[1].node.is_stable:
+    if node.is_stable or not node.inputs[1].node.is_stable:
         return None
     return rewriter.remake(node, node.op, *node.inputs, **node.attrs | {"packs_once": True})

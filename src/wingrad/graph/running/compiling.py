@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from wingrad.core.dim import Assumptions
 from wingrad.core.mode import recording
-from wingrad.graph.ir import Operation, UsualSizes, renumber
+from wingrad.graph.ir import Operation, renumber
 from wingrad.graph.passes import optimize
 from wingrad.graph.program import Program
 from wingrad.graph.running.executor import Executable
@@ -39,8 +38,7 @@ def optimized(program: Program) -> Program:
     """`optimize`, which keeps the nodes that define sizes although nothing reads their results."""
     count = len(program.outputs)
     program.outputs += [node.output for node in program.nodes if node.defines]
-    with Assumptions(UsualSizes()):
-        program = optimize(program)
+    program = optimize(program)
     del program.outputs[count:]
     renumber(program.nodes)
     return program

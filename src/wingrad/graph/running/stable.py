@@ -10,17 +10,22 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from math import prod
 from operator import is_
 from typing import Any, NamedTuple
 from weakref import WeakSet, WeakValueDictionary, ref
 
+from wingrad.core import dim
+from wingrad.core.device import CPU
 from wingrad.core.locks import ForkSafeLock
 from wingrad.core.op import Array
-from wingrad.core.storage import Storage, is_shared, lender_of, overwriting, stored
+from wingrad.core.spec import Spec
+from wingrad.core.storage import LEAST_DONATED, Storage, is_shared, lender_of, overwriting, stored
 from wingrad.errors import WingradError
 from wingrad.graph.ir import Constant, Input, Node, Operation, Value
 from wingrad.graph.program import Program, blame
-from wingrad.graph.running.steps import is_large_put
+from wingrad.ops.slicing import SLICE_PUT
+from wingrad.ops.taking import PUT
 
 
 @dataclass(eq=False)
@@ -37,7 +42,7 @@ class Version(NamedTuple):
     recipes: dict[Node, _Recipe]
     slots: list[Array | None]
     is_volatile: bool  # another library may write to shared memory at any time
-    bound: dict[int, Any]  # what the executor has prepared from these values, for each arena
+    bound: dict[Any, Any]  # what the executor has prepared from these values
 
 
 _recipes: WeakValueDictionary[Hashable, _Recipe] = WeakValueDictionary()
@@ -111,6 +116,17 @@ class StableValues:
                 recipes[node].results = results = list(map(stored, results))
             known.update(zip(node.outputs, results, strict=True))
         return known
+
+
+def is_large_put(node: Node) -> bool:
+    """Whether it assigns to a part of a tensor, and would best do so in place."""
+    if not isinstance(node, Operation) or node.op not in (SLICE_PUT, PUT):
+        return False
+    return not node.attrs.get("reduce") and is_worth_donating(node.output.spec)
+
+
+def is_worth_donating(spec: Spec) -> bool:
+    return spec.device == CPU and dim.known(*spec.shape) and prod(spec.shape) >= LEAST_DONATED
 
 
 def _results(node: Node, known: dict[Value, Array]) -> list[Array]:

@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from wingrad.graph.ir import Node, Operation, Value
 from wingrad.graph.program import Program
-from wingrad.graph.running.memory import VIEWS, MemoryPlan
+from wingrad.graph.running.cpu import arena_bytes
+from wingrad.graph.running.gpu import uses_gpu
 from wingrad.graph.showing.bodies import programs_in
 from wingrad.graph.showing.folding import Block, Item, Line, items_of
 from wingrad.graph.showing.outline import Entry, Outline, Style, content, has_known_shapes
 from wingrad.graph.showing.repeats import ranges
+from wingrad.ops.joining import VIEWS
 from wingrad.text import printable
 
 _WIDEST_COLUMN = 72  # a longer cell does not push the other lines along
@@ -42,15 +44,12 @@ def memory_of(program: Program) -> Memory | None:
     """None while a size is unknown, and if branches or loops have memory of their own."""
     if not all(map(has_known_shapes, program.nodes)) or any(map(programs_in, program.nodes)):
         return None
-    plan = MemoryPlan(program)
-    outside = sum(
-        value.spec.nbytes
-        for node in program.nodes
-        if isinstance(node, Operation) and not node.is_stable and node.op not in VIEWS
-        for value in node.outputs
-        if value not in plan.places
-    )
-    return Memory(plan.activation_bytes, plan.arena_bytes, outside)
+    steps = [n for n in program.nodes if isinstance(n, Operation) and not n.is_stable]
+    total = sum(v.spec.nbytes for node in steps if node.op not in VIEWS for v in node.outputs)
+    if uses_gpu(program):
+        return Memory(total, 0, total)
+    results = sum(value.spec.nbytes for value in set(program.outputs) if value.node in steps)
+    return Memory(total, arena_bytes(program), results)
 
 
 def listing(program: Program, memory: Memory | None = None, style: Style | None = None) -> str:

@@ -216,10 +216,7 @@ def _shown(program: Program, on_weights: Container[Node]) -> list[Node]:
 
 
 def _activation(node: Operation) -> str | None:
-    if not (fused := node.attrs.get("activation")):
-        return None
-    arguments = ", ".join(_text(value) for _, value in fused.attrs if value != "none")
-    return f"{fused.op.name}({arguments})" if arguments else str(fused.op.name)
+    return str(fused) if (fused := node.attrs.get("activation")) else None
 
 
 def algorithm_of(node: Operation) -> str | None:

@@ -16,7 +16,6 @@ from wingrad.core.precision import allows_tf32
 from wingrad.errors import GraphError, WingradError
 from wingrad.graph.building.builder import FreshNames
 from wingrad.graph.ir import Input, Operation, Value, ancestors, evaluate
-from wingrad.graph.running.memory import VIEWS
 from wingrad.graph.running.templates import Templates
 from wingrad.graph.tracing.follower import same_bits
 from wingrad.graph.tracing.guards import Guards
@@ -25,6 +24,7 @@ from wingrad.graph.tracing.recording import MOST_RECORDINGS, Entry, Event, Recor
 from wingrad.graph.tracing.replay import Replay, Replays
 from wingrad.graph.tracing.trace import Call, Trace
 from wingrad.graph.tracing.tracer import Tracer
+from wingrad.ops.joining import VIEWS
 
 _MOST_VARIANTS = 8  # for one signature, as under different guards
 

@@ -11,14 +11,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from math import prod
 
-from wingrad.core.device import CPU
 from wingrad.core.op import Array
-from wingrad.core.storage import LEAST_DONATED, apart_from
+from wingrad.core.storage import apart_from
 from wingrad.core.tensor import Tensor, wrap
 from wingrad.graph.ir import Node, Value, ancestors, made_by
-from wingrad.graph.running.steps import is_large_put
+from wingrad.graph.running.stable import is_large_put, is_worth_donating
 from wingrad.ops.optimizer import ADAM_UPDATE, SGD_UPDATE
 from wingrad.ops.taking import PUT, checked_indices
 from wingrad.ops.writes import update
@@ -28,8 +26,7 @@ def _replaced_inputs(node: Node) -> list[int]:
     """The positions of the inputs whose places its outputs can take."""
     if is_large_put(node):
         return [0]
-    spec = node.output.spec
-    is_large = spec.device == CPU and prod(spec.shape) >= LEAST_DONATED
+    is_large = is_worth_donating(node.output.spec)
     is_update = made_by(node.output, SGD_UPDATE, ADAM_UPDATE)
     return [1, *range(3, len(node.inputs))] if is_update and is_large else []
 

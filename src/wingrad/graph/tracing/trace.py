@@ -82,7 +82,6 @@ class Trace:
         self._stable = stable_positions(entries, outcome.written_feeds)
 
         can_wait = not templates.options.check_nan and outcome.history is None
-        can_wait &= all(known(*value.spec.shape) for value in self._outputs)
         writes = {(feeds[at], self._outputs[out]): at for at, out in outcome.writes if can_wait}
         writes = {pair: at for pair, at in writes.items() if _has_numbers(pair[1].node)}
         self._late = LateUpdates(self._outputs if writes else [], writes)

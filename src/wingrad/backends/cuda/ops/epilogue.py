@@ -10,13 +10,17 @@ from wingrad.backends.cuda.operands import Out
 from wingrad.backends.cuda.ops.activations import expression_of
 from wingrad.backends.cuda.ops.images import images
 from wingrad.backends.cuda.sources import from_file
-from wingrad.ops.fused import Activation
+from wingrad.ops.fused import Formula
 
 _IDENTITY = "x"
 
 
-def expression_for(activation: Activation | None) -> str:
-    return expression_of(activation.op, **dict(activation.attrs)) if activation else _IDENTITY
+def expression_for(activation: Formula | None) -> str:
+    """On a GPU, the optimiser puts only a single activation into a product."""
+    if activation is None:
+        return _IDENTITY
+    ((op, attrs, _),) = activation.steps
+    return expression_of(op, **dict(attrs))
 
 
 class Epilogue(NamedTuple):

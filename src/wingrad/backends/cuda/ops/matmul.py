@@ -15,7 +15,7 @@ from wingrad.backends.cuda.ops.epilogue import Epilogue, expression_for
 from wingrad.core.op import Kernel
 from wingrad.core.precision import allows_tf32
 from wingrad.core.spec import Spec
-from wingrad.ops.fused import FUSED_MATMUL, Activation
+from wingrad.ops.fused import FUSED_MATMUL, Formula
 from wingrad.ops.linalg import MATMUL
 
 _DOT = Fold("T", "0", "left * right")
@@ -40,6 +40,6 @@ def _matmul(*_: Spec) -> Kernel:
 
 
 @FUSED_MATMUL.kernel("cuda")
-def _fused(*_: Spec, activation: Activation | None, packs_once: bool) -> Kernel:
+def _fused(*_: Spec, activation: Formula | None, packs_once: bool) -> Kernel:
     tf32, expression = allows_tf32(), expression_for(activation)
     return lambda a, b, *addends: Epilogue(expression, *addends).apply(_product(a, b, tf32=tf32))

@@ -12,7 +12,6 @@ from wingrad.core.spec import Shape
 from wingrad.core.storage import writable
 from wingrad.ops.cast import CLONE, TRANSFER
 from wingrad.ops.collectives import ALL_REDUCE, FINISH_ALL_REDUCE, START_ALL_REDUCE
-from wingrad.ops.fused import CHANNELS_LAST
 from wingrad.ops.joining import CAT, SPLIT
 from wingrad.ops.movement import EXPAND, PERMUTE, RESHAPE
 from wingrad.ops.sizes import replaced
@@ -25,7 +24,6 @@ for _op in (ALL_REDUCE, START_ALL_REDUCE, FINISH_ALL_REDUCE):  # the group knows
     implements(_op)(_op.reference)
 
 implements(EXPAND)(GpuArray.broadcast_to)
-implements(CHANNELS_LAST)(GpuArray.channels_last)
 
 
 def _parts(x: GpuArray, axis: int, sizes: Iterable[int]) -> Iterator[GpuArray]:

@@ -15,12 +15,12 @@ from wingrad.backends.cuda.ops.convolution.winograd import Winograd
 from wingrad.backends.cuda.ops.epilogue import Epilogue, expression_for
 from wingrad.backends.cuda.ops.images import point
 from wingrad.core.dtype import DType, float64
-from wingrad.core.op import Kernel, Named
+from wingrad.core.op import Kernel
 from wingrad.core.precision import allows_tf32
 from wingrad.core.spec import Shape, Spec
 from wingrad.core.storage import packed_weights
 from wingrad.ops.convolution import CONV, CONV_TRANSPOSE, CONV_WEIGHT_GRAD, Geometry
-from wingrad.ops.fused import FUSED_CONV, FUSED_CONV_TRANSPOSE, Activation
+from wingrad.ops.fused import FUSED_CONV, FUSED_CONV_TRANSPOSE, Formula
 from wingrad.winograd import gpu_cost
 from wingrad.winograd.cost import Problem
 
@@ -85,7 +85,7 @@ def _product(
     *_: Spec,
     geometry: Geometry,
     size: Shape = (),
-    activation: Activation | None = None,
+    activation: Formula | None = None,
     packs_once: bool = False,
 ) -> Kernel:
     batch, outputs, inputs = given.shape[0], weight.shape[0], weight.shape[1] * geometry.groups
@@ -124,4 +124,5 @@ def _weight_gradient(x: Spec, y: Spec, *, geometry: Geometry, kernel: Shape) -> 
         wide = x.wide_dtype
         return algorithm.weight_gradient(x.astype(wide), y.astype(wide)).astype(x.dtype)
 
-    return Named(algorithm.name, compute)
+    vars(compute)["algorithm"] = algorithm.name
+    return compute

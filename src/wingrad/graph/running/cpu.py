@@ -1,0 +1,160 @@
+"""Running a program on the CPU: one call into C++, whatever the sizes.
+
+Its launches are recorded at the first call, on the program's Dims. A new size then only has those
+evaluated and the arena laid out. They are recorded again for an input that lies differently in
+memory, and for sizes at which a kernel would choose differently.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from wingrad.backends.cpu.kernels import pack_weight, strides_of
+from wingrad.backends.cpu.routine import Routine, Sized, laid_out
+from wingrad.backends.cpu.views import Buffer, dense_strides, order_of_strides
+from wingrad.core import observation
+from wingrad.core.dim import Sizes, known, names_in
+from wingrad.core.op import Array
+from wingrad.core.spec import Shape
+from wingrad.core.storage import private
+from wingrad.errors import WingradError
+from wingrad.graph.ir import Operation, Value
+from wingrad.graph.program import Program
+from wingrad.graph.running.lowering import lower, require_fit, steps_and_inputs
+from wingrad.graph.running.stable import StableValues, Version
+
+_MOST_VARIANTS = 8
+_MOST_SIZES = 128  # for each variant; to forget one costs microseconds
+
+
+class _Variant:
+    """One recording of a program's launches."""
+
+    def __init__(
+        self, routine: Routine, inputs: dict[Buffer, Value], slots: dict[Value, int]
+    ) -> None:
+        self.routine, self.sized = routine, dict[tuple[int, ...], Sized | None]()
+        packings = {each.packed: each for each in routine.packings}
+        self._kept = [
+            (slots[inputs[packings[each].weight if each in packings else each]], packings.get(each))
+            for each in routine.kept
+        ]
+
+    def at_sizes(self, key: tuple[int, ...], names: Sequence[str]) -> Sized | None:
+        if len(self.sized) >= _MOST_SIZES:
+            self.sized = {}
+        return self.sized.setdefault(
+            key, self.routine.at_sizes(Sizes(zip(names, key, strict=True)))
+        )
+
+    def keep(self, version: Version, sized: Sized) -> tuple[Any, list[Array]]:
+        """The native program with the weights of `version`, or None if they lie differently."""
+        arrays: list[Any] = [
+            pack_weight(version.slots[slot], packing, will_recur=True)
+            if packing
+            else version.slots[slot]
+            for slot, packing in self._kept
+        ]
+        return self.routine.program.keeping(sized.native, arrays), arrays
+
+
+class CpuExecutable:
+    def __init__(self, program: Program) -> None:
+        self._outputs = program.outputs
+        self._steps, self._inputs = steps_and_inputs(program)
+        stable = [v for v in (*self._inputs, *program.outputs) if v.node.is_stable]
+        self._slots = {value: slot for slot, value in enumerate(dict.fromkeys(stable))}
+        self._stable = StableValues(program, list(self._slots))
+        self._positions = {value: position for position, value in enumerate(program.inputs)}
+        self._given = [self._positions[v] for v in self._inputs if not v.node.is_stable]
+        self._computed = [*dict.fromkeys(filter(_is_computed, program.outputs))]
+        self._are_all_computed = self._computed == program.outputs
+        shapes = [value.spec.shape for value in self._inputs]
+        named = [*names_in((*shapes,)), *(name for node in self._steps for name in node.size_names)]
+        self._names = tuple(dict.fromkeys(named))
+        self._variants: tuple[_Variant, ...] = ()  # the latest first
+
+    def __call__(self, arrays: Sequence[Array], sizes: Sizes | None) -> list[Array]:
+        version = self._stable.version_for(arrays)
+        key = tuple([sizes[name] for name in self._names]) if sizes else ()
+        results = self._run(version, [arrays[at] for at in self._given], key) if self._steps else []
+        if not self._are_all_computed:
+            found = dict(zip(self._computed, results, strict=True))
+            results = [
+                found[v]
+                if v in found
+                else version.slots[self._slots[v]]
+                if v in self._slots
+                else arrays[self._positions[v]]
+                for v in self._outputs
+            ]
+        return [*map(private, results)]
+
+    def _run(self, version: Version, given: list[Array], key: tuple[int, ...]) -> list[Array]:
+        for variant in self._variants:
+            if (results := self._attempt(variant, version, given, key)) is not None:
+                if variant is not self._variants[0]:
+                    self._put_first(variant)
+                return results
+        values = [value for value in self._inputs if not value.node.is_stable]
+        regular = [*map(_regular, given, values)]
+        if any(new is not old for new, old in zip(regular, given, strict=True)):
+            return self._run(version, regular, key)
+        arrays = dict(zip(values, given, strict=True))
+        for value, slot in self._slots.items():
+            arrays[value] = version.slots[slot] = _regular(version.slots[slot], value)
+        strides = {value: _strides_for(value, arrays[value]) for value in self._inputs}
+        sizes = Sizes(zip(self._names, key, strict=True))
+        require_fit(self._steps if key else (), sizes)
+        variant = _Variant(*lower(self._steps, self._computed, strides, sizes), self._slots)
+        self._put_first(variant)
+        version.bound.clear()
+        results = self._attempt(variant, version, given, key)
+        assert results is not None, "an input does not have the shape of its spec"
+        return results
+
+    def _attempt(
+        self, variant: _Variant, version: Version, given: list[Array], key: tuple[int, ...]
+    ) -> list[Array] | None:
+        try:
+            sized = variant.sized.get(key) or variant.at_sizes(key, self._names)
+        except (ValueError, WingradError):
+            return None  # recording anew finds the node that refuses these sizes
+        if sized is None:
+            return None
+        program, kept = version.bound.get(variant) or version.bound.setdefault(
+            variant, variant.keep(version, sized)
+        )
+        return program and variant.routine.run(program, sized, given, kept, observation.observer)
+
+    def _put_first(self, variant: _Variant) -> None:
+        others = [each for each in self._variants if each is not variant]
+        self._variants = (variant, *others[: _MOST_VARIANTS - 1])
+
+
+def _is_computed(value: Value) -> bool:
+    return isinstance(value.node, Operation) and not value.node.is_stable
+
+
+def _strides_for(value: Value, array: Array) -> Shape:
+    shape, strides = value.spec.shape, strides_of(array)
+    return (
+        strides if known(*shape) else dense_strides(shape, order_of_strides(array.shape, strides))
+    )
+
+
+def _regular(array: Array, value: Value) -> Array:
+    """`array`, or a copy if no strides on the value's Dims describe it."""
+    order = order_of_strides(array.shape, array.strides)
+    is_dense = known(*value.spec.shape) or array.transpose(order).flags.c_contiguous
+    return array if is_dense and array.flags.aligned else laid_out(array, order)
+
+
+def arena_bytes(program: Program) -> int:
+    """For a program without Dims, whose inputs lie row by row."""
+    steps, inputs = steps_and_inputs(program)
+    strides = {value: dense_strides(value.spec.shape) for value in inputs}
+    outputs = [*filter(_is_computed, program.outputs)]
+    sized = lower(steps, outputs, strides, Sizes())[0].at_sizes(Sizes())
+    return sized.native.arena_bytes if sized else 0
