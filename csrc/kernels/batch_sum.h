@@ -130,9 +130,14 @@ bool sum_over_batch(const Method& method) {
     if (!run_block(method, block, share(items, splits, split), result))
       __atomic_store_n(&finite, false, __ATOMIC_RELAXED);
   });
-  for (Index split = 1; split < splits; ++split)
-    combine(task.weight_grad, copies.data + (split - 1) * size, task.weight_grad, size, size,
-            Binary::add);
+  parallel_ranges(splits > 1 ? size : 0, splits, kLine, [&](Range range) {
+    for (Index i = range.begin; i < range.end; i += kLanes) {
+      Vec sum = load(task.weight_grad + i, range.end - i);
+      for (Index split = 1; split < splits; ++split)
+        sum += load(copies.data + (split - 1) * size + i, range.end - i);
+      store(task.weight_grad + i, sum, range.end - i);
+    }
+  });
   return finite;
 }
 
