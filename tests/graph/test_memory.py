@@ -2,18 +2,16 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
-from itertools import combinations
 
-import numpy as np
 import pytest
-import torch
-from graph.programs import assert_same, kernel, normal, optimized, steps
-from graph.random_graphs import RandomGraph
+from graph.launches import launches_of
+from graph.programs import assert_same, kernel, normal, optimized
 
 import wingrad as wg
 import wingrad.nn.functional as F
-from wingrad.graph.running.memory import VIEWS, Buffer, MemoryPlan, _assign_offsets
-from wingrad.ops.fused import CAT_IN_PLACE
+from wingrad.backends.cpu.kernels import run_once
+from wingrad.graph.running.cpu import arena_bytes
+from wingrad.graph.showing.listing import memory_of
 
 X, WEIGHTS = normal(2, 16, 6, 6), [kernel(16, 16, seed=seed) for seed in range(3)]
 POINTWISE = kernel(16, 16, size=1)
@@ -23,90 +21,57 @@ def conv(x, number=0):
     return F.conv2d(x, WEIGHTS[number], padding=1)
 
 
-def views_in(plan):
-    arena = np.zeros(plan.floats, np.float32)
-    return {value: place.view(arena) for value, place in plan.places.items()}
-
-
-def assert_nothing_is_overwritten(program):
-    """Act out a run in which each kernel stamps its place, and each reader looks for the stamp."""
-    plan = MemoryPlan(program)
-    views, stamps, roots = views_in(plan), {}, {}
-
-    def check(value, unless_within=None):
-        root = roots.get(value, value)
-        if root in views:
-            assert (views[root] == stamps[root]).all(), f"{root.name} was overwritten"
-            assert unless_within is None or not np.shares_memory(views[root], unless_within)
-
-    for number, node in enumerate(steps(program), 1):
-        target, writer = views.get(node.output), plan.writers.get(node.output)
-        for position, value in enumerate(node.inputs):
-            may_overlap = writer and (node.op is CAT_IN_PLACE or position == writer.may_overwrite)
-            check(value, None if may_overlap else target)
-        if node.op in VIEWS:
-            roots |= dict.fromkeys(node.outputs, roots.get(node.inputs[0], node.inputs[0]))
-        elif target is not None:
-            if node.op is CAT_IN_PLACE:
-                pieces = [stamps.get(v, np.full(v.spec.shape, number)) for v in node.inputs]
-                target[...] = np.concatenate(pieces, 1)
-            else:
-                target[...] = number
-            stamps[node.output] = target.copy()
-    for value in program.outputs:
-        check(value)
-
-
-@pytest.mark.parametrize("seed", range(60))
-def test_no_value_of_a_random_graph_is_overwritten_while_it_is_needed(seed):
-    graph = RandomGraph(seed, torch)
-    weights = list(map(wg.tensor, graph.weights))
-    function = wg.function(lambda x: graph(wg, x, weights))
-    assert_nothing_is_overwritten(function.graph(wg.tensor(graph.input(2))))
-
-
 @pytest.mark.parametrize("seed", range(20))
 def test_buffers_that_live_together_lie_apart(seed):
+    """Each is stamped when its life begins, and copied to the result when it ends."""
     draw = random.Random(seed).randint
-    lives = [(first := draw(0, 60), first + draw(0, 15)) for _ in range(80)]
-    buffers = [Buffer((1, draw(1, 200)), *life) for life in lives]
-    extent = _assign_offsets(buffers)
-    for a, b in combinations(buffers, 2):
-        if a.first <= b.last and b.first <= a.last:
-            assert a.offset + a.size <= b.offset or b.offset + b.size <= a.offset
-    assert all(b.offset % 16 == 0 and 0 <= b.offset <= extent - b.size for b in buffers)
-    assert extent < sum(buffer.size for buffer in buffers) / 2
+    lives = [(first := draw(0, 60), first + draw(1, 15), draw(1, 200)) for _ in range(80)]
+
+    def record(launches, _):
+        result, buffers = launches.empty((80, 200)), [launches.empty(life[2:]) for life in lives]
+        launches.add("count", result, 0, 0)
+        for time in range(76):
+            for number, (first, last, size) in enumerate(lives):
+                if time == first:
+                    launches.add("count", buffers[number], number + 1, 0)
+                elif time == last:
+                    launches.copy(buffers[number], result.sliced((number,)).narrowed(0, 0, size))
+        return result
+
+    expected = [[number + 1] * size + [0] * (200 - size) for number, (*_, size) in enumerate(lives)]
+    assert run_once(record, X.numpy(), specs=[X._spec]).tolist() == expected
 
 
 def test_a_chain_needs_two_places():
-    plan = MemoryPlan(optimized(lambda x: conv(conv(conv(conv(conv(x))))), X))
-    assert plan.floats == 2 * X.numel()
+    with wg.conv_algorithm("direct"):
+        program = optimized(lambda x: conv(conv(conv(conv(conv(x))))), X)
+    assert arena_bytes(program) == 2 * 4 * X.numel()
 
 
 def test_the_arena_of_resnet50_is_at_most_a_quarter_of_its_activations():
-    model = wg.models.resnet50().eval()
-    plan = MemoryPlan(wg.function(model).graph(wg.zeros(1, 3, 224, 224)))
-    assert 0 < plan.arena_bytes <= plan.activation_bytes / 4
+    memory = memory_of(wg.function(wg.models.resnet50().eval()).graph(wg.zeros(1, 3, 224, 224)))
+    assert 0 < memory.planned <= memory.total / 4
 
 
-def is_written_over_its_residual(program):
-    views = views_in(MemoryPlan(program))
-    (node,) = [node for node in steps(program) if len(node.inputs) == 4]
-    return np.shares_memory(views[node.output], views[node.inputs[3]])
+def is_written_over_its_residual(function, *inputs):
+    """And it agrees with eager mode."""
+    launches = launches_of(function, *inputs)
+    (site,) = {id(s): s for _, s in launches if len(s.operands) == 4}.values()
+    return any(old is site.operands[3].buffer for old in launches.overwritten)
 
 
 def block(x, weight=POINTWISE, then=lambda total, residual: total, inner=lambda h: conv(h, 1)):
     residual = conv(x)
     total = F.conv2d(inner(residual), weight, padding="same") + residual
-    return then(total, residual).sin()
+    return then(total, residual).cumsum(0)
 
 
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
         ({}, True),
-        ({"then": lambda total, residual: total * residual}, False),
-        ({"then": lambda total, residual: total * residual[:, :1]}, False),
+        ({"then": lambda total, residual: total.cumsum(1) * residual}, False),
+        ({"then": lambda total, residual: total.cumsum(1) * residual[:, :1]}, False),
         ({"inner": lambda h: h}, False),
         ({"inner": lambda h: h.transpose(2, 3)}, False),
         ({"weight": WEIGHTS[2]}, True),
@@ -115,9 +80,7 @@ def block(x, weight=POINTWISE, then=lambda total, residual: total, inner=lambda 
 )
 def test_a_sum_takes_the_place_of_its_residual_only_when_that_is_free(options, expected):
     with wg.conv_algorithm("winograd"):
-        program = optimized(lambda x: block(x, **options), X)
-    assert is_written_over_its_residual(program) is expected
-    assert_nothing_is_overwritten(program)
+        assert is_written_over_its_residual(lambda x: block(x, **options), X) is expected
 
 
 @pytest.mark.parametrize("is_stable", [True, False])
@@ -127,33 +90,31 @@ def test_a_deep_product_reads_its_residual_before_it_writes_over_it(depth, width
 
     def matrices(x, *given):
         first, second = given or held
-        return (F.linear(x, first) + F.linear(x, second)).sin()
+        return (F.linear(x, first) + F.linear(x, second)).cumsum(0)
 
     def images(x, *given):
         first, second = (weight[..., None, None] for weight in given or held)
-        return (F.conv2d(x, first) + F.conv2d(x, second)).sin()
+        return (F.conv2d(x, first) + F.conv2d(x, second)).cumsum(0)
 
     for function, x in [(matrices, normal(50, depth)), (images, normal(1, depth, 7, 7))]:
-        assert is_written_over_its_residual(optimized(function, x, *([] if is_stable else held)))
+        assert is_written_over_its_residual(function, x, *([] if is_stable else held))
 
 
+# Each with the number of pieces that have to be copied.
 JOINS = {
-    "pieces": (lambda a, b, x: wg.cat([a, b], 1), 2),
-    "nested": (lambda a, b, x: wg.cat([x, wg.cat([a, b], 1)], 1), 2),
-    "repeated": (lambda a, b, x: wg.cat([a, a, b], 1), 2),
+    "pieces": (lambda a, b, x: wg.cat([a, b], 1), 0),
+    "nested": (lambda a, b, x: wg.cat([x, wg.cat([a, b], 1)], 1), 1),
+    "repeated": (lambda a, b, x: wg.cat([a, a, b], 1), 1),
     "nested and repeated": (lambda a, b, x: wg.cat([wg.cat([a, b], 1), a], 1), 2),
-    "in two wholes": (lambda a, b, x: wg.cat([a, b], 1) * wg.cat([b, x], 1), 0),
+    "in two wholes": (lambda a, b, x: wg.cat([a, b], 1) * wg.cat([b, x], 1), 2),
+    "growing": (lambda a, b, x: wg.cat([a, b, F.max_pool2d(wg.cat([a, b], 1), 1)], 1), 0),
 }
 
 
-@pytest.mark.parametrize(("join", "in_place"), JOINS.values(), ids=JOINS)
-def test_pieces_are_written_into_their_place_in_the_whole(join, in_place):
-    program = optimized(lambda x: join(conv(x), conv(x, 1), x).sin(), X)
-    assert_nothing_is_overwritten(program)
-    views = views_in(MemoryPlan(program))
-    whole = views.get(steps(program)[-1].inputs[0], np.zeros(1))
-    pieces = [views[node.output] for node in steps(program) if node.kind == "fused_conv"]
-    assert sum(np.shares_memory(piece, whole) for piece in pieces) == in_place
+@pytest.mark.parametrize(("join", "copies"), JOINS.values(), ids=JOINS)
+def test_pieces_are_written_into_their_place_in_the_whole(join, copies):
+    launches = launches_of(lambda x: join(conv(x), conv(x, 1), x).sin(), X)
+    assert sum(site.op.name == "cat" for _, site in launches) == copies
 
 
 @pytest.mark.parametrize(

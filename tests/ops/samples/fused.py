@@ -1,8 +1,10 @@
 from ops.samples import Sample, normal
 
-from wingrad.core.dispatch import apply
+from wingrad.core.dispatch import apply, apply_multi
 from wingrad.ops import activations, fused
 from wingrad.ops.convolution import Geometry
+from wingrad.ops.elementwise import ADD, MUL
+from wingrad.ops.reductions import SUM
 
 IMAGE, SIGNAL, MATRIX = normal(2, 4, 7, 6), normal(2, 4, 9), normal(5, 7)
 
@@ -23,7 +25,7 @@ assert {op for op, _ in ACTIVATIONS.values()} == fused.FUSABLE_ACTIVATIONS
 def product(name, op, unfused, inputs, activation, **attrs):
     """A sample with the weights packed at each call, and one with them packed once."""
     activate, options = ACTIVATIONS.get(activation, (None, {}))
-    attrs["activation"] = activate and fused.Activation(activate, tuple(options.items()))
+    attrs["activation"] = activate and fused.Formula.of(activate, **options)
 
     def oracle(m, x, weight, bias, *residual):
         result = sum(residual, unfused(m.nn.functional, x, weight, bias))
@@ -56,20 +58,9 @@ def matmul(name, *inputs, activation=None):
     return product(name, fused.FUSED_MATMUL, lambda _, a, b, c: a @ b + c, inputs, activation)
 
 
-def joined(name, *pieces):
-    def call(m, *pieces):
-        return apply(fused.CAT_IN_PLACE, *pieces)
-
-    return Sample(name, call, *pieces, oracle=lambda m, *pieces: m.cat(pieces, 1))
-
-
-def reordered(name, x):
-    return Sample(name, lambda m, x: apply(fused.CHANNELS_LAST, x), x, oracle=lambda m, x: x)
-
-
 def affine(name, *inputs):
     def call(m, *tensors):
-        return apply(fused.FUSED_AFFINE, *tensors, activation=fused.Activation(activations.RELU))
+        return apply(fused.FUSED_AFFINE, *tensors, activation=fused.Formula.of(activations.RELU))
 
     def oracle(m, x, center, scale, shift, *residual):
         center, scale, shift = (each[:, None, None] for each in (center, scale, shift))
@@ -78,13 +69,19 @@ def affine(name, *inputs):
     return Sample(name, call, *inputs, oracle=oracle)
 
 
-GATED_ADD = Sample(
-    "gated_add",
-    lambda m, a, b: apply(fused.GATED_ADD, a, b, a.detach()),
-    IMAGE,
-    IMAGE[::-1] * 2,
-    oracle=lambda m, a, b: (a + b) * (a > 0),
-)
+def elementwise(name, oracle, *inputs, reduction=None, results=(4,)):
+    """Of `a * b`, `tanh(a * b)` and `tanh(a * b) + a`, which are the values 2 to 4."""
+    steps = [(MUL, (0, 1)), (activations.TANH, (2,)), (ADD, (3, 0))]
+    formula = fused.Formula(2, tuple(fused.Instruction(op, (), at) for op, at in steps), results)
+
+    def call(m, *tensors):
+        made = apply_multi(fused.FUSED_ELEMENTWISE, *tensors, formula=formula, reduction=reduction)
+        return sum(made[1:], made[0])
+
+    return Sample(name, call, *inputs, oracle=lambda m, a, b: oracle(a * b, (a * b).tanh() + a))
+
+
+ROW_SUMS = fused.Reduction(SUM, (("axes", (2, 3)), ("keepdims", False)))
 BLOCK = IMAGE, normal(3, 4, 3, 3) / 6, normal(3), normal(2, 3, 7, 6)
 LAYER = MATRIX, normal(7, 3) / 3, normal(3), normal(5, 3)
 DOUBLING = IMAGE, normal(4, 3, 4, 4) / 4, normal(3), normal(2, 3, 14, 12)
@@ -108,13 +105,13 @@ SAMPLES = [
     *matmul("matmul", *LAYER[:3]),
     *matmul("matmul_column", MATRIX, normal(7, 1), normal(1), normal(5, 1)),
     *(each for name in ACTIVATIONS for each in matmul(f"matmul_{name}", *LAYER, activation=name)),
-    joined("cat_in_place", IMAGE, normal(2, 1, 7, 6), normal(2, 17, 7, 6)),
-    joined("cat_in_place_matrices", MATRIX, normal(5, 2)),
-    joined("cat_in_place_empty_piece", SIGNAL, SIGNAL[:, :0]),
-    reordered("channels_last", IMAGE),
-    reordered("channels_last_signal", SIGNAL),
-    reordered("channels_last_volume", normal(2, 3, 2, 2, 2)),
     affine("affine", IMAGE, *normal(3, 4)),
     affine("affine_residual", IMAGE, *normal(3, 4), IMAGE[::-1] * 2),
-    GATED_ADD,
+    elementwise("formula", lambda _, last: last, IMAGE, normal(4, 1, 1)),
+    elementwise(
+        "formula_of_two", lambda first, last: first + last, IMAGE, normal(6), results=(2, 4)
+    ),
+    elementwise(
+        "formula_reduced", lambda _, y: y.sum((2, 3)), IMAGE, normal(6), reduction=ROW_SUMS
+    ),
 ]

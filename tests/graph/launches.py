@@ -1,0 +1,46 @@
+"""What the native engine records for a function."""
+
+from unittest import mock
+
+from graph.programs import assert_same
+
+import wingrad as wg
+from wingrad.backends.cpu import _native, routine
+from wingrad.graph.running import lowering
+
+_NAMES = {number: name for name, number in _native.KERNELS.items()} | {-1: "python", -2: "skip"}
+
+
+class Recorded(list):
+    """The name of each launch's kernel, with its site."""
+
+    routines = 0
+    overwritten = ()  # the buffers whose places results take
+
+    def add(self, launches, *others):
+        made = routine.Routine(launches, *others)
+        self += [
+            (_NAMES[k], s) for (k, *_), s in zip(launches.records, launches.sites, strict=True)
+        ]
+        self.routines += 1
+        self.overwritten += tuple(routine._successors(launches))
+        return made
+
+    @property
+    def kernels(self):
+        return [name for name, _ in self]
+
+    def __enter__(self):
+        self._patch = mock.patch.object(lowering, "Routine", self.add)
+        self._patch.start()
+        return self
+
+    def __exit__(self, *_):
+        self._patch.stop()
+
+
+def launches_of(function, *inputs):
+    """Also checks the traced function against eager mode."""
+    with Recorded() as recorded:
+        assert_same(wg.function(function)(*inputs), function(*inputs))
+    return recorded
