@@ -47,7 +47,7 @@ def read_twice(api, conv, norm, pool, y):
 @pytest.mark.parametrize("algorithm", ["direct", "winograd"])
 @pytest.mark.parametrize(
     ("block", "left"),
-    [(residual, 0), (downsampling, 1), (pooled, 0), (skipping, 1), (read_twice, 2)],
+    [(residual, 0), (downsampling, 0), (pooled, 0), (skipping, 1), (read_twice, 1)],
 )
 def test_gradients(block, left, algorithm):
     random = np.random.default_rng(0)

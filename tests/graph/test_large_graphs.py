@@ -93,5 +93,6 @@ def test_gradients_through_ten_thousand_nodes(run, build):
 @pytest.mark.parametrize("build", [arithmetic, convolutions, fan])
 def test_the_work_is_linear_in_the_size(run, build):
     run(build, 8)  # the first run also fills caches
-    small, medium, large = (lines_executed(lambda n=n: run(build, n)) for n in (64, 128, 192))
+    sizes = 94, 188, 282  # whole numbers of the longest fused run
+    small, medium, large = (lines_executed(lambda n=n: run(build, n)) for n in sizes)
     assert large - medium < 1.005 * (medium - small)

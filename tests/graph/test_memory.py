@@ -70,7 +70,7 @@ def block(x, weight=POINTWISE, then=lambda total, residual: total, inner=lambda 
     ("options", "expected"),
     [
         ({}, True),
-        ({"then": lambda total, residual: total.cumsum(1) * residual}, False),
+        ({"then": lambda total, residual: total.cumsum(1) * residual.cumsum(1)}, False),
         ({"then": lambda total, residual: total.cumsum(1) * residual[:, :1]}, False),
         ({"inner": lambda h: h}, False),
         ({"inner": lambda h: h.transpose(2, 3)}, False),
@@ -105,7 +105,7 @@ JOINS = {
     "pieces": (lambda a, b, x: wg.cat([a, b], 1), 0),
     "nested": (lambda a, b, x: wg.cat([x, wg.cat([a, b], 1)], 1), 1),
     "repeated": (lambda a, b, x: wg.cat([a, a, b], 1), 1),
-    "nested and repeated": (lambda a, b, x: wg.cat([wg.cat([a, b], 1), a], 1), 2),
+    "nested and repeated": (lambda a, b, x: wg.cat([wg.cat([a, b], 1), a], 1), 1),
     "in two wholes": (lambda a, b, x: wg.cat([a, b], 1) * wg.cat([b, x], 1), 2),
     "growing": (lambda a, b, x: wg.cat([a, b, F.max_pool2d(wg.cat([a, b], 1), 1)], 1), 0),
 }

@@ -1,6 +1,7 @@
 """Each pass does its job, and declines where it would change a result or cost time."""
 
 import pytest
+from graph.launches import launches_of
 from graph.programs import kernel, kinds, normal, optimized, steps
 
 import wingrad as wg
@@ -54,11 +55,8 @@ def test_an_error_in_a_constant_names_its_node():
 
 
 def test_common_subexpressions_are_merged():
-    assert kinds(optimized(lambda x: (x * 2).sin() + (x * 2).sin(), X)) == {
-        "mul": 1,
-        "sin": 1,
-        "add": 1,
-    }
+    (fused,) = steps(optimized(lambda x: (x * 2).sin() + (x * 2).sin(), X))
+    assert str(fused.attrs["formula"]) == "mul+sin+add"
 
 
 @pytest.mark.parametrize(
@@ -116,11 +114,11 @@ FUSIONS = {
         {"fused_conv_transpose": 1},
     ),
     "read twice": (lambda x, y: and_itself(F.relu, conv(x)), CONV | {"relu": 1}),
-    "added to itself": (lambda x, y: conv(x) + conv(x), CONV | {"add": 1}),
-    "sum after the activation": (lambda x, y: conv(x).relu() + y, CONV | {"add": 1}),
-    "second activation": (lambda x, y: conv(x).relu().tanh(), CONV | {"tanh": 1}),
-    "second residual": (lambda x, y: conv(x) + y + x, CONV | {"add": 1}),
-    "addend along the width": (lambda x, y: conv(x) + BIAS[:6], CONV | {"add": 1}),
+    "added to itself": (lambda x, y: conv(x) + conv(x), CONV),
+    "sum after the activation": (lambda x, y: conv(x).relu() + y, CONV),
+    "second activation": (lambda x, y: conv(x).relu().tanh(), CONV),
+    "second residual": (lambda x, y: conv(x) + y + x, CONV),
+    "addend along the width": (lambda x, y: conv(x) + BIAS[:6], CONV),
     "addend that widens": (lambda x, y: conv(x[:1]) + y, CONV | {"slice": 1, "add": 1}),
     "float64": (
         lambda x, y: conv(x.double(), W.double()).relu(),
@@ -157,7 +155,7 @@ def test_folded_batch_norm_keeps_the_bias_of_the_convolution():
     assert wg.function(model)(x).item() == 13
 
 
-NORM = {"batch_norm": 1}
+NORM = {"channel_affine": 1}
 FOLDS = {
     "block": (lambda x, y: (norm(conv(x, W, BIAS)) + y).relu(), CONV),
     "twice": (lambda x, y: norm(norm(conv(x))), CONV),
@@ -186,7 +184,7 @@ def test_batch_norm_is_not_folded_into_weights_that_each_call_brings():
 
 def test_batch_norm_over_the_positions_of_a_sequence_is_not_folded():
     found = kinds(optimized(lambda x: norm(F.linear(x, MATRIX)), normal(2, 8, 8)))
-    assert found["batch_norm"] == 1
+    assert found["channel_affine"] == 1
 
 
 def test_batch_statistics_are_not_folded():
@@ -195,26 +193,16 @@ def test_batch_statistics_are_not_folded():
 
 
 def test_an_image_is_made_channels_last_once_for_all_its_readers():
-    assert kinds(optimized(lambda x: (conv(x), conv(x, V)), X))["channels_last"] == 1
-    assert kinds(optimized(conv, X))["channels_last"] == 0
+    def copies(function):
+        with wg.conv_algorithm("direct"):
+            return launches_of(function, normal(2, 16, 6, 6)).kernels.count("copy")
 
-    def from_a_convolution(x):
-        x = conv(x).sin()
-        return conv(x), conv(x, V)
+    def pair(x):
+        return F.conv2d(x, wide), F.max_pool2d(x, 2)
 
-    assert kinds(optimized(from_a_convolution, X))["channels_last"] == 0
-
-    def from_a_part(x):
-        x = conv(x)[:, :, 1:].chunk(2, 3)[1]
-        return conv(x), conv(x, V)
-
-    assert kinds(optimized(from_a_part, X))["channels_last"] == 0
-
-
-def test_only_channels_that_a_kernel_can_write_in_place_are_joined_in_place():
-    assert kinds(optimized(lambda x, y: wg.cat([conv(x), y], 1), X, Y))["cat_in_place"] == 1
-    assert kinds(optimized(lambda x, y: wg.cat([conv(x), y], 2), X, Y))["cat"] == 1
-    assert kinds(optimized(lambda x, y: wg.cat([x, y], 1), X, Y))["cat"] == 1
+    wide = normal(16, 16, 3, 3)
+    assert copies(pair) == copies(lambda x: pair(F.conv2d(x, wide).sin())) == 1
+    assert copies(lambda x: pair(F.conv2d(x, wide, padding=2)[:, :, 1:].chunk(2, 3)[1])) == 1
 
 
 def test_only_weights_that_outlast_a_run_are_packed_once():

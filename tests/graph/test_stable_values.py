@@ -11,7 +11,7 @@ from graph.programs import assert_same, kernel, normal
 import wingrad as wg
 import wingrad.nn.functional as F
 from wingrad import nn
-from wingrad.backends.cpu.correlation import Correlation
+from wingrad.backends.cpu import kernels
 
 SMALL, LARGE = normal(1, 8, 6, 6), normal(2, 8, 9, 9)
 LAYERS = 4  # with weights to pack
@@ -26,14 +26,14 @@ def _one_form_of_weights_at_any_size():
 @pytest.fixture
 def packed(monkeypatch):
     """A weak reference to each packed weight that has been made."""
-    made, pack = [], Correlation.pack
+    made, pack = [], kernels.run_once
 
-    def recording_pack(self, weight):
-        result = pack(self, weight)
+    def recording_pack(*arguments, **options):
+        result = pack(*arguments, **options)
         made.append(weakref.ref(result))
         return result
 
-    monkeypatch.setattr(Correlation, "pack", recording_pack)
+    monkeypatch.setattr(kernels, "run_once", recording_pack)
     return made
 
 

@@ -14,7 +14,8 @@ from wingrad.ops.normalization import LAYER_NORM
 
 def _softmax(logarithm: bool, launches: Launches, x: View, *, axis: int) -> View:
     others = [other for other in range(x.ndim) if other != axis]
-    y, count = launches.result((*others, axis), over=x), prod(x.shape[other] for other in others)
+    count = prod(x.shape[other] for other in others)
+    y = launches.result((*others, axis), over=None if logarithm else x)  # that reads `x` again
     rows = (launches.rows(each.permuted(*others, axis), count, x.shape[axis]) for each in (x, y))
     launches.add("softmax", *rows, logarithm)
     return y
