@@ -28,7 +28,7 @@ def transposed_in_three_dimensions(x):
     [
         (lambda x: x.double().float().clone()[:, :], {}),
         (lambda x: x.half().float(), {"cast": 2}),
-        (lambda x: (1 * x / 1 - 0) + -0.0, {}),
+        (lambda x: (1 * x**1 / 1 - 0) + -0.0, {}),
         (lambda x: 1 / (x + 0.0), {"add": 1, "reciprocal": 1}),  # which is not 1 / x at -0.0
         (lambda x: x * x.new_ones(2, 1, 1, 4), {"mul": 1}),
         (lambda x: x.flip(1), {"slice": 1}),

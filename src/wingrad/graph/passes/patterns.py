@@ -17,15 +17,17 @@ from itertools import combinations
 from math import isclose
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from wingrad.core.device_array import on_host
 from wingrad.core.dim import known
-from wingrad.core.dtype import float32, float64
+from wingrad.core.dtype import DType, float32, float64
 from wingrad.core.op import Op
 from wingrad.core.spec import Shape
 from wingrad.graph.ir import SMALL_CONSTANT, Constant, Node, Operation, Value
 from wingrad.graph.passes.rewriting import Rewriter, rewrite
 from wingrad.graph.program import Program
-from wingrad.ops.creation import FULL
+from wingrad.ops.creation import FULL, fits
 from wingrad.ops.elementwise import ADD, DIV, MAXIMUM, MINIMUM, MUL, SUB
 from wingrad.ops.movement import EXPAND, RESHAPE
 
@@ -44,14 +46,20 @@ def number_of(value: Value) -> Any:
     node = value.node
     if isinstance(node, Operation):
         if node.op is FULL:  # it is large, symbolic or on a GPU, and so was not folded
-            number = node.attrs["value"]
-            return value.spec.dtype.numpy.type(number).item() if known(number) else number
+            return _as_element(node.attrs["value"], value.spec.dtype)
         return number_of(node.inputs[0]) if node.op in (EXPAND, RESHAPE) else None
     if not isinstance(node, Constant) or not 0 < node.array.size <= SMALL_CONSTANT:
         return None
     array = on_host(node.array)
     is_uniform = array.size == 1 or array.tobytes() == array.flat[0].tobytes() * array.size
     return array.item(0) if is_uniform else None
+
+
+@np.errstate(over="ignore")
+def _as_element(number: Any, dtype: DType) -> Any:
+    if not known(number):
+        return number
+    return dtype.numpy.type(number).item() if fits(number, dtype) else None
 
 
 def scaling_of(node: Operation) -> tuple[Value, float] | None:
@@ -291,6 +299,11 @@ class Row(NamedTuple):
     shares: bool = False
 
 
+def _may_stand_for(new: Value, old: Value) -> bool:
+    """The readers of a stable value are computed once, and would miss the changes of another."""
+    return new.spec == old.spec and (new.node.is_stable or not old.node.is_stable)
+
+
 class Table:
     """The first row that fits a node wins.
 
@@ -321,7 +334,7 @@ class Table:
                 match = Match(node, found, rewriter)
                 if row.shares or match.is_self_contained():
                     result = row.replacement(match)
-                    if result is not None and result.spec == output.spec:
+                    if result is not None and _may_stand_for(result, output):
                         return result
                     rewriter.added.clear()
         return None

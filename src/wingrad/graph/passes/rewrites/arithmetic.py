@@ -118,7 +118,7 @@ def _as_nearest_resize(match: Match) -> Value | None:
 
 
 ROWS = [
-    Row(x * c | x / c, _without_one),
+    Row(x * c | x / c | op(POW, x, c), _without_one),
     Row(x + c | x - c, _without_zero),
     Row(op(POW, x, c), _as_products),
     Row(c / x, lambda m: m.replace(RECIPROCAL, m.x) if m.c == 1 else None),
