@@ -159,6 +159,12 @@ def test_a_training_step_is_seen(optimize, tmp_path):
     assert sum(box.startswith("adam") for box in boxes_in(dot_of(program, tmp_path))) == 4
 
 
+def test_a_fused_run_names_its_ops(tmp_path):
+    program = wg.function(lambda x, y: (x * y + y).sqrt()).graph(wg.zeros(8), wg.zeros(8))
+    assert lines_of(program)[2].endswith("= fused_elementwise(x, y, formula=mul+add+sqrt)")
+    assert boxes_in(dot_of(program, tmp_path))[2].startswith("mul+add+sqrt ")
+
+
 def test_a_returned_weight_is_shown():
     weight = wg.ones(3)
     program = wg.function(lambda x: (x + 1, weight, weight * 2)).graph(wg.zeros(3))
@@ -234,6 +240,6 @@ def test_a_long_chain_is_seen(tmp_path):
             x = x.sin()
         return x
 
-    program = wg.function(chain).graph(wg.zeros(2))
+    program = wg.function(chain).graph(wg.zeros(2), optimize=False)
     assert str(program).count("= sin(") == dot_of(program, tmp_path).count(" -> ") == 5000
     assert program._repr_svg_() is None

@@ -18,7 +18,7 @@ from wingrad.graph.showing.bodies import Held, programs_in
 from wingrad.graph.showing.naming import restored
 from wingrad.graph.showing.repeats import PAGE
 from wingrad.ops.convolution import CONV, CONV_TRANSPOSE, Geometry
-from wingrad.ops.fused import FUSED_CONV, FUSED_CONV_TRANSPOSE, has_residual
+from wingrad.ops.fused import FUSED_CONV, FUSED_CONV_TRANSPOSE, Formula, Reduction, has_residual
 from wingrad.ops.slicing import Span
 from wingrad.ops.taking import Lookup
 from wingrad.ops.windows import Window
@@ -255,6 +255,8 @@ def _once(setting: Any) -> Any:
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, Formula | Reduction):
+        return str(value)
     if isinstance(value, Span):
         ends = ":".join("" if end is None else str(end) for end in (value.start, value.stop))
         return ends if value.step == 1 else f"{ends}:{value.step}"
