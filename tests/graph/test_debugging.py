@@ -127,7 +127,7 @@ def test_a_second_derivative_from_outside_raises():
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x, k: x.repeat(k + 1, 1), "the op expand"),
+        (lambda x, k: nn.functional.leaky_relu(x, k / 20), "the op leaky_relu"),
         (lambda x, k: nn.Linear(3, 1)(x), "a tensor that it finds"),
     ],
 )

@@ -15,6 +15,11 @@ class Revision:
     """Counts the changes to one layer's attributes, members and hooks."""
 
     count = 0
+    latest: ClassVar[list[object]] = [None]  # another object after each change to any layer
+
+    def __setattr__(self, name: str, value: int) -> None:
+        super().__setattr__(name, value)
+        self.latest[0] = object()
 
 
 def _counted(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -70,18 +75,23 @@ class Stamp:
     A write to a layer's `__dict__` passes its counter by, so the attributes are compared too.
     """
 
-    __slots__ = ("_layers", "_objects", "_patches")
+    __slots__ = ("_code", "_counts", "_latest", "_layers", "_objects")
 
     def __init__(self, layers: Sequence[Any]) -> None:
-        self._layers, self._patches = [], Watched.revision.count
+        self._latest = Revision.latest[0]
+        revisions = [Watched.revision, *(layer._revision for layer in layers)]
+        self._counts = [(revision, revision.count) for revision in revisions]
+        # The others only hold members, as the hundreds in an imported model do.
+        callable_ = [layer for layer in layers if hasattr(layer, "forward")]
+        readers = {kind: attrgetter(*methods_of(kind)) for kind in set(map(type, callable_))}
+        self._code = [(kind, read, read(kind)) for kind, read in readers.items()]
+        self._layers = []
         self._objects: list[tuple[ref[Any], str, int]] = []  # attributes that must not be held
-        for layer in layers:
-            attributes, revision = vars(layer), layer._revision
+        for layer in callable_:
+            attributes = vars(layer)
             plain = [name for name, value in attributes.items() if _is_plain(value)]
             read = itemgetter("_revision", *plain)
-            read_code = attrgetter(*methods_of(type(layer)))
-            state = revision.count, len(attributes), read(attributes), read_code(type(layer))
-            self._layers.append((ref(layer), revision, read, read_code, *state))
+            self._layers.append((ref(layer), type(layer), read, len(attributes), read(attributes)))
             self._objects += [
                 (ref(layer), name, id(value))
                 for name, value in attributes.items()
@@ -89,16 +99,19 @@ class Stamp:
             ]
 
     def holds(self) -> bool:
-        if Watched.revision.count != self._patches:
-            return False
+        if (latest := Revision.latest[0]) is not self._latest:
+            if any(revision.count != count for revision, count in self._counts):
+                return False
+            self._latest = latest
         try:
-            for reference, revision, read, read_code, count, size, values, code in self._layers:
-                if (layer := reference()) is None:
+            for reference, kind, read, size, values in self._layers:
+                if type(layer := reference()) is not kind:
                     return False
                 attributes = layer.__dict__
-                if revision.count != count or len(attributes) != size or read(attributes) != values:
+                if len(attributes) != size or read(attributes) != values:
                     return False
-                if read_code(type(layer)) != code:
+            for kind, read_code, code in self._code:
+                if read_code(kind) != code:
                     return False
             return not self._objects or all(id(vars(a())[b]) == c for a, b, c in self._objects)
         except (AttributeError, KeyError):  # a method or an attribute is gone

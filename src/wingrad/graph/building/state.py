@@ -291,7 +291,7 @@ class GraphBuilder(Builder):
         inputs: dict[Value, Value],
         fetches: Sequence[Value],
         needs: Needs,
-        sizes: dict[str, int],
+        sizes: dict[str, int] | None,
     ) -> Program:
         """Its results are the fetches, then the new content of each target in `needs.updates`."""
         results = [*fetches, *(update.value for update in needs.updates)]

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from wingrad.core.dim import name_of, substitute
+from wingrad.core.dim import Sizes, name_of, named_dim, names_in
 from wingrad.core.dtype import Kind
 from wingrad.core.op import Array
-from wingrad.core.spec import Shape
+from wingrad.core.spec import Shape, Spec
 from wingrad.core.storage import private
 from wingrad.core.tensor import Tensor
-from wingrad.errors import DTypeError, GraphError, ShapeError
+from wingrad.errors import DTypeError, ShapeError
 from wingrad.graph.ir import Value
 from wingrad.ops.cast import TRANSFER
 
@@ -37,24 +36,43 @@ def as_feed(given: Any, value: Value) -> Array:
     return TRANSFER.reference(converted, device=value.spec.device)  # type: ignore[no-any-return]
 
 
-def named_sizes(fed: Sequence[Value], shapes: Sequence[Shape]) -> dict[str, int]:
+def fed_specs(fed: Sequence[Value]) -> list[Spec]:
+    """A size that follows from a placeholder which is not fed gets a name of its own."""
+    names = {name_of(size) for value in fed for size in value.spec.shape}
+    return [
+        value.spec.with_shape(
+            tuple(
+                size if names.issuperset(names_in(size)) else named_dim(_own_name(value, axis))
+                for axis, size in enumerate(value.spec.shape)
+            )
+        )
+        for value in fed
+    ]
+
+
+def _own_name(value: Value, axis: int) -> str:
+    return f"{value.name}.shape[{axis}]"
+
+
+def named_sizes(feeds: Mapping[Value, Array]) -> Sizes:
     """The sizes that the feeds give to named dimensions. Raises where a feed does not fit."""
-    sizes: dict[str, int] = {}
-    given_by: dict[str, Value] = {}
-    for value, shape in zip(fed, shapes, strict=True):
-        if len(shape) != value.spec.ndim:
-            raise _misfit(value, shape)
-        for expected, size in zip(value.spec.shape, shape, strict=True):
+    sizes, given_by = Sizes(), dict[str, Value]()
+    for value, array in feeds.items():
+        if array.ndim != value.spec.ndim:
+            raise _misfit(value, array.shape)
+        for expected, size in zip(value.spec.shape, array.shape, strict=True):
             if (name := name_of(expected)) is None:
                 continue
             first = given_by.setdefault(name, value)
             if sizes.setdefault(name, size) != size:
-                raise _misfit(value, shape, f", and {first.name!r} has made {name} {sizes[name]}")
-    for value, shape in zip(fed, shapes, strict=True):
-        for expected, size in zip(value.spec.shape, shape, strict=True):
-            with suppress(GraphError):  # it follows from a placeholder that this run does not need
-                if substitute(expected, sizes) != size:
-                    raise _misfit(value, shape)
+                reason = f", and {first.name!r} has made {name} {sizes[name]}"
+                raise _misfit(value, array.shape, reason)
+    for value, array in feeds.items():
+        for axis, (expected, size) in enumerate(zip(value.spec.shape, array.shape, strict=True)):
+            if not all(name in given_by for name in names_in(expected)):
+                sizes[_own_name(value, axis)] = size
+            elif sizes.of(expected) != size:
+                raise _misfit(value, array.shape)
     return sizes
 
 

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import lru_cache, partial
 from typing import Any, Self
 
 from wingrad.core.device_array import on_host
+from wingrad.core.dim import name_of, named_dim
 from wingrad.core.mode import Symbol, recording
 from wingrad.core.op import Array
-from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
 from wingrad.errors import GraphError
 from wingrad.graph.building.builder import value_of
 from wingrad.graph.building.explicit import Graph
 from wingrad.graph.building.state import Action, GraphBuilder, Needs
-from wingrad.graph.ir import Input, Value
+from wingrad.graph.ir import Input, Value, ancestors
 from wingrad.graph.nested import flatten, unflatten
 from wingrad.graph.running.compiling import Compiled, Options
-from wingrad.graph.running.feeds import as_feed, named_sizes
+from wingrad.graph.running.feeds import as_feed, fed_specs, named_sizes
 from wingrad.ops.writes import store
 
-# A session keeps this many programs: one for each choice of fetches, feeds and their shapes.
+# A session keeps this many programs: one for each choice of fetches and feeds.
 _MOST_PROGRAMS = 32
 
 Values = tuple[Value, ...]
@@ -68,11 +68,12 @@ class Session:
             raise GraphError(f"cannot run {names}: this Session is closed; open a new one")
         with recording(None):
             feeds = self._feeds({} if feed_dict is None else feed_dict)
-            shapes = tuple(array.shape for array in feeds.values())
-            run, needs = self._compile(values, tuple(feeds), shapes, self._builder.revision)
+            sizes = named_sizes(feeds)
+            run, needs, dims = self._compile(values, tuple(feeds), self._builder.revision)
+            sizes.of(dims)  # which says if no feed gives one of them
             with self._builder.turns.lock if needs.updates else nullcontext():
                 self._builder.check_optimizers(needs)
-                arrays = run([*feeds.values(), *map(self._builder.supply, needs.inputs)])
+                arrays = run([*feeds.values(), *map(self._builder.supply, needs.inputs)], sizes)
                 for update, array in zip(needs.updates, arrays[len(values) :], strict=True):
                     store(update.target, array)
         results = [
@@ -109,24 +110,29 @@ class Session:
 
 
 def _compile(
-    builder: GraphBuilder,
-    options: Options,
-    fetches: Values,
-    fed: Values,
-    shapes: Sequence[Shape],
-    revision: int,
-) -> tuple[Compiled, Needs]:
-    needs = builder.needs(fetches, set(fed))
+    builder: GraphBuilder, options: Options, fetches: Values, fed: Values, revision: int
+) -> tuple[Compiled, Needs, tuple[int, ...]]:
+    """What runs at any sizes, what it needs of the graph's state, and the Dims that it reads."""
+    needs = _needs(builder, fetches, fed)
     if missing := [value for value in needs.inputs if value.node.kind == "placeholder"]:
         listed = "; ".join(f"{value.node.origin}, a {value.spec}" for value in missing)
         raise GraphError(f"the fetches need a feed for the placeholder {listed}")
-    sizes = named_sizes(fed, shapes)
-    inputs = {
-        value: Input(value.node.origin, value.spec.with_shape(shape), "feed").output
-        for value, shape in zip(fed, shapes, strict=True)
-    }
+    pairs = zip(fed, fed_specs(fed), strict=True)
+    inputs = {value: Input(value.node.origin, spec, "feed").output for value, spec in pairs}
     written = {id(update.target) for update in needs.updates}
     for value in needs.inputs:
         is_stable = value in builder.reads and id(builder.reads[value]) not in written
         inputs[value] = Input(value.node.origin, value.spec, value.node.kind, is_stable).output
-    return options.compile(builder.program(inputs, fetches, needs, sizes)), needs
+    program = builder.program(inputs, fetches, needs, None)
+    names = {name for node in program.nodes for name in node.size_names}
+    names.difference_update(*(node.defines for node in program.nodes))
+    return options.compile(program), needs, tuple(map(named_dim, sorted(names)))
+
+
+def _needs(builder: GraphBuilder, fetches: Values, fed: Values) -> Needs:
+    """Those of the fetches, and of the nodes that define their sizes."""
+    given, needs = set(fed), builder.needs(fetches, set(fed))
+    bound = {name_of(size) for value in fed for size in value.spec.shape}
+    nodes = ancestors([*fetches, *needs.updated], given, bound) if builder.definers else []
+    definers = [node.output for node in nodes if node.defines]
+    return builder.needs([*fetches, *definers], given) if definers else needs

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from wingrad.core.mode import mode
+from wingrad.core.op import Array
 from wingrad.core.precision import allows_tf32
 from wingrad.core.spec import Spec
 from wingrad.core.storage import private, shared
@@ -30,6 +31,12 @@ def _is_array(leaf: object) -> bool:
     return hasattr(type(leaf), "__dlpack__") and not isinstance(leaf, Tensor)
 
 
+def is_borrowable(array: Array) -> bool:
+    """Whether kernels can read it where it lies."""
+    flags, dtype = array.flags, array.dtype
+    return flags.c_contiguous and flags.aligned and dtype.isnative and dtype.kind in "biuf"
+
+
 def is_anonymous(tensor: Tensor) -> bool:
     """False for a parameter, say, which a function may tell from another with the same values."""
     return type(tensor) is Tensor and not user_attributes(tensor)
@@ -40,6 +47,7 @@ class Arguments:
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], may_borrow: bool) -> None:
         self.args, self.kwargs, self._may_borrow = args, kwargs, may_borrow
+        self.given = args, kwargs
         self._borrowed: list[Tensor] = []
         self._rebuilt: list[tuple[Any, list[Any], Any]] = []
         self._leaves, self._structure = flatten((args, kwargs))
@@ -60,8 +68,8 @@ class Arguments:
     def _tensor_of(self, array: Any) -> Tensor:
         if not isinstance(array, np.ndarray):
             data = from_dlpack(array)._data
-        elif array.flags.carray and array.dtype.isnative and type(array) is np.ndarray:
-            data = shared(array) if array.dtype.kind in "biuf" else tensor(array)._data
+        elif type(array) is np.ndarray and is_borrowable(array):
+            data = shared(array)
         else:
             return tensor(array)
         if not self._may_borrow:

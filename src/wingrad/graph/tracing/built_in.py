@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from inspect import isfunction
 from numbers import Number
 from typing import Any
@@ -27,19 +28,26 @@ def _is_fixed(setting: object) -> bool:
     return is_wingrads(setting) and (isfunction(setting) or not callable(setting))
 
 
+def _has_own_code(kind: Any) -> bool:
+    code = [*(getattr(kind, name) for name in methods_of(kind)), *Watched.patches.values()]
+    return kind._is_built_in and all(map(is_wingrads, code))
+
+
 def _is_plain(layer: Any) -> bool:
-    return (
-        layer._is_built_in
-        and all(is_wingrads(getattr(type(layer), name)) for name in methods_of(type(layer)))
-        and all(map(is_wingrads, Watched.patches.values()))
-        and not (layer._forward_pre_hooks or layer._forward_hooks)
-        and all(_is_fixed(v) for name, v in vars(layer).items() if name not in _BOOKKEEPING)
+    return not (layer._forward_pre_hooks or layer._forward_hooks) and all(
+        _is_fixed(value) for name, value in vars(layer).items() if name not in _BOOKKEEPING
     )
+
+
+def _first_other(layers: Sequence[Any]) -> Any:
+    """One that is not built in, or has been changed so that it may do anything."""
+    kinds = {kind for kind in set(map(type, layers)) if _has_own_code(kind)}
+    return next((each for each in layers if type(each) not in kinds or not _is_plain(each)), None)
 
 
 def is_wholly_built_in(module: Any) -> bool:
     """Whether a call runs only Wingrad's code, on settings whose changes a `Stamp` sees."""
-    return all(map(_is_plain, module.modules()))
+    return _first_other([*module.modules()]) is None
 
 
 class BuiltInTest:
@@ -54,7 +62,7 @@ class BuiltInTest:
         known = self._known
         if known is None or known[0] is not module._revision or not known[1].holds():
             layers = [*module.modules()]
-            other = next((each for each in layers if not _is_plain(each)), None)
+            other = _first_other(layers)
             # One such layer settles it, whatever happens to the rest.
             stamp = Stamp(layers if other is None else [module, other])
             known = self._known = module._revision, stamp, other is None

@@ -26,6 +26,7 @@ from wingrad.graph.tracing.calls import Caller, abandon
 from wingrad.graph.tracing.outcome import Outcome
 from wingrad.graph.tracing.recording import Event, Recordings
 from wingrad.graph.tracing.replay import Replays
+from wingrad.graph.tracing.shortcuts import MISSED, Shortcuts
 from wingrad.graph.tracing.trace import Call, program_of, stable_positions
 from wingrad.graph.tracing.tracer import Tracer
 
@@ -46,6 +47,7 @@ class Function:
     _caller: Caller
     _is_pure: bool
     _replays: Replays
+    _shortcuts: Shortcuts
     _is_built_in: BuiltInTest
     _need_numbers: list[list[Spec]]  # arguments on whose Dims the model cannot be traced
 
@@ -53,6 +55,7 @@ class Function:
         update_wrapper(self, function, updated=())
         self.__wrapped__, self._caller, self._is_pure = function, Caller(Templates(options)), pure
         self._replays, self._is_built_in, self._need_numbers = {}, BuiltInTest(), []
+        self._shortcuts = Shortcuts()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
@@ -80,6 +83,8 @@ class Function:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if mode.recorder is not None:
             return self.__wrapped__(*args, **kwargs)
+        if not mode.grad_enabled and (result := self._shortcuts.run(args, kwargs)) is not MISSED:
+            return result
         is_built_in = self._is_built_in(self.__wrapped__)
         arguments = Arguments(args, kwargs, may_borrow=is_built_in and not mode.grad_enabled)
         if any(isinstance(each._data, Symbol) for each in arguments.tensors):  # of a Graph
@@ -111,10 +116,15 @@ class Function:
         call = Call(partial(self._run_python, arguments, specs), arguments.tensors, sizes)
         if may_skip:
             call = call._replace(replays=self._replays, signature=arguments.signature(specs))
-        return self._caller.call(call)
+        if not may_skip or mode.grad_enabled:
+            return self._caller.call(call)
+        add = partial(self._shortcuts.add, *arguments.given, sizes, not self._is_pure)
+        return self._caller.call(call, add)
 
     def _run_python(self, arguments: Arguments, specs: Mapping[int, Spec], tracer: Tracer) -> Any:
         function = self.__wrapped__
+        if not tracer.repeats_python:
+            self._shortcuts.clear()  # they must not keep replays alive that make room for this one
         if hasattr(function, "named_modules"):
             tracer.root = function
         for each in arguments.tensors:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import Enum
+from operator import call
+from types import NoneType
 from typing import TYPE_CHECKING, Any
 
 from wingrad.graph.ir import Node, Value
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
 
 Spans = dict[tuple[int, bool], "Span"]  # by their start, and whether gradients are enabled
 
-MOST_RECORDINGS = 16  # each has an arena for every thread that has run it at once
+MOST_RECORDINGS = 128  # those that differ only in sizes share a compiled program
 
 
 class Event(Enum):
@@ -49,10 +51,11 @@ class Recording:
 
     def __init__(self, entries: list[Entry], spans: Spans, trace: Trace | None) -> None:
         self.entries, self.spans, self.trace = entries, spans, trace
+        self._held = [each.inputs for each in entries if each.kind is Event.HELD]
 
     def is_orphaned(self) -> bool:
         """Whether it reads a tensor that no call will find again."""
-        return any(each.kind is Event.HELD and each.inputs() is None for each in self.entries)
+        return NoneType in map(type, map(call, self._held))
 
 
 class Recordings:

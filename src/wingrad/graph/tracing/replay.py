@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from typing import Any
+from weakref import ref
 
 from wingrad.core.dim import Sizes
 from wingrad.core.revision import Stamp
 from wingrad.core.tensor import Tensor, wrap
 from wingrad.graph.building.builder import read_numbers, same_objects
-from wingrad.graph.nested import flatten, unflatten
+from wingrad.graph.nested import Structure, flatten, unflatten
 from wingrad.graph.tracing.derivative import Saved
 from wingrad.graph.tracing.guards import Guards
 from wingrad.graph.tracing.outcome import Outcome
@@ -17,7 +18,7 @@ from wingrad.graph.tracing.trace import Trace
 from wingrad.graph.tracing.tracer import Tracer
 
 
-def _traits(tensor: Tensor) -> tuple[Any, ...]:
+def traits(tensor: Tensor) -> tuple[Any, ...]:
     """What a recording takes for granted about a tensor."""
     kind, hooks = type(tensor._data), tensor._hooks and tuple(tensor._hooks)
     return tensor._spec, tensor._strides, kind, tensor._requires_grad, tensor._edge is None, hooks
@@ -34,6 +35,7 @@ class Replay:
         leaves, self._structure = flatten(result)
         self._names = {i: outcome.name_of(x) for i, x in enumerate(leaves) if isinstance(x, Tensor)}
         self._leaves = [None if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+        self._is_flat = self._structure == Structure(tuple, None, (None,) * len(leaves))
         feeds = tracer.feeds
         fed = zip(feeds, tracer.cursor.inputs()[:argument_count], strict=False)
         self._symbolic = [at for at, (feed, value) in enumerate(fed) if feed._spec != value.spec]
@@ -50,8 +52,8 @@ class Replay:
             for owner, gradient in tracer.read_grads.items()
         ]
         looked_up = {at for _, _, at in self._grads}
-        self._found: list[Any] = [None if at in looked_up else x for at, x in enumerate(feeds)]
-        del self._found[:argument_count]
+        self.found: list[Any] = [None if at in looked_up else x for at, x in enumerate(feeds)]
+        del self.found[:argument_count]
         # A tensor that Python has put somewhere would go stale there.
         is_tidy = len(outcome.reached_from([*self._names.values()])) == len(outcome.blanks())
         self.is_usable = (
@@ -62,12 +64,22 @@ class Replay:
             and tracer.reals() is feeds
             and self._are_apart(feeds)
         )
+        # Whether it makes new tensors from its arguments and its weights, and does nothing else.
+        self.only_computes = (
+            outcome.plain_places() is not None
+            and all(name < 0 for name in self._names.values())
+            and not (self._settings or self._checks or self._grads or self._equal_counts)
+        )
+        self.checked: list[ref[Any]] = []  # the arrays of `found`, when a call last passed
 
     def _traits_of(self, feeds: Sequence[Tensor]) -> list[tuple[Any, ...]]:
-        traits = list(map(_traits, feeds))
+        found = list(map(traits, feeds))
         for at in self._symbolic:  # the call's signature has seen to its spec
-            traits[at] = traits[at][2:]
-        return traits
+            found[at] = found[at][2:]
+        return found
+
+    def finds_the_same(self) -> bool:
+        return list(map(traits, self.found)) == self._traits[len(self._traits) - len(self.found) :]
 
     def _are_apart(self, feeds: Sequence[Tensor]) -> bool:
         """Whether the feeds that are written or viewed are plain, and share with no other."""
@@ -92,7 +104,7 @@ class Replay:
             return None
         if self._checks and not all(same_objects(read(), old) for read, old in self._checks):
             return None
-        feeds = [*arguments, *self._found]
+        feeds = [*arguments, *self.found]
         for owner, had_one, position in self._grads:
             gradient = feeds[owner]._grad
             if (gradient is not None) != had_one:
@@ -110,10 +122,15 @@ class Replay:
         made = self.outcome.blanks()
         sizes = self.guards.watching(sizes) if self.trace.defined else sizes
         self.trace.run(self.outcome, feeds, feeds, made, around, sizes)
+        return self.result(feeds, made)
+
+    def result(self, feeds: Sequence[Tensor], made: Sequence[Tensor]) -> Any:
         leaves = self._leaves.copy()
         for index, name in self._names.items():
             leaves[index] = feeds[name] if name >= 0 else made[~name]
-        return unflatten(self._structure, leaves)
+        if self._structure is None:
+            return leaves[0]
+        return tuple(leaves) if self._is_flat else unflatten(self._structure, leaves)
 
 
 Replays = dict[Hashable, list[Replay]]  # by the signature of the call

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wingrad.core.dim import Sizes, known
@@ -80,6 +81,8 @@ class Trace:
         self.borrowed = [*dict.fromkeys(value for value in needed if value in foreign)]
         self._inputs = [*feeds, *self.borrowed]
         self._stable = stable_positions(entries, outcome.written_feeds)
+        fed = [entry for entry in entries if entry.feed]
+        self._held = tuple([id(fed[at].inputs()) for at in self._stable])
 
         can_wait = not templates.options.check_nan and outcome.history is None
         writes = {(feeds[at], self._outputs[out]): at for at, out in outcome.writes if can_wait}
@@ -94,9 +97,9 @@ class Trace:
         if outcome.history and (self.defined or any(node.communicates for node in own)):
             self._kept = tuple(outcome.history.kept_values())
 
-    def _program(self, kept: tuple[Value, ...]) -> Program:
+    def _source(self, kept: tuple[Value, ...]) -> Callable[[], Program]:
         stable = [self._inputs[position] for position in self._stable]
-        return program_of(self._inputs, [*self._needs, *kept], stable, self._definers)
+        return partial(program_of, self._inputs, [*self._needs, *kept], stable, self._definers)
 
     def forward(self, kept: tuple[Value, ...] = ()) -> Run:
         """What computes the outputs, and after them `kept`."""
@@ -105,11 +108,13 @@ class Trace:
             with self._compiling.lock:
                 instance = self._forwards.get(kept)
                 if instance is None or (run := instance.runner()) is None:
-                    self._forwards[kept], run = self._templates.instance(self._program(kept))
+                    self._forwards[kept], run = self._templates.instance(
+                        self._source(kept), self._held
+                    )
         return run
 
     def _node_by_node(self, kept: tuple[Value, ...]) -> Run:
-        return Interpreter(self._program(kept), self._templates.options.check_nan)
+        return Interpreter(self._source(kept)(), self._templates.options.check_nan)
 
     def run(
         self,

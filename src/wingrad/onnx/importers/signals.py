@@ -11,6 +11,7 @@ from wingrad.errors import ArgumentError, ShapeError
 from wingrad.onnx.numbers import number
 from wingrad.onnx.registry import importer
 from wingrad.onnx.tensors import require_size, working_dtype
+from wingrad.ops.creation import arange
 from wingrad.ops.fourier import FOURIER
 from wingrad.ops.joining import cat
 from wingrad.ops.padding import pad
@@ -84,8 +85,8 @@ def stft(
         raise ArgumentError(f"frames of {length}, {step} apart, do not fit {samples} samples")
     shape = (batch, (samples - length) // step + 1, length, parts)
     require_size(shape, signal.dtype, "the frames")
-    places = np.arange(shape[1])[:, None] * step + np.arange(length)
-    frames = signal.index_select(1, from_array(places.ravel())).reshape(shape)
+    places = arange(shape[1]).unsqueeze(1) * step + arange(length)
+    frames = signal.index_select(1, places.flatten()).reshape(shape)
     if window is not None:
         frames = frames * window.reshape(length, 1)
     return _transform(frames, length, inverse=False, onesided=bool(onesided))
