@@ -44,10 +44,6 @@ class GraphError(WingradError):
     """A dataflow graph was built, traced or run wrongly."""
 
 
-class UntraceableError(GraphError):
-    """An imported model's shapes or branches depend on its input's values, so it runs eagerly."""
-
-
 class TrainingError(WingradError):
     """A training run has diverged."""
 

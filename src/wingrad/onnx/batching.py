@@ -15,7 +15,7 @@ from wingrad.core.tensor import Tensor
 from wingrad.errors import GraphError, ShapeError
 from wingrad.onnx.body import Body, Step
 from wingrad.onnx.numbers import integers
-from wingrad.onnx.rewrites import is_standard
+from wingrad.onnx.registry import is_standard
 from wingrad.ops.creation import zeros
 from wingrad.ops.joining import cat
 

@@ -23,8 +23,8 @@ from wingrad.graph.program import Program
 # The attributes, and the fields within them, whose integers are sizes or positions. Any other
 # integer, such as an axis or a stride, is part of a program's form.
 _SIZED = frozenset(
-    {"classes", "count", "diagonal", "key", "limit", "shape", "size", "sizes", "start", "stop"}
-    | {"kernel", "padding", "total", "value", "values"}
+    {"input_shape", "kernel", "padding", "shape", "size", "sizes"}
+    | {"classes", "count", "key", "limit", "start", "stop", "total", "value", "values"}
 )
 _TRUSTED_SAMPLES = 5  # with more, guesses have failed often, and sizes get names of their own
 _numbers = count()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from linecache import getline
 from typing import Any, NoReturn
@@ -68,6 +68,10 @@ class Follower(Builder):
         if self.fresh_names.undefined:
             self.note_definitions(entry.nodes[-1])
         return [*map(self._placeholder, entry.outputs)]
+
+    def weight_key(self, value: Value) -> Hashable:
+        held = (entry for entry in self.cursor.so_far() if entry.kind is Event.HELD)
+        return next((id(entry.inputs()) for entry in held if entry.feed is value), None)
 
     def assuming(self) -> AbstractContextManager[object]:
         return self.assumptions or nullcontext()

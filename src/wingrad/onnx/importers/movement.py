@@ -166,7 +166,8 @@ def _with_shape(x: Tensor, shape: Sequence[Any]) -> Tensor:
 
 def _length(size: int, span: Span) -> int | None:
     """That of a slice as a polynomial, under the guard that it lies within its axis."""
-    start, end = span.start or 0, size if span.stop is None else span.stop
+    start = 0 if span.start is None else span.start
+    end = size if span.stop is None else span.stop
     first, last = (at + size if suppose(operator.lt, at, 0) else at for at in (start, end))
     last = size if suppose(operator.gt, last, size) else last
     return (

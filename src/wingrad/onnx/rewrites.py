@@ -1,5 +1,0 @@
-"""The former home of `is_standard`."""
-
-from wingrad.onnx.registry import is_standard
-
-__all__ = ["is_standard"]
