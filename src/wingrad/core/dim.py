@@ -22,7 +22,7 @@ from functools import partialmethod
 from typing import Any, Literal, Self, TypeVar
 from weakref import WeakValueDictionary
 
-from wingrad.core.mode import mode
+from wingrad.core.mode import Recorder, mode
 from wingrad.errors import GraphError
 
 _LONGEST_TEXT = 120
@@ -196,9 +196,8 @@ def fresh_dim(is_signed: bool = False) -> Any:
 
     A graph numbers its own, so that two recordings of one call agree.
     """
-    kind, recorder = "i" if is_signed else "n", mode.recorder
-    name = recorder and recorder.fresh_name(kind)
-    return named_dim(Fresh(name or f"{kind}#?{next(_numbers)}"))
+    recorder = mode.recorder or Recorder()
+    return named_dim(Fresh(recorder.fresh_name("i" if is_signed else "n")))
 
 
 def known(*sizes: object) -> bool:

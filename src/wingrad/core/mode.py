@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from wingrad.errors import GraphError
+
 if TYPE_CHECKING:
     from wingrad.core.op import Op
     from wingrad.core.tensor import Tensor
@@ -51,9 +53,9 @@ class Recorder:
     def has_twin(self, tensor: Tensor) -> bool:
         return False
 
-    def fresh_name(self, kind: str) -> str | None:
+    def fresh_name(self, kind: str) -> str:
         """For a size that the next op will define."""
-        return None
+        raise GraphError("no size may depend on the values of a tensor here")
 
     def assuming(self) -> AbstractContextManager[object]:
         """Lets an imported model ask about Dims, where a call is there to answer."""

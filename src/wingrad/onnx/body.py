@@ -9,6 +9,7 @@ from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeVar
 
+from wingrad.core import observation
 from wingrad.core.mode import mode
 from wingrad.core.op import Array
 from wingrad.core.tensor import from_array
@@ -46,7 +47,8 @@ class Step:
         scope, builder = self.name.strip("/"), mode.recorder
         try:
             if not isinstance(builder, Builder):
-                return self.function(*inputs, **self.attrs, **subgraphs)
+                with observation.within(scope) if observation.observer and scope else nullcontext():
+                    return self.function(*inputs, **self.attrs, **subgraphs)
             with name_scope(scope) if scope else nullcontext(), limiting_nodes(builder):
                 result = self.function(*inputs, **self.attrs, **subgraphs)
                 return tuple(map(settled, result)) if type(result) is tuple else settled(result)
