@@ -4,6 +4,7 @@ import gc
 import weakref
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from unittest import mock
 
 import numpy as np
@@ -282,12 +283,52 @@ def test_a_body_that_is_recorded_again_is_not_compiled_again():
 
     for scale in (1.0, 2.0, 3.0):  # noqa: B007
         call(True), call(False)
-    spy = mock.patch.object(Options, "compile", autospec=True, side_effect=Options.compile)
-    with count_traces() as traces, spy as compile:
+    with count_traces() as traces, compilations() as compile:
         scale = 4.0
         call(False)
         assert wg.allclose(call(True), layer(layer(batch()) * 4) * 4, atol=1e-5)
     assert not traces and not compile.called
+
+
+def compilations():
+    return mock.patch.object(Options, "compile", autospec=True, side_effect=Options.compile)
+
+
+def test_a_new_size_needs_no_new_program():
+    layer = nn.Linear(3, 3)
+
+    def function(p, x):
+        def step(h):
+            return (
+                wg.cond(p, lambda: layer(h) - h.mean(0), lambda: h.reshape(-1).sin().view_as(h)),
+            )
+
+        y = repeat(2, step, x)[0]
+        return y, *gradients_of(y.square().sum(), x, layer.weight)
+
+    def check(*sizes):
+        for rows, p in product(sizes, (True, False)):
+            inputs = wg.tensor(p), leaf(rows, 3)
+            for actual, expected in zip(fast(*inputs), function(*inputs), strict=True):
+                assert wg.allclose(actual, expected, atol=1e-4)
+
+    fast = wg.function(function)
+    check(4, 9, 5, 17, 6)
+    with compilations() as compile:
+        check(11, 7, 30)
+    assert not compile.called
+
+
+def test_equal_bodies_on_other_weights_each_keep_what_they_derive():
+    def traced_twins():
+        twins = [nn.Linear(3, 3) for _ in "ab"]
+        return wg.function(lambda x: [repeat(2, lambda h, f=f: (f(h),), x) for f in twins])
+
+    functions = [traced_twins(), traced_twins()]
+    programs = [function.graph(batch()) for function in functions]
+    bodies = [node.attrs["body"] for each in programs for node in each.nodes if node.kind == "loop"]
+    assert len(set(bodies)) == 4
+    assert [value.node.is_stable for value in bodies[0].program.inputs].count(True) == 2
 
 
 def test_a_graph_has_one_node_for_a_long_loop(device):

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from math import prod
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from devices import raises_at_once
 import wingrad as wg
 from wingrad import nn, optim
 from wingrad.graph.control import recurrence
+from wingrad.graph.running.compiling import Options
 from wingrad.nn.utils import rnn
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -123,6 +125,19 @@ def test_a_long_sequence_is_a_loop_with_the_same_gradients(kind, monkeypatch):
     results = [(y, *wg.autograd.grad(y.sin().sum(), variables)) for y in outputs]
     for actual, expected in zip(*results, strict=True):
         assert wg.allclose(actual, expected, atol=1e-5)
+
+
+def test_sequences_of_varying_length_share_a_program():
+    layer = nn.LSTM(3, 4, bidirectional=True)
+    fast = wg.function(layer)
+
+    def check(*lengths):
+        for x in (wg.randn(length, 2, 3) for length in lengths):
+            assert wg.allclose(fast(x)[0], layer(x)[0], atol=1e-5)
+
+    check(3, 5, 9, 4, 14)
+    with mock.patch.object(Options, "compile", side_effect=AssertionError):
+        check(7, 20, 6)
 
 
 @raises_at_once

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from operator import is_
 from pathlib import Path
 from types import FrameType
@@ -65,6 +65,8 @@ class FreshNames:
 class Builder(Recorder):
     """Keeps the nodes, and names them after the layers and scopes that they are made in."""
 
+    sizes_vary = False  # whether other recordings of the same code have had other sizes
+
     def __init__(self, owner: Owner) -> None:
         self.nodes: dict[str, Node] = {}
         self.root: Any = None  # a module whose own name is left out of its members' names
@@ -110,6 +112,10 @@ class Builder(Recorder):
     def is_member(self, tensor: Tensor) -> bool:
         """Whether it is a parameter or a buffer of a layer that has been called."""
         return id(tensor) in self._paths
+
+    def weight_key(self, value: Value) -> Hashable:
+        """For an input that seldom changes, something that tells it from others. Else None."""
+        return value.name if value.node.kind in ("parameter", "buffer") else None
 
     def called_in_body(self, layer: Any) -> None:
         """Hear of a layer that a branch or a loop's body calls, which has a recorder of its own."""

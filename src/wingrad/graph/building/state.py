@@ -9,7 +9,7 @@ that was built before it and takes place in the same run.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from contextlib import nullcontext
 from difflib import get_close_matches
 from typing import Any, NamedTuple, NoReturn
@@ -144,6 +144,9 @@ class GraphBuilder(Builder):
 
     def has_twin(self, tensor: Tensor) -> bool:
         return id(tensor) in self._twins
+
+    def weight_key(self, value: Value) -> Hashable:
+        return id(self.reads[value]) if value in self.reads else None
 
     def _read(self, tensor: Tensor) -> Value:
         node = Input(self.name_for(tensor), tensor._spec, "variable")

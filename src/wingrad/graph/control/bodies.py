@@ -7,7 +7,7 @@ user-defined gradients work as anywhere else.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from itertools import islice, product
 from linecache import getline
 from math import prod
@@ -27,9 +27,9 @@ from wingrad.graph.building.builder import Builder, Numbers, users_line, value_o
 from wingrad.graph.control.subprograms import Subprogram, subprogram
 from wingrad.graph.ir import SMALL_CONSTANT, Constant, Input, Node, Operation, Value
 from wingrad.graph.program import copy_of
+from wingrad.ops.creation import FULL
 from wingrad.ops.movement import RESHAPE
 
-_WEIGHTS = ("parameter", "buffer", "variable")
 _LONGEST_WAY_FROM_WEIGHTS = 64  # in nodes
 
 
@@ -39,6 +39,7 @@ class Scope:
     def __init__(self) -> None:
         self.definers: dict[str, Value] = {}  # of the sizes that depend on data inside
         self.guards: dict[Any, int] = {}  # the checks on those, such as an imported model's limit
+        self.weights: dict[Value, Hashable] = {}  # a key for each input that is one
 
     def reopened(self, value: Value) -> NoReturn:
         raise GraphError(
@@ -64,7 +65,8 @@ class Scope:
         self, inputs: Sequence[Tensor], results: Sequence[Tensor]
     ) -> tuple[Subprogram, tuple[Any, ...]]:
         """With a Dim for each of its names, or None for the size of a state that changes."""
-        found = subprogram(list(map(value_of, inputs)), list(map(value_of, results)), self.guards)
+        arguments, outputs = list(map(value_of, inputs)), list(map(value_of, results))
+        found = subprogram(arguments, outputs, self.guards, self.weights)
         return found, tuple(None if n in self.definers else named_dim(n) for n in found.names)
 
 
@@ -95,6 +97,7 @@ class BodyBuilder(Builder):
         self.owner = scope or Scope()
         super().__init__(self.owner)
         self.repeats_python, self.keeps_tape = self.outer.repeats_python, self.outer.keeps_tape
+        self.sizes_vary = self.outer.sizes_vary
         self.captures: dict[int, Capture] = {}  # by the id of the outer tensor, as are the twins
         self._twins: dict[int, Tensor] = {}
         self._copies_constants, self._copies = copies_constants, dict[Node, Node]()
@@ -168,6 +171,11 @@ class BodyBuilder(Builder):
     def record(self, op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
         if op.communicates:
             _refuse(f"run {op.name}, for which the other ranks might wait in vain")
+        if op is FULL and self.repeats_python and attrs["shape"] == () and known(attrs["value"]):
+            with recording(self.outer):  # which makes an input of a number that differs
+                (outer,) = self.outer.record(op, inputs, attrs)
+            if not value_of(outer).node.is_constant:
+                return [unshared(self.twin(outer))]
         values = list(map(value_of, inputs))
         return self._add(without_assumptions(Operation, self.origin(op.name), op, values, attrs))
 
@@ -196,12 +204,28 @@ class BodyBuilder(Builder):
 
     def _leaf_for(self, outer: Tensor) -> Tensor:
         value = value_of(outer)
-        is_weight = _follows_from_weights(value)
+        weight = self._key_if_weight(value)
         origin = self.origin(value.name, scoped=False)
-        node = Input(origin, outer._spec, "buffer" if is_weight else "outer", is_weight)
-        leaf = self._add(node)[0]
+        leaf = self._add(Input(origin, outer._spec, "outer", weight is not None))[0]
+        if weight is not None:
+            self.owner.weights[value_of(leaf)] = weight
         leaf._requires_grad = outer._requires_grad
         return leaf
+
+    def _key_if_weight(self, outer: Value) -> Hashable:
+        """None unless it follows from weights alone, so that the body should pack it once."""
+        pending, keys = [outer], list[Hashable]()
+        while pending and len(keys) < _LONGEST_WAY_FROM_WEIGHTS:
+            node = (value := pending.pop()).node
+            key = self.outer.weight_key(value) if isinstance(node, Input) else value.name
+            if key is None or node.size_names or node.communicates:
+                return None
+            keys.append(key)
+            pending += node.inputs
+        return None if pending else tuple(keys)
+
+    def weight_key(self, value: Value) -> Hashable:
+        return self.owner.weights.get(value)
 
     def _may_copy(self, outer: Tensor) -> bool:
         is_small = known(*outer.shape) and prod(outer.shape) <= SMALL_CONSTANT
@@ -304,21 +328,6 @@ def _is_computed_from(later: Tensor, earlier: Tensor) -> bool:
     source, edge = edge_of(earlier), edge_of(later)
     edges = [edge, *(each for step in ancestors(filter(None, [edge]))[0] for each in step.edges)]
     return source is not None and edge_key(source) in map(edge_key, filter(None, edges))
-
-
-def _follows_from_weights(value: Value) -> bool:
-    """Whether it seldom changes between runs, so that a body should pack it once."""
-    pending = [value.node]
-    for _ in range(_LONGEST_WAY_FROM_WEIGHTS):
-        node = pending.pop()
-        if node.size_names or node.communicates:
-            return False
-        if isinstance(node, Input) and node.kind not in _WEIGHTS:
-            return False
-        pending += (each.node for each in node.inputs)
-        if not pending:
-            return True
-    return False
 
 
 def unshared(tensor: Tensor) -> Tensor:

@@ -138,6 +138,7 @@ class _Branches:
             predicate,
             *arguments,
             branches=branches,
+            key=tuple(each.key for each in branches),
             sizes=sizes,
             results=specs,
             options=Options(),

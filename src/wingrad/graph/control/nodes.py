@@ -2,7 +2,8 @@
 
 Both run on the host, wherever their tensors are. Their first output, on the CPU, tells what
 happened: which branch was taken, or how many trips were made. `results` are the specs of the
-others. `sizes` has a number for each name of a program that its arguments do not settle.
+others. `sizes` has a number for each name of a program that its arguments do not settle, and
+`key` picks the program's variant.
 """
 
 from __future__ import annotations
@@ -56,13 +57,14 @@ def _choose(
     predicate: Array,
     *arguments: Array,
     branches: tuple[Subprogram, Subprogram],
+    key: tuple[int, int],
     sizes: tuple[tuple[int, ...], tuple[int, ...]],
     results: tuple[Spec, ...],
     options: Options,
 ) -> list[Array]:
     truth = on_host(predicate)
     taken = 0 if truth else 1
-    branch = branches[taken]
+    branch = branches[taken].variant(key[taken])
     arrays = [arguments[at] for at in branch.positions]
     return [truth, *branch.compiled(options)(arrays, branch.sizes(sizes[taken]))]
 
@@ -72,6 +74,7 @@ def _repeat(
     first: Array,
     *arguments: Array,
     body: Subprogram,
+    key: int,
     sizes: tuple[int | None, ...],
     states: int,
     scanned: int,
@@ -85,7 +88,7 @@ def _repeat(
     most = max(int(on_host(count)), 0) if on_host(first) else 0
     if most > MOST_TRIPS and not (is_tested or scanned):
         raise too_many_trips(most)
-    given, rows = list(arguments), list[Sequence[Array]]()
+    body, given, rows = body.variant(key), list(arguments), list[Sequence[Array]]()
     sequences = list(map(_slices, arguments[states : states + scanned]))
     require_one_length(list(map(len, sequences)))
     sequences[:cropped] = map(_cropped, sequences[:cropped], sequences[scanned - cropped :])

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from wingrad.core.dim import known
+from wingrad.core.mode import mode
 from wingrad.core.tensor import Tensor
+from wingrad.graph.building.builder import Builder
 from wingrad.graph.control.loops import Trip, record_loop
-from wingrad.graph.control.operands import is_recording
 from wingrad.ops.creation import graph_of
 from wingrad.ops.joining import stack
 
@@ -19,9 +20,12 @@ MOST_UNROLLED = 128
 
 
 def is_unrolled(sequence: Tensor) -> bool:
-    length = sequence.shape[0]
+    """A loop has one form for all lengths, so a new length needs no new program."""
     with graph_of(sequence):
-        return not is_recording() or (known(length) and length <= MOST_UNROLLED)
+        builder, length = mode.recorder, sequence.shape[0]
+    if not isinstance(builder, Builder):
+        return True
+    return known(length) and length <= MOST_UNROLLED and not builder.sizes_vary
 
 
 def recur(

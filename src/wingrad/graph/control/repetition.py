@@ -64,6 +64,7 @@ class Loop:
             full((), True, dtype=bool_) if first is None else first,
             *arguments,
             body=body,
+            key=body.key,
             sizes=sizes,
             states=len(self.states),
             scanned=len(self.slices),

@@ -1,8 +1,13 @@
-"""The programs that branches and loops hold. Equal ones are one object, and are compiled once."""
+"""The programs that branches and loops hold.
+
+A traced function records its bodies again at every call. Equal recordings are one `Subprogram`,
+which is compiled once. Those that differ only in sizes and constants are variants of one form. They
+share their compiled code, and so can the programs around them.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from itertools import count
 from typing import Any
@@ -14,20 +19,29 @@ from wingrad.core.op import Array
 from wingrad.graph.ir import Constant, Input, Node, Operation, Value, ancestors
 from wingrad.graph.program import Program, extract
 from wingrad.graph.running.compiling import Options
+from wingrad.graph.running.generalizing import take_apart
+from wingrad.graph.running.templates import Instance, Run, Templates
 from wingrad.graph.tracing.guards import Guards
 
-Run = Callable[[Sequence[Array], Sizes], list[Array]]
-
 _numbers = count(1)
-_known: WeakValueDictionary[Hashable, Subprogram] = WeakValueDictionary()
+_subprograms: WeakValueDictionary[Hashable, Subprogram] = WeakValueDictionary()
+_forms: WeakValueDictionary[Hashable, _Form] = WeakValueDictionary()
+
+
+class _Form:
+    def __init__(self) -> None:
+        self.variants: WeakValueDictionary[int, Subprogram] = WeakValueDictionary()
+        self.templates: dict[Options, Templates] = {}
+        self.compiling = ForkSafeLock()
 
 
 class Subprogram:
-    """An attribute of a node, which gives it arguments and numbers for its sizes.
+    """An attribute of a node. It equals the other variants of its form, which `key` tells apart.
 
     positions: for each input of the program, its place among the arguments. Not all are read.
-    names: the sizes that the program does not define itself, in the order of those numbers.
+    names: the sizes that the program does not define itself, for which the node has numbers.
     checks: questions about the sizes that depend on data, which raise an error or give the answer.
+    weights: stands for those that it reads. Bodies with other weights must not share what they pack.
     """
 
     def __init__(
@@ -36,25 +50,44 @@ class Subprogram:
         positions: Sequence[int],
         names: Sequence[str],
         checks: Mapping[Any, int],
+        weights: Hashable,
     ) -> None:
         self.program, self.positions, self.names = program, positions, names
+        self.key = next(_numbers)
+        form = take_apart(program)[0], tuple(positions), tuple(names), weights
+        self._form = _forms.setdefault(form, _Form())
+        self._form.variants[self.key] = self
         defined = {name for node in program.nodes for name in node.defines}
         self._checks = Guards(checks, defined) if checks else None
-        self._number, self._compiling = next(_numbers), ForkSafeLock()
-        self._compiled: dict[Options, Run] = {}
+        self._instances: dict[Options, Instance] = {}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Subprogram) and self._form is other._form
+
+    def __hash__(self) -> int:
+        return hash(self._form)
 
     def __repr__(self) -> str:
-        return f"program{self._number}"
+        return f"program{self.key}"
+
+    def variant(self, key: int) -> Subprogram:
+        """The recording that a run belongs to keeps it alive."""
+        return self if key == self.key else self._form.variants[key]
 
     def compiled(self, options: Options) -> Run:
         """Made at the first run, so a branch that is never taken costs nothing and cannot fail."""
-        if options not in self._compiled:
-            with self._compiling.lock:
-                if options not in self._compiled:
-                    run = options.compile(self.copy())
-                    checks = self._checks
-                    self._compiled[options] = partial(_checked, run, checks) if checks else run
-        return self._compiled[options]
+        run = self._runner(options)
+        if run is None:
+            with self._form.compiling.lock:
+                if (run := self._runner(options)) is None:
+                    templates = self._form.templates.setdefault(options, Templates(options))
+                    source = partial(_copy, self.program.inputs, self.program.outputs, self.names)
+                    self._instances[options], run = templates.instance(source, None)
+        return partial(_checked, run, self._checks) if self._checks else run
+
+    def _runner(self, options: Options) -> Run | None:
+        instance = self._instances.get(options)
+        return instance.runner() if instance else None
 
     def copy(self) -> Program:
         """The program, for passes to rewrite."""
@@ -70,7 +103,10 @@ def _checked(run: Run, checks: Guards, arrays: Sequence[Array], sizes: Sizes) ->
 
 
 def subprogram(
-    arguments: Sequence[Value], outputs: Sequence[Value], checks: Mapping[Any, int]
+    arguments: Sequence[Value],
+    outputs: Sequence[Value],
+    checks: Mapping[Any, int],
+    weights: Mapping[Value, Hashable],
 ) -> Subprogram:
     """What computes `outputs`."""
     nodes = ancestors(outputs)
@@ -80,13 +116,14 @@ def subprogram(
     nodes = [*(v.node for v in inputs), *(node for node in nodes if not isinstance(node, Input))]
     mentioned = dict.fromkeys(name for node in nodes for name in _names_of(node))
     checks = {q: answer for q, answer in checks.items() if mentioned.keys() >= set(names_in(q))}
-    key = tuple(positions), _structure(nodes, outputs), *checks
-    if (found := _known.get(key)) is not None:
+    read = tuple(map(weights.get, inputs))
+    identity = tuple(positions), _structure(nodes, outputs), read, *checks
+    if (found := _subprograms.get(identity)) is not None:
         return found
     defined = {name for node in nodes for name in node.defines}
     names = [name for name in mentioned if name not in defined]
-    found = Subprogram(_copy(inputs, outputs, names), positions, names, checks)
-    return _known.setdefault(key, found)
+    found = Subprogram(_copy(inputs, outputs, names), positions, names, checks, read)
+    return _subprograms.setdefault(identity, found)
 
 
 def _copy(inputs: Sequence[Value], outputs: Sequence[Value], names: Sequence[str]) -> Program:
@@ -106,7 +143,7 @@ def _structure(nodes: Sequence[Node], outputs: Sequence[Value]) -> Hashable:
         if isinstance(node, Constant):
             return id(node.array)  # equal small ones are one array, which the program keeps alive
         if not isinstance(node, Operation):
-            return node.output.spec, node.is_stable
+            return node.output.spec
         return node.meaning, node.defines, *map(numbers.__getitem__, node.inputs)
 
     return tuple(map(describe, nodes)), tuple(numbers[value] for value in outputs)
