@@ -105,6 +105,23 @@ def a_training_step_with_a_loop(trace):
 
 
 @scenario
+def a_loop_reads_what_follows_from_weights_that_are_trained(trace):
+    weight = (batch(3, 3) / 2).requires_grad_()
+    optimizer = optim.SGD([weight], lr=0.5)
+
+    @trace
+    def step(x):
+        optimizer.zero_grad()
+        derived = weight.tanh()
+        (y,) = repeat(3, lambda h: ((h @ derived.T).sin(),), x)
+        y.square().mean().backward()
+        optimizer.step()
+        return y.detach()
+
+    return [step(batch()) for _ in range(4)]
+
+
+@scenario
 def the_other_branch_makes_no_nan_and_no_error(trace):
     def function(x, index):
         y = wg.cond((x > 0).all(), lambda: x.log() + x[index], lambda: x * 2)

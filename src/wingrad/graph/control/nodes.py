@@ -22,6 +22,7 @@ from wingrad.core.dtype import DType, bool_, int64
 from wingrad.core.mode import recording
 from wingrad.core.op import Array, Kernel, Op
 from wingrad.core.spec import Spec
+from wingrad.core.storage import private
 from wingrad.core.tensor import from_array
 from wingrad.errors import GraphError, ShapeError
 from wingrad.graph.control.subprograms import Subprogram
@@ -88,8 +89,8 @@ def _repeat(
     most = max(int(on_host(count)), 0) if on_host(first) else 0
     if most > MOST_TRIPS and not (is_tested or scanned):
         raise too_many_trips(most)
-    body, given, rows = body.variant(key), list(arguments), list[Sequence[Array]]()
-    sequences = list(map(_slices, arguments[states : states + scanned]))
+    body, given, rows = body.variant(key), list(map(private, arguments)), list[Sequence[Array]]()
+    sequences = list(map(_slices, given[states : states + scanned]))
     require_one_length(list(map(len, sequences)))
     sequences[:cropped] = map(_cropped, sequences[:cropped], sequences[scanned - cropped :])
     run, numbers = body.compiled(options) if most else None, body.sizes(sizes)

@@ -41,7 +41,7 @@ class Subprogram:
     positions: for each input of the program, its place among the arguments. Not all are read.
     names: the sizes that the program does not define itself, for which the node has numbers.
     checks: questions about the sizes that depend on data, which raise an error or give the answer.
-    weights: stands for those that it reads. Bodies with other weights must not share what they pack.
+    weights: stands for those that it reads. Code that served others too could not keep them packed.
     """
 
     def __init__(
