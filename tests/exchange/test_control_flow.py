@@ -177,7 +177,7 @@ UNTIL = (
 GROWING = "more = Identity (on)  row = Sin (x)  b = Concat <axis = 0> (a, row)"
 SLICING = """more = Identity (on)  start = Unsqueeze (i, zero)  stop = Add (start, one)
     both = Concat <axis = 0> (x, x, x)  item = Slice (both, start, stop)
-    b = Add (a, item)  row = Mul (x, item)"""
+    b = Add (a, item)  row = Neg (x)"""
 
 
 @pytest.mark.parametrize("inputs", ["trips, go, x", 'trips, "", x', '"", go, x'])
