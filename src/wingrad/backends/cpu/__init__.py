@@ -1,6 +1,7 @@
 """Native CPU kernels. Importing this package registers them with their ops."""
 
 from wingrad.backends.cpu import (  # noqa: F401
+    attention,
     batch_norm,
     convolution,
     elementwise,
@@ -10,6 +11,7 @@ from wingrad.backends.cpu import (  # noqa: F401
     normalization,
     optimizer,
     pooling,
+    rms_norm,
     runtime,
     transposed,
 )

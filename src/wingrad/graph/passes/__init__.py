@@ -9,11 +9,10 @@ from wingrad.graph.passes.epilogues import fuse_epilogues
 from wingrad.graph.passes.expansion import expand_composites
 from wingrad.graph.passes.fusion import fuse
 from wingrad.graph.passes.gating import fuse_gates
-from wingrad.graph.passes.idioms import recognise_idioms
 from wingrad.graph.passes.normalization import fuse_normalization
 from wingrad.graph.passes.packing import pack_weights_once
 from wingrad.graph.passes.pruning import prune
-from wingrad.graph.passes.simplification import simplify
+from wingrad.graph.passes.rewrites import apply_rewrites
 from wingrad.graph.passes.subexpressions import merge_subexpressions
 from wingrad.graph.passes.verifier import Verifier
 from wingrad.graph.program import Program
@@ -22,8 +21,7 @@ PASSES = (
     prune,
     fold_constants,
     merge_subexpressions,
-    simplify,
-    recognise_idioms,
+    apply_rewrites,
     fuse,
     fold_batch_norm,
     fuse,  # what followed a batch norm now follows a product

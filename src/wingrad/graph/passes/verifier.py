@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from wingrad.core.spec import Spec
 from wingrad.graph.ir import Input, Node, Operation, Value
 from wingrad.graph.program import Program
 
@@ -52,10 +51,3 @@ class Verifier:
         outputs = node.op.output_specs(specs, node.attrs)
         outputs = outputs if isinstance(outputs, list) else [outputs]
         return outputs == [value.spec for value in node.outputs]
-
-
-def verify(program: Program, results: list[Spec], after: str) -> None:
-    """One check of the whole program, with every shape rule."""
-    verifier = Verifier(program)
-    verifier._results, verifier._inputs = results, dict.fromkeys(program.nodes, ())
-    verifier.check(after)
