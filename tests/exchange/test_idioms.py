@@ -10,9 +10,17 @@ from graph.programs import kinds
 from torch import nn
 
 import wingrad as wg
+from wingrad.graph import passes
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # PyTorch's, about its exporters
 PARTS = {"clamp_max", "erf", "matmul", "pow", "sigmoid", "softmax", "sqrt", "sum", "tanh"}
+
+
+@pytest.fixture(autouse=True)
+def _no_passes_after_the_rewrites(monkeypatch):
+    """Fusion would hide the parts of what has not been recognised."""
+    last = passes.PASSES.index(passes.apply_rewrites)
+    monkeypatch.setattr(passes, "PASSES", passes.PASSES[: last + 1])
 
 
 class Layers(nn.Module):

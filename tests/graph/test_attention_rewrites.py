@@ -3,7 +3,9 @@
 import random
 from math import inf
 
+import numpy as np
 import pytest
+from graph.launches import launches_of
 from graph.programs import kinds, normal, optimized
 from graph.rewritten import rewritten, work
 
@@ -128,3 +130,31 @@ def test_the_function_is_one_op_unless_a_gradient_follows(is_causal):
     assert PARTS.isdisjoint(rewritten(for_training, QUERIES, ("l", "l")))
     found = rewritten(step, QUERIES, ("l", "l"))
     assert found["softmax"] == 1 and "attention" not in found
+
+
+def test_no_head_is_copied():
+    into, back = normal(8, 24), normal(8, 8)
+
+    def layer(x):
+        q, k, v = (x @ into).unflatten(-1, (3, 2, 4)).permute(2, 0, 3, 1, 4)
+        return ((q @ k.mT / 2).softmax(-1) @ v).transpose(1, 2).flatten(2) @ back
+
+    kernels = launches_of(layer, normal(2, 5, 8) / 4).kernels
+    assert kernels.count("attention") == 1 and {"copy", "python", "softmax"}.isdisjoint(kernels)
+
+
+def test_symbolic_sizes_that_turn_out_not_to_match():
+    with wg.Graph() as graph:
+        q, k, v = (wg.placeholder((2, length, 4)) for length in ("l", "s", "t"))
+        y = (q @ k.mT).softmax(-1) @ v
+    with wg.Session(graph) as session:
+
+        def run(*lengths):
+            arrays = [np.ones((2, n, 4)) for n in lengths]
+            return session.run(y, dict(zip((q, k, v), arrays, strict=True)))
+
+        assert run(3, 5, 5).shape == (2, 3, 4) and run(0, 5, 5).shape == (2, 0, 4)
+        assert not run(3, 0, 0).any()
+        for keys in (1, 4):
+            with pytest.raises(wg.ShapeError, match=f"{keys} keys, but 5 values"):
+                run(3, keys, 5)
