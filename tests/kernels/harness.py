@@ -1,30 +1,13 @@
 """Inputs in awkward layouts, and the ways to run and judge a native kernel."""
 
-from math import inf
-
 import numpy as np
 import torch
-import torch.nn.functional as F
 
 import wingrad as wg
-from wingrad.backends.cpu._native import Unary
+from wingrad.backends.cpu import convolution, transposed
+from wingrad.backends.cpu.kernels import run_once
 from wingrad.core.op import plan
 from wingrad.core.tensor import from_array
-
-# Each native activation, and the same function in PyTorch.
-ACTIVATIONS = {
-    (Unary.IDENTITY, 0.0, 0.0): torch.clone,
-    (Unary.CLAMP, 0.0, inf): F.relu,
-    (Unary.CLAMP, -0.5, 2.0): lambda x: F.hardtanh(x, -0.5, 2.0),
-    (Unary.LEAKY_RELU, 0.25, 0.0): lambda x: F.leaky_relu(x, 0.25),
-    (Unary.SIGMOID, 0.0, 0.0): torch.sigmoid,
-    (Unary.TANH, 0.0, 0.0): torch.tanh,
-    (Unary.GELU, 0.0, 0.0): F.gelu,
-    (Unary.GELU_TANH, 0.0, 0.0): lambda x: F.gelu(x, approximate="tanh"),
-    (Unary.SILU, 0.0, 0.0): F.silu,
-    (Unary.HARDSWISH, 0.0, 0.0): F.hardswish,
-    (Unary.ERF, 0.0, 0.0): torch.erf,
-}
 
 
 def normal(shape, seed):
@@ -56,6 +39,21 @@ def native(op, *arrays, **attrs):
     kernel = plan(op, *(from_array(array)._spec for array in arrays), **attrs).kernel
     assert kernel, f"{op} has no native kernel for {[array.shape for array in arrays]}"
     return kernel(*arrays)
+
+
+def launch(record, *arrays):
+    """`record(launches, *views)`, which may write to the arrays. Returns any view that it does."""
+
+    def recorded(launches, *views):
+        return record(launches, *views) or views[0]
+
+    return run_once(recorded, *arrays, specs=[from_array(array)._spec for array in arrays])
+
+
+def forget_choices():
+    """For a test that patches how an algorithm is chosen."""
+    for cached in (plan, convolution._method, transposed._transposition):
+        cached.cache_clear()
 
 
 def _filled(view, x):

@@ -12,20 +12,19 @@ from kernels.convolutions import (
     assert_spreads_as_in_a_direct_sum,
     passes,
 )
-from kernels.harness import norm, normal
+from kernels.harness import forget_choices, norm, normal
 from wingrad.backends.cpu import _native, correlation
 from wingrad.backends.cpu.convolution import algorithm_for
 from wingrad.bench.layers import LAYERS
-from wingrad.core.op import plan
 from wingrad.winograd.tiles import TILES
 
 
 @pytest.fixture(params=TILES, ids=str)
 def tile(request, monkeypatch):
     monkeypatch.setattr(correlation, "choose_tile", lambda *_, **__: request.param)
-    plan.cache_clear()
+    forget_choices()
     yield request.param
-    plan.cache_clear()
+    forget_choices()
 
 
 @pytest.mark.usefixtures("each_instruction_set")

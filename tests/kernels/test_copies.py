@@ -3,11 +3,14 @@ from itertools import permutations
 import numpy as np
 import pytest
 
-from kernels.harness import LAYOUTS, cropped, in_layouts, native, normal, off_a_float
-from wingrad.backends.cpu.arrays import copy_into
+from kernels.harness import LAYOUTS, cropped, in_layouts, launch, native, normal, off_a_float
 from wingrad.ops.joining import CAT
 
 pytestmark = pytest.mark.usefixtures("each_build")
+
+
+def copy_into(target, source):
+    return launch(lambda launches, source, target: launches.copy(source, target), source, target)
 
 
 def assert_copied(target, source):
@@ -50,6 +53,13 @@ def test_every_bit_is_kept():
     for source in (bits, bits.T, np.broadcast_to(bits[:, :1], bits.shape)):
         target = copy_into(np.empty(source.shape, np.float32), source.view(np.float32))
         assert np.array_equal(target.view(np.uint32), source)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.float16, np.int32, np.float64])
+def test_any_width(dtype):
+    x = (normal((3, 45, 70), 0) * 9).astype(dtype)
+    for source in (x, x[:, ::-1, ::2], x.transpose(2, 0, 1), np.broadcast_to(x[..., :1], x.shape)):
+        assert_copied(np.zeros(source.shape, dtype), source)
 
 
 @pytest.mark.parametrize("axis", range(4))

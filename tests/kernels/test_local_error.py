@@ -5,11 +5,11 @@ import pytest
 
 import wingrad as wg
 from kernels import local_error
-from kernels.harness import channels_last, normal
+from kernels.harness import channels_last, forget_choices, launch, normal
 from kernels.local_error import LAYERS, TOLERANCE, WAYS, Case
 from wingrad.backends.cpu import _native, correlation
-from wingrad.backends.cpu.convolution import correlation_for
-from wingrad.core.op import plan
+from wingrad.backends.cpu.convolution import _method
+from wingrad.backends.cpu.formulas import Epilogue
 from wingrad.ops.convolution import Geometry
 
 
@@ -57,24 +57,29 @@ def test_any_output_is_accurate_within_its_window(seeds):
 
 def test_weights_that_are_transformed_late(monkeypatch):
     monkeypatch.setattr(correlation, "suits_late_transform", lambda _, tile: tile is not None)
-    plan.cache_clear()
+    forget_choices()
     try:
         assert max(map(local_error.worst_error_of, range(200))) <= TOLERANCE
     finally:
-        plan.cache_clear()
+        forget_choices()
 
 
 @pytest.fixture
 def direct_pixels(monkeypatch):
-    """How many pixels each direct convolution has computed."""
-    counts, convolve = [], _native.convolve
+    """How many pixels each convolution by tiles has left to the direct sum, if any."""
+    counts, fill_in = [], correlation.Correlation.fill_in
 
-    def counting(x, packed, y, window, groups, skips_zeros, pixels, *epilogue):
-        counts.append(y[:, 0].size if pixels is None else len(pixels))
-        convolve(x, packed, y, window, groups, skips_zeros, pixels, *epilogue)
+    def count(doubts):
+        counts.extend([[], [doubts[1:].sum()], [doubts.size - 1]][doubts[0]])
 
-    monkeypatch.setattr(_native, "convolve", counting)
-    return counts
+    def counting(self, launches, *arguments):
+        launches.call(count, arguments[-1])
+        fill_in(self, launches, *arguments)
+
+    monkeypatch.setattr(correlation.Correlation, "fill_in", counting)
+    forget_choices()
+    yield counts
+    forget_choices()
 
 
 @pytest.mark.usefixtures("each_instruction_set")
@@ -103,10 +108,15 @@ def test_a_direct_tile_still_finds_the_residual_that_it_overwrites(inputs, kerne
     x, weight = normal((2, inputs, 24, 24), 0), normal((32, inputs, kernel, kernel), 1)
     x[..., 11:] = 0
     geometry = Geometry((stride,) * 2, ((kernel // 2,) * 2,) * 2, (1, 1), algorithm="winograd")
-    layer = correlation_for(x.shape, weight.shape, geometry, is_forward=True)
+    layer = _method(x.shape, weight.shape, geometry, True, _native.lanes())
     residual = channels_last(normal((2, 32, 24 // stride, 24 // stride), 2))
     apart, in_place = np.empty_like(residual), residual.copy("K")
-    for y, added in ((apart, residual), (in_place, in_place)):
-        layer.run(x, weight.view, layer.pack(weight), y, correlation.Epilogue(residual=added))
+
+    def record(launches, x, weight, y, added):
+        packed = correlation.packed_for(launches, layer, weight)
+        layer.run(launches, x, weight, *packed, y, Epilogue(residual=added))
+
+    launch(record, x, weight, apart, residual)
+    launch(record, x, weight, in_place, in_place)
     np.testing.assert_array_equal(in_place, apart)
     np.testing.assert_array_equal(in_place[..., -5:], residual[..., -5:])

@@ -6,8 +6,7 @@ import torch
 
 import wingrad as wg
 from kernels.convolutions import assert_accurate, passes
-from kernels.harness import assert_close, exact, normal
-from wingrad.backends.cpu import _native
+from kernels.harness import assert_close, exact, launch, normal
 
 pytestmark = pytest.mark.usefixtures("each_build")
 
@@ -54,8 +53,15 @@ def test_zero_times_what_is_not_finite_is_nan(where, value):
 def test_a_vector_times_a_matrix(rows, columns, density):
     x, matrix = thinned((rows,), density), normal((rows, columns), 2)
     y = np.full(columns, np.nan, np.float32)
-    _native.multiply_vector(x, matrix.ravel(), y)
-    assert_close(y, exact(x) @ exact(matrix))
+    for is_not_finite in np.float32([[0], [1]]):
+        launch(
+            lambda launches, *views: launches.add("multiply_vector", views),
+            matrix,
+            is_not_finite,
+            x,
+            y,
+        )
+        assert_close(y, exact(x) @ exact(matrix))
 
 
 @pytest.mark.parametrize("weight_value", [1, np.inf, np.nan])

@@ -93,6 +93,5 @@ def test_bytes_are_those_that_move():
 
 def test_pieces_that_were_written_in_place_are_not_copied():
     layer, x = nn.Conv2d(4, 6, 1), wg.ones(1, 4, 5, 5)
-    joined = wg.no_grad()(wg.function(lambda x: wg.cat([layer(x), x], 1).exp()))
-    (row,) = [row for row in rows_of(lambda: joined(x)) if row.op == "cat_in_place"]
-    assert row.bytes == 2 * 4 * 100
+    joined = wg.no_grad()(wg.function(lambda x: wg.cat([layer(x), layer(-x)], 1).exp()))
+    assert "cat" not in [row.op for row in rows_of(lambda: joined(x))]

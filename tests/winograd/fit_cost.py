@@ -13,7 +13,12 @@ from unittest import mock
 import numpy as np
 
 from wingrad.backends.cpu import _native, correlation
-from wingrad.backends.cpu.arrays import empty_channels_last
+from wingrad.backends.cpu.convolution import _method
+from wingrad.backends.cpu.kernels import EagerKernel
+from wingrad.core.dtype import float32
+from wingrad.core.spec import Spec
+from wingrad.core.storage import stored
+from wingrad.ops.convolution import CONV, Geometry
 from wingrad.winograd import cost
 
 CONSTANTS = "_INPUT_TRANSFORM", "_OUTPUT_TRANSFORM", "_WEIGHT_TRANSFORM", "_WEIGHT_STREAM"
@@ -32,23 +37,14 @@ def problems(count):
 
 def seconds(problem, tile, transforms_weights):
     batch, height, width, inputs, outputs, kernel = problem
-    shapes = (
-        (batch, inputs, height, width),
-        (outputs, inputs, *kernel),
-        (batch, outputs, height, width),
-    )
-    x, weight, y = map(empty_channels_last, shapes)
-    x[...] = weight[...] = 0.5
-    window = correlation.Window(kernel, (1, 1), (1, 1), (1, 1))
+    shapes = (batch, height, width, inputs), (outputs, *kernel, inputs)
+    x, weight = (np.full(shape, 0.5, np.float32).transpose(0, 3, 1, 2) for shape in shapes)
+    weight = weight if transforms_weights else stored(weight)  # which keeps its packed form
+    specs = [Spec(each.shape, float32) for each in (x, weight)]
+    convolve = EagerKernel(CONV, specs, {"geometry": Geometry((1, 1), ((1, 1), (1, 1)), (1, 1))})
+    _method.cache_clear()
     with mock.patch.object(correlation, "choose_tile", lambda *_, **__: tile):
-        plan = correlation.Correlation(inputs, y.shape, window, 1, "auto", transforms_weights=False)
-    packed = plan.pack(weight)
-
-    def run():
-        weights = plan.pack(weight) if transforms_weights else packed
-        plan.run(x, weight.view, weights, y, correlation.Epilogue())
-
-    return min(timeit.repeat(run, number=1, repeat=7))
+        return min(timeit.repeat(lambda: convolve(x, weight), number=1, repeat=9))
 
 
 def losses(measured, constants):
