@@ -43,6 +43,8 @@ class Spec(NamedTuple):
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """The shape to which all of `shapes` stretch, aligned at their last dimensions."""
+    if len(distinct := set(shapes) - {()}) < 2:
+        return distinct.pop() if distinct else ()
     result = []
     for sizes in zip_longest(*map(reversed, shapes), fillvalue=1):
         stretched = list(dict.fromkeys(size for size in sizes if size != 1)) or [1]

@@ -35,6 +35,8 @@ class Step:
 
     @property
     def reads(self) -> list[str]:
+        if not self.subgraphs:
+            return [*filter(None, self.inputs)]
         outer = [name for body in self.subgraphs.values() for name in body.outer_names]
         return [name for name in (*self.inputs, *outer) if name]
 
@@ -118,11 +120,15 @@ def in_order(
 
     `ports` gives the names that a node reads, and those that it makes.
     """
-    names = list(enumerate(map(ports, nodes)))
+    names, later = list(enumerate(map(ports, nodes))), set[str]()
+    for _, (read, made) in reversed(names):
+        later.update(filter(None, made))
+        if not later.isdisjoint(read):
+            break
+    else:
+        return nodes
     makers = {name: index for index, (_, made) in names for name in made if name}
     feeders = {index: [makers[n] for n in read if n in makers] for index, (read, _) in names}
-    if all(feeder < index for index, each in feeders.items() for feeder in each):
-        return nodes
     try:
         return [nodes[index] for index in TopologicalSorter(feeders).static_order()]
     except CycleError as error:

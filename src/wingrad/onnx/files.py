@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from math import prod
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any
 
@@ -20,20 +22,28 @@ _MOST_FILE_BYTES = 2 << 30  # protobuf's own limit
 
 def read_model(path: Path) -> ModelProto:
     try:
-        if path.stat().st_size > _MOST_FILE_BYTES:
-            raise FileError("an ONNX file cannot exceed 2 GiB; larger models use external data")
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            if (size := os.fstat(file.fileno()).st_size) > _MOST_FILE_BYTES:
+                raise FileError("an ONNX file cannot exceed 2 GiB; larger models use external data")
+            if not size:  # as a pipe says too
+                model = _parsed(file.read())
+            else:  # mapped, since protobuf makes a copy of its own
+                with mmap(file.fileno(), 0, access=ACCESS_READ) as pages, memoryview(pages) as view:
+                    model = _parsed(view)
     except OSError as error:
         raise FileError(f"{error.strerror}; give the path of an .onnx file") from None
-    if content.startswith(_LFS_POINTER):
-        raise FileError(f"the file {_LFS_REMEDY}")
-    try:
-        model = ModelProto.FromString(content)
-    except DecodeError:
-        model = ModelProto()
     if not model.graph.output:
         raise FileError("the file is cut off, or is not an ONNX model; download or export it again")
     return model
+
+
+def _parsed(content: Any) -> ModelProto:
+    if content[: len(_LFS_POINTER)] == _LFS_POINTER:
+        raise FileError(f"the file {_LFS_REMEDY}")
+    try:
+        return ModelProto.FromString(content)
+    except DecodeError:
+        return ModelProto()
 
 
 def read_external(tensor: TensorProto, dtype: np.dtype[Any], folder: str | None) -> Array:

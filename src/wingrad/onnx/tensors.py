@@ -69,7 +69,7 @@ def to_array(tensor: TensorProto | SparseTensorProto, folder: str | None) -> Arr
         stored = helper.tensor_dtype_to_np_dtype(tensor.data_type)
         return read_external(tensor, stored, folder).astype(dtype.numpy, copy=False)
     try:
-        return np.array(numpy_helper.to_array(tensor), dtype.numpy)
+        return np.require(numpy_helper.to_array(tensor), dtype.numpy, ("C", "A"))
     except ValueError as error:
         raise FileError(f"{what} does not hold the values that its shape needs: {error}") from None
 

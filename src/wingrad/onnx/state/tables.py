@@ -79,7 +79,8 @@ def is_sinusoid(array: Array) -> bool:
     if is_vector(array):
         return False
     table = array.squeeze()
-    views = (table.reshape(-1, table.shape[-1]), table.reshape(len(table), -1))
+    shapes = {(table.size // table.shape[-1], table.shape[-1]), (len(table), table[0].size)}
+    views = map(table.reshape, shapes)
     return any(
         _pairs_sines_with_cosines(each[:_SAMPLE]) or _oscillates(each[:_SAMPLE, :_SAMPLE])
         for view in views
@@ -89,15 +90,26 @@ def is_sinusoid(array: Array) -> bool:
 
 def _pairs_sines_with_cosines(rows: Array) -> bool:
     """Then the mean square of a row is a half. A row of zeros may stand for padding."""
-    if np.abs(rows).max() > 1 + _ROUNDING:
+    first = np.square(rows[0]).mean()  # which settles it for most weights
+    if (first and abs(first - 0.5) >= _ROUNDING) or np.abs(rows).max() > 1 + _ROUNDING:
         return False
     squares = np.square(rows[rows.any(1)]).mean(1)
     return len(squares) > 1 and bool((np.abs(squares - 0.5) < _ROUNDING / 4).all())
 
 
+def _may_oscillate(column: list[float]) -> bool:
+    """A quick test that most weights fail: the factors of two places in a row are far apart."""
+    a, b, c, d = column[:4]
+    return abs((a + c) * c - (b + d) * b) <= 2 * _ROUNDING * max(map(abs, column)) * (
+        abs(b) + abs(c)
+    )
+
+
 def _oscillates(rows: Array) -> bool:
     """A sinusoid of frequency w has x[n - 1] + x[n + 1] = 2 cos(w) x[n]. Each column has its w."""
-    if (len(rows) - 3) * rows.shape[1] < 4 or not np.isfinite(rows).all():
+    if (len(rows) - 3) * rows.shape[1] < 4 or not _may_oscillate(rows[:, 0].tolist()):
+        return False
+    if not np.isfinite(rows).all():
         return False
     rows = rows.astype(np.float64)
     middle, sums = rows[1:-1], rows[:-2] + rows[2:]
