@@ -132,12 +132,14 @@ def test_the_function_is_one_op_unless_a_gradient_follows(is_causal):
     assert found["softmax"] == 1 and "attention" not in found
 
 
-def test_no_head_is_copied():
+@pytest.mark.parametrize("merged", [flat, lambda x: x])
+def test_no_head_is_copied(merged):
     into, back = normal(8, 24), normal(8, 8)
 
     def layer(x):
-        q, k, v = (x @ into).unflatten(-1, (3, 2, 4)).permute(2, 0, 3, 1, 4)
-        return ((q @ k.mT / 2).softmax(-1) @ v).transpose(1, 2).flatten(2) @ back
+        q, k, v = map(merged, (x @ into).unflatten(-1, (3, 2, 4)).permute(2, 0, 3, 1, 4))
+        mixed = (q @ k.mT / 2).softmax(-1) @ v
+        return mixed.reshape(2, 2, 5, 4).transpose(1, 2).flatten(2) @ back
 
     kernels = launches_of(layer, normal(2, 5, 8) / 4).kernels
     assert kernels.count("attention") == 1 and {"copy", "python", "softmax"}.isdisjoint(kernels)

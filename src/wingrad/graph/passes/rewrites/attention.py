@@ -121,7 +121,12 @@ def _ungrouped(operand: _Operand) -> _Operand:
 
 def _in_one_batch(match: Match, operands: list[_Operand]) -> list[Value] | None:
     """The operands reshaped so that they broadcast together, to one of the shapes of the batch."""
-    for batch in sorted(dict.fromkeys(each.batch for each in operands), key=len, reverse=True):
+    batches = [each.batch for each in operands]
+    # Where samples and heads were merged for a `bmm`, keeping them apart saves a copy.
+    for value, _ in operands[:3]:
+        if made_by(value, RESHAPE) and _keeps_matrices(value):
+            batches.append(value.node.inputs[0].spec.shape[:-2])
+    for batch in sorted(dict.fromkeys(batches), key=len, reverse=True):
         shapes = [regrouped(value.spec.shape[:-2], own, batch) for value, own in operands]
         if None not in shapes:
             return [
