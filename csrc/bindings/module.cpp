@@ -84,6 +84,8 @@ void bind_runtime(nb::module_& module) {
 }  // namespace wingrad
 
 NB_MODULE(_native, module) {
+  // A model that is alive when Python exits holds its programs, which is no leak.
+  nanobind::set_leak_warnings(false);
   wingrad::bind_tables(module);
   wingrad::bind_runtime(module);
   wingrad::bind_program(module);

@@ -52,6 +52,23 @@ WG_INLINE auto bits(Integer value) {
   return std::conditional_t<sizeof(Integer) == 8, std::uint64_t, std::uint32_t>(value);
 }
 
+template <class Integer>
+WG_INLINE Integer quotient(Integer a, Integer b) {
+  require(b, "division by zero");
+  return b == -1 ? Integer(-bits(a)) : a / b;
+}
+
+template <class Integer>
+WG_INLINE Integer rest(Integer a, Integer b) {
+  return Integer(bits(a) - bits(quotient(a, b)) * bits(b));
+}
+
+// Whether the quotient, which is rounded towards zero, lies above the true one.
+template <class Integer>
+WG_INLINE bool rounds_up(Integer a, Integer b) {
+  return rest(a, b) && (a < 0) != (b < 0);
+}
+
 // A float that no integer holds becomes the least one, as it does in x86's own instructions.
 template <class To, class From>
 WG_INLINE To converted(From value) {
@@ -110,6 +127,10 @@ WG_INLINE Vec gated_slope(Vec x, Vec s, Vec slope) { return s * (1.0f + x * (1.0
   SCALARS("add", 2, T, T, bits(a) + bits(b))              \
   SCALARS("sub", 2, T, T, bits(a) - bits(b))              \
   SCALARS("mul", 2, T, T, bits(a) * bits(b))              \
+  SCALARS("trunc_divide", 2, T, T, quotient(a, b))        \
+  SCALARS("fmod", 2, T, T, rest(a, b))                    \
+  SCALARS("floor_divide", 2, T, T, quotient(a, b) - rounds_up(a, b)) \
+  SCALARS("remainder", 2, T, T, rest(a, b) + rounds_up(a, b) * b)    \
   SCALARS("neg", 1, T, T, -bits(a))                       \
   SCALARS("abs", 1, T, T, a < 0 ? -bits(a) : bits(a))     \
   SCALARS("maximum", 2, T, T, a > b ? a : b)              \

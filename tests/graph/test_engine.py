@@ -190,3 +190,8 @@ def test_ctrl_c_stops_a_run_between_its_launches():
         interrupter.join()
     repeats = 2
     assert_same(function(x), x)
+
+
+def test_a_division_by_zero_within_a_fused_run_is_explained():
+    with pytest.raises(wg.ArgumentError, match="integer division by zero"):
+        wg.function(lambda a, b: (a + 1) // (b - 1) * 2)(wg.arange(9), wg.arange(9))

@@ -26,6 +26,7 @@ PLAIN = sorted(
     if name in OPS and f"{name}_grad" not in OPS and not name.endswith("_grad")
 )
 _BINARY = ("add", "sub", "mul", "div", "pow", "eq", "ne", "lt", "le", "gt", "ge", "where")
+_DIVISIONS = ("trunc_divide", "floor_divide", "fmod", "remainder")
 
 
 def run(op, *arrays, **attrs):
@@ -42,10 +43,14 @@ def values_of(dtype, seed):
 
 @pytest.mark.parametrize(("name", "dtype"), PLAIN)
 def test_a_function_at_every_magnitude(name, dtype):
-    is_binary = name in _BINARY or name.endswith(("mum", "_min", "_max", "_and", "_or", "_xor"))
+    is_binary = name in _BINARY + _DIVISIONS or name.endswith(
+        ("mum", "_min", "_max", "_and", "_or", "_xor")
+    )
     arrays = [values_of(dtype, seed) for seed in range(1 + is_binary)]
     if name == "where":
         arrays.insert(0, values_of("bool", 2))
+    if name in _DIVISIONS:
+        arrays[1][arrays[1] == 0] = 1
     if name == "pow":
         arrays[1][:600] = np.resize([1, 2, 3, 0.5], 600)
     wide = [each.astype(float) if each.dtype == np.float32 else each for each in arrays]

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from wingrad.backends.cpu.arrays import channels_last_order
 from wingrad.core.dtype import float32
 from wingrad.core.spec import Shape, Spec
 from wingrad.errors import ArgumentError, WingradError
@@ -56,7 +55,7 @@ def convolve(
     is_training = torch.is_grad_enabled() and weight.requires_grad
     if not is_faster(source, shapes[1], geometry, is_training and stays):
         return None
-    order = channels_last_order(4) if stays else tuple(range(rank + 2))
+    order = channels_last(4) if stays else tuple(range(rank + 2))
     y = Convolve.apply(x, weight, bias, Convolution(geometry, output_padding, size, order))
     return y.squeeze(0) if is_unbatched else y
 

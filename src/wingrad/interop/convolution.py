@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from wingrad.backends.cpu.arrays import Order, images, order_of
+from wingrad.backends.cpu.kernels import in_order
+from wingrad.backends.cpu.views import Order, channels_last, order_of_strides
 from wingrad.core.dtype import float32
 from wingrad.core.op import Array, Op, plan
 from wingrad.core.spec import Shape, Spec
@@ -70,15 +71,15 @@ def _gradients(
 ) -> tuple[torch.Tensor | None, ...]:
     """Each in the memory order of its tensor, which is what PyTorch's other layers are fast on."""
     geometry, transposed = call.geometry, call.output_padding is not None
-    grad = images(grad).reshape(grad.shape)  # once for all three
+    grad = in_order(grad, channels_last(grad.ndim))  # once for all three
     x_grad = weight_grad = bias_grad = None
     if needs[0]:
         array = _slide(grad, weight, geometry=geometry, size=x.shape[2:], transposed=not transposed)
-        x_grad = as_tensor(array, order_of(x))
+        x_grad = as_tensor(array, order_of_strides(x.shape, x.strides))
     if needs[1]:
         pair = (grad, x) if transposed else (x, grad)
         array = _run(CONV_WEIGHT_GRAD, *pair, geometry=geometry, kernel=weight.shape[2:])
-        weight_grad = as_tensor(array, order_of(weight))
+        weight_grad = as_tensor(array, order_of_strides(weight.shape, weight.strides))
     if needs[2]:
         array = _run(SUM, grad, axes=(0, *range(2, grad.ndim)), keepdims=False)
         bias_grad = torch.from_numpy(array)

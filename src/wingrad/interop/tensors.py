@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
-from wingrad.backends.cpu.arrays import Order, copy_into, empty
+from wingrad.backends.cpu.kernels import in_order
+from wingrad.backends.cpu.views import Order
 from wingrad.core.op import Array
 
 
@@ -41,6 +42,4 @@ def as_array(tensor: torch.Tensor) -> Array:
 
 def as_tensor(array: Array, order: Order) -> torch.Tensor:
     """A kernel's result, copied only if its axes do not lie in this order."""
-    if not array.transpose(order).flags.c_contiguous:
-        array = copy_into(empty(array.shape, order), array)
-    return torch.from_numpy(array)
+    return torch.from_numpy(in_order(array, order))

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from wingrad.backends.cpu.launches import RECORDERS, Launches, Packing, Recorder, Site, is_native
 from wingrad.backends.cpu.routine import Routine, Sized
-from wingrad.backends.cpu.views import Source, View, dense_strides
+from wingrad.backends.cpu.views import Order, Source, View, dense_strides
 from wingrad.core.dim import Sizes
-from wingrad.core.dtype import float32
+from wingrad.core.dtype import as_dtype, float32
 from wingrad.core.op import Array, Op
 from wingrad.core.spec import Spec
 from wingrad.core.storage import packed_weights
@@ -152,6 +152,22 @@ def _routine_for(record: Callable[..., View], *layouts: Any) -> tuple[Routine, S
     sized = routine.at_sizes(Sizes())
     assert sized is not None
     return routine, sized
+
+
+class _Copier(NamedTuple):
+    order: Order
+
+    def __call__(self, launches: Launches, x: View) -> View:
+        return launches.copy(x, launches.empty(x.shape, self.order, x.dtype))
+
+
+def copied(array: Array, order: Order) -> Array:
+    """A dense copy with its axes in this order, made on all threads."""
+    return run_once(_Copier(order), array, specs=[Spec(array.shape, as_dtype(array.dtype))])
+
+
+def in_order(array: Array, order: Order) -> Array:
+    return array if array.transpose(order).flags.c_contiguous else copied(array, order)
 
 
 def pack_weight(weight: Array, packing: Packing, will_recur: bool = False) -> Array:

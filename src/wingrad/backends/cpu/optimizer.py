@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from wingrad.backends.cpu.kernels import NEVER, EagerKernel, are_floats, native, run_once
+from wingrad.backends.cpu.kernels import NEVER, EagerKernel, are_floats, copied, native
 from wingrad.backends.cpu.launches import Launches
-from wingrad.backends.cpu.views import View, order_of
+from wingrad.backends.cpu.views import View, order_of, order_of_strides
 from wingrad.core.dtype import float32
 from wingrad.core.op import Array, Kernel, Op
 from wingrad.core.spec import Spec
@@ -18,15 +18,11 @@ from wingrad.core.storage import LEAST_DONATED, exclusive, is_donated
 from wingrad.ops.optimizer import ADAM_UPDATE, SGD_UPDATE
 
 
-def _copy(launches: Launches, x: View) -> View:
-    return launches.copy(x, launches.empty(x.shape, order_of(x)))
-
-
 def donatable_copy(array: Array) -> Array:
     """From the pool, which can use it again if the first update wants another order."""
     if array.dtype != np.float32:  # which the kernels leave to NumPy
         return array
-    return exclusive(run_once(_copy, array, specs=[Spec(array.shape, float32)]))
+    return exclusive(copied(array, order_of_strides(array.shape, array.strides)))
 
 
 def _accepts(coefficients: Spec, *specs: Spec, **_: bool) -> bool:
