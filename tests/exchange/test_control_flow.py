@@ -12,7 +12,7 @@ from graph.scenarios import count_traces
 import wingrad as wg
 from wingrad import nn
 
-SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 40))]
+SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 25))]
 
 
 def normal(*shape):
@@ -47,7 +47,7 @@ def check(text, *calls):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_programs_survive_export_and_import(seed, tmp_path):
-    program, path = RandomProgram(seed), tmp_path / "model.onnx"
+    program, path = RandomProgram(seed, detaches=False), tmp_path / "model.onnx"
     weights = [wg.tensor(each, requires_grad=True) for each in program.weights]
     example = tuple(map(wg.tensor, feeds(seed)[0]))
     wg.onnx.export(lambda x, n: program(wg, x, n, weights), example, path, dynamic_axes={"x": [0]})

@@ -31,11 +31,11 @@ PYTORCH = _Python()
 class RandomProgram:
     """Each statement appends tensors of (batch, WIDTH) to a list, and may read any that is there.
 
-    Without `grows`, all sizes follow from the batch.
+    Without `grows`, all sizes follow from the batch. An ONNX file forgets that it `detaches`.
     """
 
-    def __init__(self, seed, grows=True):
-        self._rng, self._grows = np.random.default_rng(seed), grows
+    def __init__(self, seed, grows=True, detaches=True):
+        self._rng, self._grows, self._detaches = np.random.default_rng(seed), grows, detaches
         shapes = [(WIDTH, WIDTH), (WIDTH, WIDTH), (WIDTH,)]
         self.weights = [self._rng.standard_normal(shape, np.float32) for shape in shapes]
         self._statements = [self._cond(2), self._loop(2), self._statement(2)]
@@ -60,7 +60,7 @@ class RandomProgram:
             lambda v, w: (a(v) @ w[which] + w[2]).tanh(),
             lambda v, w: (a(v) * b(v)).sin(),
             lambda v, w: a(v) - b(v).mean(0, keepdim=True),
-            lambda v, w: a(v).softmax(1) + b(v).detach() / 2,
+            lambda v, w: a(v).softmax(1) + (b(v).detach() if self._detaches else b(v)) / 2,
             lambda v, w: a(v).sigmoid() * w[2],
             lambda v, w: a(v),
         ]

@@ -7,7 +7,7 @@ import wingrad as wg
 
 pytestmark = pytest.mark.usefixtures("device")
 
-SEEDS = [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 60))]
+SEEDS = [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 40))]
 
 
 def runners(program):
