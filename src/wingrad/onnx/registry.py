@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from math import inf
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
 from wingrad.errors import ArgumentError
@@ -29,6 +30,7 @@ class Importer(NamedTuple):
     keywords: frozenset[str]
     settings: tuple[int, ...]
     weights: tuple[int, ...]
+    most_inputs: float
 
 
 IMPORTERS: dict[str, Importer] = {}
@@ -46,7 +48,10 @@ def importer(
     def register(function: _Function) -> _Function:
         parameters = inspect.signature(function).parameters.values()
         keywords = frozenset(each.name for each in parameters if each.kind is each.KEYWORD_ONLY)
-        IMPORTERS.update(dict.fromkeys(operators, Importer(function, keywords, settings, weights)))
+        is_variadic = any(each.kind is each.VAR_POSITIONAL for each in parameters)
+        most = inf if is_variadic else sum(each.kind < each.VAR_POSITIONAL for each in parameters)
+        entry = Importer(function, keywords, settings, weights, most)
+        IMPORTERS.update(dict.fromkeys(operators, entry))
         return function
 
     return register

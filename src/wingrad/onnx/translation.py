@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from onnx import (
@@ -144,33 +143,12 @@ class Translator:
             step.function, step.subgraphs["body"] = _call, self._function(function, given, context)
             return step
         opset = context.opsets.get(domain, 0)
-        if domain or not defs.has(node.op_type, opset):
+        if domain:
             raise _Unsupported
-        schema = defs.get_schema(node.op_type, opset)
-        if (
-            opset < OLDEST_OPSET
-            and defs.get_schema(node.op_type, OLDEST_OPSET).since_version > opset
-        ):
-            raise _Unsupported("too old")
-        if not schema.min_input <= len(node.input) <= schema.max_input:
-            raise _Unsupported(f"with {len(node.input)} inputs")
-        for position, name in enumerate(node.input):
-            formal = schema.inputs[min(position, len(schema.inputs) - 1)]
-            if not name and formal.option != defs.OpSchema.FormalParameterOption.Optional:
-                raise _Unsupported(f"without its input {formal.name}")
-        if missing := [
-            n for n, each in schema.attributes.items() if each.required and n not in given
-        ]:
-            raise _Unsupported(f"without its attribute {missing[0]}")
-        for name, attribute in given.items():
-            if (
-                name not in schema.attributes
-                or schema.attributes[name].type.value != attribute.type
-            ):
-                raise _Unsupported(f"with the attribute {name}")
+        _schema_of(node.op_type, opset).check(step.inputs, given)
         if node.op_type in IMPORTERS:
             return self._imported(step, IMPORTERS[node.op_type], given, opset, context)
-        step.function = self._expansion(node, schema, given, opset)
+        step.function = self._expansion(node, defs.get_schema(node.op_type, opset), given, opset)
         return step
 
     def _imported(
@@ -191,10 +169,8 @@ class Translator:
         extras = {"opset": opset, "outputs": len(step.outputs)}
         step.attrs |= {name: extras[name] for name in extras.keys() & importer.keywords}
         step.function = importer.function
-        try:
-            inspect.signature(importer.function).bind_partial(*step.inputs)
-        except TypeError:
-            raise _Unsupported(f"with {len(step.inputs)} inputs") from None
+        if len(step.inputs) > importer.most_inputs:
+            raise _Unsupported(f"with {len(step.inputs)} inputs")
         return step
 
     def _note_width(self, name: str, tensor: Any) -> None:
@@ -262,6 +238,44 @@ class Translator:
 
 class _Unsupported(Exception):  # noqa: N818
     pass
+
+
+class _Schema(NamedTuple):
+    """What a node is checked against. ONNX's own schema builds its lists anew at each access."""
+
+    input_counts: range
+    needed_inputs: list[str | None]  # the name of each that is not optional
+    attribute_types: dict[str, int]
+    needed_attributes: list[str]
+
+    def check(self, inputs: Sequence[str], given: Mapping[str, AttributeProto]) -> None:
+        if len(inputs) not in self.input_counts:
+            raise _Unsupported(f"with {len(inputs)} inputs")
+        for position, name in enumerate(inputs):
+            if not name and (formal := self.needed_inputs[: position + 1][-1]):
+                raise _Unsupported(f"without its input {formal}")
+        for name in self.needed_attributes:
+            if name not in given:
+                raise _Unsupported(f"without its attribute {name}")
+        for name, attribute in given.items():
+            if self.attribute_types.get(name) != attribute.type:
+                raise _Unsupported(f"with the attribute {name}")
+
+
+@lru_cache(maxsize=1024)
+def _schema_of(operator: str, opset: int) -> _Schema:
+    if not defs.has(operator, opset):
+        raise _Unsupported
+    if opset < OLDEST_OPSET and defs.get_schema(operator, OLDEST_OPSET).since_version > opset:
+        raise _Unsupported("too old")
+    schema = defs.get_schema(operator, opset)
+    optional = defs.OpSchema.FormalParameterOption.Optional
+    return _Schema(
+        range(schema.min_input, schema.max_input + 1),
+        [None if each.option == optional else each.name for each in schema.inputs],
+        {name: each.type.value for name, each in schema.attributes.items()},
+        [name for name, each in schema.attributes.items() if each.required],
+    )
 
 
 def _following_halves(step: Step, halves: set[str]) -> Step:
