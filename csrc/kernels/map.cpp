@@ -51,6 +51,8 @@ Index cut_into_blocks(Walk& walk, Index most_columns) {
   return rows * columns;
 }
 
+constexpr Index kRun = 8;
+
 enum class Reduction { sum, largest, smallest };
 
 // Floats are added up in double precision, and integers wrap around.
@@ -75,12 +77,13 @@ struct Reducer {
     Total total = kAdds ? Total() : Total(row[0]);
     Index i = 0;
     if constexpr (kIsFloat && kAdds) {
-      WideVec sums{};
-      for (; i + 4 * kLanes <= count; i += 4 * kLanes)
-        sums += widen((load(row + i) + load(row + i + kLanes)) +
-                      (load(row + i + 2 * kLanes) + load(row + i + 3 * kLanes)));
-      for (; i < count; i += kLanes) sums += widen(load(row + i, count - i));
-      for (int lane = 0; lane < kLanes; ++lane) total += sums[lane];
+      // A few terms at a time are added in single precision.
+      for (; i < count; i += kRun * kLanes) {
+        Vec sums{};
+        for (Index j = i; j < min(count, i + kRun * kLanes); j += kLanes)
+          sums += load(row + j, count - j);
+        total += quick_sum_of_lanes(sums);
+      }
     } else if constexpr (kIsFloat) {
       Vec best = splat(total);
       for (; i + kLanes <= count; i += kLanes) best = combined(best, load(row + i));
@@ -99,10 +102,15 @@ struct Reducer {
     if constexpr (kIsFloat && kAdds) {
       if (keeps_columns && !keeps_rows) {
         if (is_first) std::memset(totals, 0, columns * sizeof(Total));
-        for (Index j = 0; j < columns; j += kLanes) {
-          WideVec sums{};
-          for (Index i = 0; i < rows; ++i) sums += widen(load(row_of(i) + j, columns - j));
-          add_to(totals + j, sums, columns - j);
+        for (Index first = 0; first < rows; first += kRun) {
+          float sums[kBlock + kLanes];
+          for (Index j = 0; j < columns; j += kLanes) {
+            Vec sum{};
+            for (Index i = first; i < min(rows, first + kRun); ++i)
+              sum += load(row_of(i) + j, columns - j);
+            store(sums + j, sum);
+          }
+          for (Index j = 0; j < columns; ++j) totals[j] += sums[j];
         }
         return;
       }
