@@ -180,13 +180,20 @@ SLICING = """more = Identity (on)  start = Unsqueeze (i, zero)  stop = Add (star
     b = Add (a, item)  row = Neg (x)"""
 
 
-@pytest.mark.parametrize("inputs", ["trips, go, x", 'trips, "", x', '"", go, x'])
-@pytest.mark.parametrize("body", [COUNTED, UNTIL, GROWING, SLICING], ids=lambda text: text[-14:])
-def test_one_program_serves_any_number_of_trips(body, inputs):
-    if inputs.startswith('""') != (body is UNTIL) and inputs != "trips, go, x":
-        pytest.skip("the loop would not end, or runtimes differ on whether it does")
+LOOPS = {
+    "counted": loop(COUNTED),
+    "counted without a condition": loop(COUNTED, 'trips, "", x'),
+    "until": loop(UNTIL),
+    "until without a count": loop(UNTIL, '"", go, x'),
+    "growing": loop(GROWING),
+    "slicing by the turn": loop(SLICING),
+}
+
+
+@pytest.mark.parametrize("kind", LOOPS)
+def test_one_program_serves_any_number_of_trips(kind):
     calls = [(3, True), (0, True), (6, True), (-1, True), (4, False)]
-    kinds, traces = check(loop(body, inputs), *((*c, np.float32([1, 5])) for c in calls))
+    kinds, traces = check(LOOPS[kind], *((*c, np.float32([1, 5])) for c in calls))
     assert kinds.count("loop") == 1 and traces == 1
 
 

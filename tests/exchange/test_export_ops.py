@@ -16,10 +16,7 @@ import wingrad.nn.functional as F
 TOLERANCE = 1e-5
 
 # Python reads their values, so they cannot be traced.
-EAGER = (
-    r"elementwise\.allclose_and_equal"
-    r"|indexing\.(one_hot_counts_classes|repeat_interleave_counts)"
-)
+EAGER = r"elementwise\.allclose_and_equal"
 NO_FORM = r"(bits|optimizer|random)\..*"
 # ONNX leaves it to the runtime whether a NaN wins a comparison.
 NAN_ORDER = r"reductions\.(a|arg)?(max|min)_nan|spatial\.max_pool2d_non_finite"
