@@ -121,9 +121,13 @@ def test_a_result_that_is_a_view_stays_one():
     assert view.shape == (2, 1, 4) and view.sum().item() == 16
 
 
-def test_python_cannot_count_with_such_a_size():
+@pytest.mark.parametrize(
+    "use",
+    [len, lambda y: y.numel() == 0, lambda y: y.shape != (1,), lambda y: y.size(0) > 2, wg.squeeze],
+)
+def test_python_cannot_count_with_such_a_size(use):
     with pytest.raises(wg.GraphError, match="depends on the values of a tensor"):
-        wg.function(lambda x: range(x[x > 0].shape[0]))(normal(4))
+        wg.function(lambda x: use(x[x > 0]))(normal(4))
 
 
 def test_check_nan_looks_past_a_cut():

@@ -3,6 +3,7 @@
 import copy
 import gc
 import weakref
+from itertools import product
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from graph.programs import assert_same, normal
 from graph.random_graphs import RandomGraph
 from graph.test_random_graphs import assert_same as assert_near
 from graph.test_random_graphs import runners, with_gradients
+from ops.test_samples import VALID, arrays_of, evaluate
 
 import wingrad as wg
 import wingrad.nn.functional as F
@@ -199,3 +201,29 @@ def test_random_graphs_agree_at_changing_sizes(seed, optimisations):
             assert_near(run(x), wanted if has_gradients else wanted[: len(graph.outputs)], name)
         # With gradients outside, there are two forward programs and a backward one.
         assert len(optimisations) <= {"session": 1, "optimised": 9}.get(name, 3), name
+
+
+def enlarged(array, axes, factor):
+    grows = [(i in axes or i - array.ndim in axes) and n > 1 for i, n in enumerate(array.shape)]
+    return np.tile(array, np.where(grows, factor, 1)) if array.ndim else array
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sample", [each for each in VALID if each.symbolic], ids=repr)
+def test_every_op_and_its_gradient_at_changing_sizes(sample):
+    def function(*tensors):
+        return [*filter(wg.is_tensor, evaluate(sample, tensors, 1))]
+
+    fast = wg.function(function)
+    for axes, factor in product([(0,), (-1, -2)], [1, 2, 3, 5]):
+        arrays = [enlarged(x, axes, factor) for x in arrays_of(sample, np.float32)]
+        try:
+            expected = function(*map(wg.tensor, arrays))
+        except (wg.WingradError, ValueError):  # the sample does not take such sizes
+            continue
+        for actual, wanted in zip(fast(*map(wg.tensor, arrays)), expected, strict=True):
+            wanted = wanted.detach().numpy()
+            scale = np.abs(wanted[np.isfinite(wanted)].astype(np.float64)).max(initial=1)
+            np.testing.assert_allclose(
+                actual.detach().numpy(), wanted, 0, 2e-3 * scale, strict=True
+            )

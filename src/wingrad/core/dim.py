@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
@@ -110,6 +111,9 @@ class Dim:
     def __rfloordiv__(self, other: Any) -> Any:
         return _floor_divide(other, self)
 
+    def __rshift__(self, bits: int) -> Any:
+        return self // (1 << bits)
+
     def __truediv__(self, other: Any) -> Any:
         return int(self) / other if isinstance(other, int | float | Dim) else NotImplemented
 
@@ -123,8 +127,16 @@ class Dim:
         return other - other // self * self
 
     def __eq__(self, other: object) -> bool:
-        """True only where the two are equal whatever the inputs."""
-        return isinstance(other, Dim) and self.terms == other.terms
+        """True only where the two are equal whatever the inputs.
+
+        A user's `if x[mask].numel() == 0` would take that for an answer, so it gets an error.
+        """
+        if isinstance(other, Dim) and self.terms == other.terms:
+            return True
+        is_users = not sys._getframe(1).f_globals.get("__name__", "").startswith("wingrad.")
+        if is_users and isinstance(other, int | Dim) and depends_on_data(gap := self - other):
+            return not gap
+        return False
 
     def __hash__(self) -> int:
         if not self._hash:

@@ -10,14 +10,14 @@ from operator import methodcaller
 import numpy as np
 
 from wingrad.core import strides
-from wingrad.core.dim import deferred, differ
+from wingrad.core.dim import deferred, depends_on_data, differ
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import DType, int64
 from wingrad.core.op import Array, Call, Gradients, Kernel, Op
 from wingrad.core.spec import Shape, Spec, canonical_axis
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.core.views import MERGES, view_of
-from wingrad.errors import ArgumentError, DTypeError, ShapeError
+from wingrad.errors import ArgumentError, DTypeError, GraphError, ShapeError
 from wingrad.ops.cast import row_major_copy
 from wingrad.ops.sizes import (
     Sizes,
@@ -226,6 +226,11 @@ def unflatten(input: Tensor, dim: int, sizes: Sizes) -> Tensor:
 def squeeze(input: Tensor, dim: Sizes | None = None) -> Tensor:
     """Drop the dimensions of size 1: all of them, or those among `dim`. Symbolic ones stay."""
     axes = range(input.ndim) if dim is None else distinct_axes(dim, input.ndim)
+    if depends_on_data(*(size for axis, size in enumerate(input.shape) if axis in axes)):
+        raise GraphError(
+            f"squeeze of {input._spec}: a size that depends on the values of a tensor may or may "
+            "not be 1; name the dimensions to drop, as in squeeze(1)"
+        )
     kept = [size for axis, size in enumerate(input.shape) if size != 1 or axis not in axes]
     return _reshaped(input, tuple(kept))
 

@@ -45,20 +45,22 @@ def _first_other(layers: Sequence[Any]) -> Any:
     return next((each for each in layers if type(each) not in kinds or not _is_plain(each)), None)
 
 
-def is_wholly_built_in(module: Any) -> bool:
-    """Whether a call runs only Wingrad's code, on settings whose changes a `Stamp` sees."""
-    return _first_other([*module.modules()]) is None
-
-
 class BuiltInTest:
-    """`is_wholly_built_in`, which looks again only once what decided it has changed."""
+    """Whether a call runs only Wingrad's code, on settings whose changes a `Stamp` sees.
+
+    It looks again only once what decided it has changed.
+    """
 
     def __init__(self) -> None:
         self._known: tuple[Revision, Stamp, bool] | None = None
 
     def __call__(self, module: Any) -> bool:
+        return self.stamp_of(module) is not None
+
+    def stamp_of(self, module: Any) -> Stamp | None:
+        """None unless it is built in."""
         if not getattr(type(module), "_is_built_in", False):
-            return False
+            return None
         known = self._known
         if known is None or known[0] is not module._revision or not known[1].holds():
             layers = [*module.modules()]
@@ -66,7 +68,7 @@ class BuiltInTest:
             # One such layer settles it, whatever happens to the rest.
             stamp = Stamp(layers if other is None else [module, other])
             known = self._known = module._revision, stamp, other is None
-        return known[2]
+        return known[1] if known[2] else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BuiltInTest, ()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import warnings
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial, update_wrapper
@@ -49,12 +50,12 @@ class Function:
     _replays: Replays
     _shortcuts: Shortcuts
     _is_built_in: BuiltInTest
-    _need_numbers: list[list[Spec]]  # arguments on whose Dims the model cannot be traced
+    _need_numbers: deque[list[Spec]]  # arguments on whose Dims the model cannot be traced
 
     def __init__(self, function: Callable[..., Any], options: Options, pure: bool = False) -> None:
         update_wrapper(self, function, updated=())
         self.__wrapped__, self._caller, self._is_pure = function, Caller(Templates(options)), pure
-        self._replays, self._is_built_in, self._need_numbers = {}, BuiltInTest(), []
+        self._replays, self._is_built_in, self._need_numbers = {}, BuiltInTest(), deque(maxlen=16)
         self._shortcuts = Shortcuts()
 
     def __getattr__(self, name: str) -> Any:

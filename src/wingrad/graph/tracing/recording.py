@@ -7,8 +7,10 @@ from enum import Enum
 from operator import call
 from types import NoneType
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from wingrad.graph.ir import Node, Value
+from wingrad.graph.tracing.built_in import BuiltInTest
 
 if TYPE_CHECKING:
     from wingrad.graph.tracing.spans import Span
@@ -63,6 +65,7 @@ class Recordings:
 
     def __init__(self) -> None:
         self.latest: tuple[Recording, ...] = ()
+        self.tests = WeakKeyDictionary[Any, BuiltInTest]()  # by layer, for the spans of them all
 
     def use(self, recording: Recording) -> None:
         if not self.latest or self.latest[0] is not recording:

@@ -34,12 +34,13 @@ class Span:
     def __init__(
         self,
         layer: Any,
+        stamp: Stamp,
         key: list[Any],
         own: Sequence[Entry],
         earlier: Sequence[Entry],
         result: Tensor,
     ) -> None:
-        self._layer, self._key, self._stamp = ref(layer), key, Stamp([*layer.modules()])
+        self._layer, self._key, self._stamp = ref(layer), key, stamp
         self._weights, self._own = [entry.inputs for entry in (*own, *earlier)], len(own)
         self._traits = [(*_traits(each())[:-1], None) for each in self._weights]  # as leaves
         self.result: Value = result._data

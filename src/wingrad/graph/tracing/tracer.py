@@ -8,7 +8,7 @@ from wingrad.core.dim import Sizes
 from wingrad.core.mode import mode
 from wingrad.core.tape import Edge, edge_of, tick
 from wingrad.core.tensor import Tensor
-from wingrad.graph.tracing.built_in import is_wholly_built_in
+from wingrad.graph.tracing.built_in import BuiltInTest
 from wingrad.graph.tracing.capturer import Capturer
 from wingrad.graph.tracing.folds import LayerTape, Leaves
 from wingrad.graph.tracing.recording import Event, Recordings
@@ -23,6 +23,7 @@ class Tracer(Capturer):
     ) -> None:
         super().__init__(recordings, repeats_python, sizes)
         self.layers: list[Any] = []  # the outermost ones that were called, if Python is skipped
+        self._tests = recordings.tests
         self._unskippable = 0  # layers that are not Wingrad's, and other Python that must run
         self._leaves = Leaves(lambda position: self.twin(self.feeds[position]))
 
@@ -99,13 +100,15 @@ class Tracer(Capturer):
         ):
             return result
         is_in_place = len(args) == 1 and result is args[0] is twins[0] and result._alias is None
-        if not ((is_in_place or self._is_new(result, twins, values)) and is_wholly_built_in(layer)):
+        if not (is_in_place or self._is_new(result, twins, values)):
+            return result
+        if (stamp := self._tests.setdefault(layer, BuiltInTest()).stamp_of(layer)) is None:
             return result
         earlier = earlier_reads(cursor.entries, start, cursor.position, set(values))
         if earlier is None:
             return result
         own = [each for each in cursor.entries[start : cursor.position] if each.kind is Event.HELD]
-        span = Span(layer, key, own, earlier, result)
+        span = Span(layer, stamp, key, own, earlier, result)
         span.end, span.is_in_place = cursor.position, is_in_place
         span.fresh_count, span.guards = self.fresh_names.count, self.guards.copy()
         span.definers = [value.node for value in self.definers.values()]
