@@ -198,6 +198,20 @@ def test_the_gradient_of_boxes_with_their_own_counts_of_samples():
             np.testing.assert_allclose(traced.numpy(), eager.numpy(), 1e-3, 1e-4)
 
 
+@pytest.mark.parametrize("axis", [0, 1, -1])
+@pytest.mark.parametrize("width", [4, 2])
+def test_indices_that_are_expanded_from_a_vector(axis, width):
+    g = Draft(x=floats(4, 4, 4), rows=(TensorProto.INT64, ["n"]))
+    column, shape = [1, 1, 1], [width] * 3
+    column[axis], shape[axis] = -1, 1
+    indices = g.Expand(g.Reshape("rows", column), shape)
+    taken = g.GatherElements("x", indices, axis=axis)
+    model = g.model(taken, g.ScatterElements("x", indices, g.Neg(taken), axis=axis))
+    feeds = [{"x": normal(4, 4, 4), "rows": np.array(rows)} for rows in ([2, -1], [3, 0, 1], [1])]
+    check(model, feeds)
+    check(model, feeds, lambda module: module)
+
+
 def test_shapes_from_data_need_no_variants():
     g = Draft(x=floats(2, 6), shape=(TensorProto.INT64, [2]), end=floats())
     model = g.model(

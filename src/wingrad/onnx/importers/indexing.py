@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from wingrad.core.dim import deferred, differ
+from wingrad.core.dim import deferred, differ, known
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import bool_, int64
 from wingrad.core.spec import Shape, canonical_axis
@@ -62,9 +62,25 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     return apply(TAKE, x, indices, lookup=Lookup((axis,), axis, from_end=True))
 
 
+def _whole_slices(x: Tensor, indices: Tensor, axis: int) -> Tensor | None:
+    """The vector that `indices` is expanded from, if they select all of each slice along `axis`.
+
+    PyTorch exports `x[rows] = values` so, with an index for every element.
+    """
+    strides = indices._current()._strides
+    if not strides or replaced(indices.shape, axis) != replaced(x.shape, axis):
+        return None
+    others = zip(replaced(indices.shape, axis), replaced(strides, axis), strict=True)
+    if indices.ndim != x.ndim or not all(known(n) and (n == 1 or (n and not s)) for n, s in others):
+        return None
+    return indices[replaced((0,) * x.ndim, axis, slice(None))]
+
+
 @importer("GatherElements")
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = existing_axis("GatherElements", axis, x.ndim)
+    if (vector := _whole_slices(x, indices, axis)) is not None:
+        return gather(x, vector, axis=axis)
     return _take(x, coordinates_along("gather", x, axis, indices)[0])
 
 
@@ -74,6 +90,8 @@ def scatter_elements(
 ) -> Tensor:
     axis = existing_axis("ScatterElements", axis, x.ndim)
     _require_shape("the updates", updates, indices.shape)
+    if reduction == "none" and (vector := _whole_slices(x, indices, axis)) is not None:
+        return apply(PUT, x, updates, vector, lookup=Lookup((axis,), axis, True), reduce=None)
     return _put(x, coordinates_along("scatter", x, axis, indices)[0], updates, reduction)
 
 
