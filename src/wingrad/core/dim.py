@@ -229,7 +229,7 @@ def differ(first: int, second: int) -> bool:
 
 def deferred(function: Callable[..., int], *arguments: Any) -> Any:
     """`function(*arguments)`: now if the arguments are known, else when the graph runs."""
-    if known(*arguments):
+    if Dim not in map(type, arguments):
         return function(*arguments)
     key = (function, *arguments)
     factor = _deferred.get(key) or _deferred.setdefault(key, _Deferred(function, arguments))
@@ -286,7 +286,8 @@ class Sizes(dict[_Factor, int]):
     def __missing__(self, factor: _Factor) -> int:
         if isinstance(factor, str):
             raise GraphError(f"no feed gives the size {factor!r}; feed a placeholder that has it")
-        number: int = deferred(factor.function, *map(self.of, factor.arguments))
+        arguments = [each if type(each) is int else self.of(each) for each in factor.arguments]
+        number: int = deferred(factor.function, *arguments)
         self[factor] = number
         return number
 
