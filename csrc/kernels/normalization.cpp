@@ -1,4 +1,4 @@
-// Softmax and layer norm, a row at a time.
+// Softmax, layer norm and their gradients, a row at a time.
 #include "kernels/common.h"
 #include "kernels/vector_math.h"
 
@@ -33,7 +33,7 @@ void softmax_row(const float* x, float* y, Index size, bool logarithm) {
       const Vec one = shifted == 0 ? power : Vec{};
       ones += one;
       sums += power - one;
-      store(y + i, power, size - i);
+      if (!logarithm) store(y + i, power, size - i);  // y may be x, which a logarithm reads again
     }
     rest += sum_of_lanes(sums);
     ties += sum_of_lanes(ones);
@@ -45,20 +45,37 @@ void softmax_row(const float* x, float* y, Index size, bool logarithm) {
     map(y, size, [&](Vec power) { return power * factor; }, y);
 }
 
-// The sum of function(x) over a row, in runs short enough for single precision.
-template <class Function>
-WG_INLINE double sum_over(const float* x, Index size, const Function& function) {
+// The sum of function(inputs[i]...) over a row, in runs short enough for single precision.
+template <class Function, class... Floats>
+WG_INLINE double sum_over(Index size, const Function& function, const Floats*... inputs) {
   double total = 0;
   for (Index start = 0; start < size; start += 32 * kLanes) {
     Vec sums{};
     for (Index i = start; i < min(size, start + 32 * kLanes); i += kLanes) {
-      const Vec term = function(load(x + i, size - i));
+      const Vec term = function(load(inputs + i, size - i)...);
       sums += size - i >= kLanes ? term : lanes_below(size - i) ? term : Vec{};
     }
-    total += sum_of_lanes(sums);
+    total += quick_sum_of_lanes(sums);
   }
   return total;
 }
+
+// Gives a row mean 0 and variance 1.
+struct Standardizer {
+  WG_INLINE Standardizer(const float* x, Index size, double eps) {
+    // The second sum gives back the digits of the mean that a float cannot hold.
+    rough = float(sum_over(size, [](Vec value) { return value; }, x) / size);
+    rest = float(sum_over(size, [&](Vec value) { return value - rough; }, x) / size);
+    const double squares =
+        sum_over(size, [&](Vec value) { return centred(value) * centred(value); }, x);
+    scale = float(1 / __builtin_sqrt(squares / size + eps));
+  }
+
+  WG_INLINE Vec centred(Vec value) const { return value - rough - rest; }
+  WG_INLINE Vec operator()(Vec value) const { return centred(value) * scale; }
+
+  float rough, rest, scale;
+};
 
 }  // namespace
 
@@ -70,20 +87,46 @@ WG_KERNEL(layer_norm) {
   const Index size = x.channels;
   parallel_ranges(x.rows, 2 * size, 1, [&](Range rows) {
     for (Index row = rows.begin; row < rows.end; ++row) {
-      const float* from = x.row(row);
-      // The second sum gives back the digits of the mean that a float cannot hold.
-      const float rough = float(sum_over(from, size, [](Vec value) { return value; }) / size);
-      const float rest =
-          float(sum_over(from, size, [&](Vec value) { return value - rough; }) / size);
-      const auto centred = [&](Vec value) WG_LAMBDA { return value - rough - rest; };
-      const double squares =
-          sum_over(from, size, [&](Vec value) { return centred(value) * centred(value); });
-      const float scale = float(1 / __builtin_sqrt(squares / size + eps));
-      map(
-          y.row(row), size, [&](Vec value, Vec w, Vec b) { return centred(value) * scale * w + b; },
-          from, weight, bias);
+      const Standardizer standard(x.row(row), size, eps);
+      const auto affine = [=](Vec value, Vec w, Vec b) { return standard(value) * w + b; };
+      map(y.row(row), size, affine, x.row(row), weight, bias);
     }
   });
+}
+
+// With s for the standardised input and h for gradient * weight, the gradient of the input is
+// (h - mean(h) - s * mean(h * s)) / deviation. A row comes from memory once, and then from cache.
+WG_KERNEL(layer_norm_gradient) {
+  const Rows x = arguments.operand().rows(), gradient = arguments.operand().rows_like(x);
+  const Index size = x.channels;
+  const float* weight = arguments.floats(size);
+  const double eps = arguments.real();
+  const Rows of_x = arguments.result().rows_like(x);
+  float *of_weight = arguments.result().floats(size), *of_bias = arguments.result().floats(size);
+  const PartialSums sums(x.rows * size, 2 * size);
+  parallel_for(sums.parts, [&](Index part) {
+    double* totals = sums.cleared(part);
+    const Range rows = share(x.rows, sums.parts, part);
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      const float *from = x.row(row), *grad = gradient.row(row);
+      const Standardizer standard(from, size, eps);
+      const auto weighted = [](Vec g, Vec w) { return g * w; };
+      const auto product = [=](Vec g, Vec w, Vec value) { return g * w * standard(value); };
+      const float shift = float(sum_over(size, weighted, grad, weight) / size);
+      const float slope = float(sum_over(size, product, grad, weight, from) / size);
+      float* to = of_x.row(row);
+      for (Index i = 0; i < size; i += kLanes) {
+        const Index rest = size - i;
+        const Vec g = load(grad + i, rest), s = standard(load(from + i, rest));
+        store(to + i, (g * load(weight + i, rest) - shift - s * slope) * standard.scale, rest);
+        add_to(totals + i, widen(g * s), rest);
+        add_to(totals + size + i, widen(g), rest);
+      }
+    }
+  });
+  const double* totals = sums.totals();
+  for (Index i = 0; i < size; ++i)
+    of_weight[i] = float(totals[i]), of_bias[i] = float(totals[size + i]);
 }
 
 WG_KERNEL(softmax) {
@@ -92,6 +135,26 @@ WG_KERNEL(softmax) {
   parallel_ranges(x.rows, 4 * x.channels, 1, [&](Range rows) {
     for (Index row = rows.begin; row < rows.end; ++row)
       softmax_row(x.row(row), y.row(row), x.channels, logarithm);
+  });
+}
+
+// From the gradient of the result, and the result.
+WG_KERNEL(softmax_gradient) {
+  const Rows gradient = arguments.operand().rows(), y = arguments.operand().rows_like(gradient);
+  const Rows of_x = arguments.result().rows_like(y);
+  const bool logarithm = arguments.flag();
+  const Index size = y.channels;
+  parallel_ranges(y.rows, 2 * size, 1, [&](Range rows) {
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      const float *grad = gradient.row(row), *result = y.row(row);
+      if (logarithm) {
+        const float total = float(sum_over(size, [](Vec g) { return g; }, grad));
+        map(of_x.row(row), size, [=](Vec g, Vec v) { return g - exp(v) * total; }, grad, result);
+      } else {
+        const float total = float(sum_over(size, [](Vec g, Vec v) { return g * v; }, grad, result));
+        map(of_x.row(row), size, [=](Vec g, Vec v) { return v * (g - total); }, grad, result);
+      }
+    }
   });
 }
 

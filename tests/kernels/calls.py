@@ -1,28 +1,44 @@
-"""Random calls of every native kernel. Run as a script, it is a fuzzer.
+"""Random launches of every native kernel. Run as a script, it is a fuzzer.
 
-Each array touches a page that may be neither read nor written, so that a stray access ends the
-process where it would otherwise pass unseen.
+It overhears the launches of real ops on random shapes, and makes each again, as it was and with one
+thing changed. Each view then has memory of its own, with any content, which touches a page that may
+be neither read nor written. So a stray access ends the process, and does not pass unseen.
+
+A new kernel needs only an op that reaches it, in one of the methods of `Programs`.
 """
 
 import ctypes
 import faulthandler
 import mmap
 import sys
-from collections import Counter
-from math import prod
+from collections import Counter, defaultdict
+from contextlib import contextmanager
+from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
-from wingrad.backends.cpu import _native
-from wingrad.winograd.tiles import COMPILED_TILES
+import wingrad as wg
+import wingrad.nn.functional as F
+from wingrad.backends.cpu import _native, runtime
+from wingrad.backends.cpu.launches import Launches
+from wingrad.backends.cpu.routine import Routine
+from wingrad.backends.cpu.views import View
+from wingrad.core.dispatch import apply, apply_multi
+from wingrad.core.dtype import DType
+from wingrad.core.spec import Spec
+from wingrad.ops.detection import NMS, ROI_ALIGN, BoxPooling
 
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
-EXTREMES = (0, -1, 1, 2, 5, 2**30 - 1, -(2**30), 2**31, 2**63 - 1, -(2**63), 2**70)
+EXTREMES = (0, -1, 1, 2, 5, 2**30 - 1, -(2**30), 2**31, 2**63 - 1, -(2**63))
+ODD_REALS = (0.0, -1.0, 1.5, 1e-30, 1e30, np.inf, -np.inf, np.nan)
+DTYPES = (wg.bool, wg.uint8, wg.int16, wg.int32, wg.int64, wg.float16, wg.float32, wg.float64)
+_NOISE = np.random.default_rng(0).standard_normal(4099, np.float32)
 
 
-class Calls:
+class Random:
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
 
@@ -32,244 +48,319 @@ class Calls:
     def size(self, largest=9):
         return self.pick(1, *self.rng.integers(1, largest + 1, 4).tolist())
 
-    def array(self, *shape, dtype=np.float32):
-        size, page = prod(shape) * np.dtype(dtype).itemsize, mmap.PAGESIZE
+
+class Programs(Random):
+    """Each public method runs a family of ops, on random shapes and layouts."""
+
+    def _tensor(self, *shape, dtype=wg.float32):
+        plain = [*range(len(shape))]
+        order = self.pick(plain, [*plain[:1], *plain[2:], *plain[1:2]], self.rng.permutation(plain))
+        values = np.resize(_NOISE, [shape[axis] for axis in order])
+        return wg.tensor(values).to(dtype).permute(*np.argsort(order).tolist())
+
+    def _images(self):
+        return self._tensor(self.size(3), self.size(40), self.size() + 3, self.size(20) + 3)
+
+    def _run(self, function, *inputs):
+        """In a graph, where no tensor is too small for its kernel."""
+        with wg.no_grad():
+            wg.function(function)(*inputs)
+
+    def _train(self, function, *inputs):
+        def passes(*leaves):
+            (y := function(*leaves)).backward(y.detach())
+            return y
+
+        wg.function(passes)(*[each.detach().requires_grad_() for each in inputs])
+
+    def convolutions(self):
+        pick, size = self.pick, self.size
+        for groups, inputs, outputs in [
+            (1, size(pick(9, 140)), size(pick(9, 140))),
+            pick((size(3), size(20), size(20)), (1, size(4), size(40))),
+            (size(70) + 1, 1, 1),
+        ]:
+            kernel = pick((3, 3), (1, 1), (size(5), size(5)))
+            stride, dilation = ((pick(1, 1, 2, 3), pick(1, 1, 2)) for _ in range(2))
+            options = {"stride": stride, "dilation": dilation, "groups": groups}
+            x = self._tensor(size(3), groups * inputs, size() + 12, size(20) + 8)
+            convolve, weight = pick(
+                (F.conv2d, (groups * outputs, inputs, *kernel)),
+                (F.conv2d, (groups * outputs, inputs, *kernel)),
+                (F.conv_transpose2d, (groups * inputs, outputs, *kernel)),
+            )
+            operands = x, self._tensor(*weight), self._tensor(groups * outputs)
+            finish = pick(F.relu, F.silu, wg.clone)
+            self._train(
+                lambda *each, f=convolve, g=finish, o=options: g(
+                    f(*each, padding=size(3) - 1, **o)
+                ),
+                *operands,
+            )
+
+    def winograd(self):
+        channels, kernel = self.size(40) + 7, self.pick((3, 3), (3, 3), (5, 5), (1, 3), (7, 1))
+        x = self._tensor(self.size(3), channels, self.size(20) + 6, self.size(20) + 6)
+        weight, stride = self._tensor(channels, channels, *kernel), self.pick(1, 1, 2)
+        padding = [taps // 2 for taps in kernel]
+        with wg.conv_algorithm("winograd"):
+            self._train(lambda x, w: F.conv2d(x, w, None, stride, padding), x, weight)
+            self._run(lambda x: F.gelu(F.conv2d(x, weight, None, 1, padding) + x), x)
+
+    def first_and_last_layers(self):
+        x = self._tensor(1, 3, self.size(20) + 8, self.size(20) + 8)
+        first, last = self._tensor(32, 3, 7, 7), self._tensor(32, self.size(3), 4, 4)
+        self._run(lambda x: F.conv_transpose2d(F.conv2d(x, first, None, 2, 3), last, None, 2), x)
+
+    def products(self):
+        batch, rows, depth, columns = map(self.size, (3, 100, self.pick(9, 300), 70))
+        a, b = self._tensor(batch, rows, depth), self._tensor(depth, columns)
+        self._train(lambda a, b: F.gelu(a @ b), a, b)
+        self._run(lambda a: F.linear(a, b.T, b[0]).tanh(), a)
+        wide = self._tensor(1023 + self.size(), 1023 + self.size())
+        self._run(lambda v: F.linear(v, wide, wide[:, 0]), self._tensor(1, wide.shape[1]))
+
+    def attention(self):
+        heads, queries, keys, depth = map(self.size, (3, 40, 70, 40))
+        q, k, v = (self._tensor(2, heads, length, depth) for length in (queries, keys, keys))
+        mask = self.pick(None, self._tensor(queries, keys), self._tensor(1, keys) > -1)
+        options = {"attn_mask": mask, "is_causal": mask is None and self.pick(False, True)}
+        self._run(lambda *each: F.scaled_dot_product_attention(*each, **options), q, k, v)
+
+    def formulas(self):
+        x, axis = self._images(), self.pick(0, 1, 2, 3)
+        row = self._tensor(x.shape[-1])
+        self._train(lambda x, row: wg.where(x > row, x.exp(), row * 2).amax(axis), x, row)
+        self._run(lambda x: (wg.cat([x, x], axis), (x.long() + wg.arange(x.shape[3])).sum(axis)), x)
+
+    def pooling(self):
+        pool, kernel = self.pick(F.max_pool2d, F.avg_pool2d), (self.size(4), self.size(4))
+        options = {"stride": self.size(3), "padding": min(kernel) // 2}
+        self._train(lambda x: pool(x, kernel, **options), self._images())
+
+    def norms(self):
+        x, groups = self._images(), self.size(3)
+        x, axis, width = x.repeat(1, groups, 1, 1), self.pick(1, 3), x.shape[3:]
+        x = self.pick(x, x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2))
+        by_channel, by_column = self._tensor(x.shape[1]), self._tensor(*width)
+        self._train(lambda x, w: F.batch_norm(x, None, None, w, w, True).relu(), x, by_channel)
+        self._train(lambda x, w: F.group_norm(x, groups, w, w), x, by_channel)
+        self._train(lambda x, w: F.rms_norm(F.layer_norm(x, width, w, w), width, w), x, by_column)
+        self._train(lambda x: x.softmax(axis) + x.log_softmax(axis), x)
+
+    def optimizers(self):
+        for optimizer, options in [
+            (wg.optim.SGD, {"momentum": self.pick(0, 0.9)}),
+            (wg.optim.Adam, {}),
+        ]:
+            parameter = wg.nn.Parameter(self._tensor(self.size(40), self.size(40)))
+            parameter.grad = self._tensor(*parameter.shape)
+            optimizer([parameter], lr=0.1, **options).step()
+
+    def indexing(self):
+        x, axis = self._images(), self.pick(0, 1, 2, 3)
+        cells = wg.tensor(self.rng.integers(x.shape[axis], size=x.shape))
+        rows = wg.tensor(self.rng.integers(-4, 4, (self.size(), self.size())), dtype=wg.int32)
+        self._train(lambda x: x.gather(axis, cells).sum() + x[:, :, rows, rows[0]].sum(), x)
+        self._run(lambda x: x.scatter(axis, cells, x.flip(0)), x.to(self.pick(*DTYPES)))
+
+    def resizing(self):
+        size, mode = (self.size(30), self.size(30)), self.pick("bilinear", "bicubic", "area")
+        options = {} if mode == "area" else {self.pick("antialias", "align_corners"): True}
+        border = self.pick("constant", "reflect", "replicate", "circular")
+
+        def resize(x):
+            padded = F.pad(x, (1, 2, 3, 0), border)
+            return F.interpolate(padded, size, mode=mode, **options) + F.interpolate(x, size)
+
+        self._train(resize, self._images())
+
+    def positions(self):
+        x, axis = self._images().to(self.pick(wg.float32, wg.int64)), self.pick(0, 1, 2, 3)
+        count = self.size(x.shape[axis])
+        self._run(lambda x: (x.topk(count, axis).indices, x.argmax(axis), x.cumsum(axis)), x)
+        self._run(
+            lambda x: x.nonzero(), wg.full((self.size(), self.size()), self.pick(False, True))
+        )
+
+    def detection(self):
+        x, count = self._images(), self.size(70)
+        boxes, bins = self._tensor(count, 4) * 9, (self.size(4), self.size(4))
+        is_centred, mode = self.pick(False, True), self.pick("avg", "max")
+        pooling = BoxPooling(bins, self.pick(0, 2), 0.5, is_centred, mode)
+        apply(ROI_ALIGN, x, boxes, wg.zeros(count, dtype=wg.int64), pooling=pooling)
+        options = {"limit": self.size(40), "overlap": 0.5, "least": -1.0, "is_centred": is_centred}
+        apply_multi(NMS, boxes[None], self._tensor(1, self.size(3), count), **options)
+
+
+class Array(NamedTuple):
+    """A view, in a buffer that just holds it."""
+
+    dtype: DType
+    shape: tuple
+    strides: tuple
+    overhang: int = 0  # moves it out of the buffer
+    is_shared: bool = False  # whether it lies in the buffer of the array before it
+
+
+def _flattened(arguments, sizes):
+    for each in arguments:
+        if isinstance(each, View):
+            yield Array(each.dtype, *sizes.of((each.shape, each.strides)))
+        elif isinstance(each, tuple | list):
+            yield from _flattened(each, sizes)
+        else:
+            yield sizes.of(each)
+
+
+@contextmanager
+def overheard():
+    """For each kernel, the lists of arguments with which launches are recorded meanwhile."""
+    calls, add = defaultdict(list), Launches.add
+
+    def listen(launches, kernel, *arguments):
+        calls[kernel].append([*_flattened(arguments, launches.assumptions.example)])
+        add(launches, kernel, *arguments)
+
+    with mock.patch.object(Launches, "add", listen):
+        yield calls
+
+
+def launch(kernel, arguments, memories):
+    """`arguments(*views)` gives those of the kernel, from views of the 1-D arrays `memories`."""
+    launches = Launches()
+    launches.site = None
+    specs = [Spec(each.shape, getattr(wg, each.dtype.name)) for each in memories]
+    launches.add(kernel, arguments(*[launches.input(spec, (1,)) for spec in specs]))
+    program = Routine(launches, []).program
+    assert not program.start(program.at_sizes([]), memories).advance(None)
+
+
+class Calls(Random):
+    def _guarded(self, count, dtype):
+        size, page = count * dtype.itemsize, mmap.PAGESIZE
         end = page + -(-size // page) * page
         memory = np.frombuffer(mmap.mmap(-1, end + page, mmap.MAP_PRIVATE), np.uint8)
         for fence in (0, end):
             assert _mprotect(memory.ctypes.data + fence, page, 0) == 0
         start = self.pick(page, end - size, end - size)
-        return memory[start : start + size].view(dtype).reshape(shape)
+        return memory[start : start + size].view(dtype.numpy)
 
-    def strided(self, shape, innermost):
-        """Contiguous along one axis, with the others in any order and direction."""
-        others = [axis for axis in self.rng.permutation(4) if axis != innermost]
-        order = (*self.pick(others, sorted(others)), innermost)
-        array = self.array(*(shape[axis] for axis in order)).transpose(np.argsort(order))
-        return np.flip(array, others[: self.pick(0, 0, 1, 3)])
+    def _memory(self, count, dtype):
+        """Some kernels skip zeros, or take another way with what is not finite."""
+        memory, noise = self._guarded(count, dtype), _NOISE[self.rng.integers(99) :]
+        if dtype.is_floating_point:
+            memory[:] = np.resize(self.pick(noise, noise, noise.clip(0), [1.0]), count)
+            odd = self.pick(*ODD_REALS)
+        else:
+            memory[:] = np.resize(self.pick([0], [0], [1], noise > 0, abs(noise)), count)
+            odd = np.array(self.pick(*EXTREMES))
+        if count and self.pick(True, False, False, False):
+            with np.errstate(over="ignore"):
+                memory[self.rng.integers(count)] = np.asarray(odd).astype(dtype.numpy)
+        return memory
 
-    def valid(self, name):
-        """Arguments that `name` accepts. The window need not suit the images' sizes."""
-        pick, size, array, strided = self.pick, self.size, self.array, self.strided
-        batch, channels, rows, depth = size(3), size(70), size(pick(9, 400)), size(pick(9, 300))
-        tile = pick(_native.DIRECT, pick(*range(len(COMPILED_TILES))))
-        if name == "convolve":
-            tile = _native.DIRECT
-        elif name == "convolve_tiles":
-            tile = pick(*range(len(COMPILED_TILES)))
-        groups, kernel = size(3), (size(4), size(4))
-        stride, dilation = ((pick(1, 1, 2, 3), pick(1, 1, 2, 3)) for _ in range(2))
-        if tile != _native.DIRECT:
-            groups, kernel, stride, dilation = 1, COMPILED_TILES[tile].taps, (1, 1), (1, 1)
-        window = (kernel, stride, (size(6) - 3, size(6) - 3), dilation)
-        weight = (groups * size(pick(9, 140)), size(pick(9, 140)), *kernel)
-        given, made = (size(), size(20)), (size(), size(20))
-        solid = pick(kernel, (size(kernel[0]), size(kernel[1])))
-        activation = (pick(*_native.Unary), 0.0, 1.0)
+    def is_accepted(self, kernel, call):
+        memories, offsets = [], []
+        for array in (each for each in call if isinstance(each, Array)):
+            reaches = [(n - 1) * s for n, s in zip(array.shape, array.strides, strict=True)]
+            count = 1 + sum(map(abs, reaches)) if min(array.shape, default=1) > 0 else 0
+            fits = 0 < count < 1 << 24  # a larger view has to be refused
+            memories.append(self._memory(count if fits else min(count, 1), array.dtype))
+            offsets.append(array.overhang - fits * sum(reach for reach in reaches if reach < 0))
 
-        def images(channels, size):
-            return strided((batch, channels, *size), 1)
+        def arguments(*wholes):
+            places, result = enumerate(offsets), []
+            for each in call:
+                if isinstance(each, Array):
+                    number, offset = next(places)
+                    buffer = wholes[number - each.is_shared].buffer
+                    each = View(buffer, each.shape, each.strides, offset)
+                result.append(each)
+            return result
 
-        def matrices(rows, columns, innermost=None):
-            return strided((batch, groups, rows, columns), innermost or pick(2, 3))
+        try:
+            launch(kernel, arguments, memories)
+        except (ValueError, MemoryError):
+            return False
+        return True
 
-        def each(count, *shape):
-            return [array(*shape) for _ in range(count)]
+    def spoiled(self, call):
+        """`call` with one thing changed, which may or may not make it wrong."""
+        arrays = [at for at, each in enumerate(call) if isinstance(each, Array)]
+        at = self.pick(self.pick(*arrays), self.rng.integers(len(call)))
+        old, way = call[at], self.rng.integers(12)
+        if way == 0:
+            return self.pick(call[:at], call[:at] + call[at + 1 :], [*call[:at], None, *call[at:]])
+        if way < 3 and isinstance(old, Array) and old.shape:
+            # All that have this size get another, which passes the comparisons of shapes.
+            size = self.pick(*old.shape)
+            sizes = {size: self.pick(0, 1, size - 1, size + 1)}
+            return [_resized(each, sizes) for each in call]
+        if isinstance(old, Array):
+            new = self._spoiled_array(old)
+        elif isinstance(old, int):
+            new = self.pick(self.pick(old - 1, old + 1, 2 * old), self.pick(None, 1.5, *EXTREMES))
+        else:
+            new = self.pick(*ODD_REALS, self.pick(*EXTREMES), call[self.pick(*arrays)])
+        return [*call[:at], new, *call[at + 1 :]]
 
-        def epilogue(channels, residual):
-            ending = pick((None, None), (activation, None), (None, residual))
-            return pick(None, array(channels)), pick(None, residual), *ending
-
-        def packed(tile=tile):
-            return array(_native.packed_size(array(*weight), groups, tile))
-
-        def sums(results):
-            return array(size(5), results, dtype=np.float64)
-
-        def update(coefficients, states):
-            return (
-                array(coefficients, dtype=np.float64),
-                each(2 + states, rows),
-                each(1 + states, rows),
-            )
-
-        inputs, outputs = (groups * weight[1], weight[0])
-        if "depthwise" in name or "pool" in name:
-            inputs = outputs = channels
-        x, y = images(inputs, given), images(outputs, made)
-        x[...] = self.rng.random(x.shape) < pick(0.4, 1)  # some kernels skip zeros
-        match name:
-            case "pack_weights":
-                weights = strided(weight, pick(0, 1))
-                weights[...] = pick(0, 1)
-                scales = pick(None, array(2 * inputs)) if groups == 1 else None
-                return weights, groups, tile, packed(), solid, scales
-            case "convolve":
-                ending = epilogue(outputs, images(outputs, made))
-                pixels = array(rows, dtype=np.int64)
-                pixels[:] = np.sort(self.rng.integers(batch * prod(made), size=rows))
-                return (
-                    x,
-                    packed(),
-                    y,
-                    window,
-                    groups,
-                    pick(False, True),
-                    pick(None, pixels),
-                    *ending,
-                )
-            case "convolve_tiles":
-                ending = epilogue(outputs, images(outputs, made))
-                late, scales = pick(False, True), array(2 * inputs)
-                scales[:] = pick(0, 1, 1)
-                weights = packed(_native.DIRECT if late else tile)
-                tiling = tile, late, solid, scales, pick(1e-3, 0.1, 10.0)
-                return (
-                    x,
-                    weights,
-                    y,
-                    window,
-                    *tiling,
-                    *ending,
-                    array(batch * prod(made), dtype=bool),
-                )
-            case "convolve_depthwise":
-                ending = epilogue(outputs, images(outputs, made))
-                return x, array(channels * prod(kernel)), y, window, *ending
-            case "apply_epilogue":
-                return (
-                    pick(None, images(outputs, made)),
-                    y,
-                    *epilogue(outputs, images(outputs, made)),
-                )
-            case "weight_gradient":
-                return x, y, array(prod(weight)), window, groups, tile
-            case "depthwise_weight_gradient":
-                return x, y, window, sums(channels * prod(kernel))
-            case "multiply_vector":
-                x = array(depth)
-                x[::2] = 1
-                return x, array(depth * channels), array(channels)
-            case "gemm":
-                c, residual = (matrices(rows, channels, 3) for _ in range(2))
-                ending = epilogue(channels, residual)
-                return matrices(rows, depth), matrices(depth, channels), c, *ending
-            case "copy":
-                return matrices(rows, channels, pick(1, 2, 3)), matrices(rows, channels, 3)
-            case "gather_patches":
-                source = strided((batch, groups, *given), pick(1, 2, 3))
-                return source, images(groups * prod(kernel), made), window
-            case "add_rows":
-                indices = array(rows, dtype=np.int64)
-                indices[:] = self.rng.integers(depth, size=rows)
-                return array(rows, channels), indices, array(depth, channels)
-            case "activate":
-                return *each(2, rows), activation
-            case "activation_gradient":
-                return *each(3, rows), activation
-            case "combine":
-                return array(rows), array(channels), array(rows), pick(*_native.Binary)
-            case "softmax":
-                return *each(2, rows, channels), pick(False, True)
-            case "layer_norm":
-                return array(rows, channels), *each(2, channels), 1e-5, array(rows, channels)
-            case "sgd_update":
-                return *update(4, pick(0, 1)), pick(False, True)
-            case "adam_update":
-                return update(7, 2)
-            case "channel_moments":
-                return array(rows, channels), sums(2 * channels)
-            case "channel_sums":
-                return *each(2, rows, channels), array(channels), sums(2 * channels)
-            case "channel_affine":
-                x, addend, y = each(3, rows, channels)
-                return x, *each(3, channels), addend, array(channels), activation, y
-            case "max_pool":
-                return x, y, window
-            case "max_pool_gradient":
-                return y, x, images(channels, given), window
-            case "average_pool":
-                return x, y, window, *map(array, made)
-            case "average_pool_gradient":
-                return y, x, window, *map(array, made)
-
-    def spoiled(self, value):
-        """`value` with one thing changed, which may or may not make it wrong."""
-        if isinstance(value, tuple | list) and value:
-            at = self.rng.integers(len(value))
-            return (*value[:at], self.spoiled(value[at]), *value[at + 1 :])
-        if not isinstance(value, np.ndarray) or not value.size or not value.ndim:
-            return self.pick(None, 1.5, *EXTREMES)
-        axis, shape = self.rng.integers(value.ndim), list(value.shape)
-        shape[axis] = self.pick(0, 1, shape[axis] - 1, shape[axis] + 1, 2 * shape[axis])
-        resized = self.strided(shape, self.pick(1, 3)) if len(shape) == 4 else self.array(*shape)
-        bytes_ = self.array(value.nbytes + 1, dtype=np.uint8)
-        return self.pick(
-            *[resized] * 5,
+    def _spoiled_array(self, old):
+        choices = [
             None,
-            np.flip(value, axis),
-            value.swapaxes(axis, -1),
-            value.take(0, axis),
-            self.array(*value.shape, dtype=self.pick(np.float16, np.int32, np.float64)),
-            np.lib.stride_tricks.as_strided(
-                self.array(1, dtype=value.dtype), shape, [0] * len(shape)
-            ),
-            bytes_[1:].view(value.dtype).reshape(value.shape),
-        )
+            old._replace(dtype=self.pick(*DTYPES)),
+            old._replace(overhang=self.pick(-1, 1, 2**62)),
+            old._replace(is_shared=True),
+            old._replace(shape=(*old.shape, 2), strides=(*old.strides, 1)),
+        ]
+        if old.shape:
+            axis = int(self.rng.integers(len(old.shape)))
+            size, stride = old.shape[axis], old.strides[axis]
+
+            def along_axis(sizes, strides):
+                shape = (*old.shape[:axis], *sizes, *old.shape[axis + 1 :])
+                return Array(
+                    old.dtype, shape, (*old.strides[:axis], *strides, *old.strides[axis + 1 :])
+                )
+
+            choices += [along_axis([n], [stride]) for n in (0, 1, size - 1, size + 1, 2 * size)]
+            choices += [
+                along_axis([size], [s]) for s in (0, -stride, stride + 1, 2 * stride, 2**62)
+            ]
+            choices += [along_axis([], []), along_axis([self.pick(*EXTREMES)], [stride or 1])]
+        return self.pick(*choices)
 
 
-# Each kernel, and the position of the argument that it writes its result to.
-OUTPUTS = {
-    "pack_weights": 3,
-    "convolve": 2,
-    "convolve_tiles": 2,
-    "convolve_depthwise": 2,
-    "apply_epilogue": 1,
-    "weight_gradient": 2,
-    "depthwise_weight_gradient": 3,
-    "multiply_vector": 2,
-    "gemm": 2,
-    "copy": 1,
-    "gather_patches": 1,
-    "add_rows": 2,
-    "activate": 1,
-    "activation_gradient": 2,
-    "combine": 2,
-    "softmax": 1,
-    "layer_norm": 4,
-    "sgd_update": 2,
-    "adam_update": 2,
-    "channel_moments": 1,
-    "channel_sums": 3,
-    "channel_affine": 7,
-    "max_pool": 1,
-    "max_pool_gradient": 2,
-    "average_pool": 1,
-    "average_pool_gradient": 1,
-}
-# What some kernels find on the way goes to their last argument.
-WITH_FINDINGS = {"pack_weights", "convolve_tiles"}
+def _resized(argument, sizes):
+    if isinstance(argument, Array):
+        return argument._replace(shape=tuple(sizes.get(size, size) for size in argument.shape))
+    return argument
 
 
-def fuzz(seeds):
-    outcomes = Counter()
+def fuzz(seeds, tries=8):
+    """Returns the kernels that never accepted a launch."""
+    unserved, outcomes = set(_native.KERNELS), Counter()
     for seed in seeds:
-        calls = Calls(seed)
-        _native.set_instruction_set(calls.pick(*_native.instruction_sets()))
-        _native.set_thread_count(calls.pick(1, 2, 3, 7))
-        for name in OUTPUTS:
-            print(seed, name, flush=True)  # the last line names a call that crashed
-            kernel, arguments = getattr(_native, name), calls.valid(name)
-            kernel(*arguments)
-            for _ in range(4):
-                try:
-                    kernel(*calls.spoiled(arguments))
-                    outcomes["accepted"] += 1
-                except (TypeError, ValueError):
-                    outcomes["refused"] += 1
-    assert outcomes["refused"] > outcomes["accepted"] > 0
+        programs, calls = Programs(seed), Calls(seed)
+        wg.set_num_threads(calls.pick(1, 2, 3, 7))
+        with runtime.use_instruction_set(calls.pick(*runtime.instruction_sets())):
+            with overheard() as recorded:
+                for name in (name for name in vars(Programs) if not name.startswith("_")):
+                    print(seed, name, flush=True)
+                    getattr(programs, name)()
+            for kernel, heard in recorded.items():
+                for attempt in range(2 * tries):
+                    call = calls.pick(*heard)
+                    call = calls.spoiled(call) if attempt % 4 else call
+                    print(seed, kernel, call, flush=True)  # the last line names a call that crashed
+                    is_accepted = calls.is_accepted(kernel, call)
+                    outcomes[is_accepted] += attempt % 4 > 0
+                    unserved -= {kernel} if is_accepted else set()
+    assert outcomes[False] > outcomes[True] > 0, outcomes
+    return unserved
 
 
 if __name__ == "__main__":
     faulthandler.enable()
-    fuzz(range(*map(int, sys.argv[1:])))
+    if unserved := fuzz(range(*map(int, sys.argv[1:]))):
+        sys.exit(f"no program reached {', '.join(sorted(unserved))}")

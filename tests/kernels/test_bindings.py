@@ -1,4 +1,4 @@
-"""No call from Python reaches memory outside its arguments."""
+"""No program from Python reaches memory outside its buffers."""
 
 import ast
 import re
@@ -10,102 +10,78 @@ import numpy as np
 import pytest
 
 from kernels import calls
-from kernels.harness import channels_last, every_other
 from wingrad.backends import cpu
 from wingrad.backends.cpu import _native
-
-each_kernel = pytest.mark.parametrize("name", calls.OUTPUTS)
-
-
-def changed(arguments, position, change):
-    value = arguments[position]
-    value = list(map(change, value)) if isinstance(value, list) else change(value)
-    return (*arguments[:position], value, *arguments[position + 1 :])
+from wingrad.backends.cpu.views import Source
 
 
-def positions_of_arrays(arguments):
-    return [i for i, value in enumerate(arguments) if isinstance(value, np.ndarray | list)]
+def launch(kernel, arguments, *arrays):
+    """`arguments(*views)`, from a view of each of these row-major arrays."""
+
+    def shaped(*wholes):
+        pairs = zip(wholes, arrays, strict=True)
+        return arguments(*[whole.reshaped(array.shape) for whole, array in pairs])
+
+    calls.launch(kernel, shaped, [array.reshape(-1) for array in arrays])
 
 
-def read_only(array):
-    return np.broadcast_to(array, array.shape)
+def zeros(*shape, dtype=np.float32):
+    return np.zeros(shape, dtype)
 
 
-@each_kernel
-def test_only_the_output_has_to_be_writable(name):
-    arguments = calls.Calls(0).valid(name)
-    findings = len(arguments) - 1 if name in calls.WITH_FINDINGS else None
-    for position in positions_of_arrays(arguments):
-        if position not in (calls.OUTPUTS[name], findings):
-            arguments = changed(arguments, position, read_only)
-    getattr(_native, name)(*arguments)
-    with pytest.raises(TypeError):
-        getattr(_native, name)(*changed(arguments, calls.OUTPUTS[name], read_only))
+def copy(arguments=lambda x, y: (x, y), x=None, y=None):
+    launch("copy", arguments, *(zeros(2, 3) if each is None else each for each in (x, y)))
 
 
-@each_kernel
-@pytest.mark.parametrize("dtype", [np.float16, np.int32, np.dtype(np.float32).newbyteorder()])
-def test_another_dtype_is_refused_and_not_converted(name, dtype):
-    arguments = calls.Calls(0).valid(name)
-    for position in positions_of_arrays(arguments):
-        with pytest.raises(TypeError):
-            getattr(_native, name)(*changed(arguments, position, lambda x: x.astype(dtype)))
+def softmax(arguments=lambda x, y: (x, y, False), dtype=np.float32):
+    launch("softmax", arguments, zeros(3, 3, dtype=dtype), zeros(3, 3))
 
 
-def zeros(*shape):
-    return np.zeros(shape, np.float32)
+def take(rows):
+    arrays = zeros(4, 2), zeros(3, 2), np.array(rows)
+    launch("take", lambda x, y, index: (x, y, False, 1, index), *arrays)
 
 
-X, MATRIX = channels_last(zeros(2, 4, 5, 5)), zeros(1, 1, 3, 3)
-WINDOW = ((3, 3), (1, 1), (1, 1), (1, 1))
-MISALIGNED = np.zeros(37, np.uint8)[1:].view(np.float32).reshape(MATRIX.shape)
+def program(words=(3,), patches=(), launches=(), buffers=()):
+    return _native.Program(words, patches, launches, buffers)
 
 
-def convolve(x=X, window=WINDOW, groups=1, pixels=None, bias=None, residual=None):
-    packed = zeros(_native.packed_size(zeros(4, 4, 3, 3), 1, _native.DIRECT))
-    y = np.empty_like(X)
-    _native.convolve(x, packed, y, window, groups, True, pixels, bias, residual, None, None)
-
-
-def convolve_tiles(window=WINDOW, tile=0, solid=(3, 3), scales=8, flags=50):
-    packed = zeros(_native.packed_size(zeros(4, 4, 3, 3), 1, 0))
-    tiling, doubtful = (tile, False, solid, zeros(scales), 0.1), np.zeros(flags, bool)
-    _native.convolve_tiles(X, packed, np.empty_like(X), window, *tiling, *[None] * 4, doubtful)
-
-
-def gemm(a):
-    _native.gemm(a, MATRIX, MATRIX.copy(), None, None, None, None)
+def run(*words):
+    """A copy with these words for its arguments, beside one buffer of three floats."""
+    buffer = (int(Source.OUTPUT), _native.TYPES["float32"], 0, 0, 0)
+    made = program((3, *words), (), [(_native.KERNELS["copy"], 1, 1 + len(words))], [buffer])
+    made.start(made.at_sizes([]), []).advance(None)
 
 
 BROKEN_RULES = [
-    (lambda: convolve(X[:1]), "batch sizes"),
-    (lambda: convolve(X[:, :3]), "wrong size"),
-    (lambda: convolve(X[:, :, :0]), "empty"),
-    (lambda: convolve(X.copy()), "adjacent"),
-    (lambda: convolve(groups=3), "divide"),
-    (lambda: _native.packed_size(zeros(4, 2, 3, 3), 2, 0), "tile does not fit"),
-    (lambda: convolve(pixels=np.array([50])), "no such pixel"),
-    (lambda: convolve_tiles(solid=(3, 4)), "solid taps"),
-    (lambda: convolve_tiles(scales=4), "has the wrong size"),
-    (lambda: convolve_tiles(flags=49), "the wrong size"),
-    (lambda: convolve_tiles(tile=99), "no such tile"),
-    (lambda: convolve_tiles(((3, 3), (2, 1), (1, 1), (1, 1))), "stride and a dilation of 1"),
-    (lambda: convolve(window=((3, 3), (1, 1), (2**40, 1), (1, 1))), "out of range"),
-    (lambda: convolve(bias=zeros(3)), "wrong size"),
-    (lambda: convolve(residual=X[:, :, 1:]), "residual"),
-    (lambda: gemm(zeros(1, 1, 3, 4)), "do not fit"),
-    (lambda: gemm(every_other(MATRIX)), "contiguous"),
-    (lambda: gemm(MISALIGNED), "aligned"),
-    (lambda: convolve(bias=MISALIGNED.ravel()[:4]), "be aligned"),
-    (lambda: _native.channel_moments(MISALIGNED[0, 0], np.zeros((1, 6))), "must be aligned"),
-    (lambda: _native.copy(X, MATRIX), "shapes differ"),
-    (lambda: _native.copy(X, np.empty_like(X)), "contiguous"),
-    (lambda: _native.add_rows(zeros(1, 2), np.array([3]), zeros(3, 2)), "no such row"),
-    (lambda: _native.add_rows(zeros(1, 2), np.array([0]), zeros(3, 1)), "lengths differ"),
-    (lambda: _native.combine(zeros(3), zeros(0), zeros(3), _native.Binary.ADD), "empty"),
-    (lambda: _native.sgd_update(np.zeros(4), [zeros(3)], [zeros(3)], False), "pair up"),
-    (lambda: _native.channel_moments(zeros(3, 2), np.zeros((1, 3))), "partial sums"),
-    (lambda: _native.set_thread_count(0), "out of range"),
+    (lambda: copy(lambda x, y: (x._replace(offset=1), y)), "leaves its buffer"),
+    (lambda: copy(lambda x, y: (x, y._replace(strides=(-3, 1)))), "a view leaves"),
+    (lambda: copy(lambda x, y: (x._replace(shape=(2**40, 2**40)), y)), "overflows"),
+    (lambda: copy(lambda x, y: (x._replace(shape=(-2, 3)), y)), "negative"),
+    (lambda: copy(lambda x, y: (x,)), "missing"),
+    (lambda: copy(lambda x, y: (x, 1)), "must be an array"),
+    (lambda: copy(y=np.frombuffer(bytes(24), np.float32).reshape(2, 3)), "writable"),
+    (lambda: copy(y=zeros(3, 2)), "shapes differ"),
+    (lambda: softmax(dtype=np.int32), "dtype"),
+    (lambda: softmax(lambda x, y: (x.permuted(1, 0), y, False)), "adjacent"),
+    (lambda: softmax(lambda x, y: (x.narrowed(0, 0, 0), y, False)), "empty"),
+    (lambda: softmax(lambda x, y: (x, y, 2)), "integer is out of range"),
+    (lambda: softmax(lambda x, y: (x, y, 1.0)), "must be an integer"),
+    (lambda: take([0, 2, 4]), "index is out of range"),
+    (lambda: take([1, 0, -1]), "an index is out"),
+    (lambda: take([0.0, 1.0, 2.0]), "must be integers"),
+    (lambda: run(3, 1, 0, 0), "no such buffer"),
+    (lambda: run(3, 0, 0, 13, *[1] * 26), "too many axes"),
+    (lambda: run(3, 0, 0, 2, 1, 1, 1), "has too many"),
+    (lambda: program(patches=[(1, 0)]), "patch is out of range"),
+    (lambda: program(patches=[(0, 1)]).at_sizes([5]), "size is missing"),
+    (lambda: program(launches=[(len(_native.KERNELS), 0, 1)]), "launch is out of range"),
+    (lambda: program(launches=[(0, 0, 2)]), "a launch is out"),
+    (lambda: program(buffers=[(0, 0, 1, 0, 0)]), "buffer is out of range"),
+    (lambda: program(buffers=[(0, 99, 0, 0, 0)]), "no such kind"),
+    (lambda: program((-1,), buffers=[(0, 0, 0, 0, 0)]), "size is negative"),
+    (lambda: program().start(program().at_sizes([]), []), "another program"),
+    (lambda: _native.set_thread_count(0), "count is out of range"),
     (lambda: _native.set_instruction_set("mmx"), "lacks"),
 ]
 
@@ -116,16 +92,22 @@ def test_a_broken_rule_is_named(call, rule):
         call()
 
 
-@pytest.mark.parametrize(
-    "seeds", [(0, 60), pytest.param((60, 1000), marks=pytest.mark.slow)], ids=str
-)
-def test_random_calls_succeed_or_raise(seeds):
+def test_a_run_starts_only_on_arrays_that_lie_as_recorded():
+    made = program((1, 4, 1), buffers=[(int(Source.GIVEN), _native.TYPES["float32"], 0, 0, 0)])
+    sized, misaligned = made.at_sizes([]), np.zeros(17, np.uint8)[1:].view(np.float32)
+    assert made.start(sized, [zeros(4)])
+    for array in (zeros(3), zeros(4, 1), zeros(8)[::2], zeros(4, dtype=np.float16), misaligned):
+        assert made.start(sized, [array]) is None
+
+
+@pytest.mark.parametrize("seeds", [(0, 6), pytest.param((6, 150), marks=pytest.mark.slow)], ids=str)
+def test_random_launches_of_every_kernel_succeed_or_raise(seeds):
     command = [sys.executable, calls.__file__, *map(str, seeds)]
-    run = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    run = subprocess.run(command, capture_output=True, text=True, timeout=1200)
     assert run.returncode == 0, (run.stdout.splitlines()[-1:], run.stderr)
 
 
-def test_the_stub_and_the_fuzzer_know_every_function():
+def test_the_stub_knows_every_function():
     stub = ast.parse(Path(cpu.__file__).with_name("_native.pyi").read_text())
     declared = {
         node.name: [argument.arg for argument in node.args.args]
@@ -138,5 +120,3 @@ def test_the_stub_and_the_fuzzer_know_every_function():
         if callable(value) and not isinstance(value, type)
     }
     assert declared == {name: re.findall(r"(\w+): ", text) for name, text in signatures.items()}
-    takes_arrays = {name for name, text in signatures.items() if ": ndarray" in text}
-    assert takes_arrays == {*calls.OUTPUTS, "packed_size"}

@@ -60,7 +60,7 @@ def test_a_session():
 
 def test_a_composite_is_counted_once(monkeypatch):
     monkeypatch.setattr(recording, "perf_counter", count().__next__)
-    x = wg.rand(2, 4, 5, 5)
+    x = wg.rand(2, 4, 5, 5).double()  # which has no native kernel
     with profile() as profiled:
         nn.functional.group_norm(x, 2)
     report = profiled.report()

@@ -224,12 +224,24 @@ def _log_softmax(x: Array, *, axis: int) -> Array:
     return shifted - np.log1p(rest)  # type: ignore[no-any-return]
 
 
+SOFTMAX_GRAD = Composite(
+    "softmax_grad",
+    lambda grad, y, axis: y * (grad - (grad * y).sum(axis, keepdim=True)),
+    infer=lambda grad, y, axis: y,
+)
+LOG_SOFTMAX_GRAD = Composite(
+    "log_softmax_grad",
+    lambda grad, y, axis: grad - y.exp() * grad.sum(axis, keepdim=True),
+    infer=lambda grad, y, axis: y,
+)
+
+
 def _softmax_gradient(call: Call, grad: Tensor, *, axis: int) -> Gradients:
-    return [call.output * (grad - (grad * call.output).sum(axis, keepdim=True))]
+    return [apply(SOFTMAX_GRAD, grad, call.output, axis=axis)]
 
 
 def _log_softmax_gradient(call: Call, grad: Tensor, *, axis: int) -> Gradients:
-    return [grad - call.output.exp() * grad.sum(axis, keepdim=True)]
+    return [apply(LOG_SOFTMAX_GRAD, grad, call.output, axis=axis)]
 
 
 SOFTMAX = Op("softmax", pointwise(FLOATING), _softmax, _softmax_gradient, keeps_outputs=True)

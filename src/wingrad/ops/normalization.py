@@ -2,22 +2,53 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from wingrad.core.composite import Composite
 from wingrad.core.dim import differ
-from wingrad.core.dispatch import apply
+from wingrad.core.dispatch import apply, apply_multi
 from wingrad.core.dtype import float32, promote_types
-from wingrad.core.spec import Spec, require_float
+from wingrad.core.op import Call, Gradients
+from wingrad.core.spec import Shape, Spec, require_float
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
+from wingrad.ops.movement import SUM_TO_SIZE
+
+
+def _centred_and_scale(x: Tensor, axes: Shape, eps: float) -> tuple[Tensor, Tensor]:
+    wide = x.to(promote_types(x.dtype, float32))  # squares overflow float16 from 256 on
+    centred = wide - wide.mean(axes, keepdim=True)
+    variance = (centred * centred).mean(axes, keepdim=True)
+    return centred, (variance + eps).rsqrt()
 
 
 def _standardized(x: Tensor, first_axis: int, eps: float) -> Tensor:
     """`x` with mean 0 and variance 1 over the axes from `first_axis` on."""
+    centred, scale = _centred_and_scale(x, tuple(range(first_axis, x.ndim)), eps)
+    return (centred * scale).to(x.dtype)
+
+
+def _gradients(
+    grad: Tensor, x: Tensor, weight: Tensor, first_axis: int, eps: float
+) -> list[Tensor]:
+    """Those of `_standardized(x) * weight + bias`, for `x`, the weight and the bias."""
     axes = tuple(range(first_axis, x.ndim))
-    wide = x.to(promote_types(x.dtype, float32))  # squares overflow float16 from 256 on
-    centred = wide - wide.mean(axes, keepdim=True)
-    variance = (centred * centred).mean(axes, keepdim=True)
-    return (centred * (variance + eps).rsqrt()).to(x.dtype)
+    centred, scale = _centred_and_scale(x, axes, eps)
+    standard, wide = centred * scale, grad.to(scale.dtype)
+    inner = wide * weight
+    # The mean takes away the part along the ones, and the variance the part along `standard`.
+    along_standard = standard * (inner * standard).mean(axes, keepdim=True)
+    of_x = (inner - inner.mean(axes, keepdim=True) - along_standard) * scale
+    sums = (apply(SUM_TO_SIZE, each, shape=weight.shape) for each in (wide * standard, wide))
+    return [each.to(x.dtype) for each in (of_x, *sums)]
+
+
+def _infer_gradients(grad: Spec, x: Spec, weight: Spec, **_: float) -> list[Spec]:
+    return [x, weight, weight]
+
+
+def _gradient_by(op: Composite, call: Call, grad: Tensor, **attrs: float) -> Gradients:
+    return apply_multi(op, grad, *call.inputs[:2], **attrs)
 
 
 def _infer_layer_norm(x: Spec, weight: Spec, bias: Spec, *, eps: float) -> Spec:
@@ -33,7 +64,18 @@ def _expand_layer_norm(x: Tensor, weight: Tensor, bias: Tensor, *, eps: float) -
     return _standardized(x, x.ndim - weight.ndim, eps) * weight + bias
 
 
-LAYER_NORM = Composite("layer_norm", _expand_layer_norm, infer=_infer_layer_norm)
+LAYER_NORM_GRAD = Composite(
+    "layer_norm_grad",
+    lambda grad, x, weight, eps: _gradients(grad, x, weight, x.ndim - weight.ndim, eps),
+    infer=_infer_gradients,
+)
+LAYER_NORM = Composite(
+    "layer_norm",
+    _expand_layer_norm,
+    infer=_infer_layer_norm,
+    gradient=partial(_gradient_by, LAYER_NORM_GRAD),
+    keeps=(0, 1),
+)
 
 
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
@@ -80,7 +122,24 @@ def _expand_group_norm(
     return standardized * weight.reshape(per_channel) + bias.reshape(per_channel)
 
 
-GROUP_NORM = Composite("group_norm", _expand_group_norm, infer=_infer_group_norm)
+def _expand_group_norm_grad(
+    grad: Tensor, x: Tensor, weight: Tensor, *, groups: int, eps: float
+) -> list[Tensor]:
+    batch, channels, *space = x.shape
+    grouped = batch, groups, channels // groups, *space
+    per_channel = weight.reshape(groups, channels // groups, *(1 for _ in space))
+    of_x, *sums = _gradients(grad.reshape(grouped), x.reshape(grouped), per_channel, 2, eps)
+    return [of_x.reshape(x.shape), *(each.reshape(channels) for each in sums)]
+
+
+GROUP_NORM_GRAD = Composite("group_norm_grad", _expand_group_norm_grad, infer=_infer_gradients)
+GROUP_NORM = Composite(
+    "group_norm",
+    _expand_group_norm,
+    infer=_infer_group_norm,
+    gradient=partial(_gradient_by, GROUP_NORM_GRAD),
+    keeps=(0, 1),
+)
 
 
 def group_norm(x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float) -> Tensor:

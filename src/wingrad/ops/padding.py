@@ -24,10 +24,15 @@ _MODES = ("constant", "reflect", "replicate", "circular")
 _Region = tuple[slice, ...]
 
 
+def least_size(mode: str, amount: int) -> int:
+    """The entries that an axis needs, to be padded by an `amount` other than 0."""
+    return {"reflect": amount + 1, "replicate": 1, "circular": amount}.get(mode, 0)
+
+
 def _infer_pad(x: Spec, *, padding: Padding, mode: str, value: float) -> Spec:
     for axis, (size, amounts) in enumerate(zip(x.shape, padding, strict=True)):
         for amount in amounts:
-            needed = {"reflect": amount + 1, "replicate": 1, "circular": amount}.get(mode, 0)
+            needed = least_size(mode, amount)
             if amount != 0 and below(size, needed):
                 raise ShapeError(
                     f"{mode} padding by {amount} needs at least {needed} entries in "

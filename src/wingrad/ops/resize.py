@@ -91,17 +91,6 @@ def _taps(size: int, count: int, scale: float | None, sampling: Sampling) -> tup
     return inputs, weights
 
 
-def repeats(x: Shape, size: Shape, sampling: Sampling) -> Shape | None:
-    """How often each entry is repeated along each axis, if resampling does no more than that."""
-    counts = []
-    for axis, (old, new) in enumerate(zip(x[-len(size) :], size, strict=True)):
-        inputs, _ = _taps(old, new, sampling.scales[axis] if sampling.scales else None, sampling)
-        if not np.array_equal(inputs, np.arange(old).repeat(new // old)[:, None]):
-            return None
-        counts.append(new // old)
-    return tuple(counts)
-
-
 class Entries(NamedTuple):
     """Of a sparse matrix, in the order of their rows."""
 
@@ -115,7 +104,7 @@ def matrix_for(
 ) -> Entries | None:
     """What takes a spatial axis from `old` entries to `new`; None if it stays as it is."""
     scale = sampling.scales[axis] if sampling.scales else None
-    if old == new and not (scale and _scale_counts_at_equal_size(sampling)):
+    if old == new and copies_at_equal_size(sampling, axis):
         return None
     size, count = (new, old) if transposed else (old, new)
     inputs, weights = _taps(size, count, scale, sampling)
@@ -178,6 +167,11 @@ def _resample(x: Array, size: Shape, sampling: Sampling, transposed: bool) -> Ar
 def _scale_counts_at_equal_size(sampling: Sampling) -> bool:
     """PyTorch's other modes copy an axis that keeps its size, even if its scale is not quite 1."""
     return sampling.mode in ("cubic", "nearest-exact") and not sampling.antialias
+
+
+def copies_at_equal_size(sampling: Sampling, axis: int) -> bool:
+    scale = sampling.scales[axis] if sampling.scales else None
+    return not (scale and _scale_counts_at_equal_size(sampling))
 
 
 def _infer_resize(x: Spec, *, size: Shape, sampling: Sampling) -> Spec:
