@@ -124,6 +124,8 @@ def _infer_roi_align(x: Spec, boxes: Spec, images: Spec, *, pooling: BoxPooling)
 
 
 def _roi_align(x: Tensor, boxes: Tensor, images: Tensor, *, pooling: BoxPooling) -> Tensor:
+    # Sizes that must be equal may have different names.
+    images, boxes = images.reshape(boxes.shape[0]), boxes.reshape(boxes.shape[0], 4)
     corners = boxes.flip(1) * pooling.scale - 0.5 * pooling.is_centred  # bottom, right, top, left
     starts, extents = corners[:, 2:], corners[:, :2] - corners[:, 2:]
     steps = (extents if pooling.is_centred else extents.clamp(min=1)) / x.new_tensor(pooling.bins)
