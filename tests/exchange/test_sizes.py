@@ -306,6 +306,7 @@ def test_random_shape_arithmetic(seed):
 def test_the_node_tests_pass_with_every_size_left_open():
     wrong = {}
     for case in cases():
+        # A batch norm's channels would have several names, which its passes do not allow.
         if judge(case)[0] == "pass" and "batchnorm" not in case.name:
             case = copy.copy(case)
             case.model = copy.deepcopy(case.model)

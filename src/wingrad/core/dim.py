@@ -19,7 +19,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from functools import partialmethod
+from functools import lru_cache, partialmethod
 from typing import Any, Literal, Self, TypeVar
 from weakref import WeakValueDictionary
 
@@ -198,6 +198,7 @@ def _floor_divide(dividend: Any, divisor: Any) -> Any:
     return deferred(operator.floordiv, dividend, divisor)
 
 
+@lru_cache(maxsize=1024, typed=True)
 def named_dim(name: str) -> Any:
     """A size that the feeds settle. Dims with one name are one size."""
     return Dim({(name,): 1})

@@ -58,6 +58,8 @@ class Arguments:
         self.tensors = [*{id(x): x for x in self._leaves if isinstance(x, Tensor)}.values()]
 
     def _with_tensors(self, argument: Any) -> Any:
+        if type(argument) is np.ndarray:
+            return self._tensor_of(argument)
         leaves, structure = flatten(argument)
         if not any(map(_is_array, leaves)):
             return argument
@@ -79,8 +81,9 @@ class Arguments:
 
     def give_back(self, result: Any) -> None:
         """Results that are a borrowed array, or views of one, must not follow it from now on."""
+        returned = set(map(id, flatten(result)[0])) if self._borrowed else set()
         for each in self._borrowed:
-            if each._alias or any(leaf is each for leaf in flatten(result)[0]):
+            if each._alias or id(each) in returned:
                 store(each, private(each._data))
 
     def call(self, function: Callable[..., Any]) -> Any:
