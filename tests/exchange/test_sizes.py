@@ -262,7 +262,7 @@ def random_shape_arithmetic(seed):
         return g.Gather(x, steps)
 
     def chosen(x, axis):
-        return g.Compress(x, g.Greater(g.ReduceSum(x, [1 - axis], keepdims=0), 0.0), axis=axis)
+        return g.Compress(x, g.Greater(g.ReduceSum(x, [1 - axis], keepdims=0), 0.1), axis=axis)
 
     steps = [
         lambda x, axis: g.Slice(x, position(), position(), [axis], [pick([1, 1, 2])]),
