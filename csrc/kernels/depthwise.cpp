@@ -5,101 +5,99 @@ namespace wingrad::WG_ISA {
 namespace {
 
 // Neighbours that share each loaded weight, and hide the adders' latency.
-constexpr int kPixels = 6, kSlidingPixels = 8;
+constexpr int kPixels = 8;
 
-// `Pixels` outputs from `left` on. Unless `Inside`, their windows may leave the input sideways.
-// If `Taps` is not 0, they are that wide and one pixel apart, so each input is loaded only once.
-template <int Pixels, bool Inside, int Taps = 0>
+// Up to kPixels outputs from `left` on. Unless `Inside`, there may be fewer, and their windows may
+// leave the input sideways. If `Taps` is not 0, the windows are that wide, undilated and `Stride`
+// apart, so that each input is loaded only once.
+template <int Taps, int Stride, bool Inside>
 WG_INLINE void convolve_pixels(const Convolution& conv, Index n, Index y, Index left) {
   const Input& x = conv.x;
   const Window& window = conv.window;
   const Input& residual = conv.epilogue.residual;
-  const Index channels = x.channels, step = window.stride.x * x.x_stride;
+  const Index channels = x.channels, pixels = Inside ? kPixels : min(kPixels, conv.y.width - left);
   const Index top = y * window.stride.y - window.padding.y,
               start = left * window.stride.x - window.padding.x;
   const Range rows = taps_inside(top, window.kernel.y, window.dilation.y, x.height);
-  const Range columns = Inside ? Range{0, window.kernel.x}
-                               : taps_inside(start, window.kernel.x, window.dilation.x, x.width);
   const Vec lower = splat(conv.epilogue.lower), upper = splat(conv.epilogue.upper);
-  // Only the window's last row is new to the cache. The strided walk along it defeats the
-  // hardware's prefetcher, so the pixels of the call after next are fetched here.
-  const Index last_row = top + (window.kernel.y - 1) * window.dilation.y;
-  const Index ahead = n * x.batch_stride + last_row * x.y_stride + (start + 1) * x.x_stride;
-  const float* results = conv.y.pixel(n, y, left);
   const auto vector = [&](Index channel, Index count) WG_LAMBDA {
-    if (channel % kLine == 0) {
-      WG_UNROLL for (int i = 0; i < Pixels; ++i) {
-        prefetch(address(x.data, ahead + (2 * kPixels + i) * step + channel));
-        prefetch(address(results, (2 * kPixels + i) * conv.y.x_stride + channel));
-      }
-    }
-    Vec sums[Pixels];
-    WG_UNROLL for (int i = 0; i < Pixels; ++i) sums[i] =
+    Vec sums[kPixels];
+    WG_UNROLL for (int i = 0; i < kPixels; ++i) sums[i] =
         conv.epilogue.bias ? load(conv.epilogue.bias + channel, count) : Vec{};
     for (Index row = rows.begin; row < rows.end; ++row) {
+      const float* line = x.pixel(n, top + row * window.dilation.y, 0) + channel;
+      const float* weights = conv.weights + row * window.kernel.x * channels + channel;
+      const auto input = [&](Index column) WG_LAMBDA {
+        return Inside || x.contains(0, column) ? load(line + column * x.x_stride, count) : Vec{};
+      };
       if constexpr (Taps > 0) {
-        const float* from = x.pixel(n, top + row * window.dilation.y, start) + channel;
-        Vec weights[Taps];
-        WG_UNROLL for (int tap = 0; tap < Taps; ++tap) weights[tap] =
-            load(conv.weights + (row * Taps + tap) * channels + channel, count);
-        WG_UNROLL for (int i = 0; i < Pixels + Taps - 1; ++i) {
-          const bool is_edge =
-              (i == 0 && start < 0) || (i == Pixels + Taps - 2 && start + i == x.width);
-          const Vec value = is_edge ? Vec{} : load(from + i * step, count);
-          WG_UNROLL for (int tap = 0; tap < Taps; ++tap) if (i >= tap && i - tap < Pixels)
-              sums[i - tap] += weights[tap] * value;
+        Vec taps[Taps];
+        WG_UNROLL for (int tap = 0; tap < Taps; ++tap) taps[tap] =
+            load(weights + tap * channels, count);
+        WG_UNROLL for (int i = 0; i < (kPixels - 1) * Stride + Taps; ++i) {
+          const Vec value = input(start + i);
+          WG_UNROLL for (int tap = i % Stride; tap < Taps;
+                         tap += Stride) if (i >= tap && i - tap < kPixels * Stride)
+              sums[(i - tap) / Stride] += taps[tap] * value;
         }
-        continue;
-      }
-      for (Index column = columns.begin; column < columns.end; ++column) {
-        const Vec weight =
-            load(conv.weights + (row * window.kernel.x + column) * channels + channel, count);
-        const float* from =
-            x.pixel(n, top + row * window.dilation.y, start + column * window.dilation.x) + channel;
-        WG_UNROLL for (int i = 0; i < Pixels; ++i) sums[i] += weight * load(from + i * step, count);
+      } else {
+        for (Index tap = 0; tap < window.kernel.x; ++tap) {
+          const Vec weight = load(weights + tap * channels, count);
+          WG_UNROLL for (int i = 0; i < kPixels; ++i) sums[i] +=
+              weight * input(start + i * window.stride.x + tap * window.dilation.x);
+        }
       }
     }
-    WG_UNROLL for (int i = 0; i < Pixels; ++i) {
+    WG_UNROLL for (int i = 0; i < kPixels; ++i) {
+      if (i >= pixels) continue;
       if (residual.data) sums[i] += load(residual.pixel(n, y, left + i) + channel, count);
       store(conv.y.pixel(n, y, left + i) + channel, clamp(sums[i], lower, upper), count);
     }
   };
-  Index channel = 0;
-  for (; channel + kLanes <= channels; channel += kLanes) vector(channel, kLanes);
-  if (channel < channels) vector(channel, channels - channel);
+  // Only the window's last rows are new to the cache. The walk across them defeats the hardware's
+  // prefetcher, so each vector fetches a share of the next call's pixels, in their order in memory.
+  const Index last_row = top + (window.kernel.y - 1) * window.dilation.y;
+  const Index ahead = n * x.batch_stride + last_row * x.y_stride +
+                      (start + (kPixels + 1) * window.stride.x) * x.x_stride;
+  const Address results = address(conv.y.data, conv.y.offset(n, y, left + kPixels));
+  for (Index channel = 0; channel < channels; channel += kLanes) {
+    WG_UNROLL for (int line = 0; line < kPixels * kLanes / kLine; ++line) {
+      const Index share = channel * kPixels + line * kLine;
+      prefetch_to_write(results + share * sizeof(float));
+      WG_UNROLL for (int i = 0; i < Stride * Stride; ++i) prefetch(
+          address(x.data, ahead - i / Stride * x.y_stride + share * Stride + i % Stride * kLine));
+    }
+    channel + kLanes <= channels ? vector(channel, kLanes) : vector(channel, channels - channel);
+  }
 }
 
-void depthwise_convolution(const Convolution& shared) {
-  const Index row_size = shared.y.width * shared.y.channels;
-  parallel_ranges(shared.y.batch * shared.y.height, 4 * row_size, 1, [&](Range rows) {
-    const Convolution conv = shared;  // a local copy stays in registers across stores
-    const Window& window = conv.window;
-    const Index reach = (kPixels - 1) * window.stride.x + (window.kernel.x - 1) * window.dilation.x;
-    // At most one pixel of padding on either side.
-    const bool slides = window.kernel.x == 3 && window.stride.x == 1 && window.dilation.x == 1 &&
-                        window.padding.x >= 0 && window.padding.x <= 1 &&
-                        conv.y.width + 1 - window.padding.x <= conv.x.width;
-    for (Index row = rows.begin; row < rows.end; ++row) {
-      const Index n = row / conv.y.height, y = row % conv.y.height;
-      for (Index x = 0; x < conv.y.width;) {
-        const Index start = x * window.stride.x - window.padding.x;
-        if (slides && conv.y.width - x >= kSlidingPixels / 2) {
-          const bool is_whole = conv.y.width - x >= kSlidingPixels;
-          if (is_whole)
-            convolve_pixels<kSlidingPixels, true, 3>(conv, n, y, x);
-          else
-            convolve_pixels<kSlidingPixels / 2, true, 3>(conv, n, y, x);
-          x += is_whole ? kSlidingPixels : kSlidingPixels / 2;
-        } else if (x + kPixels <= conv.y.width && start >= 0 && start + reach < conv.x.width) {
-          convolve_pixels<kPixels, true>(conv, n, y, x);
-          x += kPixels;
-        } else {
-          convolve_pixels<1, false>(conv, n, y, x++);
-        }
-      }
-      conv.epilogue.finish(conv.y, n, y, {0, conv.y.width}, {0, conv.y.channels});
+template <int Taps, int Stride>
+void convolve_rows(const Convolution& shared, Range rows) {
+  const Convolution conv = shared;  // a local copy stays in registers across stores
+  const Window& window = conv.window;
+  const Index reach = (kPixels - 1) * window.stride.x + (window.kernel.x - 1) * window.dilation.x;
+  for (Index row = rows.begin; row < rows.end; ++row) {
+    const Index n = row / conv.y.height, y = row % conv.y.height;
+    for (Index x = 0; x < conv.y.width; x += kPixels) {
+      const Index start = x * window.stride.x - window.padding.x;
+      if (x + kPixels <= conv.y.width && start >= 0 && start + reach < conv.x.width)
+        convolve_pixels<Taps, Stride, true>(conv, n, y, x);
+      else
+        convolve_pixels<Taps, Stride, false>(conv, n, y, x);
+      conv.epilogue.finish(conv.y, n, y, {x, min(x + kPixels, conv.y.width)}, {0, conv.y.channels});
     }
-  });
+  }
+}
+
+void depthwise_convolution(const Convolution& conv) {
+  const Index taps = conv.window.dilation.x == 1 ? conv.window.kernel.x : 0,
+              stride = conv.window.stride.x;
+  auto* convolve = convolve_rows<0, 1>;
+  if (taps == 3 && stride <= 2) convolve = stride == 1 ? convolve_rows<3, 1> : convolve_rows<3, 2>;
+  if (taps == 5 && stride <= 2) convolve = stride == 1 ? convolve_rows<5, 1> : convolve_rows<5, 2>;
+  if (taps == 7 && stride == 1) convolve = convolve_rows<7, 1>;
+  parallel_ranges(conv.y.batch * conv.y.height, 4 * conv.y.width * conv.y.channels, 1,
+                  [&](Range rows) { convolve(conv, rows); });
 }
 
 // `result` is [tap][channel].
@@ -146,9 +144,12 @@ void depthwise_weight_gradient(const Input& x, const Input& grad, const Window& 
 }
 
 bool are_finite(const float* values, Index count) {
-  FiniteCheck check;
-  for (Index i = 0; i < count; i += kLanes) check.see(load(values + i, count - i));
-  return check.passed();
+  IntVec largest{};  // magnitudes compare as integers do, and a NaN is the largest
+  for (Index i = 0; i < count; i += kLanes) {
+    const IntVec bits = IntVec(magnitude(load(values + i, count - i)));
+    largest = bits > largest ? bits : largest;
+  }
+  return !nonzero_lanes(Vec(largest >= IntVec(splat(kInfinity))));
 }
 
 // The kernels skip padding, whose zeros must make NaN of what is not finite. This copy holds it.

@@ -41,12 +41,12 @@ struct Mapping {
 };
 
 // Returns the elements in a tile.
-Index cut_into_blocks(Walk& walk, Index most_columns) {
+Index cut_into_blocks(Walk& walk, Index most_columns, Index most_elements = kBlock) {
   const Index limit = walk.is_transposed() ? kBlock / kLine : most_columns;
   const Index pieces = ceil_div(walk.columns(), limit);
   const Index columns =
       pieces > 1 ? round_up(ceil_div(walk.columns(), pieces), kLine) : walk.columns();
-  const Index rows = min(walk.rows(), kBlock / columns);
+  const Index rows = min(walk.rows(), most_elements / columns);
   walk.cut(rows, columns);
   return rows * columns;
 }
@@ -102,13 +102,18 @@ struct Reducer {
     if constexpr (kIsFloat && kAdds) {
       if (keeps_columns && !keeps_rows) {
         if (is_first) std::memset(totals, 0, columns * sizeof(Total));
-        for (Index first = 0; first < rows; first += kRun) {
+        for (Index first = 0; first < rows; first += kRun * kRun) {
+          const Index end = min(rows, first + kRun * kRun);
           float sums[kBlock + kLanes];
           for (Index j = 0; j < columns; j += kLanes) {
-            Vec sum{};
-            for (Index i = first; i < min(rows, first + kRun); ++i)
-              sum += load(row_of(i) + j, columns - j);
-            store(sums + j, sum);
+            Vec total{};
+            for (Index i = first; i < end;) {
+              Vec sum{};
+              for (const Index stop = min(end, i + kRun); i < stop; ++i)
+                sum += load(row_of(i) + j, columns - j);
+              total += sum;
+            }
+            store(sums + j, total);
           }
           for (Index j = 0; j < columns; ++j) totals[j] += sums[j];
         }
@@ -134,14 +139,19 @@ struct Reducer {
     const auto is_kept = [&](int axis) { return walk.stride(result, axis) != 0; };
     const auto is_reduced = [&](int axis) { return !is_kept(axis); };
     const bool keeps_rows = is_kept(walk.rank() - 2), keeps_columns = is_kept(walk.rank() - 1);
-    const Index block = cut_into_blocks(walk, keeps_columns && !keeps_rows ? kBlock / 8 : kBlock);
+    // Values that are read where they lie need no register, so a block may hold more of them.
+    const bool is_tall =
+        !keeps_rows && mapping.formula.values() == 1 && walk.column_stride(0) == sizeof(Number);
+    const Index block = cut_into_blocks(walk, keeps_columns && !keeps_rows ? kBlock / 8 : kBlock,
+                                        is_tall ? kRun * kBlock : kBlock);
     Index kept = 1, reduced = 1;
     for (int axis = 0; axis < walk.rank(); ++axis)
       (is_kept(axis) ? kept : reduced) *= walk.tiles_along(axis);
     // Few results are shared among parts. The sizes alone decide how, so that results repeat.
-    constexpr Index kLeastTasks = 32, kLeastBlocks = 8;
-    const Index parts = max(1, min(kLeastTasks / kept, reduced / kLeastBlocks));
-    const Buffer buffer(parts > 1 ? kept * parts * block * 2 : 0);
+    constexpr Index kLeastTasks = 32, kLeastElements = 8192;
+    const Index parts =
+        max(1, min(min(kLeastTasks / kept, reduced), reduced * block / kLeastElements));
+    const Buffer buffer(parts > 1 ? kept * parts * kBlock * 2 : 0);
     Total* const partial = reinterpret_cast<Total*>(buffer.data);
 
     const auto for_each_total = [&](const Walk::Tile& tile, const auto& body) {
@@ -157,7 +167,7 @@ struct Reducer {
       Evaluator evaluator(mapping.formula);
       Total own[kBlock];
       for (Index task = tasks.begin; task < tasks.end; ++task) {
-        Total* totals = parts > 1 ? partial + task * block : own;
+        Total* totals = parts > 1 ? partial + task * kBlock : own;
         Walk::Tile tile{};
         walk.move(tile, task % kept, is_kept);
         const Range range = share(reduced, parts, task / kept);
@@ -175,9 +185,9 @@ struct Reducer {
       Walk::Tile tile{};
       walk.move(tile, number, is_kept);
       for_each_total(tile, [&](Index i, Number& to) {
-        Total total = partial[number * block + i];
+        Total total = partial[number * kBlock + i];
         for (Index part = 1; part < parts; ++part)
-          total = combined(total, partial[(part * kept + number) * block + i]);
+          total = combined(total, partial[(part * kept + number) * kBlock + i]);
         to = Number(total);
       });
     }

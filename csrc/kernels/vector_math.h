@@ -24,23 +24,31 @@ constexpr float kLn2High = 0.693359375f, kLn2Low = float(0.6931471805599453 - 0.
 // e^x = 2^exponent * (1 + fraction)
 struct Exponential {
   IntVec exponent;
-  Vec fraction;
+  Vec n, fraction;  // n is the exponent too
 
   WG_INLINE explicit Exponential(Vec x) {
     // Adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits.
     constexpr float kRound = 12582912.0f, kLog2E = 1.44269504f;
-    const Vec shifted = x * kLog2E + kRound, n = shifted - kRound;
+    const Vec shifted = x * kLog2E + kRound;
+    n = shifted - kRound;
     const Vec r = (x - n * kLn2High) - n * kLn2Low;
     exponent = (IntVec(shifted) & 0x7fffff) - 0x400000;
-    fraction = r + r * r * polynomial(r, 1. / 5040, 1. / 720, 1. / 120, 1. / 24, 1. / 6, 1. / 2);
+    // Three short chains wait for each other less than the steps of one long one.
+    const Vec square = r * r;
+    const Vec tail = polynomial(r, 1. / 120, 1. / 24) + square * polynomial(r, 1. / 5040, 1. / 720);
+    fraction = r + square * (polynomial(r, 1. / 6, 1. / 2) + square * tail);
   }
 };
 
 WG_INLINE Vec exp(Vec x) {
   const Exponential e(clamp(x, splat(-105), splat(89)));
+#if defined(__AVX512F__)
+  return _mm512_maskz_scalef_ps(0xffff, 1.0f + e.fraction, e.n);
+#else
   // In two steps, so that results overflow and underflow where they should.
   const IntVec half = e.exponent >> 1;
   return (1.0f + e.fraction) * power_of_two(half) * power_of_two(e.exponent - half);
+#endif
 }
 
 WG_INLINE Vec expm1(Vec x) {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -78,6 +78,7 @@ class Op:
     packs: int | None = None
     outdated: Literal["refuse", "read", "carry"] = "refuse"
     factories: dict[str, KernelFactory] = field(default_factory=dict, init=False)
+    holds_programs: ClassVar[bool] = False  # among its attributes
 
     def __post_init__(self) -> None:
         if OPS.setdefault(self.name, self) is not self:
@@ -136,3 +137,8 @@ def plan(op: Op, /, *specs: Spec, **attrs: Any) -> Plan:
     backend(device.type)
     factory = op.factories.get(device.type)
     return Plan(outputs, factory(*specs, **attrs) if factory else None)
+
+
+def plan_of_node(op: Op, specs: Sequence[Spec], attrs: dict[str, Any]) -> Plan:
+    """`plan`, whose cache must not keep the programs of a branch or a loop alive."""
+    return (plan.__wrapped__ if op.holds_programs else plan)(op, *specs, **attrs)

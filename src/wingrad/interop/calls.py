@@ -55,7 +55,7 @@ def convolve(
     is_training = torch.is_grad_enabled() and weight.requires_grad
     if not is_faster(source, shapes[1], geometry, is_training and stays):
         return None
-    order = channels_last(4) if stays else tuple(range(rank + 2))
+    order = (0, 2, 3, 1) if stays else tuple(range(rank + 2))
     y = Convolve.apply(x, weight, bias, Convolution(geometry, output_padding, size, order))
     return y.squeeze(0) if is_unbatched else y
 

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from math import prod
 
-from wingrad.backends.cpu.convolution import correlation_for
+from wingrad.backends.cpu.convolution import trains_with_tiles
 from wingrad.core.spec import Shape
 from wingrad.ops.convolution import Geometry
 
@@ -14,7 +14,7 @@ _LEAST_DIRECT_FILTERS = 64
 
 @lru_cache(maxsize=1024)
 def is_faster(x: Shape, weight: Shape, geometry: Geometry, trains_channels_last: bool) -> bool:
-    is_winograd = correlation_for(x, weight, geometry, is_forward=False).is_winograd
+    is_winograd = trains_with_tiles(x, weight, geometry)
     if is_winograd and geometry.algorithm == "winograd":
         return True
     products = x[0] * prod(geometry.output_size(x[2:], weight[2:])) * prod(weight)

@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import Any
 
 from wingrad.core.dim import Sizes, substitute
-from wingrad.core.op import plan
+from wingrad.core.op import plan_of_node
 from wingrad.graph.ir import Operation
 from wingrad.nn import Module
 from wingrad.profiler.recording import Recording
@@ -124,4 +124,4 @@ class _Namer:
 def _signature_of(node: Operation, sizes: Sizes) -> Signature:
     specs = [substitute(value.spec, sizes) for value in node.inputs]
     attrs = {name: substitute(value, sizes) for name, value in node.attrs.items()}
-    return Signature(node.op, specs, attrs, plan(node.op, *specs, **attrs))
+    return Signature(node.op, specs, attrs, plan_of_node(node.op, specs, attrs))

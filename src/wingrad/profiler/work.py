@@ -27,6 +27,8 @@ _FLOPS = {
     ),
     **dict.fromkeys(("log_softmax", "sgd_update", "softmax"), 5),
     **dict.fromkeys(("batch_norm_training", "group_norm", "layer_norm"), 7),
+    **dict.fromkeys(("log_softmax_grad", "softmax_grad"), 4),
+    **dict.fromkeys(("group_norm_grad", "layer_norm_grad"), 12),
     "adam_update": 14,
     "moving_average": 3,
 }

@@ -51,6 +51,11 @@ def algorithm_for(
     return _method(x, weight, geometry, True, _native.lanes()).algorithm
 
 
+def trains_with_tiles(x: Shape, weight: Shape, geometry: Geometry) -> bool:
+    method = _method(x, weight, geometry, False, _native.lanes())
+    return not isinstance(method, Correlation) or method.tile is not None
+
+
 @native(CONV, FUSED_CONV, accepts=are_images)
 def _conv(
     launches: Launches,

@@ -31,7 +31,8 @@ def function_of(op: Op, attrs: Mapping[str, Any], dtype: DType) -> tuple[int, fl
         else:
             return None
     number = _native.FUNCTIONS.get((name, dtype.name))
-    return None if number is None else (number, *(*constants, 0.0, 0.0)[:2])
+    first, second, *_ = *constants, 0.0, 0.0
+    return None if number is None else (number, first, second)
 
 
 def encoded(formula: Formula, dtypes: Sequence[DType]) -> list[Any] | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from math import prod
 from typing import Any, NamedTuple, TypeVar
@@ -154,7 +155,8 @@ def _routine_for(record: Callable[..., View], *layouts: Any) -> tuple[Routine, S
     return routine, sized
 
 
-class _Copier(NamedTuple):
+@dataclass(frozen=True)
+class _Copier:
     order: Order
 
     def __call__(self, launches: Launches, x: View) -> View:

@@ -218,7 +218,7 @@ class Launches:
         if is_served and not RECORDERS[op].takes_empty:
             if not any(all(spec.shape) for spec in specs):
                 return [self.result(index=index) for index in range(len(specs))]
-            is_served = all(all(each.shape) for each in (*operands, *specs))
+            is_served = all(all(v.shape) for v in operands) and all(all(s.shape) for s in specs)
         if not is_served:
             results = [_host_result(spec, operands) for spec in specs]
             self._host_step(HostStep(operands, results))

@@ -16,7 +16,7 @@ from wingrad.backends.cpu.views import Buffer, Source, View, order_of
 from wingrad.core.device_array import as_array
 from wingrad.core.dim import Dim, Sizes
 from wingrad.core.observation import Observer
-from wingrad.core.op import Array, Kernel, plan
+from wingrad.core.op import Array, Kernel, plan_of_node
 from wingrad.core.storage import private, shared
 from wingrad.errors import WingradError
 
@@ -69,7 +69,7 @@ class Routine:
             *(view.buffer for step in steps for view in (*step.operands, *step.results)),
             *(view.buffer for view in self._outputs),
         ]
-        buffers = []
+        buffers: list[tuple[int, int, int, int, int]] = []
         for buffer in dict.fromkeys(used):
             home = successors.get(buffer, buffer)
             if home not in numbers:
@@ -201,7 +201,7 @@ def laid_out(array: Array, order: Sequence[int]) -> Array:
 
 def _kernel_of(site: Site, sizes: Sizes) -> Kernel:
     attrs = {name: sizes.of(value) for name, value in site.attrs.items()}
-    kernel = plan(site.op, *(sizes.of(view.spec) for view in site.operands), **attrs).kernel
+    kernel = plan_of_node(site.op, [sizes.of(view.spec) for view in site.operands], attrs).kernel
     return kernel or partial(site.op.reference, **attrs)
 
 

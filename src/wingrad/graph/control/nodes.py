@@ -44,6 +44,8 @@ def too_many_trips(count: int | None = None) -> GraphError:
 
 
 class _Holder(Op):
+    holds_programs = True
+
     def __init__(self, name: str, run: Kernel, report: DType) -> None:
         super().__init__(name, lambda *_, results, **__: [Spec((), report), *results], run)
         for device_type in ("cpu", "cuda"):

@@ -40,7 +40,7 @@ class _Recipe:
 class Version(NamedTuple):
     given: Sequence[Array]
     recipes: dict[Node, _Recipe]
-    slots: list[Array | None]
+    slots: list[Any]
     is_volatile: bool  # another library may write to shared memory at any time
     bound: dict[Any, Any]  # what the executor has prepared from these values
 
