@@ -159,6 +159,13 @@ template <Action kAction, class Element>
 void move_tiles(const Walk& walk, Range tiles, const Index* shifts, Owner owner) {
   for_each_row<3>(walk, tiles, [&](Index columns, Line cells, Line part, Line offsets) WG_LAMBDA {
     cells.data += shifts[0], part.data += shifts[1], offsets.data += shifts[2];
+    if (offsets.stride == sizeof(Index) && !cells.stride && part.stride == sizeof(Element)) {
+      const Index* table = &offsets.at<Index>(0);
+      Element* values = &part.at<Element>(0);
+      _Pragma("GCC unroll 4") for (Index i = 0; i < columns; ++i)
+          move<kAction>(cells.at<Element>(0, table[i]), values[i]);
+      return;
+    }
     if (offsets.stride) {
       for (Index i = 0; i < columns; ++i)
         move<kAction>(cells.at<Element>(i, offsets.at<Index>(i)), part.at<Element>(i));

@@ -70,7 +70,7 @@ struct AlongAxis {
                     [&](Range tiles) { for_each_row<2>(walk, tiles, body); });
   }
 
-  // Whether neighbouring lines are adjacent, and the elements of one line are not.
+  // Whether the elements of a line lie apart, so that neighbouring lines are best taken together.
   bool lies_across() const { return x.stride[axis] != 1; }
 
   const View x, y;

@@ -107,6 +107,10 @@ WG_KERNEL(layer_norm_gradient) {
   parallel_for(sums.parts, [&](Index part) {
     double* totals = sums.cleared(part);
     const Range rows = share(x.rows, sums.parts, part);
+    // Sums of a few rows are short enough for single precision.
+    const Index padded = round_up(size, kLanes);
+    float* recent = scratch(2 * padded);
+    zero_floats(recent, 2 * padded);
     for (Index row = rows.begin; row < rows.end; ++row) {
       const float *from = x.row(row), *grad = gradient.row(row);
       const Standardizer standard(from, size, eps);
@@ -119,9 +123,13 @@ WG_KERNEL(layer_norm_gradient) {
         const Index rest = size - i;
         const Vec g = load(grad + i, rest), s = standard(load(from + i, rest));
         store(to + i, (g * load(weight + i, rest) - shift - s * slope) * standard.scale, rest);
-        add_to(totals + i, widen(g * s), rest);
-        add_to(totals + size + i, widen(g), rest);
+        store(recent + i, load(recent + i) + g * s);
+        store(recent + padded + i, load(recent + padded + i) + g);
       }
+      if ((rows.end - row) % 16 != 1) continue;
+      for (Index i = 0; i < size; ++i)
+        totals[i] += recent[i], totals[size + i] += recent[padded + i];
+      zero_floats(recent, 2 * padded);
     }
   });
   const double* totals = sums.totals();

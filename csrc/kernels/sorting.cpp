@@ -156,6 +156,40 @@ WG_KERNEL(position_of_extreme) {
   });
 }
 
+// For each of a grid of windows that cover a plane, the row-major position of its largest entry.
+WG_KERNEL(adaptive_max_positions) {
+  const Strided x = arguments.operand().strided();
+  const View y = arguments.result();
+  require(y.type == Type::int64_, "an array has the wrong dtype");
+  require(y.rank == 4 && y.shape[0] == x.shape[0] && y.shape[1] == x.shape[1], "the shapes differ");
+  require(y.size > 0 && max(y.shape[2], y.shape[3]) <= INT32_MAX, "a size is out of range");
+  const auto window = [&](int axis, Index i) {
+    return Range{i * x.shape[axis] / y.shape[axis],
+                 ceil_div((i + 1) * x.shape[axis], y.shape[axis])};
+  };
+  const Index channels = x.shape[1], cells = y.size / channels;
+  const Index area = min(8192, window(2, 0).size() * window(3, 0).size());
+  parallel_ranges(cells, channels * area, 1, [&](Range own) {
+    Cursor at(own.begin, y.shape[2], y.shape[3]);
+    for (Index cell = own.begin; cell < own.end; ++cell, at.advance()) {
+      const Range rows = window(2, at.y), columns = window(3, at.x);
+      auto* to = reinterpret_cast<std::int64_t*>(y.data) + at.n * y.stride[0] + at.y * y.stride[2] +
+                 at.x * y.stride[3];
+      for (Index c = 0; c < channels; ++c) {
+        const float* plane = x.data + at.n * x.stride[0] + c * x.stride[1];
+        float best = -kInfinity;
+        Index found = rows.begin * x.shape[3] + columns.begin;
+        for (Index row = rows.begin; row < rows.end; ++row)
+          for (Index column = columns.begin; column < columns.end; ++column) {
+            const float value = plane[row * x.stride[2] + column * x.stride[3]];
+            if (!(value <= best) && best == best) best = value, found = row * x.shape[3] + column;
+          }
+        to[c * y.stride[1]] = found;
+      }
+    }
+  });
+}
+
 // A row of coordinates for each entry that is true. The result has exactly as many rows.
 WG_KERNEL(nonzero) {
   const View x = arguments.operand(), y = arguments.result();

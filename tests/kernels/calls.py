@@ -137,6 +137,7 @@ class Programs(Random):
         pool, kernel = self.pick(F.max_pool2d, F.avg_pool2d), (self.size(4), self.size(4))
         options = {"stride": self.size(3), "padding": min(kernel) // 2}
         self._train(lambda x: pool(x, kernel, **options), self._images())
+        F.adaptive_max_pool2d(self._images(), (self.size(), 29))
 
     def norms(self):
         x, groups = self._images(), self.size(3)

@@ -7,6 +7,7 @@ import torch
 import wingrad as wg
 from kernels.harness import normal
 from kernels.recorded import assert_serves_all_sizes, launched, scattered
+from wingrad.ops.pooling import ADAPTIVE_MAX_INDICES
 from wingrad.ops.reductions import ARGMAX, ARGMIN, PROD
 from wingrad.ops.scans import CUMPROD, CUMSUM
 from wingrad.ops.sorting import ARGSORT
@@ -62,6 +63,17 @@ def test_running_totals_are_those_of_double_precision(op):
 def test_a_product_of_integers(axes):
     x = np.arange(1, 25).reshape(2, 3, 4)
     np.testing.assert_array_equal(launched(PROD, x, axes=axes, keepdims=False), x.prod(axes))
+
+
+@pytest.mark.parametrize("size", [(4,), (50,), (3, 5), (11, 2)], ids=str)
+def test_adaptive_maxima(size):
+    rng = np.random.default_rng(0)
+    x = rng.integers(20, size=(2, 7, *(9, 37)[-len(size) :])).astype(np.float32)
+    x[0, 0], x[1, 1].flat[5] = -np.inf, np.nan
+    pool = getattr(torch.nn.functional, f"adaptive_max_pool{len(size)}d")
+    _, expected = pool(torch.tensor(x), size, return_indices=True)
+    actual = launched(ADAPTIVE_MAX_INDICES, scattered(x, rng), size=size)
+    np.testing.assert_array_equal(actual, expected)
 
 
 def test_nonzero():

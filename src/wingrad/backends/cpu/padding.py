@@ -62,7 +62,7 @@ def _pad(launches: Launches, x: View, *, padding: Padding, mode: str, value: flo
         return x
     result, fill = launches.result(order_of(x), may_have_gaps=True), None
     if mode == "constant":
-        number = value if x.dtype.is_floating_point else x.dtype.numpy.type(value).item()
+        number = float(value) if x.dtype.is_floating_point else x.dtype.numpy.type(value).item()
         fill = launches.filled(number, dtype=x.dtype)
     launches.copy(x, _interior(result, padding))
     for _, border, source in _borders(result, padding, mode):

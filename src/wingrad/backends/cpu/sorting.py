@@ -1,16 +1,17 @@
-"""The ops that find positions: sorting, top-k, argmax, argmin and nonzero."""
+"""The ops that find positions: sorting, top-k, argmax, adaptive maxima and nonzero."""
 
 from __future__ import annotations
 
 from functools import partial
 from typing import Any
 
-from wingrad.backends.cpu.kernels import NEVER, SMALL, native
+from wingrad.backends.cpu.kernels import NEVER, SMALL, are_floats, native
 from wingrad.backends.cpu.launches import Launches
 from wingrad.backends.cpu.views import View, order_of
 from wingrad.core.dtype import bool_, float32, float64, int32, int64, uint8
-from wingrad.core.spec import Spec
+from wingrad.core.spec import Shape, Spec
 from wingrad.ops.cast import CAST
+from wingrad.ops.pooling import ADAPTIVE_MAX_INDICES
 from wingrad.ops.reductions import ARGMAX, ARGMIN
 from wingrad.ops.slicing import WHOLE
 from wingrad.ops.sorting import ARGSORT
@@ -38,6 +39,13 @@ for _op in (ARGMAX, ARGMIN):
     native(_op, accepts=_can_rank, takes_empty=True, eager_from=4 * SMALL)(
         partial(_extreme, _op is ARGMAX)
     )
+
+
+@native(ADAPTIVE_MAX_INDICES, accepts=lambda x, size: are_floats(x) and x.ndim <= 4)
+def _adaptive_maxima(launches: Launches, x: View, *, size: Shape) -> View:
+    positions = launches.result(order_of(x))
+    launches.add("adaptive_max_positions", x.planar(), positions.planar())
+    return positions
 
 
 @native(NONZERO, accepts=_can_rank, takes_empty=True, eager_from=NEVER)
