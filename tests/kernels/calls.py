@@ -110,7 +110,10 @@ class Programs(Random):
     def first_and_last_layers(self):
         x = self._tensor(1, 3, self.size(20) + 8, self.size(20) + 8)
         first, last = self._tensor(32, 3, 7, 7), self._tensor(32, self.size(3), 4, 4)
-        self._run(lambda x: F.conv_transpose2d(F.conv2d(x, first, None, 2, 3), last, None, 2), x)
+        with wg.conv_algorithm("winograd"):
+            self._run(
+                lambda x: F.conv_transpose2d(F.conv2d(x, first, None, 2, 3), last, None, 2), x
+            )
 
     def products(self):
         batch, rows, depth, columns = map(self.size, (3, 100, self.pick(9, 300), 70))
@@ -134,9 +137,9 @@ class Programs(Random):
         self._run(lambda x: (wg.cat([x, x], axis), (x.long() + wg.arange(x.shape[3])).sum(axis)), x)
 
     def pooling(self):
-        pool, kernel = self.pick(F.max_pool2d, F.avg_pool2d), (self.size(4), self.size(4))
-        options = {"stride": self.size(3), "padding": min(kernel) // 2}
-        self._train(lambda x: pool(x, kernel, **options), self._images())
+        kernel = self.size(4), self.size(4)
+        window = kernel, self.size(3), min(kernel) // 2
+        self._train(lambda x: F.max_pool2d(x, *window) + F.avg_pool2d(x, *window), self._images())
         F.adaptive_max_pool2d(self._images(), (self.size(), 29))
 
     def norms(self):
@@ -338,8 +341,8 @@ def _resized(argument, sizes):
     return argument
 
 
-def fuzz(seeds, tries=8):
-    """Returns the kernels that never accepted a launch."""
+def fuzz(seeds, tries=16):
+    """Launch each kernel `tries` times for each seed. Returns those that accepted no launch."""
     unserved, outcomes = set(_native.KERNELS), Counter()
     for seed in seeds:
         programs, calls = Programs(seed), Calls(seed)
@@ -350,7 +353,7 @@ def fuzz(seeds, tries=8):
                     print(seed, name, flush=True)
                     getattr(programs, name)()
             for kernel, heard in recorded.items():
-                for attempt in range(2 * tries):
+                for attempt in range(tries):
                     call = calls.pick(*heard)
                     call = calls.spoiled(call) if attempt % 4 else call
                     print(seed, kernel, call, flush=True)  # the last line names a call that crashed

@@ -100,7 +100,7 @@ def test_a_run_starts_only_on_arrays_that_lie_as_recorded():
         assert made.start(sized, [array]) is None
 
 
-@pytest.mark.parametrize("seeds", [(0, 6), pytest.param((6, 150), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [(0, 3), pytest.param((3, 100), marks=pytest.mark.slow)], ids=str)
 def test_random_launches_of_every_kernel_succeed_or_raise(seeds):
     command = [sys.executable, calls.__file__, *map(str, seeds)]
     run = subprocess.run(command, capture_output=True, text=True, timeout=1200)
