@@ -113,6 +113,7 @@ struct List {
 struct Kernels {
   const char* instruction_set;
   Index lanes;  // floats in a vector
+  Index panel;  // columns in a panel of packed weights
   List<Kernel> kernels;
   const List<Function>* functions;
 };

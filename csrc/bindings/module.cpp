@@ -62,6 +62,8 @@ void bind_runtime(nb::module_& module) {
       "parallel", "thread_number", "count");
 
   define(module, "lanes", [] { return active_kernels().lanes; });
+  define(module, "panel", [] { return active_kernels().panel; });
+  define(module, "return_free_memory", [] { return_free_memory(); });
   define(module, "instruction_set", [] { return active_kernels().instruction_set; });
   define(module, "instruction_sets", [] {
     std::vector<std::string> names;

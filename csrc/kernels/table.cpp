@@ -1,4 +1,5 @@
 #include "kernels/formula.h"
+#include "kernels/microkernel.h"
 
 #define WG_QUOTE(name) #name
 #define WG_NAME(name) WG_QUOTE(name)
@@ -16,6 +17,6 @@ constexpr Kernel kKernels[] = {
 };
 
 extern const Kernels kernels = {
-    WG_NAME(WG_ISA), kLanes, {kKernels, sizeof(kKernels) / sizeof(Kernel)}, &functions};
+    WG_NAME(WG_ISA), kLanes, kPanel, {kKernels, sizeof(kKernels) / sizeof(Kernel)}, &functions};
 
 }  // namespace wingrad::WG_ISA

@@ -3,6 +3,9 @@
 #include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#if defined(__GLIBC__)
+#include <malloc.h>
+#endif
 
 #include <algorithm>
 #include <atomic>
@@ -161,6 +164,12 @@ void release(void* block) noexcept {
   const std::size_t size = *reinterpret_cast<std::size_t*>(start);
   if (size < kSmallestPooled) return ::operator delete(start, std::align_val_t(64));
   pool.give_back(start, size);
+}
+
+void return_free_memory() {
+#if defined(__GLIBC__)
+  malloc_trim(0);
+#endif
 }
 
 Buffer::Buffer(Index floats) : data(static_cast<float*>(allocate(floats * sizeof(float)))) {}

@@ -10,6 +10,9 @@ namespace wingrad {
 void* allocate(std::size_t bytes);
 void release(void* block) noexcept;
 
+// Gives the system the pages of arrays that have been freed, which malloc would keep.
+void return_free_memory();
+
 // Holds a block for the length of a scope.
 class Buffer {
  public:

@@ -55,6 +55,34 @@ class Storage:
         return self.lend()
 
 
+class Dormant:
+    """Stands for an array that may have been freed, since its packed form holds the same values.
+
+    A graph that reads only that form takes this in the array's place.
+    """
+
+    def __init__(self, lease: Array, restore: Callable[[], Array]) -> None:
+        storage = lender_of(lease)
+        assert storage is not None
+        self.derived, self._restore, self._lease = (
+            storage.derived.copy(),
+            restore,
+            weakref.ref(lease),
+        )
+
+    def wake(self) -> Array:
+        lease = self._lease()
+        if lease is None:
+            storage = Storage(self._restore())
+            storage.derived |= self.derived
+            self._lease = weakref.ref(lease := storage.lend())
+        return lease
+
+
+def awake(weight: Array | Dormant) -> Array:
+    return weight.wake() if isinstance(weight, Dormant) else weight
+
+
 def owner_of(array: Array) -> Array:
     """The array of which `array` is a view, or itself."""
     while isinstance(array.base, (np.ndarray, DeviceArray)):

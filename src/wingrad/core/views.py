@@ -18,7 +18,7 @@ from wingrad.core.mode import Symbol, grad_mode, mode, recording
 from wingrad.core.op import Op
 from wingrad.core.outdated import Outdated, thawed
 from wingrad.core.spec import Shape, Spec
-from wingrad.core.storage import Storage, lender_of
+from wingrad.core.storage import Dormant, Storage, lender_of
 from wingrad.core.strides import Strides
 from wingrad.core.tensor import Tensor, placed, register_method, wrap
 from wingrad.errors import DTypeError
@@ -70,15 +70,41 @@ def follow(tensor: Tensor, steps: Iterable[View]) -> Tensor:
 class Cell:
     """The values that several tensors share."""
 
-    __slots__ = ("__weakref__", "_entries", "_members", "data", "origin", "owner", "spec")
+    __slots__ = (
+        "__weakref__",
+        "_entries",
+        "_members",
+        "data",
+        "dormant",
+        "origin",
+        "owner",
+        "spec",
+    )
 
     def __init__(self, data: Any, spec: Spec, owner: Tensor | None = None) -> None:
         self.data, self.spec = data, spec
+        self.dormant: Dormant | None = None  # in place of `data`, until that is read
         self.owner = None if owner is None else ref(owner)  # what a recorder knows the cell by
         self.origin: ref[Cell] | None = None  # for an entry of a state dict: the model's cell
         # Weak sets that prune themselves, as a new object soon takes a dead one's place.
         self._members: dict[int, ref[Tensor]] = {}  # those that are not behind
         self._entries: dict[int, ref[Cell]] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "data":
+            raise AttributeError(name)
+        with write_lock:
+            if self.dormant is not None:  # or another thread has been here first
+                self.data, self.dormant = self.dormant.wake(), None
+            return object.__getattribute__(self, "data")
+
+    def rest(self, data: Any, dormant: Dormant) -> None:
+        """Let go of `data`, unless that has been replaced meanwhile."""
+        with write_lock:
+            if self.dormant is None and self.data is data:
+                self._leave_members_behind()
+                self.dormant = dormant
+                del self.data
 
     def whole(self) -> Tensor:
         return placed(self.data, self.spec)
@@ -106,7 +132,7 @@ class Cell:
         """Hold the same values in other memory."""
         with write_lock:
             self._leave_members_behind()
-            self.data = data
+            self.data, self.dormant = data, None
 
     def outdate_entries(self, spared: Cell | None = None) -> None:
         for entry in [each() for each in self._entries.copy().values()]:
@@ -227,6 +253,12 @@ def alias_of(tensor: Tensor) -> Alias:
         alias = tensor._alias = Alias(cell)
         cell.data = tensor._data  # last, so that no other thread's write is missed
     return alias
+
+
+def held(tensor: Tensor) -> Any:
+    """Its `_data`, or what stands for that while it is dormant."""
+    alias = tensor._alias
+    return (alias and alias.view is None and alias.cell.dormant) or tensor._data
 
 
 def tie(

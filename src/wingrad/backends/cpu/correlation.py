@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from math import prod
 from typing import NamedTuple, Protocol
+
+import numpy as np
 
 from wingrad.backends.cpu import _native
 from wingrad.backends.cpu.formulas import Epilogue
@@ -13,6 +16,7 @@ from wingrad.backends.cpu.launches import Launches
 from wingrad.backends.cpu.views import View, channels_last
 from wingrad.core.dim import deferred
 from wingrad.core.dtype import uint8
+from wingrad.core.op import Array
 from wingrad.core.spec import Shape
 from wingrad.winograd import locality
 from wingrad.winograd.cost import Problem, choose_tile, cost, multiplications, suits_late_transform
@@ -66,6 +70,26 @@ class Form(Protocol):
 class _Packer:
     form: Form
     lanes: int
+    panel: int
+
+    @property
+    def unpack(self) -> Callable[[Array, Array], None] | None:
+        """`unpack(packed, weight)` fills the weight, where the form is a permutation of it."""
+        as_filters = getattr(self.form, "as_filters", None)
+        return as_filters and partial(self._unpack, as_filters)
+
+    def _unpack(
+        self, as_filters: Callable[[Array], Sequence[Array]], packed: Array, weight: Array
+    ) -> None:
+        """The opposite of csrc/kernels/pack.cpp."""
+        start = _LINE
+        for group in as_filters(weight):
+            for first in range(0, len(group), self.panel):
+                filters = np.moveaxis(group[first : first + self.panel], (0, 1), (-1, -2))
+                shape = (*filters.shape[:-1], _round_up(filters.shape[-1], self.lanes))
+                panel = packed[start : start + prod(shape)].reshape(shape)
+                filters[...] = panel[..., : filters.shape[-1]]
+                start += panel.size
 
     def __call__(self, launches: Launches, weight: View) -> View:
         whole = launches.empty((_LINE + self.form.packed_size,))
@@ -81,7 +105,11 @@ def _parts(whole: View) -> tuple[View, View]:
 
 def packed_for(launches: Launches, form: Form, weight: View) -> tuple[View, View]:
     """The packed weight, and two flags: whether it is masked, and whether it is not finite."""
-    return _parts(launches.packed(weight, _LINE + form.packed_size, _Packer(form, _native.lanes())))
+    return _parts(
+        launches.packed(
+            weight, _LINE + form.packed_size, _Packer(form, _native.lanes(), _native.panel())
+        )
+    )
 
 
 def shares(packed: View, forms: Sequence[Correlation]) -> list[View]:
@@ -206,6 +234,12 @@ class Correlation:
             launches.add(
                 "pack_directly", _packable(launches, weight), self.groups, to, findings, zeros
             )
+
+    @property
+    def as_filters(self) -> Callable[[Array], Sequence[Array]] | None:
+        """Gives a weight's groups, if packing only permutes those."""
+        is_direct = self.tile is None and not self.is_depthwise
+        return partial(np.split, indices_or_sections=self.groups) if is_direct else None
 
     def pack_for_tiles(
         self, launches: Launches, weight: View, packed: View, findings: View, filling: int = 0

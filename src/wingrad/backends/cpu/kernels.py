@@ -84,7 +84,7 @@ class EagerKernel:
         """Results may take the places of the arrays at the positions in `donated`."""
         key = donated, *[array.strides for array in arrays]
         routine, sized, packings = self._prepared.get(key) or self._prepare(key, arrays, donated)
-        packed = [pack_weight(arrays[position], each) for position, each in packings]
+        packed = [_kept_in_its_storage(arrays[position], each) for position, each in packings]
         results = routine.run(routine.program, sized, (*arrays, *packed))
         if results is None:
             del self._prepared[key]
@@ -172,7 +172,10 @@ def in_order(array: Array, order: Order) -> Array:
     return array if array.transpose(order).flags.c_contiguous else copied(array, order)
 
 
-def pack_weight(weight: Array, packing: Packing, will_recur: bool = False) -> Array:
-    pack = partial(run_once, packing.pack, specs=[packing.weight.view().spec])
-    packed: Array = packed_weights(weight, packing.pack, pack, will_recur)
+def pack_weight(weight: Array, packing: Packing) -> Array:
+    return run_once(packing.pack, weight, specs=[packing.weight.view().spec])
+
+
+def _kept_in_its_storage(weight: Array, packing: Packing) -> Array:
+    packed: Array = packed_weights(weight, packing.pack, partial(pack_weight, packing=packing))
     return packed

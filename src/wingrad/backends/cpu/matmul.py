@@ -10,7 +10,7 @@ from wingrad.backends.cpu.formulas import Epilogue
 from wingrad.backends.cpu.kernels import NEVER, EagerKernel, are_floats, native
 from wingrad.backends.cpu.launches import Launches
 from wingrad.backends.cpu.views import Source, View
-from wingrad.core.op import Kernel
+from wingrad.core.op import Array, Kernel
 from wingrad.core.spec import Shape, Spec
 from wingrad.ops.fused import FUSED_MATMUL, Formula
 from wingrad.ops.linalg import MATMUL
@@ -66,6 +66,9 @@ class _Columns(NamedTuple):
     def pack(self, launches: Launches, b: View, packed: View, findings: View) -> None:
         weight = _as_pixels(b).permuted(1, 3, 0, 2)
         self.correlation.pack(launches, weight, packed, findings)
+
+    def as_filters(self, b: Array) -> list[Array]:
+        return [b.T]
 
 
 class _Rows(NamedTuple):

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from wingrad.backends.cpu.kernels import pack_weight, strides_of
+from wingrad.backends.cpu.kernels import pack_weight
 from wingrad.backends.cpu.routine import Routine, Sized, laid_out
 from wingrad.backends.cpu.views import Buffer, dense_strides, order_of_strides
 from wingrad.core import observation
@@ -31,13 +31,11 @@ _MOST_SIZES = 128  # for each variant; to forget one costs microseconds
 class _Variant:
     """One recording of a program's launches."""
 
-    def __init__(
-        self, routine: Routine, inputs: dict[Buffer, Value], slots: dict[Value, int]
-    ) -> None:
+    def __init__(self, routine: Routine, inputs: dict[Buffer, Value]) -> None:
         self.routine, self.sized = routine, dict[tuple[int, ...], Sized | None]()
         packings = {each.packed: each for each in routine.packings}
         self._kept = [
-            (slots[inputs[packings[each].weight if each in packings else each]], packings.get(each))
+            (inputs[packings[each].weight if each in packings else each], packings.get(each))
             for each in routine.kept
         ]
 
@@ -50,12 +48,16 @@ class _Variant:
 
     def keep(self, version: Version, sized: Sized) -> tuple[Any, list[Array]]:
         """The native program with the weights of `version`, or None if they lie differently."""
-        arrays: list[Any] = [
-            pack_weight(version.slots[slot], packing, will_recur=True)
-            if packing
-            else version.slots[slot]
-            for slot, packing in self._kept
-        ]
+        found = [packing and version.packed(value, packing.pack) for value, packing in self._kept]
+        pairs = list(zip(self._kept, found, strict=True))
+        plain = version.arrays(value for (value, _), packed in pairs if packed is None)
+        arrays = []
+        for (value, packing), packed in pairs:
+            if packing and packed is None:
+                packed = version.keep_packed(
+                    value, packing.pack, pack_weight(plain[value], packing)
+                )
+            arrays.append(plain[value] if packed is None else packed)
         return self.routine.program.keeping(sized.native, arrays), arrays
 
 
@@ -63,9 +65,8 @@ class CpuExecutable:
     def __init__(self, program: Program) -> None:
         self._outputs = program.outputs
         self._steps, self._inputs = steps_and_inputs(program)
-        stable = [v for v in (*self._inputs, *program.outputs) if v.node.is_stable]
-        self._slots = {value: slot for slot, value in enumerate(dict.fromkeys(stable))}
-        self._stable = StableValues(program, list(self._slots))
+        self._stable = StableValues(program)
+        self._stable_outputs = [value for value in program.outputs if value.node.is_stable]
         self._positions = {value: position for position, value in enumerate(program.inputs)}
         self._given = [self._positions[v] for v in self._inputs if not v.node.is_stable]
         self._computed = [*dict.fromkeys(filter(_is_computed, program.outputs))]
@@ -75,19 +76,16 @@ class CpuExecutable:
         self._names = tuple(dict.fromkeys(named))
         self._variants: tuple[_Variant, ...] = ()  # the latest first
 
-    def __call__(self, arrays: Sequence[Array], sizes: Sizes | None) -> list[Array]:
+    def __call__(self, arrays: Sequence[Any], sizes: Sizes | None) -> list[Array]:
         version = self._stable.version_for(arrays)
         key = tuple([sizes[name] for name in self._names]) if sizes else ()
         results = self._run(version, [arrays[at] for at in self._given], key) if self._steps else []
         if not self._are_all_computed:
-            found = dict(zip(self._computed, results, strict=True))
+            if None not in version.bound:
+                version.bound[None] = version.arrays(self._stable_outputs)
+            found = dict(zip(self._computed, results, strict=True)) | version.bound[None]
             results = [
-                found[v]
-                if v in found
-                else version.slots[self._slots[v]]
-                if v in self._slots
-                else arrays[self._positions[v]]
-                for v in self._outputs
+                found[v] if v in found else arrays[self._positions[v]] for v in self._outputs
             ]
         return [*map(private, results)]
 
@@ -101,16 +99,23 @@ class CpuExecutable:
         regular = [*map(_regular, given, values)]
         if any(new is not old for new, old in zip(regular, given, strict=True)):
             return self._run(version, regular, key)
-        arrays = dict(zip(values, given, strict=True))
-        for value, slot in self._slots.items():
-            arrays[value] = version.slots[slot] = _regular(version.slots[slot], value)
-        strides = {value: _strides_for(value, arrays[value]) for value in self._inputs}
+        # They are held until the new variant has taken what it needs of them.
+        _new = version.arrays(
+            v for v in self._inputs if v.node.is_stable and version.strides(v) is None
+        )
+        found = {value: array.strides for value, array in zip(values, given, strict=True)}
         sizes = Sizes(zip(self._names, key, strict=True))
+        strides = {
+            v: _strides_for(v, found.get(v) or version.strides(v) or (), sizes)
+            for v in self._inputs
+        }
         require_fit(self._steps if key else (), sizes)
-        variant = _Variant(*lower(self._steps, self._computed, strides, sizes), self._slots)
+        variant = _Variant(*lower(self._steps, self._computed, strides, sizes))
         self._put_first(variant)
-        version.bound.clear()
         results = self._attempt(variant, version, given, key)
+        version.bound = {
+            each: kept for each, kept in version.bound.copy().items() if each in self._variants
+        }
         assert results is not None, "an input does not have the shape of its spec"
         return results
 
@@ -137,11 +142,11 @@ def _is_computed(value: Value) -> bool:
     return isinstance(value.node, Operation) and not value.node.is_stable
 
 
-def _strides_for(value: Value, array: Array) -> Shape:
-    shape, strides = value.spec.shape, strides_of(array)
-    return (
-        strides if known(*shape) else dense_strides(shape, order_of_strides(array.shape, strides))
-    )
+def _strides_for(value: Value, in_bytes: Shape, sizes: Sizes) -> Shape:
+    shape, dtype, _ = value.spec
+    if known(*shape):
+        return tuple([stride // dtype.itemsize for stride in in_bytes])
+    return dense_strides(shape, order_of_strides(sizes.of(shape), in_bytes))
 
 
 def _regular(array: Array, value: Value) -> Array:

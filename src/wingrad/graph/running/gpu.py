@@ -48,21 +48,26 @@ class _AtSizes:
         gather_by_device(program)
         values = [*program.inputs, *(value for node in program.nodes for value in node.outputs)]
         self._slots = {value: slot for slot, value in enumerate(dict.fromkeys(values))}
-        self._stable = StableValues(program, list(self._slots))
+        self._stable = StableValues(program)
+        read = [v for node in program.nodes if not node.is_stable for v in node.inputs]
+        self._read = [value for value in (*read, *program.outputs) if value.node.is_stable]
         self._changing = [i for i, value in enumerate(program.inputs) if not value.node.is_stable]
         self._outputs = [self._slots[value] for value in program.outputs]
         self._steps = steps_of(program, self._slots)
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         version = self._stable.version_for(arrays)
-        slots: list[Any] = version.slots.copy()
+        if None not in version.bound:
+            known = version.arrays(self._read)
+            stable = [known.get(value) for value in self._slots]
+            version.bound[None] = stable, [*stretches_of(self._steps, self._slots, stable)]
+        stable, stretches = version.bound[None]
+        slots: list[Any] = stable.copy()
         for position in self._changing:
             slots[position] = arrays[position]
         if (observer := observation.observer) is not None:
             run(self._steps, slots, observer)  # a CUDA graph's nodes cannot be timed
         else:
-            if None not in version.bound:
-                version.bound[None] = [*stretches_of(self._steps, self._slots, version.slots)]
-            for stretch in version.bound[None]:
+            for stretch in stretches:
                 stretch(slots)
         return [private(slots[slot]) for slot in self._outputs]

@@ -1,86 +1,178 @@
 """The values that depend on weights alone, computed again only when a weight has changed.
 
 An array never changes while it is held, so its identity stands for its contents. That also lets
-all programs share what they derive from the same weights, and with it the packed form.
+all programs share what they derive from the same weights, and with it the packed form. A value is
+computed when it is asked for, and lives for as long as a program holds it. One that is read only
+in packed form is thus not held twice, and a weight itself can go dormant.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from math import prod
 from operator import is_
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakSet, WeakValueDictionary, ref
+
+import numpy as np
 
 from wingrad.core import dim
 from wingrad.core.device import CPU
 from wingrad.core.locks import ForkSafeLock
 from wingrad.core.op import Array
-from wingrad.core.spec import Spec
-from wingrad.core.storage import LEAST_DONATED, Storage, is_shared, lender_of, overwriting, stored
+from wingrad.core.spec import Shape, Spec
+from wingrad.core.storage import (
+    LEAST_DONATED,
+    Dormant,
+    Storage,
+    awake,
+    is_shared,
+    lender_of,
+    overwriting,
+    stored,
+)
 from wingrad.errors import WingradError
-from wingrad.graph.ir import Constant, Input, Node, Operation, Value
+from wingrad.graph.ir import Constant, Input, Node, Operation, Value, made_by
 from wingrad.graph.program import Program, blame
+from wingrad.ops.movement import PERMUTE
 from wingrad.ops.slicing import SLICE_PUT
 from wingrad.ops.taking import PUT
+
+Weight = Array | Dormant
 
 
 @dataclass(eq=False)
 class _Recipe:
     """One object for all the nodes, in any program, that do the same to the same arrays."""
 
-    sources: object  # an array, or other recipes
-    results: list[Array] | None = None  # kept only where a run reads them
-    readers: WeakSet[StableValues] = field(default_factory=WeakSet)  # of an array
+    sources: Any  # a weight, or other recipes
+    results: list[ref[Array]] = field(default_factory=list)
+    strides: list[Shape] = field(default_factory=list)  # of the results, in bytes
+    packed: dict[Hashable, Array] = field(default_factory=dict)  # by the output and the form
+    # For a weight: who reads it, and what makes it again from a packed form.
+    readers: WeakSet[StableValues] = field(default_factory=WeakSet)
+    restore: Callable[[Shape, Shape], Array] | None = None
 
-
-class Version(NamedTuple):
-    given: Sequence[Array]
-    recipes: dict[Node, _Recipe]
-    slots: list[Any]
-    is_volatile: bool  # another library may write to shared memory at any time
-    bound: dict[Any, Any]  # what the executor has prepared from these values
+    def living_results(self) -> list[Any] | None:
+        return [each() for each in self.results] if self.results else None
 
 
 _recipes: WeakValueDictionary[Hashable, _Recipe] = WeakValueDictionary()
 _readers = ForkSafeLock()
 
 
-class StableValues:
-    """The stable part of a program, for runs that hold its values in the order of `slots`."""
+class Version:
+    """The stable values that follow from one set of weights."""
 
-    def __init__(self, program: Program, slots: Sequence[Value]) -> None:
-        self._slots = slots
+    def __init__(self, given: list[Weight], recipes: dict[Node, _Recipe]) -> None:
+        self.given, self.recipes = given, recipes
+        # Another library may write to shared memory at any time.
+        self.is_volatile = any(is_shared(each) for each in given if not isinstance(each, Dormant))
+        self.bound: dict[Any, Any] = {}  # what an executor has prepared from these values
+        self.inherited: list[Any] = []  # what it shares with the last version, until it is asked
+
+    def arrays(self, values: Iterable[Value]) -> dict[Value, Array]:
+        """These values. Those on the way are not kept."""
+        uses = Counter(wanted := dict.fromkeys(values, 1))
+        needed = []
+        for node, recipe in reversed(self.recipes.items()):
+            if used := [value.index for value in node.outputs if uses[value]]:
+                results = recipe.living_results()
+                if results and any(results[index] is None for index in used):
+                    results = None
+                needed.append((node, results))
+                uses.update(() if results else node.inputs)
+        known: dict[Value, Array] = {}
+        for node, results in reversed(needed):
+            if results is None:
+                results = self._compute(node, known, uses)
+                if any(value in wanted for value in node.outputs):
+                    results, recipe = list(map(_kept, results)), self.recipes[node]
+                    recipe.results = list(map(ref, results))
+                    recipe.strides = [each.strides for each in results]
+            known.update(zip(node.outputs, results, strict=True))
+        self.inherited = []
+        return {value: known[value] for value in wanted}
+
+    def _compute(self, node: Node, known: dict[Value, Array], uses: Counter[Value]) -> list[Array]:
+        if not isinstance(node, Operation):
+            # Programs read it through a storage of their own, so what is derived dies with them.
+            array = awake(self.recipes[node].sources)
+            return [array if is_shared(array) else Storage(array).lend()]
+        try:
+            if is_large_put(node) and uses[node.inputs[0]] == 1:
+                results: list[Array] = overwriting(
+                    known, node.inputs[0], partial(_results, node, known)
+                )
+            else:
+                results = _results(node, known)
+        except WingradError as error:
+            raise blame(node, error) from None
+        uses.subtract(node.inputs)
+        for value in {value for value in node.inputs if not uses[value]}:
+            del known[value]
+        return results
+
+    def strides(self, value: Value) -> Shape | None:
+        """None unless it has been computed before."""
+        strides = self.recipes[value.node].strides
+        return strides[value.index] if strides else None
+
+    def packed(self, value: Value, form: Hashable) -> Array | None:
+        return self.recipes[value.node].packed.get((value.index, form))
+
+    def keep_packed(self, value: Value, form: Any, packed: Array) -> Array:
+        """A form with an `unpack` can stand for the weight that `value` is, or is a transpose of."""
+        permute = made_by(value, PERMUTE)
+        weight = permute.inputs[0] if permute else value
+        if form.unpack and isinstance(weight.node, Input) and is_worth_donating(value.spec):
+            axes = permute.attrs["axes"] if permute else range(value.spec.ndim)
+            self.recipes[weight.node].restore = partial(
+                _restored, partial(form.unpack, packed), axes
+            )
+        return self.recipes[value.node].packed.setdefault((value.index, form), packed)
+
+
+def _kept(array: Array) -> Array:
+    is_unaligned = isinstance(array, np.ndarray) and not array.flags.aligned
+    return stored(array.copy("K") if is_unaligned else array)
+
+
+def _restored(unpack: Callable[[Array], None], axes: Shape, shape: Shape, strides: Shape) -> Array:
+    order = np.argsort([-abs(stride) for stride in strides], stable=True)
+    weight = np.empty([shape[axis] for axis in order], np.float32).transpose(np.argsort(order))
+    unpack(weight.transpose(axes))
+    return weight
+
+
+class StableValues:
+    """The stable part of a program."""
+
+    def __init__(self, program: Program) -> None:
         self._version: Version | None = None
         self._positions = [i for i, value in enumerate(program.inputs) if value.node.is_stable]
         self._inputs = [program.inputs[position].node for position in self._positions]
         self._nodes = [n for n in program.nodes if n.is_stable and not isinstance(n, Input)]
-        read = [value for node in program.nodes if not node.is_stable for value in node.inputs]
-        self._read = {value.node for value in [*read, *program.outputs] if value.node.is_stable}
 
-    def version_for(self, arrays: Sequence[Array]) -> Version:
-        """The stable values that a run reads, given the program's inputs."""
-        given, old = [arrays[position] for position in self._positions], self._version
+    def version_for(self, arrays: Sequence[Weight]) -> Version:
+        """Given the program's inputs."""
+        given, old = [*map(arrays.__getitem__, self._positions)], self._version
         if old is not None and not old.is_volatile and all(map(is_, given, old.given)):
             return old
-        recipes = self._find_recipes(given)
-        self._version = None
+        version = Version(given, recipes := self._find_recipes(given))
         if old is not None:
             _forget([old.recipes[n] for n in self._inputs if old.recipes[n] is not recipes[n]])
-        del old  # what only the old weights needed is free before the new ones are worked on
-        known = self._compute(recipes)
-        slots = [known.get(value) for value in self._slots]
-        version = Version(given, recipes, slots, any(map(is_shared, given)), {})
+            version.inherited = [recipe.living_results() for recipe in recipes.values()]
         with _readers.lock:
             self._version = version
             for node in self._inputs:
                 recipes[node].readers.add(self)
         return version
 
-    def _find_recipes(self, given: Sequence[Array]) -> dict[Node, _Recipe]:
+    def _find_recipes(self, given: Sequence[Weight]) -> dict[Node, _Recipe]:
         recipes = dict(zip(self._inputs, map(_recipe_of, given), strict=True))
         for node in self._nodes:
             if isinstance(node, Constant):
@@ -91,31 +183,18 @@ class StableValues:
                 recipes[node] = _recipes.setdefault(key, _Recipe(sources))
         return recipes
 
-    def _compute(self, recipes: dict[Node, _Recipe]) -> dict[Value, Array]:
-        """The outputs of the nodes that a run reads. Those on the way are not kept."""
-        uses = Counter(value for node in self._read for value in node.outputs)
-        needed = []
-        for node, recipe in reversed(recipes.items()):
-            if any(uses[value] for value in node.outputs):
-                needed.append((node, results := recipe.results))
-                uses.update(() if results else node.inputs)
-        known: dict[Value, Array] = {}
-        for node, results in reversed(needed):
-            if results is None:
-                try:
-                    if is_large_put(node) and uses[node.inputs[0]] == 1:
-                        results = overwriting(known, node.inputs[0], partial(_results, node, known))
-                    else:
-                        results = _results(node, known)
-                except WingradError as error:
-                    raise blame(node, error) from None
-                uses.subtract(node.inputs)
-                for value in {value for value in node.inputs if not uses[value]}:
-                    del known[value]
-            if node in self._read:
-                recipes[node].results = results = list(map(stored, results))
-            known.update(zip(node.outputs, results, strict=True))
-        return known
+
+def put_to_sleep(weight: Array) -> Dormant | None:
+    """Have all programs let go of a weight, if one of them holds its values in packed form."""
+    recipe = _recipe_of(weight)
+    if recipe.restore is None:
+        return None
+    dormant = Dormant(weight, partial(recipe.restore, weight.shape, weight.strides))
+    with _readers.lock:
+        recipe.sources = dormant
+        for version in filter(None, [reader._version for reader in recipe.readers]):
+            version.given = [dormant if each is weight else each for each in version.given]
+    return dormant
 
 
 def is_large_put(node: Node) -> bool:
@@ -133,15 +212,14 @@ def _results(node: Node, known: dict[Value, Array]) -> list[Array]:
     return node.compute([known[value] for value in node.inputs])
 
 
-def _recipe_of(array: Array) -> _Recipe:
-    if is_shared(array):
-        return _Recipe(array, [array])
-    derived = storage.derived if (storage := lender_of(array)) else {}
+def _recipe_of(weight: Weight) -> _Recipe:
+    if isinstance(weight, Dormant):
+        derived = weight.derived
+    else:
+        derived = {} if is_shared(weight) or not (storage := lender_of(weight)) else storage.derived
     recipe: _Recipe | None = derived[_Recipe]() if _Recipe in derived else None
     if recipe is None:
-        # Programs read it through a storage of their own, so that its packed form dies with them.
-        recipe = _Recipe(array, [Storage(array).lend()])
-        derived[_Recipe] = ref(recipe)
+        derived[_Recipe] = ref(recipe := _Recipe(weight))
     return recipe
 
 
