@@ -306,8 +306,7 @@ def test_random_shape_arithmetic(seed):
 def test_the_node_tests_pass_with_every_size_left_open():
     wrong = {}
     for case in cases():
-        # A batch norm's channels would have several names, which its passes do not allow.
-        if judge(case)[0] == "pass" and "batchnorm" not in case.name:
+        if judge(case)[0] == "pass":
             case = copy.copy(case)
             case.model = copy.deepcopy(case.model)
             for port in case.model.graph.input:

@@ -491,7 +491,6 @@ def test_what_a_graph_cannot_hold_is_refused(function, error, message):
         wg.function(function)(wg.tensor(True), leaf())
 
 
-@pytest.mark.xfail(strict=True, reason="the cache of plans keeps the attributes of a loop")
 def test_a_deleted_function_frees_its_bodies():
     layer = nn.Linear(3, 3)
     fast = wg.function(lambda x, layer=layer: repeat(2, lambda h: (layer(h),), x))

@@ -16,7 +16,7 @@ from wingrad.core.device_array import as_array, device_of, on_host
 from wingrad.core.dim import Sizes, SizesAtEntry, name_of, names_in
 from wingrad.core.dtype import as_dtype
 from wingrad.core.mode import Recorder, Symbol
-from wingrad.core.op import Array, Op, Plan, plan
+from wingrad.core.op import Array, Op, Plan, plan_of_node
 from wingrad.core.spec import Spec
 from wingrad.core.storage import stored
 from wingrad.ops.counting import READ_SIZES
@@ -164,7 +164,7 @@ class Operation(Node):
         return self.op, repr(self.attrs)
 
     def plan(self) -> Plan:
-        return plan(self.op, *(value.spec for value in self.inputs), **self.attrs)
+        return plan_of_node(self.op, [value.spec for value in self.inputs], self.attrs)
 
     def compute(self, arrays: Sequence[Array], sizes: Sizes | None = None) -> list[Array]:
         if sizes is None:
@@ -185,7 +185,7 @@ class Operation(Node):
     def _run(
         self, arrays: Sequence[Array], specs: list[Spec], attrs: Any, sizes: Sizes | None = None
     ) -> list[Array]:
-        outputs, kernel = plan(self.op, *specs, **attrs)
+        outputs, kernel = plan_of_node(self.op, specs, attrs)
         kernel, observer = kernel or partial(self.op.reference, **attrs), observation.observer
         result = kernel(*arrays) if observer is None else observer.op(self, kernel, arrays, sizes)
         return list(map(as_array, result if isinstance(outputs, list) else [result]))

@@ -152,10 +152,8 @@ def _position(index: int, axis: int, size: int) -> int:
 
 
 def _first_of(span: Span, size: int) -> int:
-    """Anything will do for a span that is empty."""
-    start = span.start or 0
-    if known(start, span.step) and start >= 0 < span.step:
-        return start
+    if span.start in (None, 0) and known(span.step) and span.step > 0:
+        return 0
     return deferred(_span_start, size, span.start, span.step)  # type: ignore[no-any-return]
 
 

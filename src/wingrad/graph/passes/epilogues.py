@@ -9,7 +9,6 @@ from wingrad.backends.cpu.launches import is_native
 from wingrad.core.device import CPU
 from wingrad.core.dtype import float32
 from wingrad.graph.ir import Operation, Value, made_by
-from wingrad.graph.passes.fusion import shaped_like
 from wingrad.graph.passes.rewriting import Rewriter, rewrite
 from wingrad.graph.program import Program
 from wingrad.ops.fused import FUSED, FUSED_AFFINE, FUSED_ELEMENTWISE, FUSED_MATMUL, Formula
@@ -89,7 +88,7 @@ def _absorbed(
     fused = rewriter.remake(
         product, product.op, *inputs, **product.attrs | {"activation": activation}
     )
-    return shaped_like(node.output, fused, rewriter)
+    return fused
 
 
 def _fits_rows(operand: Value, whole: Value) -> bool:
@@ -99,5 +98,5 @@ def _fits_rows(operand: Value, whole: Value) -> bool:
 
 def _as_rows(operand: Value, whole: Value, rows: Value, rewriter: Rewriter) -> Value:
     if operand.spec.shape == whole.spec.shape:
-        return shaped_like(rows, operand, rewriter)
+        return rewriter.shaped_like(rows, operand)
     return rewriter.apply(RESHAPE, operand, shape=operand.spec.shape[-1:])

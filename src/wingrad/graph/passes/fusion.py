@@ -51,7 +51,7 @@ def _fuse(node: Operation, rewriter: Rewriter) -> Value | None:
     if node.op in FUSABLE_ACTIVATIONS and (product := open_product(node.inputs[0], rewriter)):
         attrs = product.attrs | {"activation": Formula.of(node.op, **node.attrs)}
         fused = rewriter.remake(product, product.op, *product.inputs, **attrs)
-        return shaped_like(node.output, fused, rewriter)
+        return fused
     if node.op is ADD:
         left, right = node.inputs
         # Of two products, the later one takes the other in, so that neither has to move.
@@ -88,17 +88,12 @@ def _add(node: Operation, value: Value, addend: Value, rewriter: Rewriter) -> Va
     by_channel = tuple(size if i == channel_axis else 1 for i, size in enumerate(value.spec.shape))
     shape = (1,) * (rank - addend.spec.ndim) + addend.spec.shape
     if shape == by_channel and (addend.node.is_stable or shape != value.spec.shape):
-        vector = shaped_like(bias, addend, rewriter)
+        vector = rewriter.shaped_like(bias, addend)
         is_zero = (filled := made_by(bias, FULL)) and filled.attrs["value"] == 0
         bias = vector if is_zero else rewriter.apply(ADD, bias, vector)
     elif shape == value.spec.shape and not residual:
-        residual = [shaped_like(product.output, addend, rewriter)]
+        residual = [rewriter.shaped_like(product.output, addend)]
     else:
         return None
     fused = rewriter.remake(product, product.op, x, weight, bias, *residual, **product.attrs)
-    return shaped_like(node.output, fused, rewriter)
-
-
-def shaped_like(model: Value, value: Value, rewriter: Rewriter) -> Value:
-    shape = model.spec.shape
-    return value if value.spec.shape == shape else rewriter.apply(RESHAPE, value, shape=shape)
+    return fused

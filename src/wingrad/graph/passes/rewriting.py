@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from wingrad.core.op import Op
 from wingrad.graph.ir import Node, Operation, Origin, Value
 from wingrad.graph.program import Program
+from wingrad.ops.movement import RESHAPE
 
 _Node = TypeVar("_Node", bound=Node)
 
@@ -37,6 +38,11 @@ class Rewriter:
     def remake(self, node: Operation, op: Op, /, *inputs: Value, **attrs: Any) -> Value:
         """A new node that carries on the name of `node`."""
         return self.add(Operation(node.origin, op, inputs, attrs)).output
+
+    def shaped_like(self, model: Value, value: Value) -> Value:
+        """Sizes that have to be equal may also have different names."""
+        shape = model.spec.shape
+        return value if value.spec.shape == shape else self.apply(RESHAPE, value, shape=shape)
 
     def _move_readers(self, olds: Sequence[Value], news: Sequence[Value]) -> None:
         for node in self.added:
@@ -67,6 +73,7 @@ def rewrite(
 ) -> bool:
     """Replace each node's outputs by what `rule` returns for it, unless that is None.
 
+    A replacement is reshaped if it has another shape.
     ops: the ops that the rule is about, if not all. Other nodes cost next to nothing.
     again: whether the nodes of a replacement are offered to the rule in their turn.
     """
@@ -94,6 +101,7 @@ def rewrite(
             done.append(node)
             continue
         results = [results] if isinstance(results, Value) else results
+        results = [*map(rewriter.shaped_like, node.outputs, results)]
         replacements.update(zip(node.outputs, results, strict=True))
         rewriter._move_readers(node.outputs, results)
         if again:

@@ -10,7 +10,7 @@ from wingrad.core.device_array import on_host
 from wingrad.core.dim import Sizes, SizesOfRun
 from wingrad.core.mode import recording
 from wingrad.core.op import Array
-from wingrad.core.storage import private
+from wingrad.core.storage import awake, private
 from wingrad.errors import GraphError, WingradError
 from wingrad.graph.ir import Input, Node, Operation, Value
 from wingrad.graph.program import Program, blame
@@ -24,7 +24,7 @@ class Interpreter:
 
     def __call__(self, arrays: Sequence[Array], sizes: Sizes | None = None) -> list[Array]:
         sizes = sizes if isinstance(sizes, SizesOfRun) else SizesOfRun(sizes or {})
-        known: dict[Value, Array] = dict(zip(self.program.inputs, arrays, strict=True))
+        known: dict[Value, Array] = dict(zip(self.program.inputs, map(awake, arrays), strict=True))
         uses = self.program.uses()
         with recording(None):
             for node in self.program.nodes:

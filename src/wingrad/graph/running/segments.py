@@ -13,7 +13,7 @@ from typing import NamedTuple
 from wingrad.core.dim import Sizes, SizesOfRun
 from wingrad.core.mode import recording
 from wingrad.core.op import Array
-from wingrad.core.storage import private
+from wingrad.core.storage import awake, private
 from wingrad.errors import WingradError
 from wingrad.graph.ir import Input, Node, Value
 from wingrad.graph.program import Program, blame, copy_of
@@ -50,7 +50,7 @@ class Segments:
                 known.update(zip(outputs, results, strict=True))
                 for value in dying:
                     del known[value]
-        return [private(known[value]) for value in self.program.outputs]
+        return [private(awake(known[value])) for value in self.program.outputs]
 
     def _cut(self) -> Iterator[_Part]:
         turns, by_turn = _turns(self.program), defaultdict(list)
@@ -119,7 +119,7 @@ def _turns(program: Program) -> dict[Node, int]:
 def _alone(node: Node) -> Callable[[Sequence[Array], Sizes], list[Array]]:
     def run(arrays: Sequence[Array], sizes: Sizes) -> list[Array]:
         try:
-            return node.compute(arrays, sizes)
+            return node.compute([*map(awake, arrays)], sizes)
         except WingradError as error:
             raise blame(node, error) from None
 

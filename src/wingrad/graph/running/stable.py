@@ -43,6 +43,8 @@ from wingrad.ops.taking import PUT
 
 Weight = Array | Dormant
 
+_MOST_SLEEPS = 4  # each new trace wakes a weight, and one that is woken often should stay awake
+
 
 @dataclass(eq=False)
 class _Recipe:
@@ -55,6 +57,7 @@ class _Recipe:
     # For a weight: who reads it, and what makes it again from a packed form.
     readers: WeakSet[StableValues] = field(default_factory=WeakSet)
     restore: Callable[[Shape, Shape], Array] | None = None
+    sleeps: int = 0
 
     def living_results(self) -> list[Any] | None:
         return [each() for each in self.results] if self.results else None
@@ -125,7 +128,7 @@ class Version:
         return self.recipes[value.node].packed.get((value.index, form))
 
     def keep_packed(self, value: Value, form: Any, packed: Array) -> Array:
-        """A form with an `unpack` can stand for the weight that `value` is, or is a transpose of."""
+        """A form with an `unpack` can stand for a weight, if `value` is that or its transpose."""
         permute = made_by(value, PERMUTE)
         weight = permute.inputs[0] if permute else value
         if form.unpack and isinstance(weight.node, Input) and is_worth_donating(value.spec):
@@ -187,8 +190,9 @@ class StableValues:
 def put_to_sleep(weight: Array) -> Dormant | None:
     """Have all programs let go of a weight, if one of them holds its values in packed form."""
     recipe = _recipe_of(weight)
-    if recipe.restore is None:
+    if recipe.restore is None or recipe.sleeps == _MOST_SLEEPS:
         return None
+    recipe.sleeps += 1
     dormant = Dormant(weight, partial(recipe.restore, weight.shape, weight.strides))
     with _readers.lock:
         recipe.sources = dormant

@@ -21,7 +21,7 @@ from wingrad.graph.program import Program
 from wingrad.graph.running.compiling import Compiled, Options
 from wingrad.graph.running.generalizing import Generalizer, Pattern, Sample, take_apart
 
-MOST_PROGRAMS = 16  # each has an arena for every thread that has run it at once
+MOST_PROGRAMS = 16
 _MOST_SAMPLES = 12
 
 Run = Callable[[Sequence[Array], Sizes], list[Array]]

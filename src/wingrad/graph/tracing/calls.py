@@ -53,9 +53,9 @@ class Caller:
                         if on_replay is not None:
                             on_replay(replay)
                         return result
-            return self._record(call)
+            return self._record(call, on_replay)
 
-    def _record(self, call: Call) -> Any:
+    def _record(self, call: Call, on_replay: Callable[[Replay], None] | None) -> Any:
         tracer = Tracer(self.recordings, call.replays is None, call.sizes)
         shapes = [each._spec.shape for each in call.arguments]
         self._sizes_vary |= self._shapes not in (None, shapes)
@@ -72,6 +72,8 @@ class Caller:
         tracer.close()
         if call.replays is not None and replay:
             _remember(call.replays, call.signature, replay)
+            if on_replay is not None:
+                on_replay(replay)
         return result
 
     def _run(self, tracer: Tracer, call: Call, result: Any) -> Replay | None:

@@ -6,11 +6,17 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 from weakref import ref
 
+import numpy as np
+
+from wingrad.backends.cpu import _native
 from wingrad.core.dim import Sizes
 from wingrad.core.revision import Stamp
+from wingrad.core.storage import Dormant
 from wingrad.core.tensor import Tensor, wrap
+from wingrad.core.views import alias_of, held
 from wingrad.graph.building.builder import read_numbers, same_objects
 from wingrad.graph.nested import Structure, flatten, unflatten
+from wingrad.graph.running.stable import put_to_sleep
 from wingrad.graph.tracing.derivative import Saved
 from wingrad.graph.tracing.guards import Guards
 from wingrad.graph.tracing.outcome import Outcome
@@ -20,8 +26,18 @@ from wingrad.graph.tracing.tracer import Tracer
 
 def traits(tensor: Tensor) -> tuple[Any, ...]:
     """What a recording takes for granted about a tensor."""
-    kind, hooks = type(tensor._data), tensor._hooks and tuple(tensor._hooks)
+    kind, hooks = type(held(tensor)), tensor._hooks and tuple(tensor._hooks)
+    kind = np.ndarray if kind is Dormant else kind
     return tensor._spec, tensor._strides, kind, tensor._requires_grad, tensor._edge is None, hooks
+
+
+def _rest(weight: Tensor) -> bool:
+    array, is_view = held(weight), weight._alias and weight._alias.view
+    if is_view or weight._grad is not None or type(array) is not np.ndarray:
+        return False
+    if dormant := put_to_sleep(array):
+        alias_of(weight).cell.rest(array, dormant)
+    return dormant is not None
 
 
 class Replay:
@@ -77,6 +93,11 @@ class Replay:
         for at in self._symbolic:  # the call's signature has seen to its spec
             found[at] = found[at][2:]
         return found
+
+    def rest_weights(self) -> None:
+        """Free those that the program holds in packed form, until something else reads them."""
+        if sum(map(_rest, self.found)):
+            _native.return_free_memory()
 
     def finds_the_same(self) -> bool:
         return list(map(traits, self.found)) == self._traits[len(self._traits) - len(self.found) :]

@@ -7,7 +7,7 @@ tensors among them would.
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from operator import attrgetter, call, is_
+from operator import call, is_
 from typing import Any
 from weakref import ref
 
@@ -19,13 +19,13 @@ from wingrad.core.precision import allows_tf32
 from wingrad.core.storage import shared
 from wingrad.core.strides import resized
 from wingrad.core.tensor import Tensor, wrap
+from wingrad.core.views import held
 from wingrad.graph.tracing.arguments import is_anonymous, is_borrowable
 from wingrad.graph.tracing.replay import Replay, traits
 from wingrad.ops.convolution import current_conv_algorithm
 
 _MOST_SHORTCUTS = 256
 _MOST_COPIED = 1 << 15  # bytes; to copy fewer takes less time than to mark them as shared
-_data = attrgetter("_data")
 
 MISSED = object()
 
@@ -41,7 +41,7 @@ class _Shortcut:
 
     def run(self, arrays: list[Array]) -> Any:
         replay, sizes = self._replay, self._sizes
-        weights = [*map(_data, replay.found)]
+        weights = [*map(held, replay.found)]
         # An array never changes, so a weight that still holds its own is still as it was checked.
         if not (replay.is_current() and all(map(is_, weights, map(call, replay.checked)))):
             return MISSED
@@ -85,10 +85,13 @@ class Shortcuts:
         replay: Replay,
     ) -> None:
         """For a call that `replay` has just served."""
-        key = _key((*args, *kwargs.values()), kwargs)
-        if key is None or not replay.only_computes:
+        if not replay.only_computes:
             return
-        replay.checked = [ref(each._data) for each in replay.found]
+        if not replay.checked:
+            replay.rest_weights()
+        replay.checked = [ref(held(each)) for each in replay.found]
+        if (key := _key((*args, *kwargs.values()), kwargs)) is None:
+            return
         known = self._known
         known[key] = _Shortcut(replay, sizes, is_built_in)
         for oldest in [*known][:-_MOST_SHORTCUTS] if len(known) > _MOST_SHORTCUTS else ():

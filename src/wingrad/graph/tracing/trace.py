@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wingrad.core.dim import Sizes, known
 from wingrad.core.locks import ForkSafeLock
 from wingrad.core.op import Array
-from wingrad.core.storage import lender_of, private
+from wingrad.core.storage import Dormant, lender_of, private
 from wingrad.core.tensor import Tensor
+from wingrad.core.views import held
 from wingrad.graph.ir import Input, Node, Value, ancestors
 from wingrad.graph.program import Program, extract
 from wingrad.graph.running.nans import Interpreter
@@ -81,6 +83,7 @@ class Trace:
         self.borrowed = [*dict.fromkeys(value for value in needed if value in foreign)]
         self._inputs = [*feeds, *self.borrowed]
         self._stable = stable_positions(entries, outcome.written_feeds)
+        self._is_stable = [*map(set(self._stable).__contains__, range(len(feeds)))]
         fed = [entry for entry in entries if entry.feed]
         self._held = tuple([id(fed[at].inputs()) for at in self._stable])
 
@@ -131,9 +134,10 @@ class Trace:
         as_measured: round as the tracer did when it computed sizes from the call's values.
         """
         forward = self._node_by_node if as_measured else self.forward
-        arrays = [tensor._data for tensor in feeds]
+        may_sleep = self._is_stable if outcome.history is None else repeat(False)
+        arrays = [held(x) if may else x._data for x, may in zip(feeds, may_sleep, strict=False)]
         for position in self._stable:
-            if lender_of(arrays[position]) is None:
+            if type(arrays[position]) is not Dormant and lender_of(arrays[position]) is None:
                 arrays[position] = feeds[position]._stored()
         if around is not None:
             arrays += around.trace._values(around, self.borrowed)
