@@ -196,6 +196,8 @@ constexpr Function kFunctions[] = {
     SCALARS("sub", 2, float64, float64, a - b)
     SCALARS("mul", 2, float64, float64, a * b)
     SCALARS("div", 2, float64, float64, a / b)
+    SCALARS("pow", 2, float64, float64, __builtin_pow(a, b))
+    SCALARS("sqrt", 1, float64, float64, __builtin_sqrt(a))
     CASTS(float64)
 
     SCALARS("bitwise_not", 1, bool, bool, !a)

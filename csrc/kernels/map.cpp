@@ -51,7 +51,49 @@ Index cut_into_blocks(Walk& walk, Index most_columns, Index most_elements = kBlo
   return rows * columns;
 }
 
-constexpr Index kRun = 8;
+constexpr int kRun = 8;
+
+// A sum of vectors. Each few are added in single precision, as a tree, and the rest in double.
+class WideSum {
+ public:
+  template <class Term>
+  WG_INLINE WideSum(Index count, const Term& term) {
+    for (Index i = 0; i < count; i += kRun) {
+      Vec terms[kRun];
+      WG_UNROLL for (int j = 0; j < kRun; ++j) terms[j] = i + j < count ? term(i + j) : Vec{};
+      WG_UNROLL for (int half = kRun / 2; half > 0; half /= 2) {
+        WG_UNROLL for (int j = 0; j < half; ++j) terms[j] += terms[j + half];
+      }
+      Floats parts[2];
+      std::memcpy(parts, terms, sizeof(parts));
+      WG_UNROLL for (int half = 0; half < 2; ++half) halves_[half] +=
+          __builtin_convertvector(parts[half], Doubles);
+    }
+  }
+
+  WG_INLINE double total() const {
+    const Doubles both = halves_[0] + halves_[1];
+    double sum = 0;
+    for (int lane = 0; lane < kLanes / 2; ++lane) sum += both[lane];
+    return sum;
+  }
+
+  WG_INLINE void add_to(double* totals, Index count) const {
+    double lanes[kLanes];
+    std::memcpy(lanes, halves_, sizeof(lanes));
+    if (count >= kLanes)
+      for (int lane = 0; lane < kLanes; ++lane) totals[lane] += lanes[lane];
+    else
+      for (Index lane = 0; lane < count; ++lane) totals[lane] += lanes[lane];
+  }
+
+ private:
+  // Compilers keep these in registers, which they do not do with a WideVec.
+  using Floats = float __attribute__((vector_size(2 * kLanes)));
+  using Doubles = double __attribute__((vector_size(4 * kLanes)));
+
+  Doubles halves_[2] = {};
+};
 
 enum class Reduction { sum, largest, smallest };
 
@@ -77,13 +119,9 @@ struct Reducer {
     Total total = kAdds ? Total() : Total(row[0]);
     Index i = 0;
     if constexpr (kIsFloat && kAdds) {
-      // A few terms at a time are added in single precision.
-      for (; i < count; i += kRun * kLanes) {
-        Vec sums{};
-        for (Index j = i; j < min(count, i + kRun * kLanes); j += kLanes)
-          sums += load(row + j, count - j);
-        total += quick_sum_of_lanes(sums);
-      }
+      const auto term = [&](Index j)
+                            WG_LAMBDA { return load(row + j * kLanes, count - j * kLanes); };
+      return WideSum(ceil_div(count, kLanes), term).total();
     } else if constexpr (kIsFloat) {
       Vec best = splat(total);
       for (; i + kLanes <= count; i += kLanes) best = combined(best, load(row + i));
@@ -102,20 +140,9 @@ struct Reducer {
     if constexpr (kIsFloat && kAdds) {
       if (keeps_columns && !keeps_rows) {
         if (is_first) std::memset(totals, 0, columns * sizeof(Total));
-        for (Index first = 0; first < rows; first += kRun * kRun) {
-          const Index end = min(rows, first + kRun * kRun);
-          float sums[kBlock + kLanes];
-          for (Index j = 0; j < columns; j += kLanes) {
-            Vec total{};
-            for (Index i = first; i < end;) {
-              Vec sum{};
-              for (const Index stop = min(end, i + kRun); i < stop; ++i)
-                sum += load(row_of(i) + j, columns - j);
-              total += sum;
-            }
-            store(sums + j, total);
-          }
-          for (Index j = 0; j < columns; ++j) totals[j] += sums[j];
+        for (Index j = 0; j < columns; j += kLanes) {
+          const auto term = [&](Index i) WG_LAMBDA { return load(row_of(i) + j, columns - j); };
+          WideSum(rows, term).add_to(totals + j, columns - j);
         }
         return;
       }

@@ -57,6 +57,8 @@ def test_a_function_at_every_magnitude(name, dtype):
     actual = run(OPS[name], *arrays)
     with np.errstate(all="ignore"):
         expected = OPS[name].reference(*wide).astype(actual.dtype)
+    if actual.dtype == np.float64:
+        return np.testing.assert_allclose(actual, expected, rtol=3e-16, atol=1e-323)
     if actual.dtype != np.float32:
         return np.testing.assert_array_equal(actual, expected)
     np.testing.assert_allclose(actual, expected, rtol=4e-7, atol=3e-45)

@@ -98,13 +98,12 @@ class Cell:
                 self.data, self.dormant = self.dormant.wake(), None
             return object.__getattribute__(self, "data")
 
-    def rest(self, data: Any, dormant: Dormant) -> None:
-        """Let go of `data`, unless that has been replaced meanwhile."""
+    def rest(self, dormant: Dormant) -> None:
+        """Let go of the values, for which `dormant` stands."""
         with write_lock:
-            if self.dormant is None and self.data is data:
-                self._leave_members_behind()
-                self.dormant = dormant
-                del self.data
+            self._leave_members_behind()
+            self.dormant = dormant
+            del self.data
 
     def whole(self) -> Tensor:
         return placed(self.data, self.spec)

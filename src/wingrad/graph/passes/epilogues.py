@@ -85,10 +85,9 @@ def _absorbed(
     activation = Formula(count, (*(earlier.steps if earlier else ()), *later), (numbers[-1],))
     own = 4 if product.op is FUSED_AFFINE else 3
     inputs = *product.inputs[:own], *operands, *product.inputs[own:]
-    fused = rewriter.remake(
+    return rewriter.remake(
         product, product.op, *inputs, **product.attrs | {"activation": activation}
     )
-    return fused
 
 
 def _fits_rows(operand: Value, whole: Value) -> bool:

@@ -50,8 +50,7 @@ def _fuse(node: Operation, rewriter: Rewriter) -> Value | None:
         return _start(node, rewriter)
     if node.op in FUSABLE_ACTIVATIONS and (product := open_product(node.inputs[0], rewriter)):
         attrs = product.attrs | {"activation": Formula.of(node.op, **node.attrs)}
-        fused = rewriter.remake(product, product.op, *product.inputs, **attrs)
-        return fused
+        return rewriter.remake(product, product.op, *product.inputs, **attrs)
     if node.op is ADD:
         left, right = node.inputs
         # Of two products, the later one takes the other in, so that neither has to move.
@@ -95,5 +94,4 @@ def _add(node: Operation, value: Value, addend: Value, rewriter: Rewriter) -> Va
         residual = [rewriter.shaped_like(product.output, addend)]
     else:
         return None
-    fused = rewriter.remake(product, product.op, x, weight, bias, *residual, **product.attrs)
-    return fused
+    return rewriter.remake(product, product.op, x, weight, bias, *residual, **product.attrs)

@@ -99,16 +99,12 @@ class CpuExecutable:
         regular = [*map(_regular, given, values)]
         if any(new is not old for new, old in zip(regular, given, strict=True)):
             return self._run(version, regular, key)
-        # They are held until the new variant has taken what it needs of them.
-        _new = version.arrays(
-            v for v in self._inputs if v.node.is_stable and version.strides(v) is None
-        )
-        found = {value: array.strides for value, array in zip(values, given, strict=True)}
+        stable = [value for value in self._inputs if value.node.is_stable]
+        new = version.arrays(value for value in stable if version.strides(value) is None)
+        found = {value: version.strides(value) for value in stable}
+        found |= {value: array.strides for value, array in zip(values, given, strict=True)}
         sizes = Sizes(zip(self._names, key, strict=True))
-        strides = {
-            v: _strides_for(v, found.get(v) or version.strides(v) or (), sizes)
-            for v in self._inputs
-        }
+        strides = {value: _strides_for(value, found[value] or (), sizes) for value in self._inputs}
         require_fit(self._steps if key else (), sizes)
         variant = _Variant(*lower(self._steps, self._computed, strides, sizes))
         self._put_first(variant)
@@ -116,6 +112,7 @@ class CpuExecutable:
         version.bound = {
             each: kept for each, kept in version.bound.copy().items() if each in self._variants
         }
+        del new  # the variant has taken what it needs of them
         assert results is not None, "an input does not have the shape of its spec"
         return results
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from wingrad.backends.cpu import _native
 from wingrad.core.dim import Sizes
+from wingrad.core.locks import write_lock
 from wingrad.core.revision import Stamp
 from wingrad.core.storage import Dormant
 from wingrad.core.tensor import Tensor, wrap
@@ -36,7 +37,7 @@ def _rest(weight: Tensor) -> bool:
     if is_view or weight._grad is not None or type(array) is not np.ndarray:
         return False
     if dormant := put_to_sleep(array):
-        alias_of(weight).cell.rest(array, dormant)
+        alias_of(weight).cell.rest(dormant)
     return dormant is not None
 
 
@@ -96,7 +97,9 @@ class Replay:
 
     def rest_weights(self) -> None:
         """Free those that the program holds in packed form, until something else reads them."""
-        if sum(map(_rest, self.found)):
+        with write_lock:
+            resting = sum(map(_rest, self.found))
+        if resting:
             _native.return_free_memory()
 
     def finds_the_same(self) -> bool:
