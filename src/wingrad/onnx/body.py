@@ -37,6 +37,8 @@ class Step:
     def reads(self) -> list[str]:
         if not self.subgraphs:
             return [*filter(None, self.inputs)]
+        if not self.subgraphs:
+            return [*filter(None, self.inputs)]
         outer = [name for body in self.subgraphs.values() for name in body.outer_names]
         return [name for name in (*self.inputs, *outer) if name]
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from math import prod
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -14,6 +16,7 @@ from onnx import ModelProto, TensorProto
 
 from wingrad.core.op import Array
 from wingrad.errors import FileError
+from wingrad.onnx.initializers import without_weights
 
 _LFS_POINTER = b"version https://git-lfs"
 _LFS_REMEDY = "is a Git LFS pointer, not the data; fetch that with `git lfs pull`"
@@ -21,29 +24,52 @@ _MOST_FILE_BYTES = 2 << 30  # protobuf's own limit
 
 
 def read_model(path: Path) -> ModelProto:
+    with _opened(path) as file:
+        return _parsed(file.read())
+
+
+def read_model_and_weights(path: Path) -> tuple[ModelProto, dict[int, Array]]:
+    """The model without the data of its large float32 initialisers, and those by their position."""
+    with _opened(path) as file:
+        if not os.fstat(file.fileno()).st_size:  # as a pipe says too
+            return _parsed(file.read()), {}
+        with mmap(file.fileno(), 0, access=ACCESS_READ) as pages, memoryview(pages) as view:
+            rest, places = view[: len(_LFS_POINTER)].tobytes(), dict[int, range]()
+            with suppress(ValueError):  # which leaves no model to parse
+                rest, places = without_weights(view)
+        model, weights = _parsed(rest), {}
+        for position, place in places.items():
+            tensor = model.graph.initializer[position]
+            file.seek(place.start)
+            is_plain = tensor.data_type == TensorProto.FLOAT and not tensor.data_location
+            if is_plain and min(tensor.dims, default=1) > 0 and 4 * prod(tensor.dims) == len(place):
+                weights[position] = np.fromfile(file, "<f4", len(place) // 4).reshape(tensor.dims)
+            else:
+                tensor.raw_data = file.read(len(place))
+        return model, weights
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
     try:
         with path.open("rb") as file:
-            if (size := os.fstat(file.fileno()).st_size) > _MOST_FILE_BYTES:
+            if os.fstat(file.fileno()).st_size > _MOST_FILE_BYTES:
                 raise FileError("an ONNX file cannot exceed 2 GiB; larger models use external data")
-            if not size:  # as a pipe says too
-                model = _parsed(file.read())
-            else:  # mapped, since protobuf makes a copy of its own
-                with mmap(file.fileno(), 0, access=ACCESS_READ) as pages, memoryview(pages) as view:
-                    model = _parsed(view)
+            yield file
     except OSError as error:
         raise FileError(f"{error.strerror}; give the path of an .onnx file") from None
+
+
+def _parsed(content: bytes) -> ModelProto:
+    if content.startswith(_LFS_POINTER):
+        raise FileError(f"the file {_LFS_REMEDY}")
+    try:
+        model = ModelProto.FromString(content)
+    except DecodeError:
+        model = ModelProto()
     if not model.graph.output:
         raise FileError("the file is cut off, or is not an ONNX model; download or export it again")
     return model
-
-
-def _parsed(content: Any) -> ModelProto:
-    if content[: len(_LFS_POINTER)] == _LFS_POINTER:
-        raise FileError(f"the file {_LFS_REMEDY}")
-    try:
-        return ModelProto.FromString(content)
-    except DecodeError:
-        return ModelProto()
 
 
 def read_external(tensor: TensorProto, dtype: np.dtype[Any], folder: str | None) -> Array:

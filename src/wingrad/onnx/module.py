@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import reduce
 from pathlib import Path
@@ -10,16 +11,18 @@ from typing import Any
 
 from onnx import ModelProto
 
+from wingrad.core.collector import without_collections
 from wingrad.core.device import CPU, Device
 from wingrad.core.dim import Sizes
 from wingrad.core.mode import mode, uploading
+from wingrad.core.op import Array
 from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DeviceError, ShapeError, WingradError
 from wingrad.graph.tracing.arguments import is_anonymous
 from wingrad.nn import Module
 from wingrad.onnx.batching import run_batch
-from wingrad.onnx.files import read_model
+from wingrad.onnx.files import read_model_and_weights
 from wingrad.onnx.limits import limiting_eager_ops
 from wingrad.onnx.signature import Port
 from wingrad.onnx.state.former import mark_former_parameters, new_keys
@@ -28,6 +31,7 @@ from wingrad.onnx.state.provenance import Provenance
 from wingrad.onnx.translation import Translator
 
 
+@without_collections()
 def load(model: str | os.PathLike[str] | ModelProto) -> OnnxModule:
     """The model in an ONNX file, as a module in eval mode to call, trace or train."""
     if isinstance(model, ModelProto):
@@ -36,7 +40,8 @@ def load(model: str | os.PathLike[str] | ModelProto) -> OnnxModule:
         raise ArgumentError(f"load takes a path or an onnx.ModelProto, not {type(model).__name__}")
     path = Path(model)
     try:
-        return OnnxModule(read_model(path), str(path.parent)).eval()
+        message, weights = read_model_and_weights(path)
+        return OnnxModule(message, str(path.parent), weights).eval()
     except WingradError as error:
         raise type(error)(f"cannot load {path}: {error}") from None
 
@@ -48,9 +53,11 @@ class OnnxModule(Module):
     meaning, so `train()` does not change it: batch norms keep their statistics.
     """
 
-    def __init__(self, model: ModelProto, folder: str | None) -> None:
+    def __init__(
+        self, model: ModelProto, folder: str | None, weights: Mapping[int, Array] = {}
+    ) -> None:
         super().__init__()
-        whole = Translator(model, folder).model(model)
+        whole = Translator(model, folder).model(model, weights)
         self.inputs = tuple(
             Port.of(each) for each in model.graph.input if each.name in whole.inputs
         )

@@ -20,6 +20,7 @@ from onnx import (
 )
 
 from wingrad.core.dim import known
+from wingrad.core.op import Array
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DTypeError, FileError
 from wingrad.onnx import importers  # noqa: F401  # it fills the table
@@ -63,7 +64,11 @@ class Translator:
         self._values: dict[int, tuple[Any, Any]] = {}  # by the id of the first, a message
         self._narrow: dict[str, str] = {}  # the types of stored tensors that have been widened
 
-    def model(self, model: ModelProto) -> Body:
+    def model(self, model: ModelProto, weights: Mapping[int, Array]) -> Body:
+        """`weights` has the data of some initialisers, by their position."""
+        for position, array in weights.items():
+            tensor = model.graph.initializer[position]
+            self._values[id(tensor)] = tensor, array
         opsets, newest = _opsets(model.opset_import), defs.onnx_opset_version()
         if not opsets:
             raise FileError(
@@ -103,7 +108,8 @@ class Translator:
                 self._note_width(name, tensor)
             except DTypeError as error:
                 self._unsupported[f"Initialiser ({error})"] += 1
-        inputs = [value.name for value in graph.input if value.name not in stored | sparse]
+        stored |= sparse
+        inputs = [value.name for value in graph.input if value.name not in stored]
         outputs = [value.name for value in graph.output]
         return Body(inputs, constants, self._steps(graph.node, context), outputs)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from wingrad.core.collector import without_collections
 from wingrad.core.mode import recording
 from wingrad.graph.ir import Operation, renumber
 from wingrad.graph.passes import optimize
@@ -21,6 +22,7 @@ class Options(NamedTuple):
     optimize: bool = True
     check_nan: bool = False
 
+    @without_collections()
     def compile(self, program: Program) -> Compiled:
         """What gives the program's outputs, when it is called with `(arrays, sizes)`."""
         for node in program.nodes:

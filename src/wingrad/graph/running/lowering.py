@@ -9,6 +9,7 @@ from itertools import accumulate
 from wingrad.backends.cpu.launches import Launches, Site
 from wingrad.backends.cpu.routine import Routine
 from wingrad.backends.cpu.views import Buffer, Source, View, channels_last
+from wingrad.core.collector import without_collections
 from wingrad.core.dim import Sizes
 from wingrad.core.spec import Shape
 from wingrad.errors import WingradError
@@ -17,6 +18,7 @@ from wingrad.graph.program import Program, blame
 from wingrad.ops.joining import CAT
 
 
+@without_collections()
 def lower(
     steps: Sequence[Operation],
     outputs: Sequence[Value],

@@ -6,11 +6,12 @@ import inspect
 import warnings
 from collections import deque
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial, update_wrapper
 from types import MethodType
 from typing import Any, overload
 
+from wingrad.core.collector import without_collections
 from wingrad.core.dim import Sizes
 from wingrad.core.mode import Symbol, mode, recording
 from wingrad.core.spec import Spec
@@ -133,7 +134,8 @@ class Function:
         if tracer.repeats_python:
             return arguments.call(function)
         try:
-            return arguments.call_by_proxy(function, tracer.proxy)
+            with nullcontext() if self._is_pure else without_collections():
+                return arguments.call_by_proxy(function, tracer.proxy)
         except WingradError as error:
             if specs:  # on numbers it may work, or else its message will have them
                 raise _NeedsNumbersError from error

@@ -43,6 +43,8 @@ def take_state(body: Body, provenance: Provenance) -> tuple[Body, list[Member]]:
 
 
 def _unmerged(body: Body, provenance: Provenance) -> Body:
+    if not (provenance.copies or provenance.rereads):
+        return body
     copies = {name: body.constants[source].copy() for name, source in provenance.copies.items()}
     steps = [
         replace(step, inputs=provenance.rereads.get(step.outputs[0], step.inputs))
@@ -65,7 +67,7 @@ def _reading(body: Body, inputs: Mapping[int, str]) -> Body:
             steps.append(read(holder, step.outputs[0]))
         else:
             subgraphs = {name: _reading(each, inputs) for name, each in step.subgraphs.items()}
-            steps.append(replace(step, subgraphs=subgraphs))
+            steps.append(replace(step, subgraphs=subgraphs) if subgraphs else step)
     return Body(body.inputs, constants, steps, body.outputs)
 
 
