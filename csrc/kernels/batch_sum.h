@@ -7,7 +7,7 @@
 #pragma once
 
 #include "kernels/convolution.h"
-#include "kernels/errands.h"
+#include "kernels/prefetch.h"
 #include "kernels/sparse.h"
 
 namespace wingrad::WG_ISA {
@@ -38,23 +38,23 @@ WG_INLINE void put(float* to, Vec value, Index count, bool accumulate) {
 
 // The pixels that `items` cover.
 template <class Method>
-Errands errands_for(const Method& method, Range items) {
+Prefetches prefetches_for(const Method& method, Range items) {
   const Window& window = method.task.window;
   const Pair size = method.item_size(), step{size.y * window.stride.y, size.x * window.stride.x};
   const Pair reach{size.y + (window.kernel.y - 1) * window.dilation.y,
                    size.x + (window.kernel.x - 1) * window.dilation.x};
-  Errands errands;
-  if (max(method.task.x.channels, method.task.y_grad.channels) > Errands::kMostChannels)
-    return errands;
+  Prefetches prefetches;
+  if (max(method.task.x.channels, method.task.y_grad.channels) > Prefetches::kMostChannels)
+    return prefetches;
   const Cursor first = method.cursor(items.begin);
   const Pair lead = method.lead(), padding{lead.y + window.padding.y, lead.x + window.padding.x};
-  errands.add(method.task.y_grad, first, items.size(), size, size, lead);
-  errands.add(method.task.x, first, items.size(), step, reach, padding);
-  return errands;
+  prefetches.add(method.task.y_grad, first, items.size(), size, size, lead);
+  prefetches.add(method.task.x, first, items.size(), step, reach, padding);
+  return prefetches;
 }
 
 inline void multiply_chunk(const GradientBlock& block, int points, const Index* depths,
-                           bool accumulate, Errands errands) {
+                           bool accumulate, Prefetches prefetches) {
   const Index rows = block.rows.size(), panels = ceil_div(block.columns.size(), kPanel);
   for (int point = 0; point < points; ++point) {
     const Index depth = depths[point], steps = steps_of(rows, depth);
@@ -68,7 +68,7 @@ inline void multiply_chunk(const GradientBlock& block, int points, const Index* 
           {a, b, c, rows, depth, block.width_at(offset) / kLanes, accumulate,
            Lookahead(address(a, block.grad_plane + panel * a_share), a_share, steps, 1),
            Lookahead(address(b, block.panel_stride), block.panel_stride, steps, 2),
-           errands.take(steps)});
+           prefetches.take(steps)});
     }
   }
 }

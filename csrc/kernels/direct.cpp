@@ -2,9 +2,9 @@
 // each output pixel is a row of A, given as pointers into the input, or to zeros for padding.
 #include "kernels/convolution.h"
 #include "kernels/destination.h"
-#include "kernels/errands.h"
 #include "kernels/grid.h"
 #include "kernels/patches.h"
+#include "kernels/prefetch.h"
 
 namespace wingrad::WG_ISA {
 namespace {
@@ -31,8 +31,8 @@ class Block {
     point_to_patches(conv, group, pixels, rows, zeros);
     // A product as shallow as this would wait for its pixels.
     if (segments.count == 1 && !pixels.numbers &&
-        max(conv.x.channels, conv.y.channels) <= Errands::kMostChannels)
-      list_errands(conv, Cursor(rows.end, conv.y.height, conv.y.width));
+        max(conv.x.channels, conv.y.channels) <= Prefetches::kMostChannels)
+      list_prefetches(conv, Cursor(rows.end, conv.y.height, conv.y.width));
   }
 
   void run(Range columns, bool skips_zeros) {
@@ -71,13 +71,13 @@ class Block {
   }
 
   // The pixels of the block that this thread is likely to take next.
-  void list_errands(const Convolution& conv, Cursor next) {
+  void list_prefetches(const Convolution& conv, Cursor next) {
     constexpr Pair one{1, 1}, none{0, 0};
     const Input& residual = conv.epilogue.residual;
-    errands_.add(conv.x, next, rows_, conv.window.stride, one, conv.window.padding);
-    errands_.add(conv.epilogue.gate, next, rows_, one, one, none);
-    if (residual.data != conv.y.data) errands_.add(residual, next, rows_, one, one, none);
-    errands_.add(conv.y, next, rows_, one, one, none);
+    prefetches_.add(conv.x, next, rows_, conv.window.stride, one, conv.window.padding);
+    prefetches_.add(conv.epilogue.gate, next, rows_, one, one, none);
+    if (residual.data != conv.y.data) prefetches_.add(residual, next, rows_, one, one, none);
+    prefetches_.add(conv.y, next, rows_, one, one, none);
   }
 
   Index length_of(Index word) const { return min(kWordBits, segments_.length - word * kWordBits); }
@@ -128,7 +128,7 @@ class Block {
         const Index steps = product.segments * product.length;
         b += steps * width;
         product.next_b = Lookahead(address(b), steps * width, steps_of(rows_, steps), 1);
-        product.errand = errands_.take(steps_of(rows_, steps), 2);
+        product.pixels_ahead = prefetches_.take(steps_of(rows_, steps), 2);
         destination_.add(product, panel, done == 0, done + steps == depth_);
         done += steps;
       }
@@ -139,7 +139,7 @@ class Block {
   const Index rows_, depth_, segment_words_;
   const float* const weights_;
   const Destination destination_;
-  Errands errands_;
+  Prefetches prefetches_;
   const float** patches_;  // [segment][row]
   Word* words_;            // [segment][word][row]
 };

@@ -13,8 +13,8 @@ bool is_pointwise(const WeightGradient& task) {
 void multiply_pointwise_chunk(const GradientBlock& block, const WeightGradient& task, Index depth,
                               bool accumulate, Range next) {
   const Cursor at(next.begin, task.y_grad.height, task.y_grad.width);
-  PixelErrands xs(task.x, at, next.size(), task.window.stride, block.columns);
-  PixelErrands grads(task.y_grad, at, next.size(), {1, 1}, block.rows);
+  PixelPrefetches xs(task.x, at, next.size(), task.window.stride, block.columns);
+  PixelPrefetches grads(task.y_grad, at, next.size(), {1, 1}, block.rows);
   for (Index offset = 0; offset < block.columns.size(); offset += kPanel)
     for (Index row = 0; row < block.rows.size(); row += kRows)
       multiply_transposed({block.grads + row, block.x_at(0, offset), block.sum_at(row, offset),
@@ -42,10 +42,11 @@ struct DirectMethod {
   void add(const GradientBlock& block, Range items, Range next, bool accumulate) const {
     gather(block, items);
     const Index depth = items.size();
-    if (is_pointwise(task) && max(task.x.channels, task.y_grad.channels) > Errands::kMostChannels)
+    if (is_pointwise(task) &&
+        max(task.x.channels, task.y_grad.channels) > Prefetches::kMostChannels)
       multiply_pointwise_chunk(block, task, depth, accumulate, next);
     else
-      multiply_chunk(block, 1, &depth, accumulate, errands_for(*this, next));
+      multiply_chunk(block, 1, &depth, accumulate, prefetches_for(*this, next));
   }
 
   void gather(const GradientBlock& block, Range items) const {
@@ -105,8 +106,8 @@ struct SparseMethod : DirectMethod {
 
   void add(const GradientBlock& block, Range items, Range next, bool accumulate) const {
     gather(block, items);
-    PixelErrands columns(task.x, cursor(next.begin), next.size(), {1, 1}, block.columns);
-    PixelErrands rows(task.y_grad, cursor(next.begin), next.size(), {1, 1}, block.rows);
+    PixelPrefetches columns(task.x, cursor(next.begin), next.size(), {1, 1}, block.columns);
+    PixelPrefetches rows(task.y_grad, cursor(next.begin), next.size(), {1, 1}, block.rows);
     const Index height = block.rows.size(), depth = items.size();
     Word words[kMostTransposedRows];
     nonzeros_of_columns(block.grads, height, depth, words);

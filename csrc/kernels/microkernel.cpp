@@ -12,20 +12,20 @@ WG_INLINE void look_at(Lookahead& ahead) {
 
 template <int Rows, int Vectors, Index RowStride, Index DepthStride>
 WG_INLINE void dense_rows(const DenseProduct& product, Index first, Lookahead& next_a,
-                          Lookahead& next_b, Lookahead& errand) {
+                          Lookahead& next_b, Lookahead& pixels_ahead) {
   const float *a = product.a + first * RowStride, *b = product.b;
   float* c = product.c + first * kPanel;
   Sums<Rows, Vectors> sums;
   sums.add(
       product.depth,
       [&](int row, Index k) WG_LAMBDA { return a[row * RowStride + k * DepthStride]; }, b,
-      [&]() WG_LAMBDA { look_at<1>(next_a), look_at<2>(next_b), look_at<1>(errand); });
+      [&]() WG_LAMBDA { look_at<1>(next_a), look_at<2>(next_b), look_at<1>(pixels_ahead); });
   sums.put(c, 0, product.accumulate);
 }
 
 template <int Rows, int Vectors>
 WG_INLINE void gathered_rows(const GatheredProduct& product, Index first, Lookahead& next_b,
-                             Lookahead& errand) {
+                             Lookahead& pixels_ahead) {
   fetch_outputs<Rows, Vectors>(product, first);
   const float* b = product.b;
   Sums<Rows, Vectors> sums;
@@ -35,7 +35,7 @@ WG_INLINE void gathered_rows(const GatheredProduct& product, Index first, Lookah
         product.a[segment * product.a_stride + first + row] + product.a_offset;
     sums.add(
         product.length, [&](int row, Index k) WG_LAMBDA { return a[row][k]; }, b,
-        [&]() WG_LAMBDA { look_at<1>(next_b), look_at<2>(errand); });
+        [&]() WG_LAMBDA { look_at<1>(next_b), look_at<2>(pixels_ahead); });
   }
   finish(sums, product, first);
 }
@@ -55,11 +55,12 @@ WG_INLINE void for_each_row_group(Index rows, Index vectors, const Group& group)
 
 template <Index RowStride, Index DepthStride>
 WG_INLINE void multiply_dense(const DenseProduct& product) {
-  Lookahead next_a = product.next_a, next_b = product.next_b, errand = product.errand;
-  for_each_row_group(
-      product.rows, product.vectors, [&](auto rows, auto vectors, Index first) WG_LAMBDA {
-        dense_rows<rows, vectors, RowStride, DepthStride>(product, first, next_a, next_b, errand);
-      });
+  Lookahead next_a = product.next_a, next_b = product.next_b, pixels_ahead = product.pixels_ahead;
+  for_each_row_group(product.rows, product.vectors,
+                     [&](auto rows, auto vectors, Index first) WG_LAMBDA {
+                       dense_rows<rows, vectors, RowStride, DepthStride>(product, first, next_a,
+                                                                         next_b, pixels_ahead);
+                     });
 }
 
 }  // namespace
@@ -71,10 +72,10 @@ void multiply_transposed(const DenseProduct& product) {
 }
 
 void multiply_gathered(const GatheredProduct& product) {
-  Lookahead next_b = product.next_b, errand = product.errand;
+  Lookahead next_b = product.next_b, pixels_ahead = product.pixels_ahead;
   const Index vectors = ceil_div(product.columns.size(), kLanes);
   for_each_row_group(product.rows, vectors, [&](auto rows, auto width, Index first) WG_LAMBDA {
-    gathered_rows<rows, width>(product, first, next_b, errand);
+    gathered_rows<rows, width>(product, first, next_b, pixels_ahead);
   });
 }
 

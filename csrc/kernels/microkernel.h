@@ -40,7 +40,7 @@ struct DenseProduct {
   float* c;  // rows of kPanel floats
   Index rows, depth, vectors;
   bool accumulate;
-  Lookahead next_a, next_b, errand;
+  Lookahead next_a, next_b, pixels_ahead;
 };
 
 // y = clamp(a @ b + bias + addend), gated. Each row of A is `segments` separate runs of `length`
@@ -58,7 +58,7 @@ struct GatheredProduct {
   Range columns;  // of y, addend and bias; at most a panel
   float lower, upper;
   const float* const* gate;  // [row], or null
-  Lookahead next_b, errand;
+  Lookahead next_b, pixels_ahead;
 };
 
 // A is [row][kBlockDepth].

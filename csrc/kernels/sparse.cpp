@@ -94,14 +94,14 @@ void multiply_gathered(const GatheredProduct& product, Sparsity sparsity) {
 }
 
 void multiply_transposed(const DenseProduct& product, Sparsity sparsity, Index c_panel_stride) {
-  Lookahead next_a = product.next_a, errand = product.errand;
+  Lookahead next_a = product.next_a, pixels_ahead = product.pixels_ahead;
   for_each_group(product.rows, [&](auto rows, Index first) WG_LAMBDA {
     const float* a = product.a + first;
     Sums<rows, kStripVectors> sums;
     add_nonzeros(
         sums, sparsity, first,
         [&](int row, Index k) WG_LAMBDA { return a[k * kTransposedStride + row]; }, product.b,
-        [&]() WG_LAMBDA { next_a.fetch<2>(), errand.fetch<3>(); });
+        [&]() WG_LAMBDA { next_a.fetch<2>(), pixels_ahead.fetch<3>(); });
     sums.put(product.c + first * kPanel, c_panel_stride, product.accumulate);
   });
 }

@@ -10,8 +10,8 @@
 //
 // A tile that fails the test in windows.h is doubtful: its outputs are not written, but marked.
 #include "kernels/epilogue.h"
-#include "kernels/errands.h"
 #include "kernels/grid.h"
+#include "kernels/prefetch.h"
 #include "kernels/windows.h"
 
 namespace wingrad::WG_ISA {
@@ -45,8 +45,8 @@ class Block {
     const TileWalk<T> end = transform_inputs();
     if (doubts_ && columns.begin == 0) mark_doubtful();  // all columns come to the same verdicts
     if (doubts_ == tiles_.size()) return true;
-    if (conv_.x.channels <= Errands::kMostChannels)
-      list_errands(end, columns.size() == conv_.y.channels);
+    if (conv_.x.channels <= Prefetches::kMostChannels)
+      list_prefetches(end, columns.size() == conv_.y.channels);
     for (Index column = columns.begin; column < columns.end; column += kPanel) {
       const Range panel{column, min(column + kPanel, columns.end)};
       tiling_.transforms_late ? transform_and_multiply(end, panel) : multiply(end, panel);
@@ -59,17 +59,17 @@ class Block {
   TileWalk<T> first_tile() const { return {conv_.y, tiles_.begin}; }
 
   // This block's results, then the inputs of the block that this thread is likely to take next.
-  void list_errands(const TileWalk<T>& next, bool has_all_columns) {
+  void list_prefetches(const TileWalk<T>& next, bool has_all_columns) {
     constexpr Pair step{H::outputs, W::outputs};
     const Pair lead = next.lead(), padding = conv_.window.padding;
     if (has_all_columns) {
       const Cursor first = first_tile().at();
-      errands_.add(conv_.epilogue.residual, first, tiles_.size(), step, step, lead);
-      errands_.add(conv_.epilogue.gate, first, tiles_.size(), step, step, lead);
-      errands_.add(conv_.y, first, tiles_.size(), step, step, lead);
+      prefetches_.add(conv_.epilogue.residual, first, tiles_.size(), step, step, lead);
+      prefetches_.add(conv_.epilogue.gate, first, tiles_.size(), step, step, lead);
+      prefetches_.add(conv_.y, first, tiles_.size(), step, step, lead);
     }
-    errands_.add(conv_.x, next.at(), tiles_.size(), step, {H::points, W::points},
-                 {lead.y + padding.y, lead.x + padding.x});
+    prefetches_.add(conv_.x, next.at(), tiles_.size(), step, {H::points, W::points},
+                    {lead.y + padding.y, lead.x + padding.x});
   }
 
   // Returns where the walk ends.
@@ -117,7 +117,7 @@ class Block {
         multiply_by_rows({a, b, sums_ + point * sum_plane_, rows, depth, vectors, channel > 0,
                           Lookahead(address(a, chunk_), chunk_, steps, 1),
                           Lookahead(address(b, depth * width), depth * width, steps, 2),
-                          errands_.take(steps)});
+                          prefetches_.take(steps)});
         b += depth * width;
       }
     }
@@ -141,7 +141,7 @@ class Block {
         multiply_by_rows({a, weights_ + point * kWeightPlane, sums_ + point * sum_plane_, rows,
                           depth, vectors, channel > 0,
                           Lookahead(address(a, input_plane_), chunk_, steps, 1),
-                          Lookahead(next, share, steps, 2), errands_.take(steps)});
+                          Lookahead(next, share, steps, 2), prefetches_.take(steps)});
       }
     }
   }
@@ -193,7 +193,7 @@ class Block {
   const Convolution& conv_;
   const Tiling& tiling_;
   const Range tiles_;
-  Errands errands_;
+  Prefetches prefetches_;
   bool is_doubtful_[kMostTiles];
   Index doubts_ = 0;
   const Index chunk_, input_plane_, sum_plane_;

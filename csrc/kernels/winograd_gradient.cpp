@@ -37,7 +37,7 @@ struct WinogradMethod {
     }
     Index depths[points];
     for (int point = 0; point < points; ++point) depths[point] = tile.row(point);
-    multiply_chunk(shared, points, depths, accumulate, errands_for(*this, next));
+    multiply_chunk(shared, points, depths, accumulate, prefetches_for(*this, next));
   }
 
   bool finish(const GradientBlock& block, float* result, bool accumulate) const {

@@ -13,7 +13,7 @@ from typing import Any
 from wingrad.core.dim import known
 from wingrad.core.tensor import Tensor
 from wingrad.errors import GraphError, ShapeError
-from wingrad.onnx.body import Body, Step
+from wingrad.onnx.body import Body, ImportedNode
 from wingrad.onnx.numbers import integers
 from wingrad.onnx.registry import is_standard
 from wingrad.ops.creation import zeros
@@ -73,7 +73,7 @@ def _repeated(row: Tensor, batch: int) -> Tensor:
     return row.expand(batch, *row.shape[1:])
 
 
-def _run_at_once(step: Step, values: dict[str, Any], batched: set[str], batch: int) -> bool:
+def _run_at_once(step: ImportedNode, values: dict[str, Any], batched: set[str], batch: int) -> bool:
     """Run the step on the whole batch, or return False and leave everything as it is."""
     if batched.isdisjoint(step.reads):
         if step.operator.startswith(_RANDOM) or step.subgraphs or not is_standard(step):
@@ -100,13 +100,13 @@ def _run_at_once(step: Step, values: dict[str, Any], batched: set[str], batch: i
     return True
 
 
-def _on_one_sample(step: Step, inputs: list[Any]) -> Any:
+def _on_one_sample(step: ImportedNode, inputs: list[Any]) -> Any:
     """For a step whose result's shape, or whose result, follows from the first input's shape."""
     first, *others = inputs
     return step.call([zeros(()).expand(1, *first.shape[1:]), *others])
 
 
-def _keeps_samples_apart(step: Step, inputs: list[Any], flags: list[bool]) -> bool:
+def _keeps_samples_apart(step: ImportedNode, inputs: list[Any], flags: list[bool]) -> bool:
     """`flags` says which of the inputs are batched."""
     operator, attrs = step.operator, step.attrs
     if operator in _BROADCASTING:

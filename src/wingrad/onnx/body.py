@@ -23,7 +23,7 @@ _Node = TypeVar("_Node")
 
 
 @dataclass
-class Step:
+class ImportedNode:
     operator: str
     name: str
     function: Callable[..., Any]
@@ -35,8 +35,6 @@ class Step:
 
     @property
     def reads(self) -> list[str]:
-        if not self.subgraphs:
-            return [*filter(None, self.inputs)]
         if not self.subgraphs:
             return [*filter(None, self.inputs)]
         outer = [name for body in self.subgraphs.values() for name in body.outer_names]
@@ -79,7 +77,7 @@ class Body:
         self,
         inputs: Sequence[str],
         constants: dict[str, Array],
-        steps: list[Step],
+        steps: list[ImportedNode],
         outputs: Sequence[str],
     ) -> None:
         self.inputs, self.constants, self.outputs = inputs, constants, outputs

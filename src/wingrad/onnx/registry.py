@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 from wingrad.errors import ArgumentError
 
 if TYPE_CHECKING:
-    from wingrad.onnx.body import Step
+    from wingrad.onnx.body import ImportedNode
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -57,7 +57,7 @@ def importer(
     return register
 
 
-def is_standard(step: Step) -> bool:
+def is_standard(step: ImportedNode) -> bool:
     """A model's own function may have the name of an operator."""
     return step.operator in IMPORTERS and step.function is IMPORTERS[step.operator].function
 

@@ -24,7 +24,7 @@ from wingrad.core.op import Array
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DTypeError, FileError
 from wingrad.onnx import importers  # noqa: F401  # it fills the table
-from wingrad.onnx.body import Body, Step
+from wingrad.onnx.body import Body, ImportedNode
 from wingrad.onnx.importers.activations import inlined_log_softmax
 from wingrad.onnx.registry import IMPORTERS, Importer, is_standard
 from wingrad.onnx.tensors import NARROW_FLOATS, to_array
@@ -113,8 +113,8 @@ class Translator:
         outputs = [value.name for value in graph.output]
         return Body(inputs, constants, self._steps(graph.node, context), outputs)
 
-    def _steps(self, nodes: Iterable[NodeProto], context: _Context) -> list[Step]:
-        steps, halves, makers = [], set[str](), dict[str, Step]()
+    def _steps(self, nodes: Iterable[NodeProto], context: _Context) -> list[ImportedNode]:
+        steps, halves, makers = [], set[str](), dict[str, ImportedNode]()
         for node in nodes:
             _require_text((node.op_type, node.name, node.domain, *node.input, *node.output))
             domain = _domain(node.domain)
@@ -131,13 +131,13 @@ class Translator:
             steps.append(step)
         return steps
 
-    def _step(self, node: NodeProto, domain: str, context: _Context) -> Step:
+    def _step(self, node: NodeProto, domain: str, context: _Context) -> ImportedNode:
         given = {
             each.name: context.arguments[each.ref_attr_name] if each.ref_attr_name else each
             for each in node.attribute
             if not each.ref_attr_name or each.ref_attr_name in context.arguments
         }
-        step = Step(node.op_type, node.name, tuple, list(node.input), list(node.output))
+        step = ImportedNode(node.op_type, node.name, tuple, list(node.input), list(node.output))
         for position, name in enumerate(node.input):
             if name in self._narrow and (node.op_type, position) not in _WIDENING:
                 raise _Unsupported(f"with an input of {self._narrow[name]}")
@@ -159,12 +159,12 @@ class Translator:
 
     def _imported(
         self,
-        step: Step,
+        step: ImportedNode,
         importer: Importer,
         given: Mapping[str, AttributeProto],
         opset: int,
         context: _Context,
-    ) -> Step:
+    ) -> ImportedNode:
         for name, attribute in given.items():
             if name not in importer.keywords:
                 raise _Unsupported(f"with the attribute {name}")
@@ -284,7 +284,7 @@ def _schema_of(operator: str, opset: int) -> _Schema:
     )
 
 
-def _following_halves(step: Step, halves: set[str]) -> Step:
+def _following_halves(step: ImportedNode, halves: set[str]) -> ImportedNode:
     """Note which values are float16 in the file. They are float32 here, so only the file can tell
     that a Cast is from float16 to float16, and must not round."""
     is_half = bool(step.inputs) and step.inputs[0] in halves

@@ -38,7 +38,7 @@ class Trip(NamedTuple):
     goes_on: Tensor | None = None  # a bool without axes; None in a loop that only counts
 
 
-Step = Callable[[list[Tensor], list[Tensor]], Trip]  # from the states and the slices
+LoopBody = Callable[[list[Tensor], list[Tensor]], Trip]  # from the states and the slices
 
 
 def while_loop(test: Callable[..., Any], body: Callable[..., Any], state: Any) -> Any:
@@ -129,7 +129,7 @@ def _own(leaf: Any, **options: Any) -> Tensor:
 
 
 def record_loop(
-    step: Step,
+    step: LoopBody,
     states: Sequence[Tensor],
     scanned: Sequence[Tensor] = (),
     *,

@@ -13,7 +13,7 @@ from wingrad.ops.creation import graph_of
 from wingrad.ops.joining import stack
 
 State = tuple[Tensor, ...]  # (h,) or (h, c)
-Step = Callable[[Tensor, State], State]
+Transition = Callable[[Tensor, State], State]
 
 # Unrolled steps run sooner than a loop's trips, but each adds to the time that compiling takes.
 MOST_UNROLLED = 128
@@ -29,7 +29,7 @@ def is_unrolled(sequence: Tensor) -> bool:
 
 
 def recur(
-    step: Step, inputs: Tensor, state: State, present: Tensor | None, reverse: bool
+    step: Transition, inputs: Tensor, state: State, present: Tensor | None, reverse: bool
 ) -> tuple[Tensor, State]:
     """Every h and the last state. Time is the first axis of `inputs` and of `present`.
 

@@ -13,9 +13,9 @@ from wingrad.core.op import Array
 from wingrad.core.storage import private
 from wingrad.graph.ir import Input
 from wingrad.graph.program import Program, extract
+from wingrad.graph.running.replays import gather_by_device, parts_of
 from wingrad.graph.running.stable import StableValues
 from wingrad.graph.running.steps import run, steps_of
-from wingrad.graph.running.stretches import gather_by_device, stretches_of
 
 _MOST_SIZES = 16
 
@@ -60,14 +60,14 @@ class _AtSizes:
         if None not in version.bound:
             known = version.arrays(self._read)
             stable = [known.get(value) for value in self._slots]
-            version.bound[None] = stable, [*stretches_of(self._steps, self._slots, stable)]
-        stable, stretches = version.bound[None]
+            version.bound[None] = stable, [*parts_of(self._steps, self._slots, stable)]
+        stable, parts = version.bound[None]
         slots: list[Any] = stable.copy()
         for position in self._changing:
             slots[position] = arrays[position]
         if (observer := observation.observer) is not None:
             run(self._steps, slots, observer)  # a CUDA graph's nodes cannot be timed
         else:
-            for stretch in stretches:
-                stretch(slots)
+            for part in parts:
+                part(slots)
         return [private(slots[slot]) for slot in self._outputs]

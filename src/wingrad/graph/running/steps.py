@@ -14,7 +14,7 @@ from wingrad.graph.ir import Operation, Value
 from wingrad.graph.program import Program, blame
 
 
-class Step(NamedTuple):
+class KernelCall(NamedTuple):
     node: Operation
     kernel: Kernel
     inputs: list[int]
@@ -22,7 +22,7 @@ class Step(NamedTuple):
     dying: list[int]
 
 
-def steps_of(program: Program, slots: Mapping[Value, int]) -> list[Step]:
+def steps_of(program: Program, slots: Mapping[Value, int]) -> list[KernelCall]:
     """Those that each run takes."""
     steps, read_later = [], set(program.outputs)
     for node in reversed(program.nodes):
@@ -35,14 +35,16 @@ def steps_of(program: Program, slots: Mapping[Value, int]) -> list[Step]:
         kernel = kernel or partial(node.op.reference, **node.attrs)
         if isinstance(specs, list):
             several = slice(first, first + len(specs))
-            steps.append(Step(node, partial(_call_for_several, kernel), inputs, several, dying))
+            steps.append(
+                KernelCall(node, partial(_call_for_several, kernel), inputs, several, dying)
+            )
         else:
             kernel = kernel if specs.shape else partial(_call_for_one, kernel)
-            steps.append(Step(node, kernel, inputs, first, dying))
+            steps.append(KernelCall(node, kernel, inputs, first, dying))
     return steps[::-1]
 
 
-def run(steps: Sequence[Step], slots: list[Any], observer: Observer | None = None) -> None:
+def run(steps: Sequence[KernelCall], slots: list[Any], observer: Observer | None = None) -> None:
     read = slots.__getitem__
     for node, kernel, inputs, output, dying in steps:
         try:

@@ -8,7 +8,7 @@ from typing import ClassVar, TypeVar
 from wingrad.core.dtype import DType
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
-from wingrad.graph.control.recurrence import State, Step, is_unrolled, recur
+from wingrad.graph.control.recurrence import State, Transition, is_unrolled, recur
 from wingrad.nn.functional.dense import linear
 from wingrad.nn.functional.dropping import check_probability, dropout
 from wingrad.nn.layers.cells import Gated
@@ -78,7 +78,7 @@ class _Recurrent(Gated):
         """How the names of a layer's weights end, for each direction."""
         return [f"_l{layer}", f"_l{layer}_reverse"][: 2 if self.bidirectional else 1]
 
-    def _prepare(self, input: Tensor, suffix: str) -> tuple[Tensor, Step]:
+    def _prepare(self, input: Tensor, suffix: str) -> tuple[Tensor, Transition]:
         """The input's share of the gates at all steps, and the function that takes one step."""
         raise NotImplementedError
 
@@ -146,7 +146,7 @@ class LSTM(_Recurrent):
         output, (hidden, cell) = self._run(input, hx, *sizes)
         return output, (hidden, cell)
 
-    def _prepare(self, input: Tensor, suffix: str) -> tuple[Tensor, Step]:
+    def _prepare(self, input: Tensor, suffix: str) -> tuple[Tensor, Transition]:
         from_state = self._repeated(f"weight_hh{suffix}", input)
         project = self._repeated(f"weight_hr{suffix}", input) if self.proj_size else None
         bias = getattr(self, f"bias_ih{suffix}")
@@ -173,7 +173,7 @@ class GRU(_Recurrent):
         output, (hidden,) = self._run(input, hx, self.hidden_size)
         return output, hidden
 
-    def _prepare(self, input: Tensor, suffix: str) -> tuple[Tensor, Step]:
+    def _prepare(self, input: Tensor, suffix: str) -> tuple[Tensor, Transition]:
         from_state = self._repeated(f"weight_hh{suffix}", input)
         weight, bias, hidden_bias = (
             getattr(self, name + suffix) for name in ("weight_ih", "bias_ih", "bias_hh")

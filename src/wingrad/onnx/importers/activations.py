@@ -9,7 +9,7 @@ from typing import Any
 from wingrad.core.dtype import bool_
 from wingrad.core.tensor import Tensor
 from wingrad.nn.functional.dropping import dropout as drop
-from wingrad.onnx.body import Step
+from wingrad.onnx.body import ImportedNode
 from wingrad.onnx.numbers import integers, number
 from wingrad.onnx.registry import importer
 from wingrad.ops import activations
@@ -91,7 +91,9 @@ _along_axis("LogSoftmax", activations.log_softmax)
 _along_axis("Hardmax", _hardmax)
 
 
-def inlined_log_softmax(step: Step, makers: Mapping[str, Step]) -> Step | None:
+def inlined_log_softmax(
+    step: ImportedNode, makers: Mapping[str, ImportedNode]
+) -> ImportedNode | None:
     """A Sub that ends ONNX's definition of LogSoftmax, `x - log(sum(exp(x)))`, as that operator.
 
     The sum would swallow the terms that a small loss consists of, in eager mode too, where no

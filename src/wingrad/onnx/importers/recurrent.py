@@ -9,7 +9,7 @@ from typing import Any
 from wingrad.core.dim import differ
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
-from wingrad.graph.control.recurrence import Step, recur
+from wingrad.graph.control.recurrence import Transition, recur
 from wingrad.onnx.importers import activations as onnx_activations
 from wingrad.onnx.registry import importer, unsupported
 from wingrad.ops.creation import arange
@@ -56,19 +56,21 @@ _KINDS = {
 # Each of these makes the step of one direction, which takes the input's share of the gates.
 
 
-def _rnn(weight: Tensor, activation: Activation) -> Step:
+def _rnn(weight: Tensor, activation: Activation) -> Transition:
     transposed = weight.T
     return lambda inputs, state: (activation(state[0] @ transposed + inputs),)
 
 
-def _lstm(weight: Tensor, **options: Any) -> Step:
+def _lstm(weight: Tensor, **options: Any) -> Transition:
     transposed = weight.T
     return lambda inputs, state: lstm_step(
         state[0] @ transposed + inputs, state[1], order="iofc", **options
     )
 
 
-def _gru(weight: Tensor, bias: Tensor, activations: Activations, resets_product: bool) -> Step:
+def _gru(
+    weight: Tensor, bias: Tensor, activations: Activations, resets_product: bool
+) -> Transition:
     def product(rows: slice) -> Activation:
         transposed, own_bias = weight[rows].T, bias[rows]
         return lambda hidden: hidden @ transposed + own_bias

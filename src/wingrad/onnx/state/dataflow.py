@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from wingrad.core.op import Array
-from wingrad.onnx.body import Body, Step
+from wingrad.onnx.body import Body, ImportedNode
 from wingrad.onnx.registry import is_standard
 
 # These give values of their first input. Their other inputs only say which, or in what form.
@@ -73,7 +73,9 @@ class Dataflow:
         self.nodes.append(node)
         return node.output
 
-    def _subgraphs(self, step: Step, outer: dict[str, Value], inputs: list[Value]) -> list[Value]:
+    def _subgraphs(
+        self, step: ImportedNode, outer: dict[str, Value], inputs: list[Value]
+    ) -> list[Value]:
         body, *others = step.subgraphs.values()
         if others:
             branches = [self._body(each, outer, []) for each in (body, *others)]
@@ -91,7 +93,7 @@ class Dataflow:
         return [self._node("Merge", [each]) for each in self._body(body, outer, inputs)[is_loop:]]
 
 
-def holder_of(step: Step) -> object:
+def holder_of(step: ImportedNode) -> object:
     """What holds the tensor of a Constant node. All calls of a function share it."""
     is_constant = step.operator == "Constant" and is_standard(step)
     return next(iter(step.attrs.values()), None) if is_constant else None

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from wingrad.core.tensor import Tensor, from_array
 from wingrad.nn import Module, Parameter
-from wingrad.onnx.body import Body, Step
+from wingrad.onnx.body import Body, ImportedNode
 from wingrad.onnx.importers.elementwise import identity
 from wingrad.onnx.state.dataflow import Dataflow, holder_of
 from wingrad.onnx.state.former import Member, former_state
@@ -57,8 +57,8 @@ def _unmerged(body: Body, provenance: Provenance) -> Body:
 def _reading(body: Body, inputs: Mapping[int, str]) -> Body:
     """`body` without the tensors in `inputs`. It reads those from the graph around it."""
 
-    def read(holder: object, name: str) -> Step:
-        return Step("Identity", "", identity, [inputs[id(holder)]], [name])
+    def read(holder: object, name: str) -> ImportedNode:
+        return ImportedNode("Identity", "", identity, [inputs[id(holder)]], [name])
 
     constants = {name: x for name, x in body.constants.items() if id(x) not in inputs}
     steps = [read(x, name) for name, x in body.constants.items() if inputs.get(id(x), name) != name]

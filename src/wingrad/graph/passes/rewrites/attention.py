@@ -42,7 +42,7 @@ _WEIGHTS = (
 ).named("guarded")
 
 
-class _Step(NamedTuple):
+class _Adjustment(NamedTuple):
     """A node between the product and the softmax."""
 
     node: Operation
@@ -54,7 +54,7 @@ class _Operand(NamedTuple):
     batch: Shape  # to which its own stretches, where it is read
 
 
-def _steps(match: Match, scores: Value, room: int) -> tuple[Operation, list[_Step]] | None:
+def _steps(match: Match, scores: Value, room: int) -> tuple[Operation, list[_Adjustment]] | None:
     """The product that the scores come from, and the steps from there, which nothing else reads."""
     if product := made_by(scores, MATMUL):
         return (product, []) if scores.spec.ndim > 2 else None
@@ -65,7 +65,7 @@ def _steps(match: Match, scores: Value, room: int) -> tuple[Operation, list[_Ste
         earlier = node.inputs[position]
         is_own = match.uses[earlier] == 1 and not earlier.node.is_stable
         if is_own and (found := _steps(match, earlier, room - 1)):
-            return found[0], [*found[1], _Step(node, position)]
+            return found[0], [*found[1], _Adjustment(node, position)]
     return None
 
 
@@ -170,7 +170,9 @@ class _Masks:
         self.masking.append(how)
 
 
-def _broadcasting(match: Match, operands: list[_Operand], steps: list[_Step]) -> list[Value] | None:
+def _broadcasting(
+    match: Match, operands: list[_Operand], steps: list[_Adjustment]
+) -> list[Value] | None:
     """The inputs of the op. Reshapes and grouped queries spread them over several batch shapes."""
     weights = match.root.inputs[0]
     reads = [(weights, match.root.output)]

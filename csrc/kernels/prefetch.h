@@ -8,7 +8,7 @@
 
 namespace wingrad::WG_ISA {
 
-class Errands {
+class Prefetches {
  public:
   // With more, the products dwarf the transforms and need the cache for themselves.
   static constexpr Index kMostChannels = 256;
@@ -63,9 +63,9 @@ class Errands {
 };
 
 // Some channels of the pixels under a range of outputs, at most one pixel for each product.
-class PixelErrands {
+class PixelPrefetches {
  public:
-  PixelErrands(const Input& image, Cursor at, Index pixels, Pair stride, Range channels)
+  PixelPrefetches(const Input& image, Cursor at, Index pixels, Pair stride, Range channels)
       : image_(image), at_(at), left_(pixels), stride_(stride), channels_(channels) {}
 
   Lookahead take(Index steps, Index lines = 1) {

@@ -1,4 +1,4 @@
-"""Cutting a run into stretches on the host and on a GPU, which replays each as one CUDA graph."""
+"""Cutting a run into parts on the host and on a GPU, which replays each as one CUDA graph."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from typing import Any
 from wingrad.core.device import CPU, Device, backend
 from wingrad.graph.ir import Node, Operation, Value
 from wingrad.graph.program import Program
-from wingrad.graph.running.steps import Step, run
+from wingrad.graph.running.steps import KernelCall, run
 from wingrad.ops.cast import TRANSFER
 
-Stretch = Callable[[list[Any]], None]  # takes its steps on a run's slots
+Part = Callable[[list[Any]], None]  # takes its steps on a run's slots
 
 _LEAST_STEPS = 4  # a replay takes three launches itself
 # A replay copies its inputs and its results. This much takes about as long as one launch.
@@ -40,9 +40,9 @@ def gather_by_device(program: Program) -> None:
     program.nodes.sort(key=lambda node: (turns[node], str(_place(node))))
 
 
-def stretches_of(
-    steps: Sequence[Step], slots: Mapping[Value, int], stable: list[Any]
-) -> Iterator[Stretch]:
+def parts_of(
+    steps: Sequence[KernelCall], slots: Mapping[Value, int], stable: list[Any]
+) -> Iterator[Part]:
     """`stable` has the values that are the same in every run, which a graph reads in place."""
     for place, group in groupby(steps, key=lambda step: _place(step.node)):
         own = list(group)
@@ -64,7 +64,7 @@ def stretches_of(
 
 
 def _compute(
-    steps: list[Step], stable: list[Any], given: list[int], results: list[int], *arrays: Any
+    steps: list[KernelCall], stable: list[Any], given: list[int], results: list[int], *arrays: Any
 ) -> list[Any]:
     slots = stable.copy()
     for slot, array in zip(given, arrays, strict=True):
