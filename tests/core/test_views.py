@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from core.view_programs import check
+from graph.launches import Recorded
 
 import wingrad as wg
 from wingrad import nn
@@ -244,9 +245,14 @@ def test_a_traced_loop_over_rows_copies_the_tensor_once(loop, monkeypatch):
         for i in range(20):
             put(i, rows[i])
     else:
-        x = fill(x, rows)
+        with Recorded() as launches:
+            x = fill(x, rows)
     expected = wg.arange(20.0)[:, None] if loop == "of constants" else rows
-    assert len(places) == 1 and (x[:20] == expected).all() and not x[20:].any()
+    assert (x[:20] == expected).all() and not x[20:].any()
+    if loop == "inside":  # each write after the first takes the place of the one before
+        assert sum(old.size == x.numel() for old, _ in launches.overwritten) == 19
+    else:
+        assert len(places) == 1
 
 
 @pytest.mark.parametrize("is_traced", [False, True])

@@ -15,7 +15,7 @@ class Recorded(list):
     """The name of each launch's kernel, with its site."""
 
     routines = 0
-    overwritten = ()  # the buffers whose places results take
+    overwritten = ()  # pairs of a buffer and the site whose result takes its place
 
     def add(self, launches, *others):
         made = routine.Routine(launches, *others)
@@ -23,7 +23,12 @@ class Recorded(list):
             (_NAMES[k], s) for (k, *_), s in zip(launches.records, launches.sites, strict=True)
         ]
         self.routines += 1
-        self.overwritten += tuple(routine._successors(launches))
+        taken = routine._successors(launches)
+        self.overwritten += tuple(
+            (old, launches.sites[end - 1])
+            for old, _, end in launches.successions
+            if old in taken and old.last < end
+        )
         return made
 
     @property

@@ -57,7 +57,7 @@ def is_written_over_its_residual(function, *inputs):
     """And it agrees with eager mode."""
     launches = launches_of(function, *inputs)
     (site,) = {id(s): s for _, s in launches if len(s.operands) == 4}.values()
-    return any(old is site.operands[3].buffer for old in launches.overwritten)
+    return any(old is site.operands[3].buffer and by is site for old, by in launches.overwritten)
 
 
 def block(x, weight=POINTWISE, then=lambda total, residual: total, inner=lambda h: conv(h, 1)):
