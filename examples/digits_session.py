@@ -22,17 +22,20 @@ def main() -> None:
         images = wg.placeholder(("batch", 1, 8, 8), name="images")
         labels = wg.placeholder(("batch",), wg.int64, name="labels")
         loss = F.cross_entropy(model.train()(images), labels)
-        step = optim.Adam(model.parameters(), lr=2e-3).minimize(loss)
+        optimizer = optim.Adam(model.parameters(), lr=2e-3)
+        step = optimizer.minimize(loss)
         # The same weights again, without dropout and with the running statistics.
         accuracy = (model.eval()(images).argmax(1) == labels).float().mean()
 
     def feeds(rows: np.ndarray) -> dict[wg.Tensor, np.ndarray]:
         return {images: pixels[rows], labels: digits.target[rows]}
 
+    schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, EPOCHS)
     with wg.Session(graph) as session:
         for epoch in range(1, EPOCHS + 1):
             batches = random.permutation(train).reshape(-1, BATCH_SIZE)
             losses = [session.run([loss, step], feeds(batch))[0] for batch in batches]
+            schedule.step()
             score = session.run(accuracy, feeds(test))
             print(f"epoch {epoch}/{EPOCHS}: loss {np.mean(losses):.3f}, test accuracy {score:.2%}")
 

@@ -1,6 +1,7 @@
 """What `load` makes of a file, good or bad, and what the module does with its inputs."""
 
 import copy
+import pickle
 
 import numpy as np
 import onnx
@@ -229,6 +230,17 @@ def test_inputs_go_by_position_or_name_and_are_checked():
         module(x[:, :2])
     with pytest.raises(DTypeError, match="cannot take float32"):
         wg.onnx.load(parsed("(int64[n, 3] x) => (int64[n, 3] y)", "y = Neg(x)"))(x)
+
+
+def test_an_imported_model_is_pickled_with_its_branches():
+    nodes = """s = Add(x, w) t = ReduceSum<keepdims=0>(s) p = Greater(t, zero)
+        y = If(p) <then_branch = a () => (float[n, 3] u) { u = Tanh(s) },
+                   else_branch = b () => (float[n, 3] v) { v = Mish(s) }>"""
+    ports = "(float[n, 3] x) => (float[n, 3] y)"
+    module = wg.onnx.load(parsed(ports, nodes, w=(3,), zero=np.float32(0)))
+    twin = pickle.loads(pickle.dumps(module))
+    for x in (wg.full((2, 3), 5.0), wg.full((2, 3), -5.0)):
+        assert wg.equal(twin(x), module(x))
 
 
 def test_an_imported_model_trains_like_the_original_and_its_copy_stays(path):

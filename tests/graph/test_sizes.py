@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import operator
 import weakref
 from itertools import product
 
@@ -18,8 +19,10 @@ from ops.test_samples import VALID, arrays_of, evaluate
 import wingrad as wg
 import wingrad.nn.functional as F
 from wingrad import nn, optim
+from wingrad.core.dispatch import apply_multi
 from wingrad.graph.running.templates import MOST_PROGRAMS
 from wingrad.graph.tracing.recording import MOST_RECORDINGS
+from wingrad.ops.batch_norm import CHANNEL_MOMENTS
 
 # ruff: noqa: F811
 
@@ -69,6 +72,34 @@ def test_a_size_that_follows_no_rule_is_given_to_each_run(optimisations):
     for size in range(6, 40):
         assert_same(fast(normal(size)), function(normal(size)))
     assert len(optimisations) <= 5
+
+
+def test_a_number_that_became_a_size_is_still_checked_against_its_dtype():
+    traced = wg.function(lambda x: x + wg.full_like(x, len(x)))
+    for length in (3, 5, 255):
+        assert traced(wg.zeros(length, dtype=wg.uint8)).tolist() == [length] * length
+    with pytest.raises(wg.ArgumentError, match="300 is out of range for uint8"):
+        traced(wg.zeros(300, dtype=wg.uint8))
+    fill = wg.function(lambda x, value: x + wg.full_like(x, value))
+    for value in (3, 5, 7, 2**70):
+        assert fill(wg.zeros(2), value).tolist() == [value] * 2
+
+
+@pytest.mark.parametrize("dtype", [wg.float32, wg.float64])
+def test_an_empty_batch_after_others_has_no_nan_in_its_moments(dtype):
+    traced = wg.function(lambda x: apply_multi(CHANNEL_MOMENTS, x))
+    for batch in (4, 3, 0):
+        x = normal(batch, 2, 3, 3).to(dtype)
+        mean, variance = traced(x)
+        assert_same(mean, x.sum((0, 2, 3)) / max(9 * batch, 1))
+        assert variance.isfinite().all()
+
+
+def test_a_power_of_a_half_is_a_square_root():
+    values = [-np.inf, -0.0, 4.0]
+    for exponent in (0.5, -0.5):
+        found = wg.function(operator.pow)(wg.tensor(values), exponent).numpy()
+        np.testing.assert_array_equal(found, torch.tensor(values) ** exponent)
 
 
 def test_an_option_that_differs_is_never_taken_for_a_size(optimisations):
@@ -215,7 +246,7 @@ def test_every_op_and_its_gradient_at_changing_sizes(sample):
         return [*filter(wg.is_tensor, evaluate(sample, tensors, 1))]
 
     fast = wg.function(function)
-    for axes, factor in product([(0,), (-1, -2)], [1, 2, 3, 5]):
+    for axes, factor in product([(0,), (-1, -2)], [1, 2, 3, 5, 0]):
         arrays = [enlarged(x, axes, factor) for x in arrays_of(sample, np.float32)]
         try:
             expected = function(*map(wg.tensor, arrays))

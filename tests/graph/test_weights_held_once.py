@@ -11,6 +11,7 @@ from graph.programs import assert_same, normal
 import wingrad as wg
 from wingrad import nn, optim
 from wingrad.backends.cpu import runtime
+from wingrad.core.collector import without_collections
 from wingrad.core.storage import owner_of
 
 LAYERS = {
@@ -49,9 +50,11 @@ def test_a_weight_comes_back_bit_for_bit(name, instruction_set):
 
 
 @wg.no_grad()
+@without_collections()
 def test_its_memory_is_freed_and_stays_so_at_any_size(tmp_path):
-    wg.onnx.export(nn.Linear(300, 250), (normal(2, 300),), tmp_path / "linear.onnx")
-    model = wg.onnx.load(tmp_path / "linear.onnx")
+    path = tmp_path / "linear.onnx"
+    wg.onnx.export(nn.Linear(300, 250), (normal(2, 300),), path, dynamic_batch=True)
+    model = wg.onnx.load(path)
     function, memory = wg.function(model), weakref.ref(owner_of(model.weight._data))
     for rows in (2, 2, 5, 9, 5):
         function(normal(rows, 300).numpy())

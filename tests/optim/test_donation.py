@@ -12,7 +12,7 @@ import torch
 
 import wingrad as wg
 from wingrad import nn, optim
-from wingrad.graph.tracing import late_updates
+from wingrad.graph.tracing import late_updates, outcome
 
 KINDS = {"SGD": {"lr": 0.1, "momentum": 0.9}, "Adam": {"lr": 0.01, "eps": 0.01}}
 HOLDERS = {
@@ -129,6 +129,19 @@ def test_ctrl_c_during_the_updates_of_a_traced_step_waits_for_all(monkeypatch):
         return update(*args, **options)
 
     monkeypatch.setattr(late_updates, "update", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        step(x)
+    assert not any(map(wg.equal, model.parameters(), before.parameters()))
+
+
+def test_ctrl_c_waits_for_the_updates_of_small_weights_too(monkeypatch):
+    model, x = nn.Sequential(*(nn.Linear(4, 4) for _ in range(3))), wg.randn(4, 4)
+    step = wg.function(training(wg, model, "SGD"))
+    step(x)
+    before, store = deepcopy(model), outcome.store
+    monkeypatch.setattr(
+        outcome, "store", lambda *a: (store(*a), signal.raise_signal(signal.SIGINT))
+    )
     with pytest.raises(KeyboardInterrupt):
         step(x)
     assert not any(map(wg.equal, model.parameters(), before.parameters()))

@@ -18,6 +18,7 @@ from wingrad.graph import name_scope
 from wingrad.graph.building.builder import Builder
 from wingrad.onnx.limits import limiting_nodes
 from wingrad.onnx.numbers import settled
+from wingrad.onnx.registry import IMPORTERS, is_standard
 
 _Node = TypeVar("_Node")
 
@@ -65,6 +66,14 @@ class ImportedNode:
         values.update(zip(self.outputs, results, strict=False))
         for name in self.dying:
             del values[name]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Many importers are closures, so a pickle has them by their operator."""
+        return vars(self) | {"function": None} if is_standard(self) else vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.function = state["function"] or IMPORTERS[self.operator].function
 
     def __str__(self) -> str:
         return f"{self.operator} node {self.name or next(iter(self.outputs), '')!r}"

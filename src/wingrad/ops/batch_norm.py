@@ -9,8 +9,9 @@ from __future__ import annotations
 from math import prod
 
 from wingrad.core.composite import Composite
-from wingrad.core.dim import differ
+from wingrad.core.dim import deferred, differ
 from wingrad.core.dispatch import apply, apply_multi
+from wingrad.core.dtype import float16
 from wingrad.core.op import Call, Gradients
 from wingrad.core.spec import Spec, require_float
 from wingrad.core.tensor import Tensor
@@ -80,19 +81,21 @@ def _training_specs(x: Spec, weight: Spec, bias: Spec, *, eps: float) -> list[Sp
     return [_check_per_channel(x, weight, bias), weight, weight]
 
 
-def _moments(x: Tensor) -> list[Tensor]:
-    mean = x.mean(axes_but_channels(x.ndim))
-    deviation = x - _along_channels(mean, x)
-    variance = (deviation * deviation).mean(axes_but_channels(x.ndim))
-    if 0 in x.shape:
-        # An empty batch has no statistics, and 0/0 would reach the weight's gradient.
-        mean = variance = x.new_zeros(x.shape[1])
-    return [mean, variance]
-
-
 def _count(x: Tensor) -> int:
-    """Of a channel's values. An empty batch must not bring 0/0 into the second derivatives."""
-    return 1 if 0 in x.shape else prod(x.shape[axis] for axis in axes_but_channels(x.ndim))
+    """Of a channel's values. An empty batch has no statistics, but 0/0 must not come of it."""
+    count: int = deferred(max, prod(x.shape[axis] for axis in axes_but_channels(x.ndim)), 1)
+    return count
+
+
+def _channel_means(x: Tensor) -> Tensor:
+    wide = x.float() if x.dtype is float16 else x
+    return (wide.sum(axes_but_channels(x.ndim)) / _count(x)).to(x.dtype)
+
+
+def _moments(x: Tensor) -> list[Tensor]:
+    mean = _channel_means(x)
+    deviation = x - _along_channels(mean, x)
+    return [mean, _channel_means(deviation * deviation)]
 
 
 def _moments_gradient(call: Call, *grads: Tensor | None) -> Gradients:

@@ -190,6 +190,8 @@ atan2 = register_method("atan2")(binary_function(ATAN2, Promotion.FLOAT))
 def pow(input: Operand, exponent: Operand) -> Tensor:
     if isinstance(exponent, int) and exponent < 0 and result_type(input).kind is not Kind.FLOAT:
         raise ArgumentError(f"integers cannot be raised to the power {exponent}; use .float()")
+    if isinstance(input, Tensor) and isinstance(exponent, float) and abs(exponent) == 0.5:
+        return input.sqrt() if exponent > 0 else input.rsqrt()  # as in PyTorch, also at -inf
     return _pow(input, exponent)
 
 

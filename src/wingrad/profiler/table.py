@@ -40,7 +40,7 @@ def summary(report: Report) -> str:
 def _outside_native(report: Report) -> str:
     return (
         f"outside native kernels: {report.outside_native:.1%} ({1e3 * report.outside_seconds:.2f} "
-        f"ms in Python between ops, {1e3 * report.numpy_seconds:.2f} in ops that NumPy computes)"
+        f"ms in Python between ops, {1e3 * report.numpy_seconds:.2f} in ops that run in Python)"
     )
 
 

@@ -14,7 +14,7 @@ from wingrad.core.dtype import DType, bool_, float16
 from wingrad.core.spec import Shape
 from wingrad.errors import ShapeError
 from wingrad.ops.cast import CLONE
-from wingrad.ops.creation import ARANGE, FULL, fits
+from wingrad.ops.creation import ARANGE, FULL, fits, require_fit
 from wingrad.ops.joining import CAT, SPLIT
 from wingrad.ops.movement import EXPAND, PERMUTE, RESHAPE
 from wingrad.ops.slicing import SLICE, SLICE_PUT, UNSLICE, Key
@@ -116,6 +116,7 @@ def _can_count(*, dtype: DType, shape: Shape, device: Any, **numbers: Any) -> bo
 
 @native(FULL, accepts=_can_count, takes_empty=True, eager_from=NEVER)
 def _full(launches: Launches, *, shape: Shape, value: float, dtype: DType, device: Any) -> View:
+    launches.choose(require_fit, value, dtype)  # a size may outgrow a narrow integer
     return launches.filled(value, shape, dtype)
 
 

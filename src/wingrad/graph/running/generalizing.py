@@ -60,10 +60,14 @@ def _is_weight(node: Node) -> bool:
     return isinstance(node, Input) and node.is_stable
 
 
+def _could_be_size(value: Any) -> bool:
+    return type(value) is int and abs(value) < 2**62  # launches hold sizes in 64 bits
+
+
 def _blanked(value: Any, is_sized: bool, sizes: list[int]) -> Any:
     """`value` without its sizes, which are added to `sizes`."""
     kind = type(value)
-    if kind is int and is_sized:
+    if is_sized and _could_be_size(value):
         sizes.append(value)
         return int
     if kind is tuple:
@@ -148,7 +152,7 @@ class Generalizer:
                 self.pattern.sizes.append(size)
 
     def _filled(self, value: Any, is_sized: bool, shapes: Sequence[Sequence[int]]) -> Any:
-        if type(value) is int and is_sized:
+        if is_sized and _could_be_size(value):
             self.pattern.sizes.append(self._size(len(self.pattern.sizes), shapes))
             return self.pattern.sizes[-1]
         if type(value) is tuple:

@@ -5,11 +5,8 @@ By then nothing can fail, and nothing reads the old values, so the kernels may w
 
 from __future__ import annotations
 
-import signal
-import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from wingrad.core.op import Array
@@ -50,22 +47,6 @@ class LateUpdates:
         self.needs = [value for value in outputs if value.node not in self._feeds]
         for node, feeds in self._feeds.items():
             self.needs += [value for at, value in enumerate(node.inputs) if at not in feeds]
-
-    @contextmanager
-    def uninterrupted(self) -> Iterator[None]:
-        """Holds Ctrl-C back, which would leave some weights updated and others not."""
-        is_main = threading.current_thread() is threading.main_thread()
-        if not (is_main and callable(signal.getsignal(signal.SIGINT))):
-            yield
-            return
-        held = []
-        handler = signal.signal(signal.SIGINT, lambda number, _: held.append(number))
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, handler)
-            if held:
-                signal.raise_signal(signal.SIGINT)
 
     def finish(self, needed: list[Array], tensors: Sequence[Tensor]) -> list[Array]:
         """All the outputs, from the arrays of `needs`, which it takes, and each feed's tensor."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,6 +19,7 @@ from wingrad.graph.program import Program, extract
 from wingrad.graph.running.nans import Interpreter
 from wingrad.graph.running.templates import Instance, Run, Templates
 from wingrad.graph.tracing.derivative import Saved
+from wingrad.graph.tracing.interrupts import uninterrupted
 from wingrad.graph.tracing.late_updates import LateUpdates
 from wingrad.graph.tracing.outcome import Outcome
 from wingrad.graph.tracing.recording import Entry, Event
@@ -141,19 +143,20 @@ class Trace:
                 arrays[position] = feeds[position]._stored()
         if around is not None:
             arrays += around.trace._values(around, self.borrowed)
+        saved, is_late = None, outcome.history is None and not self._late.is_empty
         if outcome.history is not None:
-            arrays, kept = list(map(private, arrays)), self._kept
-            results = forward(kept)(arrays, sizes)
-            values = dict(zip(kept, results[len(self._outputs) :], strict=True))
-            outcome.carry_out(results, reals, made, Saved(self, arrays, values, sizes), sizes)
-        elif self._late.is_empty:
-            outcome.carry_out(forward(())(arrays, sizes), reals, made, None, sizes)
+            inputs, kept = list(map(private, arrays)), self._kept
+            arrays = forward(kept)(inputs, sizes)
+            values = dict(zip(kept, arrays[len(self._outputs) :], strict=True))
+            saved = Saved(self, inputs, values, sizes)
         else:
-            for position in outcome.replaced_grads.intersection(self._late.parameters):
-                reals[position]._grad = None  # or old and new would be held at once
+            if is_late:
+                for position in outcome.replaced_grads.intersection(self._late.parameters):
+                    reals[position]._grad = None  # or old and new would be held at once
             arrays = forward(())(arrays, sizes)  # this lets go of the old weights
-            with self._late.uninterrupted():
-                outcome.carry_out(self._late.finish(arrays, reals), reals, made, None, sizes)
+        with uninterrupted() if is_late or outcome.changes_state else nullcontext():
+            results = self._late.finish(arrays, reals) if is_late else arrays
+            outcome.carry_out(results, reals, made, saved, sizes)
 
     def differentiate(
         self,

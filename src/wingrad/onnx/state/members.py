@@ -38,6 +38,8 @@ def take_state(body: Body, provenance: Provenance) -> tuple[Body, list[Member]]:
         is_initialiser = body.constants.get(value.name) is value.array
         # No name in a file has a lone surrogate, so no subgraph can hide this one.
         inputs[holder] = value.name if is_initialiser else f"\ud800{len(inputs)}"
+    for value in flow.stored.values():
+        value.array = None  # the flow has cycles, and would keep the weights until a collection
     body = _reading(body, inputs)
     return Body([*body.inputs, *inputs.values()], body.constants, body.steps, body.outputs), members
 
