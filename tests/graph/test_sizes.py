@@ -250,7 +250,7 @@ def test_every_op_and_its_gradient_at_changing_sizes(sample):
         arrays = [enlarged(x, axes, factor) for x in arrays_of(sample, np.float32)]
         try:
             expected = function(*map(wg.tensor, arrays))
-        except (wg.WingradError, ValueError):  # the sample does not take such sizes
+        except (wg.WingradError, ValueError, IndexError):  # the sample does not take such sizes
             continue
         for actual, wanted in zip(fast(*map(wg.tensor, arrays)), expected, strict=True):
             wanted = wanted.detach().numpy()

@@ -291,7 +291,7 @@ def _adaptive_size(input: Tensor, output_size: AdaptiveSizes, rank: int) -> Shap
 def _even_window(shape: Shape, size: Shape) -> Window | None:
     """The fixed window that takes `shape` to `size`, if the sizes divide evenly."""
     pairs = list(zip(shape[-len(size) :], size, strict=True))
-    if any(new != 1 and (not known(new) or old % new != 0) for old, new in pairs):
+    if any(new != 1 and (not known(new) or new == 0 or old % new != 0) for old, new in pairs):
         return None
     kernel = tuple(old // new for old, new in pairs)
     stride = tuple(1 if new == 1 else old // new for old, new in pairs)

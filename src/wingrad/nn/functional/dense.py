@@ -87,7 +87,7 @@ def scaled_dot_product_attention(
         key, value = (t.repeat_interleave(query.shape[-3] // t.shape[-3], -3) for t in (key, value))
     masks = [] if attn_mask is None else [_checked_mask(attn_mask, query, key)]
     attrs: dict[str, Any] = {
-        "scale": 1 / math.sqrt(query.shape[-1]) if scale is None else float(scale),
+        "scale": 1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale),
         "masking": tuple("select" if mask.dtype is bool_ else "add" for mask in masks),
         "fill": -math.inf,
         "is_causal": bool(is_causal),
