@@ -11,6 +11,7 @@ from wingrad.core.device_array import as_array
 from wingrad.core.mode import Recorder, Symbol, mode
 from wingrad.core.op import Op, plan
 from wingrad.core.outdated import Outdated, outdated_error, thawed
+from wingrad.core.spec import Spec
 from wingrad.core.strides import of_elementwise
 from wingrad.core.tape import tape
 from wingrad.core.tensor import Tensor, wrap
@@ -19,11 +20,16 @@ from wingrad.errors import DeviceError, DTypeError
 
 def apply(op: Op, /, *inputs: Tensor, **attrs: Any) -> Tensor:
     """Compute an op with one output, or record it in the graph that is being built."""
-    return apply_multi(op, *inputs, **attrs)[0]
+    return dispatch(op, inputs, attrs)[0]
 
 
 def apply_multi(op: Op, /, *inputs: Tensor, **attrs: Any) -> list[Tensor]:
     """`apply` for an op with any number of outputs."""
+    return dispatch(op, inputs, attrs)
+
+
+def dispatch(op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> list[Tensor]:
+    """`apply_multi`, for a caller that has its arguments packed already."""
     # Small ops spend most of their time here, hence one loop in place of three comprehensions.
     recorder = mode.recorder
     if recorder is not None:
@@ -54,10 +60,7 @@ def apply_multi(op: Op, /, *inputs: Tensor, **attrs: Any) -> list[Tensor]:
     else:
         result = observer.eager(op, specs, attrs, planned, arrays)
     if isinstance(output_specs, list):
-        outputs = [
-            wrap(array if spec.shape else as_array(array), spec)
-            for array, spec in zip(result, output_specs, strict=True)
-        ]
+        outputs = [*map(_wrapped, result, output_specs)]
     else:
         outputs = [wrap(result if output_specs.shape else as_array(result), output_specs)]
     if is_strided and op.is_elementwise:
@@ -65,6 +68,10 @@ def apply_multi(op: Op, /, *inputs: Tensor, **attrs: Any) -> list[Tensor]:
     if requires_grad and op.gradient and mode.grad_enabled:
         tape(op, inputs, outputs, attrs)
     return outputs
+
+
+def _wrapped(result: Any, spec: Spec) -> Tensor:
+    return wrap(result if spec.shape else as_array(result), spec)
 
 
 def _on_one_device(inputs: tuple[Tensor, ...]) -> list[Tensor] | None:

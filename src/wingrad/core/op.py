@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextvars import Context
 from dataclasses import KW_ONLY, dataclass, field
-from functools import lru_cache, partial
+from functools import lru_cache, partial, wraps
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -25,6 +26,19 @@ Keeps = tuple[int, ...] | bool | Callable[[list[bool]], tuple[int, ...]]
 _Factory = TypeVar("_Factory", bound=KernelFactory)
 
 OPS: dict[str, Op] = {}
+
+# Overflow and 0/0 are ordinary values here, as in PyTorch, not warnings. A kernel is pure, so it
+# needs no context but this one, which is quicker to enter than `np.errstate`.
+_QUIET = Context()
+_QUIET.run(np.seterr, all="ignore")
+
+
+def _quietly(kernel: Kernel) -> Kernel:
+    @wraps(kernel)
+    def run(*arrays: Any, **attrs: Any) -> Any:
+        return _QUIET.copy().run(kernel, *arrays, **attrs)
+
+    return run
 
 
 class Call(NamedTuple):
@@ -84,8 +98,7 @@ class Op:
         if OPS.setdefault(self.name, self) is not self:
             raise ValueError(f"the op {self.name!r} is defined twice")
         self.is_elementwise = isinstance(self.infer, Elementwise)
-        # Overflow and 0/0 are ordinary values here, as in PyTorch, not warnings.
-        self.reference = np.errstate(all="ignore")(self.reference)
+        self.reference = _quietly(self.reference)
 
     def __repr__(self) -> str:
         return self.name

@@ -12,7 +12,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 from weakref import ref
 
-from wingrad.core.dispatch import apply
+from wingrad.core.dispatch import apply, dispatch
 from wingrad.core.locks import write_lock
 from wingrad.core.mode import Symbol, grad_mode, mode, recording
 from wingrad.core.op import Op
@@ -293,7 +293,7 @@ def tie(
 
 def view_of(source: Tensor, strides: Strides, op: Op, *indices: Tensor, **attrs: Any) -> Tensor:
     """`apply`, for an op that only selects or rearranges the elements of `source`."""
-    result = apply(op, source, *indices, **attrs)
+    result = dispatch(op, (source, *indices), attrs)[0]
     kept = tuple([index.clone() for index in indices]) if indices else ()
     tie(result, source if mode.recorder is None else source._current(), strides, op, attrs, kept)
     return result

@@ -63,6 +63,8 @@ MATMUL = Op("matmul", _infer_matmul, widened(np.matmul), _matmul_gradient, keeps
 @register_method("matmul", "__matmul__")
 def matmul(input: Operand, other: Operand) -> Tensor:
     """The product of matrices or batches of them. A vector is a row, or on the right a column."""
+    if isinstance(input, Tensor) and isinstance(other, Tensor) and input.ndim == other.ndim > 1:
+        return apply(MATMUL, input, other)
     a = require_tensor(array_as_tensor(input), "matmul")
     b = require_tensor(array_as_tensor(other), "matmul")
     if not (a.ndim and b.ndim):
