@@ -115,7 +115,7 @@ def test_a_size_that_does_not_fit_is_an_error_with_numbers():
         fast(normal(1, 33, 8))
 
 
-def test_a_growing_cache_takes_three_traces():
+def test_a_growing_cache_takes_one_trace():
     g = Draft(new=floats(1, "length", 4), past=floats(1, "past", 4), mask=floats(1, "total"))
     keys = g.Concat("past", "new", axis=1)
     scores = g.Add(g.MatMul("new", g.Transpose(keys, perm=[0, 2, 1])), "mask")
@@ -124,7 +124,36 @@ def test_a_growing_cache_takes_three_traces():
         {"new": normal(1, n, 4), "past": normal(1, past, 4), "mask": normal(1, past + n)}
         for n, past in steps
     ]
-    assert traces(check(g.model(g.MatMul(g.Softmax(scores), keys), keys), feeds)) == 3
+    assert traces(check(g.model(g.MatMul(g.Softmax(scores), keys), keys), feeds)) == 1
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_open_sizes_of_one_broadcast_in_attention(seed):
+    g = Draft(x=floats("b", "h", "n", 8), k=floats("b", "h", "m", 8), mask=floats(*"pqrs"))
+    scores = g.Add(g.Mul(g.MatMul("x", g.Transpose("k", perm=[0, 1, 3, 2])), 0.3), "mask")
+    draw, feeds = random.Random(seed), []
+    for _ in range(12):
+        b, h, n, m = sizes = [draw.choice([1, 1, 2, 5]) for _ in range(4)]
+        mask = normal(*(draw.choice([1, size]) for size in sizes))
+        feeds.append({"x": normal(b, h, n, 8), "k": normal(b, h, m, 8, seed=1), "mask": mask})
+    check(g.model(g.MatMul(g.Softmax(scores), "k"), g.Mul(scores, "mask")), feeds)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_open_sizes_of_one_in_images(seed):
+    g = Draft(x=floats("n", 16, "h", "w"), other=floats("n", "c", "p", "q"))
+    y = g.Relu(g.Add(g.Conv("x", normal(16, 16, 3, 3) / 12, pads=[1] * 4), "other"))
+    modes = ("align_corners", "pytorch_half_pixel", "half_pixel", "asymmetric")
+    how = {"mode": "linear", "coordinate_transformation_mode": modes[seed % 4]}
+    outputs = [g.Resize(y, "", "", g.Shape("other"), **how)]
+    outputs += [g.Squeeze(y), g.GlobalAveragePool(y), g.ReduceMax(y, [2]), g.Softmax(y, axis=2)]
+    outputs += [g.MaxPool(y, kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2]), g.Flatten(y)]
+    draw, feeds = random.Random(seed), []
+    for _ in range(12):
+        n, h, w = (draw.choice([1, 1, 2, 7]) for _ in range(3))
+        other = normal(n, 16, *(draw.choice([1, size]) for size in (h, w)), seed=1)
+        feeds.append({"x": normal(n, 16, h, w), "other": other})
+    check(g.model(*outputs), feeds)
 
 
 def test_one_name_may_stand_for_two_sizes():

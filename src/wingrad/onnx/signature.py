@@ -66,13 +66,13 @@ class Port(NamedTuple):
     def free_shape(self, shape: Shape, sizes: Sizes) -> Shape:
         """`shape` with a Dim for each size that the model leaves open, which `sizes` then holds.
 
-        A 0 or a 1 stays a number: it broadcasts, and is most often a batch that never changes.
+        A first size of 0 or 1 stays a number: it is most often a batch that never changes.
         """
         if self.shape is None or len(self.shape) != len(shape):
             return shape
         result = list(shape)
         for axis, (declared, size) in enumerate(zip(self.shape, shape, strict=True)):
-            if size > 1 and not isinstance(declared, int):
+            if (size > 1 or axis > 0) and not isinstance(declared, int):
                 name = _identifier(declared or f"{self.name}_{axis}")
                 while sizes.setdefault(name, size) != size:  # files use one name for several sizes
                     name += "'"
