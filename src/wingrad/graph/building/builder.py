@@ -23,13 +23,14 @@ from wingrad.graph.ir import Node, Origin, Owner, Value
 Numbers = Callable[[], Sequence[float]]
 
 _NOT_THE_USERS = (f"{Path(__file__).parents[2]}{os.sep}", contextlib.__file__)
+_COMMANDS = f"{Path(__file__).parents[2] / 'cli'}{os.sep}"
 
 
 def users_line() -> tuple[str, int]:
-    """The file and line of the innermost call from outside Wingrad."""
+    """The file and line of the innermost call from outside Wingrad. A command has none."""
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
-        frame = frame.f_back
+        frame = None if frame.f_code.co_filename.startswith(_COMMANDS) else frame.f_back
     return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
 
 

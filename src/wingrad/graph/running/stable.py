@@ -132,7 +132,7 @@ class Version:
         permute = made_by(value, PERMUTE)
         weight = permute.inputs[0] if permute else value
         if form.unpack and isinstance(weight.node, Input) and is_worth_donating(value.spec):
-            axes = permute.attrs["axes"] if permute else range(value.spec.ndim)
+            axes = permute.attrs["axes"] if permute else tuple(range(value.spec.ndim))
             self.recipes[weight.node].restore = partial(
                 _restored, partial(form.unpack, packed), axes
             )
