@@ -156,6 +156,12 @@ def test_open_sizes_of_one_in_images(seed):
     check(g.model(*outputs), feeds)
 
 
+def test_an_open_size_may_be_empty_where_that_takes_other_ops():
+    g = Draft(x=floats(2, "n"))
+    feeds = [{"x": normal(2, n)} for n in (0, 3, 0, 4, 5)]
+    assert traces(check(g.model(g.ReduceLogSumExp("x", [1])), feeds)) == 2
+
+
 def test_one_name_may_stand_for_two_sizes():
     g = Draft(a=floats("n"), b=floats("n"))
     sizes = [(3, 3), (2, 5), (4, 4), (6, 3)]

@@ -6,7 +6,7 @@ import inspect
 import warnings
 from collections import deque
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from functools import partial, update_wrapper
 from types import MethodType
 from typing import Any, overload
@@ -105,8 +105,14 @@ class Function:
         """An imported model says which sizes are free, and one trace serves all their values."""
         specs, sizes = self.__wrapped__._free_sizes(arguments.args, arguments.kwargs)  # type: ignore[attr-defined]
         if specs and not (self._need_numbers and [*specs.values()] in self._need_numbers):
-            with suppress(_NeedsNumbersError):
+            try:
                 return self._call(arguments, specs, sizes, may_skip=True)
+            except _NeedsNumbersError:
+                pass
+            except WingradError:
+                if 0 not in sizes.values():
+                    raise
+                specs = {}  # some operators have a form of their own for an empty input
         result = self._call(arguments, {}, Sizes(), may_skip=True)
         if specs and [*specs.values()] not in self._need_numbers:
             self._need_numbers.append([*specs.values()])
