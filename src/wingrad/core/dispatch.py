@@ -5,17 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from numpy import ndarray
+
 from wingrad.core import observation
 from wingrad.core.device import CPU
 from wingrad.core.device_array import as_array
 from wingrad.core.mode import Recorder, Symbol, mode
-from wingrad.core.op import Op, plan
+from wingrad.core.op import QUIET, Op, plan
 from wingrad.core.outdated import Outdated, outdated_error, thawed
 from wingrad.core.spec import Spec
 from wingrad.core.strides import of_elementwise
 from wingrad.core.tape import tape
 from wingrad.core.tensor import Tensor, wrap
 from wingrad.errors import DeviceError, DTypeError
+
+_new_object = object.__new__
 
 
 def apply(op: Op, /, *inputs: Tensor, **attrs: Any) -> Tensor:
@@ -30,7 +34,7 @@ def apply_multi(op: Op, /, *inputs: Tensor, **attrs: Any) -> list[Tensor]:
 
 def dispatch(op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> list[Tensor]:
     """`apply_multi`, for a caller that has its arguments packed already."""
-    # Small ops spend most of their time here, hence one loop in place of three comprehensions.
+    # Small ops spend most of their time here, so it has one loop and calls few helpers.
     recorder = mode.recorder
     if recorder is not None:
         return _record(recorder, op, inputs, attrs)
@@ -40,11 +44,12 @@ def dispatch(op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> list[
             array = tensor._data
         except AttributeError:
             raise _not_a_tensor(op, tensor) from None
-        if isinstance(array, Symbol):
+        if type(array) is not ndarray and isinstance(array, Symbol):
             return _record(_recorder_of(inputs), op, inputs, attrs)
         arrays.append(array)
         specs.append(tensor._spec)
-        requires_grad |= tensor._requires_grad
+        if tensor._requires_grad:
+            requires_grad = True
         if tensor._strides:
             is_strided = True
     try:
@@ -55,23 +60,23 @@ def dispatch(op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> list[
         raise
     if op.packs and specs[op.packs].device is CPU:
         arrays[op.packs] = inputs[op.packs]._stored()
-    if (observer := observation.observer) is None:
-        result = kernel(*arrays) if kernel else op.reference(*arrays, **attrs)
-    else:
+    if (observer := observation.observer) is not None:
         result = observer.eager(op, specs, attrs, planned, arrays)
-    if isinstance(output_specs, list):
-        outputs = [*map(_wrapped, result, output_specs)]
+    elif kernel is not None:
+        result = kernel(*arrays)
     else:
-        outputs = [wrap(result if output_specs.shape else as_array(result), output_specs)]
+        result = QUIET.copy().run(op.bare_reference, *arrays, **attrs)
+    if isinstance(output_specs, Spec):
+        outputs = [output := _new_object(Tensor)]
+        output._data = result if type(result) is ndarray else as_array(result)
+        output._spec = output_specs
+    else:
+        outputs = [*map(wrap, map(as_array, result), output_specs)]
     if is_strided and op.is_elementwise:
         _follow_order(outputs[0], inputs)
     if requires_grad and op.gradient and mode.grad_enabled:
         tape(op, inputs, outputs, attrs)
     return outputs
-
-
-def _wrapped(result: Any, spec: Spec) -> Tensor:
-    return wrap(result if spec.shape else as_array(result), spec)
 
 
 def _on_one_device(inputs: tuple[Tensor, ...]) -> list[Tensor] | None:

@@ -29,14 +29,14 @@ OPS: dict[str, Op] = {}
 
 # Overflow and 0/0 are ordinary values here, as in PyTorch, not warnings. A kernel is pure, so it
 # needs no context but this one, which is quicker to enter than `np.errstate`.
-_QUIET = Context()
-_QUIET.run(np.seterr, all="ignore")
+QUIET = Context()
+QUIET.run(np.seterr, all="ignore")
 
 
 def _quietly(kernel: Kernel) -> Kernel:
     @wraps(kernel)
     def run(*arrays: Any, **attrs: Any) -> Any:
-        return _QUIET.copy().run(kernel, *arrays, **attrs)
+        return QUIET.copy().run(kernel, *arrays, **attrs)
 
     return run
 
@@ -98,7 +98,7 @@ class Op:
         if OPS.setdefault(self.name, self) is not self:
             raise ValueError(f"the op {self.name!r} is defined twice")
         self.is_elementwise = isinstance(self.infer, Elementwise)
-        self.reference = _quietly(self.reference)
+        self.bare_reference, self.reference = self.reference, _quietly(self.reference)
 
     def __repr__(self) -> str:
         return self.name

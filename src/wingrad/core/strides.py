@@ -63,7 +63,6 @@ def overlaps(shape: Shape, strides: Strides) -> bool:
     )
 
 
-@lru_cache(maxsize=1024)
 def permuted(shape: Shape, strides: Strides, axes: tuple[int, ...]) -> Strides:
     own = spelt_out(shape, strides)
     return canonical(tuple(shape[axis] for axis in axes), [own[axis] for axis in axes])
@@ -79,7 +78,6 @@ def expanded(shape: Shape, strides: Strides, target: Shape) -> Strides:
     return canonical(target, _stretched(shape, strides, target))
 
 
-@lru_cache(maxsize=1024)
 def reshaped(shape: Shape, strides: tuple[int, ...], target: Shape) -> tuple[bool, Strides]:
     """Whether the elements can be viewed in the shape `target`, and with which strides."""
     runs: list[list[int]] = []  # [length, stride] of evenly spaced elements, innermost first

@@ -103,19 +103,20 @@ def tape(
     """Make the floating-point `outputs` remember how they came from `inputs`."""
     step = Step()
     step.op, step.attrs, step.hooks, step.time = op, attrs, None, tick()
-    edges, specs, kept, keeps = [], [], [], op.keeps
+    edges: list[Edge | None] = []
+    specs, kept, keeps = [], [], op.keeps
     if callable(keeps):
         keeps = keeps([tensor._requires_grad for tensor in inputs])
-    for index, tensor in enumerate(inputs):
+    for tensor in inputs:
+        is_kept = keeps and (keeps is True or len(edges) in keeps)
+        kept.append(_kept(tensor) if is_kept else _NOT_KEPT)
         edges.append(edge_of(tensor))
         specs.append(tensor._spec)
-        is_kept = keeps if isinstance(keeps, bool) else index in keeps
-        kept.append(_kept(tensor) if is_kept else _NOT_KEPT)
     keeps = op.keeps_outputs
     for index, tensor in enumerate(outputs):
-        specs.append(tensor._spec)
-        is_kept = keeps if isinstance(keeps, bool) else index in keeps
+        specs.append(spec := tensor._spec)
+        is_kept = keeps and (keeps is True or index in keeps)
         kept.append(tensor._data if is_kept else _NOT_KEPT)
-        if tensor._spec.dtype.is_floating_point:
+        if spec.dtype.is_floating_point:
             tensor._edge, tensor._requires_grad = (step, index), True
     step.edges, step.specs, step.kept = edges, specs, kept

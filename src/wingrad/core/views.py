@@ -9,23 +9,31 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple, cast
 from weakref import ref
 
+from numpy import asarray, ndarray
+
+from wingrad.core import observation
 from wingrad.core.dispatch import apply, dispatch
 from wingrad.core.locks import write_lock
 from wingrad.core.mode import Symbol, grad_mode, mode, recording
-from wingrad.core.op import Op
+from wingrad.core.op import Kernel, Op, plan
 from wingrad.core.outdated import Outdated, thawed
 from wingrad.core.spec import Shape, Spec
 from wingrad.core.storage import Dormant, Storage, lender_of
 from wingrad.core.strides import Strides
+from wingrad.core.tape import tape
 from wingrad.core.tensor import Tensor, placed, register_method, wrap
+from wingrad.core.watches import end_watches
 from wingrad.errors import DTypeError
 
 # For two like ops in a row: the attributes of one that does both, given the first's input shape.
 MERGES: dict[Op, Callable[[Shape, dict[str, Any], dict[str, Any]], dict[str, Any] | None]] = {}
 _SHORT_PATH = 3
+# A constructor written in Python would take a tenth of a view's time.
+_new_object, _new_tuple = object.__new__, tuple.__new__
 
 
 class View(NamedTuple):
@@ -155,6 +163,7 @@ class Cell:
         return wrap(donors[-1].donate(), self.spec)
 
     def _leave_members_behind(self) -> None:
+        end_watches()
         for key, each in [*self._members.items()]:
             member = each()
             if member is not None and member._alias and member._alias.cell is self:
@@ -260,6 +269,38 @@ def held(tensor: Tensor) -> Any:
     return (alias and alias.view is None and alias.cell.dormant) or tensor._data
 
 
+class Viewing:
+    """What an op that only selects or rearranges elements does to tensors of the spec `x`.
+
+    Working this out takes longer than making the view, so its makers keep one for each signature.
+    `strides` gives the result's, once the shape rule has accepted the attributes.
+    """
+
+    def __init__(self, op: Op, x: Spec, strides: Callable[[], Strides], **attrs: Any) -> None:
+        self.op, self.attrs, self._x = op, attrs, x
+        self.spec = cast(Spec, op.output_specs([x], attrs))
+        self.strides = strides()
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        kernel = plan(self.op, self._x, **self.attrs).kernel
+        return kernel or partial(self.op.reference, **self.attrs)
+
+
+def view_of(source: Tensor, viewing: Viewing) -> Tensor:
+    """`apply` for such an op."""
+    op, attrs, data = viewing.op, viewing.attrs, source._data
+    if mode.recorder is None and type(data) is ndarray and observation.observer is None:
+        result = _new_object(Tensor)
+        result._data, result._spec = asarray(viewing.kernel(data)), viewing.spec
+        if source._requires_grad and op.gradient and mode.grad_enabled:
+            tape(op, (source,), (result,), attrs)
+    else:
+        result, source = dispatch(op, (source,), attrs)[0], source._current()
+    tie(result, source, viewing.strides, op, attrs)
+    return result
+
+
 def tie(
     result: Tensor,
     source: Tensor,
@@ -267,41 +308,33 @@ def tie(
     op: Op,
     attrs: dict[str, Any],
     indices: tuple[Tensor, ...] = (),
-    is_piece: bool = False,
+    limit: Limit | None = None,
 ) -> None:
-    """Make `result`, which `op` gives of `source`, a view of it."""
+    """Make `result`, which `op` gives of `source`, a view of it. An earlier limit comes first."""
     parent = source._alias or alias_of(source)
-    limit, before = parent.limit, parent.view
-    view = View(before, op, attrs, indices, source._spec.shape, before.depth + 1 if before else 1)
-    if view.depth > _SHORT_PATH and parent.base is not None:  # its base must stay on the path
-        view = view.merged()
-    alias = result._alias = Alias(parent.cell, view, limit)
+    before, cell = parent.view, parent.cell
+    depth = before.depth + 1 if before else 1
+    view = _new_tuple(View, (before, op, attrs, indices, source._spec.shape, depth))
+    alias = result._alias = _new_object(Alias)
     if parent.base is None:
-        alias.base, alias.base_view = source, parent.view
+        alias.base, alias.base_view = source, before
         alias.base_history = source._edge or source._requires_grad
-    else:
+    else:  # only now may steps merge, since the base must stay on the path
+        view = view.merged() if depth > _SHORT_PATH else view
         alias.base, alias.base_view = parent.base, parent.base_view
         alias.base_history = parent.base_history
-    if limit is None and source._requires_grad and not mode.grad_enabled:
-        alias.limit = Limit.UNTAPED
-    elif limit is None and is_piece:
-        alias.limit = Limit.PIECE
+    if source._requires_grad and not mode.grad_enabled:
+        limit = Limit.UNTAPED
+    alias.cell, alias.view, alias.limit = cell, view, parent.limit or limit
     if strides is not None:
         result._strides = strides
-    parent.cell.admit(result)
-
-
-def view_of(source: Tensor, strides: Strides, op: Op, *indices: Tensor, **attrs: Any) -> Tensor:
-    """`apply`, for an op that only selects or rearranges the elements of `source`."""
-    result = dispatch(op, (source, *indices), attrs)[0]
-    kept = tuple([index.clone() for index in indices]) if indices else ()
-    tie(result, source if mode.recorder is None else source._current(), strides, op, attrs, kept)
-    return result
+    cell._members[id(result)] = ref(result)
 
 
 def join(tensor: Tensor, alias: Alias) -> None:
     """Move `tensor` into the cell of `alias`. It takes its values from there when it is read."""
     with write_lock:
+        end_watches()
         if old := tensor._alias:
             old.cell._members.pop(id(tensor), None)
         tensor._alias = alias
@@ -312,7 +345,10 @@ def share(tensor: Tensor, source: Tensor) -> Tensor:
     """Have `tensor` hold the memory of `source`, and none of its history."""
     alias = alias_of(source).without_base()
     alias.cell.admit(tensor)
-    tensor._data, tensor._spec, tensor._alias = source._data, source._spec, alias
+    with write_lock:
+        if tensor._alias is not None:
+            end_watches()
+        tensor._data, tensor._spec, tensor._alias = source._data, source._spec, alias
     if source._strides is not tensor._strides:
         tensor._strides = source._strides
     return tensor

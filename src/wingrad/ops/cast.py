@@ -17,7 +17,7 @@ from wingrad.core.outdated import Outdated
 from wingrad.core.spec import Spec
 from wingrad.core.storage import is_shared, owner_of
 from wingrad.core.tensor import Tensor, register_method, wrap
-from wingrad.core.views import view_of
+from wingrad.core.views import Viewing, view_of
 from wingrad.errors import ArgumentError, DeviceError, DTypeError
 
 
@@ -108,7 +108,8 @@ def reinterpret(input: Tensor, dtype: DType) -> Tensor:
     """The same bits, read as another dtype of the same width."""
     if input.dtype is dtype:
         return input
-    return view_of(input, input._current()._strides, REINTERPRET, dtype=dtype)
+    strides = input._current()._strides
+    return view_of(input, Viewing(REINTERPRET, input._spec, lambda: strides, dtype=dtype))
 
 
 @register_method("to")

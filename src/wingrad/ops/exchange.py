@@ -176,6 +176,10 @@ def _repr(self: Tensor) -> str:
 _INTERNAL = frozenset(Tensor.__annotations__)
 
 
+def has_user_attributes(self: Tensor) -> bool:
+    return not _INTERNAL.issuperset(self.__dict__)
+
+
 def user_attributes(self: Tensor) -> dict[str, Any]:
     attributes = vars(self).copy()  # another thread's write adds or removes one
     return {name: attributes[name] for name in attributes if name not in _INTERNAL}

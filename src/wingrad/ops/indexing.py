@@ -19,7 +19,7 @@ from wingrad.core.dispatch import apply
 from wingrad.core.dtype import Kind, bool_, int64, uint8
 from wingrad.core.spec import Shape, Spec, broadcast_shapes, require_same_dtype
 from wingrad.core.tensor import Tensor, register_method
-from wingrad.core.views import view_of
+from wingrad.core.views import tie
 from wingrad.errors import ArgumentError, DTypeError, IndexingError
 from wingrad.ops.cast import loadable, moved
 from wingrad.ops.creation import tensor
@@ -177,8 +177,6 @@ def _basic_key(x: Spec, *items: Any) -> Key:
 
 def _plain_key(x: Spec, key: Any) -> Key | None:
     """A shorter way to parse the usual keys, made of Python's ints, slices, None and `...`."""
-    if type(key) is int and x.shape:
-        return (key,)
     items: list[Any] = []
     for item in key if type(key) is tuple else (key,):
         if type(item) is slice:
@@ -192,6 +190,8 @@ def _plain_key(x: Spec, key: Any) -> Key | None:
 
 @register_method("__getitem__")
 def _getitem(self: Tensor, key: Any) -> Tensor:
+    if type(key) is int and self._spec.shape:
+        return sliced(self, (key,))
     if (plain := _plain_key(self._spec, key)) is not None:
         return sliced(self, plain)
     if isinstance(key, Tensor) and key.dtype is int64 and key.ndim and self.ndim:
@@ -203,7 +203,10 @@ def _getitem(self: Tensor, key: Any) -> Tensor:
     if not selection.is_basic:
         return apply(TAKE, selection.sliced(self), *indices, lookup=lookup)
     strides = sliced_strides(self.shape, self._current()._strides, selection.as_integers())
-    return view_of(sliced(self, selection.key), strides, TAKE, *indices, lookup=lookup)
+    source = sliced(self, selection.key)
+    result, kept = apply(TAKE, source, *indices, lookup=lookup), [each.clone() for each in indices]
+    tie(result, source._current(), strides, TAKE, {"lookup": lookup}, tuple(kept))
+    return result
 
 
 def _without_leading_ones(values: Tensor) -> Tensor:

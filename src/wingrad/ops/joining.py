@@ -14,7 +14,7 @@ from wingrad.core.dtype import promote_types
 from wingrad.core.op import Array, Call, Gradients, Kernel, Op
 from wingrad.core.spec import Shape, Spec, canonical_axis, require_same_dtype
 from wingrad.core.tensor import Tensor, register_method
-from wingrad.core.views import tie
+from wingrad.core.views import Limit, tie
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
 from wingrad.ops.cast import cast
 from wingrad.ops.movement import EXPAND, PERMUTE, RESHAPE
@@ -152,7 +152,7 @@ def _as_views(
         key = along(axis, item)
         alike = key if isinstance(item, Span) else along(axis, 0)
         strides = sliced_strides(source._spec.shape, source._strides, alike)
-        tie(piece, source, strides, SLICE, {"key": key}, is_piece=True)
+        tie(piece, source, strides, SLICE, {"key": key}, limit=Limit.PIECE)
     return tuple(pieces)
 
 

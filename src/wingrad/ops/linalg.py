@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from wingrad.core.dim import differ
-from wingrad.core.dispatch import apply
+from wingrad.core.dispatch import apply, dispatch
 from wingrad.core.dtype import bool_
 from wingrad.core.methods.arithmetic import Operand
 from wingrad.core.op import Call, Gradients, Op, other_factor
@@ -63,8 +63,12 @@ MATMUL = Op("matmul", _infer_matmul, widened(np.matmul), _matmul_gradient, keeps
 @register_method("matmul", "__matmul__")
 def matmul(input: Operand, other: Operand) -> Tensor:
     """The product of matrices or batches of them. A vector is a row, or on the right a column."""
-    if isinstance(input, Tensor) and isinstance(other, Tensor) and input.ndim == other.ndim > 1:
-        return apply(MATMUL, input, other)
+    if (
+        isinstance(input, Tensor)
+        and isinstance(other, Tensor)
+        and len(input._spec.shape) == len(other._spec.shape) > 1
+    ):
+        return dispatch(MATMUL, (input, other), {})[0]
     a = require_tensor(array_as_tensor(input), "matmul")
     b = require_tensor(array_as_tensor(other), "matmul")
     if not (a.ndim and b.ndim):

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from math import prod
 from operator import methodcaller
 
@@ -13,10 +12,12 @@ from wingrad.core import strides
 from wingrad.core.dim import deferred, depends_on_data, differ
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import DType, int64
+from wingrad.core.mode import mode
 from wingrad.core.op import Array, Call, Gradients, Kernel, Op
 from wingrad.core.spec import Shape, Spec, canonical_axis
+from wingrad.core.strides import Strides
 from wingrad.core.tensor import Tensor, register_method
-from wingrad.core.views import MERGES, view_of
+from wingrad.core.views import MERGES, Viewing, view_of
 from wingrad.errors import ArgumentError, DTypeError, GraphError, ShapeError
 from wingrad.ops.cast import row_major_copy
 from wingrad.ops.sizes import (
@@ -26,11 +27,12 @@ from wingrad.ops.sizes import (
     below,
     distinct_axes,
     existing_axis,
+    listed_sizes,
     replaced,
     require_sizes,
     require_stretches,
 )
-from wingrad.ops.slicing import SLICE, Span, along
+from wingrad.ops.slicing import Span, along, sliced
 
 __all__ = [
     "broadcast_to",
@@ -136,19 +138,31 @@ def _permute_view(x: Spec, *, axes: tuple[int, ...]) -> Kernel:
 
 
 def _reshaped(input: Tensor, shape: Shape, may_copy: bool = True) -> Tensor:
-    own = input._current()._strides
-    is_view, new = (True, None) if own is None else strides.reshaped(input.shape, own, shape)
+    """One size may be -1."""
+    x = input if mode.recorder is None else input._current()
+    is_view, viewing = _reshaping(x._spec, x._strides, shape)
     if is_view or not may_copy:
-        return view_of(input, new, RESHAPE, shape=shape)
-    result = apply(RESHAPE, input, shape=shape)
+        return view_of(x, viewing)
+    result = apply(RESHAPE, x, **viewing.attrs)
     # Shared memory must not show through a copy.
     return row_major_copy(result) if isinstance(result._data, np.ndarray) else result
 
 
-def _permuted(input: Tensor, axes: Iterable[int]) -> Tensor:
-    result = view_of(input, None, PERMUTE, axes=(axes := tuple(axes)))
-    result._strides = strides.permuted(input._spec.shape, input._current()._strides, axes)
-    return result
+@lru_cache(maxsize=1024)
+def _reshaping(x: Spec, own: Strides, shape: Shape) -> tuple[bool, Viewing]:
+    shape = _with_free_size("reshape", x, shape, prod(x.shape))
+    is_view, new = (True, None) if own is None else strides.reshaped(x.shape, own, shape)
+    return is_view, Viewing(RESHAPE, x, lambda: new, shape=shape)
+
+
+def _permuted(input: Tensor, axes: tuple[int, ...]) -> Tensor:
+    x = input if mode.recorder is None else input._current()
+    return view_of(x, _permuting(x._spec, x._strides, axes))
+
+
+@lru_cache(maxsize=1024)
+def _permuting(x: Spec, own: Strides, axes: tuple[int, ...]) -> Viewing:
+    return Viewing(PERMUTE, x, partial(strides.permuted, x.shape, own, axes), axes=axes)
 
 
 def _with_free_size(name: str, x: Spec, shape: Shape, count: int) -> Shape:
@@ -167,13 +181,7 @@ def _with_free_size(name: str, x: Spec, shape: Shape, count: int) -> Shape:
 @register_method("reshape")
 def reshape(input: Tensor, *sizes: Sizes, shape: Sizes = ()) -> Tensor:
     """The same elements, in row-major order, in another shape. One size may be -1."""
-    wanted = as_sizes(*sizes) if sizes else as_sizes(shape)
-    return _reshaped(input, _whole_shape(input._spec, wanted))
-
-
-@lru_cache(maxsize=1024)
-def _whole_shape(x: Spec, shape: Shape) -> Shape:
-    return _with_free_size("reshape", x, shape, prod(x.shape))
+    return _reshaped(input, listed_sizes(sizes or (shape,)))
 
 
 @register_method("view")
@@ -181,8 +189,7 @@ def _view(self: Tensor, *sizes: Sizes, size: Sizes = ()) -> Tensor:
     """`reshape`, but never a copy. Unlike in PyTorch, any strides allow it."""
     if sizes and isinstance(sizes[0], DType):
         raise DTypeError("view() cannot read memory as another dtype; convert values with .to()")
-    wanted = as_sizes(*sizes) if sizes else as_sizes(size)
-    return _reshaped(self, _whole_shape(self._spec, wanted), may_copy=False)
+    return _reshaped(self, listed_sizes(sizes or (size,)), may_copy=False)
 
 
 @register_method("reshape_as")
@@ -238,15 +245,19 @@ def squeeze(input: Tensor, dim: Sizes | None = None) -> Tensor:
 @register_method("unsqueeze")
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Insert a dimension of size 1, which becomes the result's dimension `dim`."""
-    shape = input.shape
+    return _reshaped(input, _unsqueezed(input._spec.shape, as_size(dim)))
+
+
+@lru_cache(maxsize=1024)
+def _unsqueezed(shape: Shape, dim: int) -> Shape:
     axis = canonical_axis(dim, len(shape) + 1)
-    return _reshaped(input, (*shape[:axis], 1, *shape[axis:]))
+    return (*shape[:axis], 1, *shape[axis:])
 
 
 @register_method("permute")
 def permute(input: Tensor, *order: Sizes, dims: Sizes = ()) -> Tensor:
     """Reorder the dimensions: the result's i-th is the input's `dims[i]`."""
-    return _permuted(input, _order(as_sizes(*order) if order else as_sizes(dims), input.ndim))
+    return _permuted(input, _order(listed_sizes(order or (dims,)), len(input._spec.shape)))
 
 
 @lru_cache(maxsize=1024)
@@ -257,7 +268,7 @@ def _order(dims: Shape, ndim: int) -> tuple[int, ...]:
 @register_method("transpose")
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Swap two dimensions."""
-    return _permuted(input, _swapped(input.ndim, as_size(dim0), as_size(dim1)))
+    return _permuted(input, _swapped(len(input._spec.shape), as_size(dim0), as_size(dim1)))
 
 
 @lru_cache(maxsize=1024)
@@ -270,13 +281,18 @@ def _swapped(ndim: int, dim0: int, dim1: int) -> tuple[int, ...]:
 @register_method("t")
 def t(input: Tensor) -> Tensor:
     """The transpose of a matrix. Vectors and scalars stay as they are."""
-    if input.ndim > 2:
+    if len(input._spec.shape) > 2:
         raise ShapeError(f"t() takes up to 2 dimensions, not {input._spec}; use .transpose(a, b)")
     return _reverse_axes(input)
 
 
 def _reverse_axes(input: Tensor) -> Tensor:
-    return _permuted(input, range(input.ndim)[::-1])
+    return _permuted(input, _reversed(len(input._spec.shape)))
+
+
+@cache
+def _reversed(ndim: int) -> tuple[int, ...]:
+    return tuple(reversed(range(ndim)))
 
 
 def _transpose_matrices(input: Tensor) -> Tensor:
@@ -297,7 +313,8 @@ def movedim(input: Tensor, source: Sizes, destination: Sizes) -> Tensor:
         raise ArgumentError(f"movedim: {source} and {destination} must be equally long")
     moved = dict(zip(targets, origins, strict=True))
     others = (axis for axis in range(input.ndim) if axis not in origins)
-    return _permuted(input, [moved[i] if i in moved else next(others) for i in range(input.ndim)])
+    axes = [moved[i] if i in moved else next(others) for i in range(input.ndim)]
+    return _permuted(input, tuple(axes))
 
 
 @register_method("expand")
@@ -313,16 +330,18 @@ def _expand_as(self: Tensor, other: Tensor) -> Tensor:
 @register_method("broadcast_to")
 def broadcast_to(input: Tensor, size: Sizes) -> Tensor:
     """Stretch dimensions of size 1, and add leading ones, without a copy. -1 keeps a size."""
-    shape = as_sizes(size)
-    if -1 in shape:
-        added = len(shape) - input.ndim
-        shape = tuple(
-            input.shape[axis - added] if wanted == -1 and 0 <= added <= axis else wanted
-            for axis, wanted in enumerate(shape)
-        )
-    result = view_of(input, None, EXPAND, shape=shape)
-    result._strides = strides.expanded(input.shape, input._current()._strides, shape)
-    return result
+    x = input._current()
+    return view_of(x, _expanding(x._spec, x._strides, as_sizes(size)))
+
+
+@lru_cache(maxsize=1024)
+def _expanding(x: Spec, own: Strides, shape: Shape) -> Viewing:
+    added = len(shape) - x.ndim
+    shape = tuple(
+        x.shape[axis - added] if wanted == -1 and 0 <= added <= axis else wanted
+        for axis, wanted in enumerate(shape)
+    )
+    return Viewing(EXPAND, x, partial(strides.expanded, x.shape, own, shape), shape=shape)
 
 
 @register_method("sum_to_size")
@@ -371,7 +390,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     stop = start + step * deferred(diagonal_length, rows, columns, offset)
     key = along(input.ndim - 2, Span(start, stop, step))
     flat = _reshaped(matrices, (*matrices.shape[:-2], rows * columns), may_copy=False)
-    result = view_of(flat, None, SLICE, key=key)
+    result = sliced(flat, key)
     *outer, down, across = strides.spelt_out(matrices.shape, matrices._strides)
     result._strides = strides.canonical(result.shape, (*outer, down + across))
     return result

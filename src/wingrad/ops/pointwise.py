@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from wingrad.core.dispatch import apply
+from wingrad.core.dispatch import apply, dispatch
 from wingrad.core.dtype import DType, Kind, float16, float32
 from wingrad.core.methods.arithmetic import Operand
 from wingrad.core.op import Array, Call, Elementwise, Gradients, Op
@@ -77,7 +77,7 @@ def unary_function(op: Op, *aliases: str, to_float: bool = True) -> UnaryFunctio
     """The public function of `op`, also registered as a method under its name and `aliases`."""
 
     def function(input: Tensor) -> Tensor:
-        return apply(op, as_float(input) if to_float else input)
+        return dispatch(op, (as_float(input) if to_float else input,), {})[0]
 
     function.__name__ = function.__qualname__ = op.name
     return register_method(op.name, *aliases)(function)
@@ -92,7 +92,7 @@ def binary_function(op: Op, rule: Promotion = Promotion.EXACT) -> BinaryFunction
             dtype = input._spec.dtype
             if isinstance(other, Tensor):
                 if other._spec.dtype is dtype and (keeps_integers or dtype.is_floating_point):
-                    return apply(op, input, other)
+                    return dispatch(op, (input, other), {})[0]
             elif type(other) in (float, int) and dtype.is_floating_point and dtype is not float16:
                 return apply(op, input, scalar(other, dtype, input))
         if not compares and result_type(input, other) is float16:

@@ -9,7 +9,7 @@ from typing import overload
 import numpy as np
 
 from wingrad.core.dim import Dim
-from wingrad.core.dispatch import apply
+from wingrad.core.dispatch import apply, dispatch
 from wingrad.core.dtype import DType, bool_, float16, float32, int64, uint8
 from wingrad.core.methods.arithmetic import Axes, Extremum
 from wingrad.core.op import Array, Call, Gradients, Op
@@ -118,8 +118,8 @@ def _widened(input: Tensor, function: str) -> Tensor:
 def sum(
     input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
-    axes = _axes(input, dim)
-    return apply(SUM, in_total_dtype(input, dtype), axes=axes, keepdims=bool(keepdim))
+    attrs = {"axes": _axes(input, dim), "keepdims": bool(keepdim)}
+    return dispatch(SUM, (in_total_dtype(input, dtype),), attrs)[0]
 
 
 @register_method("prod")

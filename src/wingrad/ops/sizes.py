@@ -27,13 +27,17 @@ def as_size(value: Any) -> Any:
 
 def as_sizes(*sizes: Sizes) -> Shape:
     """One tuple for both `f(2, 3)` and `f((2, 3))`."""
-    listed: tuple[Any, ...] = sizes
-    if len(sizes) == 1 and isinstance(sizes[0], (tuple, list, range)):
-        listed = tuple(sizes[0])
-    for size in listed:
+    return listed_sizes(sizes)
+
+
+def listed_sizes(sizes: tuple[Any, ...]) -> Shape:
+    """`as_sizes`, for arguments that are packed already."""
+    for size in sizes:
         if type(size) is not int:
-            return tuple(map(as_size, listed))
-    return listed
+            if len(sizes) == 1 and isinstance(size, (tuple, list, range)):
+                sizes = tuple(size)
+            return sizes if {int}.issuperset(map(type, sizes)) else tuple(map(as_size, sizes))
+    return sizes
 
 
 def size_per_axis(name: str, sizes: Sizes, rank: int) -> Shape:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -10,12 +10,13 @@ import numpy as np
 
 from wingrad.core.dim import deferred, known
 from wingrad.core.dispatch import apply
+from wingrad.core.mode import mode
 from wingrad.core.op import Array, Call, Gradients, Kernel, Op
 from wingrad.core.spec import Shape, Spec, require_same_dtype
 from wingrad.core.storage import writable
 from wingrad.core.strides import Strides, canonical, spelt_out, typical
 from wingrad.core.tensor import Tensor, register_method
-from wingrad.core.views import MERGES, view_of
+from wingrad.core.views import MERGES, Viewing, view_of
 from wingrad.errors import IndexingError
 from wingrad.ops.sizes import (
     Sizes,
@@ -156,10 +157,13 @@ def _slice_view(x: Spec, *, key: Key) -> Kernel:
 
 def sliced(input: Tensor, key: Key) -> Tensor:
     """The view that `key` selects."""
-    result, strides = view_of(input, None, SLICE, key=key), input._current()._strides
-    if strides or len(key) != 1 or type(key[0]) is not int:  # rows have no gaps
-        result._strides = sliced_strides(input._spec.shape, strides, key)
-    return result
+    x = input if mode.recorder is None else input._current()
+    return view_of(x, _slicing(x._spec, x._strides, key))
+
+
+@lru_cache(maxsize=4096)
+def _slicing(x: Spec, strides: Strides, key: Key) -> Viewing:
+    return Viewing(SLICE, x, partial(sliced_strides, x.shape, strides, key), key=key)
 
 
 @register_method("select")
