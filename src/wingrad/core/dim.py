@@ -18,7 +18,7 @@ import operator
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping
 from functools import lru_cache, partialmethod
 from typing import Any, Literal, Self, TypeVar
 from weakref import WeakValueDictionary
@@ -327,16 +327,15 @@ class UnmetGuardError(Exception):
 class SizesOfRun(Sizes):
     """Those of one run, which come to hold its fresh names.
 
-    `guards` has the questions and answers that wait for each such name.
+    `guards` has, for such a name, the test of all that was assumed about it.
     """
 
-    guards: Mapping[str, Sequence[tuple[Any, int]]] = {}
+    guards: Mapping[str, Callable[[Sizes], bool]] = {}
 
     def define(self, name: str, number: int) -> None:
         self[name] = number
-        for question, answer in self.guards.get(name, ()):
-            if all(map(self.__contains__, names_in(question))) and self.of(question) != answer:
-                raise UnmetGuardError
+        if name in self.guards and not self.guards[name](self):
+            raise UnmetGuardError
 
 
 def substitute(value: Any, sizes: Mapping[Any, int]) -> Any:

@@ -148,6 +148,8 @@ def _strides_for(value: Value, in_bytes: Shape, sizes: Sizes) -> Shape:
 
 def _regular(array: Array, value: Value) -> Array:
     """`array`, or a copy if no strides on the value's Dims describe it."""
+    if array.flags.c_contiguous and array.flags.aligned:
+        return array
     order = order_of_strides(array.shape, array.strides)
     is_dense = known(*value.spec.shape) or array.transpose(order).flags.c_contiguous
     return array if is_dense and array.flags.aligned else laid_out(array, order)

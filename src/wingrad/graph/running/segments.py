@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wingrad.core.dim import Sizes, SizesOfRun
 from wingrad.core.mode import recording
@@ -26,7 +26,15 @@ class _Part(NamedTuple):
     run: Callable[[Sequence[Array], Sizes], list[Array]]
     inputs: Sequence[Value]
     outputs: Sequence[Value]
-    dying: Sequence[Value] = ()
+
+
+class _Step(NamedTuple):
+    """A part, with a slot of the run in place of each value."""
+
+    run: Callable[[Sequence[Array], Sizes], list[Array]]
+    inputs: list[int]
+    outputs: list[int]
+    dying: list[int]  # never the program's inputs, which the caller holds anyway
 
 
 class Segments:
@@ -34,23 +42,30 @@ class Segments:
 
     def __init__(self, program: Program) -> None:
         self.program, self.executables = program, list[Executable]()
-        self._parts, read_later = list[_Part](), set(program.outputs)
-        for part in reversed([*self._cut()]):
-            dying = [*{*part.inputs, *part.outputs} - read_later]
-            self._parts.insert(0, part._replace(dying=dying))
-            read_later.update(part.inputs)
+        parts = [*self._cut()]
+        values = [*program.inputs, *(value for part in parts for value in part.outputs)]
+        slots = {value: slot for slot, value in enumerate(values)}
+        self._blanks = [None] * (len(values) - len(program.inputs))
+        self._outputs = [slots[value] for value in program.outputs]
+        self._steps, read_later = list[_Step](), set(self._outputs)
+        for part in reversed(parts):
+            inputs, outputs = [slots[v] for v in part.inputs], [slots[v] for v in part.outputs]
+            dying = {*inputs, *outputs} - read_later - {*range(len(program.inputs))}
+            self._steps.insert(0, _Step(part.run, inputs, outputs, [*dying]))
+            read_later.update(inputs)
 
     def __call__(self, arrays: Sequence[Array], sizes: Sizes | None = None) -> list[Array]:
         """The outputs. Only a `SizesOfRun` comes to hold the numbers that the run finds."""
         sizes = sizes if isinstance(sizes, SizesOfRun) else SizesOfRun(sizes or {})
-        known = dict(zip(self.program.inputs, arrays, strict=True))
+        slots: list[Any] = [*arrays, *self._blanks]
         with recording(None):
-            for run, inputs, outputs, dying in self._parts:
-                results = run([known[value] for value in inputs], sizes)
-                known.update(zip(outputs, results, strict=True))
-                for value in dying:
-                    del known[value]
-        return [private(awake(known[value])) for value in self.program.outputs]
+            for run, inputs, outputs, dying in self._steps:
+                results = run([*map(slots.__getitem__, inputs)], sizes)
+                for slot, result in zip(outputs, results, strict=True):
+                    slots[slot] = result
+                for slot in dying:
+                    slots[slot] = None
+        return [private(awake(slots[slot])) for slot in self._outputs]
 
     def _cut(self) -> Iterator[_Part]:
         turns, by_turn = _turns(self.program), defaultdict(list)

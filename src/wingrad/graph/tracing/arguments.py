@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from operator import is_
 from types import NoneType
 from typing import Any
@@ -14,14 +15,14 @@ import numpy as np
 from wingrad.core.mode import mode
 from wingrad.core.op import Array
 from wingrad.core.precision import allows_tf32
-from wingrad.core.spec import Spec
+from wingrad.core.spec import Shape, Spec
 from wingrad.core.storage import private, shared
 from wingrad.core.tensor import Tensor, from_array
 from wingrad.errors import GraphError
 from wingrad.graph.nested import flatten, unflatten
 from wingrad.ops.convolution import current_conv_algorithm
 from wingrad.ops.creation import tensor
-from wingrad.ops.exchange import from_dlpack, user_attributes
+from wingrad.ops.exchange import from_dlpack, has_user_attributes
 from wingrad.ops.writes import store
 
 _ATOMS = (NoneType, bool, int, float, complex, str, bytes, slice, np.generic)
@@ -34,12 +35,23 @@ def _is_array(leaf: object) -> bool:
 def is_borrowable(array: Array) -> bool:
     """Whether kernels can read it where it lies."""
     flags, dtype = array.flags, array.dtype
-    return flags.c_contiguous and flags.aligned and dtype.isnative and dtype.kind in "biuf"
+    is_dense = flags.c_contiguous or _has_no_gaps(array.shape, array.strides, array.itemsize)
+    return is_dense and flags.aligned and dtype.isnative and dtype.kind in "biuf"
+
+
+@lru_cache(maxsize=256)
+def _has_no_gaps(shape: Shape, strides: Shape, step: int) -> bool:
+    """In any order of the axes, as an earlier result may have that comes back as an argument."""
+    for stride, size in sorted(zip(strides, shape, strict=True)):
+        if size != 1 and stride != step:
+            return False
+        step *= size
+    return True
 
 
 def is_anonymous(tensor: Tensor) -> bool:
     """False for a parameter, say, which a function may tell from another with the same values."""
-    return type(tensor) is Tensor and not user_attributes(tensor)
+    return type(tensor) is Tensor and not has_user_attributes(tensor)
 
 
 class Arguments:

@@ -126,7 +126,7 @@ class Function:
             call = call._replace(replays=self._replays, signature=arguments.signature(specs))
         if not may_skip or mode.grad_enabled:
             return self._caller.call(call)
-        add = partial(self._shortcuts.add, *arguments.given, sizes, not self._is_pure)
+        add = partial(self._shortcuts.add, arguments, specs, sizes, not self._is_pure)
         return self._caller.call(call, add)
 
     def _run_python(self, arguments: Arguments, specs: Mapping[int, Spec], tracer: Tracer) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from operator import call, is_
 from typing import Any
 from weakref import ref
 
@@ -15,6 +16,7 @@ from wingrad.core.revision import Stamp
 from wingrad.core.storage import Dormant
 from wingrad.core.tensor import Tensor, wrap
 from wingrad.core.views import alias_of, held
+from wingrad.core.watches import Watch
 from wingrad.graph.building.builder import read_numbers, same_objects
 from wingrad.graph.nested import Structure, flatten, unflatten
 from wingrad.graph.running.stable import put_to_sleep
@@ -87,7 +89,8 @@ class Replay:
             and all(name < 0 for name in self._names.values())
             and not (self._settings or self._checks or self._grads or self._equal_counts)
         )
-        self.checked: list[ref[Any]] = []  # the arrays of `found`, when a call last passed
+        self._checked: list[ref[Any]] = []  # the arrays of `found`, when a call last passed
+        self.watch = Watch()  # the same, while nothing at all has been written
 
     def _traits_of(self, feeds: Sequence[Tensor]) -> list[tuple[Any, ...]]:
         found = list(map(traits, feeds))
@@ -95,12 +98,30 @@ class Replay:
             found[at] = found[at][2:]
         return found
 
-    def rest_weights(self) -> None:
+    def note_weights(self) -> None:
+        """After a call that has passed all checks."""
+        if self.watch.arrays is None:
+            if not self._checked:
+                self._rest_weights()
+            self._checked = [ref(held(each)) for each in self.found]
+
+    def _rest_weights(self) -> None:
         """Free those that the program holds in packed form, until something else reads them."""
         with write_lock:
             resting = sum(map(_rest, self.found))
         if resting:
             _native.return_free_memory()
+
+    def noted_weights(self) -> list[Any] | None:
+        """None unless each still holds the array that was checked, which cannot have changed."""
+        with write_lock:
+            weights = [*map(held, self.found)]
+            if not all(map(is_, weights, map(call, self._checked))):
+                return None
+            for each in self.found:
+                alias_of(each)
+            self.watch.start(weights)
+        return weights
 
     def finds_the_same(self) -> bool:
         return list(map(traits, self.found)) == self._traits[len(self._traits) - len(self.found) :]

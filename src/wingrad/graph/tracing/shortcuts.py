@@ -6,25 +6,27 @@ tensors among them would.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from operator import call, is_
-from typing import Any
-from weakref import ref
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from copy import copy
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from wingrad.core.dim import Sizes, UnmetGuardError, known
+from wingrad.core.dim import Sizes, UnmetGuardError, known, name_of
 from wingrad.core.op import Array
 from wingrad.core.precision import allows_tf32
+from wingrad.core.spec import Shape, Spec
 from wingrad.core.storage import shared
-from wingrad.core.strides import resized
+from wingrad.core.strides import Strides, resized
 from wingrad.core.tensor import Tensor, wrap
-from wingrad.core.views import held
-from wingrad.graph.tracing.arguments import is_anonymous, is_borrowable
+from wingrad.errors import WingradError
+from wingrad.graph.tracing.arguments import Arguments, is_anonymous, is_borrowable
 from wingrad.graph.tracing.replay import Replay, traits
 from wingrad.ops.convolution import current_conv_algorithm
 
 _MOST_SHORTCUTS = 256
+_MOST_FAMILIES = 4
 _MOST_COPIED = 1 << 15  # bytes; to copy fewer takes less time than to mark them as shared
 
 MISSED = object()
@@ -39,11 +41,19 @@ class _Shortcut:
         self._replay, self._sizes, self._is_built_in = replay, sizes, is_built_in
         self._places = [(*place, known(*place[1].shape)) for place in places]
 
+    def at_sizes(self, sizes: Sizes) -> _Shortcut | None:
+        """None if its trace does not serve them."""
+        with suppress(WingradError):  # the longer way has the error's proper context
+            if self._replay.guards.hold_for(sizes):
+                other = copy(self)
+                other._sizes = sizes
+                return other
+        return None
+
     def run(self, arrays: list[Array]) -> Any:
         replay, sizes = self._replay, self._sizes
-        weights = [*map(held, replay.found)]
-        # An array never changes, so a weight that still holds its own is still as it was checked.
-        if not (replay.is_current() and all(map(is_, weights, map(call, replay.checked)))):
+        weights = replay.watch.arrays or replay.noted_weights()
+        if weights is None or not replay.is_current():
             return MISSED
         if not (self._is_built_in or replay.finds_the_same()):
             return MISSED
@@ -61,62 +71,112 @@ class _Shortcut:
         return replay.result((), made)
 
 
+class _Key(NamedTuple):
+    kinds: Hashable  # all that a trace has taken for granted, but for the sizes
+    layouts: tuple[tuple[Shape, Strides], ...]
+
+
+class _Family(NamedTuple):
+    """The shortcuts of a trace on Dims, of which `example` is one."""
+
+    key: _Key
+    free_shapes: Sequence[Shape | None]  # for each argument that has Dims
+    example: _Shortcut
+
+    def member(self, key: _Key) -> _Shortcut | None:
+        sizes = Sizes()
+        for free, own, given in zip(self.free_shapes, self.key.layouts, key.layouts, strict=True):
+            if not (given == own if free is None else _bind(free, given[0], sizes)):
+                return None
+        return self.example.at_sizes(sizes)
+
+
+def _bind(free: Shape, shape: Shape, sizes: Sizes) -> bool:
+    """Whether `shape` fits. An empty axis and a batch of one may have traces of their own."""
+    for axis, (wanted, size) in enumerate(zip(free, shape, strict=False)):
+        if name := type(wanted) is not int and name_of(wanted):
+            wanted = sizes.setdefault(name, size) if size > (axis == 0) else -1
+        if wanted != size:
+            return False
+    return len(free) == len(shape)
+
+
 class Shortcuts:
     """Those of one function, for calls without gradients."""
 
     def __init__(self) -> None:
-        self._known: dict[Hashable, _Shortcut] = {}
+        self._known: dict[tuple[Any, ...], _Shortcut] = {}
+        self._families: list[_Family] = []
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The call's result, or `MISSED`."""
         if not self._known:
             return MISSED
         given = (*args, *kwargs.values()) if kwargs else args
-        if (shortcut := self._known.get(_key(given, kwargs))) is None:
+        if (key := _key(given, kwargs)) is None:
             return MISSED
-        return shortcut.run([*map(_array_of, given)])
+        shortcut = self._known.get(key) or self._derive(_Key(*key))
+        return shortcut.run([*map(_array_of, given)]) if shortcut else MISSED
 
     def add(
         self,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
+        arguments: Arguments,
+        specs: Mapping[int, Spec],
         sizes: Sizes,
         is_built_in: bool,
         replay: Replay,
     ) -> None:
-        """For a call that `replay` has just served."""
+        """For a call that `replay` has just served. `specs` has some tensors' Dims, by id."""
         if not replay.only_computes:
             return
-        if not replay.checked:
-            replay.rest_weights()
-        replay.checked = [ref(held(each)) for each in replay.found]
+        replay.note_weights()
+        args, kwargs = arguments.given
         if (key := _key((*args, *kwargs.values()), kwargs)) is None:
             return
+        self._remember(key, shortcut := _Shortcut(replay, sizes, is_built_in))
+        if specs:
+            found = (specs.get(id(x)) for x in (*arguments.args, *arguments.kwargs.values()))
+            family = _Family(_Key(*key), [spec and spec.shape for spec in found], shortcut)
+            others = [each for each in self._families if each.example._replay is not replay]
+            self._families = [family, *others[: _MOST_FAMILIES - 1]]
+
+    def clear(self) -> None:
+        self._known, self._families = {}, []
+
+    def _derive(self, key: _Key) -> _Shortcut | None:
+        for family in self._families:
+            if family.key.kinds == key.kinds and (shortcut := family.member(key)):
+                self._remember(key, shortcut)
+                return shortcut
+        return None
+
+    def _remember(self, key: tuple[Any, ...], shortcut: _Shortcut) -> None:
         known = self._known
-        known[key] = _Shortcut(replay, sizes, is_built_in)
+        known[key] = shortcut
         for oldest in [*known][:-_MOST_SHORTCUTS] if len(known) > _MOST_SHORTCUTS else ():
             known.pop(oldest, None)
 
-    def clear(self) -> None:
-        self._known = {}
 
-
-def _key(given: Sequence[Any], names: dict[str, Any]) -> Hashable:
-    """None unless each argument is an array, or a tensor of its own that is only its values."""
-    key: list[Any] = [current_conv_algorithm(), allows_tf32(), *names]
+def _key(given: Sequence[Any], names: dict[str, Any]) -> tuple[Any, Any] | None:
+    """The fields of a `_Key`, if each argument is an array, or a tensor that is only its values."""
+    kinds: list[Any] = [current_conv_algorithm(), allows_tf32(), *names]
+    layouts: list[Any] = []
     tensors = set()
     for each in given:
         if type(each) is np.ndarray and is_borrowable(each):
-            key.append((each.shape, each.dtype))
+            kinds.append((each.dtype,))
+            layouts.append((each.shape, None))
         elif type(each) is Tensor and id(each) not in tensors and is_anonymous(each):
             tensors.add(id(each))
-            key.append(traits(each))
+            spec, strides, *others = traits(each)
+            kinds.append((*spec[1:], *others))
+            layouts.append((spec.shape, strides))
         else:
             return None
-    return tuple(key)
+    return tuple(kinds), tuple(layouts)
 
 
 def _array_of(argument: Any) -> Any:
     if type(argument) is Tensor:
         return argument._data
-    return argument.copy() if argument.nbytes <= _MOST_COPIED else shared(argument)
+    return argument.copy("K") if argument.nbytes <= _MOST_COPIED else shared(argument)
