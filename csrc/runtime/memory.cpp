@@ -15,6 +15,7 @@
 #include <memory>
 #include <mutex>
 #include <new>
+#include <set>
 #include <vector>
 
 namespace wingrad {
@@ -78,6 +79,11 @@ class Pool {
   void give_back(char* start, std::size_t bytes) {
     std::lock_guard lock(mutex);
     live_ -= bytes;
+    // Such a block serves only its own size, which the temporaries of a conversion never repeat.
+    if (bytes > kLargestSplit && large_sizes_freed_.insert(bytes).second) {
+      munmap(start, bytes);
+      return;
+    }
     idle_bytes_ += bytes;
     idle_.push_back({start, bytes, clock_});
   }
@@ -138,6 +144,7 @@ class Pool {
   }
 
   std::vector<Idle> idle_;  // the latest, and so the likeliest to be in cache, last
+  std::set<std::size_t> large_sizes_freed_;
   std::size_t live_ = 0, peak_ = 0, idle_bytes_ = 0;
   std::uint64_t clock_ = 0;
 };

@@ -220,6 +220,22 @@ def test_the_pool_splits_a_free_block_and_merges_its_parts_again():
     )
 
 
+def test_the_pool_keeps_a_large_block_only_once_its_size_has_recurred():
+    script = """if True:
+        import psutil
+        from pool import allocate
+        resident = lambda: psutil.Process().memory_info().rss >> 20
+        before = resident()
+        allocate(50 << 20).fill(1)
+        assert resident() < before + 50
+        allocate(50 << 20).fill(1)
+        assert resident() > before + 150
+    """
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=Path(__file__).parent, timeout=600, check=True
+    )
+
+
 @pytest.mark.parametrize("floats", [2**55, 2**60, 2**61 - 1])
 def test_an_impossible_allocation_raises(floats):
     with pytest.raises(MemoryError):

@@ -75,6 +75,8 @@ class _Packer:
     @property
     def unpack(self) -> Callable[[Array, Array], None] | None:
         """`unpack(packed, weight)` fills the weight, where the form is a permutation of it."""
+        if getattr(self.form, "is_row_major", False):
+            return _unpack_rows
         as_filters = getattr(self.form, "as_filters", None)
         return as_filters and partial(self._unpack, as_filters)
 
@@ -97,6 +99,10 @@ class _Packer:
         launches.add("count", findings, 0, 0)
         self.form.pack(launches, weight, packed, findings)
         return whole
+
+
+def _unpack_rows(packed: Array, weight: Array) -> None:
+    weight[...] = packed[_LINE:].reshape(weight.shape)
 
 
 def _parts(whole: View) -> tuple[View, View]:

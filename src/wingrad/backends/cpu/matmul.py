@@ -76,6 +76,10 @@ class _Rows(NamedTuple):
 
     packed_size: int
 
+    @property
+    def is_row_major(self) -> bool:
+        return self.packed_size > 0
+
     def pack(self, launches: Launches, b: View, packed: View, findings: View) -> None:
         if self.packed_size:
             b = launches.copy(b, launches.reshape(packed, *b.shape))
