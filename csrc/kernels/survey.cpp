@@ -6,6 +6,7 @@ namespace wingrad::WG_ISA {
 namespace {
 
 constexpr std::int32_t kUpperHalf = -0x10000, kInfiniteBits = 0x7f800000;
+constexpr float kDead = -1;  // in place of the inverse size of an output channel that is all zeros
 
 WG_INLINE Vec largest_of(Vec extremes) { return Vec(IntVec(extremes) & kUpperHalf); }
 WG_INLINE Vec smallest_of(Vec extremes) { return Vec((IntVec(extremes) & 0x7fff) << 16); }
@@ -66,6 +67,7 @@ bool Surveyor::find_extremes(const float* block, Index tap_stride, Index width, 
           smallest = next < smallest ? next : smallest;
       }
       zeros |= (smallest == 0) | (largest >= kInfiniteBits);
+      largest |= (largest > 0) & (largest < -kUpperHalf) & -kUpperHalf;  // a denormal is no zero
       store(to + input * stride + column, Vec((largest & kUpperHalf) | smallest >> 16));
     }
   return !is_solid || nonzero_lanes(Vec(zeros));
@@ -73,6 +75,13 @@ bool Surveyor::find_extremes(const float* block, Index tap_stride, Index width, 
 
 Survey Surveyor::finish() {
   if (!scales_ || !find_sizes()) return {zeros_, is_finite_, kInfinity};
+  if (!living_) {
+    for (Index input = 0; input < inputs_; ++input)
+      scales_[input] = trusted_scales_[input] = 1.0f / inputs_;
+    return {0, is_finite_, 0};
+  }
+  const Index dead_taps = (outputs_ - living_) * inputs_ * kernel_.y * kernel_.x;
+  zeros_ = ceil_div((zeros_ - dead_taps) * outputs_, living_);
   find_scales();
   float trusted = 0;
   for (Index input = 0; input < inputs_; ++input) trusted += trusted_scales_[input];
@@ -84,18 +93,24 @@ bool Surveyor::find_sizes() {
   parallel_ranges(outputs_, inputs_, kLine, [&](Range outputs) {
     for (Index output = outputs.begin; output < outputs.end; output += kLanes) {
       Vec sum{};
-      for (Index input = 0; input < inputs_; ++input)
-        sum += largest_of(load(extremes(input, output)));
-      store(by_output_ + output, 1 / at_least(sum, splat(__FLT_MIN__)));
+      IntVec any{};  // as bits, since the processor may be set to flush denormals
+      for (Index input = 0; input < inputs_; ++input) {
+        const Vec largest = largest_of(load(extremes(input, output)));
+        sum += largest, any |= IntVec(largest);
+      }
+      store(by_output_ + output, any != 0 ? 1 / at_least(sum, splat(__FLT_MIN__)) : splat(kDead));
     }
   });
-  for (Index output = 0; output < outputs_; ++output)
+  for (Index output = 0; output < outputs_; ++output) {
+    if (by_output_[output] == kDead) continue;
     if (!(by_output_[output] > 1 / kLargestSize)) return false;
+    ++living_;
+  }
   return true;
 }
 
 void Surveyor::find_scales() {
-  const float tiny_tap = kChanceOfTinyTap / (outputs_ * solid_.y * solid_.x);
+  const float tiny_tap = kChanceOfTinyTap / (living_ * solid_.y * solid_.x);
   parallel_ranges(inputs_, outputs_, 1, [&](Range inputs) {
     for (Index input = inputs.begin; input < inputs.end; ++input) {
       Vec sum{}, least = splat(kInfinity);  // the least scale at which something would be tiny
@@ -104,9 +119,9 @@ void Surveyor::find_scales() {
         const Vec largest = largest_of(both) * inverse, smallest = smallest_of(both) * inverse;
         const Vec limit = at_most(largest * (1 / kTinyKernel), smallest * (1 / tiny_tap));
         sum += largest;
-        least = lanes_below(outputs_ - output) ? at_most(least, limit) : least;
+        least = lanes_below(outputs_ - output) & (inverse != kDead) ? at_most(least, limit) : least;
       }
-      const float mean = quick_sum_of_lanes(sum) / outputs_;
+      const float mean = quick_sum_of_lanes(sum) / living_;
       const float scale = scales_[input] = mean > kLeastScale ? mean : kLeastScale;
       trusted_scales_[input] = nonzero_lanes(Vec(least < scale)) ? 0 : scale;
     }
@@ -138,7 +153,8 @@ float Surveyor::largest_contrast() {
       }
       const Vec contrast =
           square_root(squares / float(inputs_)) / rough_exponential(logarithms / trusted);
-      store(by_output_ + output, weak < std::int32_t(kLeastTerms) ? contrast : splat(kInfinity));
+      const Vec judged = weak < std::int32_t(kLeastTerms) ? contrast : splat(kInfinity);
+      store(by_output_ + output, inverse != kDead ? judged : Vec{});
     }
   });
   float largest = 0;

@@ -6,6 +6,8 @@
 
 namespace wingrad::WG_ISA {
 
+// Tiles compute an output channel whose weights are all zeros exactly, so it is no mask. Their survey
+// is that of the living channels, with the zeros scaled up to all.
 struct Survey {
   Index zeros;
   bool is_finite;
@@ -42,7 +44,7 @@ class Surveyor {
   // its own lower half. One more row follows.
   const Buffer memory_;
   float* const by_output_;
-  Index zeros_ = 0;
+  Index zeros_ = 0, living_ = 0;
   bool is_finite_ = true;
 };
 

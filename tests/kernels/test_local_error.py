@@ -95,6 +95,33 @@ def test_ordinary_inputs_need_no_direct_sum(size, direct_pixels):
         assert not direct_pixels, kernel
 
 
+@pytest.mark.usefixtures("each_instruction_set")
+@pytest.mark.parametrize("dead", [1, 30, 60, 61])
+@pytest.mark.parametrize(("inputs", "kernel"), [(64, 3), (3, 7)])
+def test_dead_channels_are_exact_and_need_no_direct_sum(inputs, kernel, dead, direct_pixels):
+    x, weight = normal((2, inputs, 22, 22), 0), normal((61, inputs, kernel, kernel), 1)
+    chosen = np.random.default_rng(dead).permutation(61)[:dead]
+    weight[chosen] = 0
+    case = Case(x, weight, None, False, {"padding": kernel // 2, "stride": kernel // 3})
+    with wg.conv_algorithm("winograd"):
+        result = local_error.eager(case)
+    exact = local_error.eager(case._replace(x=x.astype(float), weight=weight.astype(float)))
+    assert not direct_pixels and not result[:, chosen].any()
+    np.testing.assert_allclose(result, exact, atol=5e-4)
+
+
+@pytest.mark.usefixtures("each_instruction_set")
+@pytest.mark.parametrize("filler", [0, 1e-45])
+@pytest.mark.parametrize(("inputs", "kernel"), [(64, 3), (3, 7)])
+def test_dead_channels_do_not_hide_a_mask(inputs, kernel, filler, direct_pixels):
+    x, weight = normal((1, inputs, 24, 24), 0), normal((32, inputs, kernel, kernel), 1)
+    weight[1:], weight[0, 1, 0, 0] = filler, 0
+    options = {"padding": kernel // 2, "stride": kernel // 3}
+    with wg.conv_algorithm("winograd"):
+        result = local_error.eager(Case(x, weight, None, False, options))
+    assert direct_pixels == [result[0, 0].size]
+
+
 @pytest.mark.parametrize("value", [1e9, np.inf, np.nan])
 def test_only_the_tiles_around_an_outlier_are_direct(value, direct_pixels):
     x = normal((2, 64, 32, 32), 0)
