@@ -6,8 +6,8 @@
 
 namespace wingrad::WG_ISA {
 
-// Tiles compute an output channel whose weights are all zeros exactly, so it is no mask. Their survey
-// is that of the living channels, with the zeros scaled up to all.
+// Tiles compute an output channel whose weights are all zeros exactly, so it is no mask. Their
+// survey is that of the living channels, with the zeros scaled up to all.
 struct Survey {
   Index zeros;
   bool is_finite;

@@ -55,6 +55,19 @@ def test_any_output_is_accurate_within_its_window(seeds):
         assert local_error.worst_error_of(seed) <= TOLERANCE, seed
 
 
+@pytest.mark.usefixtures("each_build")
+@pytest.mark.parametrize(
+    "seeds", [range(200), pytest.param(range(200, 4000), marks=pytest.mark.slow)], ids=str
+)
+def test_so_it_is_beside_dead_channels(seeds):
+    for seed in seeds:
+        case = local_error.any_case(rng := np.random.default_rng(seed))
+        filters = case.weight.swapaxes(0, int(case.is_transposed))
+        filters[rng.random(len(filters)) < rng.uniform(0.1, 1.1)] = 0
+        with wg.conv_algorithm("winograd"):
+            assert local_error.worst_error(case, local_error.eager(case)) <= TOLERANCE, seed
+
+
 def test_weights_that_are_transformed_late(monkeypatch):
     monkeypatch.setattr(correlation, "suits_late_transform", lambda _, tile: tile is not None)
     forget_choices()

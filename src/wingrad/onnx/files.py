@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from math import prod
 from mmap import ACCESS_READ, mmap
@@ -14,6 +15,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
+from wingrad.backends.cpu.runtime import get_num_threads
 from wingrad.core.op import Array
 from wingrad.errors import FileError
 from wingrad.onnx.initializers import without_weights
@@ -21,6 +23,7 @@ from wingrad.onnx.initializers import without_weights
 _LFS_POINTER = b"version https://git-lfs"
 _LFS_REMEDY = "is a Git LFS pointer, not the data; fetch that with `git lfs pull`"
 _MOST_FILE_BYTES = 2 << 30  # protobuf's own limit
+_PIECE_BYTES = 8 << 20
 
 
 def read_model(path: Path) -> ModelProto:
@@ -40,13 +43,31 @@ def read_model_and_weights(path: Path) -> tuple[ModelProto, dict[int, Array]]:
         model, weights = _parsed(rest), {}
         for position, place in places.items():
             tensor = model.graph.initializer[position]
-            file.seek(place.start)
             is_plain = tensor.data_type == TensorProto.FLOAT and not tensor.data_location
             if is_plain and min(tensor.dims, default=1) > 0 and 4 * prod(tensor.dims) == len(place):
-                weights[position] = np.fromfile(file, "<f4", len(place) // 4).reshape(tensor.dims)
+                weights[position] = np.empty(tensor.dims, "<f4")
             else:
+                file.seek(place.start)
                 tensor.raw_data = file.read(len(place))
+        _fill(file, [(array, places[position].start) for position, array in weights.items()])
         return model, weights
+
+
+def _fill(file: BinaryIO, arrays: Sequence[tuple[Array, int]]) -> None:
+    """Each from its offset. Most of the time goes to page faults, which threads can share."""
+    pieces = [
+        (array.data.cast("B")[start : start + _PIECE_BYTES], offset + start)
+        for array, offset in arrays
+        for start in range(0, array.nbytes, _PIECE_BYTES)
+    ]
+
+    def read(share: Sequence[tuple[memoryview, int]]) -> None:
+        if any(os.preadv(file.fileno(), [piece], at) < len(piece) for piece, at in share):
+            raise FileError("the file was cut short while it was being read; try again")
+
+    count = min(get_num_threads(), len(pieces))
+    with ThreadPoolExecutor(max(count, 1)) as pool:
+        list(pool.map(read, [pieces[first::count] for first in range(count)]))
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -105,6 +106,7 @@ def _check_bias(bias: Spec | None, x: Spec, channels: int) -> None:
             raise ShapeError(f"the bias must have one value for each of {channels} output channels")
 
 
+@lru_cache(maxsize=1024)  # each pass that fuses into a convolution asks again
 def _conv_spec(x: Spec, weight: Spec, bias: Spec | None = None, *, geometry: Geometry) -> Spec:
     _check(x, weight, geometry)
     require_float(x, weight)

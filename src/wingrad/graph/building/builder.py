@@ -6,6 +6,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import lru_cache
 from operator import is_
 from pathlib import Path
 from types import FrameType
@@ -29,9 +30,16 @@ _COMMANDS = f"{Path(__file__).parents[2] / 'cli'}{os.sep}"
 def users_line() -> tuple[str, int]:
     """The file and line of the innermost call from outside Wingrad. A command has none."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
-        frame = None if frame.f_code.co_filename.startswith(_COMMANDS) else frame.f_back
-    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
+    while frame and _is_passed_over(frame.f_code.co_filename):
+        frame = frame.f_back
+    if frame is None or frame.f_code.co_filename.startswith(_COMMANDS):
+        return "", 0
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+@lru_cache(maxsize=1024)
+def _is_passed_over(file: str) -> bool:
+    return file.startswith(_NOT_THE_USERS) and not file.startswith(_COMMANDS)
 
 
 def value_of(tensor: Tensor) -> Value:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import isinf, prod
+
 import numpy as np
 
 from wingrad.core.op import Array
@@ -12,7 +14,7 @@ _SAMPLE = 64  # rows and columns that are enough to see a pattern
 
 
 def is_uniform(array: Array) -> bool:
-    return bool(array.min() == array.max())
+    return bool(array.item(0) == array.item(-1) and array.min() == array.max())
 
 
 def is_vector(array: Array) -> bool:
@@ -27,10 +29,8 @@ def is_switch(array: Array) -> bool:
 
 def hides(array: Array) -> bool:
     """A mask that is added, with minus infinity or a stand-in for it."""
-    low, high = array.min(), array.max()
-    return bool(np.isinf([low, high]).any()) or (
-        bool(low <= _MASKED) and (low == high or is_switch(array))
-    )
+    low, high = float(array.min()), float(array.max())
+    return isinf(low) or isinf(high) or (low <= _MASKED and (low == high or is_switch(array)))
 
 
 def is_penalty(array: Array) -> bool:
@@ -59,16 +59,19 @@ def is_angles(array: Array) -> bool:
 
 def is_filter_bank(array: Array) -> bool:
     """Mostly zeros and nothing negative: mel filters, a permutation, an adjacency matrix."""
-    if array.size <= 16 or array.min() < 0:
+    if array.size <= 16 or min(array.flat[:16].tolist()) < 0 or array.min() < 0:
         return False
     return bool(0 < np.count_nonzero(array) <= array.size / 2)
 
 
 def is_designed_kernel(array: Array) -> bool:
     """Each of a convolution's kernels is even or odd about its centre, as a blur or an edge is."""
-    if array.ndim < 3 or np.prod(array.shape[2:]) < 3:
+    if (taps := prod(array.shape[2:])) < 3:
         return False
-    kernels = array.reshape(-1, int(np.prod(array.shape[2:])))[:_SAMPLE]
+    kernels = array.reshape(-1, taps)[:_SAMPLE]
+    first, last = abs(kernels.item(0, 0)), abs(kernels.item(0, -1))
+    if abs(first - last) > _ROUNDING * last:  # as in most weights
+        return False
     mirrored = kernels[:, ::-1]
     symmetric = np.isclose(kernels, mirrored, atol=0) | np.isclose(kernels, -mirrored, atol=0)
     return bool(symmetric.all() and np.ptp(kernels, axis=1).any())
@@ -90,7 +93,7 @@ def is_sinusoid(array: Array) -> bool:
 
 def _pairs_sines_with_cosines(rows: Array) -> bool:
     """Then the mean square of a row is a half. A row of zeros may stand for padding."""
-    first = np.square(rows[0]).mean()  # which settles it for most weights
+    first = np.square(rows[0], dtype=float).sum() / rows.shape[1]  # it settles most weights
     if (first and abs(first - 0.5) >= _ROUNDING) or np.abs(rows).max() > 1 + _ROUNDING:
         return False
     squares = np.square(rows[rows.any(1)]).mean(1)
