@@ -1,11 +1,15 @@
 """Large weights are read past protobuf, and are what protobuf would have given."""
 
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import wingrad as wg
+from wingrad.onnx import files
 from wingrad.onnx.files import read_model_and_weights
 
 RANDOM = np.random.default_rng(0)
@@ -55,3 +59,20 @@ def test_data_that_does_not_fill_its_shape_is_refused(path):
     path.write_bytes(model.SerializeToString())
     with pytest.raises(wg.FileError, match="'large' does not hold the values"):
         wg.onnx.load(path)
+
+
+def test_a_file_loads_while_the_interpreter_ends(path):
+    script = """if True:
+        import atexit, sys, wingrad.onnx
+        atexit.register(lambda: print(wingrad.onnx.load(sys.argv[1])))
+    """
+    ended = subprocess.run([sys.executable, "-c", script, path], capture_output=True, timeout=600)
+    assert ended.stdout.startswith(b"OnnxModule(") and not ended.stderr
+
+
+@pytest.mark.parametrize("piece", [1000, 25_200, 25_204])
+def test_weights_are_read_in_pieces(path, piece, monkeypatch):
+    monkeypatch.setattr(files, "_PIECE_BYTES", piece)
+    weights = read_model_and_weights(path)[1]
+    np.testing.assert_array_equal(weights[1], STORED["large"], strict=True)
+    np.testing.assert_array_equal(weights[4], STORED["last"], strict=True)

@@ -350,3 +350,33 @@ def test_the_node_tests_pass_with_every_size_left_open():
             if (verdict := judge(case))[0] != "pass":
                 wrong[case.name] = verdict
     assert wrong == {}
+
+
+ON_TWO_SHAPES = {
+    "rows": lambda g: g.Reshape("a", [-1, 4]),
+    "columns": lambda g: g.Reshape("a", [2, -1]),
+    "like": lambda g: g.Reshape("a", g.Shape("b"), allowzero=1),
+    "expand": lambda g: g.Expand("a", g.Shape("b")),
+    "expand fixed": lambda g: g.Expand(normal(2, 3), g.Shape("b")),
+    "product": lambda g: g.MatMul("a", "b"),
+    "sum": lambda g: g.Add("a", "b"),
+    "join": lambda g: g.Concat("a", "b", axis=1),
+}
+
+
+@pytest.mark.parametrize("name", ON_TWO_SHAPES)
+@wg.no_grad()
+def test_sizes_are_refused_as_in_eager_mode_also_beside_empty_ones(name):
+    def outcome(model, *arrays):
+        try:
+            return (result := model(*arrays)).shape, result.numpy().round(4).tolist()
+        except wg.errors.ShapeError:
+            return None
+
+    g = Draft(a=floats("n", "m"), b=floats("p", "q"))
+    model = wg.onnx.load(g.model(ON_TWO_SHAPES[name](g)))
+    for seed in range(4):
+        fast = wg.function(model)
+        for sizes in np.random.default_rng(seed).integers(4, size=(100, 2, 2)).tolist():
+            arrays = [np.ones(shape, np.float32) for shape in sizes]
+            assert outcome(fast, *arrays) == outcome(model, *arrays), sizes

@@ -2,6 +2,7 @@
 
 import copy
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from exchange.test_sizes import Draft, floats, normal, runtime
 import wingrad as wg
 from wingrad import nn, optim
 from wingrad.core.storage import owner_of
+from wingrad.core.views import alias_of
+from wingrad.graph.tracing import replay
 from wingrad.graph.tracing.calls import Caller
 
 
@@ -132,3 +135,33 @@ def test_sizes_that_do_not_fit_are_refused_as_at_the_first_call():
     for shape in [(3, 2, 7, 4), (2, 2, 7, 5), (2, 2, 7), (2, 2, 7, 4, 1)]:
         with pytest.raises(wg.errors.ShapeError):
             fast(normal(2, 3, 2, 4), normal(*shape))
+
+
+@wg.no_grad()
+def test_a_write_just_before_a_buffer_gets_its_cell_is_seen(monkeypatch):
+    layer, x = nn.BatchNorm1d(4).eval(), wg.ones(2, 4)
+    fast = wg.function(layer)
+    fast(x)
+
+    def as_if_interrupted(tensor):
+        if tensor is layer.running_mean and tensor._alias is None:
+            tensor.add_(100)
+        return alias_of(tensor)
+
+    monkeypatch.setattr(replay, "alias_of", as_if_interrupted)
+    fast(x)
+    assert fast(x).mean().item() == pytest.approx(-99, abs=0.01)
+
+
+def test_a_weight_may_be_rebound_by_another_thread_while_it_is_traced():
+    weight, other = nn.Parameter(wg.ones(3)), wg.ones(3)
+    weight.detach()  # which gives it a cell
+
+    @wg.function
+    def double(x):
+        product = x * weight
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(setattr, weight, "data", other).result()
+        return product + weight.view(3)
+
+    assert double(wg.ones(3)).tolist() == [2, 2, 2]

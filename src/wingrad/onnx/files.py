@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from math import prod
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
+from threading import Thread
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -61,13 +61,20 @@ def _fill(file: BinaryIO, arrays: Sequence[tuple[Array, int]]) -> None:
         for start in range(0, array.nbytes, _PIECE_BYTES)
     ]
 
-    def read(share: Sequence[tuple[memoryview, int]]) -> None:
-        if any(os.preadv(file.fileno(), [piece], at) < len(piece) for piece, at in share):
-            raise FileError("the file was cut short while it was being read; try again")
+    pending, counts = iter(pieces), list[int]()
 
-    count = min(get_num_threads(), len(pieces))
-    with ThreadPoolExecutor(max(count, 1)) as pool:
-        list(pool.map(read, [pieces[first::count] for first in range(count)]))
+    def read() -> None:
+        for piece, offset in pending:
+            counts.append(os.preadv(file.fileno(), [piece], offset))
+
+    with ExitStack() as helpers:
+        with suppress(RuntimeError):  # no thread starts once the interpreter is ending
+            for _ in range(1, min(get_num_threads(), len(pieces))):
+                (helper := Thread(target=read)).start()
+                helpers.callback(helper.join)
+        read()
+    if sum(counts) < sum(array.nbytes for array, _ in arrays):
+        raise FileError("the file could not be read to its end; try again")
 
 
 @contextmanager

@@ -60,7 +60,7 @@ def existing_axis(name: str, dim: int, ndim: int) -> int:
     """`canonical_axis` for the function `name`, which has no meaning for a scalar."""
     if not ndim:
         raise ShapeError(f"{name} needs a tensor with a dimension; add one with .unsqueeze(0)")
-    return canonical_axis(dim, ndim)
+    return canonical_axis(as_size(dim), ndim)
 
 
 def below(size: int, limit: int) -> bool:

@@ -106,9 +106,10 @@ def assign_part(self: Tensor, steps: Sequence[tuple[Any, ...]], value: Tensor) -
 
 def store(tensor: Tensor, data: Any) -> None:
     """Give `tensor` and all that shares its memory new values, unchecked and off the tape."""
-    alias = tensor._alias
+    with write_lock:  # or another thread may give it a cell in between
+        if (alias := tensor._alias) is None:
+            tensor._data = data
     if alias is None:
-        tensor._data = data
         if mode.recorder is not None:
             mode.recorder.changed(tensor)
     elif alias.view is None:

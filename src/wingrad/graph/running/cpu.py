@@ -29,9 +29,12 @@ _MOST_SIZES = 128  # for each variant; to forget one costs microseconds
 
 
 class _Variant:
-    """One recording of a program's launches."""
+    """One recording of a program's launches. No kernel checks the sizes of its `idle` nodes."""
 
-    def __init__(self, routine: Routine, inputs: dict[Buffer, Value]) -> None:
+    def __init__(
+        self, routine: Routine, inputs: dict[Buffer, Value], idle: Sequence[Operation]
+    ) -> None:
+        self._idle = idle
         self.routine, self.sized = routine, dict[tuple[int, ...], Sized | None]()
         packings = {each.packed: each for each in routine.packings}
         self._kept = [
@@ -42,9 +45,10 @@ class _Variant:
     def at_sizes(self, key: tuple[int, ...], names: Sequence[str]) -> Sized | None:
         if len(self.sized) >= _MOST_SIZES:
             self.sized = {}
-        return self.sized.setdefault(
-            key, self.routine.at_sizes(Sizes(zip(names, key, strict=True)))
-        )
+        sizes = Sizes(zip(names, key, strict=True))
+        if (sized := self.routine.at_sizes(sizes)) is not None:
+            require_fit(self._idle, sizes)
+        return self.sized.setdefault(key, sized)
 
     def keep(self, version: Version, sized: Sized) -> tuple[Any, list[Array]]:
         """The native program with the weights of `version`, or None if they lie differently."""
@@ -106,7 +110,8 @@ class CpuExecutable:
         sizes = Sizes(zip(self._names, key, strict=True))
         strides = {value: _strides_for(value, found[value] or (), sizes) for value in self._inputs}
         require_fit(self._steps if key else (), sizes)
-        variant = _Variant(*lower(self._steps, self._computed, strides, sizes))
+        idle = _on_empty_tensors(self._steps if key else (), sizes)
+        variant = _Variant(*lower(self._steps, self._computed, strides, sizes), idle)
         self._put_first(variant)
         results = self._attempt(variant, version, given, key)
         version.bound = {
@@ -137,6 +142,12 @@ class CpuExecutable:
 
 def _is_computed(value: Value) -> bool:
     return isinstance(value.node, Operation) and not value.node.is_stable
+
+
+def _on_empty_tensors(steps: Sequence[Operation], sizes: Sizes) -> list[Operation]:
+    shapes = {node: {v.spec.shape for v in (*node.inputs, *node.outputs)} for node in steps}
+    empty = {shape for shape in set().union(*shapes.values()) if 0 in sizes.of(shape)}
+    return [node for node in steps if not empty.isdisjoint(shapes[node])]
 
 
 def _strides_for(value: Value, in_bytes: Shape, sizes: Sizes) -> Shape:

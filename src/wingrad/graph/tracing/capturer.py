@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 from weakref import ref
 
@@ -178,7 +179,7 @@ class Capturer(Follower):
         real = alias.cell
         is_plain = not (alias.view or alias.limit or real.origin) and alias.base is None
         if is_plain and real not in self.cells and real not in self._alone:
-            self._alone[real], twin.find_cell = twin, self._cell
+            self._alone[real], twin.find_cell = twin, partial(self._cell, real)
         else:
             self._cell(real).take_in(twin, alias)
 

@@ -115,11 +115,11 @@ class Replay:
     def noted_weights(self) -> list[Any] | None:
         """None unless each still holds the array that was checked, which cannot have changed."""
         with write_lock:
+            for each in self.found:
+                alias_of(each)
             weights = [*map(held, self.found)]
             if not all(map(is_, weights, map(call, self._checked))):
                 return None
-            for each in self.found:
-                alias_of(each)
             self.watch.start(weights)
         return weights
 

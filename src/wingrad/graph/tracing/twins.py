@@ -14,9 +14,9 @@ from wingrad.graph.ir import Value
 
 class _TiedOnDemand:
     def __get__(self, twin: Twin, owner: type) -> Any:
-        if twin.find_cell is None or twin.real._alias is None:
+        if twin.find_cell is None:
             return None
-        twin.find_cell(twin.real._alias.cell)
+        twin.find_cell()
         return twin._alias
 
 
@@ -31,7 +31,7 @@ class Twin(Tensor):
     is_switched = False  # by `requires_grad_`
     has_own_grad = False
     is_stand_in = False  # it is the leaf behind the twin of a tensor that has a history
-    find_cell: Callable[[Cell], object] | None = None
+    find_cell: Callable[[], object] | None = None
     _alias: Any = _TiedOnDemand()
 
     def forget(self) -> None:

@@ -5,9 +5,18 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from math import prod
-from typing import Any
+from typing import Any, Literal
 
-from wingrad.core.dim import deferred, depends_on_data, differ, equal, is_assuming, known, suppose
+from wingrad.core.dim import (
+    deferred,
+    depends_on_data,
+    differ,
+    equal,
+    is_assuming,
+    known,
+    require,
+    suppose,
+)
 from wingrad.core.dispatch import apply
 from wingrad.core.spec import Shape, broadcast_shapes
 from wingrad.core.tensor import Tensor
@@ -196,10 +205,19 @@ def _not_before(start: int, size: int) -> int:
 
 @importer("Expand", settings=(1,))
 def expand(x: Tensor, shape: Tensor) -> Tensor:
-    sizes = broadcast_shapes(*aligned_shapes(x.shape, numbers.sizes(shape)))
+    own, wanted = aligned_shapes(x.shape, numbers.sizes(shape))
+    sizes = broadcast_shapes(own, wanted)
+    for size, asked in zip(sizes[::-1], wanted[::-1], strict=False):
+        if known(size) and not known(asked):  # no op will see that Dim
+            require(_stretches, asked, size)
     require_sizes(sizes)
     require_size(sizes, x.dtype)
     return x.expand(sizes)
+
+
+def _stretches(size: int, to: int) -> Literal[True]:
+    broadcast_shapes((size,), (to,))
+    return True
 
 
 @importer("Tile", settings=(1,))
