@@ -169,3 +169,23 @@ def test_threads_share_graphs_and_emptying_the_cache_drops_them():
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(check, range(len(inputs))))
+
+
+@wg.no_grad()
+def test_a_replay_keeps_its_addresses_while_its_function_is_captured_again(monkeypatch):
+    from wingrad.backends.cuda import replay
+
+    model, x, other = network().eval(), wg.randn(1, 3, 9, 9), wg.randn(1, 3, 9, 9).cuda()
+    traced, copy_each = wg.function(copy.deepcopy(model).cuda()), replay._copy_each
+    for _ in range(3):
+        traced(other)
+
+    def as_if_interrupted(*arguments):
+        monkeypatch.undo()
+        wg.cuda.empty_cache()
+        traced(other)
+        copy_each(*arguments)
+
+    monkeypatch.setattr(replay, "_copy_each", as_if_interrupted)
+    assert_close(traced(x.cuda()), model(x))
+    assert replay._copy_each is copy_each

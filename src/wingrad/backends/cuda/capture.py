@@ -40,6 +40,9 @@ class Capture:
     def __init__(self, stream: Any, malloc: Callable[[int], Any], others: Iterable[Block]) -> None:
         self.stream = stream
         self.graph: Any = None  # once the capture has ended
+        # Where this very graph reads and writes. Another thread may capture its function again.
+        self.inputs: list[Any] = []
+        self.outputs: list[Any] = []
         self.blocks: set[Block] = set()
         self.constants: list[object] = []  # that the graph reads, and that only a cache holds
         self._malloc, self._free = malloc, sorted(others, key=_size)

@@ -31,8 +31,6 @@ class Replay:
     def __init__(self, device: Device, function: Callable[..., Sequence[GpuArray]]) -> None:
         self._gpu, self._function = gpu_at(device), function
         self._calls_before_capture: float = 1
-        self._inputs: list[GpuArray] = []
-        self._outputs: list[GpuArray] = []
         # The GPU holds the capture, and lets go of it when memory runs short.
         weakref.finalize(self, self._gpu.captures.pop, id(self), None).atexit = False
 
@@ -44,11 +42,11 @@ class Replay:
             results = self._function(*arrays)
             self._calls_before_capture -= 1
             return results
-        results = [output.new(output.layout) for output in self._outputs]
+        results = [output.new(output.layout) for output in capture.outputs]
         with gpu.lock, gpu.current():
-            _copy_each(gpu, self._inputs, arrays)
+            _copy_each(gpu, capture.inputs, arrays)
             capture.graph.launch(gpu.stream)
-            _copy_each(gpu, results, self._outputs)
+            _copy_each(gpu, results, capture.outputs)
         gpu.may_have_faults = True
         return results
 
@@ -63,8 +61,8 @@ class Replay:
         except OutOfMemoryError:
             self._calls_before_capture = _CALLS_AFTER_A_SHORTAGE
             return None
-        self._inputs = list(map(_address_of, inputs))
-        self._outputs = list(map(_address_of, outputs))
+        capture.inputs = list(map(_address_of, inputs))
+        capture.outputs = list(map(_address_of, outputs))
         self._gpu.captures[id(self)] = capture
         return capture
 
