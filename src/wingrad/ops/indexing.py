@@ -177,6 +177,8 @@ def _basic_key(x: Spec, *items: Any) -> Key:
 
 def _plain_key(x: Spec, key: Any) -> Key | None:
     """A shorter way to parse the usual keys, made of Python's ints, slices, None and `...`."""
+    if type(key) is int and x.shape:
+        return (key,)
     items: list[Any] = []
     for item in key if type(key) is tuple else (key,):
         if type(item) is slice:
@@ -190,8 +192,6 @@ def _plain_key(x: Spec, key: Any) -> Key | None:
 
 @register_method("__getitem__")
 def _getitem(self: Tensor, key: Any) -> Tensor:
-    if type(key) is int and self._spec.shape:
-        return sliced(self, (key,))
     if (plain := _plain_key(self._spec, key)) is not None:
         return sliced(self, plain)
     if isinstance(key, Tensor) and key.dtype is int64 and key.ndim and self.ndim:

@@ -163,6 +163,8 @@ def sliced(input: Tensor, key: Key) -> Tensor:
 
 @lru_cache(maxsize=4096)
 def _slicing(x: Spec, strides: Strides, key: Key) -> Viewing:
+    if strides is None and len(key) == 1 and type(key[0]) is int:  # rows have no gaps
+        return Viewing(SLICE, x, lambda: None, key=key)
     return Viewing(SLICE, x, partial(sliced_strides, x.shape, strides, key), key=key)
 
 
