@@ -140,6 +140,7 @@ WG_KERNEL(convolve) {
   Convolution conv = read_convolution(arguments);
   conv.weights = arguments.floats(direct_size(conv));
   const float* findings = arguments.floats(kFindings);
+  conv.may_pair = arguments.flag() && !findings[kMasked];
   const EpilogueRecord record(arguments, conv.y);
   conv.epilogue = record.epilogue;
   convolve_directly(conv, {nullptr, conv.y.pixels()}, findings);
@@ -209,7 +210,8 @@ WG_KERNEL(weight_gradient) {
   const int tile = read_tile(arguments, window.kernel, groups);
   const Index size =
       checked_product(grad.channels * (x.channels / groups), window.kernel.y * window.kernel.x);
-  const WeightGradient task{x, grad, arguments.result().floats(size), window, groups};
+  float* result = arguments.result().floats(size);
+  const WeightGradient task{x, grad, result, window, groups, arguments.flag()};
   if (tile != kDirect) require_unit_steps(window);
   // A tile spreads a NaN to taps that it does not belong to.
   if (tile == kDirect || !winograd_weight_gradient(task, tile)) direct_weight_gradient(task);

@@ -15,6 +15,7 @@ struct Convolution {
   Window window;
   Index groups;
   Epilogue epilogue;
+  bool may_pair = false;  // whether its products may use Winograd's inner product
 };
 
 // A Winograd convolution's tiles, and how to test their windows (windows.h).
@@ -32,6 +33,7 @@ struct WeightGradient {
   float* weight_grad;  // [output channel][tap][input channel of the group]
   Window window;
   Index groups;
+  bool may_pair = false;
 };
 
 Survey pack_weights(const Strided& weights, Index groups, int tile, Pair solid, float* to,

@@ -142,6 +142,7 @@ class Correlation:
     tile: Tile | None = None
     turns: bool = False  # TensorFlow and JAX export a sequence as a column; the tiles are for rows
     transforms_late: bool = False
+    may_pair: bool = True  # whether the products may use Winograd's inner product
     cost: float = field(default=0.0, compare=False)
     multiplications: int = field(default=0, compare=False)
 
@@ -183,6 +184,7 @@ class Correlation:
             tile,
             turns=is_column and tile is not None,
             transforms_late=transforms_weights and suits_late_transform(problem, tile),
+            may_pair=algorithm != "direct",
             cost=cost(problem, tile, lanes, transforms_weights=transforms_weights),
             multiplications=count,
         )
@@ -280,9 +282,8 @@ class Correlation:
         (x, window), values = self._input(launches, x, y), packed.narrowed(0, 0, self._direct_size)
         if self.is_depthwise:
             return launches.add("convolve_depthwise", x, y, window, values, epilogue.arguments())
-        return launches.add(
-            "convolve", x, y, window, self.groups, values, findings, epilogue.arguments()
-        )
+        weights = values, findings, self.may_pair
+        return launches.add("convolve", x, y, window, self.groups, weights, epilogue.arguments())
 
     def run_tiles(
         self, launches: Launches, x: View, packed: View, findings: View, y: View, epilogue: Epilogue
@@ -328,9 +329,8 @@ class Correlation:
             launches.add("depthwise_weight_gradient", x, y_grad, window, result.permuted(*order))
         else:
             tile = COMPILED_TILES.index(self.tile) if self.tile else _DIRECT
-            launches.add(
-                "weight_gradient", x, y_grad, window, self.groups, tile, result.permuted(*order)
-            )
+            to = result.permuted(*order)
+            launches.add("weight_gradient", x, y_grad, window, self.groups, tile, to, self.may_pair)
         return result
 
     def _turned(self, view: View) -> View:
