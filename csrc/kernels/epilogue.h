@@ -28,7 +28,12 @@ struct Epilogue {
   // For neighbouring pixels that have just been stored.
   WG_INLINE void finish(const Output& y, Index n, Index row, Range columns, Range channels) const {
     if (gate.data) apply_gate(y, n, row, columns, channels);
-    if (rest) apply_rest(y, n, row, columns, channels);
+    if (!rest) return;
+    if (!rest->formula.is_unary()) return apply_rest(y, n, row, columns, channels);
+    const Plane values{reinterpret_cast<char*>(y.pixel(n, row, columns.begin) + channels.begin),
+                       y.x_stride * Index(sizeof(float))};
+    const Index pixels = columns.size(), rows = y.x_stride == channels.size() ? 1 : pixels;
+    rest->formula.apply_in_place(values, rows, channels.size() * (rows == 1 ? pixels : 1));
   }
 
  private:

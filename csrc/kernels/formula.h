@@ -26,6 +26,12 @@ class Formula {
   void keep(int value) { last_use_[value] = steps_; }
   void assign_registers();
 
+  // Whether it is one function of one input, which needs no Evaluator.
+  bool is_unary() const { return inputs_ == 1 && steps_ == 1 && step_[0].function->arity == 1; }
+  WG_INLINE void apply_in_place(Plane plane, Index rows, Index columns) const {
+    step_[0].function->apply({plane, {plane}, rows, columns, step_[0].constants});
+  }
+
  private:
   friend class Evaluator;
 

@@ -21,8 +21,14 @@ WG_INLINE void on_vectors(const Operands& shared, const Body& body) {
                 *b = row_of<float>(block.inputs[Arity - 1], row);
     float* y = row_of<float>(block.result, row);
     Index i = 0;
-    for (; i + kLanes <= block.columns; i += kLanes)
-      store(y + i, body(load(a + i), load(b + i), p, q));
+    // Two chains side by side fill each other's waits.
+    for (; i + 2 * kLanes <= block.columns; i += 2 * kLanes) {
+      const Vec first = body(load(a + i), load(b + i), p, q),
+                second = body(load(a + i + kLanes), load(b + i + kLanes), p, q);
+      store(y + i, first), store(y + i + kLanes, second);
+    }
+    if (i + kLanes <= block.columns)
+      store(y + i, body(load(a + i), load(b + i), p, q)), i += kLanes;
     if (const Index rest = block.columns - i)
       store(y + i, body(load(a + i, rest), load(b + i, rest), p, q), rest);
   }
@@ -182,9 +188,9 @@ constexpr Function kFunctions[] = {
     FLOATS(gelu_grad_none, 2, a * (normal_cdf(b) + b * kNormalDensityAtZero * exp(-0.5f * b * b)))
     FLOATS(gelu_tanh, 1, a * gelu_gate(a))
     FLOATS(gelu_grad_tanh, 2, a * gated_slope(b, gelu_gate(b), kGeluLinear + 3 * kGeluCubic * b * b))
-    FLOATS(silu, 1, a / (1.0f + exp(-a)))
+    FLOATS(silu, 1, silu(a))
     FLOATS(silu_grad, 2, a * gated_slope(b, sigmoid(b), splat(1)))
-    FLOATS(hardswish, 1, a * clamp(a + 3.0f, Vec{}, splat(6)) / 6.0f)
+    FLOATS(hardswish, 1, a * clamp(a + 3.0f, Vec{}, splat(6)) * (1 / 6.0f))
     FLOATS(hardswish_grad, 2, b <= -3 ? Vec{} : b < 3 ? a * (b / 3.0f + 0.5f) : a)
 
     SCALARS("isnan", 1, float32, bool, a != a)

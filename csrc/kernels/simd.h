@@ -84,9 +84,14 @@ WG_INLINE Vec square_root(Vec x) {
 #endif
 }
 
-// A NaN in `x` passes through these.
+// A NaN in `x` passes through these. With a constant bound, GCC would compare and blend.
+#if defined(__AVX2__) && !defined(__AVX512F__)
+WG_INLINE Vec at_least(Vec x, Vec bound) { return _mm256_max_ps(bound, x); }
+WG_INLINE Vec at_most(Vec x, Vec bound) { return _mm256_min_ps(bound, x); }
+#else
 WG_INLINE Vec at_least(Vec x, Vec bound) { return bound > x ? bound : x; }
 WG_INLINE Vec at_most(Vec x, Vec bound) { return bound < x ? bound : x; }
+#endif
 WG_INLINE Vec clamp(Vec x, Vec lower, Vec upper) { return at_most(at_least(x, lower), upper); }
 
 WG_INLINE Vec magnitude(Vec x) { return Vec(IntVec(x) & INT32_MAX); }
@@ -146,6 +151,17 @@ struct FiniteCheck {
   WG_INLINE void see(Vec value) { poison += value * 0.0f; }
   WG_INLINE bool passed() const { return sum_of_lanes(poison) == 0; }
 };
+
+// Lane i of the result is x[lanes[i]].
+WG_INLINE Vec permuted(Vec x, IntVec lanes) {
+#if defined(__clang__)
+  Vec result;
+  WG_UNROLL for (int lane = 0; lane < kLanes; ++lane) result[lane] = x[lanes[lane]];
+  return result;
+#else
+  return __builtin_shuffle(x, lanes);
+#endif
+}
 
 // Alternates the lanes of a and b, from lane `First` on.
 template <int First, int... Lane>

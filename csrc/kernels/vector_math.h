@@ -115,7 +115,20 @@ WG_INLINE Vec power(Vec x, Vec exponent) {
   return result;
 }
 
-WG_INLINE Vec sigmoid(Vec x) { return 1.0f / (1.0f + exp(-x)); }
+// 1 + e^-x. The sum hides underflow, so one power of two is enough, and that is infinite from
+// 2^128 on. The polynomial is a minimax fit of e^-r, with a relative error of 9e-8.
+WG_INLINE Vec one_plus_exp_of_minus(Vec x) {
+  constexpr float kRoundAndBias = 12582912.0f + 127, kLog2E = 1.44269504f;
+  x = clamp(x, splat(-89), splat(64));
+  const Vec shifted = x * -kLog2E + kRoundAndBias, n = shifted - kRoundAndBias;
+  const Vec r = (x + n * kLn2High) + n * kLn2Low;
+  using Bits = std::uint32_t __attribute__((vector_size(4 * kLanes)));
+  return 1.0f + Vec(Bits(shifted) << 23) * polynomial(r, -0.00829030624, 0.0418979759, -0.166676366,
+                                                      0.499991492, -0.999999707, 1.);
+}
+
+WG_INLINE Vec sigmoid(Vec x) { return 1.0f / one_plus_exp_of_minus(x); }
+WG_INLINE Vec silu(Vec x) { return x / one_plus_exp_of_minus(x); }
 
 // By way of e^2x - 1, which keeps small results accurate.
 WG_INLINE Vec tanh(Vec x) {
