@@ -115,8 +115,7 @@ bool sum_over_batch(const Method& method) {
     while (blocks * splits % thread_count() && blocks * splits < 8 * thread_count() &&
            (splits + 1) * Method::chunk <= 2 * items)
       ++splits;
-  const Index size = task.y_grad.channels * task.window.kernel.y * task.window.kernel.x *
-                     (task.x.channels / task.groups);
+  const Index size = task.y_grad.channels * task.taps() * (task.x.channels / task.groups);
   const Buffer copies((splits - 1) * size);
 
   bool finite = true;

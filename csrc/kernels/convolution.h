@@ -2,11 +2,28 @@
 #pragma once
 
 #include "kernels/epilogue.h"
+#include "kernels/pieces.h"
 #include "kernels/survey.h"
 
 namespace wingrad::WG_ISA {
 
 constexpr int kDirect = -1;  // in place of an index into the list of Winograd tiles
+
+// The third axis of a convolution. A batch of volumes is one of images: each sample's slices in
+// turn.
+struct Depth {
+  Index inputs = 1, outputs = 1;  // slices in a sample
+  Index kernel = 1, stride = 1, padding = 0, dilation = 1;
+
+  bool is_flat() const { return inputs == 1 && outputs == 1 && kernel == 1 && padding == 0; }
+
+  // The image of the input that image n of the output meets at a tap, or -1 for padding.
+  WG_INLINE Index slice(Index n, Index tap) const {
+    if (is_flat()) return n;
+    const Index z = n % outputs * stride - padding + tap * dilation;
+    return z >= 0 && z < inputs ? n / outputs * inputs + z : -1;
+  }
+};
 
 struct Convolution {
   Input x;
@@ -16,16 +33,18 @@ struct Convolution {
   Index groups;
   Epilogue epilogue;
   bool may_pair = false;  // whether its products may use Winograd's inner product
+  Depth depth = {};
+  bool skips_padding = false;  // taps that meet only padding may be left out: all are finite
 };
 
 // A Winograd convolution's tiles, and how to test their windows (windows.h).
 struct Tiling {
   int tile;
   bool transforms_late;
-  Pair solid;  // the first taps along each axis. Any further ones may be zeros that fill a kernel.
-  const float *scales, *trusted_scales;  // of the input channels, from pack_weights
+  const Pieces& pieces;
+  const float *scales, *trusted_scales;  // [group][piece][input channel], from pack_weights
   float threshold;
-  bool* doubtful;  // [batch][height][width]: set where the output is left unwritten
+  bool* doubtful;  // [group][batch][height][width]: set where the output is left unwritten
 };
 
 struct WeightGradient {
@@ -34,11 +53,26 @@ struct WeightGradient {
   Window window;
   Index groups;
   bool may_pair = false;
+  Depth depth = {};
+
+  Index taps() const { return depth.kernel * window.kernel.y * window.kernel.x; }
 };
 
-Survey pack_weights(const Strided& weights, Index groups, int tile, Pair solid, float* to,
+// Weights with any strides.
+struct Filters {
+  const float* data;
+  Index outputs, inputs, depth;
+  Pair kernel;
+  Index output_stride, input_stride, depth_stride;
+  Pair tap_stride;
+
+  Index taps() const { return depth * kernel.y * kernel.x; }
+};
+
+// Only the first `solid` taps along each axis are sure to be real; zeros may fill the others.
+Survey pack_weights(const Filters& weights, Index groups, int tile, Pair solid, float* to,
                     float* scales);
-void direct_convolution(const Convolution& conv, Pixels pixels, bool skips_zeros);
+void direct_convolution(const Convolution& conv, Range groups, Pixels pixels, bool skips_zeros);
 // Returns whether any pixel is doubtful.
 bool winograd_convolution(const Convolution& conv, const Tiling& tiling);
 void direct_weight_gradient(const WeightGradient& task);

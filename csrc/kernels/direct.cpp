@@ -24,13 +24,15 @@ class Block {
         weights_(conv.weights + group * round_up(conv.y.channels / conv.groups, kLanes) * depth_),
         destination_(conv.y, conv.epilogue, rows, group * (conv.y.channels / conv.groups), pixels) {
     const Index zeros_size = round_up(segments.length, kLine), pointers = segments.count * rows_;
-    float* zeros = scratch(zeros_size + pointers * (1 + segment_words_) * kFloatsPerPointer);
+    const Index tables = pointers * (1 + segment_words_) * kFloatsPerPointer + segments.count;
+    float* zeros = scratch(zeros_size + tables);
     zero_floats(zeros, segments.length);
     patches_ = reinterpret_cast<const float**>(zeros + zeros_size);
     words_ = reinterpret_cast<Word*>(patches_ + pointers);
+    is_needed_ = reinterpret_cast<bool*>(words_ + pointers * segment_words_);
     point_to_patches(conv, group, pixels, rows, zeros);
     // A product as shallow as this would wait for its pixels.
-    if (segments.count == 1 && !pixels.numbers &&
+    if (segments.count == 1 && !pixels.numbers && conv.depth.is_flat() &&
         max(conv.x.channels, conv.y.channels) <= Prefetches::kMostChannels)
       list_prefetches(conv, Cursor(rows.end, conv.y.height, conv.y.width));
   }
@@ -56,19 +58,33 @@ class Block {
     const Index first_input = group * (x.channels / conv.groups);
     for (Index segment = 0; segment < segments_.count; ++segment) {
       const Pair offset = segments_.offset(segment, window);
+      const Index depth_tap = segments_.depth_tap(segment);
+      bool is_needed = !conv.skips_padding;
       for_each_run(conv.y, pixels, rows, [&](Index row, const Cursor& at, Index length) WG_LAMBDA {
         const Index step = window.stride.x;
         const Index iy = at.y * window.stride.y + offset.y, ix = at.x * step + offset.x;
-        const Range inside = x.contains(iy, 0) ? taps_inside(ix, length, step, x.width) : Range{};
+        const Index n = conv.depth.slice(at.n, depth_tap);
+        const Range inside =
+            n >= 0 && x.contains(iy, 0) ? taps_inside(ix, length, step, x.width) : Range{};
+        is_needed |= inside.size() > 0;
         const float** to = patches_ + segment * rows_ + row;
         if (inside.size() < length) fill_pointers(to, length, zeros, 0);
         if (inside.size() > 0)
           fill_pointers(to + inside.begin, inside.size(),
-                        x.pixel(at.n, iy, ix + inside.begin * step) + first_input,
-                        step * x.x_stride);
+                        x.pixel(n, iy, ix + inside.begin * step) + first_input, step * x.x_stride);
       });
+      if (is_needed) needed_ = {needed_.size() ? needed_.begin : segment, segment + 1};
+      is_needed_[segment] = is_needed;
     }
+    if (!needed_.size()) needed_ = {0, 1}, is_needed_[0] = true;
   }
+
+  // Segments that are padding in all rows are left out, so the sum may begin late and end early.
+  bool needs(Index segment, Index count) const {
+    return std::memchr(is_needed_ + segment, true, count);
+  }
+  bool begins_at(Index done) const { return done <= needed_.begin * segments_.length; }
+  bool ends_at(Index done) const { return done >= needed_.end * segments_.length; }
 
   // The pixels of the block that this thread is likely to take next.
   void list_prefetches(const Convolution& conv, Cursor next) {
@@ -95,12 +111,12 @@ class Block {
 
   void multiply_strip(Index column) const {
     const Index panel_stride = depth_ * kPanel;
-    const float* b = weights_ + column * depth_;
-    Index done = 0;
     for (Index segment = 0; segment < segments_.count; ++segment) {
-      for (Index word = 0; word < segment_words_; ++word) {
+      Index done = segment * segments_.length;
+      const float* b = weights_ + column * depth_ + done * kPanel;
+      for (Index word = 0; word < segment_words_ && is_needed_[segment]; ++word) {
         const Index length = length_of(word);
-        const bool is_first = done == 0, is_last = done + length == depth_;
+        const bool is_first = begins_at(done), is_last = ends_at(done + length);
         GatheredProduct product{patches_ + segment * rows_, 0, word * kWordBits, 1, length, b};
         const Index next = is_last ? kStrip * depth_ - done * kPanel : length * kPanel;
         product.next_b = Lookahead(address(b, next), kWordBits * kPanel, sparse_steps_of(rows_), 3);
@@ -118,9 +134,10 @@ class Block {
     const Index chunk_length = ceil_div(length, ceil_div(length, kChunkDepth));
     const Index chunk_segments = ceil_div(count, ceil_div(count, max(1, kChunkDepth / length)));
     const Index width = round_up(panel.size(), kLanes);
-    const float* b = weights_ + panel.begin * depth_;
-    Index done = 0;
     for (Index segment = 0; segment < count; segment += chunk_segments) {
+      if (!needs(segment, min(chunk_segments, count - segment))) continue;
+      Index done = segment * length;
+      const float* b = weights_ + panel.begin * depth_ + done * width;
       for (Index offset = 0; offset < length; offset += chunk_length) {
         GatheredProduct product{
             patches_ + segment * rows_,         rows_, offset, min(chunk_segments, count - segment),
@@ -129,7 +146,7 @@ class Block {
         b += steps * width;
         product.next_b = Lookahead(address(b), steps * width, steps_of(rows_, steps), 1);
         product.pixels_ahead = prefetches_.take(steps_of(rows_, steps), 2);
-        destination_.add(product, panel, done == 0, done + steps == depth_);
+        destination_.add(product, panel, begins_at(done), ends_at(done + steps));
         done += steps;
       }
     }
@@ -142,16 +159,18 @@ class Block {
   Prefetches prefetches_;
   const float** patches_;  // [segment][row]
   Word* words_;            // [segment][word][row]
+  bool* is_needed_;        // [segment]
+  Range needed_{0, 0};     // from the first such segment to the last
 };
 
 }  // namespace
 
-void direct_convolution(const Convolution& conv, Pixels pixels, bool skips_zeros) {
-  const Segments segments(conv.x, conv.y.width, conv.window, conv.groups);
-  const Grid grid(pixels.count, kBlockRows, conv.y.channels / conv.groups, conv.groups);
-  parallel_for(conv.groups * grid.tasks(), [&](Index index) {
-    const Index task = index / conv.groups;
-    Block(conv, segments, index % conv.groups, pixels, grid.rows(task))
+void direct_convolution(const Convolution& conv, Range groups, Pixels pixels, bool skips_zeros) {
+  const Segments segments(conv.x, conv.y.width, conv.window, conv.groups, conv.depth);
+  const Grid grid(pixels.count, kBlockRows, conv.y.channels / conv.groups, groups.size());
+  parallel_for(groups.size() * grid.tasks(), [&](Index index) {
+    const Index task = index / groups.size();
+    Block(conv, segments, groups.begin + index % groups.size(), pixels, grid.rows(task))
         .run(grid.columns(task), skips_zeros);
   });
 }

@@ -6,7 +6,7 @@ namespace wingrad::WG_ISA {
 namespace {
 
 bool is_pointwise(const WeightGradient& task) {
-  return task.window.kernel.y * task.window.kernel.x * task.groups == 1;
+  return task.taps() * task.groups == 1 && task.depth.is_flat();
 }
 
 // With a 1x1 kernel, a block reads only its own channels of each pixel, and reads them once.
@@ -31,7 +31,7 @@ struct DirectMethod {
   const Segments segments;
 
   explicit DirectMethod(const WeightGradient& task)
-      : task(task), segments(task.x, task.y_grad.width, task.window, task.groups) {}
+      : task(task), segments(task.x, task.y_grad.width, task.window, task.groups, task.depth) {}
 
   Index items() const { return task.y_grad.pixels(); }
   Index columns() const { return segments.count * segments.length; }
@@ -68,11 +68,15 @@ struct DirectMethod {
       const Pair shift = segments.offset(column / segments.length, task.window);
       const Index channel = block.group * (x.channels / task.groups) + within,
                   width = block.width_at(offset), panel_stride = block.panel_stride;
+      const Index depth_tap = segments.depth_tap(column / segments.length);
       float* to = block.x_at(0, offset);
       at = first;
+      Index n = at.n, slice = task.depth.slice(n, depth_tap);
       for (Index item = 0; item < items.size(); ++item, at.advance(), to += width) {
         const Index iy = at.y * stride.y + shift.y, ix = at.x * stride.x + shift.x;
-        const float* from = x.contains(iy, ix) ? x.pixel(at.n, iy, ix) + channel : nullptr;
+        if (at.n != n) slice = task.depth.slice(n = at.n, depth_tap);
+        const float* from =
+            slice >= 0 && x.contains(iy, ix) ? x.pixel(slice, iy, ix) + channel : nullptr;
         for (Index panel = 0; panel < panels; ++panel)
           WG_UNROLL for (Index i = 0; i < kPanel; i += kLanes)
               store(to + panel * panel_stride + i, from ? load(from + panel * kPanel + i) : Vec{});

@@ -17,20 +17,22 @@ WG_INLINE Vec rough_exponential(Vec x) { return Vec(__builtin_convertvector(x, I
 
 }  // namespace
 
-Surveyor::Surveyor(const Strided& weights, Pair solid, float* scales)
-    : outputs_(weights.shape[0]),
-      inputs_(weights.shape[1]),
-      kernel_{weights.shape[2], weights.shape[3]},
+Surveyor::Surveyor(Index outputs, Index inputs, Pair kernel, Pair solid, float* scales,
+                   float* trusted_scales)
+    : outputs_(outputs),
+      inputs_(inputs),
+      kernel_(kernel),
       solid_(solid),
       stride_(scales ? unaliased(outputs_) : 0),
       scales_(scales),
-      trusted_scales_(scales ? scales + inputs_ : nullptr),
+      trusted_scales_(trusted_scales),
       memory_((inputs_ + 1) * stride_),
       by_output_(memory_.data + inputs_ * stride_) {}
 
-void Surveyor::see(const float* block, Index tap_stride, Index width, Range outputs, Range inputs) {
+void Surveyor::see(const float* block, Index tap_stride, Index width, Range outputs, Range inputs,
+                   Pair solid) {
   const Index taps = kernel_.y * kernel_.x, size = inputs.size() * width;
-  if (scales_ && !find_extremes(block, tap_stride, width, outputs, inputs)) return;
+  if (scales_ && !find_extremes(block, tap_stride, width, outputs, inputs, solid)) return;
   IntVec zeros{};
   IntVec largest{};
   for (Index tap = 0; tap < taps; ++tap)
@@ -48,8 +50,8 @@ void Surveyor::see(const float* block, Index tap_stride, Index width, Range outp
 
 // Returns whether the block may have zeros, or values that are not finite.
 bool Surveyor::find_extremes(const float* block, Index tap_stride, Index width, Range outputs,
-                             Range inputs) {
-  const Pair kernel = kernel_, solid = solid_;
+                             Range inputs, Pair solid) {
+  const Pair kernel = kernel_;
   const Index stride = stride_, taps = kernel.y * kernel.x;
   const bool is_solid = solid.y * solid.x == taps;
   float* to = memory_.data + inputs.begin * stride + outputs.begin;

@@ -16,12 +16,14 @@ struct Survey {
 
 class Surveyor {
  public:
-  // `scales` gets those of the input channels, and then the trusted ones. If it is null, this only
-  // counts zeros and looks for what is not finite.
-  Surveyor(const Strided& weights, Pair solid, float* scales);
+  // `scales` and `trusted_scales` get those of the input channels. If they are null, this only
+  // counts zeros and looks for what is not finite. At most the first `solid` taps are real.
+  Surveyor(Index outputs, Index inputs, Pair kernel, Pair solid, float* scales,
+           float* trusted_scales);
 
-  // Takes in a block of [tap][input][width], from any thread.
-  void see(const float* block, Index tap_stride, Index width, Range outputs, Range inputs);
+  // Takes in a block of [tap][input][width] whose first `solid` taps are real, from any thread.
+  void see(const float* block, Index tap_stride, Index width, Range outputs, Range inputs,
+           Pair solid);
 
   Survey finish();
 
@@ -29,8 +31,8 @@ class Surveyor {
   const float* extremes(Index input, Index output) const {
     return memory_.data + input * stride_ + output;
   }
-  bool find_extremes(const float* block, Index tap_stride, Index width, Range outputs,
-                     Range inputs);
+  bool find_extremes(const float* block, Index tap_stride, Index width, Range outputs, Range inputs,
+                     Pair solid);
   bool find_sizes();
   void find_scales();
   float largest_contrast();

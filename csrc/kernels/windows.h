@@ -34,10 +34,20 @@ class WindowTest {
   static constexpr int kCores = Cores<H>::count * Cores<W>::count;
 
  public:
-  static Index scratch_size(Index channels) { return kCores * round_up(channels, kLine); }
+  static Index scratch_size(Index pieces, Index channels) {
+    return kCores * round_up(pieces * round_up(channels, kLanes), kLine);
+  }
 
-  WindowTest(const Convolution& conv, const Tiling& tiling, float* scratch)
-      : conv_(conv), tiling_(tiling), cores_(scratch) {}
+  // `x` has the channels of one group.
+  WindowTest(const Convolution& conv, const Tiling& tiling, const Input& x, Index group,
+             float* scratch)
+      : subject_{conv, tiling, x, group * tiling.pieces.count() * x.channels}, cores_(scratch) {}
+
+  // Before the values of each piece.
+  WG_INLINE void open(Index piece) {
+    scales_ = subject_.tiling.scales + subject_.first_scale + piece * subject_.x.channels;
+    open_cores_ = cores_of(piece);
+  }
 
   WG_INLINE void see(int y, int x, Vec value) {
     const int down = Cores<H>::of(y), across = Cores<W>::of(x);
@@ -50,62 +60,78 @@ class WindowTest {
     Vec total = squares_[kCores] + squares_[kCores + 1];
     WG_UNROLL for (int core = 0; core < kCores; ++core) {
       total += squares_[core];
-      store(cores_ + channel * kCores + core * kLanes, squares_[core]);
+      store(open_cores_ + channel * kCores + core * kLanes, squares_[core]);
     }
-    const Vec scale = load(tiling_.scales + channel, count);
+    const Vec scale = load(scales_ + channel, count);
     energy_ += total * (scale * scale);
     WG_UNROLL for (Vec& sum : squares_) sum = Vec{};
   }
 
-  // For the tile whose first output is `corner` of image n.
-  WG_INLINE bool passes(Index n, Pair corner) const {
+  WG_INLINE bool passes(const TileWalk<T>& tile) const {
     const float energy = quick_sum_of_lanes(energy_);
     if (!(energy < kInfinity)) return false;
-    const Patch patch(conv_, n, corner);
-    if (energy == 0) return is_blank(patch);
-    const float cap = tiling_.threshold * square_root(splat(energy + kLeastEnergy))[0];
-    const bool has_cores = tiling_.solid.y == H::taps && tiling_.solid.x == W::taps;
-    return (has_cores && cores_suffice(cap)) || windows_suffice(patch, tiling_, cap);
+    if (energy == 0) return is_blank(subject_, tile);
+    const float cap = subject_.tiling.threshold * square_root(splat(energy + kLeastEnergy))[0];
+    return cores_suffice(tile.at().n, cap) || windows_suffice(subject_, tile, cap);
   }
 
  private:
-  // Where a tile lies. The rare paths take this, so that the sums can stay in registers.
-  struct Patch {
+  // The rare paths take a copy of this, so that the sums can stay in registers.
+  struct Subject {
     const Convolution& conv;
-    Index n;
-    Pair first_output, first_input;
+    const Tiling& tiling;
+    const Input& x;
+    Index first_scale;
 
-    WG_INLINE Patch(const Convolution& conv, Index n, Pair corner)
-        : conv(conv),
-          n(n),
-          first_output(corner),
-          first_input{corner.y - conv.window.padding.y, corner.x - conv.window.padding.x} {}
-
-    Range rows() const { return taps_inside(first_input.y, H::points, 1, conv.x.height); }
-    Range columns() const { return taps_inside(first_input.x, W::points, 1, conv.x.width); }
-    Index offset(Index y, Index x) const {
-      return conv.x.offset(n, first_input.y + y, first_input.x + x);
-    }
-    bool has_output(Index y, Index x) const {
-      return conv.y.contains(first_output.y + y, first_output.x + x);
+    const float* trusted_scales(Index piece) const {
+      return tiling.trusted_scales + first_scale + piece * x.channels;
     }
   };
 
-  // A channel's terms add up to at least their norm, so this passes only what the full test would.
-  WG_INLINE bool cores_suffice(float cap) const {
-    const Index channels = conv_.x.channels;
-    Vec sums[kCores] = {};
-    for (Index channel = 0; channel < channels; channel += kLanes) {
-      const Vec scale = load(tiling_.trusted_scales + channel, channels - channel);
-      WG_UNROLL for (int core = 0; core < kCores; ++core) {
-        const Vec norm = root_from_below(load(cores_ + channel * kCores + core * kLanes));
-        sums[core] += at_most(norm * scale, splat(cap));
-      }
+  // The inputs of one piece that lie inside the image.
+  struct Inside {
+    Range rows{}, columns{};
+    Index corner, y_stride, x_stride;
+
+    Inside(const Subject& subject, const TileWalk<T>& tile, const Piece& piece) {
+      const Input& x = subject.x;
+      const Patch patch = tile.inputs(piece, subject.conv.window.padding, subject.conv.depth);
+      corner = x.offset(patch.n, patch.corner.y, patch.corner.x);
+      y_stride = x.y_stride * patch.dilation.y, x_stride = x.x_stride * patch.dilation.x;
+      if (patch.n < 0) return;
+      rows = taps_inside(patch.corner.y, H::points, patch.dilation.y, x.height);
+      columns = taps_inside(patch.corner.x, W::points, patch.dilation.x, x.width);
     }
-    bool suffice = true;
-    WG_UNROLL for (const Vec& sum : sums) suffice &=
-        quick_sum_of_lanes(sum) >= kLeastTerms * cap + kRootOfZero;
-    return suffice;
+    Index offset(Index y, Index x) const { return corner + y * y_stride + x * x_stride; }
+  };
+
+  float* cores_of(Index piece) const {
+    return cores_ + piece * round_up(subject_.x.channels, kLanes) * kCores;
+  }
+
+  // A channel's terms add up to at least their norm, so this passes only what the full test would.
+  WG_INLINE bool cores_suffice(Index n, float cap) const {
+    const Index channels = subject_.x.channels;
+    const Pieces& pieces = subject_.tiling.pieces;
+    Vec sums[kCores] = {};
+    for (Index index = 0; index < pieces.count(); ++index) {
+      const Piece& piece = pieces[index];
+      const bool has_cores = piece.solid.y == H::taps && piece.solid.x == W::taps;
+      if (!has_cores || subject_.conv.depth.slice(n, piece.depth_tap) < 0) continue;
+      const float *scales = subject_.trusted_scales(index), *cores = cores_of(index);
+      for (Index channel = 0; channel < channels; channel += kLanes) {
+        const Vec scale = load(scales + channel, channels - channel);
+        WG_UNROLL for (int core = 0; core < kCores; ++core) {
+          const Vec norm = root_from_below(load(cores + channel * kCores + core * kLanes));
+          sums[core] += at_most(norm * scale, splat(cap));
+        }
+      }
+      bool suffice = true;
+      WG_UNROLL for (const Vec& sum : sums) suffice &=
+          quick_sum_of_lanes(sum) >= kLeastTerms * cap + kRootOfZero;
+      if (suffice) return true;
+    }
+    return false;
   }
 
   // Halves the exponent, which is up to 6% below the root. For zero it gives under kRootOfZero, and
@@ -113,21 +139,45 @@ class WindowTest {
   static WG_INLINE Vec root_from_below(Vec x) { return Vec((IntVec(x) >> 1) + 0x1fb50000); }
   static constexpr float kRootOfZero = 0x1p-63f;
 
-  static __attribute__((noinline)) bool windows_suffice(const Patch& patch, const Tiling& tiling,
+  using WindowSums = Vec[H::outputs][W::outputs];
+
+  static __attribute__((noinline)) bool windows_suffice(Subject subject, const TileWalk<T>& tile,
                                                         float cap) {
-    const Input x = patch.conv.x;
-    const Pair solid = tiling.solid;
-    Range rows = patch.rows(), columns = patch.columns();
-    rows.end = min(rows.end, H::outputs + solid.y - 1);
-    columns.end = min(columns.end, W::outputs + solid.x - 1);
+    WindowSums sums = {};
+    for (Index piece = 0; piece < subject.tiling.pieces.count(); ++piece) {
+      add_terms(subject, tile, piece, cap, sums);
+      // Sums across lanes are slow, and one of each lane's least usually settles it.
+      Vec least = splat(kInfinity);
+      WG_UNROLL for (const auto& row : sums) WG_UNROLL for (const Vec& sum : row) least =
+          at_most(least, sum);
+      if (quick_sum_of_lanes(least) >= kLeastTerms * cap) return true;
+    }
+    const Pair corner = tile.outputs().corner;
+    const Range rows = tile.down().outputs_inside(corner.y);
+    const Range columns = tile.across().outputs_inside(corner.x);
+    for (Index i = rows.begin; i < rows.end; ++i)
+      for (Index j = columns.begin; j < columns.end; ++j)
+        if (quick_sum_of_lanes(sums[i][j]) < kLeastTerms * cap) return false;
+    return true;
+  }
+
+  static WG_INLINE void add_terms(const Subject& subject, const TileWalk<T>& tile, Index piece,
+                                  float cap, WindowSums& sums) {
+    const Input x = subject.x;
+    const Pair solid = subject.tiling.pieces[piece].solid;
+    const float* scales = subject.trusted_scales(piece);
+    const Inside inside(subject, tile, subject.tiling.pieces[piece]);
+    const Range rows{inside.rows.begin, min(inside.rows.end, H::outputs + solid.y - 1)};
+    const Range columns{inside.columns.begin, min(inside.columns.end, W::outputs + solid.x - 1)};
+    if (!solid.y || !solid.x || rows.size() <= 0) return;
     Vec lines[H::points][W::outputs];  // the sums over each window's part of a row
     for (Index row = 0; row < H::points; ++row) {
       Vec pixels[W::points] = {};
       for (Index channel = 0; rows.has(row) && channel < x.channels; channel += kLanes) {
-        const Index count = x.channels - channel, first = patch.offset(row, 0) + channel;
-        const Vec scale = load(tiling.trusted_scales + channel, count);
-        WG_UNROLL for (int i = 0; i < W::points; ++i) if (columns.has(i)) pixels[i] +=
-            at_most(magnitude(load(x.data + (first + i * x.x_stride), count)) * scale, splat(cap));
+        const Index count = x.channels - channel, first = inside.offset(row, 0) + channel;
+        const Vec scale = load(scales + channel, count);
+        WG_UNROLL for (int i = 0; i < W::points; ++i) if (columns.has(i)) pixels[i] += at_most(
+            magnitude(load(x.data + (first + i * inside.x_stride), count)) * scale, splat(cap));
       }
       WG_UNROLL for (int i = 0; i < W::outputs; ++i) {
         Vec sum = pixels[i];
@@ -135,39 +185,31 @@ class WindowTest {
         lines[row][i] = sum;
       }
     }
-    const auto window = [&](int i, int j) WG_LAMBDA {
+    WG_UNROLL for (int i = 0; i < H::outputs; ++i) WG_UNROLL for (int j = 0; j < W::outputs; ++j) {
       Vec sum = lines[i][j];
       WG_UNROLL for (int tap = 1; tap < H::taps; ++tap) if (tap < solid.y) sum += lines[i + tap][j];
-      return sum;
-    };
-    // Sums across lanes are slow, and one of each lane's least usually settles it.
-    Vec least = splat(kInfinity);
-    WG_UNROLL for (int i = 0; i < H::outputs; ++i) WG_UNROLL for (int j = 0; j < W::outputs; ++j)
-        least = at_most(least, window(i, j));
-    if (quick_sum_of_lanes(least) >= kLeastTerms * cap) return true;
-    for (int i = 0; i < H::outputs; ++i)
-      for (int j = 0; j < W::outputs; ++j)
-        if (patch.has_output(i, j) && quick_sum_of_lanes(window(i, j)) < kLeastTerms * cap)
-          return false;
-    return true;
+      sums[i][j] += sum;
+    }
   }
 
   // The squares of tiny inputs are zero too.
-  static __attribute__((noinline)) bool is_blank(const Patch& patch) {
-    const Input& x = patch.conv.x;
-    const Range rows = patch.rows(), columns = patch.columns();
+  static __attribute__((noinline)) bool is_blank(Subject subject, const TileWalk<T>& tile) {
+    const Input& x = subject.x;
     Vec sum{};
-    for (Index row = rows.begin; row < rows.end; ++row)
-      for (Index column = columns.begin; column < columns.end; ++column)
-        for (Index channel = 0; channel < x.channels; channel += kLanes)
-          sum +=
-              magnitude(load(x.data + patch.offset(row, column) + channel, x.channels - channel));
+    for (Index piece = 0; piece < subject.tiling.pieces.count(); ++piece) {
+      const Inside inside(subject, tile, subject.tiling.pieces[piece]);
+      for (Index row = inside.rows.begin; row < inside.rows.end; ++row)
+        for (Index column = inside.columns.begin; column < inside.columns.end; ++column)
+          for (Index c = 0; c < x.channels; c += kLanes)
+            sum += magnitude(load(x.data + inside.offset(row, column) + c, x.channels - c));
+    }
     return !nonzero_lanes(sum);
   }
 
-  const Convolution& conv_;
-  const Tiling& tiling_;
-  float* const cores_;            // [vector of channels][core][lane]: sums of squares
+  const Subject subject_;
+  float* const cores_;  // [piece][vector of channels][core][lane]: sums of squares
+  float* open_cores_ = nullptr;
+  const float* scales_ = nullptr;
   Vec squares_[kCores + 2] = {};  // the rim has two sums, so that neither waits for long
   Vec energy_{};
 };

@@ -88,7 +88,7 @@ def assert_convolution(x, weight, groups, algorithm, once=False):
     result = torch.conv2d(exact(x), exact(weight), padding=padding, groups=groups)
     window, shape = Window(kernel, (1, 1), padding, (1, 1)), tuple(result.shape)
     plan = Correlation.cheapest(
-        x.shape[1], shape, window, groups, "direct", transforms_weights=once
+        x.shape, shape, window, None, groups, "direct", transforms_weights=once
     )
     assert plan.algorithm == algorithm
 

@@ -11,6 +11,7 @@ from wingrad.backends.cpu import _native, correlation
 from wingrad.backends.cpu.convolution import _method
 from wingrad.backends.cpu.formulas import Epilogue
 from wingrad.ops.convolution import Geometry
+from wingrad.winograd import cost
 
 
 @pytest.mark.usefixtures("each_build")
@@ -69,7 +70,8 @@ def test_so_it_is_beside_dead_channels(seeds):
 
 
 def test_weights_that_are_transformed_late(monkeypatch):
-    monkeypatch.setattr(correlation, "suits_late_transform", lambda _, tile: tile is not None)
+    monkeypatch.setattr(cost, "_UNCACHED_FLOATS", 0)
+    monkeypatch.setattr(cost, "_BLOCK_TILES", 10**6)
     forget_choices()
     try:
         assert max(map(local_error.worst_error_of, range(200))) <= TOLERANCE

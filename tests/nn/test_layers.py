@@ -17,7 +17,7 @@ def layer(name, shape, *args, **kwargs):
     return pytest.param(name, shape, args, kwargs, id=f"{name}{args}{kwargs or ''}{shape}")
 
 
-IMAGES, SEQUENCES = (3, 4, 7, 6), (3, 4, 9)
+IMAGES, SEQUENCES, VOLUMES = (3, 4, 7, 6), (3, 4, 9), (2, 4, 5, 7, 6)
 PLAIN = "ReLU ReLU6 LeakyReLU ELU CELU SELU SiLU Mish GELU Sigmoid LogSigmoid Tanh Softplus"
 PLAIN += " Hardtanh Hardswish Identity Flatten PReLU"
 LAYERS = [
@@ -90,10 +90,24 @@ LAYERS = [
         for case in (
             layer(f"{kind}Pad1d", SEQUENCES, 2),
             layer(f"{kind}Pad2d", IMAGES, (1, 2, 0, 3)),
+            layer(f"{kind}Pad3d", VOLUMES, (1, 2, 0, 3, 2, 1)),
         )
     ),
     *(layer(name, IMAGES, p) for name in ("Dropout", "Dropout2d") for p in (0.0, 1.0)),
     layer("Dropout1d", SEQUENCES, 1.0),
+    *(layer("Dropout3d", shape, 1.0) for shape in (VOLUMES, VOLUMES[1:])),
+    layer("Conv3d", VOLUMES, 4, 6, (2, 3, 2), (2, 1, 2), (1, 0, 2), (1, 2, 1), 2),
+    layer("Conv3d", VOLUMES[1:], 4, 2, 3, padding="same", padding_mode="replicate"),
+    layer("ConvTranspose3d", VOLUMES, 4, 6, (3, 2, 1), (2, 3, 1), (1, 0, 0), (1, 2, 0), 2),
+    layer("BatchNorm3d", VOLUMES, 4),
+    layer("InstanceNorm3d", VOLUMES, 4, affine=True, track_running_stats=True),
+    layer("InstanceNorm3d", VOLUMES[1:], 4),
+    layer("MaxPool3d", VOLUMES, 3, 2, 1, (1, 2, 1), ceil_mode=True),
+    layer("AvgPool3d", VOLUMES[1:], 2),
+    layer("AvgPool3d", VOLUMES, 3, 2, 1, True, divisor_override=2),
+    layer("AdaptiveAvgPool3d", VOLUMES, (2, None, 1)),
+    layer("AdaptiveMaxPool3d", VOLUMES, 3),
+    layer("ConstantPad3d", VOLUMES, 1, -1.0),
 ]
 
 

@@ -45,7 +45,11 @@ def test_a_named_algorithm_is_honoured(choose, problem):
     assert choose(problem, "winograd").taps == problem.kernel
 
 
-@pytest.mark.parametrize("kernel", [(1, 1), (2, 3), (7, 7)])
-def test_a_kernel_without_a_tile_is_direct_even_on_request(choose, kernel):
+def test_a_single_tap_is_direct_even_on_request(choose):
+    assert choose(BODY._replace(kernel=(1, 1)), "winograd") is None
+
+
+@pytest.mark.parametrize("kernel", [(5, 5), (7, 7), (1, 7), (1, 31), (1, 128)])
+def test_a_kernel_without_a_tile_of_its_own_is_taken_in_pieces(choose, kernel):
     assert all(tile.taps != kernel for tile in TILES)
-    assert choose(BODY._replace(kernel=kernel), "winograd") is None
+    assert choose(BODY._replace(kernel=kernel)).pieces_of(kernel) > 1

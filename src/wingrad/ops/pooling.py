@@ -24,12 +24,16 @@ from wingrad.ops.windows import Window, average_divisors, output_shape, taps, wi
 __all__ = [
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
     "avg_pool1d",
     "avg_pool2d",
+    "avg_pool3d",
     "max_pool1d",
     "max_pool2d",
+    "max_pool3d",
 ]
 
 AdaptiveSizes = int | Sequence[int | None]  # None keeps a size
@@ -243,6 +247,31 @@ def max_pool2d(
     return _maxima(input, window, return_indices)
 
 
+def max_pool3d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """The maximum of each window of (N, C, D, H, W); with `return_indices`, also where it is."""
+    window = _window(3, kernel_size, stride, padding, dilation, ceil_mode)
+    return _maxima(input, window, return_indices)
+
+
+def _means(input: Tensor, window: Window, count_include_pad: bool, divisor: int | None) -> Tensor:
+    if divisor is None:
+        return _pool(AVG_POOL, input, window, count_include_pad=bool(count_include_pad))
+    if not as_size(divisor):
+        raise ArgumentError(f"avg_pool{window.rank}d: divisor_override cannot be 0")
+    # Once the padding holds every window and counts, all the means share one divisor.
+    window = without_overhang(window, _with_batch(input, window.rank).shape)
+    means = _pool(AVG_POOL, input, window, count_include_pad=True)
+    return means * (prod(window.kernel) / divisor)
+
+
 def avg_pool1d(
     input: Tensor,
     kernel_size: Sizes,
@@ -267,14 +296,21 @@ def avg_pool2d(
 ) -> Tensor:
     """The mean of each window of (N, C, H, W), or its sum over `divisor_override`."""
     window = _window(2, kernel_size, stride, padding, 1, ceil_mode)
-    if divisor_override is None:
-        return _pool(AVG_POOL, input, window, count_include_pad=bool(count_include_pad))
-    if not as_size(divisor_override):
-        raise ArgumentError("avg_pool2d: divisor_override cannot be 0")
-    # Once the padding holds every window and counts, all the means share one divisor.
-    window = without_overhang(window, _with_batch(input, 2).shape)
-    means = _pool(AVG_POOL, input, window, count_include_pad=True)
-    return means * (prod(window.kernel) / divisor_override)
+    return _means(input, window, count_include_pad, divisor_override)
+
+
+def avg_pool3d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """The mean of each window of (N, C, D, H, W), or its sum over `divisor_override`."""
+    window = _window(3, kernel_size, stride, padding, 1, ceil_mode)
+    return _means(input, window, count_include_pad, divisor_override)
 
 
 def _adaptive_size(input: Tensor, output_size: AdaptiveSizes, rank: int) -> Shape:
@@ -328,6 +364,11 @@ def adaptive_avg_pool2d(input: Tensor, output_size: AdaptiveSizes) -> Tensor:
     return _adaptive_averages(input, output_size, 2)
 
 
+def adaptive_avg_pool3d(input: Tensor, output_size: AdaptiveSizes) -> Tensor:
+    """The means of a grid of `output_size` windows that covers (N, C, D, H, W)."""
+    return _adaptive_averages(input, output_size, 3)
+
+
 def adaptive_max_pool1d(
     input: Tensor, output_size: AdaptiveSizes, return_indices: bool = False
 ) -> Any:
@@ -340,3 +381,10 @@ def adaptive_max_pool2d(
 ) -> Any:
     """The maxima of a grid of `output_size` windows that covers (N, C, H, W)."""
     return _adaptive_maxima(input, output_size, 2, return_indices)
+
+
+def adaptive_max_pool3d(
+    input: Tensor, output_size: AdaptiveSizes, return_indices: bool = False
+) -> Any:
+    """The maxima of a grid of `output_size` windows that covers (N, C, D, H, W)."""
+    return _adaptive_maxima(input, output_size, 3, return_indices)

@@ -6,6 +6,7 @@ Costs are in the time that one core takes for one vector multiply-add.
 
 from __future__ import annotations
 
+from math import prod
 from typing import NamedTuple
 
 from wingrad.winograd.tiles import COMPILED_TILES, TILES, Tile
@@ -24,35 +25,68 @@ GATHERING = 1.15
 
 
 class Problem(NamedTuple):
-    """A convolution with a stride and a dilation of 1, and one group."""
+    """A convolution. Tiles need a stride of 1 along the height and the width."""
 
-    batch: int
+    batch: int  # times the depth of the output
     height: int  # of the output
     width: int
-    inputs: int  # channels
+    inputs: int  # channels in a group
     outputs: int
     kernel: tuple[int, int]
+    dilation: tuple[int, int] = (1, 1)
+    groups: int = 1
+    depth: float = 1  # the taps in depth that meet the input, on average
+    direct_share: float = 1  # of the other taps: those that the direct sum does not skip
 
 
 def multiplications(problem: Problem, tile: Tile | None) -> int:
-    """Those of the products, with whole tiles or with None of direct convolution."""
-    rows, points = _rows_and_points(problem, tile)
-    return problem.batch * rows * points * problem.inputs * problem.outputs
-
-
-def _rows_and_points(problem: Problem, tile: Tile | None) -> tuple[int, int]:
+    """Those of the products, with None for direct convolution."""
+    each = problem.batch * problem.depth * problem.groups * problem.inputs * problem.outputs
     if tile is None:
-        return problem.height * problem.width, problem.kernel[0] * problem.kernel[1]
-    return tile.needed_for(problem.height, problem.width), tile.points
+        taps = prod(problem.kernel) * problem.direct_share
+        return round(each * problem.height * problem.width * taps)
+    return round(each * prod(axis.products for axis in _axes(problem, tile)))
+
+
+class _Axis(NamedTuple):
+    """How tiles cover one axis. csrc/kernels/tile.h has the same."""
+
+    tiles: int
+    points: int  # of a tile's pieces
+    products: int  # of all tiles
+
+
+def _axis(size: int, kernel: int, dilation: int, outputs: int, taps: int) -> _Axis:
+    longest, grids = -(-size // dilation), min(dilation, size)
+    steps, pieces = -(-longest // outputs), -(-kernel // taps)
+    tiles, overhang = steps * grids, steps * outputs - longest
+    # A short piece has no point at infinity. Neither has a last tile that overhangs, and a longer
+    # overhang is shared with the first tile, which then has no point 0.
+    points = pieces * (outputs + taps - 1) - (kernel % taps > 0)
+    cut_short = grids if overhang else -size % dilation % grids
+    spared = cut_short * (kernel // taps) + (overhang > 1) * grids * pieces
+    return _Axis(tiles, points, tiles * points - spared)
+
+
+def _axes(problem: Problem, tile: Tile) -> list[_Axis]:
+    size = problem.height, problem.width
+    return [*map(_axis, size, problem.kernel, problem.dilation, tile.outputs, tile.taps)]
 
 
 def cost(problem: Problem, tile: Tile | None, lanes: int, *, transforms_weights: bool) -> float:
     """The modelled time with `tile`, or with None of direct convolution."""
     inputs, outputs = (-(-channels // lanes) for channels in (problem.inputs, problem.outputs))
-    rows, points = _rows_and_points(problem, tile)
-    transforms = _INPUT_TRANSFORM * inputs + _OUTPUT_TRANSFORM * outputs if tile else 0.0
-    weight_vectors = points * problem.inputs * outputs
-    arithmetic = problem.batch * rows * (weight_vectors + points * transforms)
+    arithmetic = multiplications(problem, tile) * outputs / problem.outputs
+    if tile is None:
+        points = prod(problem.kernel) * problem.depth
+    else:
+        down, across = _axes(problem, tile)
+        pieces = tile.pieces_of(problem.kernel) * problem.depth
+        transforms = _INPUT_TRANSFORM * inputs * pieces + _OUTPUT_TRANSFORM * outputs
+        tiles = problem.batch * problem.groups * down.tiles * across.tiles
+        arithmetic += tiles * tile.points * transforms
+        points = down.points * across.points * problem.depth
+    weight_vectors = points * problem.groups * problem.inputs * outputs
     if transforms_weights:
         return arithmetic + _WEIGHT_TRANSFORM * weight_vectors
     # Winograd's weights are up to four times as large. With few tiles to use each, the time goes
@@ -63,28 +97,40 @@ def cost(problem: Problem, tile: Tile | None, lanes: int, *, transforms_weights:
 
 def suits_late_transform(problem: Problem, tile: Tile | None) -> bool:
     """Whether weights that serve one call are best transformed in cache, as the products go."""
-    rows, points = _rows_and_points(problem, tile)
-    is_large = points * problem.inputs * problem.outputs >= _UNCACHED_FLOATS
-    return tile is not None and is_large and problem.batch * rows <= _BLOCK_TILES
+    if tile is None or tile.taps != problem.kernel or problem.groups > 1:
+        return False
+    is_large = tile.points * problem.inputs * problem.outputs >= _UNCACHED_FLOATS
+    tiles = problem.batch * prod(axis.tiles for axis in _axes(problem, tile))
+    return is_large and tiles <= _BLOCK_TILES
 
 
-def allowed_tiles(problem: Problem, algorithm: str, is_phase: bool = False) -> list[Tile | None]:
-    """With None for direct convolution."""
-    offered = COMPILED_TILES if is_phase else TILES
-    tiles = [tile for tile in offered if tile.taps == problem.kernel and algorithm != "direct"]
+def _with_direct(tiles: list[Tile], algorithm: str) -> list[Tile | None]:
+    if algorithm == "direct":
+        return [None]
     return [*tiles] if tiles and algorithm == "winograd" else [None, *tiles]
 
 
+def whole_tiles(problem: Problem, algorithm: str) -> list[Tile | None]:
+    """Those that every device has for this kernel, with None for direct convolution."""
+    return _with_direct([tile for tile in TILES if tile.taps == problem.kernel], algorithm)
+
+
+def allowed_tiles(problem: Problem, algorithm: str) -> list[Tile | None]:
+    """The CPU's: a kernel's own if it has any, and else all that can take it in pieces."""
+    kernel = problem.kernel
+    tiles = [tile for tile in COMPILED_TILES if tile.taps == kernel] or [
+        tile
+        for tile in COMPILED_TILES
+        if all(own <= taps + (taps > 1) for own, taps in zip(tile.taps, kernel, strict=True))
+    ]
+    return _with_direct(tiles, algorithm)
+
+
 def choose_tile(
-    problem: Problem,
-    lanes: int,
-    *,
-    algorithm: str,
-    transforms_weights: bool,
-    is_phase: bool = False,
+    problem: Problem, lanes: int, *, algorithm: str, transforms_weights: bool
 ) -> Tile | None:
     """The cheapest tile that `algorithm` allows, or None for direct convolution."""
     return min(
-        allowed_tiles(problem, algorithm, is_phase),
+        allowed_tiles(problem, algorithm),
         key=lambda tile: cost(problem, tile, lanes, transforms_weights=transforms_weights),
     )

@@ -6,7 +6,7 @@ are three quarters of those in the data sheet of an H100 SXM, and only their rat
 
 from __future__ import annotations
 
-from wingrad.winograd.cost import Problem, allowed_tiles
+from wingrad.winograd.cost import Problem, whole_tiles
 from wingrad.winograd.tiles import Tile
 
 # In a microsecond.
@@ -34,7 +34,7 @@ def _product(batch: int, rows: int, depth: int, columns: int, tf32: bool) -> flo
 
 def cost(problem: Problem, tile: Tile | None, *, tf32: bool, transforms_weights: bool) -> float:
     """The modelled time with `tile`, or with None of a product with the matrix of windows."""
-    batch, height, width, inputs, outputs, kernel = problem
+    batch, height, width, inputs, outputs, kernel, *_ = problem
     pixels, taps = batch * height * width, kernel[0] * kernel[1]
     if tile is None:
         unfolding, epilogue = _pass(pixels * inputs * (1 + taps)), _pass(2 * pixels * outputs)
@@ -52,6 +52,6 @@ def choose_tile(
 ) -> Tile | None:
     """The cheapest tile that `algorithm` allows, or None for direct convolution."""
     return min(
-        allowed_tiles(problem, algorithm),
+        whole_tiles(problem, algorithm),
         key=lambda tile: cost(problem, tile, tf32=tf32, transforms_weights=transforms_weights),
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from math import prod
 from typing import NamedTuple
 
 
@@ -21,16 +20,9 @@ class Tile(NamedTuple):
         """How many tiles cover an output of this size."""
         return -(-height // self.outputs[0]) * -(-width // self.outputs[1])
 
-    def points_needed_for(self, height: int, width: int) -> int:
-        """Those of all these tiles, less the ones that reach only beyond the image.
-
-        The last tile's overhang frees its last point. A longer one is shared with the first tile,
-        and frees its first point too.
-        """
-        return prod(
-            -(-size // outputs) * (outputs + taps - 1) - min(-size % outputs, 2)
-            for size, outputs, taps in zip((height, width), self.outputs, self.taps, strict=True)
-        )
+    def pieces_of(self, kernel: tuple[int, int]) -> int:
+        """How many kernels of its own size make up this one, where zeros fill the last."""
+        return -(-kernel[0] // self.taps[0]) * -(-kernel[1] // self.taps[1])
 
     def __str__(self) -> str:
         if self.taps[0] == 1:
@@ -49,7 +41,7 @@ TILES = (
     Tile((1, 2), (1, 5)),
     Tile((1, 4), (1, 5)),
 )
-# On the CPU, the phases of a 3x3 or a 7x7 kernel with a stride of 2 can also have these.
+# Only the CPU has these, chiefly for the phases of a 3x3 or a 7x7 kernel with a stride of 2.
 COMPILED_TILES = (
     *TILES,
     Tile((4, 4), (2, 2)),

@@ -1,4 +1,4 @@
-"""Convolution and its weight gradient, in 1-D and 2-D, as correlations."""
+"""Convolution and its weight gradient, in 1-D to 3-D, as correlations."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ from functools import lru_cache
 from typing import Any
 
 from wingrad.backends.cpu import _native
-from wingrad.backends.cpu.correlation import Correlation, Window, packed_for, planar_pair
+from wingrad.backends.cpu.correlation import Correlation, Window, packed_for
 from wingrad.backends.cpu.formulas import Epilogue
 from wingrad.backends.cpu.kernels import are_floats, native
 from wingrad.backends.cpu.launches import Launches
-from wingrad.backends.cpu.strided import Method, cheapest_for
+from wingrad.backends.cpu.slicewise import SliceBySlice, correlation_for
+from wingrad.backends.cpu.strided import PhaseByPhase, PhasesAsChannels, cheapest_for
 from wingrad.backends.cpu.views import View, channels_last
+from wingrad.backends.cpu.volumes import Depth
 from wingrad.core.spec import Shape, Spec
 from wingrad.ops.convolution import (
     CONV,
@@ -22,19 +24,28 @@ from wingrad.ops.convolution import (
 )
 from wingrad.ops.fused import FUSED_CONV, Formula
 
+Method = Correlation | SliceBySlice | PhaseByPhase | PhasesAsChannels
+
 
 def are_images(x: Spec, *others: Spec, **_: Any) -> bool:
-    return are_floats(x, *others) and x.ndim <= 4
+    return are_floats(x, *others) and x.ndim <= 5
 
 
 @lru_cache(maxsize=4096)
 def _method(x: Shape, weight: Shape, geometry: Geometry, packs_once: bool, lanes: int) -> Method:
-    output = (x[0], weight[0], *planar_pair(geometry.output_size(x[2:], weight[2:]), 1))
-    window = Window.of(weight[2:], geometry.stride, geometry.padding, geometry.dilation)
-    whole = Correlation.cheapest(
-        x[1], output, window, geometry.groups, geometry.algorithm, transforms_weights=not packs_once
+    y = planar_shape((x[0], weight[0], *geometry.output_size(x[2:], weight[2:])))
+    x, sliding, algorithm = planar_shape(x), (weight[2:], *geometry[:3]), geometry.algorithm
+    window, depth = Window.of(*sliding), Depth.of(*sliding)
+    whole = correlation_for(
+        x, y, window, depth, geometry.groups, algorithm, transforms_weights=not packs_once
     )
-    return cheapest_for(whole, planar_pair(x[2:], 1), output, geometry.algorithm, not packs_once)
+    if isinstance(whole, SliceBySlice):
+        return whole
+    return cheapest_for(whole, x, y, algorithm, not packs_once)
+
+
+def planar_shape(shape: Shape) -> Shape:
+    return shape if len(shape) > 3 else (*shape[:2], 1, shape[2])
 
 
 def _chosen(launches: Launches, *problem: Any) -> Method:
@@ -53,7 +64,7 @@ def algorithm_for(
 
 def trains_with_tiles(x: Shape, weight: Shape, geometry: Geometry) -> bool:
     method = _method(x, weight, geometry, False, _native.lanes())
-    return not isinstance(method, Correlation) or method.tile is not None
+    return isinstance(method, PhaseByPhase | PhasesAsChannels) or method.tile is not None
 
 
 @native(CONV, FUSED_CONV, accepts=are_images)

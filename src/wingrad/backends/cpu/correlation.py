@@ -1,23 +1,27 @@
-"""One sliding of a kernel over channels-last images: its algorithm, weights and launches."""
+"""One sliding of a kernel over images or volumes: its algorithm, weights and launches."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 from math import prod
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from wingrad.backends.cpu import _native
 from wingrad.backends.cpu.formulas import Epilogue
 from wingrad.backends.cpu.launches import Launches
+from wingrad.backends.cpu.regions import bands, mean_taps
 from wingrad.backends.cpu.views import View, channels_last
+from wingrad.backends.cpu.volumes import Depth, as_columns, as_slices
 from wingrad.core.dim import deferred
 from wingrad.core.dtype import uint8
 from wingrad.core.op import Array
 from wingrad.core.spec import Shape
+from wingrad.ops.slicing import WHOLE, Span
 from wingrad.winograd import locality
 from wingrad.winograd.cost import Problem, choose_tile, cost, multiplications, suits_late_transform
 from wingrad.winograd.tiles import COMPILED_TILES, Tile
@@ -25,13 +29,15 @@ from wingrad.winograd.tiles import COMPILED_TILES, Tile
 Pair = tuple[int, int]
 
 _FEW_CHANNELS = 16
+# Regions pay if each has enough pixels to share its weights, and each tap is a product of its own.
+_LEAST_REGION_PIXELS, _LEAST_REGION_CHANNELS, _MOST_SHARE_IN_REGIONS = 32, 129, 0.8
 # As in csrc/kernels/convolution.cpp.
 _DIRECT, _LINE, _FINDINGS = -1, 16, 2
 
 
 def planar_pair(values: Shape, first: int) -> Pair:
-    """One value for each axis of a planar view, where `first` is for the added one."""
-    return (values[0], values[1]) if len(values) == 2 else (first, values[0])
+    """One value for each axis of a planar view, where `first` is for an added one."""
+    return (values[-2], values[-1]) if len(values) > 1 else (first, values[0])
 
 
 def _round_up(size: int, unit: int) -> int:
@@ -48,7 +54,7 @@ class Window(NamedTuple):
 
     @classmethod
     def of(cls, kernel: Shape, stride: Shape, padding: tuple[Pair, ...], dilation: Shape) -> Window:
-        """From the 1-D or 2-D attributes of an op."""
+        """From the attributes of an op, without any depth."""
         before = planar_pair(tuple(pads[0] for pads in padding), 0)
         return cls(planar_pair(kernel, 1), planar_pair(stride, 1), before, planar_pair(dilation, 1))
 
@@ -118,13 +124,31 @@ def packed_for(launches: Launches, form: Form, weight: View) -> tuple[View, View
     )
 
 
-def shares(packed: View, forms: Sequence[Correlation]) -> list[View]:
+def shares(packed: View, forms: Sequence[Form]) -> list[View]:
     """The part of `packed` for each of several forms."""
     views, start = [], 0
     for form in forms:
         views.append(packed.narrowed(0, start, form.packed_size))
         start += form.packed_size
     return views
+
+
+_Regions = tuple[tuple[Span, Span], ...]
+
+
+def _regions(x: Shape, y: Shape, window: Window, groups: int) -> tuple[_Regions, float]:
+    """Parts of the output that skip taps which meet only padding, and the share that is left."""
+    if x[1] // groups < _LEAST_REGION_CHANNELS or max(window.padding) <= 0:
+        return (), 1
+    axes = [*map(bands, x[-2:], y[-2:], *window)]
+    share = prod(map(mean_taps, axes)) / prod(window.kernel)
+    pixels = prod(y) // y[1] // prod(map(len, axes))
+    if share > _MOST_SHARE_IN_REGIONS or pixels < _LEAST_REGION_PIXELS:
+        return (), 1
+    rows, columns = ([Span(*band[:2]) for band in axis[:-1]] for axis in axes)
+    rows.append(Span(axes[0][-1].start))
+    columns.append(Span(axes[1][-1].start))
+    return tuple(product(rows, columns)), share
 
 
 @dataclass(frozen=True)
@@ -139,10 +163,13 @@ class Correlation:
     window: Window
     groups: int
     solid: Pair
+    depth: Depth | None = None  # of a volume
     tile: Tile | None = None
-    turns: bool = False  # TensorFlow and JAX export a sequence as a column; the tiles are for rows
+    turns: bool = False  # its kernel is a column, and the tiles are for rows
+    runs_in_depth: bool = False  # that column is the depth of a volume
     transforms_late: bool = False
     may_pair: bool = True  # whether the products may use Winograd's inner product
+    regions: _Regions = ()
     cost: float = field(default=0.0, compare=False)
     multiplications: int = field(default=0, compare=False)
 
@@ -153,9 +180,10 @@ class Correlation:
     @classmethod
     def cheapest(
         cls,
-        inputs: int,
-        output: Shape,
+        x: Shape,
+        y: Shape,
         window: Window,
+        depth: Depth | None,
         groups: int,
         algorithm: str,
         *,
@@ -163,30 +191,42 @@ class Correlation:
         is_phase: bool = False,
         solid: Pair | None = None,
     ) -> Correlation:
-        """For planar images of the shape `output`."""
-        (batch, outputs, height, width), lanes, tile = output, _native.lanes(), None
-        is_column = width == window.kernel[1] == 1 < window.kernel[0]
-        problem = Problem(batch, height, width, inputs, outputs, window.kernel)
-        if is_column:
-            problem = Problem(batch, width, height, inputs, outputs, window.turned().kernel)
-        if groups == 1 < max(inputs, outputs) and window.stride == window.dilation == (1, 1):
-            settings = {"transforms_weights": transforms_weights, "is_phase": is_phase}
-            tile = choose_tile(problem, lanes, algorithm=algorithm, **settings)
-        count = multiplications(problem, None) // groups
-        if tile:
-            count = batch * tile.points_needed_for(problem.height, problem.width) * inputs * outputs
+        """From images or volumes of the shape `x` to those of the shape `y`."""
+        is_pointwise = window[:3] == ((1, 1), (1, 1), (0, 0)) and x[3:] == y[3:]
+        if depth and depth.kernel > depth.stride == 1 and is_pointwise and not is_phase:
+            column = Window((depth.kernel, 1), (1, 1), (depth.padding, 0), (depth.dilation, 1))
+            shapes = [(*each[:3], prod(each[3:])) for each in (x, y)]
+            found = cls.cheapest(
+                *shapes, column, None, groups, algorithm, transforms_weights=transforms_weights
+            )
+            if found.tile:
+                return replace(found, runs_in_depth=True)
+
+        regions, share = _regions(x, y, window, groups)
+        is_column = window.kernel[1] == 1 < window.kernel[0]
+        turns = is_column and all(tile.taps != window.kernel for tile in COMPILED_TILES)
+        own, (height, width) = (window.turned(), y[:-3:-1]) if turns else (window, y[-2:])
+        problem = Problem(
+            *(y[0] * prod(y[2:-2]), height, width, x[1] // groups, y[1] // groups),
+            *(own.kernel, own.dilation, groups),
+            depth=mean_taps(bands(x[2], y[2], *depth)) if depth else 1,
+            direct_share=share,
+        )
+        lanes, tile = _native.lanes(), None
+        if window.stride == (1, 1) and groups < max(x[1], y[1]):
+            tile = choose_tile(
+                problem, lanes, algorithm=algorithm, transforms_weights=transforms_weights
+            )
         return cls(
-            inputs,
-            outputs,
-            window,
-            groups,
-            solid or window.kernel,
-            tile,
-            turns=is_column and tile is not None,
-            transforms_late=transforms_weights and suits_late_transform(problem, tile),
+            *(x[1], y[1], window, groups, solid or window.kernel, depth, tile),
+            turns=turns and tile is not None,
+            transforms_late=transforms_weights
+            and not depth
+            and suits_late_transform(problem, tile),
             may_pair=algorithm != "direct",
+            regions=() if tile else regions,
             cost=cost(problem, tile, lanes, transforms_weights=transforms_weights),
-            multiplications=count,
+            multiplications=multiplications(problem, tile),
         )
 
     @property
@@ -203,16 +243,23 @@ class Correlation:
         return _round_up(self.outputs // self.groups, _native.lanes()) * self.inputs
 
     @property
+    def kernel(self) -> Shape:
+        """As the weight has it."""
+        if self.runs_in_depth:
+            return (*self.window.kernel, 1)
+        return (self.depth.kernel, *self.window.kernel) if self.depth else self.window.kernel
+
+    @property
     def _direct_size(self) -> int:
-        return prod(self.window.kernel) * (
-            self.inputs if self.is_depthwise else self._matrix_size()
-        )
+        return prod(self.kernel) * (self.inputs if self.is_depthwise else self._matrix_size())
 
     @property
     def tiles_size(self) -> int:
         assert self.tile is not None
+        pieces = self.tile.pieces_of(self._window.kernel) * (self.depth.kernel if self.depth else 1)
         points = prod(self.tile.taps) if self.transforms_late else self.tile.points
-        return _LINE + _round_up(2 * self.inputs, _LINE) + points * self._matrix_size()
+        scales = _round_up(2 * pieces * self.inputs, _LINE)
+        return _LINE + scales + pieces * points * self._matrix_size()
 
     @property
     def on_demand_size(self) -> int:
@@ -256,11 +303,12 @@ class Correlation:
         assert self.tile is not None
         tile = _DIRECT if self.transforms_late else COMPILED_TILES.index(self.tile)
         source, target = (
-            self._turned(_packable(launches, weight)),
+            self._filters(_packable(launches, weight)),
             packed.narrowed(0, 0, self.tiles_size),
         )
         limits = filling + locality.chance_zeros(prod(weight.shape)), locality.limits_for(self.tile)
-        launches.add("pack_for_tiles", source, tile, self._turned_solid, target, findings, limits)
+        tiling = self.groups, tile, self._turned_solid
+        launches.add("pack_for_tiles", source, tiling, target, findings, limits)
 
     # Launches
 
@@ -278,26 +326,38 @@ class Correlation:
         if self.tile:
             doubts = self.run_tiles(launches, x, packed, findings, y, epilogue)
             room = packed.narrowed(0, self.tiles_size, self.on_demand_size)
-            return self.fill_in(launches, x, weight, room, findings, y, epilogue, doubts)
-        (x, window), values = self._input(launches, x, y), packed.narrowed(0, 0, self._direct_size)
+            self.fill_in(launches, x, weight, room, findings, y, epilogue, doubts)
+            return
+        depth, values = self._depth(x, y), packed.narrowed(0, 0, self._direct_size)
+        arranged = partial(self._arranged, launches)
+        (x, window), y, epilogue = self._input(launches, x, y), arranged(y), epilogue.on(arranged)
         if self.is_depthwise:
-            return launches.add("convolve_depthwise", x, y, window, values, epilogue.arguments())
+            launches.add("convolve_depthwise", x, y, window, values, epilogue.arguments())
+            return
         weights = values, findings, self.may_pair
-        return launches.add("convolve", x, y, window, self.groups, weights, epilogue.arguments())
+        for part, own, finish in self._in_regions(y, window, epilogue):
+            launches.add("convolve", x, part, own, self.groups, depth, weights, finish.arguments())
+
+    def _in_regions(
+        self, y: View, window: Window, epilogue: Epilogue
+    ) -> Iterator[tuple[View, Window, Epilogue]]:
+        if not self.regions:
+            yield y, window, epilogue
+        for rows, columns in self.regions:
+            top = window.padding[0] - (rows.start or 0) * window.stride[0]
+            left = window.padding[1] - (columns.start or 0) * window.stride[1]
+            part = partial(View.on_planes, rows=rows, columns=columns)
+            yield part(y), window._replace(padding=(top, left)), epilogue.on(part)
 
     def run_tiles(
         self, launches: Launches, x: View, packed: View, findings: View, y: View, epilogue: Epilogue
     ) -> View:
-        """Writes the tiles that pass the test, and returns the flags of the other pixels."""
+        """Writes the tiles that pass the test, and returns each group's flags of other pixels."""
         assert self.tile is not None
-        doubts = launches.empty((1 + y.shape[0] * prod(y.shape[2:]),), dtype=uint8)
-        x, window = self._input(launches, x, y)
+        doubts = launches.empty((1 + self.groups * y.shape[0] * prod(y.shape[2:]),), dtype=uint8)
         tiling = COMPILED_TILES.index(self.tile), self.transforms_late, self._turned_solid
         weights = packed.narrowed(0, 0, self.tiles_size), findings
-        finish = epilogue.on(self._turned).arguments()
-        launches.add(
-            "convolve_tiles", x, self._turned(y), window, 1, tiling, weights, doubts, finish
-        )
+        self._add(launches, "convolve_tiles", x, y, epilogue, tiling, weights, doubts)
         return doubts
 
     def fill_in(
@@ -313,28 +373,53 @@ class Correlation:
     ) -> None:
         """Write the pixels that tiles have left out, by direct convolution."""
         with launches.only_if(doubts.narrowed(0, 0, 1), True):
-            x, window = self._input(launches, x, y)
-            weights = self._turned(weight.planar()), room, findings
-            finish = epilogue.on(self._turned).arguments()
-            launches.add("fill_in", x, self._turned(y), window, 1, weights, doubts, finish)
+            filters = self._filters(weight.planar())
+            self._add(launches, "fill_in", x, y, epilogue, filters, room, findings, doubts)
 
     def weight_gradient(self, launches: Launches, x: View, y_grad: View) -> View:
         """The gradient of the planar weight, channels-last."""
-        x, window = self._input(launches, x, y_grad.planar())
-        y_grad = self._turned(launches.images(y_grad))
-        shape = (self.outputs, self.inputs // self.groups, *self.window.kernel)
-        order = (1, 2, 3, 0) if self.is_depthwise else channels_last(4)
+        depth, (x, window) = self._depth(x, y_grad), self._input(launches, x, y_grad)
+        y_grad = self._arranged(launches, launches.images(y_grad))
+        shape = (self.outputs, self.inputs // self.groups, *self.kernel)
+        order = (1, 2, 3, 0) if self.is_depthwise else channels_last(len(shape))
         result = launches.empty(shape, order)
         if self.is_depthwise:
             launches.add("depthwise_weight_gradient", x, y_grad, window, result.permuted(*order))
         else:
             tile = COMPILED_TILES.index(self.tile) if self.tile else _DIRECT
-            to = result.permuted(*order)
-            launches.add("weight_gradient", x, y_grad, window, self.groups, tile, to, self.may_pair)
+            to = result.permuted(*order), self.may_pair
+            launches.add("weight_gradient", x, y_grad, window, self.groups, depth, tile, to)
         return result
 
+    # The operands, as the kernels take them
+
+    def _add(
+        self, launches: Launches, kernel: str, x: View, y: View, epilogue: Epilogue, *more: Any
+    ) -> None:
+        depth, (x, window) = self._depth(x, y), self._input(launches, x, y)
+        arranged = partial(self._arranged, launches)
+        finish = epilogue.on(arranged).arguments()
+        launches.add(kernel, x, arranged(y), window, self.groups, depth, more, finish)
+
+    def _depth(self, x: View, y: View) -> tuple[int, ...] | None:
+        """None if each slice meets only its own."""
+        if self.depth is None or (self.depth[:3] == (1, 1, 0) and x.shape[2] == y.shape[2]):
+            return None
+        return x.shape[2], y.shape[2], *self.depth
+
     def _turned(self, view: View) -> View:
-        return view.permuted(0, 1, 3, 2) if self.turns else view
+        last = view.ndim - 1
+        return view.permuted(*range(last - 1), last, last - 1) if self.turns else view
+
+    def _arranged(self, launches: Launches, view: View) -> View:
+        return self._turned((as_columns if self.runs_in_depth else as_slices)(launches, view))
+
+    def _filters(self, weight: View) -> View:
+        return self._turned(weight.sliced((*[WHOLE] * 4, 0)) if self.runs_in_depth else weight)
+
+    @property
+    def _window(self) -> Window:
+        return self.window.turned() if self.turns else self.window
 
     @property
     def _turned_solid(self) -> Pair:
@@ -346,18 +431,16 @@ class Correlation:
         # read from an input that holds its own padding.
         has_few = self.inputs < _FEW_CHANNELS and self.groups == dilation[1] == 1 < kernel[1]
         if self.tile or self.is_depthwise or not has_few:
-            return self._turned(
-                launches.images(x)
-            ), self.window.turned() if self.turns else self.window
+            return self._arranged(launches, launches.images(x)), self._window
         x = x.planar()
-        start, width = max(left, 0), x.shape[3]
-        after = deferred(max, (y.shape[3] - 1) * stride[1] + kernel[1] - left - width, 0)
-        padded = launches.empty((*x.shape[:3], start + width + after), channels_last(4))
+        start, width, last = max(left, 0), x.shape[-1], x.ndim - 1
+        after = deferred(max, (y.shape[-1] - 1) * stride[1] + kernel[1] - left - width, 0)
+        padded = launches.empty((*x.shape[:-1], start + width + after), channels_last(x.ndim))
         zero = launches.filled(0)
-        launches.copy(zero, padded.narrowed(3, 0, start))
-        launches.copy(x, padded.narrowed(3, start, width))
-        launches.copy(zero, padded.narrowed(3, start + width, after))
-        return padded, Window(kernel, stride, (top, left - start), dilation)
+        launches.copy(zero, padded.narrowed(last, 0, start))
+        launches.copy(x, padded.narrowed(last, start, width))
+        launches.copy(zero, padded.narrowed(last, start + width, after))
+        return as_slices(launches, padded), Window(kernel, stride, (top, left - start), dilation)
 
 
 def _packable(launches: Launches, weight: View) -> View:

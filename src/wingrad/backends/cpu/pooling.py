@@ -1,54 +1,93 @@
-"""Max and average pooling in 1-D and 2-D, and their gradients."""
+"""Max and average pooling and their gradients. A volume is pooled slice by slice, then in depth."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from math import prod
+from typing import Any, NamedTuple
 
 from wingrad.backends.cpu import correlation
 from wingrad.backends.cpu.kernels import are_floats, native
 from wingrad.backends.cpu.launches import Launches
 from wingrad.backends.cpu.views import View, channels_last
+from wingrad.backends.cpu.volumes import Depth, as_columns, as_slices
 from wingrad.core.spec import Shape, Spec
 from wingrad.ops.pooling import AVG_POOL, AVG_POOL_GRAD, MAX_POOL, MAX_POOL_GRAD
-from wingrad.ops.windows import Window
+from wingrad.ops.windows import Window, output_shape
 
 
 def _are_images(x: Spec, *others: Spec, window: Window, **_: Any) -> bool:
-    return are_floats(x) and window.rank <= 2 and x.ndim == window.rank + 2
+    return are_floats(x) and window.rank <= 3 and x.ndim == window.rank + 2
 
 
-def _pool(launches: Launches, kernel: str, x: View, window: Window, *more: Any) -> View:
-    y = launches.result(channels_last(x.ndim), may_have_gaps=True)
-    planar = correlation.Window.of(window.kernel, window.stride, window.padding, window.dilation)
-    launches.add(kernel, launches.images(x), y.planar(), planar, more)
-    return y
+class _Stage(NamedTuple):
+    """Pooling in 2-D. `counted` has the positions along each axis that an average divides by."""
+
+    as_images: Callable[[Launches, View], View]
+    window: correlation.Window
+    counted: list[tuple[int, int]]
+
+    def add(self, launches: Launches, kernel: str, source: View, target: View, *more: Any) -> View:
+        images = [self.as_images(launches, each) for each in (launches.images(source), target)]
+        launches.add(kernel, images, self.window, more)
+        return target
 
 
-def _counted(window: Window, shape: Shape, count_include_pad: bool) -> list[tuple[int, int]]:
-    """The positions along each axis that an average divides by."""
+def _stages(window: Window, shape: Shape, count_include_pad: bool = False) -> list[_Stage]:
     pairs = zip(shape[2:], window.padding, strict=True)
-    ranges = [(-a, size + b) if count_include_pad else (0, size) for size, (a, b) in pairs]
-    return [(0, 1), *ranges][-2:]
+    counted = [(-a, size + b) if count_include_pad else (0, size) for size, (a, b) in pairs]
+    stages = [_Stage(as_slices, correlation.Window.of(*window[:4]), [(0, 1), *counted][-2:])]
+    if depth := Depth.of(*window[:4]):
+        column = correlation.Window(*zip(depth, (1, 1, 0, 1), strict=True))
+        everywhere = 0, prod(output_shape(window, shape)[3:])
+        if depth[:3] != (1, 1, 0) or window.padding[0][1]:
+            stages.append(_Stage(as_columns, column, [counted[0], everywhere]))
+    return stages
+
+
+def _result(launches: Launches) -> View:
+    return launches.result(channels_last(launches.site.specs[0].ndim), may_have_gaps=True)
+
+
+def _halfway(launches: Launches, whole: Shape, pooled: Shape) -> View:
+    """Room for a volume of which only the slices are pooled."""
+    return launches.empty((*whole[:3], *pooled[3:]), channels_last(5))
 
 
 @native(MAX_POOL, accepts=_are_images)
 def _max_pool(launches: Launches, x: View, *, window: Window) -> View:
-    return _pool(launches, "max_pool", x, window)
+    y, stages = _result(launches), _stages(window, x.shape)
+    if stages[1:]:
+        x = stages[0].add(launches, "max_pool", x, _halfway(launches, x.shape, y.shape))
+    return stages[-1].add(launches, "max_pool", x, y)
 
 
 @native(MAX_POOL_GRAD, accepts=_are_images)
 def _max_pool_grad(launches: Launches, grad: View, x: View, *, window: Window) -> View:
-    return _pool(launches, "max_pool_gradient", grad, window, launches.images(x))
+    x, (planes, *in_depth) = launches.images(x), _stages(window, x.shape)
+    for stage in in_depth:
+        maxima, spread = (_halfway(launches, x.shape, grad.shape) for _ in range(2))
+        planes.add(launches, "max_pool", x, maxima)
+        grad = stage.add(launches, "max_pool_gradient", grad, spread, as_columns(launches, maxima))
+    x_grad = _result(launches)
+    return planes.add(launches, "max_pool_gradient", grad, x_grad, as_slices(launches, x))
 
 
 @native(AVG_POOL, accepts=_are_images)
 def _avg_pool(launches: Launches, x: View, *, window: Window, count_include_pad: bool) -> View:
-    return _pool(launches, "average_pool", x, window, _counted(window, x.shape, count_include_pad))
+    y, (*earlier, last) = _result(launches), _stages(window, x.shape, count_include_pad)
+    for stage in earlier:
+        means = _halfway(launches, x.shape, y.shape)
+        x = stage.add(launches, "average_pool", x, means, stage.counted)
+    return last.add(launches, "average_pool", x, y, last.counted)
 
 
 @native(AVG_POOL_GRAD, accepts=_are_images)
 def _avg_pool_grad(
     launches: Launches, grad: View, *, input_shape: Shape, window: Window, count_include_pad: bool
 ) -> View:
-    counted = _counted(window, input_shape, count_include_pad)
-    return _pool(launches, "average_pool_gradient", grad, window, counted)
+    planes, *in_depth = _stages(window, input_shape, count_include_pad)
+    for stage in in_depth:
+        spread = _halfway(launches, input_shape, grad.shape)
+        grad = stage.add(launches, "average_pool_gradient", grad, spread, stage.counted)
+    return planes.add(launches, "average_pool_gradient", grad, _result(launches), planes.counted)

@@ -2,6 +2,7 @@
 
 With a stride s, the taps t, t + s, t + 2s... meet only every s-th input. Each such phase of the
 input is an image, with a small kernel of its own, and the convolution is the sum over the phases.
+The depth of a volume has no tiles, and so needs no phases.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from wingrad.backends.cpu.correlation import Correlation, Pair, Window, shares
 from wingrad.backends.cpu.formulas import Epilogue
 from wingrad.backends.cpu.launches import Launches
 from wingrad.backends.cpu.views import View, channels_last
+from wingrad.backends.cpu.volumes import as_slices
 from wingrad.core.spec import Shape
 from wingrad.ops.slicing import Span
 from wingrad.winograd.cost import GATHERING
@@ -48,6 +50,11 @@ def _phases(window: Window) -> list[_Phase]:
     ]
 
 
+def _empty_weight(launches: Launches, correlation: Correlation) -> View:
+    shape = correlation.outputs, correlation.inputs // correlation.groups, *correlation.kernel
+    return launches.empty(shape, channels_last(len(shape)))
+
+
 @dataclass(frozen=True)
 class _Decomposition:
     """Does the work of `whole`, which has no tile."""
@@ -66,10 +73,6 @@ class _Decomposition:
     @property
     def multiplications(self) -> int:
         return sum(part.multiplications for part in self.parts)
-
-    def _empty_weight(self, launches: Launches) -> View:
-        whole = self.whole
-        return launches.empty((whole.outputs, whole.inputs, *whole.window.kernel), channels_last(4))
 
 
 class PhaseByPhase(_Decomposition):
@@ -106,7 +109,7 @@ class PhaseByPhase(_Decomposition):
             step = Epilogue(residual=y)
 
     def weight_gradient(self, launches: Launches, x: View, y_grad: View) -> View:
-        x, result = launches.images(x), self._empty_weight(launches)
+        x, result = launches.images(x), _empty_weight(launches, self.whole)
         for phase, part in zip(self.phases, self.parts, strict=True):
             taps = part.weight_gradient(launches, x.on_planes(*phase.inputs), y_grad)
             launches.copy(taps, result.on_planes(*phase.taps))
@@ -129,15 +132,17 @@ class PhasesAsChannels(_Decomposition):
 
     def _stacked_input(self, launches: Launches, x: View, y: View) -> View:
         part, window = self.parts[0], self.whole.window
-        size = [n + taps - 1 for n, taps in zip(y.shape[2:], part.window.kernel, strict=True)]
-        stacked = launches.empty((y.shape[0], part.inputs, *size), channels_last(4))
+        size = [n + taps - 1 for n, taps in zip(y.shape[-2:], part.window.kernel, strict=True)]
+        shape = y.shape[0], part.inputs, *x.shape[2:-2], *size
+        stacked = launches.empty(shape, channels_last(len(shape)))
         corner = min(window.kernel[0], window.stride[0]), min(window.kernel[1], window.stride[1])
-        launches.add("gather_patches", x.planar(), stacked, window._replace(kernel=corner))
+        images = as_slices(launches, x), as_slices(launches, stacked)
+        launches.add("gather_patches", images, window._replace(kernel=corner))
         return stacked
 
     def pack(self, launches: Launches, weight: View, packed: View, findings: View) -> None:
         part = self.parts[0]
-        stacked = launches.empty((part.outputs, part.inputs, *part.window.kernel), channels_last(4))
+        stacked = _empty_weight(launches, part)
         launches.copy(launches.filled(0), stacked)
         for phase, target in self._taps_in(stacked):
             launches.copy(weight.planar().on_planes(*phase.taps), target)
@@ -163,37 +168,40 @@ class PhasesAsChannels(_Decomposition):
 
     def weight_gradient(self, launches: Launches, x: View, y_grad: View) -> View:
         stacked = self._stacked_input(launches, x, y_grad.planar())
-        result = self._empty_weight(launches)
+        result = _empty_weight(launches, self.whole)
         for phase, taps in self._taps_in(self.parts[0].weight_gradient(launches, stacked, y_grad)):
             launches.copy(taps, result.on_planes(*phase.taps))
         return result
 
 
-Method = Correlation | PhaseByPhase | PhasesAsChannels
-
-
 def cheapest_for(
-    whole: Correlation, size: Shape, output: Shape, algorithm: str, transforms_weights: bool
-) -> Method:
-    """`whole`, which reads images of this size, or a decomposition that stands in for it."""
+    whole: Correlation, x: Shape, y: Shape, algorithm: str, transforms_weights: bool
+) -> Correlation | PhaseByPhase | PhasesAsChannels:
+    """`whole`, which takes the shape `x` to `y`, or a decomposition that stands in for it."""
     window = whole.window
-    is_plain = whole.groups == prod(window.dilation) == 1 and not whole.is_depthwise
-    fits = all(length >= stride for length, stride in zip(size, window.stride, strict=True))
+    has_few = whole.inputs // whole.groups < _LEAST_UNSTACKED_CHANNELS
+    is_plain = prod(window.dilation) == 1 and not (
+        whole.is_depthwise or (has_few and whole.groups > 1)
+    )
+    fits = all(length >= stride for length, stride in zip(x[-2:], window.stride, strict=True))
     if not (is_plain and fits and 1 < prod(window.stride) <= 4 and algorithm != "direct"):
         return whole
 
-    def part(inputs: int, own: Window, solid: Pair | None = None) -> Correlation:
-        settings = {"transforms_weights": transforms_weights, "is_phase": True}
-        return Correlation.cheapest(inputs, output, own, 1, algorithm, solid=solid, **settings)
+    def part(inputs: int, size: Shape, own: Window, solid: Pair | None = None) -> Correlation:
+        problem = (x[0], inputs, *x[2:-2], *size), y, own, whole.depth, whole.groups, algorithm
+        return Correlation.cheapest(
+            *problem, transforms_weights=transforms_weights, is_phase=True, solid=solid
+        )
 
     windows = [phase.window for phase in _phases(window)]
-    found: Method
-    if whole.inputs < _LEAST_UNSTACKED_CHANNELS:
+    size = tuple(-(-length // stride) for length, stride in zip(x[-2:], window.stride, strict=True))
+    found: PhaseByPhase | PhasesAsChannels
+    if has_few:
         common = Window(windows[0].kernel, (1, 1), (0, 0), (1, 1))
-        stacked = part(whole.inputs * len(windows), common, windows[-1].kernel)
+        stacked = part(whole.inputs * len(windows), size, common, windows[-1].kernel)
         found = PhasesAsChannels(whole, (stacked,))
     else:
-        found = PhaseByPhase(whole, tuple(part(whole.inputs, each) for each in windows))
+        found = PhaseByPhase(whole, tuple(part(whole.inputs, size, each) for each in windows))
     is_cheaper = GATHERING * sum(part.cost for part in found.parts) < whole.cost
     has_tiles = any(part.tile for part in found.parts)
     return found if has_tiles and (algorithm == "winograd" or is_cheaper) else whole

@@ -10,22 +10,25 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from wingrad.backends.cpu import _native
-from wingrad.backends.cpu.convolution import are_images
-from wingrad.backends.cpu.correlation import Correlation, Window, packed_for, planar_pair, shares
+from wingrad.backends.cpu.convolution import are_images, planar_shape
+from wingrad.backends.cpu.correlation import Correlation, Window, packed_for, shares
 from wingrad.backends.cpu.formulas import Epilogue
 from wingrad.backends.cpu.kernels import native
 from wingrad.backends.cpu.launches import Launches
+from wingrad.backends.cpu.slicewise import SliceBySlice, correlation_for
 from wingrad.backends.cpu.views import View, channels_last
+from wingrad.backends.cpu.volumes import Depth, as_slices
+from wingrad.core.dim import equal
 from wingrad.core.op import Array
 from wingrad.core.spec import Shape
 from wingrad.ops.convolution import CONV_TRANSPOSE, Geometry
 from wingrad.ops.fused import FUSED_CONV_TRANSPOSE, Formula
-from wingrad.ops.slicing import Span
+from wingrad.ops.slicing import WHOLE, Span
 
 # Up to this many channels in all, the phases share vectors that each alone would leave half empty.
 _MOST_MERGED_CHANNELS = 16
 
-Spans = tuple[Span, Span]
+Spans = tuple[Span, ...]  # for the depth if there is one, the height and the width
 
 
 class _Phase(NamedTuple):
@@ -59,11 +62,11 @@ def _phases(size: int, kernel: int, stride: int, padding: int, dilation: int) ->
 
 
 class _Part(NamedTuple):
-    """A phase of the rows crossed with one of the columns."""
+    """A phase of each axis."""
 
     outputs: Spans
     taps: Spans
-    correlation: Correlation
+    correlation: Correlation | SliceBySlice
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ class _Transposition:
     groups: int
 
     @property
-    def correlations(self) -> list[Correlation]:
+    def correlations(self) -> list[Correlation | SliceBySlice]:
         return [part.correlation for part in self.parts]
 
     @property
@@ -85,13 +88,13 @@ class _Transposition:
         inputs, outputs, *kernel = weight.planar().shape
         by_group = launches.reshape(weight, self.groups, inputs // self.groups, outputs, *kernel)
         shape = self.groups * outputs, inputs // self.groups, *kernel
-        return launches.reshape(by_group.permuted(0, 2, 1, 3, 4), *shape)
+        return launches.reshape(by_group.permuted(0, 2, 1, *range(3, by_group.ndim)), *shape)
 
     def pack(self, launches: Launches, weight: View, packed: View, findings: View) -> None:
         swapped = self.swapped(launches, weight)
         swapped = swapped if swapped.strides[0] == 1 else launches.images(swapped)
         for part, own in zip(self.parts, shares(packed, self.correlations), strict=True):
-            part.correlation.pack(launches, swapped.on_planes(*part.taps), own, findings)
+            part.correlation.pack(launches, _within(part.taps, swapped), own, findings)
 
     def run(
         self,
@@ -104,38 +107,51 @@ class _Transposition:
         epilogue: Epilogue,
     ) -> None:
         for part, own in zip(self.parts, shares(packed, self.correlations), strict=True):
-            has_tiles = part.correlation.tile is not None  # and so one group, and no copy
-            taps = self.swapped(launches, weight).on_planes(*part.taps) if has_tiles else weight
+            has_tiles = part.correlation.tile is not None  # only they read the weight again
+            taps = _within(part.taps, self.swapped(launches, weight)) if has_tiles else weight
             target, finish = _on(part.outputs, x, epilogue)
             part.correlation.run(launches, y, taps, own, findings, target, finish)
         for outputs in self.unreached:
             target, finish = _on(outputs, x, epilogue)
-            launches.add("apply_epilogue", target, None, finish.arguments())
+            _finish(launches, target, None, finish)
+
+
+def _within(spans: Spans, view: View) -> View:
+    return view.sliced((WHOLE, WHOLE, *spans))
 
 
 def _on(outputs: Spans, x: View, epilogue: Epilogue) -> tuple[View, Epilogue]:
-    return x.on_planes(*outputs), epilogue.on(lambda view: view.on_planes(*outputs))
+    return _within(outputs, x), epilogue.on(partial(_within, outputs))
+
+
+def _finish(launches: Launches, x: View, sums: View | None, epilogue: Epilogue) -> None:
+    images = partial(as_slices, launches)
+    finish = epilogue.on(images).arguments()
+    launches.add("apply_epilogue", images(x), sums and images(sums), finish)
 
 
 @lru_cache(maxsize=4096)
 def _transposition(
-    inputs: int, weight: Shape, output: Shape, geometry: Geometry, packs_once: bool, lanes: int
+    y: Shape, weight: Shape, x: Shape, geometry: Geometry, packs_once: bool, lanes: int
 ) -> _Transposition:
-    window = Window.of(weight[2:], geometry.stride, geometry.padding, geometry.dilation)
+    y, x, sliding = planar_shape(y), planar_shape(x), (weight[2:], *geometry[:3])
+    window, depth = Window.of(*sliding), Depth.of(*sliding)
+    axes = [*([depth] if depth else []), *zip(*window, strict=True)]
     parts, unreached = [], []
-    for phases in product(*map(_phases, planar_pair(output[2:], 1), *window)):
+    for phases in product(*(_phases(size, *axis) for size, axis in zip(x[2:], axes, strict=True))):
         outputs, sizes, taps, kernel, padding, dilation = zip(*phases, strict=True)
         if 0 in kernel:
             unreached.append(outputs)
             continue
-        correlation = Correlation.cheapest(
-            inputs,
-            (*output[:2], *sizes),
-            Window(kernel, (1, 1), padding, dilation),
+        correlation = correlation_for(
+            y,
+            (*x[:2], *sizes),
+            Window(kernel[-2:], (1, 1), padding[-2:], dilation[-2:]),
+            depth and Depth(kernel[0], 1, padding[0], dilation[0]),
             geometry.groups,
             geometry.algorithm,
             transforms_weights=not packs_once,
-            is_phase=window.stride != (1, 1),
+            is_phase=prod(geometry.stride) > 1,
         )
         parts.append(_Part(outputs, taps, correlation))
     return _Transposition(tuple(parts), tuple(unreached), geometry.groups)
@@ -149,7 +165,8 @@ def _run_as_channels(
     Their kernels are filled with zeros to a common size, and those would turn an infinity into a
     NaN that does not belong there. The flag that this returns is set if there is any such value.
     """
-    windows, channels = [each.window for each in method.correlations], x.shape[1]
+    windows = [each.window for each in method.correlations if isinstance(each, Correlation)]
+    channels = x.shape[1]
     top, left = (max(window.padding[axis] for window in windows) for axis in (0, 1))
     places = [
         [
@@ -199,27 +216,35 @@ def _transpose(
     packs_once: bool = False,
 ) -> View:
     shape = launches.site.specs[0].shape
-    problem = y.shape[1], weight.shape, shape, geometry, packs_once, _native.lanes()
+    epilogue = Epilogue.of(launches, bias, others, activation)
+    over = others[-1] if epilogue.residual else None
+    x = target = launches.result(channels_last(len(shape)), over=over, may_have_gaps=True)
+    # A phase's slices must be evenly spaced from one sample to the next, which may take some more.
+    if x.ndim == 5 and shape[0] != 1 and not equal(shape[2] % geometry.stride[0], 0):
+        slices = -(-shape[2] // geometry.stride[0]) * geometry.stride[0]
+        target = launches.empty((*shape[:2], slices, *shape[3:]), channels_last(5))
+
+    problem = y.shape, weight.shape, target.shape, geometry, packs_once, _native.lanes()
     method: _Transposition = launches.choose(_transposition, *problem)
     launches.algorithm = "/".join(dict.fromkeys(each.algorithm for each in method.correlations))
     launches.multiplications = sum(each.multiplications for each in method.correlations)
 
-    epilogue = Epilogue.of(launches, bias, others, activation)
-    over = others[-1] if epilogue.residual else None
-    x = launches.result(channels_last(len(shape)), over=over, may_have_gaps=True)
     is_plain = not (bias or method.unreached) and geometry.groups == prod(geometry.dilation) == 1
-    if is_plain and shape[1] < len(method.parts) * shape[1] <= _MOST_MERGED_CHANNELS:
+    if is_plain and x.ndim < 5 and shape[1] < len(method.parts) * shape[1] <= _MOST_MERGED_CHANNELS:
         not_finite = _run_as_channels(launches, method, y, weight, x.planar())
     else:
         packed, findings = packed_for(launches, method, weight)
         images, not_finite = launches.images(y), findings.narrowed(0, 1, 1)
         with launches.only_if(not_finite, False):
-            method.run(launches, images, weight, packed, findings, x.planar(), epilogue)
+            finish = epilogue if target is x else Epilogue()
+            method.run(launches, images, weight, packed, findings, target.planar(), finish)
+            if target is not x:
+                _finish(launches, x, target.narrowed(2, 0, shape[2]), epilogue)
     # The correlations pad `y` with zeros that are no terms of the transposed sum, and that would
     # make NaN of a weight that is not finite.
     with launches.only_if(not_finite, True):
         sums = launches.empty(shape, channels_last(len(shape)))
         exact = launches.choose(Geometry._make, geometry)
         launches.call(partial(_by_reference, exact), y, weight, sums)
-        launches.add("apply_epilogue", x.planar(), sums.planar(), epilogue.arguments())
+        _finish(launches, x, sums, epilogue)
     return x

@@ -105,8 +105,8 @@ class View(NamedTuple):
         return View(self.buffer, sliced_shape(self.shape, key), (*strides,), self.offset + offset)
 
     def on_planes(self, rows: Span, columns: Span) -> View:
-        """Some of the pixels of (batch, channels, height, width)."""
-        return self.sliced((WHOLE, WHOLE, rows, columns))
+        """Some of the pixels of (batch, channels, height, width), or of each slice of a volume."""
+        return self.sliced((*[WHOLE] * (self.ndim - 2), rows, columns))
 
     def broadcast_to(self, shape: Shape) -> View:
         if shape == self.shape:
@@ -141,8 +141,8 @@ class View(NamedTuple):
         return View(self.buffer, shape, (*strides[::-1],), self.offset)
 
     def planar(self) -> View:
-        """A sequence as an image of height 1."""
-        return self if self.ndim == 4 else self.sliced((WHOLE, WHOLE, None))
+        """A sequence as an image of height 1. Images and volumes stay as they are."""
+        return self if self.ndim >= 4 else self.sliced((WHOLE, WHOLE, None))
 
 
 def _position(index: int, axis: int, size: int) -> int:

@@ -26,7 +26,7 @@ def is_native_image(value: Value) -> bool:
     """Only the CPU has the kernels that fuse what lies between the products of a training step."""
     spec = value.spec
     return (
-        spec.device == CPU and spec.dtype is float32 and spec.ndim in (3, 4) and 0 not in spec.shape
+        spec.device == CPU and spec.dtype is float32 and 3 <= spec.ndim <= 5 and 0 not in spec.shape
     )
 
 

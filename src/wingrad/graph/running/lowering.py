@@ -72,7 +72,7 @@ class _Places:
         self._launches, self._views = launches, dict[Value, View]()
         self._wholes: dict[Value, tuple[Value, int] | None] = {}  # each with its first channel
         for node in reversed(steps):  # the last first, as wholes may be pieces
-            if node.op is CAT and node.attrs["axis"] == 1 and node.output.spec.ndim in (3, 4):
+            if node.op is CAT and node.attrs["axis"] == 1 and 3 <= node.output.spec.ndim <= 5:
                 self._wholes.setdefault(node.output, None)
                 starts = accumulate((piece.spec.shape[1] for piece in node.inputs), initial=0)
                 for piece, start in zip(node.inputs, starts, strict=False):

@@ -41,6 +41,19 @@ def conv2d(
     return convolve(2, input, weight, bias, stride, padding, dilation, groups)
 
 
+def conv3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """(N, C, D, H, W) or (C, D, H, W) with a weight (K, C / groups, T, R, S)."""
+    return convolve(3, input, weight, bias, stride, padding, dilation, groups)
+
+
 def conv_transpose1d(
     input: Tensor,
     weight: Tensor,
@@ -67,6 +80,20 @@ def conv_transpose2d(
 ) -> Tensor:
     """(N, C, H, W) or (C, H, W) with a weight (C, K / groups, R, S)."""
     return deconvolve(2, input, weight, bias, stride, padding, output_padding, groups, dilation)
+
+
+def conv_transpose3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """(N, C, D, H, W) or (C, D, H, W) with a weight (C, K / groups, T, R, S)."""
+    return deconvolve(3, input, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
 def convolve(

@@ -37,6 +37,18 @@ def dropout2d(
     return _drop(input, input.shape[:2] + (1,) * (input.ndim - 2), p, training, inplace)
 
 
+def dropout3d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """Dropout of whole channels of (N, C, D, H, W) or (C, D, H, W)."""
+    require_tensor(input, "dropout3d")
+    if input.ndim not in (4, 5):
+        raise ShapeError(
+            f"dropout3d takes (N, C, D, H, W) or (C, D, H, W), not the shape {input.shape}"
+        )
+    return _drop(input, (*input.shape[:-3], 1, 1, 1), p, training, inplace)
+
+
 def check_probability(p: float) -> None:
     if not 0 <= p <= 1:
         raise ArgumentError(f"the dropout probability must be between 0 and 1, not {p}")

@@ -180,3 +180,9 @@ class Dropout2d(_Dropout):
     """Dropout of whole channels of (N, C, H, W)."""
 
     _function = staticmethod(F.dropout2d)
+
+
+class Dropout3d(_Dropout):
+    """Dropout of whole channels of (N, C, D, H, W)."""
+
+    _function = staticmethod(F.dropout3d)

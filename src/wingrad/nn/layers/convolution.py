@@ -99,7 +99,7 @@ class _Conv(_ConvBase):
             # `pad` lists the last axis first.
             input = pad(input, [size for pair in sides[::-1] for size in pair], self.padding_mode)
             padding = 0
-        convolve = F.conv1d if self._rank == 1 else F.conv2d
+        convolve = (F.conv1d, F.conv2d, F.conv3d)[self._rank - 1]
         return convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
 
@@ -113,6 +113,12 @@ class Conv2d(_Conv):
     """Convolution of (N, C, H, W) or (C, H, W). `padding` may also be "same" or "valid"."""
 
     _rank = 2
+
+
+class Conv3d(_Conv):
+    """Convolution of (N, C, D, H, W) or (C, D, H, W). `padding` may also be "same" or "valid"."""
+
+    _rank = 3
 
 
 class _ConvTranspose(_ConvBase):
@@ -176,3 +182,9 @@ class ConvTranspose2d(_ConvTranspose):
     """The transpose of Conv2d, which upsamples by `stride`."""
 
     _rank = 2
+
+
+class ConvTranspose3d(_ConvTranspose):
+    """The transpose of Conv3d, which upsamples by `stride`."""
+
+    _rank = 3

@@ -237,6 +237,12 @@ class BatchNorm2d(_BatchNorm):
     _ranks = (4,)
 
 
+class BatchNorm3d(_BatchNorm):
+    """Normalises each channel of (N, C, D, H, W). momentum=None weights all batches alike."""
+
+    _ranks = (5,)
+
+
 class _InstanceNorm(_TrackingNorm):
     _uncalled = ("_apply_instance_norm", "_get_no_batch_dim", "_handle_no_batch_input")
 
@@ -282,3 +288,9 @@ class InstanceNorm2d(_InstanceNorm):
     """Normalises each channel of each sample of (N, C, H, W) or (C, H, W)."""
 
     _ranks = (3, 4)
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """Normalises each channel of each sample of (N, C, D, H, W) or (C, D, H, W)."""
+
+    _ranks = (4, 5)

@@ -31,6 +31,10 @@ class MaxPool2d(_MaxPool):
     _function = staticmethod(F.max_pool2d)
 
 
+class MaxPool3d(_MaxPool):
+    _function = staticmethod(F.max_pool3d)
+
+
 class AvgPool1d(Wrapper):
     _function = staticmethod(F.avg_pool1d)
     _shown = ("kernel_size", "stride", "padding", "ceil_mode", "count_include_pad")
@@ -47,8 +51,7 @@ class AvgPool1d(Wrapper):
         super().__init__(kernel_size, stride, padding, ceil_mode, count_include_pad)
 
 
-class AvgPool2d(Wrapper):
-    _function = staticmethod(F.avg_pool2d)
+class _AvgPool(Wrapper):
     _shown = (*AvgPool1d._shown, "divisor_override")
 
     def __init__(
@@ -62,6 +65,14 @@ class AvgPool2d(Wrapper):
     ) -> None:
         window = kernel_size, kernel_size if stride is None else stride, padding
         super().__init__(*window, ceil_mode, count_include_pad, divisor_override)
+
+
+class AvgPool2d(_AvgPool):
+    _function = staticmethod(F.avg_pool2d)
+
+
+class AvgPool3d(_AvgPool):
+    _function = staticmethod(F.avg_pool3d)
 
 
 class _AdaptiveAvgPool(Wrapper):
@@ -79,6 +90,10 @@ class AdaptiveAvgPool2d(_AdaptiveAvgPool):
     _function = staticmethod(F.adaptive_avg_pool2d)
 
 
+class AdaptiveAvgPool3d(_AdaptiveAvgPool):
+    _function = staticmethod(F.adaptive_avg_pool3d)
+
+
 class _AdaptiveMaxPool(Wrapper):
     _shown = ("output_size", "return_indices")
 
@@ -94,3 +109,7 @@ class AdaptiveMaxPool1d(_AdaptiveMaxPool):
 
 class AdaptiveMaxPool2d(_AdaptiveMaxPool):
     _function = staticmethod(F.adaptive_max_pool2d)
+
+
+class AdaptiveMaxPool3d(_AdaptiveMaxPool):
+    _function = staticmethod(F.adaptive_max_pool3d)

@@ -71,7 +71,7 @@ class Upsample(Wrapper):
 
 
 class _Pad(Module):
-    """Takes one size for all sides, or (left, right) and in 2-D (left, right, top, bottom)."""
+    """Takes one size for all sides, or (left, right), then any (top, bottom) and (front, back)."""
 
     _shown: ClassVar[tuple[str, ...]] = ("padding",)
     _sides: ClassVar[int]
@@ -104,12 +104,20 @@ class ConstantPad2d(_ConstantPad):
     _sides = 4
 
 
+class ConstantPad3d(_ConstantPad):
+    _sides = 6
+
+
 class ZeroPad1d(_Pad):
     _sides = 2
 
 
 class ZeroPad2d(_Pad):
     _sides = 4
+
+
+class ZeroPad3d(_Pad):
+    _sides = 6
 
 
 class ReflectionPad1d(_Pad):
@@ -120,12 +128,20 @@ class ReflectionPad2d(_Pad):
     _sides, _mode = 4, "reflect"
 
 
+class ReflectionPad3d(_Pad):
+    _sides, _mode = 6, "reflect"
+
+
 class ReplicationPad1d(_Pad):
     _sides, _mode = 2, "replicate"
 
 
 class ReplicationPad2d(_Pad):
     _sides, _mode = 4, "replicate"
+
+
+class ReplicationPad3d(_Pad):
+    _sides, _mode = 6, "replicate"
 
 
 class CircularPad1d(_Pad):
@@ -135,4 +151,9 @@ class CircularPad1d(_Pad):
 
 class CircularPad2d(_Pad):
     _sides, _mode = 4, "circular"
+    _uncalled = ("_check_input_dim",)
+
+
+class CircularPad3d(_Pad):
+    _sides, _mode = 6, "circular"
     _uncalled = ("_check_input_dim",)
