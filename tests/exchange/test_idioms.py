@@ -105,3 +105,33 @@ def test_the_attention_operator_with_grouped_queries_and_a_cache(tmp_path):
         np.testing.assert_allclose(traced(*inputs)[0].numpy(), expected, 1e-5, 1e-6)
     found = kinds(traced.graph(*inputs))
     assert found["attention"] == 1 and "expand" not in found
+
+
+def test_the_attention_operator_is_trained_with_a_window_over_its_cache():
+    model = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["": 25]>
+        g (float[1, 4, new, 8] q, float[1, 2, new, 8] k, float[1, 2, past, 8] cache)
+            => (float[1, 4, new, 8] y) {
+            y = Attention <is_causal = 1, left_window_size = 6> (q, k, k, , cache, cache)
+        }"""
+    )
+    module, rng = wg.onnx.load(model), np.random.default_rng(0)
+
+    @wg.function
+    def gradients(*inputs):
+        inputs = [each.detach().requires_grad_() for each in inputs]
+        return wg.autograd.grad(module(*inputs).square().sum(), inputs)
+
+    for new, past in ((3, 5), (20, 9), (11, 0)):
+        shapes = (1, 4, new, 8), (1, 2, new, 8), (1, 2, past, 8)
+        inputs = [rng.standard_normal(shape, np.float32) for shape in shapes]
+        q, k, cache = leaves = [torch.tensor(each).double().requires_grad_() for each in inputs]
+        keys, shown = (
+            torch.cat([cache, k], 2),
+            torch.ones(new, past + new).tril(past).triu(past - 6),
+        )
+        y = F.scaled_dot_product_attention(q, keys, keys, shown.bool(), enable_gqa=True)
+        expected = torch.autograd.grad(y.square().sum(), leaves)
+        for pair in zip(gradients(*inputs), expected, strict=True):
+            np.testing.assert_allclose(*(each.numpy() for each in pair), 1e-4, 1e-5)
+    assert kinds(gradients.graph(*inputs))["attention_grad"] == 1

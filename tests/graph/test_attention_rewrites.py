@@ -75,8 +75,17 @@ def test_grouped_queries_do_not_copy_keys():
     def llama(q, k, v, mask):
         return (q @ for_each_head(k).mT * 0.3 + mask).softmax(-1) @ for_each_head(v)
 
+    def repeated(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, for_each_head(k), for_each_head(v), mask)
+
+    def grouped(*inputs):
+        return F.scaled_dot_product_attention(*inputs, enable_gqa=True)
+
     shared = ("n", 2, "s", 8)
-    assert work(rewritten(llama, QUERIES, shared, shared, MASK)) == {"attention": 1}
+    for function in (llama, repeated, grouped):
+        assert work(rewritten(function, QUERIES, shared, shared, MASK)) == {"attention": 1}
+        inputs = normal(2, 4, 3, 8), normal(2, 2, 5, 8), normal(2, 2, 5, 8), normal(2, 1, 3, 5)
+        assert launches_of(function, *inputs).kernels == ["attention"]
 
 
 def test_windows_with_a_bias_and_a_mask():
@@ -115,7 +124,7 @@ def test_look_alikes(function):
 
 
 @pytest.mark.parametrize("is_causal", [False, True])
-def test_the_function_is_one_op_unless_a_gradient_follows(is_causal):
+def test_the_function_is_one_op_in_each_pass(is_causal):
     def attention(q, mask):
         return F.scaled_dot_product_attention(q, q, q, mask > 0, is_causal=is_causal)
 
@@ -129,7 +138,7 @@ def test_the_function_is_one_op_unless_a_gradient_follows(is_causal):
     assert kinds(optimized(attention, normal(2, 3, 4), normal(3, 3)))["attention"] == 1
     assert PARTS.isdisjoint(rewritten(for_training, QUERIES, ("l", "l")))
     found = rewritten(step, QUERIES, ("l", "l"))
-    assert found["softmax"] == 1 and "attention" not in found
+    assert found["attention_grad"] == 1 and PARTS.isdisjoint(found)
 
 
 @pytest.mark.parametrize("merged", [flat, lambda x: x])

@@ -13,6 +13,7 @@ import mmap
 import sys
 from collections import Counter, defaultdict
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 from unittest import mock
 
@@ -124,11 +125,13 @@ class Programs(Random):
         self._run(lambda v: F.linear(v, wide, wide[:, 0]), self._tensor(1, wide.shape[1]))
 
     def attention(self):
-        heads, queries, keys, depth = map(self.size, (3, 40, 70, 40))
+        heads, queries, keys, depth = map(self.size, (3, 40, 150, 40))
         q, k, v = (self._tensor(2, heads, length, depth) for length in (queries, keys, keys))
         mask = self.pick(None, self._tensor(queries, keys), self._tensor(1, keys) > -1)
-        options = {"attn_mask": mask, "is_causal": mask is None and self.pick(False, True)}
-        self._run(lambda *each: F.scaled_dot_product_attention(*each, **options), q, k, v)
+        options = {"dropout_p": self.pick(0, 0.3), "is_causal": self.pick(False, True)}
+        attend = partial(F.scaled_dot_product_attention, **options)
+        self._train(lambda *each: attend(*each, mask), q, k, v)
+        self._train(attend, k, k, v, self._tensor(self.pick(1, heads), self.pick(1, keys), keys))
 
     def formulas(self):
         x, axis = self._images(), self.pick(0, 1, 2, 3)

@@ -40,6 +40,16 @@ def test_flops_of_a_training_step_are_those_that_pytorch_counts(layer, arguments
     assert sum(row.flops for row in products(rows)) == counter.get_total_flops()
 
 
+@pytest.mark.parametrize(("is_causal", "pairs"), [(False, 5 * 7), (True, 1 + 2 + 3 + 4 + 5)])
+def test_attention_counts_its_products(is_causal, pairs):
+    q, k, v = (wg.ones(3, *shape, requires_grad=True) for shape in ((5, 8), (7, 8), (7, 4)))
+    rows = rows_of(
+        lambda: F.scaled_dot_product_attention(q, k, v, is_causal=is_causal).sum().backward()
+    )
+    flops = {row.op: row.flops / (2 * 3 * pairs) for row in rows}
+    assert (flops["attention"], flops["attention_grad"]) == (8 + 4, 3 * 8 + 2 * 4)
+
+
 def test_a_depthwise_layer():
     x, weight = wg.ones(2, 8, 10, 10), wg.ones(8, 1, 3, 3)
     (row,) = rows_of(lambda: F.conv2d(x, weight, groups=8))

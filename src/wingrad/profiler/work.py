@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from wingrad.core.device import Device
 from wingrad.core.op import Op, Plan
 from wingrad.core.spec import Spec
+from wingrad.ops.attention import Band
 from wingrad.ops.joining import VIEWS
 from wingrad.ops.movement import RESHAPE
 from wingrad.winograd.cost import Problem, multiplications
@@ -76,6 +77,8 @@ def work_of(signature: Signature, is_native: bool = False) -> Work:
         flops = len(attrs["formula"].steps) * max(prod(spec.shape) for spec in (*specs, *outputs))
     elif kind == "matmul":
         flops = 2 * size * specs[0].shape[-1]
+    elif kind in ("attention", "attention_grad"):
+        flops = _attention(specs, outputs[0], kind == "attention_grad", attrs["band"])
     elif kind in ("avg_pool", "max_pool"):
         flops = size * prod(attrs["window"].kernel)
     else:
@@ -87,6 +90,16 @@ def work_of(signature: Signature, is_native: bool = False) -> Work:
 
 def bytes_of(specs: Iterable[Spec]) -> int:
     return sum(spec.nbytes for spec in specs)
+
+
+def _attention(specs: Sequence[Spec], first_output: Spec, is_gradient: bool, band: Band) -> int:
+    """The products within the band. What masks hide is not known from shapes, and is counted."""
+    result, (_, key, value) = specs[0] if is_gradient else first_output, specs[is_gradient:][:3]
+    *batch, queries, width = result.shape
+    keys, depth = value.shape[-2], key.shape[-1]
+    lowest, highest = -queries if band[0] is None else band[0], keys if band[1] is None else band[1]
+    pairs = sum(max(min(i + highest + 1, keys) - max(i + lowest, 0), 0) for i in range(queries))
+    return 2 * prod(batch) * pairs * (3 * depth + 2 * width if is_gradient else depth + width)
 
 
 def _convolution(work: Work, kind: str, executed: int | None) -> Work:

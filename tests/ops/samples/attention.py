@@ -1,18 +1,17 @@
 import math
 
 import numpy as np
-from ops.samples import Sample, booleans, normal
+from ops.samples import Sample, booleans, integers, normal
 
 import wingrad as wg
 from wingrad.core.dispatch import apply
-from wingrad.ops.attention import ATTENTION
+from wingrad.ops.attention import ATTENTION, CAUSAL, EVERY_KEY
 
-PLAIN = {"scale": 0.3, "masking": (), "fill": -math.inf, "is_causal": False, "guard": "none"}
+PLAIN = {"scale": 0.3, "masking": (), "fill": -math.inf, "band": EVERY_KEY, "guard": "none"}
 
 
 def as_op(**attrs):
-    """The public function takes the op apart where a gradient will follow."""
-    return lambda m, *inputs: apply(ATTENTION, *inputs, **PLAIN | attrs)
+    return lambda m, *inputs: apply(ATTENTION, *inputs, dropout=0.0, **PLAIN | attrs)
 
 
 def public(**options):
@@ -31,11 +30,23 @@ def weighted(m, q, k, v, factors, blank):
     return (q @ k.mT * 0.3 * factors).softmax(-1).masked_fill(blank, 0.0) @ v
 
 
+def windowed(m, q, k, v):
+    return public(scale=0.3)(m, q, k, v, m.ones(3, 5).tril(2).triu(-1).bool())
+
+
+def with_dropout(m, *inputs):
+    return apply(ATTENTION, *inputs, dropout=0.4, **PLAIN)
+
+
+def random_bits(*shape):
+    return integers(-(2**31), 2**31, *shape, dtype=np.int32)
+
+
 ONE_ROW_HIDDEN = booleans(3, 5) & np.array([[True], [False], [True]])
 
 SAMPLES = [
     Sample("plain", as_op(), *heads(), oracle=public(scale=0.3)),
-    Sample("causal", as_op(is_causal=True), *heads(), oracle=public(scale=0.3, is_causal=True)),
+    Sample("causal", as_op(band=CAUSAL), *heads(), oracle=public(scale=0.3, is_causal=True)),
     Sample(
         "shared_keys",
         as_op(),
@@ -61,6 +72,22 @@ SAMPLES = [
         oracle=weighted,
     ),
     Sample("public", public(), *heads(), normal(3, 5)),
+    Sample("bias_for_each_key", public(), *heads(), normal(2, 1, 1, 5)),
+    Sample("grouped", public(enable_gqa=True), normal(2, 4, 3, 4), *heads()[1:], normal(4, 3, 5)),
+    Sample("window", as_op(band=(-1, 2)), *heads(), oracle=windowed),
+    Sample(
+        "dropout",
+        with_dropout,
+        *(*heads(), random_bits(2, 2, 3, 1), random_bits(5)),
+        oracle=False,
+    ),
+    Sample(
+        "groups_differ",
+        public(enable_gqa=True),
+        *(normal(3, 3, 4), normal(2, 5, 4), normal(2, 5, 4)),
+        error=wg.ShapeError,
+        match="3 heads of queries cannot share 2",
+    ),
     Sample("no_keys", public(), *heads(keys=0)),
     Sample(
         "features_differ",

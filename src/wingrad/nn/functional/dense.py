@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from typing import Any
-
 from wingrad.core.dim import differ
 from wingrad.core.dtype import Kind, bool_
 from wingrad.core.spec import broadcast_shapes
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError, IndexingError, ShapeError
-from wingrad.nn.functional.dropping import dropout
-from wingrad.ops.attention import attention, attention_weights
+from wingrad.nn.functional.dropping import check_probability
+from wingrad.ops.attention import CAUSAL, EVERY_KEY, attention, grouped_attention
 from wingrad.ops.promotion import require_tensor
 
 
@@ -75,7 +72,7 @@ def scaled_dot_product_attention(
     """softmax(scale * query @ keyᵀ + mask) @ value, for (..., L, E), (..., S, E), (..., S, V).
 
     A bool mask is True where a query may see a key; any other is added to the scores. A query that
-    may see no key gives zeros.
+    may see no key gives zeros. In float32 on the CPU, neither pass stores the scores.
     """
     for tensor in (query, key, value):
         if require_tensor(tensor, "scaled_dot_product_attention").ndim < 2 + enable_gqa:
@@ -83,23 +80,22 @@ def scaled_dot_product_attention(
                 f"scaled_dot_product_attention takes (..., {'heads, ' * enable_gqa}length, "
                 f"features), not {tensor._spec}"
             )
-    if enable_gqa:
-        key, value = (t.repeat_interleave(query.shape[-3] // t.shape[-3], -3) for t in (key, value))
-    masks = [] if attn_mask is None else [_checked_mask(attn_mask, query, key)]
-    attrs: dict[str, Any] = {
-        "scale": 1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale),
-        "masking": tuple("select" if mask.dtype is bool_ else "add" for mask in masks),
-        "fill": -math.inf,
-        "is_causal": bool(is_causal),
-        "guard": "hidden" if masks else "none",
-    }
-    if dropout_p == 0:
-        return attention(query, key, value, *masks, **attrs)
-    return dropout(attention_weights(query, key, *masks, **attrs), dropout_p) @ value
+    check_probability(dropout_p)
+    masks = [] if attn_mask is None else [_checked_mask(attn_mask, query, key, enable_gqa)]
+    return (grouped_attention if enable_gqa else attention)(
+        query,
+        key,
+        value,
+        *masks,
+        scale=scale,
+        band=CAUSAL if is_causal else EVERY_KEY,
+        dropout=dropout_p,
+    )
 
 
-def _checked_mask(mask: Tensor, query: Tensor, key: Tensor) -> Tensor:
-    scores = (*broadcast_shapes(query.shape[:-2], key.shape[:-2]), query.shape[-2], key.shape[-2])
+def _checked_mask(mask: Tensor, query: Tensor, key: Tensor, is_grouped: bool) -> Tensor:
+    keys = (*key.shape[:-3], 1) if is_grouped else key.shape[:-2]
+    scores = (*broadcast_shapes(query.shape[:-2], keys), query.shape[-2], key.shape[-2])
     stretched = broadcast_shapes(scores, mask.shape)
     if len(stretched) > len(scores) or any(map(differ, stretched, scores)):
         raise ShapeError(f"attn_mask {mask.shape} must broadcast to the scores' {scores}")

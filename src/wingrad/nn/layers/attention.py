@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import reduce
 
 from wingrad.core.dim import differ
 from wingrad.core.dtype import DType, bool_
@@ -11,11 +10,12 @@ from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
 from wingrad.nn import init
-from wingrad.nn.functional.dense import linear, scaled_dot_product_attention
+from wingrad.nn.functional.dense import linear
 from wingrad.nn.functional.dropping import check_probability, dropout
 from wingrad.nn.layers.dense import Linear
 from wingrad.nn.layers.weights import DeviceLike, blank
 from wingrad.nn.module import Module
+from wingrad.ops.attention import CAUSAL, EVERY_KEY, attention, attention_weights
 from wingrad.ops.joining import cat
 from wingrad.ops.promotion import require_tensor
 
@@ -25,7 +25,8 @@ class MultiheadAttention(Module):
 
     `attn_mask` is (L, S) or (batch * num_heads, L, S), and `key_padding_mask` (batch, S). A bool
     mask is True where a key is hidden; any other is added to the scores. A query that sees no key
-    has weights of zero, so its output is `out_proj.bias`.
+    has weights of zero, so its output is `out_proj.bias`. With `need_weights=False` no scores are
+    stored, and memory grows linearly with the length.
     """
 
     _shown_first = ("embed_dim", "num_heads")
@@ -96,16 +97,20 @@ class MultiheadAttention(Module):
             self._heads(x.transpose(0, 1) if is_time_first else x)
             for x in self._projected(query, key, value)
         )
-        mask = _joined_mask(queries, keys.shape[-2], attn_mask, key_padding_mask, is_causal)
-        keys, values, mask = self._with_extra_keys(keys, values, mask)
+        masks = _masks(queries, keys.shape[-2], attn_mask, key_padding_mask)
+        band = CAUSAL if is_causal else EVERY_KEY
+        if self.bias_k is not None or self.add_zero_attn:
+            if is_causal:  # a band would hide the extra keys too
+                masks.append(keys.new_full((queries.shape[-2], keys.shape[-2]), -math.inf).triu(1))
+            band, (keys, values, masks) = EVERY_KEY, self._with_extra_keys(keys, values, masks)
         dropout_p = self.dropout if self.training else 0.0
         weights = None
         if need_weights:
-            weights = dropout(_weights(queries, keys, mask), dropout_p)
+            weights = dropout(attention_weights(queries, keys, *masks, band=band), dropout_p)
             mixed = weights @ values
             weights = weights.mean(-3) if average_attn_weights else weights
         else:
-            mixed = scaled_dot_product_attention(queries, keys, values, mask, dropout_p)
+            mixed = attention(queries, keys, values, *masks, band=band, dropout=dropout_p)
         return self.out_proj(mixed.movedim(-2, 0 if is_time_first else -3).flatten(-2)), weights
 
     def _check_inputs(self, *inputs: Tensor) -> None:
@@ -141,8 +146,8 @@ class MultiheadAttention(Module):
         return x.unflatten(-1, (self.num_heads, self.head_dim)).transpose(-2, -3)
 
     def _with_extra_keys(
-        self, keys: Tensor, values: Tensor, mask: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        self, keys: Tensor, values: Tensor, masks: list[Tensor]
+    ) -> tuple[Tensor, Tensor, list[Tensor]]:
         """Append the learnt key and the key of zeros, which no mask hides."""
         extras = [] if self.bias_k is None else [(self.bias_k[0], self.bias_v[0])]
         if self.add_zero_attn:
@@ -151,23 +156,18 @@ class MultiheadAttention(Module):
         for key, value in extras:
             keys = cat([keys, self._heads(key).expand(shape)], -2)
             values = cat([values, self._heads(value).expand(shape)], -2)
-            if mask is not None:
-                mask = cat([mask, mask.new_zeros(*mask.shape[:-1], 1)], -1)
-        return keys, values, mask
+            masks = [cat([mask, mask.new_zeros(*mask.shape[:-1], 1)], -1) for mask in masks]
+        return keys, values, masks
 
 
 def _fits(shape: Shape, wanted: Shape) -> bool:
     return len(shape) == len(wanted) and not any(map(differ, shape, wanted))
 
 
-def _joined_mask(
-    queries: Tensor,
-    sources: int,
-    attn_mask: Tensor | None,
-    key_padding_mask: Tensor | None,
-    is_causal: bool,
-) -> Tensor | None:
-    """What to add to the scores (batch, heads, L, S), in a shape that broadcasts to them."""
+def _masks(
+    queries: Tensor, sources: int, attn_mask: Tensor | None, key_padding_mask: Tensor | None
+) -> list[Tensor]:
+    """What to add to the scores (batch, heads, L, S). The masks' sum would be as large as those."""
     *batch, heads, targets, _ = queries.shape
     masks = []
     if attn_mask is not None:
@@ -177,9 +177,7 @@ def _joined_mask(
     if key_padding_mask is not None:
         mask = _additive("key_padding_mask", key_padding_mask, queries, (*batch, sources))
         masks.append(mask.reshape(*batch, 1, 1, sources))
-    if is_causal:
-        masks.append(queries.new_full((targets, sources), -math.inf).triu(1))
-    return reduce(lambda total, mask: total + mask, masks) if masks else None
+    return masks
 
 
 def _additive(name: str, mask: Tensor, like: Tensor, *shapes: Shape) -> Tensor:
@@ -196,12 +194,3 @@ def _additive(name: str, mask: Tensor, like: Tensor, *shapes: Shape) -> Tensor:
             "pass a bool mask that is True where a key is hidden"
         )
     return mask.to(like.dtype)
-
-
-def _weights(queries: Tensor, keys: Tensor, mask: Tensor | None) -> Tensor:
-    scores = (queries / math.sqrt(queries.shape[-1])) @ keys.transpose(-2, -1)
-    if mask is None:
-        return scores.softmax(-1)
-    # A row that hides every key would give NaN. It is left unmasked, and zeroed afterwards.
-    sees_a_key = (mask != -math.inf).any(-1, keepdim=True)
-    return (scores + mask.where(sees_a_key, 0.0)).softmax(-1) * sees_a_key.to(scores.dtype)

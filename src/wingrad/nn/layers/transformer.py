@@ -129,7 +129,8 @@ class TransformerEncoder(Module):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool | None = None,
     ) -> Tensor:
-        x = src
+        # Once for all layers, each of which would keep a copy for its backward pass.
+        x, mask = src, _as_addend(mask, src)
         for layer in self.layers:
             x = layer(
                 x,

@@ -13,7 +13,7 @@ from wingrad.graph.ir import Operation, Value, made_by
 from wingrad.graph.passes.patterns import Match, Pattern, Row, number_of, op, scaling_of, var
 from wingrad.graph.passes.rewrites.shapes import aligned, regrouped, swapping_last_two
 from wingrad.ops.activations import SOFTMAX
-from wingrad.ops.attention import ATTENTION, Masking
+from wingrad.ops.attention import ATTENTION, EVERY_KEY, Masking
 from wingrad.ops.elementwise import ADD, DIV, MUL, WHERE
 from wingrad.ops.linalg import MATMUL
 from wingrad.ops.logic import BITWISE_NOT, ISNAN, NE
@@ -217,11 +217,23 @@ def _attention(match: Match) -> Value | None:
         scale=first * second * masks.scale,
         masking=tuple(masks.masking),
         fill=masks.fills.pop() if masks.fills else -inf,
-        is_causal=False,
+        band=EVERY_KEY,
         guard="nan" if match.get("nan") else "hidden" if sees else "none",
+        dropout=0.0,
     )
     return match.reshaped(result, match.spec.shape)
 
 
+def _without_repeats(match: Match) -> Value | None:
+    """The op on keys and values that were repeated for grouped queries."""
+    given = [_Operand(each, match.spec.shape[:-2]) for each in match.root.inputs]
+    operands = [given[0], *map(_ungrouped, given[1:3]), *given[3:]]
+    inputs = operands != given and _in_one_batch(match, operands)
+    return match.reshaped(match.remake(match.root, *inputs), match.spec.shape) if inputs else None
+
+
 _RESHAPED = op(RESHAPE, _WEIGHTS).where(_keeps_matrices)
-ROWS = [Row(op(MATMUL, _WEIGHTS | _RESHAPED, var("values")), _attention)]
+ROWS = [
+    Row(op(MATMUL, _WEIGHTS | _RESHAPED, var("values")), _attention),
+    Row(op(ATTENTION), _without_repeats),
+]
