@@ -4,13 +4,11 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
-import torch
 from exchange.exported import runner
 from graph.random_control import WIDTH, RandomProgram, assert_same, expected, feeds, with_gradients
 from graph.scenarios import count_traces
 
 import wingrad as wg
-from wingrad import nn
 
 SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 25))]
 
@@ -87,31 +85,6 @@ def test_a_branch_that_has_no_onnx_form_is_refused(tmp_path):
 
     with pytest.raises(wg.GraphError, match="no ONNX form"):
         wg.onnx.export(function, wg.ones(2), tmp_path / "model.onnx")
-
-
-@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
-def test_a_recurrent_layer_of_any_length_is_exported_as_a_loop(kind, tmp_path):
-    layer, path = getattr(nn, kind)(3, 4, bidirectional=True), tmp_path / "model.onnx"
-    wg.onnx.export(lambda x: layer(x)[0], wg.ones(5, 2, 3), path, dynamic_axes={"x": [0, 1]})
-    assert operators(path).count("Loop") == 2
-    for x in (normal(1, 2, 3), normal(9, 4, 3)):
-        assert_same(runner(path)(x), [layer(wg.tensor(x))[0].detach().numpy()], x.shape)
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
-def test_an_imported_recurrent_layer_of_any_length_is_a_loop(kind, tmp_path):
-    layer, path = getattr(torch.nn, kind)(3, 4, bidirectional=True), str(tmp_path / "model.onnx")
-    example, axes = (torch.ones(5, 2, 3),), {"x": [0]}
-    torch.onnx.export(layer, example, path, input_names=["x"], dynamic_axes=axes, dynamo=False)
-    module, theirs = wg.onnx.load(path), runner(path)
-    with wg.Graph() as graph:
-        x = wg.placeholder(("steps", 2, 3))
-        fetches = module(x)
-    assert str(graph).count("= loop(") == 2
-    for steps in (1, 7):
-        given = normal(steps, 2, 3)
-        assert_same(wg.Session(graph).run(fetches, {x: given}), theirs(given), steps)
 
 
 def branch(then, otherwise, condition="c = Identity (p)"):

@@ -28,7 +28,9 @@ from wingrad.backends.cpu.views import View
 from wingrad.core.dispatch import apply, apply_multi
 from wingrad.core.dtype import DType
 from wingrad.core.spec import Spec
+from wingrad.ops import cells
 from wingrad.ops.detection import NMS, ROI_ALIGN, BoxPooling
+from wingrad.ops.recurrent import recur
 
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
@@ -132,6 +134,21 @@ class Programs(Random):
         attend = partial(F.scaled_dot_product_attention, **options)
         self._train(lambda *each: attend(*each, mask), q, k, v)
         self._train(attend, k, k, v, self._tensor(self.pick(1, heads), self.pick(1, keys), keys))
+
+    def recurrences(self):
+        steps, batch, features, units = map(self.size, (5, self.pick(4, 20), 9, 40))
+        kind = self.pick(
+            cells.TanhRnn, cells.Lstm, cells.ProjectedLstm, cells.Gru, cells.EarlyResetGru
+        )
+        rows, outputs = kind.gates * units, self.size() if kind is cells.ProjectedLstm else units
+        directions = tuple(map(kind, self.pick([False], [True], [False, True])))
+        shapes = [(rows, features), (rows, outputs), (rows,), (rows,), (outputs, units)]
+        weights = [self._tensor(*shape) for shape in shapes[: kind.weights] * len(directions)]
+        state = [self._tensor(len(directions), batch, n) for n in (outputs, units)[: kind.states]]
+        lengths = self.pick(None, wg.tensor(self.rng.integers(steps + 1, size=batch)))
+        for run in (self._run, self._train):
+            x = self._tensor(steps, batch, features)
+            run(lambda x: recur(directions, x, state, weights, lengths)[0], x)
 
     def formulas(self):
         x, axis = self._images(), self.pick(0, 1, 2, 3)

@@ -139,7 +139,7 @@ def test_layer_matches_pytorch(name, shape, args, kwargs):
 def test_the_table_has_every_layer():
     others = {"Embedding", "Module", "ModuleDict", "ModuleList", "Parameter", "ParameterList"}
     # Layers for sequences have several inputs, and tests of their own.
-    others |= {"GRU", "GRUCell", "LSTM", "LSTMCell", "MultiheadAttention"}
+    others |= {"GRU", "GRUCell", "LSTM", "LSTMCell", "RNN", "RNNCell", "MultiheadAttention"}
     others |= {"TransformerEncoder", "TransformerEncoderLayer"}
     layers = {name for name in nn.__all__ if name[0].isupper() and not name.endswith("Loss")}
     assert layers - others - {"Sequential"} == {case.values[0] for case in LAYERS}

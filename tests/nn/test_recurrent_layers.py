@@ -1,4 +1,4 @@
-"""LSTM, GRU, their cells and padded batches, against PyTorch."""
+"""RNN, LSTM, GRU, their cells and padded batches, against PyTorch."""
 
 import numpy as np
 import pytest
@@ -21,6 +21,8 @@ CASES = [
     ),
     ("LSTM", {"proj_size": 2, "batch_first": True, **DEEP}),
     ("GRU", {"num_layers": 3, "dropout": 1.0}),
+    ("RNN", {"bias": False}),
+    ("RNN", {"nonlinearity": "relu", "batch_first": True, **DEEP}),
 ]
 
 
@@ -66,10 +68,23 @@ def test_packed_batches_ignore_their_padding(name, options):
 
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("batch", [(), (2,)])
-@pytest.mark.parametrize("name", ["LSTMCell", "GRUCell"])
+@pytest.mark.parametrize("name", ["LSTMCell", "GRUCell", "RNNCell"])
 def test_cells(name, batch, bias):
     pair = recurrent(name, {"bias": bias})
     compare_layers(pair, lambda _, cell, x: cell(x * 2, cell(x)), normal(*batch, 3))
+
+
+def test_a_cell_with_a_relu():
+    pair = recurrent("RNNCell", {"nonlinearity": "relu"})
+    compare_layers(pair, lambda _, cell, x: cell(x * 2, cell(x)), normal(2, 3))
+
+
+def test_pack_sequence():
+    def call(library, layer, *sequences):
+        output, last = layer(library.nn.utils.rnn.pack_sequence(sequences, enforce_sorted=False))
+        return output.data, last
+
+    compare_layers(recurrent("RNN", DEEP), call, normal(2, 3), normal(4, 3), normal(1, 3))
 
 
 @pytest.mark.parametrize("frozen", [None, "weight_hh_l0"])
@@ -124,6 +139,8 @@ def test_pad_sequence(options, shape, dtype):
     [
         (lambda x: nn.GRU(3, 4, proj_size=2), "only an LSTM"),
         (lambda x: nn.LSTM(3, 4, proj_size=4), "proj_size"),
+        (lambda x: nn.RNN(3, 4, 1, "gelu"), "'tanh' or 'relu'"),
+        (lambda x: nn.RNNCell(3, 4)(x[0].double()), r"\.to\(wg.float32\)"),
         (lambda x: nn.LSTM(3, 4, 0), "num_layers"),
         (lambda x: nn.LSTM(4, 4)(x), r"\(steps, batch, 4\) or \(steps, 4\)"),
         (lambda x: nn.LSTM(3, 4)(x[:0]), "at least one step"),

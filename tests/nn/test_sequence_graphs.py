@@ -1,7 +1,6 @@
 """Recurrent and attention layers in traced functions and in ONNX files."""
 
 from copy import deepcopy
-from math import prod
 from unittest import mock
 
 import numpy as np
@@ -10,9 +9,9 @@ from devices import raises_at_once
 
 import wingrad as wg
 from wingrad import nn, optim
-from wingrad.graph.control import recurrence
 from wingrad.graph.running.compiling import Options
 from wingrad.nn.utils import rnn
+from wingrad.ops import recurrent
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -99,32 +98,38 @@ def test_export_with_a_dynamic_batch(model, tmp_path):
         np.testing.assert_allclose(output, expected, atol=1e-5, strict=True)
 
 
-@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
-def test_training_is_linear_in_the_steps_and_makes_each_weight_gradient_once(kind):
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+def test_training_takes_the_same_nodes_at_any_length(kind):
     layer = kind(3, 7)
 
-    def shapes(steps):
+    def kinds(steps):
         gradients = wg.function(lambda x: wg.autograd.grad(layer(x)[0].sum(), layer.parameters()))
-        graph = gradients.graph(wg.zeros(steps, 2, 3), optimize=False)
-        return [value.spec.shape for node in graph.nodes for value in node.outputs]
+        return [node.kind for node in gradients.graph(wg.zeros(steps, 2, 3), optimize=False).nodes]
 
-    runs = [shapes(steps) for steps in (4, 8, 12)]
-    short, middle, long = (sum(map(prod, run)) for run in runs)
-    assert long - middle == middle - short
-    weight = layer.weight_hh_l0.shape
-    assert len({run.count(weight) + run.count(weight[::-1]) for run in runs}) == 1
+    assert (short := kinds(4)) == kinds(300)
+    assert short.count("recurrent") == short.count("recurrent_grad") == 1
+
+
+def test_a_graph_without_a_backward_pass_saves_nothing():
+    layer = nn.GRU(3, 4)
+    graph = wg.function(lambda x: layer(x)[0].detach()).graph(wg.zeros(5, 2, 3))
+    assert [len(node.outputs) for node in graph.nodes if node.kind == "recurrent"] == [2]
 
 
 @pytest.mark.parametrize("kind", ["lstm", "gru"])
-def test_a_long_sequence_is_a_loop_with_the_same_gradients(kind, monkeypatch):
-    monkeypatch.setattr(recurrence, "MOST_UNROLLED", 3)
-    model, (x, lengths) = MODELS[kind](), batch(4, 1, 2)
-    fast, variables = wg.function(model), [x.requires_grad_(), *model.parameters()]
-    assert [node.kind for node in fast.graph(x, lengths).nodes].count("loop") == 2
-    outputs = [way(x, lengths) for way in (fast, model)]
-    results = [(y, *wg.autograd.grad(y.sin().sum(), variables)) for y in outputs]
-    for actual, expected in zip(*results, strict=True):
-        assert wg.allclose(actual, expected, atol=1e-5)
+def test_second_derivatives_of_a_long_sequence_are_loops(kind, monkeypatch):
+    monkeypatch.setattr(recurrent, "MOST_UNROLLED", 3)
+    model, (x, lengths) = MODELS[kind]().double(), batch(4, 1, 2)
+    variables = [x := x.double().requires_grad_(), *model.parameters()]
+
+    def penalty(x, lengths):
+        (slope,) = wg.autograd.grad(model(x, lengths).sin().sum(), x, create_graph=True)
+        return wg.autograd.grad(slope.square().sum(), [x, *variables[1:]])
+
+    fast = wg.function(penalty)
+    assert "loop" in [node.kind for node in fast.graph(x, lengths).nodes]
+    for actual, expected in zip(fast(x, lengths), penalty(x, lengths), strict=True):
+        assert wg.allclose(actual, expected, atol=1e-10)
 
 
 def test_sequences_of_varying_length_share_a_program():

@@ -1,6 +1,6 @@
-"""TextCNN's training step: forward, backward, and Adam."""
+"""The training steps of TextCNN and of an LSTM: forward, backward, and Adam."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from wingrad.models import textcnn
 
 # Those of Pang and Lee's movie-review sentences, where a batch is padded to 48 or to 64 tokens.
 _BATCH, _VOCABULARY, _LENGTHS, _CLASSES = 50, 18_000, (48, 64), 2
+_LSTM_WIDTH, _LSTM_LAYERS = 256, 2
 _BATCHES = 32  # taken in turn, so that the step meets rare words too
 # Adam's first update is the sign of the gradient, which rounding decides where that is nearly 0.
 _TOLERANCE = 0.02
@@ -23,14 +24,18 @@ Batch = tuple[Array, Array]  # tokens and labels
 
 
 def cases(options: Options) -> Iterator[Case]:
-    for length in _LENGTHS:
-        title = f"TextCNN, batch {_BATCH}, length {length}"
-        yield Case("text training step", title, partial(_prepare, length, options), _TOLERANCE)
+    models = [("TextCNN", _textcnn, length) for length in _LENGTHS]
+    models.append((f"LSTM, {_LSTM_LAYERS} layers of {_LSTM_WIDTH}", _lstm, _LENGTHS[-1]))
+    for name, build, length in models:
+        title, prepare = (
+            f"{name}, batch {_BATCH}, length {length}",
+            partial(_prepare, build, length),
+        )
+        yield Case("text training step", title, partial(prepare, options), _TOLERANCE)
 
 
 def twin_of(model: textcnn.TextCNN) -> Any:
     """The same network in PyTorch, with the same weights."""
-    import torch
 
     from wingrad.bench import twins
 
@@ -42,21 +47,54 @@ def twin_of(model: textcnn.TextCNN) -> Any:
         filters=model.fc.in_features // len(model.convs),
         dropout=model.dropout.p,
     )
+    return _with_weights_of(model, twin)
+
+
+def _with_weights_of(model: Any, twin: Any) -> Any:
+    import torch
+
     weights = model.state_dict().items()
     twin.load_state_dict({name: torch.tensor(to_array(value)) for name, value in weights})
     return twin
 
 
-def _prepare(length: int, options: Options) -> Trial:
-    OURS.api.manual_seed(0)
+def _textcnn() -> tuple[Any, Callable[[Any], Any]]:
+    """The model, and what makes a twin of it with PyTorch's module."""
     model = textcnn.TextCNN(_VOCABULARY, _CLASSES)
+    return model, lambda _: twin_of(model)
+
+
+def _lstm() -> tuple[Any, Callable[[Any], Any]]:
+    model = _lstm_classifier(OURS.api)
+    return model, lambda api: _with_weights_of(model, _lstm_classifier(api))
+
+
+def _lstm_classifier(api: Any) -> Any:
+    class Classifier(api.nn.Module):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.embedding = api.nn.Embedding(_VOCABULARY, _LSTM_WIDTH)
+            self.lstm = api.nn.LSTM(_LSTM_WIDTH, _LSTM_WIDTH, _LSTM_LAYERS, batch_first=True)
+            self.fc = api.nn.Linear(_LSTM_WIDTH, _CLASSES)
+
+        def forward(self, tokens: Any) -> Any:
+            return self.fc(self.lstm(self.embedding(tokens))[0].mean(1))
+
+    return Classifier()
+
+
+def _prepare(
+    build: Callable[[], tuple[Any, Callable[[Any], Any]]], length: int, options: Options
+) -> Trial:
+    OURS.api.manual_seed(0)
+    model, twin = build()
     random = np.random.default_rng(0)
     batches = [_sentences(length, random) for _ in range(_BATCHES)]
     peers, expected = [], None
     if peer := next((each for each in frameworks(options) if not each.is_ours), None):
-        oracle = _trainer(peer.api, twin_of(model), batches)
+        oracle = _trainer(peer.api, twin(peer.api), batches)
         expected = oracle.read(oracle.run())
-        peers = [_trainer(peer.api, twin_of(model), batches, fused=each) for each in (False, True)]
+        peers = [_trainer(peer.api, twin(peer.api), batches, fused=each) for each in (False, True)]
     return Trial([_trainer(OURS.api, model, batches), *peers], expected)
 
 

@@ -51,15 +51,17 @@ class Composite(Op):
         gradient: Callable[..., Gradients] | None = None,
         keeps: Keeps = (),
         keeps_outputs: tuple[int, ...] | bool = False,
+        packs: slice | None = None,
     ) -> None:
         self.expand = expand
         super().__init__(
             name,
             infer or self._infer,
             self._compute,
-            gradient or self._differentiate,
+            gradient or self.differentiate_expansion,
             keeps=keeps if gradient else True,
             keeps_outputs=keeps_outputs,
+            packs=packs,
         )
 
     def _infer(self, *specs: Spec, **attrs: Any) -> Spec | list[Spec]:
@@ -72,7 +74,10 @@ class Composite(Op):
             result = self.expand(*map(from_array, arrays), **attrs)
         return result._array() if isinstance(result, Tensor) else [t._array() for t in result]
 
-    def _differentiate(self, call: Call, *gradients: Tensor | None, **attrs: Any) -> Gradients:
+    def differentiate_expansion(
+        self, call: Call, *gradients: Tensor | None, **attrs: Any
+    ) -> Gradients:
+        """The derived gradient rule, which reads all the inputs."""
         create_graph = mode.grad_enabled
         with grad_mode(True):
             # Each input gets a step of its own, so that one passed twice has two gradients.

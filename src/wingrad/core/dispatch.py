@@ -58,8 +58,8 @@ def dispatch(op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> list[
         if moved := _on_one_device(inputs):
             return apply_multi(op, *moved, **attrs)
         raise
-    if op.packs and specs[op.packs].device is CPU:
-        arrays[op.packs] = inputs[op.packs]._stored()
+    if op.packs and specs[0].device is CPU:
+        arrays[op.packs] = map(Tensor._stored, inputs[op.packs])
     if (observer := observation.observer) is not None:
         result = observer.eager(op, specs, attrs, planned, arrays)
     elif kernel is not None:

@@ -57,6 +57,16 @@ class Recorder:
         """For a size that the next op will define."""
         raise GraphError("no size may depend on the values of a tensor here")
 
+    def scan(
+        self,
+        step: Callable[..., tuple[Sequence[Tensor], Sequence[Tensor]]],
+        states: Sequence[Tensor],
+        scanned: Sequence[Tensor],
+        reverse: bool,
+    ) -> list[Tensor]:
+        """Add a loop over `states, rows = step(states, slices)`. Returns states, then stacks."""
+        raise GraphError("no loop can be recorded here")
+
     def assuming(self) -> AbstractContextManager[object]:
         """Lets an imported model ask about Dims, where a call is there to answer."""
         return nullcontext()

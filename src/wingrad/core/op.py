@@ -76,7 +76,7 @@ class Op:
         `keeps_outputs`, and nothing else.
     communicates: it exchanges data with other processes, and so is the exception to purity. A graph
         runs such ops at each call, and in the order in which they were recorded.
-    packs: the input whose packed form a CPU kernel keeps from call to call.
+    packs: the inputs whose packed forms a CPU kernel keeps from call to call.
     outdated: what it does with an outdated entry of a state dict. It refuses one, reads its values
         to copy or compare them, or carries them into a result that is outdated too.
     """
@@ -89,7 +89,7 @@ class Op:
     keeps: Keeps = ()
     keeps_outputs: tuple[int, ...] | bool = False
     communicates: bool = False
-    packs: int | None = None
+    packs: slice | None = None
     outdated: Literal["refuse", "read", "carry"] = "refuse"
     factories: dict[str, KernelFactory] = field(default_factory=dict, init=False)
     holds_programs: ClassVar[bool] = False  # among its attributes

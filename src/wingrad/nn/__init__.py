@@ -28,7 +28,7 @@ from wingrad.nn.layers.activation import (
     Tanh,
 )
 from wingrad.nn.layers.attention import MultiheadAttention
-from wingrad.nn.layers.cells import GRUCell, LSTMCell
+from wingrad.nn.layers.cells import GRUCell, LSTMCell, RNNCell
 from wingrad.nn.layers.convolution import (
     Conv1d,
     Conv2d,
@@ -74,7 +74,7 @@ from wingrad.nn.layers.pooling import (
     MaxPool2d,
     MaxPool3d,
 )
-from wingrad.nn.layers.recurrent import GRU, LSTM
+from wingrad.nn.layers.recurrent import GRU, LSTM, RNN
 from wingrad.nn.layers.reshaping import (
     CircularPad1d,
     CircularPad2d,
@@ -107,6 +107,7 @@ __all__ = [
     "GELU",
     "GRU",
     "LSTM",
+    "RNN",
     "SELU",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
@@ -174,6 +175,7 @@ __all__ = [
     "ParameterList",
     "PixelShuffle",
     "RMSNorm",
+    "RNNCell",
     "ReLU",
     "ReLU6",
     "ReflectionPad1d",

@@ -17,6 +17,7 @@ from wingrad.graph.building.state import GraphBuilder
 from wingrad.graph.ir import SMALL_CONSTANT, Constant, Input, Operation, Origin, Value
 from wingrad.graph.nested import flatten
 from wingrad.graph.passes.pruning import prune
+from wingrad.graph.passes.recurrent import drop_unread_history
 from wingrad.graph.passes.rewrites import simplify
 from wingrad.graph.passes.subexpressions import merge_subexpressions
 from wingrad.graph.program import Program, extract
@@ -56,7 +57,7 @@ def lower(capture: Capture) -> tuple[Draft, list[Wire], list[Wire]]:
 def _tidy(program: Program) -> None:
     count = len(program.outputs)
     program.outputs += [node.output for node in program.nodes if node.defines]  # so that they stay
-    for each in (prune, merge_subexpressions, simplify, prune):
+    for each in (prune, merge_subexpressions, drop_unread_history, simplify, prune):
         each(program)
     del program.outputs[count:]
 
@@ -99,8 +100,8 @@ class _Lowering:
         if len(arrays) == len(inputs) and is_on_cpu and _is_small_and_fixed(node):
             return list(map(self.draft.constant, node.compute(arrays)))
         try:
-            if node.op in EXPORTERS:
-                result = EXPORTERS[node.op](self.draft, *inputs, **node.attrs)
+            export = EXPORTERS.get(node.op)
+            if export and (result := export(self.draft, *inputs, **node.attrs)) is not None:
                 return [result] if isinstance(result, Wire) else result
             if isinstance(node.op, Composite):
                 program = _expansion(node, node.op)

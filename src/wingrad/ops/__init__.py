@@ -32,6 +32,7 @@ from wingrad.ops import (  # noqa: F401
     padding,
     pooling,
     random,
+    recurrent,
     reductions,
     resize,
     scans,

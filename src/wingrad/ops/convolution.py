@@ -244,7 +244,7 @@ def _weight_grad_gradient(
     )
 
 
-CONV = Op("conv", _conv_spec, _conv, _conv_gradient, keeps=(0, 1), packs=1)
+CONV = Op("conv", _conv_spec, _conv, _conv_gradient, keeps=(0, 1), packs=slice(1, 2))
 CONV_TRANSPOSE = Op(
     "conv_transpose", _transpose_spec, _transpose, _transpose_gradient, keeps=(0, 1)
 )

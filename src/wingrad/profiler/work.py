@@ -12,6 +12,7 @@ from wingrad.core.spec import Spec
 from wingrad.ops.attention import Band
 from wingrad.ops.joining import VIEWS
 from wingrad.ops.movement import RESHAPE
+from wingrad.ops.recurrent import Cells, Operands
 from wingrad.winograd.cost import Problem, multiplications
 from wingrad.winograd.tiles import COMPILED_TILES
 
@@ -79,6 +80,8 @@ def work_of(signature: Signature, is_native: bool = False) -> Work:
         flops = 2 * size * specs[0].shape[-1]
     elif kind in ("attention", "attention_grad"):
         flops = _attention(specs, outputs[0], kind == "attention_grad", attrs["band"])
+    elif kind in ("recurrent", "recurrent_grad"):
+        flops = _recurrent(specs, attrs["cells"], is_forward=kind == "recurrent")
     elif kind in ("avg_pool", "max_pool"):
         flops = size * prod(attrs["window"].kernel)
     else:
@@ -100,6 +103,13 @@ def _attention(specs: Sequence[Spec], first_output: Spec, is_gradient: bool, ban
     lowest, highest = -queries if band[0] is None else band[0], keys if band[1] is None else band[1]
     pairs = sum(max(min(i + highest + 1, keys) - max(i + lowest, 0), 0) for i in range(queries))
     return 2 * prod(batch) * pairs * (3 * depth + 2 * width if is_gradient else depth + width)
+
+
+def _recurrent(specs: Sequence[Spec], cells: Cells, is_forward: bool) -> int:
+    """The products with the state, and going forward also that with the input."""
+    w = Operands(specs[1 if is_forward else 3 :], cells).weights[0]
+    matrices = filter(None, (w.hidden, w.extra, w.input if is_forward else None))
+    return 2 * len(cells) * prod(specs[0].shape[:2]) * sum(prod(each.shape) for each in matrices)
 
 
 def _convolution(work: Work, kind: str, executed: int | None) -> Work:

@@ -13,6 +13,7 @@ from wingrad.backends.cpu import (  # noqa: F401
     optimizer,
     padding,
     pooling,
+    recurrent,
     resize,
     rms_norm,
     runtime,

@@ -93,7 +93,7 @@ class EagerKernel:
 
     def _record(self, launches: Launches, views: Sequence[View]) -> Sequence[View]:
         if self._op.packs:
-            launches.packed_input = views[self._op.packs].buffer
+            launches.packed_inputs = [view.buffer for view in views[self._op.packs]]
         return launches.step(Site(self._op, views, self._attrs, self.results))
 
     def _prepare(self, key: Hashable, arrays: Sequence[Array], donated: Sequence[int]) -> _Prepared:

@@ -86,7 +86,7 @@ class Launches:
         self.choices: dict[tuple[Any, ...], Any] = {}  # by the function and its arguments
         self.inputs: list[Buffer] = []
         self.packings: dict[tuple[Buffer, Hashable], Packing] = {}
-        self.packed_input: Buffer | None = None  # beside the kept ones, it keeps its packed form
+        self.packed_inputs: list[Buffer] = []  # beside the kept ones, they keep their packed forms
 
         self.words: list[Any] = []  # with a Buffer where its number will be
         self.records: list[tuple[int, int, int]] = []  # a kernel, and its range of words
@@ -142,7 +142,7 @@ class Launches:
         """`pack(self, weight)`, of `size` floats. For a weight that is kept, it is kept too."""
         buffer = weight.buffer
         if not weight.is_whole or (
-            buffer.source != Source.KEPT and buffer is not self.packed_input
+            buffer.source != Source.KEPT and buffer not in self.packed_inputs
         ):
             return pack(self, weight)
         packing = Packing(buffer, pack, Buffer(buffer.source, float32, (size,), (1,)))

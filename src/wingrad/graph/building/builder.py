@@ -74,8 +74,6 @@ class FreshNames:
 class Builder(Recorder):
     """Keeps the nodes, and names them after the layers and scopes that they are made in."""
 
-    sizes_vary = False  # whether other recordings of the same code have had other sizes
-
     def __init__(self, owner: Owner) -> None:
         self.nodes: dict[str, Node] = {}
         self.root: Any = None  # a module whose own name is left out of its members' names
@@ -138,6 +136,17 @@ class Builder(Recorder):
 
     def fresh_name(self, kind: str) -> str:
         return self.fresh_names.new(kind)
+
+    def scan(
+        self,
+        step: Callable[..., tuple[Sequence[Tensor], Sequence[Tensor]]],
+        states: Sequence[Tensor],
+        scanned: Sequence[Tensor],
+        reverse: bool,
+    ) -> list[Tensor]:
+        from wingrad.graph.control.loops import Trip, record_loop  # its bodies are builders
+
+        return record_loop(lambda *given: Trip(*step(*given)), states, scanned, reverse=reverse)
 
     def _link_sizes(self, node: Node) -> None:
         """The first node that has a fresh name as a size of a result defines it."""

@@ -97,7 +97,6 @@ class BodyBuilder(Builder):
         self.owner = scope or Scope()
         super().__init__(self.owner)
         self.repeats_python, self.keeps_tape = self.outer.repeats_python, self.outer.keeps_tape
-        self.sizes_vary = self.outer.sizes_vary
         self.captures: dict[int, Capture] = {}  # by the id of the outer tensor, as are the twins
         self._twins: dict[int, Tensor] = {}
         self._copies_constants, self._copies = copies_constants, dict[Node, Node]()

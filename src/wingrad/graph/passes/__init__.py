@@ -12,6 +12,7 @@ from wingrad.graph.passes.gating import fuse_gates
 from wingrad.graph.passes.normalization import fuse_normalization
 from wingrad.graph.passes.packing import pack_weights_once
 from wingrad.graph.passes.pruning import prune
+from wingrad.graph.passes.recurrent import drop_unread_history
 from wingrad.graph.passes.rewrites import apply_rewrites
 from wingrad.graph.passes.subexpressions import merge_subexpressions
 from wingrad.graph.passes.verifier import Verifier
@@ -21,6 +22,7 @@ PASSES = (
     prune,
     fold_constants,
     merge_subexpressions,
+    drop_unread_history,
     apply_rewrites,
     fuse,
     fold_batch_norm,

@@ -13,7 +13,6 @@ from wingrad.core.mode import mode, recording
 from wingrad.core.op import Array
 from wingrad.core.outdated import thawed
 from wingrad.core.precision import allows_tf32
-from wingrad.core.spec import Shape
 from wingrad.errors import GraphError, WingradError
 from wingrad.graph.building.builder import FreshNames
 from wingrad.graph.ir import Input, Operation, Value, ancestors, evaluate
@@ -36,8 +35,7 @@ class Caller:
     def __init__(self, templates: Templates) -> None:
         self.templates, self.recordings, self._turns = templates, Recordings(), ForkSafeLock()
         self._backward_templates: Templates | None = None
-        self._changes_state = self._sizes_vary = False
-        self._shapes: list[Shape] | None = None  # of the last recorded call's arguments
+        self._changes_state = False
         self.misses = 0  # calls in a row that each needed a new program
         self.last_miss: Entry | None = None
 
@@ -57,9 +55,6 @@ class Caller:
 
     def _record(self, call: Call, on_replay: Callable[[Replay], None] | None) -> Any:
         tracer = Tracer(self.recordings, call.replays is None, call.sizes)
-        shapes = [each._spec.shape for each in call.arguments]
-        self._sizes_vary |= self._shapes not in (None, shapes)
-        self._shapes, tracer.sizes_vary = shapes, self._sizes_vary
         if call.around is not None:
             tracer.fresh_names = FreshNames("b")  # apart from those of the forward call
         try:

@@ -1,4 +1,4 @@
-"""One step of an LSTM or a GRU, and what the cells share with the layers that repeat them."""
+"""One step of an RNN, an LSTM or a GRU, and what these share with the layers that repeat them."""
 
 from __future__ import annotations
 
@@ -10,13 +10,18 @@ from wingrad.core.dtype import DType
 from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
-from wingrad.graph.control.recurrence import State
 from wingrad.nn import init
-from wingrad.nn.functional.dense import linear
 from wingrad.nn.layers.weights import DeviceLike, blank
 from wingrad.nn.module import Module
+from wingrad.ops.cells import Cell, Gru, Lstm, ReluRnn, State, TanhRnn
 from wingrad.ops.promotion import require_tensor
-from wingrad.ops.recurrent import gru_step, lstm_step
+from wingrad.ops.recurrent import recur
+
+
+def rnn_kind(nonlinearity: str) -> type[Cell]:
+    if nonlinearity not in ("tanh", "relu"):
+        raise ArgumentError(f"nonlinearity must be 'tanh' or 'relu', not {nonlinearity!r}")
+    return TanhRnn if nonlinearity == "tanh" else ReluRnn
 
 
 class Gated(Module):
@@ -51,6 +56,18 @@ class Gated(Module):
             bias = blank((rows,), device, dtype) if self.bias else None
             self.register_parameter(f"bias_{name}{suffix}", bias)
 
+    def _weights(self, suffix: str, input: Tensor) -> list[Tensor]:
+        """As `ops.cells.Weights` lists them."""
+        matrices = [getattr(self, name + suffix) for name in ("weight_ih", "weight_hh")]
+        if input.dtype is not matrices[0].dtype:
+            raise DTypeError(
+                f"{type(self).__name__} of {input._spec}: the input must have the weights' dtype; "
+                f"cast it with .to(wg.{matrices[0].dtype.name})"
+            )
+        biases = [getattr(self, name + suffix) for name in ("bias_ih", "bias_hh")]
+        rows = self._gates * self.hidden_size
+        return matrices + [input.new_zeros(rows) if bias is None else bias for bias in biases]
+
     def _check_input(self, input: Tensor, *layouts: tuple[str, ...]) -> None:
         """`layouts` name the dimensions that may come before the features."""
         require_tensor(input, type(self).__name__)
@@ -84,7 +101,7 @@ class Gated(Module):
 
 
 class _Cell(Gated):
-    _shown = ("bias",)
+    _shown: ClassVar[tuple[str, ...]] = ("bias",)
 
     def __init__(
         self,
@@ -98,9 +115,36 @@ class _Cell(Gated):
         self._add_weights("", input_size, hidden_size, device, dtype)
         self.reset_parameters()
 
-    def _state(self, input: Tensor, given: object, parts: int) -> State:
+    def _step(self, cell: Cell, input: Tensor, given: object) -> State:
+        """A sequence of one step, in one direction."""
         self._check_input(input, ("batch",), ())
-        return self._initial_state(input, given, [(*input.shape[:-1], self.hidden_size)] * parts)
+        shape, added = (*input.shape[:-1], self.hidden_size), (None,) * (3 - input.ndim)
+        state = [part[added] for part in self._initial_state(input, given, [shape] * cell.states)]
+        _, *state = recur((cell,), input[added], state, self._weights("", input))
+        return [part[(0,) * len(added)] for part in state]
+
+
+class RNNCell(_Cell):
+    """(batch, input_size) and the state (batch, hidden_size) to the next state."""
+
+    _gates = 1
+    _shown = ("bias", "nonlinearity")
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        rnn_kind(nonlinearity)
+        super().__init__(input_size, hidden_size, bias, device, dtype)
+        self.nonlinearity = nonlinearity
+
+    def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
+        return self._step(rnn_kind(self.nonlinearity)(), input, hx)[0]
 
 
 class LSTMCell(_Cell):
@@ -111,9 +155,8 @@ class LSTMCell(_Cell):
     def forward(
         self, input: Tensor, hx: tuple[Tensor, Tensor] | None = None
     ) -> tuple[Tensor, Tensor]:
-        hidden, cell = self._state(input, hx, parts=2)
-        from_input = linear(input, self.weight_ih, self.bias_ih)
-        return lstm_step(from_input + linear(hidden, self.weight_hh, self.bias_hh), cell)
+        hidden, cell = self._step(Lstm(), input, hx)
+        return hidden, cell
 
 
 class GRUCell(_Cell):
@@ -122,6 +165,4 @@ class GRUCell(_Cell):
     _gates = 3
 
     def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
-        (hidden,) = self._state(input, hx, parts=1)
-        from_input = linear(input, self.weight_ih, self.bias_ih)
-        return gru_step(from_input, linear(hidden, self.weight_hh, self.bias_hh), hidden)
+        return self._step(Gru(), input, hx)[0]

@@ -1,4 +1,4 @@
-"""LSTM and GRU: stacks of cells that run along a sequence."""
+"""RNN, LSTM and GRU: stacks of cells that run along a sequence."""
 
 from __future__ import annotations
 
@@ -8,15 +8,13 @@ from typing import ClassVar, TypeVar
 from wingrad.core.dtype import DType
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
-from wingrad.graph.control.recurrence import State, Transition, is_unrolled, recur
-from wingrad.nn.functional.dense import linear
 from wingrad.nn.functional.dropping import check_probability, dropout
-from wingrad.nn.layers.cells import Gated
-from wingrad.nn.layers.repeated import RepeatedLinear
+from wingrad.nn.layers.cells import Gated, rnn_kind
 from wingrad.nn.layers.weights import DeviceLike, blank
 from wingrad.nn.utils.rnn import PackedSequence
-from wingrad.ops.joining import cat, stack
-from wingrad.ops.recurrent import gru_step, lstm_step
+from wingrad.ops.cells import Cell, Gru, Lstm, ProjectedLstm, State
+from wingrad.ops.joining import cat
+from wingrad.ops.recurrent import recur
 
 _Batch = TypeVar("_Batch", Tensor, PackedSequence)
 
@@ -53,7 +51,7 @@ class _Recurrent(Gated):
         if num_layers < 1:
             raise ArgumentError(f"num_layers must be positive, not {num_layers}")
         if proj_size and not isinstance(self, LSTM):
-            raise ArgumentError("only an LSTM takes a proj_size; follow a GRU with nn.Linear")
+            raise ArgumentError("only an LSTM takes a proj_size; follow others with nn.Linear")
         if not 0 <= proj_size < hidden_size:
             raise ArgumentError(f"proj_size must be in [0, {hidden_size - 1}], not {proj_size}")
         if dropout and num_layers == 1:
@@ -78,13 +76,12 @@ class _Recurrent(Gated):
         """How the names of a layer's weights end, for each direction."""
         return [f"_l{layer}", f"_l{layer}_reverse"][: 2 if self.bidirectional else 1]
 
-    def _prepare(self, input: Tensor, suffix: str) -> tuple[Tensor, Transition]:
-        """The input's share of the gates at all steps, and the function that takes one step."""
+    def _kind(self) -> type[Cell]:
         raise NotImplementedError
 
-    def _repeated(self, name: str, input: Tensor) -> RepeatedLinear:
-        steps = input.shape[0] if is_unrolled(input) else 0
-        return RepeatedLinear(getattr(self, name), steps, input.shape[1])
+    def _weights(self, suffix: str, input: Tensor) -> list[Tensor]:
+        weights = super()._weights(suffix, input)
+        return [*weights, getattr(self, f"weight_hr{suffix}")] if self.proj_size else weights
 
     def _run(self, input: _Batch, given: object, *sizes: int) -> tuple[_Batch, State]:
         """Bring each form of input to (steps, batch, features), and the results back again."""
@@ -96,37 +93,69 @@ class _Recurrent(Gated):
 
         if isinstance(input, PackedSequence):
             self._check_input(input.padded, ("steps", "batch"))
-            present = input._present().unsqueeze(2)
-            output, state = self._layers(input.padded, initial(input.padded), present)
-            return input._replace(padded=output.where(present, 0.0)), state
+            output, state = self._layers(input.padded, initial(input.padded), input.lengths)
+            return input._replace(padded=output), state
         layout = ("batch", "steps") if self.batch_first else ("steps", "batch")
         self._check_input(input, layout, ("steps",))
         if input.ndim == 2:
-            state = tuple(part.unsqueeze(1) for part in initial(input))
-            output, state = self._layers(input.unsqueeze(1), state)
+            start = [part.unsqueeze(1) for part in initial(input)]
+            output, state = self._layers(input.unsqueeze(1), start)
             return output.squeeze(1), tuple(part.squeeze(1) for part in state)
         sequence = input.transpose(0, 1) if self.batch_first else input
         output, state = self._layers(sequence, initial(sequence))
         return output.transpose(0, 1) if self.batch_first else output, state
 
     def _layers(
-        self, sequence: Tensor, initial: State, present: Tensor | None = None
+        self, sequence: Tensor, initial: State, lengths: Tensor | None = None
     ) -> tuple[Tensor, State]:
         if sequence.shape[0] == 0:
             raise ShapeError(f"{type(self).__name__} needs a sequence of at least one step")
-        starts = zip(*(part.unbind() for part in initial), strict=True)
-        ends = []
-        for layer in range(self.num_layers):
+        cells = tuple(map(self._kind(), (False, True) if self.bidirectional else (False,)))
+        is_deep, ends = self.num_layers > 1, []
+        starts = zip(*(x.split(len(cells)) if is_deep else [x] for x in initial), strict=True)
+        for layer, start in enumerate(starts):
             if layer:
                 sequence = dropout(sequence, self.dropout, self.training)
-            outputs = []
-            for direction, suffix in enumerate(self._suffixes(layer)):
-                from_input, step = self._prepare(sequence, suffix)
-                output, end = recur(step, from_input, next(starts), present, reverse=direction == 1)
-                outputs.append(output)
-                ends.append(end)
-            sequence = cat(outputs, 2) if self.bidirectional else outputs[0]
-        return sequence, tuple(stack(parts) for parts in zip(*ends, strict=True))
+            weights = [w for name in self._suffixes(layer) for w in self._weights(name, sequence)]
+            sequence, *end = recur(cells, sequence, start, weights, lengths)
+            ends.append(end)
+        return sequence, [*map(cat, zip(*ends, strict=True))] if is_deep else ends[0]
+
+
+class RNN(_Recurrent):
+    """Elman's network, with a tanh or a ReLU: (steps, batch, input_size) to `output, h`.
+
+    The output is (steps, batch, directions * hidden_size), and h is
+    (num_layers * directions, batch, hidden_size).
+    """
+
+    _gates = 1
+    _shown = (*_Recurrent._shown, "nonlinearity")
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        rnn_kind(nonlinearity)
+        options = num_layers, bias, batch_first, dropout, bidirectional
+        super().__init__(input_size, hidden_size, *options, device=device, dtype=dtype)
+        self.nonlinearity = nonlinearity
+
+    def forward(self, input: _Batch, hx: Tensor | None = None) -> tuple[_Batch, Tensor]:
+        output, (hidden,) = self._run(input, hx, self.hidden_size)
+        return output, hidden
+
+    def _kind(self) -> type[Cell]:
+        return rnn_kind(self.nonlinearity)
 
 
 class LSTM(_Recurrent):
@@ -146,18 +175,8 @@ class LSTM(_Recurrent):
         output, (hidden, cell) = self._run(input, hx, *sizes)
         return output, (hidden, cell)
 
-    def _prepare(self, input: Tensor, suffix: str) -> tuple[Tensor, Transition]:
-        from_state = self._repeated(f"weight_hh{suffix}", input)
-        project = self._repeated(f"weight_hr{suffix}", input) if self.proj_size else None
-        bias = getattr(self, f"bias_ih{suffix}")
-        if bias is not None:
-            bias = bias + getattr(self, f"bias_hh{suffix}")
-
-        def step(from_input: Tensor, state: State) -> State:
-            hidden, cell = lstm_step(from_state(state[0]) + from_input, state[1])
-            return project(hidden) if project else hidden, cell
-
-        return linear(input, getattr(self, f"weight_ih{suffix}"), bias), step
+    def _kind(self) -> type[Cell]:
+        return ProjectedLstm if self.proj_size else Lstm
 
 
 class GRU(_Recurrent):
@@ -173,16 +192,5 @@ class GRU(_Recurrent):
         output, (hidden,) = self._run(input, hx, self.hidden_size)
         return output, hidden
 
-    def _prepare(self, input: Tensor, suffix: str) -> tuple[Tensor, Transition]:
-        from_state = self._repeated(f"weight_hh{suffix}", input)
-        weight, bias, hidden_bias = (
-            getattr(self, name + suffix) for name in ("weight_ih", "bias_ih", "bias_hh")
-        )
-
-        def step(from_input: Tensor, state: State) -> State:
-            from_hidden = from_state(state[0])
-            if hidden_bias is not None:
-                from_hidden = from_hidden + hidden_bias
-            return (gru_step(from_input, from_hidden, state[0]),)
-
-        return linear(input, weight, bias), step
+    def _kind(self) -> type[Cell]:
+        return Gru

@@ -15,7 +15,13 @@ from wingrad.ops.joining import cat, stack
 from wingrad.ops.promotion import require_tensor
 from wingrad.ops.sizes import as_sizes
 
-__all__ = ["PackedSequence", "pack_padded_sequence", "pad_packed_sequence", "pad_sequence"]
+__all__ = [
+    "PackedSequence",
+    "pack_padded_sequence",
+    "pack_sequence",
+    "pad_packed_sequence",
+    "pad_sequence",
+]
 
 
 class PackedSequence(NamedTuple):
@@ -107,6 +113,13 @@ def pack_padded_sequence(
         padded = padded[: max(values, default=0)]
     packed = PackedSequence(padded, lengths, is_trimmed=values is not None)
     return packed._replace(padded=packed._filled(0))
+
+
+def pack_sequence(sequences: Iterable[Tensor], enforce_sorted: bool = True) -> PackedSequence:
+    """Pack tensors (length, ...) that differ only in length."""
+    listed = list(sequences)
+    padded = pad_sequence(listed)
+    return pack_padded_sequence(padded, [each.shape[0] for each in listed], False, enforce_sorted)
 
 
 def pad_packed_sequence(

@@ -1,7 +1,8 @@
 """An ONNX graph while it is written, and the table of exporters that write it.
 
 An exporter takes the draft, a wire for each of the op's inputs and the op's attributes by keyword.
-It returns a wire for each output, or raises `NoOnnxForm`. Any size may be a Dim.
+It returns a wire for each output, or raises `NoOnnxForm`. That of a composite op may return None,
+to have its expansion exported. Any size may be a Dim.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ OPSET = 18
 _Exporter = TypeVar("_Exporter", bound=Callable[..., Any])
 _PREDICATES = ("Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual")
 
-EXPORTERS: dict[Op, Callable[..., Wire | Sequence[Wire]]] = {}
+EXPORTERS: dict[Op, Callable[..., Wire | Sequence[Wire] | None]] = {}
 
 
 class NoOnnxForm(Exception):  # noqa: N818

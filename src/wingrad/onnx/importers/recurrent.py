@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from itertools import starmap
+from typing import NamedTuple
 
 from wingrad.core.dim import differ
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
-from wingrad.graph.control.recurrence import Transition, recur
 from wingrad.onnx.importers import activations as onnx_activations
 from wingrad.onnx.registry import importer, unsupported
-from wingrad.ops.creation import arange
+from wingrad.ops import cells
 from wingrad.ops.elementwise import where
-from wingrad.ops.joining import stack
-from wingrad.ops.recurrent import Activation, Activations, gru_step, lstm_step
+from wingrad.ops.joining import cat
+from wingrad.ops.recurrent import recur
 
 
 def _thresholded_relu(x: Tensor, alpha: float = 1.0) -> Tensor:
@@ -44,66 +44,55 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
     "affine": (_affine, ("alpha", "beta")),
     "scaledtanh": (_scaled_tanh, ("alpha", "beta")),
 }
-_BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
-# The number of gates, and the usual activations.
-_KINDS = {
-    "RNN": (1, ("tanh",)),
-    "GRU": (3, ("sigmoid", "tanh")),
-    "LSTM": (4, ("sigmoid", "tanh", "tanh")),
-}
+DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
+# ONNX's gates, by their places among those of `ops.cells`.
+ONNX_GATES = {"RNN": (0,), "GRU": (1, 0, 2), "LSTM": (0, 3, 1, 2)}
+_USUAL = {"RNN": ("tanh",), "GRU": ("sigmoid", "tanh"), "LSTM": ("sigmoid", "tanh", "tanh")}
 
 
-# Each of these makes the step of one direction, which takes the input's share of the gates.
+class _Function(NamedTuple):
+    """An activation that can be compared, as an op's attributes are."""
 
+    name: str
+    arguments: tuple[tuple[str, float], ...] = ()
+    clip: float | None = None
 
-def _rnn(weight: Tensor, activation: Activation) -> Transition:
-    transposed = weight.T
-    return lambda inputs, state: (activation(state[0] @ transposed + inputs),)
-
-
-def _lstm(weight: Tensor, **options: Any) -> Transition:
-    transposed = weight.T
-    return lambda inputs, state: lstm_step(
-        state[0] @ transposed + inputs, state[1], order="iofc", **options
-    )
-
-
-def _gru(
-    weight: Tensor, bias: Tensor, activations: Activations, resets_product: bool
-) -> Transition:
-    def product(rows: slice) -> Activation:
-        transposed, own_bias = weight[rows].T, bias[rows]
-        return lambda hidden: hidden @ transposed + own_bias
-
-    gates = None if resets_product else 2 * weight.shape[1]
-    from_state = product(slice(gates))
-    recall = None if resets_product else product(slice(gates, None))
-    return lambda inputs, state: (
-        gru_step(
-            inputs,
-            from_state(state[0]),
-            state[0],
-            order="zr",
-            activations=activations,
-            recall=recall,
-        ),
-    )
-
-
-def _clipped(function: Activation, clip: float | None) -> Activation:
-    return function if clip is None else lambda x: function(x.clamp(-clip, clip))
+    def __call__(self, x: Tensor) -> Tensor:
+        x = x if self.clip is None else x.clamp(-self.clip, self.clip)
+        return _FUNCTIONS[self.name][0](x, **dict(self.arguments))
 
 
 def _functions(
     names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
-) -> list[Activation]:
-    left, functions = {"alpha": list(alphas), "beta": list(betas)}, list[Activation]()
+) -> list[_Function]:
+    left, functions = {"alpha": list(alphas), "beta": list(betas)}, []
     for name in names:
         if name.lower() not in _FUNCTIONS:
             unsupported("activations", name)
-        function, keys = _FUNCTIONS[name.lower()]
-        functions.append(partial(function, **{key: left[key].pop(0) for key in keys if left[key]}))
+        keys = [key for key in _FUNCTIONS[name.lower()][1] if left[key]]
+        functions.append(_Function(name.lower(), tuple((key, left[key].pop(0)) for key in keys)))
     return functions
+
+
+def _activations(
+    operator: str, functions: Sequence[_Function], count: int, clip: float | None
+) -> list[cells.Activations | None]:
+    """For each direction, or None if all are the usual ones."""
+    usual = [*map(_Function, _USUAL[operator])]
+    if len(functions) < len(usual) * count:
+        raise ArgumentError(f"it needs {len(usual) * count} activations, not {len(functions)}")
+    groups = [functions[at * len(usual) : (at + 1) * len(usual)] for at in range(count)]
+    if clip is None and all(own == usual for own in groups):
+        return [None] * count
+    # The last activation of an LSTM is not clipped.
+    clipped = [[*(each._replace(clip=clip) for each in own[:2]), *own[2:]] for own in groups]
+    return [*starmap(cells.Activations, clipped)]
+
+
+def _reordered(weight: Tensor, order: Sequence[int]) -> Tensor:
+    """`weight`, whose blocks of rows are for these gates, with the gates in ascending order."""
+    blocks = weight.chunk(len(order))
+    return cat([blocks[order.index(gate)] for gate in sorted(order)]) if order[1:] else weight
 
 
 def _require_shape(name: str, tensor: Tensor | None, *shape: int) -> None:
@@ -132,8 +121,8 @@ def _layer(
     layout: int = 0,
     linear_before_reset: int = 0,
 ) -> tuple[Tensor, ...]:
-    gates, defaults = _KINDS[operator]
-    if direction not in _BACKWARDS:
+    order = ONNX_GATES[operator]
+    if direction not in DIRECTIONS:
         unsupported("direction", direction)
     if x.ndim != 3 or hidden_weight.ndim != 3 or x.shape[1 if layout else 0] == 0:
         raise ShapeError(f"X {x.shape} and R {hidden_weight.shape} need three axes, and X a step")
@@ -141,7 +130,7 @@ def _layer(
     if layout:  # the batch comes first
         x, given = x.transpose(0, 1), [None if s is None else s.transpose(0, 1) for s in given]
 
-    count, batch = len(_BACKWARDS[direction]), x.shape[1]
+    gates, count, batch = len(order), len(DIRECTIONS[direction]), x.shape[1]
     size = hidden_size or hidden_weight.shape[2]
     _require_shape("W", input_weight, count, gates * size, x.shape[2])
     _require_shape("R", hidden_weight, count, gates * size, size)
@@ -150,38 +139,34 @@ def _layer(
     _require_shape("P", peepholes, count, 3 * size)
     for state in given:
         _require_shape("an initial state", state, count, batch, size)
-    functions = _functions(activations or defaults * count, activation_alpha, activation_beta)
-    if len(functions) < len(defaults) * count:
-        raise ArgumentError(f"it needs {len(defaults) * count} activations, not {activations}")
 
-    bias = x.new_zeros(count, 2 * gates * size) if bias is None else bias
-    present = None
-    if lengths is not None:
-        present = (arange(x.shape[0], device=x.device).reshape(-1, 1) < lengths).unsqueeze(2)
-    runs = []
-    for i, backwards in enumerate(_BACKWARDS[direction]):
-        input_bias, hidden_bias = bias[i].chunk(2)
-        own = functions[i * len(defaults) : (i + 1) * len(defaults)]
-        chosen = Activations(*(_clipped(each, clip) for each in own[:2]), *own[2:])
-        if operator == "GRU":
-            step = _gru(hidden_weight[i], hidden_bias, chosen, bool(linear_before_reset))
-        elif operator == "LSTM":
-            step = _lstm(
-                hidden_weight[i],
-                activations=chosen,
-                peepholes=() if peepholes is None else peepholes[i].chunk(3),
-                is_coupled=bool(input_forget),
-            )
-        else:
-            step = _rnn(hidden_weight[i], chosen.gate)
-        shared_bias = input_bias if operator == "GRU" else input_bias + hidden_bias
-        inputs = x @ input_weight[i].T + shared_bias
-        initial = tuple(x.new_zeros(batch, size) if s is None else s[i] for s in given)
-        outputs, last = recur(step, inputs, initial, present, backwards)
-        runs.append((outputs if present is None else where(present, outputs, 0), *last))
-    sequences, *states = zip(*runs, strict=True)
-    y = stack(sequences, 1)
-    return y.permute(2, 0, 1, 3) if layout else y, *(stack(s, 1 if layout else 0) for s in states)
+    names = activations or _USUAL[operator] * count
+    functions = _functions(names, activation_alpha, activation_beta)
+    chosen = _activations(operator, functions, count, clip)
+    kind: type[cells.Cell] = cells.TanhRnn
+    if operator == "GRU":
+        kind = cells.Gru if linear_before_reset else cells.EarlyResetGru
+    elif operator == "LSTM":
+        kind = cells.Lstm
+        if input_forget or peepholes is not None or any(chosen):
+            kind = cells.CoupledLstm if input_forget else cells.PeepholeLstm
+            peepholes = x.new_zeros(count, 3 * size) if peepholes is None else peepholes
+    elif clip is None and all(each.name == "relu" for each in functions[:count]):
+        kind, chosen = cells.ReluRnn, [None] * count
+
+    bias, weights = x.new_zeros(count, 2 * gates * size) if bias is None else bias, []
+    for i in range(count):
+        own = input_weight[i], hidden_weight[i], *bias[i].chunk(2)
+        weights += [_reordered(each, order) for each in own]
+        if peepholes is not None:
+            weights.append(_reordered(peepholes[i], order[:3]).reshape(3, size))
+    first = [x.new_zeros(count, batch, size) if part is None else part for part in given]
+    directions = tuple(map(kind, DIRECTIONS[direction], chosen))
+    y, *last = recur(directions, x, first, weights, None if lengths is None else lengths.long())
+    y = y.unflatten(2, (count, size))
+    if layout:
+        return y.transpose(0, 1), *(part.transpose(0, 1) for part in last)
+    return y.transpose(1, 2), *last
 
 
 for _operator in ("RNN", "GRU", "LSTM"):
