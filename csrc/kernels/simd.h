@@ -163,27 +163,38 @@ WG_INLINE Vec permuted(Vec x, IntVec lanes) {
 #endif
 }
 
-// Alternates the lanes of a and b, from lane `First` on.
-template <int First, int... Lane>
+// Within each `Span` lanes, alternates runs of `Run` lanes from one half of a's and of b's.
+template <int Span, int Run, int Half, int... Lane>
 WG_INLINE Vec zip(Vec a, Vec b, std::integer_sequence<int, Lane...>) {
+#define WG_SOURCE                                                                      \
+  (Lane / Span * Span + Half * Span / 2 + Lane % Span / (2 * Run) * Run + Lane % Run + \
+   Lane / Run % 2 * kLanes)
 #if defined(__clang__)
-  return __builtin_shufflevector(a, b, (First + Lane / 2 + Lane % 2 * kLanes)...);
+  return __builtin_shufflevector(a, b, WG_SOURCE...);
 #else
-  return __builtin_shuffle(a, b, IntVec{(First + Lane / 2 + Lane % 2 * kLanes)...});
+  return __builtin_shuffle(a, b, IntVec{WG_SOURCE...});
 #endif
+#undef WG_SOURCE
 }
 
-// A transposition is log2(lanes) perfect shuffles.
-WG_INLINE void transpose(Vec (&rows)[kLanes]) {
+// A perfect shuffle of each `Span` rows by `Span` lanes, in units of `Run`.
+template <int Span, int Run>
+WG_INLINE void shuffle_squares(Vec (&rows)[kLanes]) {
   constexpr auto lanes = std::make_integer_sequence<int, kLanes>();
-  WG_UNROLL for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
-    Vec shuffled[kLanes];
-    WG_UNROLL for (int i = 0; i < kLanes / 2; ++i) {
-      shuffled[2 * i] = zip<0>(rows[i], rows[i + kLanes / 2], lanes);
-      shuffled[2 * i + 1] = zip<kLanes / 2>(rows[i], rows[i + kLanes / 2], lanes);
-    }
-    WG_UNROLL for (int i = 0; i < kLanes; ++i) rows[i] = shuffled[i];
+  Vec shuffled[kLanes];
+  WG_UNROLL for (int i = 0; i < kLanes; ++i) {
+    const int from = i / Span * Span + i % Span / (2 * Run) * Run + i % Run;
+    shuffled[i] = i / Run % 2 ? zip<Span, Run, 1>(rows[from], rows[from + Span / 2], lanes)
+                              : zip<Span, Run, 0>(rows[from], rows[from + Span / 2], lanes);
   }
+  WG_UNROLL for (int i = 0; i < kLanes; ++i) rows[i] = shuffled[i];
+}
+
+// Transposes squares of four, and then moves those. Each step is one instruction for each row.
+WG_INLINE void transpose(Vec (&rows)[kLanes]) {
+  shuffle_squares<4, 1>(rows), shuffle_squares<4, 1>(rows);
+  if constexpr (kLanes >= 8) shuffle_squares<kLanes, 4>(rows);
+  if constexpr (kLanes >= 16) shuffle_squares<kLanes, 4>(rows);
 }
 
 // A prefetch never faults, so addresses are integers: they may lie past the end of any array.
