@@ -5,6 +5,8 @@ namespace wingrad::WG_ISA {
 namespace {
 
 constexpr Index kPixelsAhead = 16;  // for prefetching
+constexpr int kStripVectors = 4;    // so many channels share a walk over a window
+constexpr Index kLongestSum = 64;   // in single precision
 
 // The part of one output's window that lies inside the input.
 struct Patch {
@@ -33,18 +35,68 @@ struct Patch {
 // As in PyTorch, a NaN wins, and otherwise the first of equal values.
 WG_INLINE IntVec beats(Vec value, Vec best) { return (value > best) | (value != value); }
 
-// Sets each output vector to reduce(patch, output position, channel, count).
+// Calls reduce(patch, output position, channels, the output's first channel). With few outputs, as
+// in a global pool, the threads share the channels.
 template <class Reduce>
 void pool(const Input& x, const Output& y, const Window& window, const Reduce& reduce) {
-  parallel_ranges(y.pixels(), y.channels * window.kernel.y * window.kernel.x, 1, [=](Range pixels) {
-    Cursor at(pixels.begin, y.height, y.width);
-    for (Index pixel = pixels.begin; pixel < pixels.end; ++pixel, at.advance()) {
-      const Patch patch(x, window, at.y, at.x);
-      float* to = y.pixel(at.n, at.y, at.x);
-      for (Index c = 0; c < y.channels; c += kLanes)
-        store(to + c, reduce(patch, at, c, y.channels - c), y.channels - c);
+  const Index unit = kStripVectors * kLanes, pixels = y.pixels();
+  const Index slices = min(ceil_div(thread_count(), pixels), ceil_div(y.channels, unit));
+  const Index work = y.channels / slices * window.kernel.y * window.kernel.x;
+  parallel_ranges(slices * pixels, work, 1, [=](Range tasks) {
+    for (Index slice = tasks.begin / pixels; slice * pixels < tasks.end; ++slice) {
+      const Range channels = share(y.channels, slices, slice, unit);
+      const Range own{max(tasks.begin - slice * pixels, 0),
+                      min(tasks.end - slice * pixels, pixels)};
+      Cursor at(own.begin, y.height, y.width);
+      for (Index pixel = own.begin; pixel < own.end; ++pixel, at.advance())
+        reduce(Patch(x, window, at.y, at.x), at, channels, y.pixel(at.n, at.y, at.x));
     }
   });
+}
+
+// Stores finish(total) for each vector of channels, where total = fold(total, value) in turn.
+template <class Fold, class Finish>
+WG_INLINE void fold_patch(const Input& x, const Patch& patch, Index n, Range channels, float* to,
+                          float start, const Fold& fold, const Finish& finish) {
+  const auto strip = [&](auto width, Index c, Index count) WG_LAMBDA {
+    constexpr int vectors = decltype(width)::value;
+    Vec totals[vectors];
+    WG_UNROLL for (Vec& total : totals) total = splat(start);
+    patch.each(x, n, [&](const float* pixel, std::int32_t) WG_LAMBDA {
+      WG_UNROLL for (int i = 0; i < vectors; ++i) {
+        if (i * kLanes % kLine == 0)
+          prefetch(address(pixel, kPixelsAhead * x.x_stride + c + i * kLanes));
+        totals[i] = fold(totals[i], load(pixel + c + i * kLanes, count));
+      }
+    });
+    WG_UNROLL for (int i = 0; i < vectors; ++i)
+        store(to + c + i * kLanes, finish(totals[i]), count);
+  };
+  Index c = channels.begin;
+  for (; c + kStripVectors * kLanes <= channels.end; c += kStripVectors * kLanes)
+    strip(std::integral_constant<int, kStripVectors>(), c, kLanes);
+  for (; c + 2 * kLanes <= channels.end; c += 2 * kLanes)
+    strip(std::integral_constant<int, 2>(), c, kLanes);
+  for (; c < channels.end; c += kLanes)
+    strip(std::integral_constant<int, 1>(), c, channels.end - c);
+}
+
+// A global pool can span a whole image, so this reads it in order, and moves its sums to double
+// precision now and then.
+void average_large_patch(const Input& x, const Patch& patch, Index n, Range channels, float* to,
+                         float divisor) {
+  const Index count = channels.size(), size = round_up(count, kLine);
+  float* const sums = scratch(3 * size);
+  double* const totals = reinterpret_cast<double*>(sums + size);
+  zero_floats(sums, 3 * size);
+  patch.each(x, n, [&](const float* pixel, std::int32_t number) WG_LAMBDA {
+    for (Index c = 0; c < count; c += kLanes)
+      store(sums + c, load(sums + c) + load(pixel + channels.begin + c, count - c));
+    if ((number + 1) % kLongestSum) return;
+    for (Index c = 0; c < count; c += kLanes)
+      add_to(totals + c, widen(load(sums + c)), kLanes), store(sums + c, Vec{});
+  });
+  for (Index c = 0; c < count; ++c) to[channels.begin + c] = float(totals[c] + sums[c]) / divisor;
 }
 
 // Calls spread(patch, output position, channel, count, gradient), which adds to x_grad.
@@ -120,15 +172,14 @@ WG_KERNEL(max_pool) {
   const Input x = arguments.images();
   const Output y = result_for(x, arguments);
   const Window window = arguments.window();
-  pool(x, y, window, [x](const Patch& patch, const Cursor& at, Index c, Index count) WG_LAMBDA {
-    Vec best = splat(-kInfinity);
-    patch.each(x, at.n, [&](const float* pixel, std::int32_t) WG_LAMBDA {
-      prefetch(address(pixel, kPixelsAhead * x.x_stride + c));
-      const Vec value = load(pixel + c, count);
-      best = value != value ? value : at_least(best, value);
-    });
-    return best;
-  });
+  pool(x, y, window,
+       [x](const Patch& patch, const Cursor& at, Range channels, float* to) WG_LAMBDA {
+         fold_patch(
+             x, patch, at.n, channels, to, -kInfinity,
+             [](Vec best, Vec value)
+                 WG_LAMBDA { return value != value ? value : at_least(best, value); },
+             [](Vec best) WG_LAMBDA { return best; });
+       });
 }
 
 WG_KERNEL(max_pool_gradient) {
@@ -158,16 +209,16 @@ WG_KERNEL(average_pool) {
   const Output y = result_for(x, arguments);
   const Window window = arguments.window();
   const Divisors divisors(arguments, window);
-  pool(x, y, window, [=](const Patch& patch, const Cursor& at, Index c, Index count) WG_LAMBDA {
-    // A global pool can span a whole image, so the sum moves to double precision now and then.
-    WideVec total{};
-    Vec sum{};
-    patch.each(x, at.n, [&](const float* pixel, std::int32_t number) WG_LAMBDA {
-      sum += load(pixel + c, count);
-      if (number % 64 == 63) total += widen(sum), sum = Vec{};
-    });
-    return (__builtin_convertvector(total, Vec) + sum) / divisors.at(at);
-  });
+  pool(x, y, window,
+       [=](const Patch& patch, const Cursor& at, Range channels, float* to) WG_LAMBDA {
+         const float divisor = divisors.at(at);
+         if (patch.rows.size() * patch.columns.size() > kLongestSum)
+           return average_large_patch(x, patch, at.n, channels, to, divisor);
+         fold_patch(
+             x, patch, at.n, channels, to, 0,
+             [](Vec sum, Vec value) WG_LAMBDA { return sum + value; },
+             [&](Vec sum) WG_LAMBDA { return sum / divisor; });
+       });
 }
 
 WG_KERNEL(average_pool_gradient) {

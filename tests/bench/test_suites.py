@@ -14,6 +14,7 @@ from wingrad.bench import (
     startup,
     text,
     training,
+    unet3d,
 )
 from wingrad.bench.networks import Network
 from wingrad.bench.options import Peer
@@ -28,6 +29,7 @@ TINY_NETWORKS = {
     ),
     "unet": Network(unet, lambda source: source.UNet(widths=(4, 8)), side=16, training_batch=2),
 }
+TINY_3D = Network(unet3d, lambda source: source.UNet3d((4, 8)), 8, 2, leading=(1, 4))
 
 
 def quick(*peers, **choices):
@@ -78,10 +80,10 @@ def test_inference(name, peer):
     assert_all_agree(inference.case(name, TINY_NETWORKS[name], options), options, 1e-4)
 
 
-@pytest.mark.parametrize("name", TINY_NETWORKS)
+@pytest.mark.parametrize("name", [*TINY_NETWORKS, "3-D"])
 def test_training(name):
     options = quick(Peer.PYTORCH)
-    case = training.case(name, TINY_NETWORKS[name], options)
+    case = training.case(name, TINY_NETWORKS.get(name, TINY_3D), options)
     assert_all_agree(case, options, case.tolerance)
 
 

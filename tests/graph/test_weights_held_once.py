@@ -18,8 +18,8 @@ LAYERS = {
     "linear": (lambda: nn.Linear(300, 250), (3, 300)),
     "vector": (lambda: nn.Linear(1100, 1000), (1, 1100)),
     "pointwise": (lambda: nn.Conv2d(300, 250, 1), (1, 300, 3, 3)),
-    "grouped": (lambda: nn.Conv2d(120, 210, (3, 5), groups=3), (1, 120, 6, 6)),
-    "signal": (lambda: nn.Conv1d(100, 99, 7, dilation=2), (1, 100, 20)),
+    "grouped": (lambda: nn.Conv2d(120, 210, (3, 5), stride=3, groups=3), (1, 120, 6, 6)),
+    "signal": (lambda: nn.Conv1d(100, 99, 7, stride=5, dilation=2), (1, 100, 20)),
 }
 
 

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from wingrad.bench import unet3d
 from wingrad.bench.frameworks import OURS, Framework, to_array
 from wingrad.bench.options import NetworkName
 from wingrad.core.op import Array
+from wingrad.core.spec import Shape
 from wingrad.models import resnet, unet, vgg
 
 
@@ -19,6 +21,7 @@ class Network:
     make: Callable[[Any], Any]  # the model, from `source` or from its PyTorch copy
     side: int
     training_batch: int
+    leading: Shape = (3,)  # the sizes of a sample before its height and width
 
     def build(self) -> Any:
         """Wingrad's model, with seeded random weights."""
@@ -27,7 +30,7 @@ class Network:
         # A fresh batch-norm does nothing, so a runtime that folded it wrongly would still pass.
         random, weights = np.random.default_rng(0), {}
         for name, layer in model.named_modules():
-            if isinstance(layer, OURS.api.nn.BatchNorm2d):
+            if isinstance(layer, OURS.api.nn.BatchNorm2d | OURS.api.nn.BatchNorm3d):
                 for key, low, high in _BATCH_NORM_RANGES:
                     values = random.uniform(low, high, layer.num_features).astype(np.float32)
                     if key == "weight" and name.endswith(".bn3"):
@@ -65,6 +68,7 @@ NETWORKS = {
     NetworkName.VGG16: Network(vgg, lambda source: source.vgg16(dropout=0.0), 224, 4),
     NetworkName.UNET: Network(unet, lambda source: source.UNet(), 256, 4),
 }
+UNET_3D = Network(unet3d, lambda source: source.UNet3d(), 64, 2, leading=(1, 32))
 
 
 def feed(framework: Framework, nchw: Array) -> Any:
@@ -72,5 +76,6 @@ def feed(framework: Framework, nchw: Array) -> Any:
     api = framework.api
     if framework.is_ours:
         return api.tensor(nchw)
-    order = api.channels_last if framework.channels_last else api.contiguous_format
+    last = api.channels_last_3d if nchw.ndim == 5 else api.channels_last
+    order = last if framework.channels_last else api.contiguous_format
     return api.from_numpy(nchw).contiguous(memory_format=order)

@@ -8,8 +8,8 @@ import numpy as np
 
 from wingrad.bench.frameworks import OURS, Framework, frameworks, random_array, to_array
 from wingrad.bench.method import Case, Contender, Trial
-from wingrad.bench.networks import NETWORKS, Network, feed
-from wingrad.bench.options import Options
+from wingrad.bench.networks import NETWORKS, UNET_3D, Network, feed
+from wingrad.bench.options import NetworkName, Options
 from wingrad.core.op import Array
 from wingrad.graph import function
 
@@ -24,6 +24,8 @@ Backward = Callable[[Any], object]
 def cases(options: Options) -> Iterator[Case]:
     for name in options.networks:
         yield case(name, NETWORKS[name], options)
+    if NetworkName.UNET in options.networks:
+        yield case("3-D U-Net", UNET_3D, options)
 
 
 def case(name: str, network: Network, options: Options) -> Case:
@@ -50,7 +52,7 @@ def _prepare(network: Network, options: Options) -> Trial:
 
 def batch_for(network: Network, model: Any) -> tuple[Array, Array]:
     """Random images, and labels of the shape that Wingrad's `model` predicts."""
-    images = random_array(network.training_batch, 3, network.side, network.side)
+    images = random_array(network.training_batch, *network.leading, network.side, network.side)
     with OURS.api.no_grad():
         _, classes, *pixels = model.eval()(OURS.api.tensor(images[:1])).shape
     return images, np.random.default_rng(0).integers(classes, size=(len(images), *pixels))

@@ -16,7 +16,7 @@ def _import_torch_for_wingrad(name: str, *context: Any) -> ModuleType:
 
 @cache
 def on_torch(module: ModuleType) -> ModuleType:
-    """A second copy of a file in `wingrad.models`, whose classes are plain `torch.nn` modules."""
+    """A second copy of a model's file, whose classes are plain `torch.nn` modules."""
     twin = ModuleType(f"twins_{module.__name__.rpartition('.')[2]}")
     vars(twin)["__builtins__"] = {**vars(builtins), "__import__": _import_torch_for_wingrad}
     exec(compile(inspect.getsource(module), inspect.getfile(module), "exec"), vars(twin))
@@ -29,4 +29,5 @@ def tune(twin: torch.nn.Module, channels_last: bool) -> None:
         if isinstance(layer, torch.nn.ReLU):
             layer.inplace = True
     if channels_last:
-        twin.to(memory_format=torch.channels_last)
+        is_3d = any(parameter.ndim == 5 for parameter in twin.parameters())
+        twin.to(memory_format=torch.channels_last_3d if is_3d else torch.channels_last)
