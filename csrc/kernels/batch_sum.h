@@ -53,35 +53,34 @@ Prefetches prefetches_for(const Method& method, Range items) {
   return prefetches;
 }
 
-inline void multiply_chunk(const GradientBlock& block, int points, const Index* depths,
-                           bool accumulate, Prefetches prefetches) {
+// Adds `depth` rows of a point's operands, each from a row of its own, to one plane of the sums.
+inline void multiply_point(const GradientBlock& block, Index point, Index plane, Index first_grad,
+                           Index first_x, Index depth, bool accumulate, Prefetches& prefetches) {
   const Index rows = block.rows.size(), panels = ceil_div(block.columns.size(), kPanel);
-  for (int point = 0; point < points; ++point) {
-    const Index depth = depths[point], steps = steps_of(rows, depth);
-    const float* a = block.grads + point * block.grad_plane;
-    for (Index panel = 0; panel < panels; ++panel) {
-      const Index offset = panel * kPanel;
-      const float* b = block.x_at(0, offset) + point * block.x_plane;
-      float* c = block.sum_at(0, offset) + point * block.sum_plane;
-      const Index a_share = block.grad_plane / panels;
-      multiply_transposed(
-          {a, b, c, rows, depth, block.width_at(offset) / kLanes, accumulate,
-           Lookahead(address(a, block.grad_plane + panel * a_share), a_share, steps, 1),
-           Lookahead(address(b, block.panel_stride), block.panel_stride, steps, 2),
-           prefetches.take(steps)});
-    }
+  const Index steps = steps_of(rows, depth), a_share = block.grad_plane / panels;
+  const float* a = block.grads + point * block.grad_plane + first_grad * kTransposedStride;
+  for (Index panel = 0; panel < panels; ++panel) {
+    const Index offset = panel * kPanel;
+    const float* b = block.x_at(first_x, offset) + point * block.x_plane;
+    float* c = block.sum_at(0, offset) + plane * block.sum_plane;
+    multiply_transposed(
+        {a, b, c, rows, depth, block.width_at(offset) / kLanes, accumulate,
+         Lookahead(address(a, block.grad_plane + panel * a_share), a_share, steps, 1),
+         Lookahead(address(b, block.panel_stride), block.panel_stride, steps, 2),
+         prefetches.take(steps)});
   }
 }
 
 template <class Method>
 bool run_block(const Method& method, GradientBlock block, Range items, float* result) {
-  const Index chunk = min(Method::chunk, items.size()),
+  const Index chunk = min(method.chunk, items.size()), rows = method.rows_for(chunk),
               panels = ceil_div(block.columns.size(), kPanel);
-  block.panel_stride = unaliased(chunk * kPanel);
+  block.panel_stride = unaliased(rows * kPanel);
   block.x_plane = unaliased(panels * block.panel_stride);
-  block.grad_plane = unaliased(chunk * kTransposedStride);
+  block.grad_plane = unaliased(rows * kTransposedStride);
   block.sum_plane = unaliased(panels * block.rows.size() * kPanel);
-  block.xs = scratch(Method::points * (block.x_plane + block.grad_plane + block.sum_plane));
+  block.xs = scratch(Method::points *
+                     (block.x_plane + block.grad_plane + method.sums_per_point * block.sum_plane));
   block.grads = block.xs + Method::points * block.x_plane;
   block.sums = block.grads + Method::points * block.grad_plane;
 
@@ -105,7 +104,7 @@ bool sum_over_batch(const Method& method) {
   const Index rows = task.y_grad.channels / task.groups, columns = method.columns(),
               items = method.items();
   const Index row_blocks = ceil_div(rows, kMostTransposedRows);
-  const Index column_blocks = ceil_div(columns, Method::most_columns);
+  const Index column_blocks = ceil_div(columns, method.most_columns);
   const Index blocks = task.groups * row_blocks * column_blocks;
 
   // Where the blocks do not keep the threads equally busy, the batch is split too. The weights are
@@ -113,7 +112,7 @@ bool sum_over_batch(const Method& method) {
   Index splits = 1;
   if (blocks < 8 * thread_count())
     while (blocks * splits % thread_count() && blocks * splits < 8 * thread_count() &&
-           (splits + 1) * Method::chunk <= 2 * items)
+           (splits + 1) * method.chunk <= 2 * items)
       ++splits;
   const Index size = task.y_grad.channels * task.taps() * (task.x.channels / task.groups);
   const Buffer copies((splits - 1) * size);

@@ -25,7 +25,7 @@ void multiply_pointwise_chunk(const GradientBlock& block, const WeightGradient& 
 
 // An item is an output pixel, and a column is one element of its patch.
 struct DirectMethod {
-  static constexpr int points = 1;
+  static constexpr int points = 1, sums_per_point = 1;
   static constexpr Index chunk = 128, most_columns = 512;
   const WeightGradient& task;
   const Segments segments;
@@ -35,6 +35,7 @@ struct DirectMethod {
 
   Index items() const { return task.y_grad.pixels(); }
   Index columns() const { return segments.count * segments.length; }
+  Index rows_for(Index items) const { return items; }
   Cursor cursor(Index item) const { return Cursor(item, task.y_grad.height, task.y_grad.width); }
   Pair item_size() const { return {1, 1}; }
   Pair lead() const { return {0, 0}; }
@@ -44,9 +45,9 @@ struct DirectMethod {
     const Index depth = items.size();
     if (is_pointwise(task) &&
         max(task.x.channels, task.y_grad.channels) > Prefetches::kMostChannels)
-      multiply_pointwise_chunk(block, task, depth, accumulate, next);
-    else
-      multiply_chunk(block, 1, &depth, accumulate, prefetches_for(*this, next));
+      return multiply_pointwise_chunk(block, task, depth, accumulate, next);
+    Prefetches prefetches = prefetches_for(*this, next);
+    multiply_point(block, 0, 0, 0, 0, depth, accumulate, prefetches);
   }
 
   void gather(const GradientBlock& block, Range items) const {
@@ -55,9 +56,11 @@ struct DirectMethod {
     const Cursor first = cursor(items.begin);
     const Index first_output = block.group * (grad.channels / task.groups) + block.rows.begin;
     Cursor at = first;
-    for (Index item = 0; item < items.size(); ++item, at.advance())
-      copy_floats(grad.pixel(at.n, at.y, at.x) + first_output,
-                  block.grads + item * kTransposedStride, block.rows.size());
+    for (Index item = 0; item < items.size(); ++item, at.advance()) {
+      const float* from = grad.pixel(at.n, at.y, at.x) + first_output;
+      for (Index i = 0; i < block.rows.size(); i += kLanes)
+        store(block.grads + item * kTransposedStride + i, load(from + i, block.rows.size() - i));
+    }
 
     // Each run of columns lies within one segment: in one panel, or over several whole ones.
     for (Index offset = 0, run; offset < block.columns.size(); offset += run) {
@@ -69,24 +72,36 @@ struct DirectMethod {
       const Index channel = block.group * (x.channels / task.groups) + within,
                   width = block.width_at(offset), panel_stride = block.panel_stride;
       const Index depth_tap = segments.depth_tap(column / segments.length);
-      float* to = block.x_at(0, offset);
-      at = first;
-      Index n = at.n, slice = task.depth.slice(n, depth_tap);
-      for (Index item = 0; item < items.size(); ++item, at.advance(), to += width) {
+      // A store of part of a vector is slow, and the next run writes over what this one spills.
+      const Index room = width - offset % kPanel;
+      float* const start = block.x_at(0, offset);
+      first.for_each_run(items.size(), [&](Index item, const Cursor& at, Index length) WG_LAMBDA {
+        const Index n = task.depth.slice(at.n, depth_tap);
         const Index iy = at.y * stride.y + shift.y, ix = at.x * stride.x + shift.x;
-        if (at.n != n) slice = task.depth.slice(n = at.n, depth_tap);
-        const float* from =
-            slice >= 0 && x.contains(iy, ix) ? x.pixel(slice, iy, ix) + channel : nullptr;
-        for (Index panel = 0; panel < panels; ++panel)
-          WG_UNROLL for (Index i = 0; i < kPanel; i += kLanes)
-              store(to + panel * panel_stride + i, from ? load(from + panel * kPanel + i) : Vec{});
-        if (!panels) from ? copy_floats(from, to, run) : zero_floats(to, run);
-      }
+        const Range inside =
+            n >= 0 && x.contains(iy, 0) ? taps_inside(ix, length, stride.x, x.width) : Range{};
+        const auto copy = [&](Range some, const auto& read) WG_LAMBDA {
+          float* to = start + (item + some.begin) * width;
+          Index from = x.offset(n, iy, ix + some.begin * stride.x) + channel;
+          for (Index left = some.size(); left--; to += width, from += stride.x * x.x_stride) {
+            for (Index panel = 0; panel < panels; ++panel)
+              WG_UNROLL for (Index i = 0; i < kPanel; i += kLanes)
+                  store(to + panel * panel_stride + i, read(from + panel * kPanel + i, kLanes));
+            for (Index i = 0; i < run && !panels; i += kLanes)
+              store(to + i, read(from + i, run - i), room - i);
+          }
+        };
+        copy(inside, [&](Index from, Index count) WG_LAMBDA { return load(x.data + from, count); });
+        for (const Range padding : {Range{0, inside.begin}, Range{inside.end, length}})
+          copy(padding, [](Index, Index) WG_LAMBDA { return Vec{}; });
+      });
     }
     // Stale bits in the unused lanes would be harmless but, if subnormal, slow.
     if (const Index unused = round_up(block.columns.size(), kLanes) - block.columns.size())
-      for (Index item = 0; item < items.size(); ++item)
-        store(block.x_at(item, block.columns.size()), Vec{}, unused);
+      for (Index item = 0; item < items.size(); ++item) {
+        float* last = block.x_at(item, block.columns.size() + unused - kLanes);
+        store(last, lanes_below(kLanes - unused) ? load(last) : Vec{});
+      }
   }
 
   bool finish(const GradientBlock& block, float* result, bool accumulate) const {

@@ -32,6 +32,7 @@ class Pieces {
   }
 
   Index count() const { return count_; }
+  Index planar() const { return down_ * across_; }  // for each tap in depth
   const Piece& operator[](Index index) const { return items()[index]; }
 
  private:

@@ -57,7 +57,7 @@ class Prefetches {
       runs_[count_++] = {begin, begin + bytes};
   }
 
-  static constexpr int kMostRuns = 96;
+  static constexpr int kMostRuns = 192;
   Run runs_[kMostRuns];
   int count_ = 0, taken_ = 0;
 };

@@ -5,8 +5,7 @@
 // its windows, each cut off at the cap, add up to kLeastTerms caps.
 #pragma once
 
-#include "kernels/convolution.h"
-#include "kernels/tile.h"
+#include "kernels/tile_set.h"
 
 namespace wingrad::WG_ISA {
 
@@ -25,113 +24,147 @@ struct Cores {
   }
 };
 
-// Watches the input transform of one tile, and then judges it. The squares that it adds up on the
-// way clear most tiles by their cores alone; only the others are read again.
+// Watches the input transform of a patch, and notes each channel's sums of squares: those of the
+// cores, and then that of all.
 template <class T>
-class WindowTest {
+class Squares {
   using H = typename T::Height;
   using W = typename T::Width;
-  static constexpr int kCores = Cores<H>::count * Cores<W>::count;
 
  public:
-  static Index scratch_size(Index pieces, Index channels) {
-    return kCores * round_up(pieces * round_up(channels, kLanes), kLine);
-  }
+  static constexpr int kCores = Cores<H>::count * Cores<W>::count, kSums = kCores + 1;
 
-  // `x` has the channels of one group.
-  WindowTest(const Convolution& conv, const Tiling& tiling, const Input& x, Index group,
-             float* scratch)
-      : subject_{conv, tiling, x, group * tiling.pieces.count() * x.channels}, cores_(scratch) {}
-
-  // Before the values of each piece.
-  WG_INLINE void open(Index piece) {
-    scales_ = subject_.tiling.scales + subject_.first_scale + piece * subject_.x.channels;
-    open_cores_ = cores_of(piece);
-  }
+  explicit Squares(float* notes) : notes_(notes) {}
 
   WG_INLINE void see(int y, int x, Vec value) {
     const int down = Cores<H>::of(y), across = Cores<W>::of(x);
     const bool is_rim = down < 0 || across < 0;
-    squares_[is_rim ? kCores + y % 2 : down * Cores<W>::count + across] += value * value;
+    sums_[is_rim ? kCores + y % 2 : down * Cores<W>::count + across] += value * value;
   }
 
   // After all the values of a vector of channels.
-  WG_INLINE void close(Index channel, Index count) {
-    Vec total = squares_[kCores] + squares_[kCores + 1];
+  WG_INLINE void close(Index channel) {
+    Vec total = sums_[kCores] + sums_[kCores + 1];
     WG_UNROLL for (int core = 0; core < kCores; ++core) {
-      total += squares_[core];
-      store(open_cores_ + channel * kCores + core * kLanes, squares_[core]);
+      total += sums_[core];
+      store(notes_ + channel * kSums + core * kLanes, sums_[core]);
     }
-    const Vec scale = load(scales_ + channel, count);
-    energy_ += total * (scale * scale);
-    WG_UNROLL for (Vec& sum : squares_) sum = Vec{};
-  }
-
-  WG_INLINE bool passes(const TileWalk<T>& tile) const {
-    const float energy = quick_sum_of_lanes(energy_);
-    if (!(energy < kInfinity)) return false;
-    if (energy == 0) return is_blank(subject_, tile);
-    const float cap = subject_.tiling.threshold * square_root(splat(energy + kLeastEnergy))[0];
-    return cores_suffice(tile.at().n, cap) || windows_suffice(subject_, tile, cap);
+    store(notes_ + channel * kSums + kCores * kLanes, total);
+    WG_UNROLL for (Vec& sum : sums_) sum = Vec{};
   }
 
  private:
-  // The rare paths take a copy of this, so that the sums can stay in registers.
-  struct Subject {
-    const Convolution& conv;
-    const Tiling& tiling;
-    const Input& x;
-    Index first_scale;
+  float* const notes_;         // [vector of channels][sum][lane]
+  Vec sums_[kCores + 2] = {};  // the rim has two, so that neither waits for long
+};
 
-    const float* trusted_scales(Index piece) const {
-      return tiling.trusted_scales + first_scale + piece * x.channels;
-    }
+// Judges the tiles of one site in a slab. The squares clear most by their cores alone; only the
+// others are read again.
+template <class T>
+class WindowTest {
+  using H = typename T::Height;
+  using W = typename T::Width;
+  using Site = typename TileSet<T>::Site;
+  static constexpr int kCores = Squares<T>::kCores, kSums = Squares<T>::kSums;
+
+ public:
+  static Index scratch_size(Index places, const Pieces& pieces, Index channels) {
+    return round_up(places * pieces.planar() * round_up(channels, kLanes) * kSums, kLine);
+  }
+
+  // `x` has the channels of one group.
+  WindowTest(const Convolution& conv, const Tiling& tiling, const Input& x, Index group,
+             const TileSet<T>& tiles, const Slab& slab, float* scratch)
+      : depth_(conv.depth),
+        tiling_(tiling),
+        x_(x),
+        tiles_(tiles),
+        slab_(slab),
+        first_scale_(group * tiling.pieces.count() * x.channels),
+        notes_size_(round_up(x.channels, kLanes) * kSums),
+        notes_(scratch) {}
+
+  // For the Squares of a piece's patch, in the input slice that has this place.
+  WG_INLINE float* notes_of(Index place, Index piece) const {
+    return notes_ + (place * tiling_.pieces.planar() + piece) * notes_size_;
+  }
+
+  // For slice z of the slab.
+  WG_INLINE bool passes(const Site& site, Index z) const {
+    const Index channels = x_.channels;
+    Vec energies{};
+    any_part(z, [&](const Part& part) WG_LAMBDA {
+      const float* totals = part.notes + kCores * kLanes;
+      for (Index channel = 0; channel < channels; channel += kLanes) {
+        const Vec scale = load(tiling_.scales + part.first_scale + channel, channels - channel);
+        energies += load(totals + channel * kSums) * (scale * scale);
+      }
+      return false;
+    });
+    const float energy = quick_sum_of_lanes(energies);
+    if (!(energy < kInfinity)) return false;
+    if (energy == 0) return is_blank(site, z);
+    const float cap = tiling_.threshold * square_root(splat(energy + kLeastEnergy))[0];
+    return cores_suffice(z, cap) || windows_suffice(site, z, cap);
+  }
+
+ private:
+  // A piece of the kernel, and what it meets.
+  struct Part {
+    const Piece& piece;
+    Index slice, first_scale;
+    const float* notes;
   };
 
-  // The inputs of one piece that lie inside the image.
+  // Whether holds(part) for any piece that meets more than padding in depth.
+  template <class Holds>
+  WG_INLINE bool any_part(Index z, const Holds& holds) const {
+    const Index planar = tiling_.pieces.planar();
+    for (Index tap = 0; tap < depth_.kernel; ++tap) {
+      const Reach& reach = slab_.taps[tap];
+      for (Index i = 0; i < planar && reach.inside.has(z); ++i)
+        if (holds(Part{tiling_.pieces[i], reach.input + z * depth_.stride,
+                       first_scale_ + (tap * planar + i) * x_.channels,
+                       notes_of(reach.place + z, i)}))
+          return true;
+    }
+    return false;
+  }
+
+  // The inputs of a patch that lie inside the image.
   struct Inside {
-    Range rows{}, columns{};
+    Range rows, columns;
     Index corner, y_stride, x_stride;
 
-    Inside(const Subject& subject, const TileWalk<T>& tile, const Piece& piece) {
-      const Input& x = subject.x;
-      const Patch patch = tile.inputs(piece, subject.conv.window.padding, subject.conv.depth);
-      corner = x.offset(patch.n, patch.corner.y, patch.corner.x);
-      y_stride = x.y_stride * patch.dilation.y, x_stride = x.x_stride * patch.dilation.x;
-      if (patch.n < 0) return;
-      rows = taps_inside(patch.corner.y, H::points, patch.dilation.y, x.height);
-      columns = taps_inside(patch.corner.x, W::points, patch.dilation.x, x.width);
-    }
+    Inside(const Input& x, const Patch& patch)
+        : rows(taps_inside(patch.corner.y, H::points, patch.dilation.y, x.height)),
+          columns(taps_inside(patch.corner.x, W::points, patch.dilation.x, x.width)),
+          corner(x.offset(patch.n, patch.corner.y, patch.corner.x)),
+          y_stride(x.y_stride * patch.dilation.y),
+          x_stride(x.x_stride * patch.dilation.x) {}
+
     Index offset(Index y, Index x) const { return corner + y * y_stride + x * x_stride; }
   };
 
-  float* cores_of(Index piece) const {
-    return cores_ + piece * round_up(subject_.x.channels, kLanes) * kCores;
-  }
-
   // A channel's terms add up to at least their norm, so this passes only what the full test would.
-  WG_INLINE bool cores_suffice(Index n, float cap) const {
-    const Index channels = subject_.x.channels;
-    const Pieces& pieces = subject_.tiling.pieces;
+  WG_INLINE bool cores_suffice(Index z, float cap) const {
+    const Index channels = x_.channels;
     Vec sums[kCores] = {};
-    for (Index index = 0; index < pieces.count(); ++index) {
-      const Piece& piece = pieces[index];
-      const bool has_cores = piece.solid.y == H::taps && piece.solid.x == W::taps;
-      if (!has_cores || subject_.conv.depth.slice(n, piece.depth_tap) < 0) continue;
-      const float *scales = subject_.trusted_scales(index), *cores = cores_of(index);
+    return any_part(z, [&](const Part& part) WG_LAMBDA {
+      if (part.piece.solid.y < H::taps || part.piece.solid.x < W::taps) return false;
+      const float* scales = tiling_.trusted_scales + part.first_scale;
       for (Index channel = 0; channel < channels; channel += kLanes) {
         const Vec scale = load(scales + channel, channels - channel);
         WG_UNROLL for (int core = 0; core < kCores; ++core) {
-          const Vec norm = root_from_below(load(cores + channel * kCores + core * kLanes));
+          const Vec norm = root_from_below(load(part.notes + channel * kSums + core * kLanes));
           sums[core] += at_most(norm * scale, splat(cap));
         }
       }
       bool suffice = true;
       WG_UNROLL for (const Vec& sum : sums) suffice &=
           quick_sum_of_lanes(sum) >= kLeastTerms * cap + kRootOfZero;
-      if (suffice) return true;
-    }
-    return false;
+      return suffice;
+    });
   }
 
   // Halves the exponent, which is up to 6% below the root. For zero it gives under kRootOfZero, and
@@ -141,32 +174,27 @@ class WindowTest {
 
   using WindowSums = Vec[H::outputs][W::outputs];
 
-  static __attribute__((noinline)) bool windows_suffice(Subject subject, const TileWalk<T>& tile,
-                                                        float cap) {
+  __attribute__((noinline)) bool windows_suffice(const Site& site, Index z, float cap) const {
     WindowSums sums = {};
-    for (Index piece = 0; piece < subject.tiling.pieces.count(); ++piece) {
-      add_terms(subject, tile, piece, cap, sums);
-      // Sums across lanes are slow, and one of each lane's least usually settles it.
+    // Sums across lanes are slow, and one of each lane's least usually settles it.
+    const bool is_settled = any_part(z, [&](const Part& part) WG_LAMBDA {
+      add_terms(site, part, cap, sums);
       Vec least = splat(kInfinity);
       WG_UNROLL for (const auto& row : sums) WG_UNROLL for (const Vec& sum : row) least =
           at_most(least, sum);
-      if (quick_sum_of_lanes(least) >= kLeastTerms * cap) return true;
-    }
-    const Pair corner = tile.outputs().corner;
-    const Range rows = tile.down().outputs_inside(corner.y);
-    const Range columns = tile.across().outputs_inside(corner.x);
-    for (Index i = rows.begin; i < rows.end; ++i)
-      for (Index j = columns.begin; j < columns.end; ++j)
+      return quick_sum_of_lanes(least) >= kLeastTerms * cap;
+    });
+    for (Index i = site.rows.begin; i < site.rows.end && !is_settled; ++i)
+      for (Index j = site.columns.begin; j < site.columns.end; ++j)
         if (quick_sum_of_lanes(sums[i][j]) < kLeastTerms * cap) return false;
     return true;
   }
 
-  static WG_INLINE void add_terms(const Subject& subject, const TileWalk<T>& tile, Index piece,
-                                  float cap, WindowSums& sums) {
-    const Input x = subject.x;
-    const Pair solid = subject.tiling.pieces[piece].solid;
-    const float* scales = subject.trusted_scales(piece);
-    const Inside inside(subject, tile, subject.tiling.pieces[piece]);
+  WG_INLINE void add_terms(const Site& site, const Part& part, float cap, WindowSums& sums) const {
+    const Input x = x_;
+    const Pair solid = part.piece.solid;
+    const float* scales = tiling_.trusted_scales + part.first_scale;
+    const Inside inside(x, tiles_.inputs(site, part.slice, part.piece));
     const Range rows{inside.rows.begin, min(inside.rows.end, H::outputs + solid.y - 1)};
     const Range columns{inside.columns.begin, min(inside.columns.end, W::outputs + solid.x - 1)};
     if (!solid.y || !solid.x || rows.size() <= 0) return;
@@ -193,25 +221,25 @@ class WindowTest {
   }
 
   // The squares of tiny inputs are zero too.
-  static __attribute__((noinline)) bool is_blank(Subject subject, const TileWalk<T>& tile) {
-    const Input& x = subject.x;
-    Vec sum{};
-    for (Index piece = 0; piece < subject.tiling.pieces.count(); ++piece) {
-      const Inside inside(subject, tile, subject.tiling.pieces[piece]);
+  __attribute__((noinline)) bool is_blank(const Site& site, Index z) const {
+    return !any_part(z, [&](const Part& part) {
+      const Inside inside(x_, tiles_.inputs(site, part.slice, part.piece));
+      Vec sum{};
       for (Index row = inside.rows.begin; row < inside.rows.end; ++row)
         for (Index column = inside.columns.begin; column < inside.columns.end; ++column)
-          for (Index c = 0; c < x.channels; c += kLanes)
-            sum += magnitude(load(x.data + inside.offset(row, column) + c, x.channels - c));
-    }
-    return !nonzero_lanes(sum);
+          for (Index c = 0; c < x_.channels; c += kLanes)
+            sum += magnitude(load(x_.data + inside.offset(row, column) + c, x_.channels - c));
+      return nonzero_lanes(sum) != 0;
+    });
   }
 
-  const Subject subject_;
-  float* const cores_;  // [piece][vector of channels][core][lane]: sums of squares
-  float* open_cores_ = nullptr;
-  const float* scales_ = nullptr;
-  Vec squares_[kCores + 2] = {};  // the rim has two sums, so that neither waits for long
-  Vec energy_{};
+  const Depth& depth_;
+  const Tiling& tiling_;
+  const Input& x_;
+  const TileSet<T>& tiles_;
+  const Slab& slab_;
+  const Index first_scale_, notes_size_;
+  float* const notes_;  // [place][piece]
 };
 
 }  // namespace wingrad::WG_ISA

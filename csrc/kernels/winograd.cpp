@@ -5,7 +5,8 @@
 // block of tiles into its own scratch; then, for each panel of output channels, it runs those
 // products and at once the output transform. The transformed data thus stay in cache.
 //
-// A deep or long kernel comes in pieces (pieces.h), which lengthen that sum.
+// A deep or long kernel comes in pieces (pieces.h), which lengthen that sum. In a volume, a
+// block has the same tiles in each slice of a slab (slabs.h).
 //
 // The weights come transformed, or else as direct convolution packs them, in a quarter of the room.
 // The task then transforms them late: a chunk at a time, just before its products.
@@ -18,25 +19,26 @@
 namespace wingrad::WG_ISA {
 namespace {
 
-constexpr Index kMostTiles = 16 * kRows;           // in a block
-constexpr Index kMostTransformedInputs = 8 << 20;  // floats, likewise
+constexpr Index kMostSlices = 8;  // in a slab
+// A block's transformed data: what stays near the core, and the most that there may be.
+constexpr Index kCachedFloats = 96 << 10, kMostTransformedInputs = 8 << 20;
 
 // A part of the sum over pieces and channels, which one product takes for each point.
 struct Chunk {
   Index weight_row, input_column, depth;
-  Range tiles;  // of the block; the others meet only padding in depth
-  Pair taps;    // of its pieces
+  const Reach* reach;
+  Pair taps;  // of its pieces
 };
 
 template <class T>
 class Block {
   using H = typename T::Height;
   using W = typename T::Width;
-  using Walk = TileWalk<T>;
   static constexpr Index kWeightPlane = unaliased(kBlockDepth * kPanel);
 
  public:
-  Block(const Convolution& conv, const Tiling& tiling, Index group, Range tiles)
+  Block(const Convolution& conv, const Tiling& tiling, Index group, Range tiles, const Slabs& slabs,
+        Index slab)
       : conv_(conv),
         tiling_(tiling),
         x_(group_of(conv.x, conv.groups, group)),
@@ -44,16 +46,18 @@ class Block {
         outputs_(conv.y.channels / conv.groups),
         depth_(tiling.pieces.count() * x_.channels),
         pitch_(round_up(x_.channels, kLanes)),
-        tiles_(tiles),
-        chunk_(tiles.size() * kBlockDepth),
-        input_plane_(unaliased(ceil_div(tiling.pieces.count() * pitch_, kBlockDepth) * chunk_)),
-        sum_plane_(unaliased(tiles.size() * kPanel)) {
-    const Index pieces = tiling.pieces.count();
-    const Index for_test = WindowTest<T>::scratch_size(pieces, x_.channels);
+        tiles_(conv.y, conv.window, conv.depth, tiles),
+        slabs_(slabs),
+        slab_(slabs[slab]),
+        chunk_((slabs.places() * tiles.size() + 1) * kBlockDepth),
+        input_plane_(unaliased(ceil_div(tiling.pieces.planar() * pitch_, kBlockDepth) * chunk_)),
+        sum_plane_(unaliased(slab_.slices.size() * tiles.size() * kPanel)) {
+    const Pieces& pieces = tiling.pieces;
+    const Index for_test = WindowTest<T>::scratch_size(slabs.places(), pieces, x_.channels);
     const Index for_points =
         T::points * (input_plane_ + sum_plane_ + tiling.transforms_late * kWeightPlane);
-    const Index for_chunks = pieces * (pitch_ / kBlockDepth + 2) * sizeof(Chunk) / sizeof(float);
-    tested_ = scratch(for_test + for_points + for_chunks);
+    const Index most_chunks = pieces.count() * (pitch_ / kBlockDepth + 2);
+    tested_ = scratch(for_test + for_points + most_chunks * sizeof(Chunk) / sizeof(float));
     inputs_ = tested_ + for_test;
     sums_ = inputs_ + T::points * input_plane_;
     weights_ = sums_ + T::points * sum_plane_;
@@ -62,16 +66,16 @@ class Block {
 
   // For some of the group's output channels. Returns whether any tile is doubtful.
   bool run(Range columns) {
-    const Walk end = transform_inputs();
+    transform_inputs();
     if (doubts_ && columns.begin == 0) mark_doubtful();  // all columns come to the same verdicts
-    if (doubts_ == tiles_.size()) return true;
+    if (doubts_ == slab_.slices.size() * tiles_.size()) return true;
     if (conv_.x.channels <= Prefetches::kMostChannels && group_ + 1 == conv_.groups)
-      list_prefetches(end, columns.size() == conv_.y.channels);
+      list_prefetches(columns.size() == conv_.y.channels);
     list_chunks();
     for (Index column = columns.begin; column < columns.end; column += kPanel) {
       const Range panel{column, min(column + kPanel, columns.end)};
       const Range channels{group_ * outputs_ + panel.begin, group_ * outputs_ + panel.end};
-      tiling_.transforms_late ? transform_and_multiply(end, panel) : multiply(panel);
+      tiling_.transforms_late ? transform_and_multiply(panel) : multiply(panel);
       transform_outputs(channels);
       if (conv_.epilogue.rest || conv_.epilogue.gate.data) finish_outputs(channels);
     }
@@ -79,77 +83,50 @@ class Block {
   }
 
  private:
-  Walk first_tile() const { return {conv_.y, conv_.window.dilation, tiles_.begin}; }
-
   // This block's results, then the inputs of the block that this thread is likely to take next.
-  void list_prefetches(const Walk& next, bool has_all_columns) {
-    if (has_all_columns) {
-      const Walk first = first_tile();
-      first.prefetch_outputs(prefetches_, conv_.epilogue.residual, tiles_.size());
-      first.prefetch_outputs(prefetches_, conv_.epilogue.gate, tiles_.size());
-      first.prefetch_outputs(prefetches_, conv_.y, tiles_.size());
-    }
-    next.prefetch_inputs(prefetches_, conv_.x, conv_.window, conv_.depth, tiles_.size());
+  void list_prefetches(bool has_all_columns) {
+    if (has_all_columns)
+      for (const Input& y : {conv_.epilogue.residual, conv_.epilogue.gate, conv_.y.read_only()})
+        tiles_.prefetch_outputs(prefetches_, y, slab_, false);
+    tiles_.prefetch_next_inputs(prefetches_, conv_.x, slabs_, slab_);
   }
 
-  // From the first to the last of the block's tiles that a tap in depth keeps inside the input.
-  Range tiles_reached_by(Index tap) const {
-    if (conv_.depth.is_flat()) return {0, tiles_.size()};
-    const Index each = Walk::count(conv_.y, conv_.window.dilation) / conv_.y.batch;
-    Range images{tiles_.begin / each, ceil_div(tiles_.end, each)};
-    while (images.size() && conv_.depth.slice(images.begin, tap) < 0) ++images.begin;
-    while (images.size() && conv_.depth.slice(images.end - 1, tap) < 0) --images.end;
-    if (!images.size()) return {0, 0};
-    return {max(images.begin * each - tiles_.begin, 0),
-            min(images.end * each, tiles_.end) - tiles_.begin};
-  }
-
-  // Returns where the walk ends.
-  Walk transform_inputs() {
+  __attribute__((noinline)) void transform_inputs() {
     const Input x = x_;
     float* const inputs = inputs_;
-    const Index chunk = chunk_;
+    const Index chunk = chunk_, spare_row = chunk / kBlockDepth - 1;
     const Pieces& pieces = tiling_.pieces;
-    Walk tile = first_tile();
-    for (Index done = 0; done < tiles_.size(); ++done, tile.advance()) {
-      note_rows(done, tile);
-      WindowTest<T> test(conv_, tiling_, x_, group_, tested_);
-      for (Index piece = 0; piece < pieces.count(); ++piece) {
-        const Patch patch = tile.inputs(pieces[piece], conv_.window.padding, conv_.depth);
-        if (patch.n < 0 && !tiles_reached_by(pieces[piece].depth_tap).has(done)) continue;
-        const std::size_t first = piece * pitch_;
-        test.open(piece);
-        transform_patch<typename H::Input, typename W::Input>(
-            x, patch, tile, {0, x.channels}, input_plane_,
-            [&](Index row, Index channel) WG_LAMBDA {
-              const std::size_t column = first + channel;
-              return inputs + column / kBlockDepth * chunk + column % kBlockDepth +
-                     row * kBlockDepth;
-            },
-            test);
-      }
-      doubts_ += is_doubtful_[done] = !test.passes(tile);
+    const WindowTest<T> test(conv_, tiling_, x_, group_, tiles_, slab_, tested_);
+    for (Index tile = 0; tile < tiles_.size(); ++tile) {
+      const auto& site = tiles_[tile];
+      slabs_.for_each_input(slab_, [&](Index slice, Index place) WG_LAMBDA {
+        const auto rows = tiles_.rows(site, place, spare_row);
+        for (Index piece = 0; piece < pieces.planar(); ++piece) {
+          const std::size_t first = piece * pitch_;
+          transform_patch<typename H::Input, typename W::Input>(
+              x, tiles_.inputs(site, slice, pieces[piece]), rows, {0, x.channels}, input_plane_,
+              [&](Index row, Index channel) WG_LAMBDA {
+                const std::size_t column = first + channel;
+                return inputs + column / kBlockDepth * chunk + column % kBlockDepth +
+                       row * kBlockDepth;
+              },
+              Squares<T>(test.notes_of(place, piece)));
+        }
+      });
+      for (Index z = 0; z < slab_.slices.size(); ++z)
+        doubts_ += is_doubtful_[z][tile] = !test.passes(site, z);
     }
-    note_rows(tiles_.size(), tile);
-    return tile;
-  }
-
-  WG_INLINE void note_rows(Index done, const Walk& tile) {
-    WG_UNROLL for (int kind = 0; kind < Walk::kKinds; ++kind) rows_[done][kind] =
-        std::uint8_t(tile.row(kind));
   }
 
   void mark_doubtful() const {
     const Output& y = conv_.y;
     bool* const flags = tiling_.doubtful + group_ * y.pixels();
-    Walk tile = first_tile();
-    for (Index done = 0; done < tiles_.size(); ++done, tile.advance()) {
-      const auto [n, corner, dilation] = tile.outputs();
-      for (Index i = 0; i < H::outputs && is_doubtful_[done]; ++i)
-        for (Index j = 0; j < W::outputs; ++j) {
-          const Index row = corner.y + i * dilation.y, column = corner.x + j * dilation.x;
-          if (y.contains(row, column)) flags[(n * y.height + row) * y.width + column] = true;
-        }
+    for (Index z = 0; z < slab_.slices.size(); ++z) {
+      bool has_passed[kMostTiles];
+      for (Index tile = 0; tile < tiles_.size(); ++tile) has_passed[tile] = !is_doubtful_[z][tile];
+      tiles_.for_each_run(slab_.slices.begin + z, has_passed, [&](Index n, Index row, Range run) {
+        std::memset(flags + (n * y.height + row) * y.width + run.begin, true, run.size());
+      });
     }
   }
 
@@ -157,18 +134,17 @@ class Block {
   void list_chunks() {
     for (Index index = 0; index < tiling_.pieces.count(); ++index) {
       const Piece& piece = tiling_.pieces[index];
-      const Range tiles = tiles_reached_by(piece.depth_tap);
-      for (Index channel = 0, depth; tiles.size() && channel < x_.channels; channel += depth) {
-        const Index column = index * pitch_ + channel;
-        depth = min(x_.channels - channel, kBlockDepth - column % kBlockDepth);
-        Chunk* last = chunk_count_ && column % kBlockDepth ? &chunks_[chunk_count_ - 1] : nullptr;
-        if (last && last->input_column + last->depth == column &&
-            last->tiles.begin == tiles.begin && last->tiles.end == tiles.end &&
-            last->taps.y == piece.taps.y && last->taps.x == piece.taps.x)
+      const Reach* reach = slab_.taps + piece.depth_tap;
+      const Index first = (index - piece.depth_tap * tiling_.pieces.planar()) * pitch_;
+      for (Index c = 0, depth; reach->inside.size() && c < x_.channels; c += depth) {
+        const Index column = first + c;
+        depth = min(x_.channels - c, kBlockDepth - column % kBlockDepth);
+        Chunk* last = column % kBlockDepth ? &chunks_[chunk_count_ - 1] : nullptr;
+        if (last && last->input_column + last->depth == column && last->taps.y == piece.taps.y &&
+            last->taps.x == piece.taps.x)
           last->depth += depth;
         else
-          chunks_[chunk_count_++] = {index * x_.channels + channel, column, depth, tiles,
-                                     piece.taps};
+          chunks_[chunk_count_++] = {index * x_.channels + c, column, depth, reach, piece.taps};
       }
     }
   }
@@ -179,8 +155,8 @@ class Block {
     const float* weights =
         conv_.weights + (group_ * round_up(outputs_, kLanes) + panel.begin) * T::points * depth_;
     for (int point = 0; point < T::points; ++point, weights += depth_ * width) {
-      const int kind = Walk::kind(point);
-      const Index all_rows = rows_[tiles_.size()][kind];
+      const int kind = TileSet<T>::kind(point);
+      const Index each = tiles_.rows_per_slice(point), all_rows = slab_.slices.size() * each;
       float* const sums = sums_ + point * sum_plane_;
       bool has_begun = false;
       for (Index index = 0; index < chunk_count_; ++index) {
@@ -188,22 +164,23 @@ class Block {
         // At infinity a kernel is its last tap, which a short piece lacks.
         if ((kind / 3 == 2 && chunk.taps.y < H::taps) || (kind % 3 == 2 && chunk.taps.x < W::taps))
           continue;
-        const Range rows{rows_[chunk.tiles.begin][kind], rows_[chunk.tiles.end][kind]};
+        const Range rows{chunk.reach->inside.begin * each, chunk.reach->inside.end * each};
         if (!has_begun && rows.size() < all_rows)
           zero_floats(sums, all_rows * kPanel), has_begun = true;
         const std::size_t column = chunk.input_column;
         const float* a = inputs_ + point * input_plane_ + column / kBlockDepth * chunk_ +
-                         column % kBlockDepth + rows.begin * kBlockDepth;
+                         column % kBlockDepth +
+                         (chunk.reach->place * each + rows.begin) * kBlockDepth;
         const bool is_last = index + 1 == chunk_count_;
         const Chunk& next = chunks_[is_last ? 0 : index + 1];
         const Index steps = steps_of(rows.size(), chunk.depth);
+        const Index next_a =
+            (point + is_last) * input_plane_ + next.input_column / kBlockDepth * chunk_;
+        const Index next_b = (is_last * depth_ + next.weight_row) * width;
         multiply_by_rows({a, weights + chunk.weight_row * width, sums + rows.begin * kPanel,
                           rows.size(), chunk.depth, vectors, has_begun,
-                          Lookahead(address(inputs_, (point + is_last) * input_plane_ +
-                                                         next.input_column / kBlockDepth * chunk_),
-                                    chunk_, steps, 1),
-                          Lookahead(address(weights, (is_last * depth_ + next.weight_row) * width),
-                                    next.depth * width, steps, 2),
+                          Lookahead(address(inputs_, next_a), chunk_, steps, 1),
+                          Lookahead(address(weights, next_b), next.depth * width, steps, 2),
                           prefetches_.take(steps)});
         has_begun = true;
       }
@@ -212,7 +189,7 @@ class Block {
   }
 
   // Each product fetches a share of one of the next chunk's taps.
-  void transform_and_multiply(const Walk& end, Range panel) {
+  void transform_and_multiply(Range panel) {
     constexpr int kShares = T::points / T::taps;
     const Index channels = conv_.x.channels;
     const Index vectors = ceil_div(panel.size(), kLanes), width = vectors * kLanes;
@@ -224,7 +201,7 @@ class Block {
       taps += depth * width + (channel + depth < channels ? 0 : (T::taps - 1) * tap_stride);
       const float* a = inputs_ + channel / kBlockDepth * chunk_;
       for (int point = 0; point < T::points; ++point, a += input_plane_) {
-        const Index rows = end.row(Walk::kind(point)), steps = steps_of(rows, depth);
+        const Index rows = tiles_.rows_per_slice(point), steps = steps_of(rows, depth);
         const Address next = address(taps, point / kShares * tap_stride + point % kShares * share);
         multiply_by_rows({a, weights_ + point * kWeightPlane, sums_ + point * sum_plane_, rows,
                           depth, vectors, channel > 0,
@@ -234,7 +211,7 @@ class Block {
     }
   }
 
-  void transform_outputs(Range panel) const {
+  __attribute__((noinline)) void transform_outputs(Range panel) const {
     const Output y = conv_.y;
     const Input residual = conv_.epilogue.residual;
     const float* bias = conv_.epilogue.bias;
@@ -243,12 +220,13 @@ class Block {
     const Pair dilation = conv_.window.dilation;
     const Pair step{y.y_stride * dilation.y, y.x_stride * dilation.x};
     const Pair residual_step{residual.y_stride * dilation.y, residual.x_stride * dilation.x};
-    Walk tile = first_tile();
-    for (Index done = 0; done < tiles_.size(); ++done, tile.advance()) {
-      if (is_doubtful_[done]) continue;
-      const Index n = tile.at().n, top = tile.outputs().corner.y, left = tile.outputs().corner.x;
-      const Range rows = tile.down().outputs_inside(top);
-      const Range columns = tile.across().outputs_inside(left);
+    for (Cursor at(0, slab_.slices.size(), tiles_.size()); at.n == 0; at.advance()) {
+      if (is_doubtful_[at.y][at.x]) continue;
+      const auto& site = tiles_[at.x];
+      const auto tile = tiles_.rows(site, at.y, 0);
+      const Index n = tiles_.outputs(site, slab_.slices.begin + at.y).n;
+      const Index top = site.corner.y, left = site.corner.x;
+      const Range rows = site.rows, columns = site.columns;
       const Index corner = y.offset(n, top, left), addend = residual.offset(n, top, left);
       for (Index channel = panel.begin; channel < panel.end; channel += kLanes) {
         const float* from = sums_ + (channel - panel.begin);
@@ -280,19 +258,11 @@ class Block {
 
   // The end of the epilogue, for whole runs of tiles, since each call has a cost of its own.
   void finish_outputs(Range channels) const {
-    const Walk first = first_tile();
-    first.at().for_each_run(tiles_.size(), [&](Index done, const Cursor& at, Index length) {
-      const Index top = first.down().start(at.y);
-      const Range rows = first.down().outputs_inside(top);
-      for (Index begin = 0, end; begin < length; begin = end + 1) {
-        for (end = begin; end < length && !is_doubtful_[done + end];) ++end;
-        first.across().for_each_run({at.x + begin, at.x + end}, [&](Range columns) {
-          for (Index i = rows.begin; i < rows.end; ++i)
-            conv_.epilogue.finish(conv_.y, at.n, top + i * first.down().dilation, columns,
-                                  channels);
-        });
-      }
-    });
+    for (Index z = 0; z < slab_.slices.size(); ++z)
+      tiles_.for_each_run(slab_.slices.begin + z, is_doubtful_[z],
+                          [&](Index n, Index row, Range columns) {
+                            conv_.epilogue.finish(conv_.y, n, row, columns, channels);
+                          });
   }
 
   const Convolution& conv_;
@@ -300,35 +270,39 @@ class Block {
   const Input x_;
   const Index group_, outputs_;
   const Index depth_, pitch_;  // the sum's length; from one piece's inputs to the next one's
-  const Range tiles_;
+  const TileSet<T> tiles_;
+  const Slabs& slabs_;
+  const Slab slab_;
   Prefetches prefetches_;
-  bool is_doubtful_[kMostTiles];
-  std::uint8_t rows_[kMostTiles + 1][Walk::kKinds];  // each tile's, and then their numbers
+  bool is_doubtful_[kMostSlices][kMostTiles];
   Index doubts_ = 0, chunk_count_ = 0;
   const Index chunk_, input_plane_, sum_plane_;
   float* tested_;   // for the WindowTest
-  float* inputs_;   // [point][chunk of channels][tile][kBlockDepth]
-  float* sums_;     // [point][tile][kPanel]
+  float* inputs_;   // [point][chunk of channels][place and tile, and a spare row][kBlockDepth]
+  float* sums_;     // [point][slice and tile][kPanel]
   float* weights_;  // [point][kBlockDepth][kPanel], if they are transformed late
   Chunk* chunks_;
 };
 
 template <class T>
 bool convolve(const Convolution& conv, const Tiling& tiling) {
-  const Index tiles = TileWalk<T>::count(conv.y, conv.window.dilation);
+  const Slabs slabs(conv.depth, kMostSlices);
+  const Index tiles = TileSet<T>::count(conv.y, conv.window, conv.depth);
   const Index groups = conv.groups, outputs = conv.y.channels / groups;
-  const Index inputs = T::points * tiling.pieces.count() * (conv.x.channels / groups);
+  const Index inputs = T::points * tiling.pieces.planar() * (conv.x.channels / groups);
   // Small blocks keep the transformed data in L2. But each block reads all the weights, so the
   // further those are from the core, the more tiles have to share the trip.
-  const Index wanted =
-      tiling.transforms_late ? tiles : round_up(inputs * outputs / (128 << 10), kRows);
-  const Index block = min(wanted, round_up(kMostTransformedInputs / inputs, kRows));
-  const Grid grid(tiles, min(max(block, 2 * kRows), kMostTiles), outputs, groups);
+  const Index cached = kCachedFloats / (inputs + T::points * kPanel);
+  const Index sharing = conv.depth.kernel * inputs * outputs / (128 << 10);
+  const Index wanted = tiling.transforms_late ? tiles : max(max(cached, sharing), 2 * kRows);
+  const Index rows = min(min(wanted, kMostTransformedInputs / inputs + 1), kMostTiles);
+  const Grid grid(tiles, round_up(ceil_div(rows, slabs.thickness()), kRows), outputs,
+                  groups * slabs.count());
   bool has_doubts = false;
-  parallel_for(groups * grid.tasks(), [&](Index index) {
-    const Index task = index / groups;
-    if (Block<T>(conv, tiling, index % groups, grid.rows(task)).run(grid.columns(task)))
-      __atomic_store_n(&has_doubts, true, __ATOMIC_RELAXED);
+  parallel_for(slabs.count() * grid.tasks() * groups, [&](Index index) {
+    const Index task = index / groups % grid.tasks(), slab = index / groups / grid.tasks();
+    Block<T> block(conv, tiling, index % groups, grid.rows(task), slabs, slab);
+    if (block.run(grid.columns(task))) __atomic_store_n(&has_doubts, true, __ATOMIC_RELAXED);
   });
   return has_doubts;
 }

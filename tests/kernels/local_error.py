@@ -23,6 +23,17 @@ LAYERS = [
     ((7, 7), 2),
     ((7,), 2),
 ]
+# Those that only the CPU tiles, with their dilations and groups too.
+FURTHER_LAYERS = [
+    *[((3, 3), 1, dilation, groups) for dilation, groups in ((2, 1), (5, 1), (1, 3), (2, 2))],
+    *[(kernel, 1, 1, 1) for kernel in ((5, 5), (7, 7), (1, 7), (7, 1), (3, 1), (2, 3))],
+    *[((taps,), 1, dilation, 1) for taps, dilation in ((3, 4), (7, 1), (7, 3), (11, 2), (31, 1))],
+    *[((3, 3, 3), stride, 1, 1) for stride in (1, 1, 1, 2)],
+    ((3, 3), 2, 1, 2),
+    ((16,), 1, 1, 2),
+    ((3, 1, 1), 1, 1, 1),
+    ((3, 3, 3), 1, 2, 2),
+]
 # For one output channel: whole kernels, and the taps that are left at the image's right edge.
 TINY_WEIGHTS = [
     (np.s_[0, :3], 1e-10),
@@ -166,24 +177,25 @@ def _any_weight(rng, shape):
     return weight * 10 ** _pick(rng, 0, rng.uniform(-12, 12))
 
 
-def any_case(rng, most_channels=96):
+def any_case(rng, most_channels=96, layers=LAYERS):
     """Its products stay within the range of float32."""
-    kernel, stride = _pick(rng, *LAYERS)
+    kernel, stride, dilation, groups = (*_pick(rng, *layers), 1, 1)[:4]
     inputs, outputs = np.rint(most_channels ** rng.uniform(0.15, 1, 2)).astype(int).tolist()
     is_transposed = bool(rng.random() < 0.35)
-    size = [taps + rng.integers(4, 16 if len(kernel) == 2 else 40) for taps in kernel]
-    x = _any_input(rng, (rng.integers(1, 3), inputs, *size))
+    size = [taps * dilation + rng.integers(4, (40, 16, 7)[len(kernel) - 1]) for taps in kernel]
+    x = _any_input(rng, (rng.integers(1, 3), groups * inputs, *size))
     channels = (inputs, outputs) if is_transposed else (outputs, inputs)
-    weight = _any_weight(rng, (*channels, *kernel))
-    bias = _pick(rng, None, None, rng.standard_normal(outputs).astype(np.float32))
+    weight = _any_weight(rng, (groups * channels[0], channels[1], *kernel))
+    bias = _pick(rng, None, None, rng.standard_normal(groups * outputs).astype(np.float32))
     options = {"stride": stride, "padding": [int(rng.integers(taps)) for taps in kernel]}
+    options |= {"dilation": dilation, "groups": groups}
     return Case(x.astype(np.float32), weight.astype(np.float32), bias, is_transposed, options)
 
 
-def worst_error_of(seed, most_channels=96):
+def worst_error_of(seed, most_channels=96, layers=LAYERS):
     """In one of the ways to reach a kernel, mostly with tiles wherever there are any."""
     rng = np.random.default_rng(seed)
-    case, run = any_case(rng, most_channels), _pick(rng, eager, *WAYS)
+    case, run = any_case(rng, most_channels, layers), _pick(rng, eager, *WAYS)
     if run is as_data_gradient:
         case = case._replace(bias=None)
     with wg.conv_algorithm(_pick(rng, "winograd", "winograd", "winograd", "auto")):
@@ -219,10 +231,10 @@ def assert_tiny_weights_are_accurate(where, factor, is_transposed):
         assert worst_error(case, eager(case)) <= TOLERANCE
 
 
-def assert_masked_inputs_change_nothing(seed):
+def assert_masked_inputs_change_nothing(seed, layers=LAYERS):
     """No bit of an output that meets the changed inputs only at taps of zero."""
     rng = np.random.default_rng(seed)
-    case, run = any_case(rng, most_channels=40), _pick(rng, *WAYS)
+    case, run = any_case(rng, 40, layers), _pick(rng, *WAYS)
     x, weight = normal_array(case.x.shape, seed), normal_array(case.weight.shape, seed + 1)
     weight[any_mask(rng, weight.shape)] = 0
     case, region = case._replace(x=x, weight=weight, bias=None), _region(rng, x.shape)

@@ -6,7 +6,7 @@ import pytest
 import wingrad as wg
 from kernels import local_error
 from kernels.harness import channels_last, forget_choices, launch, normal
-from kernels.local_error import LAYERS, TOLERANCE, WAYS, Case
+from kernels.local_error import FURTHER_LAYERS, LAYERS, TOLERANCE, WAYS, Case
 from wingrad.backends.cpu import _native, correlation
 from wingrad.backends.cpu.convolution import _method
 from wingrad.backends.cpu.formulas import Epilogue
@@ -69,6 +69,15 @@ def test_so_it_is_beside_dead_channels(seeds):
             assert local_error.worst_error(case, local_error.eager(case)) <= TOLERANCE, seed
 
 
+@pytest.mark.usefixtures("each_instruction_set")
+@pytest.mark.parametrize("seeds", [range(40), pytest.param(range(40, 900), marks=pytest.mark.slow)])
+def test_dilated_grouped_long_and_deep_kernels(seeds):
+    for seed in seeds:
+        assert local_error.worst_error_of(seed, 48, FURTHER_LAYERS) <= TOLERANCE, seed
+        if seed % 4 == 0:
+            local_error.assert_masked_inputs_change_nothing(seed, FURTHER_LAYERS)
+
+
 def test_weights_that_are_transformed_late(monkeypatch):
     monkeypatch.setattr(cost, "_UNCACHED_FLOATS", 0)
     monkeypatch.setattr(cost, "_BLOCK_TILES", 10**6)
@@ -108,6 +117,22 @@ def test_ordinary_inputs_need_no_direct_sum(size, direct_pixels):
         with wg.conv_algorithm("winograd"):
             local_error.eager(Case(x if inputs == 3 else x.clip(0), weight, None, False, options))
         assert not direct_pixels, kernel
+
+
+@pytest.mark.parametrize(("kernel", "stride", "dilation", "groups"), FURTHER_LAYERS)
+def test_nor_do_they_with_further_kernels(kernel, stride, dilation, groups, direct_pixels):
+    x = normal((1, 64 * groups, *[taps * dilation + 4 for taps in kernel]), 0)
+    options = {"stride": stride, "dilation": dilation, "groups": groups}
+    with wg.conv_algorithm("winograd"):
+        local_error.eager(Case(x, normal((32 * groups, 64, *kernel), 1), None, False, options))
+    assert not direct_pixels
+
+
+def test_an_outlier_leaves_the_other_groups_to_their_tiles(direct_pixels):
+    x = normal((1, 96, 32, 32), 0)
+    x[0, 40, 8, 8] = np.nan
+    local_error.eager(Case(x, normal((96, 32, 3, 3), 1), None, False, {"padding": 1, "groups": 3}))
+    assert direct_pixels == [4 * 16]
 
 
 @pytest.mark.usefixtures("each_instruction_set")
