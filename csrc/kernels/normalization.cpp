@@ -45,6 +45,31 @@ void softmax_row(const float* x, float* y, Index size, bool logarithm) {
     map(y, size, [&](Vec power) { return power * factor; }, y);
 }
 
+// Rows this short, such as the classes of a segmentation, would leave most lanes idle.
+constexpr Index kShortRow = 7;
+
+// As softmax_row, with one row in each lane.
+void softmax_short_rows(const Rows& x, const Rows& y, Range rows, bool logarithm) {
+  Vec values[kShortRow] = {}, powers[kShortRow];
+  for (Index first = rows.begin; first < rows.end; first += kLanes) {
+    const Index count = min(kLanes, rows.end - first);
+    for (Index lane = 0; lane < count; ++lane)
+      for (Index i = 0; i < x.channels; ++i) values[i][lane] = x.row(first + lane)[i];
+    Vec top = splat(-kInfinity), rest{}, ties{};
+    for (Index i = 0; i < x.channels; ++i) top = at_least(top, values[i]);
+    for (Index i = 0; i < x.channels; ++i) {
+      powers[i] = exp(values[i] -= top);
+      const Vec one = values[i] == 0 ? powers[i] : Vec{};
+      ties += one, rest += powers[i] - one;
+    }
+    const Vec factor = logarithm ? log1p(ties - 1 + rest) : 1 / (ties + rest);
+    for (Index i = 0; i < x.channels; ++i) {
+      const Vec result = logarithm ? values[i] - factor : powers[i] * factor;
+      for (Index lane = 0; lane < count; ++lane) y.row(first + lane)[i] = result[lane];
+    }
+  }
+}
+
 // The sum of function(inputs[i]...) over a row, in runs short enough for single precision.
 template <class Function, class... Floats>
 WG_INLINE double sum_over(Index size, const Function& function, const Floats*... inputs) {
@@ -141,6 +166,7 @@ WG_KERNEL(softmax) {
   const Rows x = arguments.operand().rows(), y = arguments.result().rows_like(x);
   const bool logarithm = arguments.flag();
   parallel_ranges(x.rows, 4 * x.channels, 1, [&](Range rows) {
+    if (x.channels <= kShortRow) return softmax_short_rows(x, y, rows, logarithm);
     for (Index row = rows.begin; row < rows.end; ++row)
       softmax_row(x.row(row), y.row(row), x.channels, logarithm);
   });

@@ -203,7 +203,8 @@ class Correlation:
                 return replace(found, runs_in_depth=True)
 
         regions, share = _regions(x, y, window, groups)
-        is_column = window.kernel[1] == 1 < window.kernel[0]
+        # Stacked phases leave their doubtful pixels to another correlation, which does not turn.
+        is_column = window.kernel[1] == 1 < window.kernel[0] and solid is None
         turns = is_column and all(tile.taps != window.kernel for tile in COMPILED_TILES)
         own, (height, width) = (window.turned(), y[:-3:-1]) if turns else (window, y[-2:])
         problem = Problem(
