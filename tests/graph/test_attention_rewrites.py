@@ -5,7 +5,7 @@ from math import inf
 
 import numpy as np
 import pytest
-from graph.launches import launches_of
+from graph.launches import Recorded, launches_of
 from graph.programs import kinds, normal, optimized
 from graph.rewritten import rewritten, work
 
@@ -169,3 +169,14 @@ def test_symbolic_sizes_that_turn_out_not_to_match():
         for keys in (1, 4):
             with pytest.raises(wg.ShapeError, match=f"{keys} keys, but 5 values"):
                 run(3, keys, 5)
+
+
+def test_a_growing_cache_keeps_its_layout_and_its_launches():
+    with wg.Graph() as graph:
+        past, new = wg.placeholder((1, 3, "past", 4)), wg.placeholder((1, "new", 3, 4))
+        present = wg.cat([past, new.transpose(1, 2)], 2)
+    cache, rows = np.zeros((1, 3, 0, 4), "f"), normal(1, 5, 3, 4).numpy()
+    with wg.Session(graph) as session, Recorded() as recorded:
+        for at in range(5):
+            cache = np.asarray(session.run(present, {past: cache, new: rows[:, at : at + 1]}))
+    assert recorded.routines == 1 and (cache == rows.swapaxes(1, 2)).all()

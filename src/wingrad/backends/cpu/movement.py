@@ -8,8 +8,8 @@ from typing import Any
 
 from wingrad.backends.cpu.kernels import NEVER, SMALL, always, native
 from wingrad.backends.cpu.launches import Launches
-from wingrad.backends.cpu.views import View, order_of
-from wingrad.core.dim import Dim, equal
+from wingrad.backends.cpu.views import Source, View, order_of
+from wingrad.core.dim import Dim, equal, known
 from wingrad.core.dtype import DType, bool_, float16
 from wingrad.core.spec import Shape
 from wingrad.errors import ShapeError
@@ -68,6 +68,8 @@ def _cat(launches: Launches, *pieces: View, axis: int) -> View:
     if not all(map(_is_same, pieces, _pieces(result, axis, sizes))) or not result.strides[axis]:
         # A piece that is one entry thick has no place for the joined axis in its memory order.
         thick = [piece for piece in pieces if piece.shape[axis] != 1]
+        if pieces[0].buffer.source == Source.GIVEN and not known(sizes[0]):
+            thick = [pieces[0]]  # a growing cache, which comes back to the program as it leaves
         result = launches.result(order_of(*thick) if thick else None, may_have_gaps=True)
         for piece, place in zip(pieces, _pieces(result, axis, sizes), strict=True):
             if not _is_same(piece, place):
