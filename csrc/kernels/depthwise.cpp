@@ -1,211 +1,355 @@
-// Depthwise convolution: each channel with a filter of its own, a vector of channels at a time.
-#include "kernels/convolution.h"
+// Depthwise convolution, and that of narrow groups.
+//
+// A task walks down its part of an image, and keeps the input rows that it still needs in a ring.
+// With few weights, the ring only points into the input, and all channels go together, in the order
+// of memory. Otherwise the channels go slice by slice: a few rows of a slice are *staged*, which is
+// to copy or to expand them into scratch, and are filtered while they and the weights are in L1.
+#include "kernels/depthwise_filter.h"
+#include "kernels/depthwise_staging.h"
 
 namespace wingrad::WG_ISA {
 namespace {
 
-// Neighbours that share each loaded weight, and hide the adders' latency.
-constexpr int kPixels = 8;
+constexpr Index kWidestLine = kSlice > 16 ? 64 : 128;  // input pixels, without the kernel's reach
+constexpr Index kStepPixels = 2 * kWidestLine;         // those that are staged at a time
+constexpr Index kRingFloats = 64 * 1024;               // for all slices of a task, in L2
+constexpr Index kFewWeights = 5 * 1024;                // these stay in L1 while the images pass
+constexpr Index kAliasing = 256;  // pixels at multiples of this stride evict each other from L1
+constexpr Index kLeastShared = 32 * 1024;  // multiplications that repay a second thread
 
-// Up to kPixels outputs from `left` on. Unless `Inside`, there may be fewer, and their windows may
-// leave the input sideways. If `Taps` is not 0, the windows are that wide, undilated and `Stride`
-// apart, so that each input is loaded only once.
-template <int Taps, int Stride, bool Inside>
-WG_INLINE void convolve_pixels(const Convolution& conv, Index n, Index y, Index left) {
-  const Input& x = conv.x;
-  const Window& window = conv.window;
-  const Input& residual = conv.epilogue.residual;
-  const Index channels = x.channels, pixels = Inside ? kPixels : min(kPixels, conv.y.width - left);
-  const Index top = y * window.stride.y - window.padding.y,
-              start = left * window.stride.x - window.padding.x;
-  const Range rows = taps_inside(top, window.kernel.y, window.dilation.y, x.height);
-  const Vec lower = splat(conv.epilogue.lower), upper = splat(conv.epilogue.upper);
-  const auto vector = [&](Index channel, Index count) WG_LAMBDA {
-    Vec sums[kPixels];
-    WG_UNROLL for (int i = 0; i < kPixels; ++i) sums[i] =
-        conv.epilogue.bias ? load(conv.epilogue.bias + channel, count) : Vec{};
-    for (Index row = rows.begin; row < rows.end; ++row) {
-      const float* line = x.pixel(n, top + row * window.dilation.y, 0) + channel;
-      const float* weights = conv.weights + row * window.kernel.x * channels + channel;
-      const auto input = [&](Index column) WG_LAMBDA {
-        return Inside || x.contains(0, column) ? load(line + column * x.x_stride, count) : Vec{};
-      };
-      if constexpr (Taps > 0) {
-        Vec taps[Taps];
-        WG_UNROLL for (int tap = 0; tap < Taps; ++tap) taps[tap] =
-            load(weights + tap * channels, count);
-        WG_UNROLL for (int i = 0; i < (kPixels - 1) * Stride + Taps; ++i) {
-          const Vec value = input(start + i);
-          WG_UNROLL for (int tap = i % Stride; tap < Taps;
-                         tap += Stride) if (i >= tap && i - tap < kPixels * Stride)
-              sums[(i - tap) / Stride] += taps[tap] * value;
-        }
-      } else {
-        for (Index tap = 0; tap < window.kernel.x; ++tap) {
-          const Vec weight = load(weights + tap * channels, count);
-          WG_UNROLL for (int i = 0; i < kPixels; ++i) sums[i] +=
-              weight * input(start + i * window.stride.x + tap * window.dilation.x);
-        }
-      }
-    }
-    WG_UNROLL for (int i = 0; i < kPixels; ++i) {
-      if (i >= pixels) continue;
-      if (residual.data) sums[i] += load(residual.pixel(n, y, left + i) + channel, count);
-      store(conv.y.pixel(n, y, left + i) + channel, clamp(sums[i], lower, upper), count);
-    }
-  };
-  // Only the window's last rows are new to the cache. The walk across them defeats the hardware's
-  // prefetcher, so each vector fetches a share of the next call's pixels, in their order in memory.
-  const Index last_row = top + (window.kernel.y - 1) * window.dilation.y;
-  const Index ahead = n * x.batch_stride + last_row * x.y_stride +
-                      (start + (kPixels + 1) * window.stride.x) * x.x_stride;
-  const Address results = address(conv.y.data, conv.y.offset(n, y, left + kPixels));
-  for (Index channel = 0; channel < channels; channel += kLanes) {
-    WG_UNROLL for (int line = 0; line < kPixels * kLanes / kLine; ++line) {
-      const Index share = channel * kPixels + line * kLine;
-      prefetch_to_write(results + share * sizeof(float));
-      WG_UNROLL for (int i = 0; i < Stride * Stride; ++i) prefetch(
-          address(x.data, ahead - i / Stride * x.y_stride + share * Stride + i % Stride * kLine));
-    }
-    channel + kLanes <= channels ? vector(channel, kLanes) : vector(channel, channels - channel);
-  }
-}
+// The part of the result that one task computes.
+struct Part {
+  Index n;
+  Range rows, columns, channels;
+  float* sums;  // by channel, or null
+};
 
-template <int Taps, int Stride>
-void convolve_rows(const Convolution& shared, Range rows) {
-  const Convolution conv = shared;  // a local copy stays in registers across stores
-  const Window& window = conv.window;
-  const Index reach = (kPixels - 1) * window.stride.x + (window.kernel.x - 1) * window.dilation.x;
-  for (Index row = rows.begin; row < rows.end; ++row) {
-    const Index n = row / conv.y.height, y = row % conv.y.height;
-    for (Index x = 0; x < conv.y.width; x += kPixels) {
-      const Index start = x * window.stride.x - window.padding.x;
-      if (x + kPixels <= conv.y.width && start >= 0 && start + reach < conv.x.width)
-        convolve_pixels<Taps, Stride, true>(conv, n, y, x);
-      else
-        convolve_pixels<Taps, Stride, false>(conv, n, y, x);
-      conv.epilogue.finish(conv.y, n, y, {x, min(x + kPixels, conv.y.width)}, {0, conv.y.channels});
-    }
-  }
-}
+// Where the input columns of some outputs lie in a line.
+struct LineLayout {
+  Index start, span, tap_step, width;
 
-void depthwise_convolution(const Convolution& conv) {
-  const Index taps = conv.window.dilation.x == 1 ? conv.window.kernel.x : 0,
-              stride = conv.window.stride.x;
-  auto* convolve = convolve_rows<0, 1>;
-  if (taps == 3 && stride <= 2) convolve = stride == 1 ? convolve_rows<3, 1> : convolve_rows<3, 2>;
-  if (taps == 5 && stride <= 2) convolve = stride == 1 ? convolve_rows<5, 1> : convolve_rows<5, 2>;
-  if (taps == 7 && stride == 1) convolve = convolve_rows<7, 1>;
-  parallel_ranges(conv.y.batch * conv.y.height, 4 * conv.y.width * conv.y.channels, 1,
-                  [&](Range rows) { convolve(conv, rows); });
-}
+  // Taps that are further apart than the outputs span each get a run of their own, without the gap.
+  LineLayout(const Window& window, Range outputs)
+      : start(outputs.begin * window.stride.x - window.padding.x),
+        span((outputs.size() - 1) * window.stride.x + 1),
+        tap_step(min(window.dilation.x, span)),
+        width(span + (window.kernel.x - 1) * tap_step) {}
 
-// `result` is [tap][channel].
-void depthwise_weight_gradient(const Input& x, const Input& grad, const Window& window,
-                               float* result) {
-  const Index channels = x.channels, size = window.kernel.y * window.kernel.x * channels;
-  const PartialSums partial(grad.pixels() * channels, size);
-  parallel_for(partial.parts, [&](Index part) {
-    double* totals = partial.cleared(part);
-    const Range rows = share(grad.batch * grad.height, partial.parts, part);
-    const Index x_step = window.stride.x * x.x_stride, grad_step = grad.x_stride;
-    for (Index row = rows.begin; row < rows.end; ++row) {
-      const Index n = row / grad.height, y = row % grad.height;
-      for (Index tap = 0; tap < window.kernel.y * window.kernel.x; ++tap) {
-        const Index iy =
-            y * window.stride.y - window.padding.y + tap / window.kernel.x * window.dilation.y;
-        const Index start = tap % window.kernel.x * window.dilation.x - window.padding.x;
-        if (iy < 0 || iy >= x.height) continue;
-        const Range outputs = taps_inside(start, grad.width, window.stride.x, x.width);
-        constexpr Index kRun = 256;  // the longest sum in single precision
-        for (Index first = outputs.begin; first < outputs.end; first += kRun) {
-          const Index length = min(kRun, outputs.end - first);
-          for (Index channel = 0; channel < channels; channel += kLanes) {
-            const Index count = min(kLanes, channels - channel);
-            const float* a = x.pixel(n, iy, start + first * window.stride.x) + channel;
-            const float* b = grad.pixel(n, y, first) + channel;
-            const auto product = [&](Index i) WG_LAMBDA {
-              return load(a + i * x_step, count) * load(b + i * grad_step, count);
-            };
-            Vec sums[4] = {};
-            Index i = 0;
-            for (; i + 4 <= length; i += 4)
-              WG_UNROLL for (int j = 0; j < 4; ++j) sums[j] += product(i + j);
-            for (; i < length; ++i) sums[0] += product(i);
-            add_to(totals + tap * channels + channel,
-                   widen((sums[0] + sums[1]) + (sums[2] + sums[3])), count);
-          }
-        }
-      }
-    }
-  });
-  const double* totals = partial.totals();
-  for (Index i = 0; i < size; ++i) result[i] = float(totals[i]);
-}
-
-bool are_finite(const float* values, Index count) {
-  IntVec largest{};  // magnitudes compare as integers do, and a NaN is the largest
-  for (Index i = 0; i < count; i += kLanes) {
-    const IntVec bits = IntVec(magnitude(load(values + i, count - i)));
-    largest = bits > largest ? bits : largest;
-  }
-  return !nonzero_lanes(Vec(largest >= IntVec(splat(kInfinity))));
-}
-
-// The kernels skip padding, whose zeros must make NaN of what is not finite. This copy holds it.
-struct Padded {
-  const Index height, width;
-  const Buffer memory;
-  Input images;
-  Window window;
-
-  Padded(const Input& x, const Window& given, Index rows, Index columns)
-      : height((rows - 1) * given.stride.y + (given.kernel.y - 1) * given.dilation.y + 1),
-        width((columns - 1) * given.stride.x + (given.kernel.x - 1) * given.dilation.x + 1),
-        memory(checked_product(checked_product(x.batch * x.channels, height), width)),
-        window{given.kernel, given.stride, {0, 0}, given.dilation} {
-    const Index line = width * x.channels;
-    const Output to{memory.data, x.batch,       height, width,
-                    x.channels,  height * line, line,   x.channels};
-    images = to.read_only();
-    zero_floats(to.data, x.batch * to.batch_stride);
-    for (Cursor at(0, height, width); at.n < x.batch; at.advance())
-      if (const Index y = at.y - given.padding.y, column = at.x - given.padding.x;
-          x.contains(y, column))
-        copy_floats(x.pixel(at.n, y, column), to.pixel(at.n, at.y, at.x), x.channels);
+  // Calls body(places in the line, the first one's column) for the runs that are inside the image.
+  template <class Body>
+  WG_INLINE void for_each_run(const Window& window, Index image_width, const Body& body) const {
+    const Index length = tap_step == window.dilation.x ? width : span;
+    for (Index at = 0, column = start; at < width; at += length, column += window.dilation.x)
+      if (const Range inside = taps_inside(column, length, 1, image_width); inside.size())
+        body(Range{at + inside.begin, at + inside.end}, column + inside.begin);
   }
 };
 
-Index weight_count(const Input& x, const Input& y, const Window& window) {
-  require(x.batch == y.batch && x.channels == y.channels, "the batch sizes or the channels differ");
-  return checked_product(window.kernel.y * window.kernel.x, x.channels);
+// How the result is cut into parts, and how those are walked.
+class Partition {
+ public:
+  explicit Partition(const Depthwise& conv) : y_(conv.y) {
+    const Window& window = conv.window;
+    const Index weights = window.kernel.y * window.kernel.x * conv.groups.inputs * y_.channels;
+    const bool is_readable =
+        !conv.expansion && conv.groups.inputs == conv.groups.outputs && y_.channels % kLanes == 0;
+    is_staged = !is_readable || weights > kFewWeights || conv.x.x_stride % kAliasing == 0;
+    is_serial = !conv.expansion && y_.pixels() < kLeastShared / weights;
+    strips_ = ceil_div(y_.width, max(1, (is_staged ? 1 : 8) * kWidestLine / window.stride.x));
+    const LineLayout line(window, {0, ceil_div(y_.width, strips_)});
+    const Index most_rows = is_staged ? max(1, kStepPixels / window.stride.y / line.span) : 1;
+    const Index reach = (window.kernel.y - 1) * window.dilation.y + 1;
+    step_rows = ceil_div(y_.height, ceil_div(y_.height, most_rows));
+    ring_lines = min(conv.x.height, (step_rows - 1) * window.stride.y + reach);
+
+    // Bands of rows suit the layers before and after, which share their pixels among the threads in
+    // the same way. But where two bands meet, both stage the rows that their windows share.
+    const Index slices = ceil_div(y_.channels, kSlice), images = y_.batch * strips_;
+    const Index wanted = is_serial ? 1 : ceil_div((is_staged ? 1 : 4) * thread_count(), images);
+    const Index shared = (reach - window.stride.y) * (conv.expansion ? 6 : 1) / window.stride.y;
+    bands_ = max(1, min(wanted, y_.height / (is_staged ? max(6, shared) : 1)));
+    shares_ = ceil_div(wanted, bands_);
+    if (is_staged && step_rows < ceil_div(y_.height, bands_)) {
+      const Index fitting = max(1, kRingFloats / kSlice / line.width / ring_lines);
+      shares_ = round_up(ceil_div(slices, fitting), shares_);
+    }
+    shares_ = min(shares_, is_staged ? slices : ceil_div(slices, 4));
+  }
+
+  Index patches() const { return bands_ * strips_; }  // of each image
+  Index tasks() const { return y_.batch * patches() * shares_; }
+
+  // `sums` is [batch][patch][channel], or null.
+  Part part(Index task, float* sums, Index sums_stride) const {
+    const Index patch = task / shares_;
+    return {patch / patches(), share(y_.height, bands_, patch / strips_ % bands_),
+            share(y_.width, strips_, patch % strips_),
+            share(y_.channels, shares_, task % shares_, kSlice),
+            sums ? sums + patch * sums_stride : nullptr};
+  }
+
+  bool is_staged, is_serial;
+  Index step_rows, ring_lines;
+
+ private:
+  const Output& y_;
+  Index bands_, strips_, shares_;
+};
+
+// What both kinds of task have: the ring of lines, and the way from there to the result.
+class Task {
+ protected:
+  Task(const Depthwise& conv, const Partition& partition, const Part& part)
+      : conv_(conv),
+        part_(part),
+        layout_(conv.window, part.columns),
+        step_rows_(partition.step_rows),
+        ring_lines_(partition.ring_lines),
+        ring_pixels_(checked_product(ring_lines_, layout_.width)),
+        filter_row_(part.columns.size(), conv.window, conv.groups.inputs) {
+    row_.stride = conv.window.stride.x, row_.tap_step = layout_.tap_step;
+    row_.kernel = conv.window.kernel, row_.diagonals = conv.groups.inputs;
+    for (int lane = 0, run = int(row_.diagonals); lane < kLanes; ++lane)
+      row_.turn[lane] = (lane & -run) + ((lane + 1) & (run - 1));
+    row_.y_step = conv.y.x_stride, row_.residual_step = conv.epilogue.residual.x_stride;
+    row_.lower = conv.epilogue.lower, row_.upper = conv.epilogue.upper;
+    if (part.sums)
+      zero_floats(part.sums + part.channels.begin, round_up(part.channels.size(), kLanes));
+  }
+
+  // Returns `floats` of scratch. All pixels of the ring are padding so far, and point to its start.
+  float* make_room(Index floats) {
+    constexpr Index kPointer = sizeof(Address) / sizeof(float);
+    const Index pixels = ring_pixels_ + layout_.width, lines = step_rows_ * row_.kernel.y;
+    floats = round_up(floats, kLine);
+    float* room = scratch(floats + checked_product(pixels + lines, kPointer));
+    ring_ = reinterpret_cast<const float**>(room + floats);
+    lines_ = reinterpret_cast<Line*>(ring_ + pixels);
+    fill_pointers<const float>(ring_, pixels, room, 0);
+    return room;
+  }
+
+  // Calls body(output rows, the input rows that are new to the ring) for each step down.
+  template <class Body>
+  WG_INLINE void for_each_step(const Body& body) {
+    const Window& window = conv_.window;
+    const auto input_row = [&](Index y, Index tap) WG_LAMBDA {
+      return y * window.stride.y - window.padding.y + tap * window.dilation.y;
+    };
+    Range fresh{0, 0};
+    for (Index top = part_.rows.begin; top < part_.rows.end; top += step_rows_) {
+      const Range rows{top, min(top + step_rows_, part_.rows.end)};
+      const Index last = input_row(rows.end - 1, window.kernel.y - 1);
+      fresh.begin = max(fresh.end, input_row(top, 0));
+      fresh.end = max(fresh.begin, min(conv_.x.height, last + 1));
+      Line* line = lines_;
+      for (Index y = rows.begin; y < rows.end; ++y)
+        for (Index tap = 0; tap < window.kernel.y; ++tap)
+          *line++ = ring_ + place_of(input_row(y, tap));
+      body(rows, fresh);
+    }
+  }
+
+  // Calls body(the first pixel, its place in the ring, their number) for the runs in `rows`.
+  template <class Body>
+  WG_INLINE void for_each_run(Range rows, const Body& body) const {
+    for (Index row = rows.begin; row < rows.end; ++row)
+      layout_.for_each_run(conv_.window, conv_.x.width, [&](Range run, Index column) WG_LAMBDA {
+        body(conv_.x.pixel(part_.n, row, column), place_of(row) + run.begin, run.size());
+      });
+  }
+
+  void filter(Range rows, Range channels) {
+    const Input& residual = conv_.epilogue.residual;
+    const Index left = part_.columns.begin, c = channels.begin;
+    row_.lines = lines_, row_.channels = channels.size();
+    for (Index y = rows.begin; y < rows.end; ++y, row_.lines += row_.kernel.y) {
+      row_.y = conv_.y.pixel(part_.n, y, left) + c;
+      row_.residual = residual.data ? residual.pixel(part_.n, y, left) + c : nullptr;
+      filter_row_(row_);
+      conv_.epilogue.finish(conv_.y, part_.n, y, part_.columns, channels);
+      if (part_.sums) add_to_sums(y, channels);
+    }
+  }
+
+  const Depthwise& conv_;
+  const Part part_;
+  const LineLayout layout_;
+  const Index step_rows_, ring_lines_, ring_pixels_;
+  const float** ring_;  // [line, and one more of padding][place]
+  FilterRow row_;
+
+ private:
+  Index place_of(Index row) const {
+    return conv_.x.contains(row, 0) ? row % ring_lines_ * layout_.width : ring_pixels_;
+  }
+
+  WG_INLINE void add_to_sums(Index y, Range channels) const {
+    const Index step = conv_.y.x_stride, width = part_.columns.size();
+    for (Index c = channels.begin; c < channels.end; c += kLanes) {
+      const float* values = conv_.y.pixel(part_.n, y, part_.columns.begin) + c;
+      const Index count = channels.end - c;
+      Vec even{}, odd = width % 2 ? load(values, count) : Vec{};
+      for (Index x = width % 2; x < width; x += 2)
+        even += load(values + x * step, count), odd += load(values + (x + 1) * step, count);
+      store(part_.sums + c, load(part_.sums + c) + (even + odd));
+    }
+  }
+
+  const RowFilter filter_row_;
+  Line* lines_;  // [row of the step][row of the kernel]
+};
+
+class InPlaceTask : Task {
+ public:
+  InPlaceTask(const Depthwise& conv, const Partition& partition, const Part& part)
+      : Task(conv, partition, part) {}
+
+  void run() {
+    const Input& x = conv_.x;
+    float* zeros = make_room(x.channels);
+    zero_floats(zeros, x.channels);
+    const Index c = part_.channels.begin;
+    row_.offset = c, row_.weights = conv_.weights + c, row_.weight_step = x.channels;
+    row_.bias = conv_.epilogue.bias ? conv_.epilogue.bias + c : zeros;
+    for_each_step([&](Range rows, Range fresh) {
+      for_each_run(fresh, [&](const float* pixel, Index place, Index count) WG_LAMBDA {
+        fill_pointers(ring_ + place, count, pixel, x.x_stride);
+      });
+      if (part_.channels.size() == x.channels) look_ahead(rows.begin, fresh.end);
+      filter(rows, part_.channels);
+    });
+  }
+
+ private:
+  // The walk across the channels of several pixels defeats the hardware's prefetcher.
+  void look_ahead(Index row, Index next_input_row) {
+    constexpr Index kLineBytes = kLine * sizeof(float), kPixelsAhead = 10;
+    const Input& x = conv_.x;
+    const Output& y = conv_.y;
+    const Index input = x.height > 1 ? x.offset(part_.n, next_input_row, layout_.start)
+                                     : x.offset(part_.n, 0, layout_.start + 2 * kPixelsAhead);
+    const Index output = y.offset(part_.n, row, part_.columns.begin + kPixelsAhead);
+    row_.inputs_ahead = {address(x.data, input), kLineBytes};
+    row_.outputs_ahead = {address(y.data, output), kLineBytes};
+  }
+};
+
+class StagedTask : Task {
+ public:
+  StagedTask(const Depthwise& conv, const Partition& partition, const Part& part)
+      : Task(conv, partition, part),
+        taps_(row_.diagonals * row_.kernel.y * row_.kernel.x),
+        slice_size_(checked_product(2 + taps_ + ring_pixels_, kSlice)),
+        has_steps_(step_rows_ < part.rows.size()) {
+    // Lines outlast a step, so each slice has its own room, unless there is only one step.
+    const Index floats =
+        checked_product(has_steps_ ? ceil_div(part.channels.size(), kSlice) : 1, slice_size_);
+    slices_ = make_room(floats + 2 * ring_pixels_ * Index(sizeof(Address) / sizeof(float)));
+    arrivals_.to = reinterpret_cast<float**>(slices_ + floats);
+    arrivals_.from = const_cast<const float**>(arrivals_.to + ring_pixels_);
+    row_.weight_step = kSlice;
+  }
+
+  void run() {
+    for_each_step([&](Range rows, Range fresh) {
+      list_arrivals(fresh);
+      row_.offset = 0;
+      for (Index c = part_.channels.begin; c < part_.channels.end; c += kSlice) {
+        const Range channels{c, min(c + kSlice, part_.channels.end)};
+        row_.bias = slices_ + row_.offset + kSlice, row_.weights = row_.bias + kSlice;
+        if (rows.begin == part_.rows.begin) copy_filters(slices_ + row_.offset, channels);
+        stage(fresh, channels);
+        if (channels.end < part_.channels.end)
+          look_ahead(rows.begin, fresh.begin, channels.end);
+        else
+          look_ahead(rows.end, fresh.end, part_.channels.begin);
+        filter(rows, channels);
+        if (has_steps_) row_.offset += slice_size_;
+      }
+    });
+  }
+
+ private:
+  float* pixel_at(Index place) const { return slices_ + (2 + taps_ + place) * kSlice; }
+
+  void list_arrivals(Range rows) {
+    arrivals_.count = 0;
+    for_each_run(rows, [&](const float* pixel, Index place, Index count) WG_LAMBDA {
+      fill_pointers(arrivals_.from + arrivals_.count, count, pixel, conv_.x.x_stride);
+      fill_pointers(arrivals_.to + arrivals_.count, count, pixel_at(place), kSlice);
+      fill_pointers<const float>(ring_ + place, count, pixel_at(place), kSlice);
+      arrivals_.count += count;
+    });
+  }
+
+  void copy_filters(float* to, Range channels) const {
+    const auto copy = [&](const float* from) WG_LAMBDA {
+      if (from) prefetch(address(from, channels.end + kLine - 1));
+      for (Index c = channels.begin; c < channels.begin + kSlice; c += kLanes, to += kLanes)
+        store(to, from && c < channels.end ? load(from + c, channels.end - c) : Vec{});
+    };
+    copy(nullptr), copy(conv_.epilogue.bias);
+    for (Index tap = 0; tap < taps_; ++tap) copy(conv_.weights + tap * conv_.y.channels);
+  }
+
+  void stage(Range rows, Range channels) const {
+    const Expansion* expansion = conv_.expansion;
+    if (!expansion)
+      return copy_slice(arrivals_, row_.offset, conv_.groups, conv_.x.channels, channels);
+    expand_slice(arrivals_, row_.offset, *expansion, conv_.x.channels, channels);
+    if (!expansion->epilogue.rest) return;
+    const Output line{pixel_at(0) + row_.offset, 1, 1, ring_pixels_, kSlice, 0, 0, kSlice};
+    for_each_run(rows, [&](const float*, Index place, Index count) WG_LAMBDA {
+      expansion->epilogue.finish(line, 0, 0, {place, place + count},
+                                 {0, round_up(channels.size(), kLanes)});
+    });
+  }
+
+  // At the slice that comes next. It may straddle two cache lines, of which the first is old.
+  void look_ahead(Index row, Index input_row, Index channel) {
+    constexpr Index kSize = sizeof(float);
+    const Input& x = conv_.x;
+    const Output& y = conv_.y;
+    const Index input = x.offset(part_.n, input_row, max(0, layout_.start)) + channel + kLine - 1;
+    const Index output = y.offset(part_.n, row, part_.columns.begin) + channel + kLine - 1;
+    if (!conv_.expansion) row_.inputs_ahead = {address(x.data, input), x.x_stride * kSize};
+    row_.outputs_ahead = {address(y.data, output), y.x_stride * kSize};
+  }
+
+  const Index taps_, slice_size_;
+  const bool has_steps_;
+  float* slices_;  // [slice][zeros, the bias, the weights, the ring's pixels][kSlice]
+  Arrivals arrivals_;
+};
+
+void add_up_sums(const Depthwise& conv, const float* sums, Index patches, Index stride) {
+  const Output& y = conv.y;
+  for (Index n = 0; n < y.batch; ++n)
+    for (Index c = 0; c < y.channels; c += kLanes) {
+      WideVec total{};
+      for (Index patch = 0; patch < patches; ++patch)
+        total += widen(load(sums + (n * patches + patch) * stride + c));
+      store(conv.sums + n * y.channels + c, __builtin_convertvector(total, Vec), y.channels - c);
+    }
 }
 
 }  // namespace
 
-// The weights are [tap][channel].
-WG_KERNEL(convolve_depthwise) {
-  const Input x = arguments.images();
-  const Output y = arguments.result().images();
-  const Window window = arguments.window();
-  const Index count = weight_count(x, y.read_only(), window);
-  const float* weights = arguments.floats(count);
-  const EpilogueRecord record(arguments, y);
-  if (are_finite(weights, count))
-    return depthwise_convolution({x, weights, y, window, x.channels, record.epilogue});
-  const Padded padded(x, window, y.height, y.width);
-  depthwise_convolution({padded.images, weights, y, padded.window, x.channels, record.epilogue});
-}
-
-WG_KERNEL(depthwise_weight_gradient) {
-  const Input x = arguments.images(), grad = arguments.images();
-  const Window window = arguments.window();
-  const Index count = weight_count(x, grad, window);
-  float* result = arguments.result().floats(count);
-  depthwise_weight_gradient(x, grad, window, result);
-  if (are_finite(result, count)) return;
-  const Padded padded(x, window, grad.height, grad.width);
-  depthwise_weight_gradient(padded.images, grad, padded.window, result);
+void depthwise_convolution(const Depthwise& conv) {
+  const Partition partition(conv);
+  const Index stride = round_up(conv.y.channels, kLine);
+  const Buffer sums(conv.sums ? conv.y.batch * partition.patches() * stride : 0);
+  const auto run = [&](Index task) {
+    const Part part = partition.part(task, conv.sums ? sums.data : nullptr, stride);
+    partition.is_staged ? StagedTask(conv, partition, part).run()
+                        : InPlaceTask(conv, partition, part).run();
+  };
+  if (partition.is_serial)
+    for (Index task = 0; task < partition.tasks(); ++task) run(task);
+  else
+    parallel_for(partition.tasks(), run);
+  if (conv.sums) add_up_sums(conv, sums.data, partition.patches(), stride);
 }
 
 }  // namespace wingrad::WG_ISA

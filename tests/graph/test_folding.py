@@ -36,8 +36,8 @@ class InvertedResidual(nn.Module):
 
 @pytest.fixture(scope="module")
 def mobile():
-    widths = [8, *[16] * 4, *[24] * 5, *[32] * 6]
-    blocks = map(InvertedResidual, widths, widths[1:], [3] * 7 + [5] * 8)
+    widths = [8, *[16] * 4, *[24] * 5, *[32] * 12]
+    blocks = map(InvertedResidual, widths, widths[1:], [3] * 7 + [5] * 14)
     model = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.Sequential(*blocks)).eval()
     with wg.no_grad():
         return wg.function(model).graph(wg.zeros(1, 3, 32, 32))
@@ -52,20 +52,20 @@ def as_traced(function, *shapes):
 
 
 def test_blocks_fold_whatever_their_widths_and_say_how_they_differ(mobile):
-    _, _, heading, expand, mix, project, results, *_ = lines_of(mobile)
-    assert heading == "x 15: 1.0 to 1.14"
-    assert expand.startswith("| 1.0.expand/conv float32(1, 16..64, 4..32, 4..32) = fused_conv(^,")
+    _, _, heading, mix, project, results, *_ = lines_of(mobile)
+    assert heading == "x 21: 1.0 to 1.20"
+    assert mix.startswith("| 1.0.mix/conv float32(1, 16..64, 4..16, 4..16) = fused_depthwise(^,")
     assert "kernel=3x3|5x5, stride=2|1, padding=1|2, groups=16..64" in mix
-    assert "residual=0/conv in 12 of 15" in project
-    assert results == "results: 1.14.project/conv"
-    assert str(mobile).count("= fused_conv(") == 46
+    assert "residual=0/conv in 18 of 21" in project
+    assert results == "results: 1.20.project/conv"
+    assert str(mobile).count("= fused_") == 43
 
 
 def test_a_picture_has_one_repeat_in_a_frame(mobile):
     source = dot_source(mobile, None, FOLDED)
-    assert "\N{MULTIPLICATION SIGN} 15" in source and source.count("subgraph") == 1
+    assert "\N{MULTIPLICATION SIGN} 21" in source and source.count("subgraph") == 1
     arrows = re.findall(r"n(\d) -> n(\d)( \[style=dashed)?", source)
-    assert ["".join(arrow)[:3] for arrow in arrows] == ["01", "12", "23", "34", "14 "]
+    assert ["".join(arrow)[:3] for arrow in arrows] == ["01", "12", "23", "13 "]
 
 
 def test_the_same_ops_wired_otherwise_do_not_fold_together():

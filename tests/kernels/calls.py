@@ -81,7 +81,7 @@ class Programs(Random):
         for groups, inputs, outputs in [
             (1, size(pick(9, 140)), size(pick(9, 140))),
             pick((size(3), size(20), size(20)), (1, size(4), size(40))),
-            (size(70) + 1, 1, 1),
+            (size(70) + 1, *pick((1, 1), (1, 1), (1, 3), (4, 4))),
         ]:
             kernel = pick((3, 3), (1, 1), (size(5), size(5)))
             stride, dilation = ((pick(1, 1, 2, 3), pick(1, 1, 2)) for _ in range(2))
@@ -100,6 +100,23 @@ class Programs(Random):
                 ),
                 *operands,
             )
+
+    def inverted_residuals(self):
+        x, channels, taps = self._images(), self.size(70) + 1, self.pick(3, 3, 2, 4)
+        expansion, bias = self._tensor(channels, x.shape[1], 1, 1), self._tensor(channels)
+        weight, stride = self._tensor(channels, 1, taps, taps), self.size(2)
+        first, expands = self.pick(F.relu6, F.silu), self.pick(True, True, False)
+
+        def block(x):
+            x = (
+                first(F.conv2d(x, expansion, bias))
+                if expands
+                else x[:, :1].repeat(1, channels, 1, 1)
+            )
+            y = F.silu(F.conv2d(x, weight, bias, stride, 1, groups=channels))
+            return y, y.mean((2, 3))
+
+        self._run(block, x)
 
     def winograd(self):
         channels, kernel = self.size(40) + 7, self.pick((3, 3), (3, 3), (5, 5), (1, 3), (7, 1))

@@ -12,7 +12,7 @@ from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor
 from wingrad.ops import activations
 from wingrad.ops.batch_norm import CHANNEL_AFFINE
-from wingrad.ops.convolution import CONV, CONV_TRANSPOSE
+from wingrad.ops.convolution import CONV, CONV_TRANSPOSE, Geometry
 from wingrad.ops.linalg import MATMUL
 
 __all__: list[str] = []
@@ -133,6 +133,37 @@ FUSED: dict[Op, Op] = {
 FUSED_CONV, FUSED_CONV_TRANSPOSE, FUSED_MATMUL = FUSED.values()
 FUSED_AFFINE = Composite("fused_affine", _affine, infer=lambda x, *_, activation: x)
 FUSED_ELEMENTWISE = Composite("fused_elementwise", _elementwise)
+
+
+def _pointwise(x: Tensor, weight: Tensor, bias: Tensor, algorithm: str) -> Tensor:
+    rank = x.ndim - 2
+    geometry = Geometry((1,) * rank, ((0, 0),) * rank, (1,) * rank, 1, algorithm)
+    return apply(CONV, x, weight, bias, geometry=geometry)
+
+
+def _depthwise(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    *expansion: Tensor,
+    geometry: Geometry,
+    activation: Formula | None,
+    expansion_activation: Formula | None,
+    with_sums: bool,
+) -> list[Tensor]:
+    """The middle of an inverted residual block. Each activation has one input.
+
+    expansion: the weight and the bias of a 1x1 convolution that comes first, if there is one.
+    with_sums: whether the result's sums over its pixels follow it, for squeeze-and-excite.
+    """
+    if expansion:
+        x = _pointwise(x, expansion[0], expansion[1], geometry.algorithm)
+        x = _finish(x, activation=expansion_activation)
+    y = _finish(apply(CONV, x, weight, bias, geometry=geometry), activation=activation)
+    return [y, y.sum(tuple(range(2, y.ndim)))] if with_sums else [y]
+
+
+FUSED_DEPTHWISE = Composite("fused_depthwise", _depthwise)
 
 
 def has_residual(op: Op, inputs: int, activation: Formula | None) -> bool:

@@ -74,7 +74,11 @@ def work_of(signature: Signature, is_native: bool = False) -> Work:
         return work.elsewhere("view")
     if kind in ("conv", "conv_transpose", "conv_weight_grad"):
         return _convolution(work, kind, getattr(kernel, "multiplications", None))
-    if kind == "elementwise":
+    if kind == "depthwise":  # for each input pixel, an expansion uses each of its weights once
+        pixels = prod(specs[0].shape) // specs[0].shape[1]
+        expansion = pixels * prod(specs[3].shape) if specs[3:] else 0
+        flops = 2 * (size * prod(specs[1].shape[2:]) + expansion)
+    elif kind == "elementwise":
         flops = len(attrs["formula"].steps) * max(prod(spec.shape) for spec in (*specs, *outputs))
     elif kind == "matmul":
         flops = 2 * size * specs[0].shape[-1]

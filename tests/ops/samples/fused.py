@@ -69,6 +69,31 @@ def affine(name, *inputs):
     return Sample(name, call, *inputs, oracle=oracle)
 
 
+def depthwise(name, *inputs, stride=1, with_sums=False):
+    """Padded by 1. An expansion ends in a ReLU, and the whole in a SiLU."""
+    rank, groups = inputs[0].ndim - 2, len(inputs[1])
+    attrs = {
+        "geometry": Geometry((stride,) * rank, ((1, 1),) * rank, (1,) * rank, groups),
+        "activation": fused.Formula.of(activations.SILU),
+        "expansion_activation": fused.Formula.of(activations.RELU) if inputs[3:] else None,
+        "with_sums": with_sums,
+    }
+
+    def joined(y, *sums):
+        return sum((each.reshape(*each.shape, *[1] * rank) for each in sums), y)
+
+    def call(m, *tensors):
+        return joined(*apply_multi(fused.FUSED_DEPTHWISE, *tensors, **attrs))
+
+    def oracle(m, x, weight, bias, *expansion):
+        convolve = getattr(m.nn.functional, f"conv{rank}d")
+        x = convolve(x, *expansion).relu() if expansion else x
+        y = m.nn.functional.silu(convolve(x, weight, bias, stride, 1, groups=groups))
+        return joined(y, y.flatten(2).sum(2)) if with_sums else y
+
+    return Sample(name, call, *inputs, oracle=oracle, symbolic=(0,))
+
+
 def elementwise(name, oracle, *inputs, reduction=None, results=(4,)):
     """Of `a * b`, `tanh(a * b)` and `tanh(a * b) + a`, which are the values 2 to 4."""
     steps = [(MUL, (0, 1)), (activations.TANH, (2,)), (ADD, (3, 0))]
@@ -105,6 +130,10 @@ SAMPLES = [
     *matmul("matmul", *LAYER[:3]),
     *matmul("matmul_column", MATRIX, normal(7, 1), normal(1), normal(5, 1)),
     *(each for name in ACTIVATIONS for each in matmul(f"matmul_{name}", *LAYER, activation=name)),
+    depthwise("depthwise_sums", IMAGE, normal(4, 1, 3, 3) / 3, normal(4), stride=2, with_sums=True),
+    depthwise(
+        "depthwise_expanded", SIGNAL, normal(6, 1, 3), normal(6), normal(6, 4, 1) / 2, normal(6) / 2
+    ),
     affine("affine", IMAGE, *normal(3, 4)),
     affine("affine_residual", IMAGE, *normal(3, 4), IMAGE[::-1] * 2),
     elementwise("formula", lambda _, last: last, IMAGE, normal(4, 1, 1)),

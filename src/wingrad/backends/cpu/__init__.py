@@ -4,6 +4,7 @@ from wingrad.backends.cpu import (  # noqa: F401
     attention,
     batch_norm,
     convolution,
+    depthwise,
     detection,
     elementwise,
     indexing,

@@ -133,6 +133,14 @@ def shares(packed: View, forms: Sequence[Form]) -> list[View]:
     return views
 
 
+def _are_narrow(inputs: int, outputs: int, groups: int) -> bool:
+    """Whether groups fit csrc/kernels/depthwise.h, and would leave lanes of a product idle."""
+    if groups == 1:
+        return inputs == outputs == 1
+    inputs, outputs, lanes = inputs // groups, outputs // groups, _native.lanes()
+    return lanes % inputs == outputs % inputs == 0 and (inputs == 1 or outputs <= 2 * lanes)
+
+
 _Regions = tuple[tuple[Span, Span], ...]
 
 
@@ -214,7 +222,8 @@ class Correlation:
             direct_share=share,
         )
         lanes, tile = _native.lanes(), None
-        if window.stride == (1, 1) and groups < max(x[1], y[1]):
+        is_narrow = not depth and algorithm != "winograd" and _are_narrow(x[1], y[1], groups)
+        if window.stride == (1, 1) and groups < max(x[1], y[1]) and not is_narrow:
             tile = choose_tile(
                 problem, lanes, algorithm=algorithm, transforms_weights=transforms_weights
             )
@@ -235,8 +244,16 @@ class Correlation:
         return self.groups == self.inputs == self.outputs
 
     @property
+    def is_narrow(self) -> bool:
+        """Whether the depthwise kernel runs it."""
+        is_plain = self.tile is None and self.depth is None
+        return is_plain and _are_narrow(self.inputs, self.outputs, self.groups)
+
+    @property
     def algorithm(self) -> str:
-        return "depthwise" if self.is_depthwise else str(self.tile or "direct")
+        if self.is_narrow:
+            return "depthwise" if self.is_depthwise else "diagonals"
+        return str(self.tile or "direct")
 
     # Packed weights. Those for tiles are followed by room for the direct form, should it be needed.
 
@@ -251,8 +268,9 @@ class Correlation:
         return (self.depth.kernel, *self.window.kernel) if self.depth else self.window.kernel
 
     @property
-    def _direct_size(self) -> int:
-        return prod(self.kernel) * (self.inputs if self.is_depthwise else self._matrix_size())
+    def direct_size(self) -> int:
+        diagonals = self.inputs // self.groups * self.outputs
+        return prod(self.kernel) * (diagonals if self.is_narrow else self._matrix_size())
 
     @property
     def tiles_size(self) -> int:
@@ -264,11 +282,11 @@ class Correlation:
 
     @property
     def on_demand_size(self) -> int:
-        return _LINE + self._direct_size
+        return _LINE + self.direct_size
 
     @property
     def packed_size(self) -> int:
-        size = self.tiles_size + self.on_demand_size if self.tile else self._direct_size
+        size = self.tiles_size + self.on_demand_size if self.tile else self.direct_size
         return _round_up(size, _LINE)
 
     def pack(self, launches: Launches, weight: View, packed: View, findings: View) -> None:
@@ -277,14 +295,13 @@ class Correlation:
         if self.tile:
             self.pack_for_tiles(launches, weight, packed, findings)
             launches.add("count", packed.narrowed(0, self.tiles_size, 1), 0, 0)
-        elif self.is_depthwise:
-            taps = packed.narrowed(0, 0, self._direct_size)
-            by_tap = weight.permuted(1, 2, 3, 0)
-            launches.copy(by_tap, launches.reshape(taps, *by_tap.shape))
+        elif self.is_narrow:
+            taps = packed.narrowed(0, 0, self.direct_size)
+            launches.add("pack_diagonals", weight, self.groups, taps)
             launches.add("flag_non_finite", taps.sliced((None,)), findings.narrowed(0, 1, 1))
         else:
             to, zeros = (
-                packed.narrowed(0, 0, self._direct_size),
+                packed.narrowed(0, 0, self.direct_size),
                 locality.chance_zeros(prod(weight.shape)),
             )
             launches.add(
@@ -294,7 +311,7 @@ class Correlation:
     @property
     def as_filters(self) -> Callable[[Array], Sequence[Array]] | None:
         """Gives a weight's groups, if packing only permutes those."""
-        is_direct = self.tile is None and not self.is_depthwise
+        is_direct = self.tile is None and not self.is_narrow
         return partial(np.split, indices_or_sections=self.groups) if is_direct else None
 
     def pack_for_tiles(
@@ -329,11 +346,13 @@ class Correlation:
             room = packed.narrowed(0, self.tiles_size, self.on_demand_size)
             self.fill_in(launches, x, weight, room, findings, y, epilogue, doubts)
             return
-        depth, values = self._depth(x, y), packed.narrowed(0, 0, self._direct_size)
+        depth, values = self._depth(x, y), packed.narrowed(0, 0, self.direct_size)
         arranged = partial(self._arranged, launches)
         (x, window), y, epilogue = self._input(launches, x, y), arranged(y), epilogue.on(arranged)
-        if self.is_depthwise:
-            launches.add("convolve_depthwise", x, y, window, values, epilogue.arguments())
+        if self.is_narrow:
+            launches.add(
+                "convolve_depthwise", x, y, window, self.groups, values, epilogue.arguments()
+            )
             return
         weights = values, findings, self.may_pair
         for part, own, finish in self._in_regions(y, window, epilogue):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from wingrad.graph.passes.batch_norm import fold_batch_norm
 from wingrad.graph.passes.constants import fold_constants
+from wingrad.graph.passes.depthwise import fuse_depthwise
 from wingrad.graph.passes.elementwise import fuse_elementwise
 from wingrad.graph.passes.epilogues import fuse_epilogues
 from wingrad.graph.passes.expansion import expand_composites
@@ -33,6 +34,7 @@ PASSES = (
     fuse_elementwise,
     fuse_epilogues,
     pack_weights_once,
+    fuse_depthwise,
 )
 
 

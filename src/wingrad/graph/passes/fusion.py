@@ -30,6 +30,13 @@ def is_native_image(value: Value) -> bool:
     )
 
 
+def is_pointwise(conv: Operation) -> bool:
+    """Whether the convolution is a matrix product on each pixel."""
+    geometry, shape = conv.attrs["geometry"], conv.inputs[1].spec.shape
+    is_plain = {*shape[2:], *geometry.stride, geometry.groups} == {1}
+    return is_plain and set(geometry.padding) == {(0, 0)} and known(*shape)
+
+
 def open_product(value: Value, rewriter: Rewriter) -> Operation | None:
     """The fused product that makes `value` for one reader alone, and has no activation yet.
 

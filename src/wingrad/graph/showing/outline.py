@@ -18,12 +18,19 @@ from wingrad.graph.showing.bodies import Held, programs_in
 from wingrad.graph.showing.naming import restored
 from wingrad.graph.showing.repeats import PAGE
 from wingrad.ops.convolution import CONV, CONV_TRANSPOSE, Geometry
-from wingrad.ops.fused import FUSED_CONV, FUSED_CONV_TRANSPOSE, Formula, Reduction, has_residual
+from wingrad.ops.fused import (
+    FUSED_CONV,
+    FUSED_CONV_TRANSPOSE,
+    FUSED_DEPTHWISE,
+    Formula,
+    Reduction,
+    has_residual,
+)
 from wingrad.ops.slicing import Span
 from wingrad.ops.taking import Lookup
 from wingrad.ops.windows import Window
 
-_CONVOLUTIONS = frozenset({CONV, CONV_TRANSPOSE, FUSED_CONV, FUSED_CONV_TRANSPOSE})
+_CONVOLUTIONS = frozenset({CONV, CONV_TRANSPOSE, FUSED_CONV, FUSED_CONV_TRANSPOSE, FUSED_DEPTHWISE})
 _MOST_NUMBERS = 6  # of a constant that is written out
 _LONGEST_TUPLE = 8
 _LONGEST_FORMULA = 20  # of a size, in letters
@@ -35,6 +42,7 @@ USUAL = {
     "ceil_mode": False,
     "count_include_pad": True,
     "dilation": 1,
+    "expansion_activation": None,
     "fill": -inf,
     "groups": 1,
     "guard": "none",
@@ -44,6 +52,7 @@ USUAL = {
     "padding": 0,
     "reduction": None,
     "stride": 1,
+    "with_sums": False,
 }
 
 

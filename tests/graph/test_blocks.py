@@ -1,0 +1,100 @@
+"""The fusions within the blocks of mobile networks."""
+
+import pytest
+from graph.programs import assert_same, kernel, kinds, normal, optimized, steps
+
+import wingrad as wg
+import wingrad.nn.functional as F
+from wingrad import nn
+
+X, BIAS = normal(2, 6, 9, 11), normal(20)
+EXPAND, FILTERS, PROJECT = kernel(20, 6, 1), kernel(20, 1), kernel(6, 20, 1)
+
+
+def expanded(x):
+    return F.silu(F.conv2d(x, EXPAND, BIAS))
+
+
+def filtered(x, **options):
+    return F.relu6(F.conv2d(x, FILTERS, BIAS, **{"padding": 1, "groups": 20} | options))
+
+
+def test_an_inverted_residual_block_is_two_nodes():
+    program = optimized(lambda x: x + F.conv2d(filtered(expanded(x)), PROJECT), X)
+    assert kinds(program) == {"fused_depthwise": 1, "fused_conv": 1}
+    assert "kernel=3x3, padding=1, groups=20, expansion_activation=silu" in str(program)
+
+
+@pytest.mark.parametrize(
+    "squeeze",
+    [
+        lambda y: y.mean((2, 3), keepdim=True),
+        lambda y: y.sum((-1, -2)),
+        lambda y: F.adaptive_avg_pool2d(y, 1),
+    ],
+)
+@pytest.mark.parametrize("first", [expanded, lambda x: x.repeat(1, 4, 1, 1)[:, :20]])
+def test_the_squeeze_joins_the_convolution(first, squeeze):
+    program = optimized(lambda x: [y := filtered(first(x), stride=2), squeeze(y)], X)
+    assert kinds(program).keys().isdisjoint({"sum", "avg_pool", "fused_conv"})
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: [filtered(y := expanded(x)), y],
+        lambda x: filtered(F.conv2d(x, EXPAND, stride=2)),
+        lambda x: filtered(F.conv2d(x, EXPAND, padding=1)),
+        lambda x: filtered(F.conv2d(x, EXPAND) + x[:, :1]),
+        lambda x: filtered(F.conv2d(x, EXPAND * x.mean())),
+        lambda x: filtered(expanded(x), dilation=9, padding=9),
+        lambda x: F.conv2d(expanded(x), kernel(40, 1), groups=20),
+        lambda x: filtered(x.repeat(1, 4, 1, 1)[:, :20]).mean((1, 2)),
+        lambda x: F.avg_pool2d(filtered(x.repeat(1, 4, 1, 1)[:, :20]), (9, 11), padding=1),
+    ],
+)
+def test_look_alikes_stay_apart(function):
+    assert "fused_depthwise" not in kinds(optimized(function, X))
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.middle = nn.Sequential(
+            *(nn.Conv2d(6, 20, 1), nn.BatchNorm2d(20), nn.Hardswish()),
+            *(nn.Conv2d(20, 20, 5, 2, 2, groups=20), nn.BatchNorm2d(20), nn.Hardswish()),
+        )
+        self.excite = nn.Sequential(nn.Conv2d(20, 4, 1), nn.ReLU(), nn.Conv2d(4, 20, 1))
+        self.project = nn.Conv2d(20, 6, 1)
+
+    def forward(self, x):
+        y = self.middle(x)
+        return self.project(y * self.excite(y.mean((2, 3), keepdim=True)).sigmoid())
+
+
+def test_one_program_serves_all_sizes_and_follows_the_weights():
+    wg.manual_seed(0)
+    block = Block().eval()
+    with wg.Graph() as graph:
+        result = block(given := wg.placeholder(("n", 6, "height", "width")))
+    session = wg.Session(graph)
+    with wg.no_grad():
+        for shape in [(1, 6, 9, 9), (3, 6, 1, 2), (2, 6, 40, 31)]:
+            x = normal(*shape)
+            assert_same(wg.tensor(session.run(result, {given: x})), block(x))
+        traced = wg.function(block)
+        assert "fused_depthwise" in [node.kind for node in steps(traced.graph(X))]
+        for layer in (block.middle[0], block.middle[3], block.project):
+            traced(X)
+            layer.weight.mul_(-2)
+            assert_same(traced(X), block(X))
+
+
+def test_a_traced_block_trains_as_the_eager_one():
+    wg.manual_seed(0)
+    block, gradients = Block().eval(), []
+    for run in (block, wg.function(block)):
+        block.zero_grad()
+        run(X).square().sum().backward()
+        gradients.append([each.grad for each in block.parameters()])
+    assert_same(*gradients)
