@@ -70,6 +70,14 @@ def test_any_geometry(transposed, workspace, monkeypatch):
         assert_accurate(x, weight, **options)
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+def test_any_volume(transposed):
+    rng = np.random.default_rng(0)
+    for _ in range(6):
+        x, weight, options = convolutions.any_volume(rng, transposed)
+        assert_accurate(x, weight, **options)
+
+
 @pytest.mark.parametrize("name", ["direct", "winograd"])
 def test_weight_gradient_error_does_not_grow_with_the_image(name):
     with wg.conv_algorithm(name):

@@ -66,3 +66,38 @@ def any_geometry(rng, transposed):
         extra = [int(rng.integers(max(pair))) for pair in zip(stride, dilation, strict=True)]
         options |= {"name": f"conv_transpose{rank}d", "output_padding": extra}
     return (int(rng.integers(1, 4)), groups * inputs, *size), weight, options
+
+
+def any_volume(rng, transposed):
+    """The shapes of an input and a weight, and the options of `passes`."""
+    kernels = [
+        (3, 3, 3),
+        (3, 3, 3),
+        (1, 3, 3),
+        (3, 1, 1),
+        (5, 1, 1),
+        rng.integers(1, 6, 3).tolist(),
+    ]
+    kernel = kernels[rng.integers(len(kernels))]
+    stride, dilation = (
+        rng.choice([1, 1, 2, 2, 3], 3).tolist() if rng.random() < chance else [1, 1, 1]
+        for chance in (0.4, 0.25)
+    )
+    padding = [int(rng.integers(taps + (rng.random() < 0.2))) for taps in kernel]
+    groups, inputs, outputs = [
+        *[(1, *rng.integers(1, 50, 2).tolist())] * 2,
+        (1, int(rng.integers(1, 5)), int(rng.integers(1, 40))),
+        (int(rng.integers(2, 4)), *rng.integers(1, 20, 2).tolist()),
+        (int(rng.integers(2, 20)), 1, 1),
+    ][rng.integers(5)]
+    size = [
+        (2 * pad if transposed else max((taps - 1) * step - 2 * pad, 0)) + int(rng.integers(1, 8))
+        for taps, step, pad in zip(kernel, dilation, padding, strict=True)
+    ]
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    weight = (groups * outputs, inputs, *kernel)
+    if transposed:
+        weight = (groups * inputs, outputs, *kernel)
+        extra = [int(rng.integers(step)) for step in stride]
+        options |= {"name": "conv_transpose3d", "output_padding": extra}
+    return (int(rng.integers(1, 4)), groups * inputs, *size), weight, options

@@ -88,6 +88,40 @@ def test_any_geometry(transposed, threads):
         assert_accurate(x, weight, **options)
 
 
+@pytest.mark.usefixtures("each_instruction_set")
+@pytest.mark.parametrize("count", [20, pytest.param(400, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_any_geometry_in_tiles(transposed, count, threads):
+    rng = np.random.default_rng(count)
+    for _ in range(count):
+        threads(int(rng.integers(1, 6)))
+        x, weight, options = any_geometry(rng, transposed)
+        with wg.conv_algorithm("winograd"):
+            assert_accurate(x, weight, **options)
+
+
+@pytest.mark.parametrize(
+    ("taps", "dilation", "groups"), [(7, 12, 1), (11, 5, 1), (31, 1, 2), (128, 1, 3), (513, 1, 1)]
+)
+def test_long_kernels(taps, dilation, groups):
+    x, weight = (2, 48 * groups, 301), (40 * groups, 48, taps)
+    padding = taps // 2 * dilation
+    assert algorithm_for(x, weight, (1,), ((padding, padding),), (dilation,), groups) != "direct"
+    assert_accurate(x, weight, padding=padding, dilation=dilation, groups=groups)
+
+
+@pytest.mark.parametrize("dilation", [13, 20, 40])
+@pytest.mark.parametrize("corner", [0.5, np.inf])
+def test_taps_that_meet_only_padding_count_unless_they_are_finite(dilation, corner):
+    x, weight = normal((1, 140, 26, 25), 0), normal((9, 140, 3, 3), 1)
+    weight[4, 7, 0, 0] = corner
+    with wg.conv_algorithm("direct"):
+        ours = wg.nn.functional.conv2d(*map(wg.tensor, (x, weight)), None, 1, dilation, dilation)
+    padded = torch.nn.functional.pad(torch.tensor(x).double(), [dilation] * 4)
+    exact = torch.conv2d(padded, torch.tensor(weight).double(), dilation=dilation)
+    np.testing.assert_allclose(ours.numpy(), exact.numpy(), atol=2e-4)
+
+
 @pytest.mark.parametrize(
     ("inputs", "outputs", "kernel"), [(700, 300, 1), (300, 260, 3), (40, 20, 9)]
 )

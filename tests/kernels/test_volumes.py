@@ -3,45 +3,13 @@
 import numpy as np
 import pytest
 import torch
+from exchange.exported import runner
 
 import wingrad as wg
-from kernels.convolutions import assert_accurate, passes
+from kernels.convolutions import any_volume, assert_accurate, passes
 from kernels.harness import normal
-
-
-def any_volume(rng, transposed):
-    """The shapes of an input and a weight, and the options of `passes`."""
-    kernels = [
-        (3, 3, 3),
-        (3, 3, 3),
-        (1, 3, 3),
-        (3, 1, 1),
-        (5, 1, 1),
-        rng.integers(1, 6, 3).tolist(),
-    ]
-    kernel = kernels[rng.integers(len(kernels))]
-    stride, dilation = (
-        rng.choice([1, 1, 2, 2, 3], 3).tolist() if rng.random() < chance else [1, 1, 1]
-        for chance in (0.4, 0.25)
-    )
-    padding = [int(rng.integers(taps + (rng.random() < 0.2))) for taps in kernel]
-    groups, inputs, outputs = [
-        *[(1, *rng.integers(1, 50, 2).tolist())] * 2,
-        (1, int(rng.integers(1, 5)), int(rng.integers(1, 40))),
-        (int(rng.integers(2, 4)), *rng.integers(1, 20, 2).tolist()),
-        (int(rng.integers(2, 20)), 1, 1),
-    ][rng.integers(5)]
-    size = [
-        (2 * pad if transposed else max((taps - 1) * step - 2 * pad, 0)) + int(rng.integers(1, 8))
-        for taps, step, pad in zip(kernel, dilation, padding, strict=True)
-    ]
-    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    weight = (groups * outputs, inputs, *kernel)
-    if transposed:
-        weight = (groups * inputs, outputs, *kernel)
-        extra = [int(rng.integers(step)) for step in stride]
-        options |= {"name": "conv_transpose3d", "output_padding": extra}
-    return (int(rng.integers(1, 4)), groups * inputs, *size), weight, options
+from wingrad import nn
+from wingrad.backends.cpu import _native
 
 
 @pytest.mark.usefixtures("each_instruction_set")
@@ -67,6 +35,63 @@ def test_an_infinity_spreads_as_in_a_direct_sum(where, stride):
         ours, exact = (passes(api, **arrays, padding=1, stride=stride) for api in (wg, torch))
     for result, expected in zip(ours, exact, strict=True):
         np.testing.assert_allclose(result, expected, atol=5e-4)
+
+
+@pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 1), (1, 3), (2, 3), (3, 2), (1, 9)])
+def test_volumes_of_several_slabs(stride, dilation):
+    options = {"stride": (stride, 1, 1), "dilation": (dilation, 1, 1), "padding": (3, 1, 1)}
+    with wg.conv_algorithm("winograd"):
+        assert_accurate((2, 20, 41, 6, 9), (18, 20, 4, 3, 3), **options)
+
+
+def test_scratch_does_not_grow_with_the_volume():
+    weight = wg.ones(16, 16, 3, 3, 3, requires_grad=True)
+
+    def scratch_bytes(depth, side):
+        x = wg.ones(1, depth, side, side, 16).permute(0, 4, 1, 2, 3)
+        _native.take_scratch_peak_bytes()
+        nn.functional.conv3d(x, weight, padding=1).backward(x)
+        return _native.take_scratch_peak_bytes()
+
+    assert 0 < scratch_bytes(48, 96) <= scratch_bytes(16, 48) < 8 << 20
+
+
+class Mixed(nn.Module):
+    """Each way in which the CPU runs a 3-D convolution, with a norm and an epilogue to take in."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Conv3d(3, 24, (3, 7, 7), (1, 2, 2), (1, 3, 3))
+        shapes = [(3, 1), ((1, 3, 3), 1), ((3, 1, 1), 1), (3, 24)]
+        self.blocks = nn.ModuleList(
+            nn.Sequential(
+                nn.Conv3d(24, 24, size, padding="same", groups=groups), nn.BatchNorm3d(24)
+            )
+            for size, groups in shapes
+        )
+        self.up = nn.ConvTranspose3d(48, 8, 3, 2, 1)
+
+    def forward(self, x):
+        x = first = self.stem(x).relu()
+        for block in self.blocks:
+            x = nn.functional.silu(block(x) + x) * first.mean((2, 3, 4), keepdim=True)
+        return self.up(nn.functional.max_pool3d(wg.cat([first, x], 1), 2, ceil_mode=True)).tanh()
+
+
+@wg.no_grad()
+def test_one_exported_program_serves_volumes_of_any_size(tmp_path):
+    model, axes = Mixed(), {"x": {0: "n", 2: "d", 3: "h", 4: "w"}}
+    model(example := wg.randn(2, 3, 4, 16, 16))  # moves the statistics
+    wg.onnx.export(model, (example,), tmp_path / "m.onnx", input_names=["x"], dynamic_axes=axes)
+    run = runner(tmp_path / "m.onnx")
+    with wg.conv_algorithm("winograd"):
+        loaded = wg.onnx.load(tmp_path / "m.onnx")
+        for shape in [(2, 3, 4, 16, 16), (1, 3, 9, 21, 14), (3, 3, 5, 16, 18), (2, 3, 1, 9, 9)]:
+            x = wg.randn(*shape)
+            for ours in (model.eval()(x), loaded(x)):
+                np.testing.assert_allclose(ours.numpy(), run(x)[0], atol=1e-5)
+    listing = str(wg.function(model).graph(example))
+    assert "fused_conv" in listing and "batch_norm" not in listing and "fused_affine" not in listing
 
 
 @pytest.mark.parametrize("name", ["max_pool3d", "avg_pool3d"])

@@ -37,4 +37,5 @@ class UNet3d(nn.Module):
         x = bottom(x)
         for up, decoder in zip(self.ups, self.decoders, strict=True):
             x = decoder(cat([skips.pop(), up(x)], 1))
-        return self.head(x)
+        logits: Tensor = self.head(x)
+        return logits

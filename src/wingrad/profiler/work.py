@@ -13,7 +13,6 @@ from wingrad.ops.attention import Band
 from wingrad.ops.joining import VIEWS
 from wingrad.ops.movement import RESHAPE
 from wingrad.ops.recurrent import Cells, Operands
-from wingrad.winograd.cost import Problem, multiplications
 from wingrad.winograd.tiles import COMPILED_TILES
 
 _TILES = {str(tile): tile for tile in COMPILED_TILES}
@@ -130,8 +129,8 @@ def _convolution(work: Work, kind: str, executed: int | None) -> Work:
         height, width = prod(tiled[2:-1]), tiled[-1]
         if weight[-1] == 1:  # a column is tiled as a row
             height, width = width, height
-        problem = Problem(y[0], height, width, weight[1], weight[0], tile.taps)
-        executed = executed or multiplications(problem, tile)
+        products = y[0] * tile.needed_for(height, width) * tile.points * prod(weight[:2])
+        executed = executed or products
         growth = prod(weight) * tile.points // prod(tile.taps) - prod(weight)
         work = work._replace(bytes=work.bytes + growth * work.output.dtype.itemsize)
     return work._replace(flops=2 * nominal, executed_flops=2 * (executed or nominal))

@@ -11,12 +11,17 @@ from typing import NamedTuple
 
 from wingrad.winograd.tiles import COMPILED_TILES, TILES, Tile
 
-# For one point of a tile and one vector of channels, loads and stores included.
-_INPUT_TRANSFORM = 7.0
-_OUTPUT_TRANSFORM = 10.0  # with the product's storing of its sums
-_WEIGHT_TRANSFORM = 14.0
-# For one float of packed weights that does not stay in cache between calls.
-_WEIGHT_STREAM = 1.1
+# tests/winograd/fit_cost.py fits these. For one point of a tile and one vector of channels:
+_INPUT_TRANSFORM = 14.0
+_OUTPUT_TRANSFORM = 13.0
+_WEIGHT_TRANSFORM = 40.0
+_LATE_TRANSFORM = 20.0  # of weights in cache, which are then packed only as taps
+_TILE = 80.0  # finding a tile's place, and testing it
+_SHORT_SUM = 4.5  # starting and storing one vector of sums, which go through memory for each piece
+_TAP = 1.2  # moving on to the next tap of the direct sum, for one vector of sums
+_DIRECT_OUTPUT = 3.2  # for one vector
+_ODD_VECTOR = 0.55  # what a product loses on a panel that is one vector wide, in vectors
+_WEIGHT_STREAM = 1.15  # for one float of packed weights that does not stay in cache between calls
 _CACHED_FLOATS = 1 << 18
 # The most tiles that a task takes at once, and the transformed weights that no cache holds.
 _BLOCK_TILES, _UNCACHED_FLOATS = 96, 1 << 22
@@ -76,17 +81,24 @@ def _axes(problem: Problem, tile: Tile) -> list[_Axis]:
 def cost(problem: Problem, tile: Tile | None, lanes: int, *, transforms_weights: bool) -> float:
     """The modelled time with `tile`, or with None of direct convolution."""
     inputs, outputs = (-(-channels // lanes) for channels in (problem.inputs, problem.outputs))
-    arithmetic = multiplications(problem, tile) * outputs / problem.outputs
+    vectors = outputs + outputs % 2 * _ODD_VECTOR
+    arithmetic = multiplications(problem, tile) * vectors / problem.outputs
     if tile is None:
         points = prod(problem.kernel) * problem.depth
+        pixels = problem.batch * problem.groups * problem.height * problem.width
+        arithmetic += pixels * vectors * (_TAP * points * problem.direct_share + _DIRECT_OUTPUT)
     else:
         down, across = _axes(problem, tile)
-        pieces = tile.pieces_of(problem.kernel) * problem.depth
-        transforms = _INPUT_TRANSFORM * inputs * pieces + _OUTPUT_TRANSFORM * outputs
+        points, pieces = down.points * across.points * problem.depth, tile.pieces_of(problem.kernel)
+        # Slices serve all taps in depth, and only those at a slab's ends are transformed again.
+        patches = pieces * (1 + max(problem.depth - 1, 0) / 4)
+        transforms = _INPUT_TRANSFORM * inputs * patches + _OUTPUT_TRANSFORM * outputs
         tiles = problem.batch * problem.groups * down.tiles * across.tiles
-        arithmetic += tiles * tile.points * transforms
-        points = down.points * across.points * problem.depth
+        arithmetic += tiles * (tile.points * transforms + _SHORT_SUM * points * outputs + _TILE)
     weight_vectors = points * problem.groups * problem.inputs * outputs
+    if transforms_weights and suits_late_transform(problem, tile):
+        packing = _WEIGHT_TRANSFORM * prod(problem.kernel) / points
+        return arithmetic + (packing + _LATE_TRANSFORM) * weight_vectors
     if transforms_weights:
         return arithmetic + _WEIGHT_TRANSFORM * weight_vectors
     # Winograd's weights are up to four times as large. With few tiles to use each, the time goes
@@ -97,7 +109,7 @@ def cost(problem: Problem, tile: Tile | None, lanes: int, *, transforms_weights:
 
 def suits_late_transform(problem: Problem, tile: Tile | None) -> bool:
     """Whether weights that serve one call are best transformed in cache, as the products go."""
-    if tile is None or tile.taps != problem.kernel or problem.groups > 1:
+    if tile is None or tile.taps != problem.kernel or problem.groups > 1 or problem.depth != 1:
         return False
     is_large = tile.points * problem.inputs * problem.outputs >= _UNCACHED_FLOATS
     tiles = problem.batch * prod(axis.tiles for axis in _axes(problem, tile))

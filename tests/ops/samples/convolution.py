@@ -5,7 +5,7 @@ import wingrad as wg
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
 from wingrad.ops.convolution import convolution
 
-SIGNAL, IMAGE = normal(2, 4, 11), normal(2, 4, 7, 6)
+SIGNAL, IMAGE, VOLUME = normal(2, 4, 11), normal(2, 4, 7, 6), normal(2, 4, 3, 5, 4)
 KERNEL, TAPS = normal(3, 4, 3, 3), normal(3, 4, 3)
 
 
@@ -54,6 +54,10 @@ SAMPLES = [
     case("plain", "conv1d", SIGNAL, TAPS, normal(3), padding="valid"),
     case("grouped", "conv1d", SIGNAL, normal(6, 2, 4), stride=2, dilation=2, groups=2, padding=3),
     case("depthwise", "conv1d", SIGNAL, normal(4, 1, 5), groups=4, padding=2),
+    case("plain", "conv3d", VOLUME, normal(3, 4, 3, 3, 3), normal(3), padding=1),
+    case("grouped", "conv3d", VOLUME, normal(6, 2, 2, 1, 3), stride=(2, 3, 1), padding=1, groups=2),
+    case("depthwise", "conv3d", VOLUME, normal(4, 1, 3, 2, 2), padding=2, dilation=2, groups=4),
+    case("doubling", "conv_transpose3d", VOLUME, normal(4, 2, 3, 2, 1), normal(2), stride=2),
     case("plain", "conv_transpose2d", IMAGE, normal(4, 3, 3, 3), normal(3), padding=1),
     case("doubling", "conv_transpose2d", IMAGE, normal(4, 3, 4, 4), stride=2, padding=1),
     case("gaps", "conv_transpose2d", IMAGE, normal(4, 3, 2, 1), normal(3), stride=3),

@@ -203,9 +203,9 @@ class Correlation:
         is_pointwise = window[:3] == ((1, 1), (1, 1), (0, 0)) and x[3:] == y[3:]
         if depth and depth.kernel > depth.stride == 1 and is_pointwise and not is_phase:
             column = Window((depth.kernel, 1), (1, 1), (depth.padding, 0), (depth.dilation, 1))
-            shapes = [(*each[:3], prod(each[3:])) for each in (x, y)]
+            source, to = ((*each[:3], prod(each[3:])) for each in (x, y))
             found = cls.cheapest(
-                *shapes, column, None, groups, algorithm, transforms_weights=transforms_weights
+                source, to, column, None, groups, algorithm, transforms_weights=transforms_weights
             )
             if found.tile:
                 return replace(found, runs_in_depth=True)
