@@ -1,5 +1,5 @@
-// The forward sweep of a recurrent layer. The gates arrive with the input's share in them. A step
-// adds the share of h, and then takes each vector of units from its gates to its next state.
+// The forward sweep of a recurrent layer. The gates arrive with the input's share in them, unless
+// the input comes too. A step adds the share of h, and takes each unit from its gates to its state.
 #include "kernels/recurrent.h"
 
 #include "kernels/vector_math.h"
@@ -9,10 +9,11 @@ namespace {
 
 struct Sweep {
   const Layer& layer;
-  bool saves;  // whether the gates and the history are wanted afterwards
-  Steps y, gates, history, first_h, c;
-  Packed hidden[2], projection[2];
-  const float* bias[2];
+  bool saves;      // whether the gates and the history are wanted afterwards
+  Index features;  // of x, or 0 without it
+  Steps x, y, gates, history, first_h, c;
+  Packed input[2], hidden[2], projection[2];
+  const float *input_bias[2], *bias[2];
 };
 
 class Step {
@@ -31,6 +32,7 @@ class Step {
 
   void first_stage() const {
     if (sweep_.saves) save_h();
+    if (sweep_.features) project();
     switch (sweep_.layer.cell) {
       case Cell::tanh_rnn:
         return rnn([](Vec x) WG_LAMBDA { return tanh(x); });
@@ -61,6 +63,14 @@ class Step {
     const Range own = share_.columns(outputs_);
     for (Index i = 0; i < front_.count; ++i)
       copy_floats(h_[i] + own.begin, history_[i] + own.begin, own.size());
+  }
+
+  void project() const {
+    const Pointers x = front_.in(sweep_.x);
+    for (Index gate = 0; gate < sweep_.layer.gates(); ++gate)
+      front_.multiply(x, sweep_.input[front_.direction].group(gate), columns_,
+                      sweep_.input_bias[front_.direction] + gate * units_, gates_, gate * units_,
+                      false);
   }
 
   void multiply(const Pointers& a, Index gate, const Pointers& to, Index offset, bool adds) const {
@@ -171,7 +181,8 @@ void write_last_h(const Sweep& sweep, const Steps& last_h) {
 WG_KERNEL(recur) {
   const Layer layer(arguments);
   const Index units = layer.units, outputs = layer.outputs, width = layer.gates() * units;
-  Sweep sweep{layer, arguments.flag()};
+  Sweep sweep{layer, arguments.flag(), arguments.integer(0, INT32_MAX)};
+  if (sweep.features) sweep.x = layer.sequence(arguments.operand(), sweep.features);
   sweep.y = layer.sequence(arguments.result(), outputs);
   sweep.gates = layer.sequence(arguments.result(), width);
   sweep.history = layer.sequence(arguments.result(), layer.history_width());
@@ -183,6 +194,11 @@ WG_KERNEL(recur) {
     copy_state(layer, first_c, sweep.c, units);
   }
   for (Index direction = 0; direction < layer.directions; ++direction) {
+    if (sweep.features) {
+      sweep.input_bias[direction] = arguments.floats(width);
+      sweep.input[direction] =
+          layer.packed(arguments.operand(), layer.gates(), sweep.features, units);
+    }
     sweep.bias[direction] = arguments.floats(width);
     sweep.hidden[direction] = layer.packed(arguments.operand(), layer.gates(), outputs, units);
     if (layer.cell == Cell::projected_lstm)
@@ -190,10 +206,11 @@ WG_KERNEL(recur) {
   }
 
   const Index stages = layer.has_two_products() ? 2 : 1;
-  Schedule(layer).run(stages * layer.steps, [&](const Share& share, Index index) {
-    const Step step(sweep, share, index / stages);
-    index % stages ? step.second_stage() : step.first_stage();
-  });
+  Schedule(layer, sweep.features + outputs)
+      .run(stages * layer.steps, [&](const Share& share, Index index) {
+        const Step step(sweep, share, index / stages);
+        index % stages ? step.second_stage() : step.first_stage();
+      });
   write_last_h(sweep, last_h);
   clear_padding(layer, sweep.y, outputs);
   if (!sweep.saves) return;

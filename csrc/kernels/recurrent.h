@@ -87,8 +87,8 @@ struct Front {
   void multiply(const Pointers& a, const Packed& weights, Range columns, const float* bias,
                 const Pointers& y, Index offset, bool accumulates) const;
 
-  // Steps take the weights in alternate orders. Where those outgrow the cache, a step then begins
-  // with the part that is still there.
+  // Steps take the gates in alternate orders. Where the weights outgrow the cache, a step then
+  // begins with those that are still there.
   WG_INLINE Index in_turn(Index index, Index size) const {
     return step % 2 ? size - 1 - index : index;
   }
@@ -111,7 +111,8 @@ WG_INLINE void for_each_vector(const Front& front, Range columns, const Body& bo
 // stage, but then each thread reads only its own part of the weights.
 class Schedule {
  public:
-  explicit Schedule(const Layer& layer);
+  // Each gate is a sum of `depth` terms.
+  Schedule(const Layer& layer, Index depth);
 
   // Calls stage(share, 0), stage(share, 1) and so on, for each share.
   template <class Stage>

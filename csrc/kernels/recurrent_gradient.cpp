@@ -170,7 +170,7 @@ WG_KERNEL(recur_backward) {
   }
 
   const Index stages = layer.has_two_products() ? 2 : 1;
-  Schedule(layer).run(stages * layer.steps + 1, [&](const Share& share, Index index) {
+  Schedule(layer, outputs).run(stages * layer.steps + 1, [&](const Share& share, Index index) {
     if (index % stages == 0) pull_back_to_h(sweep, share, index / stages - 1);
     const Step step(sweep, share, index / stages);
     index % stages ? step.second_stage() : step.first_stage();

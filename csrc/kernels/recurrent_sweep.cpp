@@ -4,20 +4,27 @@
 namespace wingrad::WG_ISA {
 namespace {
 
-// Fewer rows than this leave the micro-kernel too few sums to hide the latency of a multiply-add.
-constexpr int kChains = 8, kFewRows = ceil_div(kChains, kVectors) - 1;
+// So few rows leave the micro-kernel too few sums to hide the latency of a multiply-add.
+constexpr int kChains = 8, kFewRows = kChains / kVectors;
 
-// So they keep several sets of sums, which take the steps along the depth in turn.
+// They keep several sets of sums, which take the steps along the depth in turn.
 template <int Rows, int Vectors>
 void multiply_few(const GatheredProduct& product) {
   constexpr int kSets = ceil_div(kChains, Rows * kVectors);
+  constexpr Index kAhead = 512;  // floats; one row does nothing but wait for them
   Vec sums[kSets][Rows][Vectors] = {};
   const float *a[Rows], *b = product.b;
   WG_UNROLL for (int row = 0; row < Rows; ++row) a[row] = product.a[row] + product.a_offset;
   const auto step = [&](int set, Index k) WG_LAMBDA {
+    Vec weights[Vectors];
     WG_UNROLL for (int vector = 0; vector < Vectors; ++vector, b += kLanes) {
-      const Vec weights = load(b);
-      WG_UNROLL for (int row = 0; row < Rows; ++row) sums[set][row][vector] += a[row][k] * weights;
+      if (Rows == 1 && vector * kLanes % kLine == 0) prefetch_to_l2(address(b, kAhead));
+      weights[vector] = load(b);
+    }
+    WG_UNROLL for (int row = 0; row < Rows; ++row) {
+      const Vec factor = splat(a[row][k]);
+      WG_UNROLL for (int vector = 0; vector < Vectors; ++vector) sums[set][row][vector] +=
+          factor * weights[vector];
     }
   };
   Index k = 0;
@@ -98,14 +105,13 @@ void Front::multiply(const Pointers& a, const Packed& weights, Range columns, co
   if (!count) return;
   float* to[Share::kMostRows];
   for (Index i = 0; i < count; ++i) to[i] = y[i] + offset;
-  // The micro-kernel takes six rows at a time, and one or two that are left over would be slow.
+  // The micro-kernel takes six rows at a time, and a few that are left over would be slow.
   const Index rest =
       count > kRows && count % kRows && count % kRows <= kFewRows ? count % kRows : 0;
-  const Index panels = ceil_div(columns.size(), kPanel), depth = weights.depth;
+  const Index depth = weights.depth;
   GatheredProduct product{};
   product.segments = 1, product.lower = -kInfinity, product.upper = kInfinity;
-  for (Index index = 0; index < panels; ++index) {
-    const Index column = columns.begin + in_turn(index, panels) * kPanel;
+  for (Index column = columns.begin; column < columns.end; column += kPanel) {
     product.columns = {column, min(column + kPanel, columns.end)};
     const Index width = round_up(product.columns.size(), kLanes);
     for (Index k = 0; k < depth; k += kChunkDepth) {
@@ -114,10 +120,8 @@ void Front::multiply(const Pointers& a, const Packed& weights, Range columns, co
       product.bias = k ? nullptr : bias;
       if (count > kFewRows) {
         const Index size = product.length * width;
-        const bool turns_back = step % 2 && k + kChunkDepth >= depth;
-        const Index next = turns_back ? -k * width - depth * kPanel : size;
         product.next_b =
-            Lookahead(address(product.b, next), size, steps_of(count - rest, product.length), 1);
+            Lookahead(address(product.b, size), size, steps_of(count - rest, product.length), 1);
       }
       for (const Range range : {Range{0, count - rest}, Range{count - rest, count}}) {
         product.rows = range.size(), product.a = a.to + range.begin, product.y = to + range.begin;
@@ -128,27 +132,22 @@ void Front::multiply(const Pointers& a, const Packed& weights, Range columns, co
   }
 }
 
-Schedule::Schedule(const Layer& layer)
-    : directions_(layer.directions),
-      batch_(layer.batch),
-      blocks_(ceil_div(layer.batch, Share::kMostRows)) {
-  // In floats: weights that stay in a core's L2 cache, and in its share of the L3 cache.
-  constexpr double kNear = 1 << 16, kFar = 1 << 19;
-  // In multiply-adds: what repays a meeting of the threads, and what the gates of a unit cost.
-  constexpr double kLeastWork = 1 << 16, kGateWork = 256;
-  const double weights = double(layer.gates()) * layer.units * layer.outputs;
+Schedule::Schedule(const Layer& layer, Index depth)
+    : directions_(layer.directions), batch_(layer.batch) {
+  // In multiply-adds: what repays a meeting of the threads, and what an activation costs.
+  constexpr double kLeastWork = 1 << 17, kActivation = 64;
+  const double weights = double(layer.gates()) * layer.units * depth;
   // One row takes as long as two, since it waits for the weights.
-  const double work = (weights + kGateWork * layer.gates() * layer.units) * max(layer.batch, 2);
+  const auto work = [&](Index rows) { return weights * (1 + kActivation / depth) * max(rows, 2); };
+  is_threaded_ = work(batch_) * layer.steps * directions_ >= 2 * kLeastWork;
+  // Each block reads all the weights. The further they outgrow the caches, the more rows that takes
+  // to hide.
+  const Index least_rows = Index(__builtin_fmin(1 + weights / (1 << 18), 4 * kRows));
   const Index threads = ceil_div(thread_count(), directions_);
-  is_threaded_ = work * layer.steps * directions_ >= 2 * kLeastWork;
-  // Each block of rows reads all the weights, which takes enough rows to hide.
-  const Index least_rows = weights <= kNear ? 1 : weights <= kFar ? 2 * kRows : Share::kMostRows;
-  if (batch_ >= threads * least_rows) {
-    blocks_ = min(round_up(blocks_, threads), batch_);
-    return;
-  }
-  const Index most_parts = min(ceil_div(threads, blocks_), ceil_div(layer.units, kPanel));
-  while (parts_ < most_parts && work / blocks_ >= (parts_ + 1) * kLeastWork) ++parts_;
+  const Index fewest = ceil_div(batch_, Share::kMostRows);
+  blocks_ = max(fewest, min(round_up(fewest, threads), batch_ / least_rows));
+  const Index most_parts = min(threads / blocks_, ceil_div(layer.units, kPanel));
+  while (parts_ < most_parts && work(batch_ / blocks_) >= (parts_ + 1) * kLeastWork) ++parts_;
   blocks_ = max(blocks_, min(threads / parts_, batch_));
 }
 

@@ -65,6 +65,24 @@ def test_a_change_to_a_served_weight_is_seen(change, width, long_calls):
 
 
 @wg.no_grad()
+def test_a_state_in_a_tuple_takes_the_short_way(long_calls):
+    fast, x = wg.function(layer := nn.LSTM(4, 4)), wg.randn(1, 2, 4)
+    ours = expected = wg.randn(1, 2, 4), wg.randn(1, 2, 4)
+    for _ in range(4):
+        ours, expected = fast(x, hx=ours)[1], layer(x, expected)[1]
+        assert all(map(wg.equal, ours, expected))
+    assert len(long_calls) == 1
+
+
+@wg.no_grad()
+def test_tuples_of_other_lengths_have_shortcuts_of_their_own():
+    fast = wg.function(lambda a, b: sum(a) - sum(b), pure=True)
+    x, y, z = (wg.tensor([value]) for value in (1.0, 2.0, 4.0))
+    for _ in range(3):
+        assert (fast((x, y), (z,)).item(), fast((x,), (y, z)).item()) == (-1, -5)
+
+
+@wg.no_grad()
 def test_a_write_to_another_tensor_costs_no_long_call(long_calls):
     fast, x, other = wg.function(nn.Linear(4, 4)), normal(3, 4), wg.zeros(3)
     first = fast(x)

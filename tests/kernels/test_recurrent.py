@@ -22,7 +22,7 @@ KINDS = [
     ("LSTM", {"proj_size": 19}),
 ]
 # Steps, batch and units: one task; rows shared out; columns shared out; several blocks of rows.
-SIZES = [(1, 1, 21), (9, 23, 37), (3, 2, 275), (2, 100, 20)]
+SIZES = [(1, 1, 21), (9, 23, 37), (3, 1, 385), (2, 100, 20)]
 
 
 def with_gradients(library, outputs, variables):

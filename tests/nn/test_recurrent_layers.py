@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from nn.sequences import assert_starts_alike, compare_layers, twins
+from nn.sequences import assert_starts_alike, compare_layers, leaves, twins
 from nn.twins import assert_same, normal
 
 import wingrad as wg
@@ -71,7 +71,13 @@ def test_packed_batches_ignore_their_padding(name, options):
 @pytest.mark.parametrize("name", ["LSTMCell", "GRUCell", "RNNCell"])
 def test_cells(name, batch, bias):
     pair = recurrent(name, {"bias": bias})
-    compare_layers(pair, lambda _, cell, x: cell(x * 2, cell(x)), normal(*batch, 3))
+    compare_layers(pair, lambda _, cell, x: cell(x * 2, cell(x)), x := normal(*batch, 3))
+    with wg.no_grad(), torch.no_grad():
+        ours, theirs = (
+            cell.float()(m.tensor(x).float()) for m, cell in zip((wg, torch), pair, strict=True)
+        )
+    for results in zip(leaves(ours), leaves(theirs), strict=True):
+        assert_same(*results, 1e-5)
 
 
 def test_a_cell_with_a_relu():

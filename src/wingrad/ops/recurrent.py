@@ -228,11 +228,33 @@ def _expand_back(
 RECURRENT_GRAD = Composite("recurrent_grad", _expand_back, infer=_infer_back)
 
 
+def _expand_step(x: Tensor, *others: Tensor, cell: Cell) -> list[Tensor]:
+    state = [part.unsqueeze(0) for part in others[: cell.states]]
+    _, *state = recur((cell,), x.unsqueeze(0), state, others[cell.states :])
+    return [part.squeeze(0) for part in state]
+
+
+# One step without a gradient, from x (batch, features), a state (batch, width) and the weights.
+# A small cell takes less time than the views around `RECURRENT` would.
+RECURRENT_STEP = Composite("recurrent_step", _expand_step, packs=slice(2, None))
+
+
+def _is_taped(inputs: Sequence[Tensor]) -> bool:
+    return mode.grad_enabled and any(each.requires_grad for each in inputs)
+
+
+def take_step(cell: Cell, x: Tensor, state: State, weights: Sequence[Tensor]) -> list[Tensor]:
+    """The next state."""
+    inputs = x, *state, *weights
+    if _is_taped(inputs):
+        return _expand_step(*inputs, cell=cell)
+    return dispatch(RECURRENT_STEP, inputs, {"cell": cell})
+
+
 def recur(
     cells: Cells, x: Tensor, state: State, weights: Sequence[Tensor], lengths: Tensor | None = None
 ) -> list[Tensor]:
     """The output and the last state. `weights` are the `Weights` of each direction in turn."""
     inputs = (x, *state, *weights) if lengths is None else (x, *state, *weights, lengths)
-    is_taped = mode.grad_enabled and any(each.requires_grad for each in inputs)
-    saves = is_taped and all(cell.is_usual for cell in cells)
+    saves = _is_taped(inputs) and all(cell.is_usual for cell in cells)
     return dispatch(RECURRENT, inputs, {"cells": cells, "saves": saves})[: 1 + len(state)]

@@ -85,6 +85,8 @@ def work_of(signature: Signature, is_native: bool = False) -> Work:
         flops = _attention(specs, outputs[0], kind == "attention_grad", attrs["band"])
     elif kind in ("recurrent", "recurrent_grad"):
         flops = _recurrent(specs, attrs["cells"], is_forward=kind == "recurrent")
+    elif kind == "recurrent_step":
+        flops = _recurrent(specs, (attrs["cell"],), is_forward=True)
     elif kind in ("avg_pool", "max_pool"):
         flops = size * prod(attrs["window"].kernel)
     else:
@@ -112,7 +114,7 @@ def _recurrent(specs: Sequence[Spec], cells: Cells, is_forward: bool) -> int:
     """The products with the state, and going forward also that with the input."""
     w = Operands(specs[1 if is_forward else 3 :], cells).weights[0]
     matrices = filter(None, (w.hidden, w.extra, w.input if is_forward else None))
-    return 2 * len(cells) * prod(specs[0].shape[:2]) * sum(prod(each.shape) for each in matrices)
+    return 2 * len(cells) * prod(specs[0].shape[:-1]) * sum(prod(each.shape) for each in matrices)
 
 
 def _convolution(work: Work, kind: str, executed: int | None) -> Work:

@@ -3,8 +3,9 @@ import warnings
 from ops.samples import Sample, integers, normal
 
 import wingrad as wg
+from wingrad.core.dispatch import apply_multi
 from wingrad.ops import cells
-from wingrad.ops.recurrent import recur
+from wingrad.ops.recurrent import RECURRENT_STEP, recur
 
 
 def ours(kind, reverses=(False,)):
@@ -50,6 +51,12 @@ SAMPLES = [
     sample("projected", cells.ProjectedLstm, theirs("lstm", 2)),
     sample("gru", cells.Gru, theirs("gru")),
     sample("early_reset", cells.EarlyResetGru, False, (True,), [integers(1, 3, 2)]),
+    Sample(
+        "step",
+        lambda m, *given: apply_multi(RECURRENT_STEP, *given, cell=cells.Lstm()),
+        *(normal(*shape) / 2 for shape in [(2, 4), (2, 3), (2, 3), (12, 4), (12, 3), (12,), (12,)]),
+        oracle=lambda m, x, h, c, *weights: m.lstm_cell(x, (h, c), *weights),
+    ),
     Sample(
         "no_steps",
         ours(cells.Gru),

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import eq
 from typing import Any
 
 from wingrad.backends.cpu import _native
@@ -13,8 +15,17 @@ from wingrad.backends.cpu.launches import Launches
 from wingrad.backends.cpu.views import View
 from wingrad.core.dim import known
 from wingrad.core.spec import Spec
-from wingrad.ops.cells import EarlyResetGru, Gru, Lstm, ProjectedLstm, ReluRnn, TanhRnn, Weights
-from wingrad.ops.recurrent import RECURRENT, RECURRENT_GRAD, Cells, Operands
+from wingrad.ops.cells import (
+    Cell,
+    EarlyResetGru,
+    Gru,
+    Lstm,
+    ProjectedLstm,
+    ReluRnn,
+    TanhRnn,
+    Weights,
+)
+from wingrad.ops.recurrent import RECURRENT, RECURRENT_GRAD, RECURRENT_STEP, Cells, Operands
 from wingrad.ops.slicing import WHOLE
 
 _CELLS = (TanhRnn, ReluRnn, Lstm, ProjectedLstm, Gru, EarlyResetGru)  # csrc/kernels/recurrent.h
@@ -90,12 +101,14 @@ def _by_direction(y: View, directions: int) -> View:
     return View(y.buffer, (directions, *y.shape[:2], outputs), (outputs, *y.strides), y.offset)
 
 
-def _states(launches: Launches, given: Operands[View]) -> tuple[list[View], list[View]]:
-    """The results for the state, and the kernel's arguments: each operand beside its result."""
-    results = [launches.result(index=1 + index) for index in range(len(given.state))]
-    pairs = zip(given.state, results, strict=True)
-    views = [view for old, new in pairs for view in (_adjacent(launches, old), new)]
-    return results, [view.sliced((WHOLE, None)) for view in views]
+def _states(launches: Launches, given: Sequence[View], results: Sequence[View]) -> list[View]:
+    """Each part of a state beside its result, as sequences of one step."""
+    pairs = [(_adjacent(launches, old), new) for old, new in zip(given, results, strict=True)]
+    return [view.sliced((WHOLE, None)) for pair in pairs for view in pair]
+
+
+def _results(launches: Launches) -> list[View]:
+    return [launches.result(index=index) for index in range(len(launches.site.specs))]
 
 
 def _layer(
@@ -116,28 +129,54 @@ def _project(launches: Launches, x: View, w: Weights[View], gates: View) -> None
     correlation.run(launches, _as_pixels(x), w.input, packed, findings, _as_pixels(gates), epilogue)
 
 
-@native(RECURRENT, accepts=lambda x, *others, cells, saves: _serves(others, cells))
-def _recurrent(launches: Launches, x: View, *others: View, cells: Cells, saves: bool) -> list[View]:
-    given, cell, count = Operands(others, cells), cells[0], len(cells)
-    (steps, batch, _), (rows, outputs) = x.shape, given.weights[0].hidden.shape
-    y, (last, states) = launches.result(), _states(launches, given)
-    if saves:
-        gates, history = (launches.result(index=cell.states + index) for index in (1, 2))
+def _sweep(
+    launches: Launches, cells: Cells, x: View, given: Operands[View], results: Sequence[View]
+) -> None:
+    """Writes the results of `RECURRENT`."""
+    x, cell, count = _adjacent(launches, x), cells[0], len(cells)
+    (steps, batch, features), (rows, outputs) = x.shape, given.weights[0].hidden.shape
+    y, last, saved = results[0], results[1 : 1 + cell.states], results[1 + cell.states :]
+    if saved:
+        gates, history = saved
     else:  # all steps use one row of the history, for what passes between their stages
-        gates = launches.empty((count, steps, batch, rows))
         width = cell.history_width(rows // cell.gates, outputs)
-        history = launches.empty((count, 1, batch, width))
-        history = history._replace(
-            shape=(count, steps, batch, width), strides=(batch * width, 0, width, 1)
+        gates, row = (
+            launches.empty((count, steps, batch, rows)),
+            launches.empty((count, batch, width)),
         )
+        history = View(row.buffer, (count, steps, batch, width), (batch * width, 0, width, 1))
+    # A lone step takes the product with its input itself, so that the threads meet only once.
+    projects = launches.choose(eq, steps, 1)
     weights: list[View] = []
     for direction, w in enumerate(given.weights):
-        _project(launches, _adjacent(launches, x), w, gates.sliced((direction,)))
+        if projects:
+            weights += launches.dense(w.input_bias), _packed(launches, w.input, gates=cell.gates)
+        else:
+            _project(launches, x, w, gates.sliced((direction,)))
         weights += launches.dense(w.hidden_bias), _packed(launches, w.hidden, gates=cell.gates)
         weights += [_packed(launches, w.extra)] if w.extra else []
+    inputs = (features, x.broadcast_to((count, *x.shape))) if projects else 0
     layer = _layer(launches, cells, given, gates, is_backward=False)
-    launches.add("recur", layer, saves, _by_direction(y, count), gates, history, states, weights)
-    return [y, *last, gates, history] if saves else [y, *last]
+    sequences, states = (
+        (_by_direction(y, count), gates, history),
+        _states(launches, given.state, last),
+    )
+    launches.add("recur", layer, bool(saved), inputs, sequences, states, weights)
+
+
+@native(RECURRENT, accepts=lambda x, *others, cells, saves: _serves(others, cells))
+def _recurrent(launches: Launches, x: View, *others: View, cells: Cells, saves: bool) -> list[View]:
+    _sweep(launches, cells, x, Operands(others, cells), results := _results(launches))
+    return results
+
+
+@native(RECURRENT_STEP, accepts=lambda x, *others, cell: _serves(others, (cell,)))
+def _recurrent_step(launches: Launches, x: View, *others: View, cell: Cell) -> list[View]:
+    given, results = Operands(others, (cell,)), _results(launches)
+    given.state = [part.sliced((None,)) for part in given.state]
+    outputs = [each.sliced((None,)) for each in (launches.empty(results[0].shape), *results)]
+    _sweep(launches, (cell,), x.sliced((None,)), given, outputs)
+    return results
 
 
 @native(RECURRENT_GRAD, accepts=lambda d_y, gates, history, *others, cells: _serves(others, cells))
@@ -145,7 +184,7 @@ def _recurrent_grad(
     launches: Launches, d_y: View, gates: View, history: View, *others: View, cells: Cells
 ) -> list[View]:
     given, weights = Operands(others, cells), []
-    deltas, (first, states) = launches.result(), _states(launches, given)
+    deltas, *first = _results(launches)
     for w in given.weights:
         rows, outputs = w.hidden.shape
         # The rows of an early-reset GRU's candidate make a product of their own.
@@ -156,5 +195,5 @@ def _recurrent_grad(
     d_y, gates, history = (_adjacent(launches, each) for each in (d_y, gates, history))
     layer = _layer(launches, cells, given, gates, is_backward=True)
     sequences = _by_direction(d_y, len(cells)), gates, history, deltas
-    launches.add("recur_backward", layer, sequences, states, weights)
+    launches.add("recur_backward", layer, sequences, _states(launches, given.state, first), weights)
     return [deltas, *first]

@@ -6,7 +6,7 @@ tensors among them would.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from typing import Any, NamedTuple
@@ -112,8 +112,8 @@ class Shortcuts:
         """The call's result, or `MISSED`."""
         if not self._known:
             return MISSED
-        given = (*args, *kwargs.values()) if kwargs else args
-        if (key := _key(given, kwargs)) is None:
+        given, form = _spread(args, kwargs)
+        if (key := _key(given, form)) is None:
             return MISSED
         shortcut = self._known.get(key) or self._derive(_Key(*key))
         return shortcut.run([*map(_array_of, given)]) if shortcut else MISSED
@@ -130,12 +130,11 @@ class Shortcuts:
         if not replay.only_computes:
             return
         replay.note_weights()
-        args, kwargs = arguments.given
-        if (key := _key((*args, *kwargs.values()), kwargs)) is None:
+        if (key := _key(*_spread(*arguments.given))) is None:
             return
         self._remember(key, shortcut := _Shortcut(replay, sizes, is_built_in))
         if specs:
-            found = (specs.get(id(x)) for x in (*arguments.args, *arguments.kwargs.values()))
+            found = (specs.get(id(x)) for x in _spread(arguments.args, arguments.kwargs)[0])
             family = _Family(_Key(*key), [spec and spec.shape for spec in found], shortcut)
             others = [each for each in self._families if each.example._replay is not replay]
             self._families = [family, *others[: _MOST_FAMILIES - 1]]
@@ -157,9 +156,19 @@ class Shortcuts:
             known.pop(oldest, None)
 
 
-def _key(given: Sequence[Any], names: dict[str, Any]) -> tuple[Any, Any] | None:
+def _spread(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Sequence[Any], Iterable[Any]]:
+    """The arguments with each tuple, such as an LSTM's state, spread out; and their form."""
+    given = (*args, *kwargs.values()) if kwargs else args
+    if tuple not in map(type, given):
+        return given, kwargs
+    lengths = tuple([len(each) if type(each) is tuple else None for each in given])
+    items = [item for each in given for item in (each if type(each) is tuple else [each])]
+    return items, [lengths, *kwargs]
+
+
+def _key(given: Sequence[Any], form: Iterable[Any]) -> tuple[Any, Any] | None:
     """The fields of a `_Key`, if each argument is an array, or a tensor that is only its values."""
-    kinds: list[Any] = [current_conv_algorithm(), allows_tf32(), *names]
+    kinds: list[Any] = [current_conv_algorithm(), allows_tf32(), *form]
     layouts: list[Any] = []
     tensors = set()
     for each in given:

@@ -15,7 +15,7 @@ from wingrad.nn.layers.weights import DeviceLike, blank
 from wingrad.nn.module import Module
 from wingrad.ops.cells import Cell, Gru, Lstm, ReluRnn, State, TanhRnn
 from wingrad.ops.promotion import require_tensor
-from wingrad.ops.recurrent import recur
+from wingrad.ops.recurrent import take_step
 
 
 def rnn_kind(nonlinearity: str) -> type[Cell]:
@@ -116,12 +116,12 @@ class _Cell(Gated):
         self.reset_parameters()
 
     def _step(self, cell: Cell, input: Tensor, given: object) -> State:
-        """A sequence of one step, in one direction."""
         self._check_input(input, ("batch",), ())
-        shape, added = (*input.shape[:-1], self.hidden_size), (None,) * (3 - input.ndim)
-        state = [part[added] for part in self._initial_state(input, given, [shape] * cell.states)]
-        _, *state = recur((cell,), input[added], state, self._weights("", input))
-        return [part[(0,) * len(added)] for part in state]
+        shapes = [(*input.shape[:-1], self.hidden_size)] * cell.states
+        state, weights = self._initial_state(input, given, shapes), self._weights("", input)
+        if input.ndim == 2:
+            return take_step(cell, input, state, weights)
+        return [x[0] for x in take_step(cell, input[None], [x[None] for x in state], weights)]
 
 
 class RNNCell(_Cell):
