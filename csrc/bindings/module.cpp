@@ -79,6 +79,9 @@ void bind_runtime(nb::module_& module) {
       },
       "name");
 
+  define(module, "pairs_products", [] { return pairs_products(); });
+  define(module, "set_pairs_products", [](bool pairs) { set_pairs_products(pairs); }, "pairs");
+
   define(module, "take_scratch_peak_bytes", [] { return take_scratch_peak_bytes(); });
 }
 

@@ -4,6 +4,7 @@
 // the weights fit for tiles. `fill_in` computes the rest directly.
 #include "kernels/convolution.h"
 
+#include "kernels/paired.h"
 #include "kernels/tile.h"
 
 namespace wingrad::WG_ISA {
@@ -188,7 +189,10 @@ WG_KERNEL(convolve) {
   Convolution conv = read_convolution(arguments);
   conv.weights = arguments.floats(direct_size(conv));
   const float* findings = arguments.floats(kFindings);
-  conv.may_pair = arguments.flag() && !findings[kMasked];
+  const Index depth = conv.depth.kernel * conv.window.kernel.y * conv.window.kernel.x *
+                      (conv.x.channels / conv.groups);
+  conv.surveys = arguments.floats_if_any(
+      conv.groups * Surveys<float>::size(depth, conv.y.channels / conv.groups));
   const EpilogueRecord record(arguments, conv.y);
   conv.epilogue = record.epilogue;
   convolve_directly(conv, {0, conv.groups}, {nullptr, conv.y.pixels()}, findings);

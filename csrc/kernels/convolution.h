@@ -32,7 +32,7 @@ struct Convolution {
   Window window;
   Index groups;
   Epilogue epilogue;
-  bool may_pair = false;  // whether its products may use Winograd's inner product
+  const float* surveys = nullptr;  // from survey_panels, if its products may be paired
   Depth depth = {};
   bool skips_padding = false;  // taps that meet only padding may be left out: all are finite
 };

@@ -2,14 +2,12 @@
 #pragma once
 
 #include "kernels/epilogue.h"
+#include "kernels/paired.h"
 #include "kernels/sparse.h"
 
 namespace wingrad::WG_ISA {
 
-// A long sum is taken in chunks, which keeps its operands in cache and its rounding error low.
-// The output itself holds the total so far.
-constexpr Index kChunkDepth = 256;
-
+// Between the chunks of a sum, the output itself holds the total so far.
 class Destination {
  public:
   static constexpr Index kMostRows = 384;
@@ -36,10 +34,11 @@ class Destination {
     });
   }
 
-  // Adds one chunk, of which `product` gives the operands. With a sparsity, it skips zeros.
-  template <class... Sparse>
+  // Adds one chunk, of which `product` gives the operands. With a Sparsity it skips zeros, and with
+  // BalancedRows it pairs terms.
+  template <class... Method>
   void add(GatheredProduct product, Range columns, bool is_first, bool is_last,
-           Sparse... sparsity) const {
+           Method... method) const {
     product.y = y_;
     product.rows = rows_;
     product.columns = columns;
@@ -48,7 +47,7 @@ class Destination {
     product.lower = is_last ? epilogue_.lower : -kInfinity;
     product.upper = is_last ? epilogue_.upper : kInfinity;
     product.gate = is_last && has_gate_ ? gate_ : nullptr;
-    multiply_gathered(product, sparsity...);
+    multiply_gathered(product, method...);
     if (!is_last || !epilogue_.rest) return;
     const Range channels{first_channel_ + columns.begin, first_channel_ + columns.end};
     for_each_run(image_, pixels_, range_, [&](Index, const Cursor& at, Index length) {

@@ -16,16 +16,20 @@ static_assert(sizeof(Word) == sizeof(Address));
 class Block {
  public:
   Block(const Convolution& conv, const Segments& segments, Index group, const Pixels& pixels,
-        Range rows)
+        Range rows, bool pairs)
       : segments_(segments),
+        chunks_(segments.count, segments.length),
         rows_(rows.size()),
         depth_(segments.count * segments.length),
         segment_words_(ceil_div(segments.length, kWordBits)),
         weights_(conv.weights + group * round_up(conv.y.channels / conv.groups, kLanes) * depth_),
         destination_(conv.y, conv.epilogue, rows, group * (conv.y.channels / conv.groups), pixels) {
     const Index zeros_size = round_up(segments.length, kLine), pointers = segments.count * rows_;
+    const Index paired_size = pairs ? BalancedRows::scratch_size(rows_) : 0;
     const Index tables = pointers * (1 + segment_words_) * kFloatsPerPointer + segments.count;
-    float* zeros = scratch(zeros_size + tables);
+    float* const start = scratch(paired_size + zeros_size + tables);
+    float* const zeros = start + paired_size;
+    paired_scratch_ = start;
     zero_floats(zeros, segments.length);
     patches_ = reinterpret_cast<const float**>(zeros + zeros_size);
     words_ = reinterpret_cast<Word*>(patches_ + pointers);
@@ -37,7 +41,7 @@ class Block {
       list_prefetches(conv, Cursor(rows.end, conv.y.height, conv.y.width));
   }
 
-  void run(Range columns, bool skips_zeros) {
+  void run(Range columns, bool skips_zeros, const Surveys<const float>* surveys) {
     Index column = columns.begin;
     // A few rows would not repay the look through the weights.
     if (skips_zeros && rows_ >= 2 * kRows &&
@@ -46,6 +50,7 @@ class Block {
       find_nonzeros();
       for (; column + kStrip <= columns.end; column += kStrip) multiply_strip(column);
     }
+    if (surveys && column == columns.begin) return multiply_paired(columns, *surveys);
     for (; column < columns.end; column += kPanel)
       multiply_panel({column, min(column + kPanel, columns.end)});
   }
@@ -128,35 +133,64 @@ class Block {
     }
   }
 
-  void multiply_panel(Range panel) {
-    // A chunk is several short segments or a part of a long one.
-    const Index count = segments_.count, length = segments_.length;
-    const Index chunk_length = ceil_div(length, ceil_div(length, kChunkDepth));
-    const Index chunk_segments = ceil_div(count, ceil_div(count, max(1, kChunkDepth / length)));
-    const Index width = round_up(panel.size(), kLanes);
-    for (Index segment = 0; segment < count; segment += chunk_segments) {
-      if (!needs(segment, min(chunk_segments, count - segment))) continue;
-      Index done = segment * length;
-      const float* b = weights_ + panel.begin * depth_ + done * width;
-      for (Index offset = 0; offset < length; offset += chunk_length) {
-        GatheredProduct product{
-            patches_ + segment * rows_,         rows_, offset, min(chunk_segments, count - segment),
-            min(chunk_length, length - offset), b};
-        const Index steps = product.segments * product.length;
-        b += steps * width;
-        product.next_b = Lookahead(address(b), steps * width, steps_of(rows_, steps), 1);
-        product.pixels_ahead = prefetches_.take(steps_of(rows_, steps), 2);
-        destination_.add(product, panel, begins_at(done), ends_at(done + steps));
-        done += steps;
-      }
+  // Calls body(chunk, a product with its A).
+  template <class Body>
+  WG_INLINE void for_each_chunk(const Body& body) const {
+    for (Index number = 0; number < chunks_.size(); ++number) {
+      const Chunk chunk = chunks_[number];
+      if (!needs(chunk.segments.begin, chunk.segments.size())) continue;
+      GatheredProduct product{patches_ + chunk.segments.begin * rows_, rows_, chunk.offset,
+                              chunk.segments.size(), chunk.length};
+      product.rows = rows_;
+      body(chunk, product);
     }
   }
 
+  template <class... Method>
+  WG_INLINE void add(const Chunk& chunk, const GatheredProduct& product, Range panel,
+                     Method... method) {
+    destination_.add(product, panel, begins_at(chunk.start), ends_at(chunk.start + chunk.depth()),
+                     method...);
+  }
+
+  void multiply_panel(Range panel) {
+    const Index width = round_up(panel.size(), kLanes);
+    for_each_chunk([&](const Chunk& chunk, GatheredProduct& product) WG_LAMBDA {
+      const Index size = chunk.depth() * width, steps = steps_of(rows_, chunk.depth());
+      product.b = weights_ + panel.begin * depth_ + chunk.start * width;
+      product.next_b = Lookahead(address(product.b, size), size, steps, 1);
+      product.pixels_ahead = prefetches_.take(steps, 2);
+      add(chunk, product, panel);
+    });
+  }
+
+  // Chunk by chunk, so that its balanced rows stay in L2 while the panels pass.
+  void multiply_paired(Range columns, const Surveys<const float>& surveys) {
+    for_each_chunk([&](const Chunk& chunk, GatheredProduct& product) WG_LAMBDA {
+      const Index depth = chunk.depth(), steps = steps_of(rows_, depth);
+      BalancedRows balanced(product, surveys.typical_size(chunk.number), paired_scratch_);
+      for (Index column = columns.begin; column < columns.end; column += kPanel) {
+        const Range panel{column, min(column + kPanel, columns.end)};
+        const Index next =
+            panel.end < columns.end ? panel.end * depth_ : columns.begin * depth_ + depth * kPanel;
+        product.b = weights_ + column * depth_ + chunk.start * round_up(panel.size(), kLanes);
+        product.next_b =
+            Lookahead(address(weights_, next + chunk.start * kPanel), depth * kPanel, steps, 1);
+        const PanelSurvey* survey = surveys.at(chunk.number, column / kPanel);
+        prefetch(reinterpret_cast<Address>(survey) + 2 * sizeof(PanelSurvey));
+        panel.size() == kPanel ? add(chunk, product, panel, &balanced, survey)
+                               : add(chunk, product, panel);
+      }
+    });
+  }
+
   const Segments& segments_;
+  const Chunks chunks_;
   const Index rows_, depth_, segment_words_;
   const float* const weights_;
   const Destination destination_;
   Prefetches prefetches_;
+  float* paired_scratch_;
   const float** patches_;  // [segment][row]
   Word* words_;            // [segment][word][row]
   bool* is_needed_;        // [segment]
@@ -166,12 +200,20 @@ class Block {
 }  // namespace
 
 void direct_convolution(const Convolution& conv, Range groups, Pixels pixels, bool skips_zeros) {
-  const Segments segments(conv.x, conv.y.width, conv.window, conv.groups, conv.depth);
-  const Grid grid(pixels.count, kBlockRows, conv.y.channels / conv.groups, groups.size());
+  const Index columns = conv.y.channels / conv.groups, channels = conv.x.channels / conv.groups;
+  const Index depth = conv.depth.kernel * conv.window.kernel.y * conv.window.kernel.x * channels;
+  const Grid paired = BalancedRows::grid(pixels.count, columns, groups.size());
+  const bool pairs =
+      conv.surveys && channels >= kShortestPairedSegment && pairing_pays(paired, depth, true);
+  const Grid grid = pairs ? paired : Grid(pixels.count, kBlockRows, columns, groups.size());
+  // The surveys know the weights by chunks of taps.
+  const Segments segments(conv.x, conv.y.width, conv.window, conv.groups, conv.depth, !pairs);
   parallel_for(groups.size() * grid.tasks(), [&](Index index) {
-    const Index task = index / groups.size();
-    Block(conv, segments, groups.begin + index % groups.size(), pixels, grid.rows(task))
-        .run(grid.columns(task), skips_zeros);
+    const Index task = index / groups.size(), group = groups.begin + index % groups.size();
+    Block block(conv, segments, group, pixels, grid.rows(task), pairs);
+    if (!pairs) return block.run(grid.columns(task), skips_zeros, nullptr);
+    const Surveys<const float> surveys(conv.surveys, group, depth, columns);
+    block.run(grid.columns(task), skips_zeros, &surveys);
   });
 }
 

@@ -14,6 +14,7 @@ struct Gemm {
   Strided a, b;
   Output c;
   Epilogue epilogue;
+  bool pairs;
 };
 
 void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
@@ -26,8 +27,10 @@ void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
   const bool a_is_transposed = a_stride[3] != 1 && depth > 1;
   const bool b_is_transposed = b_stride[3] != 1 && gemm.c.channels > 1;
 
-  float* packed_b = scratch(kChunkDepth * kPanel + rows.size() * kRowStride);
-  float* packed_a = packed_b + kChunkDepth * kPanel;
+  const Index paired_size = gemm.pairs ? BalancedRows::scratch_size(rows.size()) : 0;
+  float* packed_b = scratch(kChunkDepth * kPanel + paired_size + rows.size() * kRowStride);
+  float* paired_scratch = packed_b + kChunkDepth * kPanel;
+  float* packed_a = paired_scratch + paired_size;
   const float* row_starts[Destination::kMostRows];
   for (Index row = 0; row < rows.size(); ++row)
     row_starts[row] = a_is_transposed ? packed_a + row * kRowStride : a + row * a_stride[2];
@@ -38,9 +41,15 @@ void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
   // With few rows, the time goes to reading B. A chunk then spans few enough of its lines in memory
   // for the hardware to follow each as a stream.
   const bool streams = rows.size() <= kFewRows && !a_is_transposed;
-  const Index chunk = streams && !b_is_transposed ? kStreams : kChunkDepth;
+  const Index chunk = streams && !b_is_transposed ? kStreams : Chunks(1, depth)[0].length;
   const Index across = streams && b_is_transposed ? kStreams : kPanel;
-  const auto add_chunk = [&](Index k, Index column) {
+  const auto chunk_at = [&](Index k) {
+    GatheredProduct product{row_starts, 0, a_is_transposed ? 0 : k, 1, min(chunk, depth - k),
+                            packed_b};
+    product.rows = rows.size();
+    return product;
+  };
+  const auto pack_b = [&](Index k, Index column) {
     const Index length = min(chunk, depth - k);
     const Range panel{column, min(column + across, columns.end)};
     const Index width = round_up(panel.size(), kLanes);
@@ -51,23 +60,43 @@ void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
       for (Index i = 0; i < length; ++i)
         for (Index j = 0; j < width; j += kLanes)
           store(packed_b + i * width + j, load(from + i * b_stride[2] + j, panel.size() - j));
-    destination.add({row_starts, 0, a_is_transposed ? 0 : k, 1, length, packed_b}, panel, k == 0,
-                    k + length == depth);
+    return panel;
+  };
+  const auto add = [&](Index k, Range panel, auto... method) {
+    destination.add(chunk_at(k), panel, k == 0, k + chunk >= depth, method...);
+  };
+  // The first panel has to stand for the size of all.
+  const auto add_paired = [&](Index k) {
+    const Index length = min(chunk, depth - k);
+    Range panel = pack_b(k, columns.begin);
+    const float size = typical_size(packed_b, length);
+    BalancedRows balanced(chunk_at(k), size, paired_scratch);
+    for (; panel.size() == kPanel; panel = pack_b(k, panel.end)) {
+      const PanelSurvey survey = survey_panel(packed_b, length, size);
+      add(k, panel, &balanced, &survey);
+      if (panel.end == columns.end) return;
+    }
+    add(k, panel);
   };
 
-  // Walk B along its memory, unless A has to be packed, which is done once for all panels.
-  if (b_is_transposed && !a_is_transposed) {
+  // Walk B along its memory, unless A has to be packed or balanced, once for all panels.
+  const bool pairs = gemm.pairs && !streams && columns.size() >= kPanel;
+  if (b_is_transposed && !a_is_transposed && !pairs) {
     for (Index column = columns.begin; column < columns.end; column += across)
-      for (Index k = 0; k < depth; k += chunk) add_chunk(k, column);
+      for (Index k = 0; k < depth; k += chunk) add(k, pack_b(k, column));
     return;
   }
   for (Index k = 0; k < depth; k += chunk) {
     if (a_is_transposed) {
-      const Index length = min(kChunkDepth, depth - k);
+      const Index length = min(chunk, depth - k);
       transpose_block(a + k * a_stride[3], a_stride[3], packed_a, kRowStride, length, rows.size(),
                       length);
     }
-    for (Index column = columns.begin; column < columns.end; column += across) add_chunk(k, column);
+    if (pairs)
+      add_paired(k);
+    else
+      for (Index column = columns.begin; column < columns.end; column += across)
+        add(k, pack_b(k, column));
   }
 }
 
@@ -76,6 +105,7 @@ void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
 WG_KERNEL(gemm) {
   const Strided a = arguments.operand().strided(), b = arguments.operand().strided();
   const Output c = arguments.result().images();
+  const bool may_pair = arguments.flag();
   const EpilogueRecord record(arguments, c);
   for (const Strided* operand : {&a, &b}) {
     require(operand->shape[0] == c.batch && operand->shape[1] == c.height,
@@ -85,11 +115,16 @@ WG_KERNEL(gemm) {
   }
   require(a.shape[2] == c.width && a.shape[3] == b.shape[2] && b.shape[3] == c.channels,
           "the matrices do not fit");
-  const Gemm gemm{a, b, c, record.epilogue};
-  const Index matrices = gemm.c.batch * gemm.c.height;
+  // A batch of both operands, as in attention, has samples or steps in time along B too. Pairing
+  // would let those change each other's last bits.
+  const Index matrices = c.batch * c.height, depth = a.shape[3];
+  const bool shares_b = (c.batch == 1 || !b.stride[0]) && (c.height == 1 || !b.stride[1]);
+  const Grid paired = BalancedRows::grid(c.width, c.channels, matrices);
+  const Gemm gemm{a, b, c, record.epilogue,
+                  may_pair && shares_b && pairing_pays(paired, depth, false)};
   // Likewise, a shallow product's time goes to writing C.
-  const Index most_rows = gemm.a.shape[3] <= kStreams ? kFewRows : Destination::kMostRows;
-  const Grid grid(gemm.c.width, most_rows, gemm.c.channels, matrices);
+  const Index most_rows = depth <= kStreams ? kFewRows : Destination::kMostRows;
+  const Grid grid = gemm.pairs ? paired : Grid(c.width, most_rows, c.channels, matrices);
   const Index work = gemm.c.width * gemm.c.channels * gemm.a.shape[3] / grid.tasks() / kLanes;
   parallel_ranges(matrices * grid.tasks(), work, 1, [&](Range tasks) {
     for (Index index = tasks.begin; index < tasks.end; ++index) {

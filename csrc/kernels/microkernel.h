@@ -5,7 +5,7 @@
 // Nothing here allocates or starts a thread.
 #pragma once
 
-#include "kernels/common.h"
+#include "kernels/chunks.h"
 
 namespace wingrad::WG_ISA {
 
@@ -29,6 +29,7 @@ struct Lookahead {
     WG_UNROLL for (int line = 0; line < Lines; ++line) prefetch_to_l2(next + 64 * line);
     next += stride * steps;
   }
+  WG_INLINE Lookahead& skip(Index bytes) { return next += bytes, *this; }
 };
 
 // The steps that a product of this size takes.

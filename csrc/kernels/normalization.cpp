@@ -73,14 +73,18 @@ void softmax_short_rows(const Rows& x, const Rows& y, Range rows, bool logarithm
 // The sum of function(inputs[i]...) over a row, in runs short enough for single precision.
 template <class Function, class... Floats>
 WG_INLINE double sum_over(Index size, const Function& function, const Floats*... inputs) {
+  constexpr Index kChains = 4, kRun = 32 * kChains * kLanes;
   double total = 0;
-  for (Index start = 0; start < size; start += 32 * kLanes) {
-    Vec sums{};
-    for (Index i = start; i < min(size, start + 32 * kLanes); i += kLanes) {
-      const Vec term = function(load(inputs + i, size - i)...);
-      sums += size - i >= kLanes ? term : lanes_below(size - i) ? term : Vec{};
-    }
-    total += quick_sum_of_lanes(sums);
+  for (Index start = 0; start < size; start += kRun) {
+    const Index end = min(size, start + kRun);
+    Vec sums[kChains] = {};
+    Index i = start;
+    for (; i + kChains * kLanes <= end; i += kChains * kLanes)
+      WG_UNROLL for (Index j = 0; j < kChains; ++j) sums[j] +=
+          function(load(inputs + i + j * kLanes)...);
+    for (; i < end; i += kLanes)
+      sums[0] += lanes_below(min(end - i, kLanes)) ? function(load(inputs + i, end - i)...) : Vec{};
+    total += quick_sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
   }
   return total;
 }
@@ -89,11 +93,12 @@ WG_INLINE double sum_over(Index size, const Function& function, const Floats*...
 struct Standardizer {
   WG_INLINE Standardizer(const float* x, Index size, double eps) {
     // The second sum gives back the digits of the mean that a float cannot hold.
-    rough = float(sum_over(size, [](Vec value) { return value; }, x) / size);
-    rest = float(sum_over(size, [&](Vec value) { return value - rough; }, x) / size);
-    const double squares =
-        sum_over(size, [&](Vec value) { return centred(value) * centred(value); }, x);
-    scale = float(1 / __builtin_sqrt(squares / size + eps));
+    const double share = 1.0 / size;
+    rough = float(sum_over(size, [](Vec value) { return value; }, x) * share);
+    rest = float(sum_over(size, [&](Vec value) { return value - rough; }, x) * share);
+    const auto square = [&](Vec value) { return (value - rough) * (value - rough); };
+    const double variance = sum_over(size, square, x) * share - double(rest) * rest;
+    scale = float(1 / __builtin_sqrt((variance < 0 ? 0 : variance) + eps));
   }
 
   WG_INLINE Vec centred(Vec value) const { return value - rough - rest; }

@@ -11,10 +11,11 @@ struct Segments {
   Index across, plane, count, length;  // runs in a row of taps, in a slice, and in all
 
   Segments(const Input& x, Index output_width, const Window& window, Index groups,
-           const Depth& depth) {
+           const Depth& depth, bool joins_taps = true) {
     const Index taps = window.kernel.x, channels = x.channels / groups;
     const bool whole_rows =
-        groups == 1 && window.dilation.x == 1 && x.x_stride == channels && window.padding.x <= 0 &&
+        joins_taps && groups == 1 && window.dilation.x == 1 && x.x_stride == channels &&
+        window.padding.x <= 0 &&
         (output_width - 1) * window.stride.x - window.padding.x + taps <= x.width;
     across = whole_rows ? 1 : taps;
     plane = window.kernel.y * across, count = depth.kernel * plane;

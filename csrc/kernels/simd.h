@@ -133,6 +133,15 @@ WG_INLINE std::uint32_t nonzero_lanes(Vec x) {
 #endif
 }
 
+// Whether a comparison holds in some lane.
+WG_INLINE bool any(IntVec holds) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  return _mm256_movemask_ps(Vec(holds));
+#else
+  return nonzero_lanes(Vec(holds));
+#endif
+}
+
 // Long sums are carried in double precision.
 typedef double WideVec __attribute__((vector_size(8 * kLanes), aligned(8)));
 

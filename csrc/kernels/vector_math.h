@@ -155,9 +155,21 @@ WG_INLINE Vec erf(Vec x) {
   return size < 0.875f ? kTwoOverRootPi * x * series : with_sign_of(x, 1.0f - erfc(size));
 }
 
-// The standard normal distribution function.
+// The standard normal distribution function. Its tail is 2^p(|x|), for a minimax fit p whose error
+// is 8e-8 of the tail up to 1, and about 1e-8 in all beyond. Even and odd powers make two short
+// chains.
 WG_INLINE Vec normal_cdf(Vec x) {
-  const Vec tail = 0.5f * erfc(magnitude(x) * 0.707106781f);
+  constexpr float kRound = 12582912.0f, kEnd = 6.5f;
+  const Vec size = at_most(magnitude(x), splat(kEnd)), square = size * size;
+  const Vec p =
+      polynomial(square, -4.0501212e-06, -0.00016406606, 0.007191654, -0.459172388, -0.99999989) +
+      size * polynomial(square, 1.63093626e-07, 3.95463247e-05, -0.000218193034, -0.0525955738,
+                        -1.15110998);
+  const Vec shifted = p + kRound, f = p - (shifted - kRound), ff = f * f;
+  const Vec power = polynomial(ff, 0.00967151798, 0.24022242, 1.) +
+                    f * polynomial(ff, 0.00132647423, 0.0555073376, 0.693146978);
+  using Bits = std::uint32_t __attribute__((vector_size(4 * kLanes)));
+  const Vec tail = Vec((Bits(power) + (Bits(shifted) << 23)) & Bits(size < kEnd));
   return x < 0 ? tail : 1.0f - tail;
 }
 

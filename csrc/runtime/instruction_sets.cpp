@@ -1,5 +1,9 @@
 #include "runtime/instruction_sets.h"
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #include <atomic>
 
 namespace wingrad {
@@ -41,5 +45,23 @@ static std::atomic<const Kernels*> active{supported_kernels().front()};
 const Kernels& active_kernels() { return *active; }
 
 void set_active_kernels(const Kernels& kernels) { active = &kernels; }
+
+// AMD's family 19h without AVX-512 is the Zen 3.
+static bool has_idle_adders() {
+#if defined(__x86_64__)
+  unsigned signature, unused;
+  __cpuid(1, signature, unused, unused, unused);
+  const unsigned family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+  return __builtin_cpu_is("amd") && family == 0x19 && supported_kernels().front() == &avx2::kernels;
+#else
+  return false;
+#endif
+}
+
+static std::atomic<bool> pairs{has_idle_adders()};
+
+bool pairs_products() { return pairs.load(std::memory_order_relaxed); }
+
+void set_pairs_products(bool value) { pairs = value; }
 
 }  // namespace wingrad

@@ -24,7 +24,11 @@ from wingrad.core.dtype import (
     uint64,
 )
 from wingrad.core.mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
-from wingrad.core.precision import get_float32_matmul_precision, set_float32_matmul_precision
+from wingrad.core.precision import (
+    conv_algorithm,
+    get_float32_matmul_precision,
+    set_float32_matmul_precision,
+)
 from wingrad.core.tensor import Tensor
 from wingrad.errors import (
     ArgumentError,
@@ -43,7 +47,6 @@ from wingrad.errors import (
 )
 from wingrad.ops.activations import log_softmax, relu, sigmoid, softmax, tanh
 from wingrad.ops.cast import clone
-from wingrad.ops.convolution import conv_algorithm
 from wingrad.ops.creation import (
     arange,
     empty,

@@ -140,6 +140,10 @@ class Programs(Random):
         a, b = self._tensor(batch, rows, depth), self._tensor(depth, columns)
         self._train(lambda a, b: F.gelu(a @ b), a, b)
         self._run(lambda a: F.linear(a, b.T, b[0]).tanh(), a)
+        with runtime.use_inner_product(True):
+            depth, columns = 63 + self.size(300), 9 * _native.panel() + self.size(9)
+            tall, weight = self._tensor(150 + self.size(), depth), self._tensor(columns, depth)
+            self._run(lambda a: (F.linear(a, weight), a @ weight.abs().T.contiguous()), tall)
         wide = self._tensor(1023 + self.size(), 1023 + self.size())
         self._run(lambda v: F.linear(v, wide, wide[:, 0]), self._tensor(1, wide.shape[1]))
 

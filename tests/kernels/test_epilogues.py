@@ -129,7 +129,7 @@ def test_gemm(depth):
     a, b = normal((2, 3, 13, depth), 0), normal((depth, 83), 1) / np.float32(np.sqrt(depth))
 
     def record(launches, a, b, c, epilogue):
-        launches.add("gemm", a, b.broadcast_to((2, 3, *b.shape)), c, epilogue.arguments())
+        launches.add("gemm", a, b.broadcast_to((2, 3, *b.shape)), c, True, epilogue.arguments())
 
     assert_epilogues(record, (a, b), (exact(a) @ exact(b)).permute(0, 3, 1, 2))
 

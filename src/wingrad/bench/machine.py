@@ -18,6 +18,7 @@ def describe_machine() -> dict[str, Any]:
         "system": f"{platform.system()} {platform.machine()}",
         "threads": runtime.get_num_threads(),
         "instruction_set": runtime.instruction_set(),
+        "inner_product": runtime.uses_inner_product(),
         "instruction_sets": runtime.instruction_sets(),
         "gpus": [cuda.get_device_name(index) for index in range(cuda.device_count())],
         "versions": {

@@ -25,6 +25,7 @@ def print_machine(machine: dict[str, Any]) -> None:
         "versions": listed(machine["versions"]),
         "processor": f"{machine['processor']} ({machine['system']})",
         "kernels": f"{machine['instruction_set']} (of {', '.join(machine['instruction_sets'])})",
+        "products": "Winograd's inner product" if machine["inner_product"] else "plain",
         "threads": machine["threads"],
         "GPUs": ", ".join(machine["gpus"]) or "none",
         "peers": listed(machine["peers"]) or "none installed (`make peers` installs them)",

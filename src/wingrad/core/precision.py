@@ -1,10 +1,36 @@
-"""Whether a GPU may round the factors of float32 products to TF32."""
+"""How float32 products may be computed: by Winograd's algorithms, and on a GPU in TF32."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from wingrad.core.op import plan
 from wingrad.errors import ArgumentError
 
 _PRECISIONS = ("highest", "high", "medium")
 _precision = "highest"
+_ALGORITHMS = ("auto", "direct", "winograd")
+_algorithm = ContextVar("conv_algorithm", default="auto")
+
+
+@contextmanager
+def conv_algorithm(name: str) -> Iterator[None]:
+    """Choose how convolutions called in this block, and later their gradients, are computed.
+
+    "auto" follows a cost model. "winograd" uses Winograd's algorithm for every convolution that has
+    a kernel for it. "direct" takes the plain sum of products, in matrix products too.
+    """
+    if name not in _ALGORITHMS:
+        raise ArgumentError(f"conv_algorithm must be one of {_ALGORITHMS}, not {name!r}")
+    token = _algorithm.set(name)
+    try:
+        yield
+    finally:
+        _algorithm.reset(token)
+
+
+def current_conv_algorithm() -> str:
+    return _algorithm.get()
 
 
 def set_float32_matmul_precision(precision: str) -> None:

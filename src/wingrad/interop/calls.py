@@ -9,12 +9,13 @@ from typing import Any
 import torch
 
 from wingrad.core.dtype import float32
+from wingrad.core.precision import current_conv_algorithm
 from wingrad.core.spec import Shape, Spec
 from wingrad.errors import ArgumentError, WingradError
 from wingrad.interop.choice import is_faster
 from wingrad.interop.convolution import Convolution, Convolve
 from wingrad.interop.tensors import is_plain
-from wingrad.ops.convolution import CONV, CONV_TRANSPOSE, Geometry, current_conv_algorithm
+from wingrad.ops.convolution import CONV, CONV_TRANSPOSE, Geometry
 
 # The number of spatial axes, and whether the convolution is transposed.
 FUNCTIONS: dict[Callable[..., Any], tuple[int, bool]] = {

@@ -8,8 +8,6 @@ transposed convolution.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
@@ -19,37 +17,15 @@ import numpy as np
 from wingrad.core.dim import differ, known
 from wingrad.core.dispatch import apply
 from wingrad.core.op import Array, Call, Gradients, Op
+from wingrad.core.precision import current_conv_algorithm
 from wingrad.core.spec import Shape, Spec, require_float
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
 from wingrad.ops.padding import pad
 
-__all__ = ["conv_algorithm"]
+__all__: list[str] = []
 
 Padding = tuple[tuple[int, int], ...]
-
-_ALGORITHMS = ("auto", "direct", "winograd")
-_algorithm = ContextVar("conv_algorithm", default="auto")
-
-
-@contextmanager
-def conv_algorithm(name: str) -> Iterator[None]:
-    """Choose how convolutions called in this block, and later their gradients, are computed.
-
-    "auto" follows a cost model. "direct" never uses Winograd's algorithm. "winograd" uses it
-    for every convolution that has a Winograd kernel.
-    """
-    if name not in _ALGORITHMS:
-        raise ArgumentError(f"conv_algorithm must be one of {_ALGORITHMS}, not {name!r}")
-    token = _algorithm.set(name)
-    try:
-        yield
-    finally:
-        _algorithm.reset(token)
-
-
-def current_conv_algorithm() -> str:
-    return _algorithm.get()
 
 
 class Geometry(NamedTuple):
@@ -263,7 +239,7 @@ def convolution(
     groups: int,
 ) -> Tensor:
     """Correlate (batch, channels, *size) with (out channels, channels / groups, *kernel)."""
-    geometry = Geometry(stride, padding, dilation, groups, _algorithm.get())
+    geometry = Geometry(stride, padding, dilation, groups, current_conv_algorithm())
     return apply(CONV, input, weight, *([] if bias is None else [bias]), geometry=geometry)
 
 
@@ -278,7 +254,7 @@ def convolution_transpose(
     groups: int,
 ) -> Tensor:
     """The adjoint of `convolution`. The weight is (channels, out channels / groups, *kernel)."""
-    geometry = Geometry(stride, padding, dilation, groups, _algorithm.get())
+    geometry = Geometry(stride, padding, dilation, groups, current_conv_algorithm())
     try:
         _check(input._spec, weight._spec, geometry)
     except ShapeError as error:

@@ -114,7 +114,7 @@ def _expand(
     `packs_once` tells a backend that the same weight will come again and again.
     """
     if product is MATMUL:
-        result = apply(MATMUL, x, weight) + bias
+        result = apply(MATMUL, x, weight, **attrs) + bias
     else:
         result = apply(product, x, weight, bias, **attrs)
     return _finish(result, *others, activation=activation)

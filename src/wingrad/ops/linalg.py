@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from math import prod
 
-import numpy as np
-
 from wingrad.core.dim import differ
 from wingrad.core.dispatch import apply, dispatch
 from wingrad.core.dtype import bool_
 from wingrad.core.methods.arithmetic import Operand
-from wingrad.core.op import Call, Gradients, Op, other_factor
+from wingrad.core.op import Array, Call, Gradients, Op, other_factor
+from wingrad.core.precision import current_conv_algorithm
 from wingrad.core.spec import Spec, broadcast_shapes, require_same_dtype
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import DTypeError, ShapeError
@@ -19,7 +18,7 @@ from wingrad.ops.pointwise import widened
 from wingrad.ops.promotion import array_as_tensor, require_tensor
 
 
-def _infer_matmul(a: Spec, b: Spec) -> Spec:
+def _infer_matmul(a: Spec, b: Spec, is_plain: bool = False) -> Spec:
     require_same_dtype(a, b)
     if a.dtype is bool_:
         raise DTypeError("bool matrices have no product; cast them with .float() or .long()")
@@ -37,7 +36,7 @@ def _transposed(matrices: Tensor) -> Tensor:
     return matrices.transpose(-1, -2)
 
 
-def _product_for(operand: Tensor, left: Tensor, right: Tensor) -> Tensor:
+def _product_for(operand: Tensor, left: Tensor, right: Tensor, **attrs: bool) -> Tensor:
     """`left @ right`, laid out in memory as the gradient of `operand` should be.
 
     In `x @ weight.T` the gradient is transposed on its way to the weight. Computing its transpose
@@ -45,30 +44,46 @@ def _product_for(operand: Tensor, left: Tensor, right: Tensor) -> Tensor:
     """
     step = operand.grad_fn
     if step and step.op.name == "permute" and step.attrs["axes"][-2] == operand.ndim - 1:
-        return _transposed(matmul(_transposed(right), _transposed(left)))
-    return matmul(left, right)
+        return _transposed(_product(_transposed(right), _transposed(left), attrs))
+    return _product(left, right, attrs)
 
 
-def _matmul_gradient(call: Call, grad: Tensor) -> Gradients:
+def _matmul_gradient(call: Call, grad: Tensor, **attrs: bool) -> Gradients:
     a, b = call.inputs
     return (
-        _product_for(a, grad, _transposed(b)) if call.needs[0] else None,
-        _product_for(b, _transposed(a), grad) if call.needs[1] else None,
+        _product_for(a, grad, _transposed(b), **attrs) if call.needs[0] else None,
+        _product_for(b, _transposed(a), grad, **attrs) if call.needs[1] else None,
     )
 
 
-MATMUL = Op("matmul", _infer_matmul, widened(np.matmul), _matmul_gradient, keeps=other_factor)
+@widened
+def _matmul_reference(a: Array, b: Array, is_plain: bool = False) -> Array:
+    product: Array = a @ b
+    return product
+
+
+# With `is_plain`, it must not use Winograd's inner product.
+MATMUL = Op("matmul", _infer_matmul, _matmul_reference, _matmul_gradient, keeps=other_factor)
+
+
+def _product(a: Tensor, b: Tensor, attrs: dict[str, bool]) -> Tensor:
+    if a.ndim > 2 and b.ndim == 2 and not differ(a.shape[-1], b.shape[0]):
+        # As one tall matrix, the batch gives `b` its gradient in one product and with no sum.
+        rows = a.reshape(prod(a.shape[:-1]), a.shape[-1])
+        return apply(MATMUL, rows, b, **attrs).reshape(*a.shape[:-1], b.shape[1])
+    return apply(MATMUL, a, b, **attrs)
 
 
 @register_method("matmul", "__matmul__")
 def matmul(input: Operand, other: Operand) -> Tensor:
     """The product of matrices or batches of them. A vector is a row, or on the right a column."""
+    attrs = {"is_plain": True} if current_conv_algorithm() == "direct" else {}
     if (
         isinstance(input, Tensor)
         and isinstance(other, Tensor)
         and len(input._spec.shape) == len(other._spec.shape) > 1
     ):
-        return dispatch(MATMUL, (input, other), {})[0]
+        return dispatch(MATMUL, (input, other), attrs)[0]
     a = require_tensor(array_as_tensor(input), "matmul")
     b = require_tensor(array_as_tensor(other), "matmul")
     if not (a.ndim and b.ndim):
@@ -79,11 +94,7 @@ def matmul(input: Operand, other: Operand) -> Tensor:
         if b.ndim == 1:
             return matmul(a, b.unsqueeze(1)).squeeze(-1)
         return matmul(a.unsqueeze(0), b).squeeze(-2)
-    if a.ndim > 2 and b.ndim == 2 and not differ(a.shape[-1], b.shape[0]):
-        # As one tall matrix, the batch gives `b` its gradient in one product and with no sum.
-        rows = a.reshape(prod(a.shape[:-1]), a.shape[-1])
-        return apply(MATMUL, rows, b).reshape(*a.shape[:-1], b.shape[1])
-    return apply(MATMUL, a, b)
+    return _product(a, b, attrs)
 
 
 register_method("__rmatmul__")(lambda self, other: matmul(other, self))

@@ -14,13 +14,13 @@ from wingrad.backends.cpu.slicewise import SliceBySlice, correlation_for
 from wingrad.backends.cpu.strided import PhaseByPhase, PhasesAsChannels, cheapest_for
 from wingrad.backends.cpu.views import View, channels_last
 from wingrad.backends.cpu.volumes import Depth
+from wingrad.core.precision import current_conv_algorithm
 from wingrad.core.spec import Shape, Spec
 from wingrad.ops.convolution import (
     CONV,
     CONV_WEIGHT_GRAD,
     Geometry,
     Padding,
-    current_conv_algorithm,
 )
 from wingrad.ops.fused import FUSED_CONV, Formula
 

@@ -33,6 +33,7 @@ _FEW_CHANNELS = 16
 _LEAST_REGION_PIXELS, _LEAST_REGION_CHANNELS, _MOST_SHARE_IN_REGIONS = 32, 129, 0.8
 # As in csrc/kernels/convolution.cpp.
 _DIRECT, _LINE, _FINDINGS = -1, 16, 2
+_LEAST_PAIRED_DEPTH, _LEAST_CHUNK = 64, 128
 
 
 def planar_pair(values: Shape, first: int) -> Pair:
@@ -286,8 +287,22 @@ class Correlation:
 
     @property
     def packed_size(self) -> int:
-        size = self.tiles_size + self.on_demand_size if self.tile else self.direct_size
-        return _round_up(size, _LINE)
+        if self.tile:
+            return _round_up(self.tiles_size + self.on_demand_size, _LINE)
+        return _round_up(self.direct_size + self._surveys_size, _LINE)
+
+    @property
+    def _surveys_size(self) -> int:
+        """As in csrc/kernels/paired.h; 0 where pairs could never pay."""
+        depth, panel = prod(self.kernel) * self.inputs // self.groups, _native.panel()
+        panels = self.outputs // self.groups // panel
+        if self.is_narrow or not self.may_pair or depth < _LEAST_PAIRED_DEPTH or panels < 2:
+            return 0
+        return self.groups * -(-depth // _LEAST_CHUNK) * (1 + panels * (panel + 1))
+
+    def _surveys(self, packed: View) -> View | None:
+        size = self._surveys_size
+        return packed.narrowed(0, self.direct_size, size) if size else None
 
     def pack(self, launches: Launches, weight: View, packed: View, findings: View) -> None:
         """From (outputs, inputs / groups, *kernel)."""
@@ -307,6 +322,9 @@ class Correlation:
             launches.add(
                 "pack_directly", _packable(launches, weight), self.groups, to, findings, zeros
             )
+            if surveys := self._surveys(packed):
+                sizes = self.outputs // self.groups, prod(self.kernel), self.inputs // self.groups
+                launches.add("survey_panels", self.groups, sizes, to, surveys)
 
     @property
     def as_filters(self) -> Callable[[Array], Sequence[Array]] | None:
@@ -354,7 +372,7 @@ class Correlation:
                 "convolve_depthwise", x, y, window, self.groups, values, epilogue.arguments()
             )
             return
-        weights = values, findings, self.may_pair
+        weights = values, findings, self._surveys(packed)
         for part, own, finish in self._in_regions(y, window, epilogue):
             launches.add("convolve", x, part, own, self.groups, depth, weights, finish.arguments())
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
@@ -31,20 +32,22 @@ def _matrices(launches: Launches, x: View, batch: Shape) -> View:
     return launches.reshape(x, prod(batch[:-1]), prod(batch[-1:]), *x.shape[-2:])
 
 
-def _gemm(launches: Launches, a: View, b: View, c: View, epilogue: Epilogue) -> None:
+def _gemm(
+    launches: Launches, a: View, b: View, c: View, epilogue: Epilogue, is_plain: bool
+) -> None:
     a, b, c = (_matrices(launches, each, c.shape[:-2]) for each in (a, b, c))
-    launches.add("gemm", a, b, c.permuted(0, 3, 1, 2), epilogue.arguments())
+    launches.add("gemm", a, b, c.permuted(0, 3, 1, 2), not is_plain, epilogue.arguments())
 
 
 @native(MATMUL, eager_from=NEVER)
-def _matmul(launches: Launches, a: View, b: View) -> View:
-    _gemm(launches, a, b, c := launches.result(), Epilogue())
+def _matmul(launches: Launches, a: View, b: View, is_plain: bool = False) -> View:
+    _gemm(launches, a, b, c := launches.result(), Epilogue(), is_plain)
     return c
 
 
 @MATMUL.kernel("cpu")
-def _eager_matmul(a: Spec, b: Spec) -> Kernel | None:
-    kernel = EagerKernel(MATMUL, (a, b), {})
+def _eager_matmul(a: Spec, b: Spec, **attrs: bool) -> Kernel | None:
+    kernel = EagerKernel(MATMUL, (a, b), attrs)
     is_large = prod(kernel.results[0].shape) * a.shape[-1] >= _SMALL
     return kernel if are_floats(a) and is_large and kernel.results[0].ndim <= 8 else None
 
@@ -106,16 +109,17 @@ def _fused_matmul(
     *others: View,
     activation: Formula | None,
     packs_once: bool,
+    is_plain: bool = False,
 ) -> View:
     epilogue = Epilogue.of(launches, bias, others, activation, _as_pixels)
     c = launches.result(over=others[-1] if epilogue.residual else None)
     depth, columns = b.shape
     if not (packs_once and b.buffer.source == Source.KEPT):
-        _gemm(launches, a, b, c, epilogue)
+        _gemm(launches, a, b, c, epilogue, is_plain)
     elif a.shape[0] == 1 and columns >= _LONG_ROW and depth * columns >= _UNCACHED_FLOATS:
         _multiply_vector(launches, a, b, c, epilogue)
     else:
-        correlation = Correlation.direct(depth, columns, _POINTWISE)
+        correlation = replace(Correlation.direct(depth, columns, _POINTWISE), may_pair=not is_plain)
         packed, findings = packed_for(launches, _Columns(correlation), b)
         correlation.run(launches, _as_pixels(a), b, packed, findings, _as_pixels(c), epilogue)
     return c

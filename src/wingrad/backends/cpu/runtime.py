@@ -61,6 +61,22 @@ def _set_instruction_set(name: str) -> None:
     plan.cache_clear()
 
 
+def uses_inner_product() -> bool:
+    """Whether large matrix products use Winograd's inner product."""
+    return _native.pairs_products()
+
+
+@contextmanager
+def use_inner_product(is_used: bool) -> Iterator[None]:
+    """Overrule the processor's default, for the whole process and for weights packed meanwhile."""
+    previous = uses_inner_product()
+    _native.set_pairs_products(is_used)
+    try:
+        yield
+    finally:
+        _native.set_pairs_products(previous)
+
+
 def physical_cores(root: Path = Path("/")) -> list[list[int]]:
     """The CPUs that this process may run on, by core. Those share its multipliers and its cache."""
     if not hasattr(os, "sched_getaffinity"):
@@ -99,6 +115,10 @@ def _read(path: Path) -> str:
 def _configure() -> None:
     if forced := os.environ.get("WINGRAD_ISA"):
         _set_instruction_set(forced.lower())
+    if switch := os.environ.get("WINGRAD_INNER_PRODUCT"):
+        if switch not in ("0", "1"):
+            raise ArgumentError(f"WINGRAD_INNER_PRODUCT must be 0 or 1, not {switch!r}")
+        _native.set_pairs_products(switch == "1")
     if threads := os.environ.get("WINGRAD_NUM_THREADS"):
         _set_num_threads(int(threads) if threads.isdecimal() else threads, "WINGRAD_NUM_THREADS")
     else:

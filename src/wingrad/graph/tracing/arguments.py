@@ -14,13 +14,12 @@ import numpy as np
 
 from wingrad.core.mode import mode
 from wingrad.core.op import Array
-from wingrad.core.precision import allows_tf32
+from wingrad.core.precision import allows_tf32, current_conv_algorithm
 from wingrad.core.spec import Shape, Spec
 from wingrad.core.storage import private, shared
 from wingrad.core.tensor import Tensor, from_array
 from wingrad.errors import GraphError
 from wingrad.graph.nested import flatten, unflatten
-from wingrad.ops.convolution import current_conv_algorithm
 from wingrad.ops.creation import tensor
 from wingrad.ops.exchange import from_dlpack, has_user_attributes
 from wingrad.ops.writes import store

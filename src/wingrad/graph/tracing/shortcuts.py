@@ -15,7 +15,7 @@ import numpy as np
 
 from wingrad.core.dim import Sizes, UnmetGuardError, known, name_of
 from wingrad.core.op import Array
-from wingrad.core.precision import allows_tf32
+from wingrad.core.precision import allows_tf32, current_conv_algorithm
 from wingrad.core.spec import Shape, Spec
 from wingrad.core.storage import shared
 from wingrad.core.strides import Strides, resized
@@ -23,7 +23,6 @@ from wingrad.core.tensor import Tensor, wrap
 from wingrad.errors import WingradError
 from wingrad.graph.tracing.arguments import Arguments, is_anonymous, is_borrowable
 from wingrad.graph.tracing.replay import Replay, traits
-from wingrad.ops.convolution import current_conv_algorithm
 
 _MOST_SHORTCUTS = 256
 _MOST_FAMILIES = 4

@@ -6,6 +6,7 @@ from typing import Any
 
 from wingrad.core.dim import Sizes
 from wingrad.core.mode import mode
+from wingrad.core.precision import current_conv_algorithm
 from wingrad.core.tape import Edge, edge_of, tick
 from wingrad.core.tensor import Tensor
 from wingrad.graph.tracing.built_in import BuiltInTest
@@ -14,7 +15,6 @@ from wingrad.graph.tracing.folds import LayerTape, Leaves
 from wingrad.graph.tracing.recording import Event, Recordings
 from wingrad.graph.tracing.spans import Span, earlier_reads
 from wingrad.graph.tracing.twins import Twin, TwinCell
-from wingrad.ops.convolution import current_conv_algorithm
 
 
 class Tracer(Capturer):

@@ -58,7 +58,7 @@ def _conv_transpose(
 
 
 @exporter(MATMUL)
-def _matmul(g: Draft, a: Wire, b: Wire) -> Wire:
+def _matmul(g: Draft, a: Wire, b: Wire, is_plain: bool = False) -> Wire:
     is_transposed = b.maker is not None and b.maker.operator == "Transpose"
     if b.maker and is_transposed and a.ndim == b.ndim == 2 and a.dtype.is_floating_point:
         return g.add("Gemm", a, b.maker.inputs[0], transB=1)

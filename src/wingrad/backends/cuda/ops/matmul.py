@@ -35,11 +35,13 @@ def _product(a: GpuArray, b: GpuArray, *, tf32: bool) -> GpuArray:
 
 
 @MATMUL.kernel("cuda")
-def _matmul(*_: Spec) -> Kernel:
+def _matmul(*_: Spec, is_plain: bool = False) -> Kernel:
     return partial(_product, tf32=allows_tf32())
 
 
 @FUSED_MATMUL.kernel("cuda")
-def _fused(*_: Spec, activation: Formula | None, packs_once: bool) -> Kernel:
+def _fused(
+    *_: Spec, activation: Formula | None, packs_once: bool, is_plain: bool = False
+) -> Kernel:
     tf32, expression = allows_tf32(), expression_for(activation)
     return lambda a, b, *addends: Epilogue(expression, *addends).apply(_product(a, b, tf32=tf32))
