@@ -149,22 +149,19 @@ def _expand_gradients(
 ATTENTION_GRAD = Composite("attention_grad", _expand_gradients, infer=_infer_gradients)
 
 
-class _Attention(Composite):
-    def _differentiate(self, call: Call, *gradients: Tensor | None, **attrs: Any) -> Gradients:
-        only_hides = attrs["fill"] == -math.inf and attrs["guard"] != "nan"
-        if not only_hides or {"multiply", "blank"} & {*attrs["masking"]}:
-            return super()._differentiate(call, *gradients, **attrs)
-        (grad,) = gradients
-        assert grad is not None
-        learned = tuple(at for at, needed in enumerate(call.needs) if needed and at > 2)
-        results = apply_multi(ATTENTION_GRAD, grad, *call.inputs, learned=learned, **attrs)
-        found = dict(zip((0, 1, 2, *learned), results, strict=True))
-        return [found[at] if needed else None for at, needed in enumerate(call.needs)]
+def _gradient(call: Call, grad: Tensor, **attrs: Any) -> Gradients:
+    only_hides = attrs["fill"] == -math.inf and attrs["guard"] != "nan"
+    if not only_hides or {"multiply", "blank"} & {*attrs["masking"]}:
+        return ATTENTION.differentiate_expansion(call, grad, **attrs)
+    learned = tuple(at for at, needed in enumerate(call.needs) if needed and at > 2)
+    results = apply_multi(ATTENTION_GRAD, grad, *call.inputs, learned=learned, **attrs)
+    found = dict(zip((0, 1, 2, *learned), results, strict=True))
+    return [found[at] if needed else None for at, needed in enumerate(call.needs)]
 
 
 # Takes (..., L, D), (..., S, D), (..., S, E), masks (..., L, S), and with dropout a random int32
 # for each query (..., L, 1) and each key (S,). All of these broadcast.
-ATTENTION = _Attention("attention", _expand, infer=_infer)
+ATTENTION: Composite = Composite("attention", _expand, infer=_infer, gradient=_gradient, keeps=True)
 
 
 def masking_of(masks: Sequence[Tensor]) -> tuple[Masking, ...]:
