@@ -19,7 +19,7 @@ WG_INLINE void apply_guard(const Head& head, Index query, float total, float* y)
   // Zero times a value that is not finite is NaN. A head with a reach has none.
   for (Index column = 0; column < head.width; column += kLanes) {
     FiniteCheck check;
-    for (Index key = 0; key < head.keys && head.reach == kInfinity; ++key)
+    for (Index key = 0; key < head.keys && head.reach() == kInfinity; ++key)
       check.see(load(head.v.row(key) + column, head.width - column));
     store(y + column, check.poison, head.width - column);
   }
@@ -32,14 +32,14 @@ class ForwardPanel : Panel<Vectors> {
 
  public:
   static Index scratch_size(const Problem& problem) {
-    return Base::scratch_size(problem) + (problem.width + kKeyBlock) * kWidth;
+    return Base::scratch_size(problem) + (round_up(problem.width, kLanes) + kKeyBlock) * kWidth;
   }
 
-  ForwardPanel(const Head& head, Range rows, float* scratch) : Base(head, rows, scratch) {}
+  ForwardPanel(const Head& head, Range rows, float* scratch, NextHead& next)
+      : Base(head, rows, scratch, next) {}
 
   void run(Matrix<float> y) {
-    float *results = this->take(head_.width), *scores = this->take(kKeyBlock);
-    zero_floats(results, head_.width * kWidth);
+    float *results = this->take_zeros(head_.width), *scores = this->take(kKeyBlock);
     Vec total[Vectors] = {}, factors[Vectors];
     Horizon(head_, rows_).for_each_block([&](Range keys) {
       for (int i = 0; i < Vectors; ++i) factors[i] = top_[i];
@@ -139,7 +139,7 @@ void attend_row(const Head& head, Index query, float* y, float* weights) {
 }
 
 // Some of one head's queries, from a multiple of kPanel on.
-void attend(Head head, Range rows, Matrix<float> y) {
+void attend(Head head, Range rows, Matrix<float> y, NextHead next) {
   const Index left_over = rows.size() % kLanes;
   const Index singles = left_over <= kLanes / 4 && !head.drops ? left_over : 0;
   const Range in_panels{rows.begin, rows.end - singles};
@@ -147,11 +147,11 @@ void attend(Head head, Range rows, Matrix<float> y) {
   const Index own = max(ForwardPanel<kVectors>::scratch_size(head), row_scratch_size(head));
   float* room = scratch(own + (gathers ? head.gathered_size() : 0));
   if (gathers) head.gather(room + own);
-  if (in_panels.size()) head.find_reach();
   for (Index first = in_panels.begin; first < in_panels.end; first += kPanel) {
     const Range panel{first, min(first + kPanel, in_panels.end)};
-    with_constant<kVectors>(ceil_div(panel.size(), kLanes),
-                            [&](auto vectors) { ForwardPanel<vectors>(head, panel, room).run(y); });
+    with_constant<kVectors>(ceil_div(panel.size(), kLanes), [&](auto vectors) {
+      ForwardPanel<vectors>(head, panel, room, next).run(y);
+    });
   }
   for (Index query = in_panels.end; query < rows.end; ++query)
     attend_row(head, query, y.at(query), room);
@@ -167,10 +167,15 @@ WG_KERNEL(attention) {
   const Index work = min(all.keys * (all.depth + all.width) / 4, 1 << 12);
   parallel_ranges(all.heads * panels, work * ceil_div(min(all.queries, kPanel), 4), 1,
                   [&](Range tasks) {
-                    for (Index head = tasks.begin / panels; head * panels < tasks.end; ++head) {
-                      const Range rows{max(tasks.begin - head * panels, 0) * kPanel,
-                                       min((tasks.end - head * panels) * kPanel, all.queries)};
-                      attention::attend(all.head(head), rows, all.matrix_of<float>(y, head));
+                    const Index first = tasks.begin / panels, last = (tasks.end - 1) / panels;
+                    attention::Head head = all.head(first), next = head;
+                    for (Index number = first; number <= last; ++number, head = next) {
+                      attention::NextHead ahead;
+                      if (number < last)
+                        ahead = {next = all.head(number + 1), all.matrix_of<float>(y, number + 1)};
+                      const Range rows{max(tasks.begin - number * panels, 0) * kPanel,
+                                       min((tasks.end - number * panels) * kPanel, all.queries)};
+                      attention::attend(head, rows, all.matrix_of<float>(y, number), ahead);
                     }
                   });
 }

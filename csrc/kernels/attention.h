@@ -80,8 +80,8 @@ struct Head : Problem {
   Features q, k, v;
   Mask masks[kMostMasks];
   Matrix<const std::int32_t> query_bits, key_bits;  // a column and a row, if it drops
-  // No score is larger in magnitude before the masks. Infinite if no key may be skipped.
-  float reach = kInfinity;
+  Features gradient{};                              // of the result, in a backward pass
+  mutable float known_reach = -1;
 
   template <class Number>
   WG_INLINE Number masked(Number scores, Masking how, Number mask) const {
@@ -90,9 +90,10 @@ struct Head : Problem {
                                       : (mask != 0 ? scores : fill - Number{});
   }
 
-  // Works out `reach`, where that may pay. A weight of zero does not cancel a NaN or an infinity,
-  // so one in the head or in the gradient of its result rules out skipping.
-  void find_reach(const Features* gradient = nullptr);
+  // No score is larger in magnitude before the masks. It is infinite if no key may be skipped: a
+  // weight of zero does not cancel a NaN or an infinity.
+  float reach() const { return known_reach < 0 ? known_reach = find_reach() : known_reach; }
+  float find_reach() const;
 
   // Copies the keys and the values out of their projections, where their rows lie so far apart that
   // they evict each other from the caches.
@@ -104,12 +105,12 @@ struct Head : Problem {
 // those that are masked with -inf, or with so low a number that the exponential underflows.
 class Horizon {
  public:
-  Horizon(const Head& head, Range rows);
+  Horizon(const Head& head, Range rows) : head_(head), rows_(rows) {}
 
   // Calls body(keys) for each block of keys, less the hidden ones at its ends. Blocks have fixed
   // places, so skipping does not change how any sum is rounded.
   template <class Body>
-  WG_INLINE void for_each_block(const Body& body) const {
+  WG_INLINE void for_each_block(const Body& body) {
     for (Index first = 0; first < head_.keys; first += kKeyBlock) {
       const Range keys = trimmed({first, min(first + kKeyBlock, head_.keys)});
       if (keys.size() > 0) body(keys);
@@ -117,14 +118,45 @@ class Horizon {
   }
 
  private:
-  Range trimmed(Range keys) const;
-  bool hides(Range keys) const;
-  bool is_negligible(float score) const { return score == -kInfinity || score < negligible_; }
+  Range trimmed(Range keys);
+  bool hides(Range keys);
+  float find_negligible() const;
   float masked_score(float score, Index query, Index key) const;
 
   const Head& head_;
   const Range rows_;
-  float negligible_ = -kInfinity;  // masked scores below this have no weight
+  float negligible_ = __builtin_nanf("");  // masked scores below this have no weight, once known
+};
+
+// The rows of the head that a task takes next, which are fetched one by one between products. They
+// come from another core's cache, and a short head would spend a fifth of its time waiting for
+// them.
+class NextHead {
+ public:
+  NextHead() = default;
+  NextHead(const Head& head, Matrix<float> result)
+      : q_(head.q), k_(head.k), v_(head.v), y_(result) {
+    constexpr Index kMostFloats = 1 << 15;  // of the keys and values, so that two heads fit L2
+    rows_ = min(min(head.queries, head.keys), kMostFloats / (head.depth + head.width));
+  }
+
+  WG_INLINE void fetch_a_row() {
+    if (row_ == rows_) return;
+    for (Index i = 0; i < k_.columns; i += kLine) {
+      prefetch_to_l2(address(q_.row(row_), i));
+      prefetch_to_l2(address(k_.row(row_), i));
+    }
+    for (Index i = 0; i < v_.columns; i += kLine) {
+      prefetch_to_l2(address(v_.row(row_), i));
+      prefetch_to_write(address(y_.at(row_), i));
+    }
+    ++row_;
+  }
+
+ private:
+  Features q_{}, k_{}, v_{};
+  Matrix<float> y_{};
+  Index row_ = 0, rows_ = 0;
 };
 
 // The arguments of a launch. All arrays have been stretched to one batch.

@@ -42,16 +42,16 @@ class BackwardPanel : Panel<Vectors> {
     return Base::scratch_size(problem) + 2 * (features + problem.keys + blocks) * kWidth;
   }
 
-  BackwardPanel(const Head& head, Range rows, float* scratch) : Base(head, rows, scratch) {}
+  BackwardPanel(const Head& head, Range rows, float* scratch, NextHead& next)
+      : Base(head, rows, scratch, next) {}
 
   // Writes to `dq`, and adds to `sums` and to `of_mask`, if that has data.
-  void run(const Features& grad, Matrix<float> dq, const KeySums& sums, Matrix<float> of_mask) {
+  void run(Matrix<float> dq, const KeySums& sums, Matrix<float> of_mask) {
     score_all();
-    weigh_all(grad);
-    const float* grad_rows = pack_rows(grad, head_.gain);
+    weigh_all();
+    const float* grad_rows = pack_rows(head_.gradient, head_.gain);
     const float* query_rows = pack_rows(head_.q, head_.scale);
-    float* results = take(head_.depth);
-    zero_floats(results, head_.depth * kWidth);
+    float* results = this->take_zeros(head_.depth);
     Vec factors[Vectors];
     for (int i = 0; i < Vectors; ++i) factors[i] = splat(1);
     for_each_block([&](Range keys, float* weights, float* slopes) {
@@ -90,9 +90,9 @@ class BackwardPanel : Panel<Vectors> {
   }
 
   // Leaves P without its divisor, and dP.
-  __attribute__((noinline)) void weigh_all(const Features& grad) {
+  __attribute__((noinline)) void weigh_all() {
     float* packed = take(head_.width);
-    this->pack(grad, head_.gain, packed);
+    this->pack(head_.gradient, head_.gain, packed);
     Vec total[Vectors] = {}, weighted[Vectors] = {};
     for_each_block([&](Range keys, float* weights, float* slopes) WG_LAMBDA {
       this->project(head_.v, keys, packed, slopes);
@@ -252,18 +252,20 @@ class Backward {
   // A part takes every so many panels, so that a causal mask leaves all parts as much to do.
   void run_part(Index number, Index part, Matrix<float> of_mask, float* shared_sums) const {
     Head head = all_.head(number);
-    const Features grad = all_.features_of(grad_, number);
+    head.gradient = all_.features_of(grad_, number);
     const Matrix<float> dq = all_.matrix_of<float>(dq_, number);
     const Index own = BackwardPanel<kVectors>::scratch_size(head), sums_size = KeySums::size(head);
     float* room = scratch(own + head.gathered_size() + (shared_sums ? 0 : sums_size));
     const KeySums sums(head, shared_sums ? shared_sums : room + own + head.gathered_size());
     zero_floats(sums.of_keys.data, sums_size);
     if (head.queries > kPanel) head.gather(room + own);
-    head.find_reach(&grad);
+    NextHead next;
+    if (query_parts_ == 1 && number + 1 < all_.heads)
+      next = {all_.head(number + 1), all_.matrix_of<float>(dq_, number + 1)};
     for (Index first = part * kPanel; first < head.queries; first += query_parts_ * kPanel) {
       const Range rows{first, min(first + kPanel, head.queries)};
       with_constant<kVectors>(ceil_div(rows.size(), kLanes), [&](auto vectors) {
-        BackwardPanel<vectors>(head, rows, room).run(grad, dq, sums, of_mask);
+        BackwardPanel<vectors>(head, rows, room, next).run(dq, sums, of_mask);
       });
     }
     if (!shared_sums) deliver(number, sums);

@@ -33,18 +33,14 @@ float* gather_rows(Features& matrix, Index rows, float* room) {
 
 void Head::gather(float* room) { gather_rows(v, keys, gather_rows(k, keys, room)); }
 
-void Head::find_reach(const Features* gradient) {
-  constexpr Index kFewKeys = 64;
-  const bool may_skip = mask_count || band_hides_any({0, queries}, {0, keys});
-  if (!may_skip || keys <= kFewKeys) return;
+float Head::find_reach() const {
   for (int i = 0; i < mask_count; ++i)
-    if (masks[i].how == Masking::multiply) return;
-  const float others =
-      largest_magnitude(v, keys) + (gradient ? largest_magnitude(*gradient, queries) : 0);
+    if (masks[i].how == Masking::multiply) return kInfinity;
+  const float others = largest_magnitude(v, keys) + largest_magnitude(gradient, queries);
   // Twice the bound, so that rounding cannot exceed it.
   const float bound = largest_magnitude(q, queries) * __builtin_fabsf(scale) *
                       largest_magnitude(k, keys) * float(2 * depth);
-  if (bound < kInfinity && others < kInfinity) reach = bound;
+  return bound < kInfinity && others < kInfinity ? bound : kInfinity;
 }
 
 Batch::Batch(Arguments& arguments) : q(arguments.operand()) {

@@ -75,17 +75,16 @@ bool Mask::changes_nothing(Range queries, Range keys) const {
 
 // A weight underflows if its score is far below the row's largest. That is at least the worst case
 // for any one key, and most masks show a query the first key, the last or its own.
-Horizon::Horizon(const Head& head, Range rows) : head_(head), rows_(rows) {
-  if (head.reach == kInfinity || !head.mask_count) return;
+float Horizon::find_negligible() const {
   float floor = kInfinity;
-  for (Index query = rows.begin; query < rows.end; ++query) {
-    const Index own = max(query + head.keys - head.queries, 0);
+  for (Index query = rows_.begin; query < rows_.end; ++query) {
+    const Index own = max(query + head_.keys - head_.queries, 0);
     float top = -kInfinity;
-    for (const Index key : {Index(0), own, head.keys - 1})
-      if (const float score = masked_score(-head.reach, query, key); score > top) top = score;
+    for (const Index key : {Index(0), own, head_.keys - 1})
+      if (const float score = masked_score(-head_.reach(), query, key); score > top) top = score;
     if (top < floor) floor = top;
   }
-  negligible_ = floor + (kUnderflow - 1);
+  return floor + (kUnderflow - 1);
 }
 
 float Horizon::masked_score(float score, Index query, Index key) const {
@@ -96,13 +95,16 @@ float Horizon::masked_score(float score, Index query, Index key) const {
   return score;
 }
 
-// Rounding is monotonic, so the largest score and the largest entries give an upper bound.
-bool Horizon::hides(Range keys) const {
-  if (!is_negligible(masked_score(head_.reach, rows_.end - 1, keys.begin)) ||
-      !is_negligible(masked_score(head_.reach, rows_.begin, keys.end - 1)))
+bool Horizon::hides(Range keys) {
+  // Two corners clear most blocks. A mask above this seldom outweighs the reach, which costs a
+  // pass.
+  constexpr float kLow = -500;
+  if (masked_score(0, rows_.end - 1, keys.begin) > kLow ||
+      masked_score(0, rows_.begin, keys.end - 1) > kLow || head_.reach() == kInfinity)
     return false;
+  // Rounding is monotonic, so the largest score and the largest entries give an upper bound.
   const Range shown = head_.in_band(rows_);
-  float ceiling = keys.begin < shown.end && shown.begin < keys.end ? head_.reach : -kInfinity;
+  float ceiling = keys.begin < shown.end && shown.begin < keys.end ? head_.reach() : -kInfinity;
   for (int i = 0; i < head_.mask_count; ++i) {
     const Mask& mask = head_.masks[i];
     if (mask.how == Masking::blank) continue;
@@ -112,11 +114,13 @@ bool Horizon::hides(Range keys) const {
     else if (!entries.most || (!entries.least && ceiling == ceiling && !(head_.fill <= ceiling)))
       ceiling = head_.fill;
   }
-  return is_negligible(ceiling);
+  if (ceiling == -kInfinity) return true;
+  if (negligible_ != negligible_) negligible_ = find_negligible();
+  return ceiling < negligible_;
 }
 
-Range Horizon::trimmed(Range keys) const {
-  if (head_.reach == kInfinity) return keys;
+Range Horizon::trimmed(Range keys) {
+  if (!head_.mask_count && !head_.band_hides_any(rows_, keys)) return keys;
   if (hides(keys)) return {};
   while (keys.size() > kStrip && hides({keys.begin, keys.begin + kStrip})) keys.begin += kStrip;
   while (keys.size() > kStrip) {

@@ -26,13 +26,12 @@ class Panel {
  public:
   static constexpr Index kWidth = Vectors * kLanes;
 
-  static Index scratch_size(const Problem& problem) {
-    return (problem.depth + 2 * kKeyBlock) * kWidth;
-  }
+  static Index scratch_size(const Problem& problem) { return (problem.depth + kKeyBlock) * kWidth; }
 
  protected:
-  Panel(const Head& head, Range rows, float* scratch) : head_(head), rows_(rows), free_(scratch) {
-    queries_ = take(head.depth), mask_ = take(kKeyBlock), mask_rows_ = take(kKeyBlock);
+  Panel(const Head& head, Range rows, float* scratch, NextHead& next)
+      : head_(head), rows_(rows), next_(next), free_(scratch) {
+    queries_ = take(head.depth), mask_rows_ = take(kKeyBlock);
     pack(head.q, head.scale, queries_);
     for (int i = 0; i < Vectors; ++i) top_[i] = splat(-kInfinity), query_bits_[i] = Bits{};
     for (Index i = 0; i < rows.size() && head.drops; ++i)
@@ -49,26 +48,64 @@ class Panel {
     }
   }
 
-  // The panel's rows of a matrix, transposed.
-  void pack(const Features& from, float factor, float* to) const {
-    transpose_block(from.row(rows_.begin), from.stride, to, kWidth, rows_.size(), from.columns,
-                    kWidth);
-    for_each_vector(to, from.columns,
-                    [&](Index, int, float* at) WG_LAMBDA { store(at, load(at) * factor); });
+  // Calls body(a vector of one column of the panel's rows, its offset in one of the arrays).
+  template <class Body>
+  WG_INLINE void for_each_column(const float* from, Index stride, Index columns,
+                                 const Body& body) const {
+    for (Index first = 0; first < kWidth; first += kLanes) {
+      const Index height = rows_.size() - first;
+      const auto square = [&](Index column, Index height, Index width) WG_LAMBDA {
+        Vec values[kLanes];
+        const float* row = from + first * stride + column;
+        WG_UNROLL for (int i = 0; i < kLanes; ++i) {
+          values[i] = load(row, width);
+          if (i + 1 < height) row += stride;  // lanes past the last query repeat it
+        }
+        transpose(values);
+        WG_UNROLL for (int i = 0; i < kLanes; ++i) if (i < width)
+            body(values[i], (column + i) * kWidth + first);
+      };
+      Index column = 0;
+      for (; column + kLanes <= columns && height >= kLanes; column += kLanes)
+        square(column, kLanes, kLanes);
+      for (; column < columns; column += kLanes) square(column, height, columns - column);
+    }
   }
 
-  // The reverse, with a factor for each query.
-  void unpack(float* from, Index columns, const Vec (&factors)[Vectors], Matrix<float> to) const {
-    for_each_vector(from, columns,
-                    [&](Index, int i, float* at) WG_LAMBDA { store(at, load(at) * factors[i]); });
-    transpose_block(from, kWidth, to.at(rows_.begin), to.row_stride, columns, rows_.size(),
-                    columns);
+  // The panel's rows of a matrix, transposed.
+  __attribute__((noinline)) void pack(const Features& from, float factor, float* to) const {
+    for_each_column(from.row(rows_.begin), from.stride, from.columns,
+                    [&](Vec column, Index at) WG_LAMBDA { store(to + at, column * factor); });
+  }
+
+  // The reverse, with a factor for each query. `from` has a multiple of kLanes rows.
+  __attribute__((noinline)) void unpack(const float* from, Index columns,
+                                        const Vec (&factors)[Vectors], Matrix<float> to) const {
+    for (int vector = 0; vector < Vectors; ++vector) {
+      const Index first = rows_.begin + vector * kLanes, height = rows_.end - first;
+      const Vec factor = factors[vector];
+      for (Index column = 0; column < columns; column += kLanes) {
+        Vec values[kLanes];
+        WG_UNROLL for (int i = 0; i < kLanes; ++i) values[i] =
+            load(from + (column + i) * kWidth + vector * kLanes) * factor;
+        transpose(values);
+        float* corner = to.at(first) + column;
+        WG_UNROLL for (int i = 0; i < kLanes; ++i) if (i < height)
+            store(corner + i * to.row_stride, values[i], columns - column);
+      }
+    }
+  }
+
+  float* take_zeros(Index rows) {
+    float* array = take(round_up(rows, kLanes));
+    return zero_floats(array, free_ - array), array;
   }
 
   // to = matrix[keys] @ packed
-  static __attribute__((noinline)) void project(const Features matrix, Range keys,
-                                                const float* packed, float* to) {
+  __attribute__((noinline)) void project(const Features matrix, Range keys, const float* packed,
+                                         float* to) {
     for_each_group(keys.size(), [&](auto rows, Index first) WG_LAMBDA {
+      next_.fetch_a_row();
       const float *a = matrix.row(keys.begin + first), *b = packed;
       Sums<rows, Vectors> sums;
       sums.add(
@@ -81,9 +118,10 @@ class Panel {
   }
 
   // results = results * decay + matrix[keys]ᵀ @ weights
-  static __attribute__((noinline)) void mix(const Features matrix, Range keys, const float* weights,
-                                            const Vec (&decay)[Vectors], float* results) {
+  __attribute__((noinline)) void mix(const Features matrix, Range keys, const float* weights,
+                                     const Vec (&decay)[Vectors], float* results) {
     for_each_group(matrix.columns, [&](auto rows, Index first) WG_LAMBDA {
+      next_.fetch_a_row();
       const float *a = matrix.row(keys.begin) + first, *b = weights;
       Sums<rows, Vectors> sums;
       sums.add(
@@ -150,25 +188,27 @@ class Panel {
     });
   }
 
-  void apply(const Mask& mask, Range keys, float* scores) const {
-    const Masking how = mask.how;
+  __attribute__((noinline)) void apply(const Mask& mask, Range keys, float* scores) const {
     const float* first = mask.row(rows_.begin, keys, mask_rows_);
-    if (mask.is_same_for_all_queries())
-      return for_each_vector(scores, keys.size(), [&](Index row, int, float* at) WG_LAMBDA {
-        store(at, head_.masked(load(at), how, splat(first[row])));
-      });
-    const bool is_copied = first == mask_rows_;
-    for (Index i = 1; i < rows_.size() && is_copied; ++i)
+    const bool is_shared = mask.is_same_for_all_queries(), is_copied = first == mask_rows_;
+    for (Index i = 1; i < rows_.size() && is_copied && !is_shared; ++i)
       mask.row(rows_.begin + i, keys, mask_rows_ + i * kKeyBlock);
-    transpose_block(first, is_copied ? kKeyBlock : mask.floats.row_stride, mask_, kWidth,
-                    rows_.size(), keys.size(), kWidth);
-    const Index apart = mask_ - scores;
-    for_each_vector(scores, keys.size(), [&](Index, int, float* at) WG_LAMBDA {
-      store(at, head_.masked(load(at), how, load(at + apart)));
+    with_constant<3>(int(mask.how) + 1, [&](auto number) WG_LAMBDA {
+      constexpr auto how = Masking(decltype(number)::value - 1);
+      const auto apply_to = [&](float* at, Vec entries)
+                                WG_LAMBDA { store(at, head_.masked(load(at), how, entries)); };
+      if (is_shared)
+        for_each_vector(scores, keys.size(), [&](Index row, int, float* at) WG_LAMBDA {
+          apply_to(at, splat(first[row]));
+        });
+      else
+        for_each_column(first, is_copied ? kKeyBlock : mask.floats.row_stride, keys.size(),
+                        [&](Vec entries, Index at) WG_LAMBDA { apply_to(scores + at, entries); });
     });
   }
 
-  float *free_, *mask_;
+  NextHead& next_;
+  float* free_;
   Bits query_bits_[Vectors];
 };
 
