@@ -3,6 +3,7 @@
 
 #include "kernels/epilogue.h"
 #include "kernels/pieces.h"
+#include "kernels/prologue.h"
 #include "kernels/survey.h"
 
 namespace wingrad::WG_ISA {
@@ -35,6 +36,7 @@ struct Convolution {
   const float* surveys = nullptr;  // from survey_panels, if its products may be paired
   Depth depth = {};
   bool skips_padding = false;  // taps that meet only padding may be left out: all are finite
+  const Prologue* prologue = nullptr;  // only for a direct 1x1 convolution of all pixels
 };
 
 // A Winograd convolution's tiles, and how to test their windows (windows.h).

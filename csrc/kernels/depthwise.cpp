@@ -17,6 +17,8 @@ constexpr Index kFewWeights = 5 * 1024;                // these stay in L1 while
 constexpr Index kAliasing = 256;  // pixels at multiples of this stride evict each other from L1
 constexpr Index kLeastShared = 32 * 1024;  // multiplications that repay a second thread
 
+constexpr Index kFloatsPerPointer = sizeof(Address) / sizeof(float);
+
 // The part of the result that one task computes.
 struct Part {
   Index n;
@@ -119,10 +121,9 @@ class Task {
 
   // Returns `floats` of scratch. All pixels of the ring are padding so far, and point to its start.
   float* make_room(Index floats) {
-    constexpr Index kPointer = sizeof(Address) / sizeof(float);
     const Index pixels = ring_pixels_ + layout_.width, lines = step_rows_ * row_.kernel.y;
     floats = round_up(floats, kLine);
-    float* room = scratch(floats + checked_product(pixels + lines, kPointer));
+    float* room = scratch(floats + checked_product(pixels + lines, kFloatsPerPointer));
     ring_ = reinterpret_cast<const float**>(room + floats);
     lines_ = reinterpret_cast<Line*>(ring_ + pixels);
     fill_pointers<const float>(ring_, pixels, room, 0);
@@ -240,12 +241,14 @@ class StagedTask : Task {
   StagedTask(const Depthwise& conv, const Partition& partition, const Part& part)
       : Task(conv, partition, part),
         taps_(row_.diagonals * row_.kernel.y * row_.kernel.x),
-        slice_size_(checked_product(2 + taps_ + ring_pixels_, kSlice)),
+        slice_size_(checked_product(kWeights + taps_ + ring_pixels_, kSlice)),
         has_steps_(step_rows_ < part.rows.size()) {
     // Lines outlast a step, so each slice has its own room, unless there is only one step.
-    const Index floats =
-        checked_product(has_steps_ ? ceil_div(part.channels.size(), kSlice) : 1, slice_size_);
-    slices_ = make_room(floats + 2 * ring_pixels_ * Index(sizeof(Address) / sizeof(float)));
+    const Index slices = has_steps_ ? ceil_div(part.channels.size(), kSlice) : 1;
+    const Index own = round_up(checked_product(slices, slice_size_), kLine);
+    const Index floats = own + Expander::scratch_size(conv, ring_pixels_);
+    slices_ = make_room(floats + 2 * ring_pixels_ * kFloatsPerPointer);
+    expander_scratch_ = slices_ + own;
     arrivals_.to = reinterpret_cast<float**>(slices_ + floats);
     arrivals_.from = const_cast<const float**>(arrivals_.to + ring_pixels_);
     row_.weight_step = kSlice;
@@ -254,24 +257,41 @@ class StagedTask : Task {
   void run() {
     for_each_step([&](Range rows, Range fresh) {
       list_arrivals(fresh);
-      row_.offset = 0;
-      for (Index c = part_.channels.begin; c < part_.channels.end; c += kSlice) {
-        const Range channels{c, min(c + kSlice, part_.channels.end)};
-        row_.bias = slices_ + row_.offset + kSlice, row_.weights = row_.bias + kSlice;
-        if (rows.begin == part_.rows.begin) copy_filters(slices_ + row_.offset, channels);
-        stage(fresh, channels);
-        if (channels.end < part_.channels.end)
-          look_ahead(rows.begin, fresh.begin, channels.end);
-        else
-          look_ahead(rows.end, fresh.end, part_.channels.begin);
-        filter(rows, channels);
-        if (has_steps_) row_.offset += slice_size_;
-      }
+      if (!conv_.expansion)
+        return filter_slices(rows, fresh, [&](Range channels) {
+          copy_slice(arrivals_, row_.offset, conv_.groups, conv_.x.channels, channels);
+        });
+      Expander expander(conv_, arrivals_, part_.channels.size(), expander_scratch_);
+      filter_slices(rows, fresh, [&](Range channels) {
+        expander.expand_slice(channels, row_.offset, slices_ + kExpansionBias * kSlice);
+        if (conv_.expansion->epilogue.rest) activate(fresh, channels);
+      });
     });
   }
 
  private:
-  float* pixel_at(Index place) const { return slices_ + (2 + taps_ + place) * kSlice; }
+  // A slice's room begins with these, each of kSlice floats. The ring's pixels follow the weights.
+  enum Place { kZeros, kExpansionBias, kBias, kWeights };
+
+  float* pixel_at(Index place) const { return slices_ + (kWeights + taps_ + place) * kSlice; }
+
+  template <class Stage>
+  WG_INLINE void filter_slices(Range rows, Range fresh, const Stage& stage) {
+    row_.offset = 0;
+    for (Index c = part_.channels.begin; c < part_.channels.end; c += kSlice) {
+      const Range channels{c, min(c + kSlice, part_.channels.end)};
+      float* room = slices_ + row_.offset;
+      if (rows.begin == part_.rows.begin) copy_filters(room, channels);
+      stage(channels);
+      if (channels.end < part_.channels.end)
+        look_ahead(rows.begin, fresh.begin, channels.end);
+      else
+        look_ahead(rows.end, fresh.end, part_.channels.begin);
+      row_.bias = room + kBias * kSlice, row_.weights = room + kWeights * kSlice;
+      filter(rows, channels);
+      if (has_steps_) row_.offset += slice_size_;
+    }
+  }
 
   void list_arrivals(Range rows) {
     arrivals_.count = 0;
@@ -289,20 +309,16 @@ class StagedTask : Task {
       for (Index c = channels.begin; c < channels.begin + kSlice; c += kLanes, to += kLanes)
         store(to, from && c < channels.end ? load(from + c, channels.end - c) : Vec{});
     };
-    copy(nullptr), copy(conv_.epilogue.bias);
+    copy(nullptr), copy(conv_.expansion ? conv_.expansion->epilogue.bias : nullptr),
+        copy(conv_.epilogue.bias);
     for (Index tap = 0; tap < taps_; ++tap) copy(conv_.weights + tap * conv_.y.channels);
   }
 
-  void stage(Range rows, Range channels) const {
-    const Expansion* expansion = conv_.expansion;
-    if (!expansion)
-      return copy_slice(arrivals_, row_.offset, conv_.groups, conv_.x.channels, channels);
-    expand_slice(arrivals_, row_.offset, *expansion, conv_.x.channels, channels);
-    if (!expansion->epilogue.rest) return;
+  void activate(Range rows, Range channels) const {
     const Output line{pixel_at(0) + row_.offset, 1, 1, ring_pixels_, kSlice, 0, 0, kSlice};
     for_each_run(rows, [&](const float*, Index place, Index count) WG_LAMBDA {
-      expansion->epilogue.finish(line, 0, 0, {place, place + count},
-                                 {0, round_up(channels.size(), kLanes)});
+      conv_.expansion->epilogue.finish(line, 0, 0, {place, place + count},
+                                       {0, round_up(channels.size(), kLanes)});
     });
   }
 
@@ -319,7 +335,7 @@ class StagedTask : Task {
 
   const Index taps_, slice_size_;
   const bool has_steps_;
-  float* slices_;  // [slice][zeros, the bias, the weights, the ring's pixels][kSlice]
+  float *slices_, *expander_scratch_;
   Arrivals arrivals_;
 };
 

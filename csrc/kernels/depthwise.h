@@ -9,6 +9,7 @@ namespace wingrad::WG_ISA {
 struct Expansion {
   const float* weights;  // from pack_weights
   Epilogue epilogue;     // a bias and an activation, which reads nothing else
+  const float* surveys;  // from survey_panels, if its products may be paired
 };
 
 // Depthwise convolution has one input and one output in each group.

@@ -1,5 +1,6 @@
 // The launches of depthwise convolution and of narrow groups.
 #include "kernels/depthwise.h"
+#include "kernels/paired.h"
 
 namespace wingrad::WG_ISA {
 namespace {
@@ -72,7 +73,8 @@ WG_KERNEL(convolve_depthwise_block) {
     return depthwise_convolution(conv);
   }
   const EpilogueRecord first(arguments, y);
-  const Expansion expansion{weights, first.epilogue};
+  const float* surveys = arguments.floats_if_any(Surveys<float>::size(conv.x.channels, y.channels));
+  const Expansion expansion{weights, first.epilogue, surveys};
   const Epilogue& own = expansion.epilogue;
   require(own.bias && !own.residual.data && !own.gate.data &&
               (!own.rest || own.rest->formula.inputs() == 1),

@@ -1,5 +1,7 @@
 #include "kernels/depthwise_staging.h"
 
+#include <new>
+
 #include "kernels/sums.h"
 
 namespace wingrad::WG_ISA {
@@ -10,7 +12,8 @@ WG_INLINE void expand_pixels(const Arrivals& pixels, Index first, Index offset, 
                              const float* weights, const float* bias, const Epilogue& epilogue) {
   const float* x[Rows];
   WG_UNROLL for (int row = 0; row < Rows; ++row) x[row] = pixels.from[first + row];
-  WG_UNROLL for (int row = 0; row < Rows; ++row) prefetch_to_write(address(pixels.to[first + row], offset));
+  WG_UNROLL for (int row = 0; row < Rows; ++row)
+      prefetch_to_write(address(pixels.to[first + row], offset));
   Sums<Rows, Vectors> sums;
   sums.each([&](int row, int vector)
                 WG_LAMBDA { sums.at[row][vector] = load(bias + vector * kLanes); });
@@ -34,13 +37,8 @@ WG_INLINE void expand_pixels(const Arrivals& pixels, Index first, Index offset, 
   }
 }
 
-}  // namespace
-
-void expand_slice(Arrivals pixels, Index offset, const Expansion& expansion, Index depth,
-                  Range channels) {
-  alignas(64) float bias[kSlice] = {};
-  copy_floats(expansion.epilogue.bias + channels.begin, bias, channels.size());
-  const float* weights = expansion.weights + channels.begin * depth;
+void expand_plainly(Arrivals pixels, Index offset, Index depth, const float* weights,
+                    const float* bias, const Epilogue& epilogue, Range channels) {
   // Each group of rows fetches its share of the next panel.
   Address next = address(weights, kSlice * depth);
   const Index lines = ceil_div(kSlice * depth / kLine, max(1, pixels.count / kRows));
@@ -51,11 +49,45 @@ void expand_slice(Arrivals pixels, Index offset, const Expansion& expansion, Ind
       rows = left >= 2 * kRows ? kRows : left > kRows ? (left + 1) / 2 : left;
       for (Index line = 0; line < lines; ++line, next += 64) prefetch_to_l2(next);
       with_constant<kRows>(rows, [&](auto count) WG_LAMBDA {
-        expand_pixels<count, vectors>(pixels, first, offset, depth, weights, bias,
-                                      expansion.epilogue);
+        expand_pixels<count, vectors>(pixels, first, offset, depth, weights, bias, epilogue);
       });
     }
   });
+}
+
+bool pairs_pay(Index pixels, Index depth, Index channels) {
+  const Grid whole = BalancedRows::grid(max(1, pixels), channels, 8 * thread_count());
+  return whole.tasks() == 1 && depth <= kChunkDepth && pairing_pays(whole, depth, true);
+}
+
+}  // namespace
+
+Expander::Expander(const Depthwise& conv, Arrivals pixels, Index channels, float* scratch)
+    : expansion_(*conv.expansion),
+      pixels_(pixels),
+      depth_(conv.x.channels),
+      outputs_(conv.y.channels),
+      pairs_(expansion_.surveys && pairs_pay(pixels.count, depth_, channels)) {
+  if (pairs_) new (&balanced_) BalancedRows(product(), surveys().typical_size(0), scratch);
+}
+
+GatheredProduct Expander::product() const {
+  GatheredProduct product{pixels_.from, pixels_.count, 0, 1, depth_};
+  product.y = pixels_.to, product.rows = pixels_.count;
+  product.lower = expansion_.epilogue.lower, product.upper = expansion_.epilogue.upper;
+  return product;
+}
+
+void Expander::expand_slice(Range channels, Index offset, const float* bias) {
+  const float* weights = expansion_.weights + channels.begin * depth_;
+  if (!pairs_ || channels.size() < kSlice)
+    return expand_plainly(pixels_, offset, depth_, weights, bias + offset, expansion_.epilogue,
+                          channels);
+  GatheredProduct slice = product();
+  slice.b = weights, slice.bias = bias, slice.columns = {offset, offset + kSlice};
+  slice.next_b = Lookahead(address(weights, kSlice * depth_), kSlice * depth_,
+                           steps_of(slice.rows, depth_), 1);
+  balanced_.multiply(slice, *surveys().at(0, channels.begin / kSlice));
 }
 
 void copy_slice(Arrivals pixels, Index offset, const Groups& groups, Index inputs, Range channels) {

@@ -27,14 +27,18 @@ class Block {
     const Index zeros_size = round_up(segments.length, kLine), pointers = segments.count * rows_;
     const Index paired_size = pairs ? BalancedRows::scratch_size(rows_) : 0;
     const Index tables = pointers * (1 + segment_words_) * kFloatsPerPointer + segments.count;
-    float* const start = scratch(paired_size + zeros_size + tables);
-    float* const zeros = start + paired_size;
+    const Index prologue_size = conv.prologue ? conv.prologue->scratch_size(rows_) : 0;
+    float* const start = scratch(paired_size + prologue_size + zeros_size + tables);
+    float* const zeros = start + paired_size + prologue_size;
     paired_scratch_ = start;
     zero_floats(zeros, segments.length);
     patches_ = reinterpret_cast<const float**>(zeros + zeros_size);
     words_ = reinterpret_cast<Word*>(patches_ + pointers);
     is_needed_ = reinterpret_cast<bool*>(words_ + pointers * segment_words_);
     point_to_patches(conv, group, pixels, rows, zeros);
+    if (conv.prologue)
+      conv.prologue->apply(patches_, Cursor(rows.begin, conv.y.height, conv.y.width), rows_,
+                           start + paired_size);
     // A product as shallow as this would wait for its pixels.
     if (segments.count == 1 && !pixels.numbers && conv.depth.is_flat() &&
         max(conv.x.channels, conv.y.channels) <= Prefetches::kMostChannels)

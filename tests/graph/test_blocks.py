@@ -1,5 +1,6 @@
-"""The fusions within the blocks of mobile networks."""
+"""The fusions within the blocks of mobile networks and of DenseNet."""
 
+import numpy as np
 import pytest
 from graph.programs import assert_same, kernel, kinds, normal, optimized, steps
 
@@ -55,6 +56,68 @@ def test_the_squeeze_joins_the_convolution(first, squeeze):
 )
 def test_look_alikes_stay_apart(function):
     assert "fused_depthwise" not in kinds(optimized(function, X))
+
+
+def norm_for(channels):
+    mean, weight, bias, spread = (normal(channels, seed=seed) for seed in range(4))
+    variance = spread.abs() + 1
+    return lambda x: F.batch_norm(x, mean, variance, weight, bias)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "shape"),
+    [(2, 3, (3, 5)), (21, 40, (2, 9, 11)), (150, 130, (3, 8, 7)), (530, 200, (1, 14, 13))],
+)
+@pytest.mark.parametrize("value", [1, np.nan, -np.inf])
+def test_a_gate_or_a_norm_joins_the_product_after_it(inputs, outputs, shape, value):
+    (batch, *size), norm = shape, norm_for(inputs)
+    x, added = normal(batch, inputs, *size), normal(batch, outputs, *size)
+    x[-1, 1, 2] = value
+    pixel, convolve = [1] * len(size), getattr(F, f"conv{len(size)}d")
+    weight = normal(outputs, inputs, *pixel) / inputs**0.5
+    for gate in (normal(batch, inputs, *pixel), normal(1, inputs, *pixel)):
+        program = optimized(lambda x, gate: convolve(gate * x, weight) + added, x, gate)
+        assert kinds(program) == {"fused_gated_conv": 1}
+    for clamp in (F.relu, F.relu6):
+        program = optimized(lambda x, f=clamp: F.silu(convolve(f(norm(x)), weight)), x)
+        assert kinds(program) == {"fused_normed_conv": 1}
+
+
+NORM, WIDE = norm_for(6), kernel(20, 6)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.conv2d(F.silu(NORM(x)), EXPAND),
+        lambda x: F.conv2d((NORM(x) + x).relu(), EXPAND),
+        lambda x: F.conv2d(NORM(x).relu(), EXPAND, padding=1),
+        lambda x: F.conv2d(NORM(x).relu(), WIDE),
+        lambda x: [F.conv2d(y := NORM(x).relu(), EXPAND), y],
+        lambda x: F.conv2d(x * x[:, :1], EXPAND),
+        lambda x: F.conv2d(x * x[..., :1], EXPAND),
+    ],
+)
+def test_other_inputs_are_computed_beforehand(function):
+    assert kinds(optimized(function, X))["fused_conv"] == 1
+
+
+@pytest.mark.parametrize(
+    ("pool", "comes_first"),
+    [
+        (lambda y: F.avg_pool2d(y, 2), True),
+        (lambda y: F.avg_pool2d(y, 2, ceil_mode=True), True),
+        (lambda y: F.adaptive_avg_pool2d(y, 1), True),
+        (lambda y: F.avg_pool2d(y, 3, 2, 1), False),
+        (lambda y: F.avg_pool2d(y, 3, 1), False),
+        (lambda y: F.avg_pool2d(y.relu(), 2), False),
+    ],
+)
+def test_an_average_moves_before_the_product(pool, comes_first):
+    x = X.clone()
+    x[0, 1, 2, 3], x[1, 2, 4, 4], x[1, 3, 5, 5] = np.nan, np.inf, -np.inf
+    program = optimized(lambda x: pool(F.conv2d(x, EXPAND, BIAS)), x)
+    assert (steps(program)[0].kind == "avg_pool") == comes_first
 
 
 class Block(nn.Module):

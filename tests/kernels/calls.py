@@ -114,9 +114,11 @@ class Programs(Random):
                 else x[:, :1].repeat(1, channels, 1, 1)
             )
             y = F.silu(F.conv2d(x, weight, bias, stride, 1, groups=channels))
-            return y, y.mean((2, 3))
+            return F.conv2d(y * y.mean((2, 3), keepdim=True), projection)
 
+        projection, vector = self._tensor(self.size(40), channels, 1, 1), self._tensor(x.shape[1])
         self._run(block, x)
+        self._run(lambda x: F.conv2d(F.batch_norm(x, vector, vector.abs()).relu(), expansion), x)
 
     def winograd(self):
         channels, kernel = self.size(40) + 7, self.pick((3, 3), (3, 3), (5, 5), (1, 3), (7, 1))

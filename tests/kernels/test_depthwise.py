@@ -117,6 +117,15 @@ def test_a_block_that_is_cut_into_bands_strips_and_slices(stride, expands, threa
     assert_block(np.random.default_rng(stride), x, 203, window, expands)
 
 
+@pytest.mark.parametrize(("inputs", "size"), [(96, (14, 13)), (163, (7, 9)), (256, (30, 19))])
+def test_an_expansion_that_is_deep_enough_for_paired_products(inputs, size, threads):
+    threads(2)
+    x = normal((1, inputs, *size), 0)
+    x[0, 5, 2, 3], x[0, :, 4, 1], x[0, 9, 6, 8] = np.inf, 0, 30  # these get the plain sum
+    window = (3, 3), (1, 1), ((1, 1), (1, 1)), (1, 1)
+    assert_block(np.random.default_rng(inputs), channels_last(x), 500, window)
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 def test_a_block_spreads_what_is_not_finite_as_its_parts_do(value):
     rng, x = np.random.default_rng(1), normal((2, 6, 9, 8), 0)

@@ -163,10 +163,33 @@ def _depthwise(
     return [y, y.sum(tuple(range(2, y.ndim)))] if with_sums else [y]
 
 
+def _gated_conv(
+    x: Tensor, weight: Tensor, bias: Tensor, gate: Tensor, *others: Tensor, **attrs: Any
+) -> Tensor:
+    """A fused 1x1 convolution of `x * gate`. The gate has one pixel."""
+    return _expand(CONV, x * gate, weight, bias, *others, packs_once=True, **attrs)
+
+
+def _normed_conv(
+    x: Tensor, weight: Tensor, bias: Tensor, *others: Tensor, clamp: Formula | None, **attrs: Any
+) -> Tensor:
+    """Likewise of `clamp((x - center) * scale + shift)`. `others` begin with those vectors."""
+    x = _affine(x, *others[:3], activation=clamp)
+    return _expand(CONV, x, weight, bias, *others[3:], packs_once=True, **attrs)
+
+
 FUSED_DEPTHWISE = Composite("fused_depthwise", _depthwise)
+FUSED_GATED_CONV = Composite("fused_gated_conv", _gated_conv)
+FUSED_NORMED_CONV = Composite("fused_normed_conv", _normed_conv)
+
+# The inputs that come before an activation's operands and a residual.
+_OWN_INPUTS = dict.fromkeys(FUSED.values(), 3) | {
+    FUSED_AFFINE: 4,
+    FUSED_GATED_CONV: 4,
+    FUSED_NORMED_CONV: 6,
+}
 
 
 def has_residual(op: Op, inputs: int, activation: Formula | None) -> bool:
     """If so, it is the last input."""
-    own = 4 if op is FUSED_AFFINE else 3 if op in FUSED.values() else inputs
-    return inputs > own + (activation.inputs - 1 if activation else 0)
+    return inputs > _OWN_INPUTS.get(op, inputs) + (activation.inputs - 1 if activation else 0)

@@ -71,6 +71,8 @@ def work_of(signature: Signature, is_native: bool = False) -> Work:
     kind, size = op.name.removeprefix("fused_"), prod(outputs[0].shape)
     if op in VIEWS and op is not RESHAPE and not is_native:
         return work.elsewhere("view")
+    if kind in ("gated_conv", "normed_conv"):
+        return _convolution(work, "conv", None)
     if kind in ("conv", "conv_transpose", "conv_weight_grad"):
         return _convolution(work, kind, getattr(kernel, "multiplications", None))
     if kind == "depthwise":  # for each input pixel, an expansion uses each of its weights once

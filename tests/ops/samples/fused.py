@@ -94,6 +94,26 @@ def depthwise(name, *inputs, stride=1, with_sums=False):
     return Sample(name, call, *inputs, oracle=oracle, symbolic=(0,))
 
 
+def prologue(name, op, before, *operands, **attrs):
+    """A 1x1 convolution of `before(x, *operands)`, with a residual and a SiLU."""
+    attrs["geometry"] = Geometry((1, 1), ((0, 0), (0, 0)), (1, 1))
+    attrs["activation"] = fused.Formula.of(activations.SILU)
+
+    def oracle(m, x, weight, bias, *others):
+        functional = m.nn.functional
+        return functional.silu(
+            functional.conv2d(before(x, *others[:-1]), weight, bias) + others[-1]
+        )
+
+    inputs = IMAGE, normal(3, 4, 1, 1) / 2, normal(3), *operands, normal(2, 3, 7, 6)
+    return Sample(name, lambda m, *tensors: apply(op, *tensors, **attrs), *inputs, oracle=oracle)
+
+
+def normed(x, *vectors):
+    center, scale, shift = (each[:, None, None] for each in vectors)
+    return ((x - center) * scale + shift).relu()
+
+
 def elementwise(name, oracle, *inputs, reduction=None, results=(4,)):
     """Of `a * b`, `tanh(a * b)` and `tanh(a * b) + a`, which are the values 2 to 4."""
     steps = [(MUL, (0, 1)), (activations.TANH, (2,)), (ADD, (3, 0))]
@@ -133,6 +153,14 @@ SAMPLES = [
     depthwise("depthwise_sums", IMAGE, normal(4, 1, 3, 3) / 3, normal(4), stride=2, with_sums=True),
     depthwise(
         "depthwise_expanded", SIGNAL, normal(6, 1, 3), normal(6), normal(6, 4, 1) / 2, normal(6) / 2
+    ),
+    prologue("gated_conv", fused.FUSED_GATED_CONV, lambda x, gate: x * gate, normal(2, 4, 1, 1)),
+    prologue(
+        "normed_conv",
+        fused.FUSED_NORMED_CONV,
+        normed,
+        *normal(3, 4),
+        clamp=fused.Formula.of(activations.RELU),
     ),
     affine("affine", IMAGE, *normal(3, 4)),
     affine("affine_residual", IMAGE, *normal(3, 4), IMAGE[::-1] * 2),

@@ -14,6 +14,7 @@ from wingrad.backends.cpu import (  # noqa: F401
     optimizer,
     padding,
     pooling,
+    prologues,
     recurrent,
     resize,
     rms_norm,

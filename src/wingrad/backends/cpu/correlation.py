@@ -187,6 +187,11 @@ class Correlation:
         return cls(inputs, outputs, window, 1, window.kernel)
 
     @classmethod
+    def pointwise(cls, inputs: int, outputs: int, algorithm: str) -> Correlation:
+        window = Window((1, 1), (1, 1), (0, 0), (1, 1))
+        return cls(inputs, outputs, window, 1, window.kernel, may_pair=algorithm != "direct")
+
+    @classmethod
     def cheapest(
         cls,
         x: Shape,
@@ -269,7 +274,7 @@ class Correlation:
         return (self.depth.kernel, *self.window.kernel) if self.depth else self.window.kernel
 
     @property
-    def direct_size(self) -> int:
+    def _direct_size(self) -> int:
         diagonals = self.inputs // self.groups * self.outputs
         return prod(self.kernel) * (diagonals if self.is_narrow else self._matrix_size())
 
@@ -283,13 +288,13 @@ class Correlation:
 
     @property
     def on_demand_size(self) -> int:
-        return _LINE + self.direct_size
+        return _LINE + self._direct_size
 
     @property
     def packed_size(self) -> int:
         if self.tile:
             return _round_up(self.tiles_size + self.on_demand_size, _LINE)
-        return _round_up(self.direct_size + self._surveys_size, _LINE)
+        return _round_up(self._direct_size + self._surveys_size, _LINE)
 
     @property
     def _surveys_size(self) -> int:
@@ -300,9 +305,13 @@ class Correlation:
             return 0
         return self.groups * -(-depth // _LEAST_CHUNK) * (1 + panels * (panel + 1))
 
-    def _surveys(self, packed: View) -> View | None:
+    def values_in(self, packed: View) -> View:
+        """Of a form without tiles."""
+        return packed.narrowed(0, 0, self._direct_size)
+
+    def surveys_in(self, packed: View) -> View | None:
         size = self._surveys_size
-        return packed.narrowed(0, self.direct_size, size) if size else None
+        return packed.narrowed(0, self._direct_size, size) if size else None
 
     def pack(self, launches: Launches, weight: View, packed: View, findings: View) -> None:
         """From (outputs, inputs / groups, *kernel)."""
@@ -311,18 +320,18 @@ class Correlation:
             self.pack_for_tiles(launches, weight, packed, findings)
             launches.add("count", packed.narrowed(0, self.tiles_size, 1), 0, 0)
         elif self.is_narrow:
-            taps = packed.narrowed(0, 0, self.direct_size)
+            taps = self.values_in(packed)
             launches.add("pack_diagonals", weight, self.groups, taps)
             launches.add("flag_non_finite", taps.sliced((None,)), findings.narrowed(0, 1, 1))
         else:
             to, zeros = (
-                packed.narrowed(0, 0, self.direct_size),
+                self.values_in(packed),
                 locality.chance_zeros(prod(weight.shape)),
             )
             launches.add(
                 "pack_directly", _packable(launches, weight), self.groups, to, findings, zeros
             )
-            if surveys := self._surveys(packed):
+            if surveys := self.surveys_in(packed):
                 sizes = self.outputs // self.groups, prod(self.kernel), self.inputs // self.groups
                 launches.add("survey_panels", self.groups, sizes, to, surveys)
 
@@ -364,7 +373,7 @@ class Correlation:
             room = packed.narrowed(0, self.tiles_size, self.on_demand_size)
             self.fill_in(launches, x, weight, room, findings, y, epilogue, doubts)
             return
-        depth, values = self._depth(x, y), packed.narrowed(0, 0, self.direct_size)
+        depth, values = self._depth(x, y), self.values_in(packed)
         arranged = partial(self._arranged, launches)
         (x, window), y, epilogue = self._input(launches, x, y), arranged(y), epilogue.on(arranged)
         if self.is_narrow:
@@ -372,7 +381,7 @@ class Correlation:
                 "convolve_depthwise", x, y, window, self.groups, values, epilogue.arguments()
             )
             return
-        weights = values, findings, self._surveys(packed)
+        weights = values, findings, self.surveys_in(packed)
         for part, own, finish in self._in_regions(y, window, epilogue):
             launches.add("convolve", x, part, own, self.groups, depth, weights, finish.arguments())
 

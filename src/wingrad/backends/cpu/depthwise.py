@@ -13,8 +13,6 @@ from wingrad.core.spec import Spec
 from wingrad.ops.convolution import Geometry
 from wingrad.ops.fused import FUSED_DEPTHWISE, Formula
 
-_POINTWISE = Window((1, 1), (1, 1), (0, 0), (1, 1))
-
 
 def _is_served(x: Spec, weight: Spec, *others: Spec, **_: Any) -> bool:
     return are_floats(x, weight, *others) and x.ndim <= 4 and weight.shape[0] != 1
@@ -38,7 +36,7 @@ def _depthwise(
     second = _stage(launches, filters, weight, bias, activation)
     first = None
     if expansion:
-        product = Correlation.direct(x.shape[1], channels, _POINTWISE)
+        product = Correlation.pointwise(x.shape[1], channels, geometry.algorithm)
         first = _stage(launches, product, expansion[0], expansion[1], expansion_activation)
     y = launches.result(channels_last(x.ndim), may_have_gaps=True)
     sums = launches.result(index=1) if with_sums else None
@@ -52,5 +50,7 @@ def _stage(
     launches: Launches, form: Correlation, weight: View, bias: View, activation: Formula | None
 ) -> tuple[Any, ...]:
     """The packed weight and the epilogue of one of the two convolutions."""
-    packed = packed_for(launches, form, weight)[0].narrowed(0, 0, form.direct_size)
-    return packed, Epilogue(launches.dense(bias), activation=activation).arguments()
+    packed = packed_for(launches, form, weight)[0]
+    finish = Epilogue(launches.dense(bias), activation=activation).arguments()
+    surveys = () if form.is_depthwise else (form.surveys_in(packed),)
+    return form.values_in(packed), finish, surveys

@@ -85,6 +85,12 @@ class Epilogue(NamedTuple):
         return self.bias, self.residual, *bounds, None, steps
 
 
+def bounds_of(formula: Formula | None) -> tuple[float, float] | None:
+    """None unless the formula is at most a clamp."""
+    bounds, rest = _split(formula) if formula else ((-inf, inf), None)
+    return None if rest else bounds
+
+
 def _split(formula: Formula) -> tuple[tuple[float, float], Formula | None]:
     """A leading clamp fits in a kernel's registers. This gives its bounds, and what is left."""
     (op, attrs, operands), *later = formula.steps

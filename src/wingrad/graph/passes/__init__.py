@@ -12,6 +12,7 @@ from wingrad.graph.passes.fusion import fuse
 from wingrad.graph.passes.gating import fuse_gates
 from wingrad.graph.passes.normalization import fuse_normalization
 from wingrad.graph.passes.packing import pack_weights_once
+from wingrad.graph.passes.pointwise import fuse_prologues, pool_first
 from wingrad.graph.passes.pruning import prune
 from wingrad.graph.passes.recurrent import drop_unread_history
 from wingrad.graph.passes.rewrites import apply_rewrites
@@ -28,6 +29,7 @@ PASSES = (
     fuse,
     fold_batch_norm,
     fuse,  # what followed a batch norm now follows a product
+    pool_first,
     fuse_normalization,
     fuse_gates,
     expand_composites,
@@ -35,6 +37,7 @@ PASSES = (
     fuse_epilogues,
     pack_weights_once,
     fuse_depthwise,
+    fuse_prologues,
 )
 
 

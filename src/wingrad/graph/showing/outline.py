@@ -22,6 +22,8 @@ from wingrad.ops.fused import (
     FUSED_CONV,
     FUSED_CONV_TRANSPOSE,
     FUSED_DEPTHWISE,
+    FUSED_GATED_CONV,
+    FUSED_NORMED_CONV,
     Formula,
     Reduction,
     has_residual,
@@ -30,7 +32,17 @@ from wingrad.ops.slicing import Span
 from wingrad.ops.taking import Lookup
 from wingrad.ops.windows import Window
 
-_CONVOLUTIONS = frozenset({CONV, CONV_TRANSPOSE, FUSED_CONV, FUSED_CONV_TRANSPOSE, FUSED_DEPTHWISE})
+_CONVOLUTIONS = frozenset(
+    {
+        CONV,
+        CONV_TRANSPOSE,
+        FUSED_CONV,
+        FUSED_CONV_TRANSPOSE,
+        FUSED_DEPTHWISE,
+        FUSED_GATED_CONV,
+        FUSED_NORMED_CONV,
+    }
+)
 _MOST_NUMBERS = 6  # of a constant that is written out
 _LONGEST_TUPLE = 8
 _LONGEST_FORMULA = 20  # of a size, in letters
@@ -40,6 +52,7 @@ _UNSAID = frozenset({"device", "dtype", "shape", "activation", "packs_once"})
 USUAL = {
     "algorithm": "auto",
     "ceil_mode": False,
+    "clamp": None,
     "count_include_pad": True,
     "dilation": 1,
     "expansion_activation": None,
