@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import wingrad as wg
-from kernels.harness import assert_close, normal
+from kernels.harness import assert_close, norm, normal
+from wingrad.backends.cpu import runtime
 from wingrad.ops import cells
 from wingrad.ops.recurrent import recur
 
@@ -64,14 +65,30 @@ def check(name, options, steps, batch, units, choose):
     options = options | {"bidirectional": choose.random() < 0.5}
     lengths = choose.choice([None, [choose.randint(1, steps) for _ in range(batch)]])
     x = normal((steps, batch, choose.randint(1, 20)), seed=0)
-    for actual, expected in both(name, options, x, units, lengths):
-        assert_close(actual, expected, 5e-6, (options, x.shape, units, lengths))
+    with wg.conv_algorithm("direct"):  # Winograd's inner product bounds only the norm of its errors
+        for actual, expected in both(name, options, x, units, lengths):
+            assert_close(actual, expected, 5e-6, (options, x.shape, units, lengths))
 
 
 @pytest.mark.parametrize("sizes", SIZES, ids=str)
 @pytest.mark.parametrize(("name", "options"), KINDS)
 def test_values_and_gradients(name, options, sizes):
     check(name, options, *sizes, random.Random(f"{name}{options}{sizes}"))
+
+
+@pytest.mark.parametrize("name", ["GRU", "LSTM"])
+def test_large_products_may_pair_their_terms_unless_the_plain_sum_is_asked_for(name):
+    x = normal((12, 20, 160), seed=0)
+
+    def run(may_pair, algorithm):
+        wg.manual_seed(0)
+        with runtime.use_inner_product(may_pair), wg.conv_algorithm(algorithm):
+            return [*both(name, {}, x, 160)]
+
+    for actual, expected in run(True, "auto"):
+        assert norm(actual - expected) <= 2e-6 * norm(expected)
+    for (asked, _), (plain, _) in zip(run(True, "direct"), run(False, "auto"), strict=True):
+        np.testing.assert_array_equal(asked, plain)
 
 
 @pytest.mark.slow

@@ -7,8 +7,9 @@ gradients of the input and of the weights are then a few large products.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from wingrad.core.composite import Composite
 from wingrad.core.dim import differ, known
@@ -16,6 +17,7 @@ from wingrad.core.dispatch import dispatch
 from wingrad.core.dtype import int64
 from wingrad.core.mode import mode
 from wingrad.core.op import Call, Gradients
+from wingrad.core.precision import conv_algorithm, current_conv_algorithm
 from wingrad.core.spec import Shape, Spec, require_float
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DTypeError, ShapeError
@@ -61,11 +63,13 @@ def _require_shape(name: str, spec: Spec, shape: Shape) -> None:
         raise ShapeError(f"{name} must have the shape {shape}, not {spec.shape}")
 
 
-def _infer(x: Spec, *others: Spec, cells: Cells, saves: bool) -> list[Spec]:
+def _infer(x: Spec, *others: Spec, cells: Cells, saves: bool, is_plain: bool) -> list[Spec]:
     cell, count, given = cells[0], len(cells), Operands(others, cells)
     require_float(x, *(others if given.lengths is None else others[:-1]))
     if x.ndim != 3 or x.shape[0] == 0:
         raise ShapeError("the input must be (steps, batch, features), with at least one step")
+    if given.weights[0].hidden.ndim != 2:
+        raise ShapeError("the state's weight must be a matrix")
     (steps, batch, features), (rows, outputs) = x.shape, given.weights[0].hidden.shape
     units = rows // cell.gates
     for w in given.weights:
@@ -134,27 +138,37 @@ def _step(
     return state, [state[0], _joined(gates), _joined(history)] if saves else state[:1]
 
 
-def _expand(x: Tensor, *others: Tensor, cells: Cells, saves: bool) -> list[Tensor]:
+def _products(is_plain: bool) -> AbstractContextManager[None]:
+    return conv_algorithm("direct") if is_plain else nullcontext()
+
+
+def _expand(x: Tensor, *others: Tensor, cells: Cells, saves: bool, is_plain: bool) -> list[Tensor]:
     given, results = Operands(others, cells), []
     for direction, (cell, w) in enumerate(zip(cells, given.weights, strict=True)):
-        state, (y, *saved) = _sweep(
-            partial(_step, cell, w, saves),
-            [part[direction] for part in given.state],
-            [x @ w.input.T + w.input_bias],
-            given.lengths,
-            cell.is_reversed,
-        )
+        with _products(is_plain):
+            state, (y, *saved) = _sweep(
+                partial(_step, cell, w, saves),
+                [part[direction] for part in given.state],
+                [x @ w.input.T + w.input_bias],
+                given.lengths,
+                cell.is_reversed,
+            )
         results.append([y, *state, *saved])
     outputs, *rest = zip(*results, strict=True)
     return [_joined(outputs), *map(stack, rest)]
 
 
-def _gradient(call: Call, *grads: Tensor | None, cells: Cells, saves: bool) -> Gradients:
-    results = 1 + cells[0].states
+def _gradient(call: Call, *grads: Tensor | None, **attrs: Any) -> Gradients:
     # Only a second derivative reaches what was saved.
-    if not saves or any(grad is not None for grad in grads[results:]):
-        return RECURRENT.differentiate_expansion(call, *grads, cells=cells, saves=saves)
-    pairs = zip(grads[:results], call.outputs, strict=False)
+    if not attrs["saves"] or any(grad is not None for grad in grads[-2:]):
+        return RECURRENT.differentiate_expansion(call, *grads, **attrs)
+    with _products(attrs["is_plain"]):
+        return _sweep_back(call, grads[:-2], attrs["cells"])
+
+
+def _sweep_back(call: Call, grads: Gradients, cells: Cells) -> Gradients:
+    results = len(grads)
+    pairs = zip(grads, call.outputs, strict=False)
     d_y, *d_last = (
         call.inputs[0].new_zeros(y.shape) if grad is None else grad for grad, y in pairs
     )
@@ -180,7 +194,7 @@ def _gradient(call: Call, *grads: Tensor | None, cells: Cells, saves: bool) -> G
 
 # Takes x (steps, batch, features) and the `Operands`. Gives each step's h, as (steps, batch,
 # directions * outputs), and the last state. If it `saves`, then also the gates and the history,
-# each (directions, steps, batch, width).
+# each (directions, steps, batch, width). `is_plain` is as for `MATMUL`.
 RECURRENT = Composite(
     "recurrent",
     _expand,
@@ -257,4 +271,5 @@ def recur(
     """The output and the last state. `weights` are the `Weights` of each direction in turn."""
     inputs = (x, *state, *weights) if lengths is None else (x, *state, *weights, lengths)
     saves = _is_taped(inputs) and all(cell.is_usual for cell in cells)
-    return dispatch(RECURRENT, inputs, {"cells": cells, "saves": saves})[: 1 + len(state)]
+    attrs = {"cells": cells, "saves": saves, "is_plain": current_conv_algorithm() == "direct"}
+    return dispatch(RECURRENT, inputs, attrs)[: 1 + len(state)]

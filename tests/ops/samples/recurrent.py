@@ -65,6 +65,13 @@ SAMPLES = [
         match="at least one step",
     ),
     Sample(
+        "flat_weight",
+        lambda m, x, h, w, r, *biases: ours(cells.Gru)(m, x, h, w, r[0], *biases),
+        *inputs(cells.Gru),
+        error=wg.ShapeError,
+        match="must be a matrix",
+    ),
+    Sample(
         "state_for_two_directions",
         ours(cells.Gru),
         *inputs(cells.Gru, 2)[:6],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import eq
 from typing import Any
 
@@ -122,15 +122,21 @@ def _layer(
     return _CELLS.index(type(cells[0])), len(cells), descends, sizes, lengths
 
 
-def _project(launches: Launches, x: View, w: Weights[View], gates: View) -> None:
+def _project(launches: Launches, x: View, w: Weights[View], gates: View, is_plain: bool) -> None:
     correlation = Correlation.direct(w.input.shape[1], w.input.shape[0], _POINTWISE)
+    correlation = replace(correlation, may_pair=not is_plain)
     packed, findings = packed_for(launches, _InputForm(correlation), w.input)
     epilogue = Epilogue(launches.dense(w.input_bias))
     correlation.run(launches, _as_pixels(x), w.input, packed, findings, _as_pixels(gates), epilogue)
 
 
 def _sweep(
-    launches: Launches, cells: Cells, x: View, given: Operands[View], results: Sequence[View]
+    launches: Launches,
+    cells: Cells,
+    x: View,
+    given: Operands[View],
+    results: Sequence[View],
+    is_plain: bool,
 ) -> None:
     """Writes the results of `RECURRENT`."""
     x, cell, count = _adjacent(launches, x), cells[0], len(cells)
@@ -152,7 +158,7 @@ def _sweep(
         if projects:
             weights += launches.dense(w.input_bias), _packed(launches, w.input, gates=cell.gates)
         else:
-            _project(launches, x, w, gates.sliced((direction,)))
+            _project(launches, x, w, gates.sliced((direction,)), is_plain)
         weights += launches.dense(w.hidden_bias), _packed(launches, w.hidden, gates=cell.gates)
         weights += [_packed(launches, w.extra)] if w.extra else []
     inputs = (features, x.broadcast_to((count, *x.shape))) if projects else 0
@@ -164,9 +170,11 @@ def _sweep(
     launches.add("recur", layer, bool(saved), inputs, sequences, states, weights)
 
 
-@native(RECURRENT, accepts=lambda x, *others, cells, saves: _serves(others, cells))
-def _recurrent(launches: Launches, x: View, *others: View, cells: Cells, saves: bool) -> list[View]:
-    _sweep(launches, cells, x, Operands(others, cells), results := _results(launches))
+@native(RECURRENT, accepts=lambda x, *others, cells, **_: _serves(others, cells))
+def _recurrent(
+    launches: Launches, x: View, *others: View, cells: Cells, saves: bool, is_plain: bool
+) -> list[View]:
+    _sweep(launches, cells, x, Operands(others, cells), results := _results(launches), is_plain)
     return results
 
 
@@ -175,7 +183,7 @@ def _recurrent_step(launches: Launches, x: View, *others: View, cell: Cell) -> l
     given, results = Operands(others, (cell,)), _results(launches)
     given.state = [part.sliced((None,)) for part in given.state]
     outputs = [each.sliced((None,)) for each in (launches.empty(results[0].shape), *results)]
-    _sweep(launches, (cell,), x.sliced((None,)), given, outputs)
+    _sweep(launches, (cell,), x.sliced((None,)), given, outputs, is_plain=True)
     return results
 
 

@@ -59,6 +59,7 @@ USUAL = {
     "fill": -inf,
     "groups": 1,
     "guard": "none",
+    "is_plain": False,
     "is_causal": False,
     "keepdims": False,
     "masking": (),

@@ -30,7 +30,9 @@ def _stacked(g: Draft, operator: str, parts: list[Wire], shape: list[int]) -> Wi
 
 
 @exporter(RECURRENT)
-def _recurrent(g: Draft, x: Wire, *others: Wire, cells: Cells, saves: bool) -> list[Wire] | None:
+def _recurrent(
+    g: Draft, x: Wire, *others: Wire, cells: Cells, saves: bool, is_plain: bool
+) -> list[Wire] | None:
     """ONNX has no projection, and runtimes have none of the three operators in float64."""
     given, operator = Operands(others, cells), _OPERATORS.get(type(cells[0]))
     if not operator or saves or x.dtype is float64 or not all(cell.is_usual for cell in cells):
