@@ -120,6 +120,16 @@ def test_an_average_moves_before_the_product(pool, comes_first):
     assert (steps(program)[0].kind == "avg_pool") == comes_first
 
 
+@pytest.mark.parametrize("groups", [2, 5])
+def test_shuffled_channels_stay_last(groups):
+    def shuffled(x):
+        return expanded(x).unflatten(1, (groups, -1)).transpose(1, 2).flatten(1, 2)
+
+    optimized(shuffled, X)
+    with wg.no_grad():
+        assert wg.function(shuffled)(X).numpy().strides[1] == 4
+
+
 class Block(nn.Module):
     def __init__(self):
         super().__init__()

@@ -134,11 +134,13 @@ def shares(packed: View, forms: Sequence[Form]) -> list[View]:
     return views
 
 
-def _are_narrow(inputs: int, outputs: int, groups: int) -> bool:
+def _are_narrow(inputs: int, outputs: int, groups: int, kernel: Pair) -> bool:
     """Whether groups fit csrc/kernels/depthwise.h, and would leave lanes of a product idle."""
     if groups == 1:
         return inputs == outputs == 1
     inputs, outputs, lanes = inputs // groups, outputs // groups, _native.lanes()
+    if inputs == lanes and prod(kernel) <= 4:  # too few taps to repay each turn of the sums
+        return False
     return lanes % inputs == outputs % inputs == 0 and (inputs == 1 or outputs <= 2 * lanes)
 
 
@@ -228,7 +230,9 @@ class Correlation:
             direct_share=share,
         )
         lanes, tile = _native.lanes(), None
-        is_narrow = not depth and algorithm != "winograd" and _are_narrow(x[1], y[1], groups)
+        is_narrow = (
+            not depth and algorithm != "winograd" and _are_narrow(x[1], y[1], groups, window.kernel)
+        )
         if window.stride == (1, 1) and groups < max(x[1], y[1]) and not is_narrow:
             tile = choose_tile(
                 problem, lanes, algorithm=algorithm, transforms_weights=transforms_weights
@@ -253,7 +257,7 @@ class Correlation:
     def is_narrow(self) -> bool:
         """Whether the depthwise kernel runs it."""
         is_plain = self.tile is None and self.depth is None
-        return is_plain and _are_narrow(self.inputs, self.outputs, self.groups)
+        return is_plain and _are_narrow(self.inputs, self.outputs, self.groups, self.window.kernel)
 
     @property
     def algorithm(self) -> str:

@@ -30,7 +30,20 @@ def _clone(launches: Launches, x: View) -> View:
 
 @native(RESHAPE, **_any_dtype)
 def _reshape(launches: Launches, x: View, *, shape: Shape) -> View:
-    return launches.reshape(x, *shape) if all(shape) else launches.result()
+    if not all(shape):
+        return launches.result()
+    if _shuffles_channels(x, shape):
+        joined = launches.empty(x.shape, (0, *range(3, x.ndim), 1, 2), x.dtype)
+        for group in range(x.shape[2]):
+            launches.copy(x.narrowed(2, group, 1), joined.narrowed(2, group, 1))
+        x = joined
+    return launches.reshape(x, *shape)
+
+
+def _shuffles_channels(x: View, shape: Shape) -> bool:
+    """Whether it joins two axes of channels that lie last but swapped, as ShuffleNet does."""
+    joins = x.ndim > 3 and shape == (x.shape[0], x.shape[1] * x.shape[2], *x.shape[3:])
+    return joins and x.shape[2] in range(2, 9) and x.strides[1] == 1 and x.reshaped(shape) is None
 
 
 @native(PERMUTE, **_any_dtype)
