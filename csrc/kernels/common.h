@@ -22,6 +22,13 @@ constexpr Index max(Index a, Index b) { return a > b ? a : b; }
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 
+// The same number or pointer, which the compiler can no longer see through or hoist from a loop.
+template <class Value>
+WG_INLINE Value pinned(Value value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 // An odd number of cache lines. Rows at this stride spread over all the cache's sets.
 constexpr Index unaliased(Index floats) { return (ceil_div(floats, kLine) | 1) * kLine; }
 

@@ -140,7 +140,7 @@ void note(const Survey& survey, Index most_zeros, float* findings) {
 // Skipping zeros orders a sum by all of its inputs, and masked ones would show in the last bits.
 void convolve_directly(Convolution conv, Range groups, Pixels pixels, const float* findings) {
   conv.skips_padding = !findings[kNotFinite];
-  direct_convolution(conv, groups, pixels, !findings[kMasked]);
+  direct_convolution(conv, groups, pixels, !findings[kMasked] && !findings[kNotFinite]);
 }
 
 void convolve_doubtful(const Convolution& conv, const std::uint8_t* doubts, const float* findings) {

@@ -47,9 +47,9 @@ class Block {
 
   void run(Range columns, bool skips_zeros, const Surveys<const float>* surveys) {
     Index column = columns.begin;
-    // A few rows would not repay the look through the weights.
+    // With a few rows, the time goes to reading the weights.
     if (skips_zeros && rows_ >= 2 * kRows &&
-        skipping_pays(segments_.count * rows_, segments_.length, columns.size(),
+        skipping_pays(segments_.count * rows_, segments_.length, columns.size(), surveys,
                       [&](Index i) { return patches_[i]; })) {
       find_nonzeros();
       for (; column + kStrip <= columns.end; column += kStrip) multiply_strip(column);
@@ -128,9 +128,10 @@ class Block {
         const bool is_first = begins_at(done), is_last = ends_at(done + length);
         GatheredProduct product{patches_ + segment * rows_, 0, word * kWordBits, 1, length, b};
         const Index next = is_last ? kStrip * depth_ - done * kPanel : length * kPanel;
-        product.next_b = Lookahead(address(b, next), kWordBits * kPanel, sparse_steps_of(rows_), 3);
+        product.next_b =
+            Lookahead(address(b, next), kWordBits * kPanel, sparse_steps_of(rows_), kSparseLines);
         destination_.add(product, {column, column + kStrip}, is_first, is_last,
-                         Sparsity(words_of(segment, word), b, length, panel_stride));
+                         Sparsity(words_of(segment, word), panel_stride));
         b += length * kPanel;
         done += length;
       }

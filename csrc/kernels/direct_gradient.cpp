@@ -172,7 +172,7 @@ Input sparse_pixels(const WeightGradient& task) {
     const Cursor at(pixel, x.height, x.width);
     return x.pixel(at.n, at.y, at.x);
   };
-  return skipping_pays(x.pixels(), x.channels, y.channels, channels_of) ? x : Input{};
+  return skipping_pays(x.pixels(), x.channels, y.channels, false, channels_of) ? x : Input{};
 }
 
 }  // namespace

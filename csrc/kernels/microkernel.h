@@ -60,6 +60,11 @@ struct GatheredProduct {
   float lower, upper;
   const float* const* gate;  // [row], or null
   Lookahead next_b, pixels_ahead;
+
+  // As the chunks in the middle of a sum do, if there is no gate.
+  WG_INLINE bool only_adds() const {
+    return addend == y && !bias && lower == -kInfinity && upper == kInfinity;
+  }
 };
 
 // A is [row][kBlockDepth].

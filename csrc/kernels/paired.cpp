@@ -238,10 +238,9 @@ void BalancedRows::multiply(const GatheredProduct& product, const PanelSurvey& s
     row.addend = product.addend ? product.addend[row.number] : nullptr;
   }
   knows_outputs_ = true;
-  const bool only_adds = product.addend == product.y && !product.bias &&
-                         product.lower == -kInfinity && product.upper == kInfinity;
   Index refused[kMostRows];
-  const Index refusals = only_adds        ? multiply_groups<true, false>(product, survey, refused)
+  const Index refusals = product.only_adds()
+                             ? multiply_groups<true, false>(product, survey, refused)
                          : product.addend ? multiply_groups<true, true>(product, survey, refused)
                                           : multiply_groups<false, true>(product, survey, refused);
   // Such a row would most likely fail in the next panels too.

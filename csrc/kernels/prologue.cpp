@@ -32,14 +32,14 @@ void Prologue::apply(const float** pixels, Cursor at, Index count, float* to) co
   });
 }
 
-// The weights, whether they are masked and their surveys are as `convolve` takes them.
+// The weights, their findings and their surveys are as `convolve` takes them.
 WG_KERNEL(convolve_after_prologue) {
   const Input x = arguments.images();
   const Output y = arguments.result().images();
   require(x.batch == y.batch && x.height == y.height && x.width == y.width, "the sizes differ");
   const float* weights =
       arguments.floats(checked_product(round_up(y.channels, kLanes), x.channels));
-  const bool is_masked = *arguments.floats(1);
+  const float* findings = arguments.floats(2);
   const float* surveys = arguments.floats_if_any(Surveys<float>::size(x.channels, y.channels));
 
   Prologue prologue{arguments.operand().rows()};
@@ -53,7 +53,7 @@ WG_KERNEL(convolve_after_prologue) {
   const EpilogueRecord record(arguments, y);
   Convolution conv{x, weights, y, {{1, 1}, {1, 1}, {0, 0}, {1, 1}}, 1, record.epilogue};
   conv.surveys = surveys, conv.prologue = &prologue;
-  direct_convolution(conv, {0, 1}, {nullptr, y.pixels()}, !is_masked);
+  direct_convolution(conv, {0, 1}, {nullptr, y.pixels()}, !findings[0] && !findings[1]);
 }
 
 }  // namespace wingrad::WG_ISA

@@ -30,8 +30,11 @@ WG_INLINE void add_nonzeros(Sums<Rows, kStripVectors>& sums, const Sparsity& spa
     for (; steps; steps &= steps - 1) {
       const std::size_t k = unsigned(__builtin_ctzll(steps));
       Vec strip_row[kStripVectors];
-      WG_UNROLL for (int vector = 0; vector < kStripVectors; ++vector) strip_row[vector] =
-          load_from_strip(b + k * kPanel, sparsity.b_panel_stride, vector);
+      const float* from = b + k * kPanel;
+      WG_UNROLL for (int vector = 0; vector < kStripVectors; ++vector) {
+        if (vector % kVectors == 0) from = pinned(from + (vector ? sparsity.b_panel_stride : 0));
+        strip_row[vector] = load(from + vector % kVectors * kLanes);
+      }
       WG_UNROLL for (int row = 0; row < Rows; ++row) if (subset >> row & 1) {
         const Vec factor = splat(element(row, k));
         WG_UNROLL for (int vector = 0; vector < kStripVectors; ++vector) sums.at[row][vector] +=
@@ -70,27 +73,61 @@ void nonzeros_of_columns(const float* a, Index rows, Index depth, Word* words) {
   }
 }
 
-void multiply_gathered(const GatheredProduct& product, Sparsity sparsity) {
+namespace {
+
+// A row takes a few dozen steps, so all that it does beside them counts.
+template <bool Adds, bool Finishes>
+__attribute__((noinline)) void multiply_rows(const GatheredProduct& shared,
+                                             const Sparsity sparsity) {
+  const GatheredProduct product = shared;  // a local copy stays in registers across stores
+  const Index column = product.columns.begin;
+  const Vec lower = splat(product.lower), upper = splat(product.upper);
+  Vec bias[kStripVectors];
+  for (int i = 0; i < kStripVectors; ++i)
+    bias[i] = product.bias ? load(product.bias + column + i * kLanes) : Vec{};
   Lookahead next_b = product.next_b;
   const auto look = [&]() WG_LAMBDA {
-    WG_UNROLL for (int panel = 1; panel < kStrip / kPanel; ++panel) {
-      Lookahead other = next_b;
-      other.next += panel * sparsity.b_panel_stride * sizeof(float);
-      other.fetch<2>();
-    }
-    next_b.fetch<3>();
+    WG_UNROLL for (int panel = 1; panel < kStrip / kPanel; ++panel) Lookahead(next_b)
+        .skip(panel * sparsity.b_panel_stride * sizeof(float))
+        .fetch<kSparseLines>();
+    next_b.fetch<kSparseLines>();
   };
   for_each_group(product.rows, [&](auto rows, Index first) WG_LAMBDA {
-    if (product.addend != product.y || product.gate)
-      fetch_outputs<rows, kStripVectors>(product, first);
+    if (Finishes) fetch_outputs<rows, kStripVectors>(product, first);
     const float* a[rows];
-    for (int row = 0; row < rows; ++row) a[row] = product.a[first + row] + product.a_offset;
+    for (int row = 0; row < rows; ++row) a[row] = pinned(product.a[first + row] + product.a_offset);
+    if (kSparseRows == 1 && first + 2 < product.rows)
+      WG_UNROLL for (Index k = 0; k < kWordBits; k += kLine)
+          prefetch(address(product.a[first + 2], product.a_offset + k));
     Sums<rows, kStripVectors> sums;
     add_nonzeros(
         sums, sparsity, first, [&](int row, Index k) WG_LAMBDA { return a[row][k]; }, product.b,
         look);
-    finish(sums, product, first);
+    constexpr int kCount = rows;
+    WG_UNROLL for (int row = 0; row < kCount; ++row) {
+      float* y = pinned(product.y[first + row] + column);
+      const float* addend = !Finishes ? y
+                            : Adds    ? pinned(product.addend[first + row] + column)
+                                      : nullptr;
+      WG_UNROLL for (int i = 0; i < kStripVectors; ++i) {
+        Vec value = Finishes ? sums.at[row][i] + bias[i] : sums.at[row][i];
+        if (Adds) value += load(addend + i * kLanes);
+        store(y + i * kLanes, Finishes ? clamp(value, lower, upper) : value);
+      }
+      if (!Finishes || !product.gate) continue;
+      const float* gate = pinned(product.gate[first + row] + column);
+      WG_UNROLL for (Index i = 0; i < kStrip; i += kLanes)
+          store(y + i, gated(load(y + i), load(gate + i)));
+    }
   });
+}
+
+}  // namespace
+
+void multiply_gathered(const GatheredProduct& product, Sparsity sparsity) {
+  if (product.only_adds() && !product.gate) return multiply_rows<true, false>(product, sparsity);
+  product.addend ? multiply_rows<true, true>(product, sparsity)
+                 : multiply_rows<false, true>(product, sparsity);
 }
 
 void multiply_transposed(const DenseProduct& product, Sparsity sparsity, Index c_panel_stride) {

@@ -19,6 +19,8 @@ constexpr Index kStrip = 64;
 constexpr int kSparseRows = kLanes == 16 ? 3 : 1;
 constexpr int kSubsets = (1 << kSparseRows) - 1;
 
+constexpr int kSparseLines = kLanes == 16 ? 3 : 1;  // prefetched of each panel, at each step
+
 // The steps over which a sparse product spreads its prefetches.
 constexpr Index sparse_steps_of(Index rows) { return ceil_div(rows, kSparseRows) * kSubsets; }
 
@@ -32,9 +34,10 @@ WG_INLINE Word nonzeros_of(const float* values, Index count) {
 
 // Judged by a sample of A, which is runs of `length` floats that start at run(i).
 template <class Run>
-bool skipping_pays(Index runs, Index length, Index columns, const Run& run) {
+bool skipping_pays(Index runs, Index length, Index columns, bool could_pair, const Run& run) {
   // Narrow vectors spend more on finding an element than on multiplying it.
-  constexpr Index kDensestPercent = kLanes == 16 ? 83 : kLanes == 8 ? 64 : 0, kSamples = 13;
+  constexpr Index kDensestPercent = kLanes == 16 ? 83 : kLanes == 8 ? 63 : 0, kSamples = 13;
+  constexpr Index kSearch = kLanes == 16 ? 24 : 8, kGainOfPairs = 6;  // in the same unit
   if (length < kWordBits || columns < kStrip || !kDensestPercent) return false;
   Index nonzeros = 0;
   for (Index i = 0; i < kSamples; ++i) {
@@ -43,7 +46,7 @@ bool skipping_pays(Index runs, Index length, Index columns, const Run& run) {
         __builtin_popcountll(nonzeros_of(values + i % (length / kWordBits) * kWordBits, kWordBits));
   }
   // The search for zeros is shared among the strips.
-  const Index densest = kDensestPercent - 24 * kStrip / columns;
+  const Index densest = kDensestPercent - kSearch * kStrip / columns - could_pair * kGainOfPairs;
   return 100 * nonzeros < densest * kSamples * kWordBits;
 }
 
@@ -55,6 +58,9 @@ struct Sparsity {
   Index b_panel_stride;  // between the panels of a strip
   Word forced;           // the steps that no row may skip
 
+  // For a strip that is known to be finite.
+  Sparsity(const Word* words, Index b_panel_stride)
+      : words(words), b_panel_stride(b_panel_stride), forced(0) {}
   // Looks through the strip, which also brings it into L1.
   Sparsity(const Word* words, const float* b, Index depth, Index b_panel_stride);
 };

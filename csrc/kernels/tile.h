@@ -25,12 +25,6 @@ WG_INLINE void transform(const Read& read, const Write& write) {
   }
 }
 
-// The same number, which the compiler can no longer see through or hoist from a loop.
-WG_INLINE Index pinned(Index value) {
-  asm volatile("" : "+r"(value));
-  return value;
-}
-
 // The offsets of a grid's cells, in the order of two nested loops, for one addition each. Left to
 // itself, the compiler works out all of a tile's addresses in advance and keeps them on the stack.
 class Stepper {

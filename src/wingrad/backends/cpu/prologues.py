@@ -57,7 +57,7 @@ def _convolve(
 ) -> View:
     product = Correlation.pointwise(weight.shape[1], weight.shape[0], geometry.algorithm)
     packed, findings = packed_for(launches, product, weight)
-    weights = product.values_in(packed), findings.narrowed(0, 0, 1), product.surveys_in(packed)
+    weights = product.values_in(packed), findings, product.surveys_in(packed)
     epilogue = Epilogue.of(launches, bias, others, activation)
     over = others[-1] if epilogue.residual else None
     y = launches.result(channels_last(x.ndim), over=over, may_have_gaps=True)
