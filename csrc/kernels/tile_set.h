@@ -56,7 +56,9 @@ struct Cover {
 };
 
 constexpr Index kMostTiles = 16 * kRows;  // in a set
-constexpr int kKinds = 9;                 // the points of a kind are needed by the same tiles
+
+// The points of a kind are needed by the same tiles. This has a number for each of the 3 x 3 kinds.
+using ByKind = std::int32_t __attribute__((vector_size(64)));
 
 // Neighbouring tiles, in the order [sample][height][width]. In a volume, each stands for those of
 // all slices.
@@ -74,13 +76,13 @@ class TileSet {
   struct Site {
     Index sample;
     Pair corner;
-    Range rows, columns;          // of its outputs, those inside the image
-    std::int8_t numbers[kKinds];  // among the tiles that need a kind, or -1
+    Range rows, columns;  // of its outputs, those inside the image
+    ByKind numbers;       // among the tiles that need a kind, or -1
   };
 
   // A tile's row in the matrix of each point.
   struct Rows {
-    Index of_kind[kKinds];
+    ByKind of_kind;
     WG_INLINE Index row(int y, int x) const { return of_kind[kind(y, x)]; }
   };
 
@@ -102,12 +104,17 @@ class TileSet {
     for (Index i = 0; i < size_; ++i, next_.advance()) {
       const Pair corner{down_.start(next_.y), across_.start(next_.x)};
       Site& site = sites_[i];
-      site = {
-          next_.n, corner, down_.outputs_inside(corner.y), across_.outputs_inside(corner.x), {}};
-      WG_UNROLL for (int kind = 0; kind < kKinds; ++kind) {
-        const bool needs = down_.needs(corner.y, kind / 3) && across_.needs(corner.x, kind % 3);
-        site.numbers[kind] = std::int8_t(needs ? needing_[kind]++ : -1);
-      }
+      site.sample = next_.n, site.corner = corner;
+      site.rows = down_.outputs_inside(corner.y), site.columns = across_.outputs_inside(corner.x);
+      constexpr ByKind kTop{-1, -1, -1}, kBottom{0, 0, 0, 0, 0, 0, -1, -1, -1};
+      constexpr ByKind kLeft{-1, 0, 0, -1, 0, 0, -1}, kRight{0, 0, -1, 0, 0, -1, 0, 0, -1};
+      ByKind unneeded{};
+      if (!down_.needs(corner.y, 0)) unneeded |= kTop;
+      if (!down_.needs(corner.y, 2)) unneeded |= kBottom;
+      if (!across_.needs(corner.x, 0)) unneeded |= kLeft;
+      if (!across_.needs(corner.x, 2)) unneeded |= kRight;
+      site.numbers = needing_ | unneeded;
+      needing_ += 1 + unneeded;
     }
   }
 
@@ -117,10 +124,8 @@ class TileSet {
   // A point's matrix has the rows of one slice after those of another.
   Index rows_per_slice(int point) const { return needing_[kind(point)]; }
   WG_INLINE Rows rows(const Site& site, Index slice, Index row_of_unneeded) const {
-    Rows rows;
-    WG_UNROLL for (int kind = 0; kind < kKinds; ++kind) rows.of_kind[kind] =
-        site.numbers[kind] < 0 ? row_of_unneeded : slice * needing_[kind] + site.numbers[kind];
-    return rows;
+    const ByKind unneeded = site.numbers >> 31, rows = site.numbers + int(slice) * needing_;
+    return {(rows & ~unneeded) | (int(row_of_unneeded) & unneeded)};
   }
 
   WG_INLINE Patch outputs(const Site& site, Index slice) const {
@@ -190,7 +195,7 @@ class TileSet {
   const Cursor first_;
   Cursor next_;
   const Index size_;
-  Index needing_[kKinds] = {};
+  ByKind needing_{};
   Site sites_[kMostTiles];
 };
 

@@ -21,7 +21,7 @@ namespace {
 
 constexpr Index kMostSlices = 8;  // in a slab
 // A block's transformed data: what stays near the core, and the most that there may be.
-constexpr Index kCachedFloats = 96 << 10, kMostTransformedInputs = 8 << 20;
+constexpr Index kCachedFloats = 128 << 10, kMostTransformedInputs = 8 << 20;
 
 // A part of the sum over pieces and channels, which one product takes for each point.
 struct Chunk {
@@ -35,6 +35,14 @@ class Block {
   using H = typename T::Height;
   using W = typename T::Width;
   static constexpr Index kWeightPlane = unaliased(kBlockDepth * kPanel);
+
+  // Where a tile's sums lie and its outputs go, which is the same for every panel.
+  struct Target {
+    typename TileSet<T>::Rows sums;
+    Index corner, addend;
+    const typename TileSet<T>::Site* site;
+    bool is_whole;
+  };
 
  public:
   Block(const Convolution& conv, const Tiling& tiling, Index group, Range tiles, const Slabs& slabs,
@@ -72,6 +80,7 @@ class Block {
     if (conv_.x.channels <= Prefetches::kMostChannels && group_ + 1 == conv_.groups)
       list_prefetches(columns.size() == conv_.y.channels);
     list_chunks();
+    list_targets();
     for (Index column = columns.begin; column < columns.end; column += kPanel) {
       const Range panel{column, min(column + kPanel, columns.end)};
       const Range channels{group_ * outputs_ + panel.begin, group_ * outputs_ + panel.end};
@@ -211,6 +220,22 @@ class Block {
     }
   }
 
+  void list_targets() {
+    const Input& residual = conv_.epilogue.residual;
+    for (Index z = 0; z < slab_.slices.size(); ++z)
+      for (Index tile = 0; tile < tiles_.size(); ++tile) {
+        if (is_doubtful_[z][tile]) continue;
+        const auto& site = tiles_[tile];
+        const auto [n, corner, _] = tiles_.outputs(site, slab_.slices.begin + z);
+        targets_[target_count_++] = {
+            {tiles_.rows(site, z, 0).of_kind * int(kPanel)},
+            conv_.y.offset(n, corner.y, corner.x),
+            residual.offset(n, corner.y, corner.x),
+            &site,
+            site.rows.size() == H::outputs && site.columns.size() == W::outputs};
+      }
+  }
+
   __attribute__((noinline)) void transform_outputs(Range panel) const {
     const Output y = conv_.y;
     const Input residual = conv_.epilogue.residual;
@@ -220,14 +245,8 @@ class Block {
     const Pair dilation = conv_.window.dilation;
     const Pair step{y.y_stride * dilation.y, y.x_stride * dilation.x};
     const Pair residual_step{residual.y_stride * dilation.y, residual.x_stride * dilation.x};
-    for (Cursor at(0, slab_.slices.size(), tiles_.size()); at.n == 0; at.advance()) {
-      if (is_doubtful_[at.y][at.x]) continue;
-      const auto& site = tiles_[at.x];
-      const auto tile = tiles_.rows(site, at.y, 0);
-      const Index n = tiles_.outputs(site, slab_.slices.begin + at.y).n;
-      const Index top = site.corner.y, left = site.corner.x;
-      const Range rows = site.rows, columns = site.columns;
-      const Index corner = y.offset(n, top, left), addend = residual.offset(n, top, left);
+    for (const Target* target = targets_; target < targets_ + target_count_; ++target) {
+      const Index corner = target->corner, addend = target->addend;
       for (Index channel = panel.begin; channel < panel.end; channel += kLanes) {
         const float* from = sums_ + (channel - panel.begin);
         const auto emit = [&](Range rows, Range columns, Index count, bool adds) WG_LAMBDA {
@@ -236,7 +255,7 @@ class Block {
           Stepper added(addend + channel, residual_step.y, residual_step.x);
           transform<typename H::Output, typename W::Output>(
               [&](int i, int j)
-                  WG_LAMBDA { return load(from + tile.row(i, j) * kPanel + sum.next(i)); },
+                  WG_LAMBDA { return load(from + target->sums.row(i, j) + sum.next(i)); },
               [&](int i, int j, Vec value) WG_LAMBDA {
                 const Index place = to.next(j), residual_place = adds ? added.next(j) : 0;
                 if (!rows.has(i) || !columns.has(j)) return;
@@ -246,8 +265,8 @@ class Block {
               });
         };
         // The same code three times, twice without its branches.
-        if (rows.size() < H::outputs || columns.size() < W::outputs || channel + kLanes > panel.end)
-          emit(rows, columns, panel.end - channel, residual.data);
+        if (!target->is_whole || channel + kLanes > panel.end)
+          emit(target->site->rows, target->site->columns, panel.end - channel, residual.data);
         else if (residual.data)
           emit({0, H::outputs}, {0, W::outputs}, kLanes, true);
         else
@@ -275,7 +294,8 @@ class Block {
   const Slab slab_;
   Prefetches prefetches_;
   bool is_doubtful_[kMostSlices][kMostTiles];
-  Index doubts_ = 0, chunk_count_ = 0;
+  Index doubts_ = 0, chunk_count_ = 0, target_count_ = 0;
+  Target targets_[kMostTiles + kMostSlices * kRows];
   const Index chunk_, input_plane_, sum_plane_;
   float* tested_;   // for the WindowTest
   float* inputs_;   // [point][chunk of channels][place and tile, and a spare row][kBlockDepth]
@@ -292,8 +312,9 @@ bool convolve(const Convolution& conv, const Tiling& tiling) {
   const Index inputs = T::points * tiling.pieces.planar() * (conv.x.channels / groups);
   // Small blocks keep the transformed data in L2. But each block reads all the weights, so the
   // further those are from the core, the more tiles have to share the trip.
-  const Index cached = kCachedFloats / (inputs + T::points * kPanel);
-  const Index sharing = conv.depth.kernel * inputs * outputs / (128 << 10);
+  const Index weights = conv.depth.kernel * inputs * outputs, sharing = weights / (128 << 10);
+  const Index room = weights <= kCachedFloats / 2 ? kCachedFloats / 4 : kCachedFloats;
+  const Index cached = room / (inputs + T::points * kPanel);
   const Index wanted = tiling.transforms_late ? tiles : max(max(cached, sharing), 2 * kRows);
   const Index rows = min(min(wanted, kMostTransformedInputs / inputs + 1), kMostTiles);
   const Grid grid(tiles, round_up(ceil_div(rows, slabs.thickness()), kRows), outputs,
