@@ -59,7 +59,7 @@ def layers(count):
 def problem_of(x, weight, geometry):
     with mock.patch.object(correlation, "choose_tile", return_value=None) as choose:
         _method.__wrapped__(x, weight, geometry, True, _native.lanes())
-    return choose.call_args.args[0]
+    return choose.call_args and choose.call_args.args[0]
 
 
 def seconds(layer, tiles, transforms_weights):
@@ -82,7 +82,8 @@ def measure(count, file):
     """For each shape and way to keep weights: the problem, its tiles and their times."""
     known, measured = json.loads(file.read_text()) if file and file.exists() else {}, []
     for layer in layers(count):
-        problem = problem_of(*layer)
+        if not (problem := problem_of(*layer)):  # narrow groups have a kernel of their own
+            continue
         tiles = cost.allowed_tiles(problem, "auto")
         for transforms in (False, True):
             if (key := str((layer, transforms))) not in known:
