@@ -136,12 +136,16 @@ WG_INLINE void transform_patch(const Input& image, const Patch& patch, const Row
       run(channel, [&](int y, int) WG_LAMBDA { return load(data + from.next(y)); });
     }
   }
+  if (channel >= channels.end) return;
+  std::uint64_t inside = 0;  // a bit for each pixel, column by column
+  for (Index x = columns.begin; x < columns.end; ++x)
+    inside |= ((std::uint64_t(1) << rows.size()) - 1) << (x * Down::from + rows.begin);
   for (; channel < channels.end; channel += kLanes) {
     const Index count = channels.end - channel;
     Stepper from(corner + channel, x_stride, y_stride);
     run(channel, [&](int y, int x) WG_LAMBDA {
       const Index offset = from.next(y);
-      return rows.has(y) && columns.has(x) ? load(data + offset, count) : Vec{};
+      return pinned(inside) >> (x * Down::from + y) & 1 ? load(data + offset, count) : Vec{};
     });
   }
 }

@@ -122,6 +122,7 @@ class TileSet {
   const Site& operator[](Index index) const { return sites_[index]; }
 
   // A point's matrix has the rows of one slice after those of another.
+  Index rows_per_slice(int y, int x) const { return needing_[kind(y, x)]; }
   Index rows_per_slice(int point) const { return needing_[kind(point)]; }
   WG_INLINE Rows rows(const Site& site, Index slice, Index row_of_unneeded) const {
     const ByKind unneeded = site.numbers >> 31, rows = site.numbers + int(slice) * needing_;

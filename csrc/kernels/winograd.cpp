@@ -30,6 +30,15 @@ struct Chunk {
   Pair taps;  // of its pieces
 };
 
+// A chunk's product, with offsets from where a point's operands begin. Working these out would take
+// a good part of a shallow product's time, and most points have the same.
+struct Plan {
+  Index rows_per_slice;  // that it holds for
+  Range rows;
+  Index a, b, steps;
+  Lookahead next_a, next_b;
+};
+
 template <class T>
 class Block {
   using H = typename T::Height;
@@ -65,11 +74,13 @@ class Block {
     const Index for_points =
         T::points * (input_plane_ + sum_plane_ + tiling.transforms_late * kWeightPlane);
     const Index most_chunks = pieces.count() * (pitch_ / kBlockDepth + 2);
-    tested_ = scratch(for_test + for_points + most_chunks * sizeof(Chunk) / sizeof(float));
+    tested_ = scratch(for_test + for_points +
+                      most_chunks * (sizeof(Chunk) + sizeof(Plan)) / sizeof(float));
     inputs_ = tested_ + for_test;
     sums_ = inputs_ + T::points * input_plane_;
     weights_ = sums_ + T::points * sum_plane_;
     chunks_ = reinterpret_cast<Chunk*>(inputs_ + for_points);
+    plans_ = reinterpret_cast<Plan*>(chunks_ + most_chunks);
   }
 
   // For some of the group's output channels. Returns whether any tile is doubtful.
@@ -84,7 +95,8 @@ class Block {
     for (Index column = columns.begin; column < columns.end; column += kPanel) {
       const Range panel{column, min(column + kPanel, columns.end)};
       const Range channels{group_ * outputs_ + panel.begin, group_ * outputs_ + panel.end};
-      tiling_.transforms_late ? transform_and_multiply(panel) : multiply(panel);
+      tiling_.transforms_late ? transform_and_multiply(panel)
+                              : multiply(panel, column == columns.begin);
       transform_outputs(channels);
       if (conv_.epilogue.rest || conv_.epilogue.gate.data) finish_outputs(channels);
     }
@@ -159,41 +171,64 @@ class Block {
   }
 
   // Both operands lie in the order in which they are read, so each product fetches the next one's.
-  void multiply(Range panel) {
+  Plan plan_for(Index index, Index rows_per_slice, Index width) const {
+    const bool is_last = index + 1 == chunk_count_;
+    const Chunk &chunk = chunks_[index], &next = chunks_[is_last ? 0 : index + 1];
+    const Range slices = chunk.reach->inside;
+    const Range rows{slices.begin * rows_per_slice, slices.end * rows_per_slice};
+    const Index column = chunk.input_column, steps = steps_of(rows.size(), chunk.depth);
+    const Index first_row = chunk.reach->place * rows_per_slice + rows.begin;
+    const Index next_a = is_last * input_plane_ + next.input_column / kBlockDepth * chunk_;
+    const Index next_b = (is_last * depth_ + next.weight_row) * width;
+    return {rows_per_slice,
+            rows,
+            column / kBlockDepth * chunk_ + column % kBlockDepth + first_row * kBlockDepth,
+            chunk.weight_row * width,
+            steps,
+            Lookahead(address(nullptr, next_a), chunk_, steps, 1),
+            Lookahead(address(nullptr, next_b), next.depth * width, steps, 2)};
+  }
+
+  void multiply(Range panel, bool is_first) {
     const Index vectors = ceil_div(panel.size(), kLanes), width = vectors * kLanes;
-    const float* weights =
+    const Index count = chunk_count_;
+    const float* b =
         conv_.weights + (group_ * round_up(outputs_, kLanes) + panel.begin) * T::points * depth_;
-    for (int point = 0; point < T::points; ++point, weights += depth_ * width) {
-      const int kind = TileSet<T>::kind(point);
-      const Index each = tiles_.rows_per_slice(point), all_rows = slab_.slices.size() * each;
-      float* const sums = sums_ + point * sum_plane_;
-      bool has_begun = false;
-      for (Index index = 0; index < chunk_count_; ++index) {
-        const Chunk& chunk = chunks_[index];
-        // At infinity a kernel is its last tap, which a short piece lacks.
-        if ((kind / 3 == 2 && chunk.taps.y < H::taps) || (kind % 3 == 2 && chunk.taps.x < W::taps))
-          continue;
-        const Range rows{chunk.reach->inside.begin * each, chunk.reach->inside.end * each};
-        if (!has_begun && rows.size() < all_rows)
-          zero_floats(sums, all_rows * kPanel), has_begun = true;
-        const std::size_t column = chunk.input_column;
-        const float* a = inputs_ + point * input_plane_ + column / kBlockDepth * chunk_ +
-                         column % kBlockDepth +
-                         (chunk.reach->place * each + rows.begin) * kBlockDepth;
-        const bool is_last = index + 1 == chunk_count_;
-        const Chunk& next = chunks_[is_last ? 0 : index + 1];
-        const Index steps = steps_of(rows.size(), chunk.depth);
-        const Index next_a =
-            (point + is_last) * input_plane_ + next.input_column / kBlockDepth * chunk_;
-        const Index next_b = (is_last * depth_ + next.weight_row) * width;
-        multiply_by_rows({a, weights + chunk.weight_row * width, sums + rows.begin * kPanel,
-                          rows.size(), chunk.depth, vectors, has_begun,
-                          Lookahead(address(inputs_, next_a), chunk_, steps, 1),
-                          Lookahead(address(weights, next_b), next.depth * width, steps, 2),
-                          prefetches_.take(steps)});
-        has_begun = true;
+    const float* a = inputs_;
+    float* sums = sums_;
+    for (Index index = 0; index < count && (is_first || width < kPanel); ++index)
+      plans_[index].rows_per_slice = -1;
+    for (int y = 0; y < H::points; ++y) {
+      for (int x = 0; x < W::points;
+           ++x, a += input_plane_, b += depth_ * width, sums += sum_plane_) {
+        const Index each = tiles_.rows_per_slice(y, x), all_rows = slab_.slices.size() * each;
+        bool has_begun = false;
+        for (Index index = 0; index < count; ++index) {
+          // At infinity a kernel is its last tap, which a short piece lacks.
+          const Chunk& chunk = chunks_[index];
+          if ((chunk.taps.y < H::taps && y + 1 == H::points) ||
+              (chunk.taps.x < W::taps && x + 1 == W::points))
+            continue;
+          Plan& plan = plans_[index];
+          if (plan.rows_per_slice != each) plan = plan_for(index, each, width);
+          if (!has_begun && plan.rows.size() < all_rows)
+            zero_floats(sums, all_rows * kPanel), has_begun = true;
+          DenseProduct product{a + plan.a,
+                               b + plan.b,
+                               sums + plan.rows.begin * kPanel,
+                               plan.rows.size(),
+                               chunk.depth,
+                               vectors,
+                               has_begun,
+                               plan.next_a,
+                               plan.next_b,
+                               prefetches_.take(plan.steps)};
+          product.next_a.next += address(a), product.next_b.next += address(b);
+          multiply_by_rows(product);
+          has_begun = true;
+        }
+        if (!has_begun) zero_floats(sums, all_rows * kPanel);
       }
-      if (!has_begun) zero_floats(sums, all_rows * kPanel);
     }
   }
 
@@ -302,6 +337,7 @@ class Block {
   float* sums_;     // [point][slice and tile][kPanel]
   float* weights_;  // [point][kBlockDepth][kPanel], if they are transformed late
   Chunk* chunks_;
+  Plan* plans_;
 };
 
 template <class T>
