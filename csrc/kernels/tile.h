@@ -104,7 +104,7 @@ struct Unwatched {
 // Transforms a patch of `image`, for a range of channels. What lies outside the image is zero.
 // Point p of a vector of channels goes to place(the tile's row, channel) + p * plane. The watcher
 // sees each value, and is told when a vector of channels is complete.
-template <class Down, class Across, class Rows, class Place, class Watcher = Unwatched>
+template <class Down, class Across, int kStep, class Rows, class Place, class Watcher = Unwatched>
 WG_INLINE void transform_patch(const Input& image, const Patch& patch, const Rows& tile,
                                Range channels, Index plane, const Place& place,
                                Watcher&& watcher = {}) {
@@ -127,13 +127,19 @@ WG_INLINE void transform_patch(const Input& image, const Patch& patch, const Row
           offset = pinned(offset + plane);
         });
   };
+  // The next tile lies kStep pixels on, and its new pixels are fetched meanwhile.
+  const Address ahead = address(data, kStep * x_stride);
   Index channel = channels.begin;
   const Range rows = taps_inside(top, Down::from, dilation.y, image.height);
   const Range columns = taps_inside(left, Across::from, dilation.x, image.width);
   if (rows.size() == Down::from && columns.size() == Across::from) {
     for (; channel + kLanes <= channels.end; channel += kLanes) {
       Stepper from(corner + channel, x_stride, y_stride);
-      run(channel, [&](int y, int) WG_LAMBDA { return load(data + from.next(y)); });
+      run(channel, [&](int y, int x) WG_LAMBDA {
+        const Index offset = from.next(y);
+        if (x >= Across::from - kStep) prefetch(ahead + offset * sizeof(float));
+        return load(data + offset);
+      });
     }
   }
   if (channel >= channels.end) return;

@@ -124,7 +124,7 @@ class Block {
         const auto rows = tiles_.rows(site, place, spare_row);
         for (Index piece = 0; piece < pieces.planar(); ++piece) {
           const std::size_t first = piece * pitch_;
-          transform_patch<typename H::Input, typename W::Input>(
+          transform_patch<typename H::Input, typename W::Input, W::outputs>(
               x, tiles_.inputs(site, slice, pieces[piece]), rows, {0, x.channels}, input_plane_,
               [&](Index row, Index channel) WG_LAMBDA {
                 const std::size_t column = first + channel;

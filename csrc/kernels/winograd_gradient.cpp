@@ -55,7 +55,7 @@ struct WinogradMethod {
       for (Index tile = 0; tile < set.size(); ++tile)
         for (Index piece = own_pieces.begin; piece < own_pieces.end; ++piece) {
           const Index first = piece * pitch - block.columns.begin;
-          transform_patch<typename H::Input, typename W::Input>(
+          transform_patch<typename H::Input, typename W::Input, W::outputs>(
               x, set.inputs(set[tile], slice, pieces[piece]), set.rows(set[tile], place, spare_row),
               {max(-first, 0), min(channels, block.columns.size() - first)}, block.x_plane,
               [&](Index row, Index channel) WG_LAMBDA { return block.x_at(row, first + channel); });
@@ -63,7 +63,7 @@ struct WinogradMethod {
     });
     for (Index z = 0; z < slab.slices.size(); ++z)
       for (Index tile = 0; tile < set.size(); ++tile)
-        transform_patch<typename H::OutputAdjoint, typename W::OutputAdjoint>(
+        transform_patch<typename H::OutputAdjoint, typename W::OutputAdjoint, W::outputs>(
             grad, set.outputs(set[tile], slab.slices.begin + z), set.rows(set[tile], z, spare_row),
             block.rows, block.grad_plane, [&](Index row, Index channel) WG_LAMBDA {
               return block.grads + row * kTransposedStride + (channel - block.rows.begin);
