@@ -1,10 +1,11 @@
 """Makes the parts of docs/performance.md that `wingrad bench` does not print. It needs Linux.
 
     python tests/release/figures.py memory|growth|python|bfloat16
-    python tests/release/figures.py chart RUN.json...
+    python tests/release/figures.py zoo|chart RUN.json...
     python tests/release/figures.py beside FOLDER
 
-The runs are outputs of `wingrad bench inference --json`, then as many of `training`.
+The runs are outputs of `wingrad bench --json`, for the zoo's folder, `inference` and `training`.
+`zoo` prints the tables of their medians, and `chart` draws those.
 FOLDER holds another version, from `pip install --no-deps --target FOLDER`.
 `memory` and `growth` give the rise in a new process's peak resident size after the imports,
 and `beside` gives the whole peak.
@@ -23,6 +24,7 @@ from functools import partial
 from importlib import import_module
 from itertools import product
 from pathlib import Path
+from statistics import geometric_mean
 from subprocess import PIPE, Popen
 
 import numpy as np
@@ -30,7 +32,7 @@ import numpy as np
 import wingrad as wg
 from wingrad import nn
 from wingrad.bench.networks import NETWORKS
-from wingrad.bench.options import Options, Peer
+from wingrad.bench.options import FILE_GROUP, Options, Peer
 
 _PIPES = {"stdin": PIPE, "stdout": PIPE, "text": True}
 
@@ -218,28 +220,119 @@ def bfloat16():
         )
 
 
+FAMILIES = {
+    "depthwise": {
+        "mobilenetv2": "MobileNetV2",
+        "mobilenetv3": "MobileNetV3",
+        "efficientnet_b0": "EfficientNet-B0",
+        "efficientnetv2_s": "EfficientNetV2-S",
+        "convnext_tiny": "ConvNeXt-T",
+    },
+    "grouped": {"regnety_016": "RegNetY-1.6GF", "resnext50": "ResNeXt-50"},
+    "dense": {
+        "densenet121": "DenseNet-121",
+        "cspdarknet53": "CSPDarknet-53",
+        "inception_v3": "Inception-v3",
+    },
+    "3-D": {"r3d_18": "R3D-18"},
+    "Transformers": {
+        "swin_tiny": "Swin-T",
+        "dinov2_small": "DINOv2-S",
+        "vit_base": "ViT-B",
+        "minilm_16": "MiniLM",
+        "distilbert_128": "DistilBERT",
+        "whisper_tiny_encoder": "Whisper tiny, encoder",
+        "wav2vec2_3s": "wav2vec 2.0",
+    },
+    "recurrent": {"lstm_100": "LSTM"},
+    "speech synthesis": {"piper_tts": "Piper"},
+}
+_NETWORKS = {"resnet18": "ResNet-18", "resnet50": "ResNet-50", "vgg16": "VGG-16", "unet": "U-Net"}
+
+
+def _by_case(paths):
+    """Each case's results from all the runs, by its group and the start of its name."""
+    cases = {}
+    for path in paths:
+        for result in json.loads(Path(path).read_text())["results"]:
+            name = result["name"].split(",")[0].removesuffix(".onnx")
+            cases.setdefault((result["group"], name), []).append(result)
+    return cases
+
+
+def _speedups(results):
+    return np.array([result["speedup"] for result in results])
+
+
+def _milliseconds(results, runtime):
+    own = ([t["seconds"] for t in each["timings"] if t["runtime"] == runtime] for each in results)
+    return 1e3 * np.median([min(seconds) for seconds in own])
+
+
+def zoo(*paths):
+    cases, medians = _by_case(paths), {}
+    for family, models in FAMILIES.items():
+        for file, title in models.items():
+            results = cases[FILE_GROUP, file]
+            ratios, shape = _speedups(results), results[0]["name"].split(", ")[1]
+            medians.setdefault(family, []).append(np.median(ratios))
+            times = (_milliseconds(results, r) for r in ("wingrad", "onnxruntime", "openvino"))
+            spread = f"{np.median(ratios):.2f}x ({ratios.min():.2f} to {ratios.max():.2f})"
+            print(
+                "",
+                family,
+                title,
+                shape,
+                *(f"{t:#.3g}".rstrip(".") for t in times),
+                spread,
+                "",
+                sep=" | ",
+            )
+    for family, own in (medians | {"all": sum(medians.values(), [])}).items():
+        print(f"| {family} | {len(own)} | {geometric_mean(own):.2f}x | {min(own):.2f}x |")
+
+
+def _bars(panel, title, rows):
+    """A row is a label, its speed-ups and a family."""
+    labels, ratios, families = zip(*rows, strict=True)
+    middle = np.array([np.median(each) for each in ratios])
+    spread = middle - [each.min() for each in ratios], [each.max() for each in ratios] - middle
+    colours = {family: f"C{number}" for number, family in enumerate(dict.fromkeys(families))}
+    own = [colours[family] for family in families]
+    bars = panel.barh(labels, middle, xerr=spread, color=own, alpha=0.55, capsize=2)
+    panel.bar_label(bars, fmt="%.2fx", padding=4)
+    panel.axvline(1, color="#5b6672", linestyle="--", linewidth=1)
+    panel.set(xlim=(0, 1.2 * max(map(max, ratios))), ylim=(len(rows) - 0.4, -0.6))
+    panel.set_title(title, fontsize="medium")
+    panel.spines[["top", "right"]].set_visible(False)
+    if len(colours) > 1:
+        first_bars = [bars[families.index(family)] for family in colours]
+        panel.legend(first_bars, colours, frameon=False, loc="upper right")
+
+
 def chart(*paths):
     import matplotlib
     from matplotlib.figure import Figure
 
-    runs = [json.loads(Path(path).read_text())["results"] for path in paths]
-    ratios = np.array([[each["speedup"] for each in run] for run in runs])
-    ratios = ratios.reshape(2, -1, 4).transpose(0, 2, 1)
-    titles = "Inference, over the fastest engine", "A training step, over PyTorch"
-    figure = Figure((8, 2.2), layout="constrained")
-    for panel, title, own in zip(figure.subplots(1, 2, sharey=True), titles, ratios, strict=True):
-        middle = np.median(own, 1)
-        spread = middle - own.min(1), own.max(1) - middle
-        names = "ResNet-18", "ResNet-50", "VGG-16", "U-Net"
-        bars = panel.barh(names, middle, xerr=spread, color="#8fb4e3", capsize=3)
-        panel.bar_label(bars, fmt="%.2fx", padding=4)
-        panel.axvline(1, color="#5b6672", linestyle="--", linewidth=1)
-        panel.set(title=title, xlim=(0, 1.2 * own.max()), ylim=(3.6, -0.6))
-        panel.spines[["top", "right"]].set_visible(False)
+    cases, figure = _by_case(paths), Figure((10, 5.5), layout="constrained")
+    panels = figure.subplot_mosaic([["zoo", "inference"], ["zoo", "training step"]])
+    rows = [
+        (title, _speedups(cases[FILE_GROUP, file]), family)
+        for family, models in FAMILIES.items()
+        for file, title in models.items()
+    ]
+    _bars(panels["zoo"], "ONNX files, over the faster of ONNX Runtime and OpenVINO", rows)
+    for group, title in {
+        "inference": "Inference, over the fastest engine",
+        "training step": "A training step, over PyTorch",
+    }.items():
+        own = {name: results for (kind, name), results in cases.items() if kind == group}
+        rows = [(_NETWORKS.get(name, name), _speedups(each), "") for name, each in own.items()]
+        _bars(panels[group], title, rows)
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         figure.savefig(Path(__file__).parents[2] / "docs" / "speed.svg", metadata={"Date": None})
 
 
 if __name__ == "__main__":
-    commands = memory, growth, python, serve, beside, bfloat16, chart
+    commands = memory, growth, python, serve, beside, bfloat16, zoo, chart
     {each.__name__: each for each in commands}[sys.argv[1]](*sys.argv[2:])
