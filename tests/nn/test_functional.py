@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+import torch
 from devices import raises_at_once
 from nn.twins import compare, normal, to_tensor
 
@@ -166,6 +167,17 @@ def test_cosine_similarity(other):
     )
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, wg.function], ids=["eager", "traced"])
+def test_attention_learns_a_scale_that_is_a_tensor(wrap):
+    x = normal(2, 5, 4).astype(np.float32)
+    ours, theirs = wg.tensor(0.7, requires_grad=True), torch.tensor(0.7, requires_grad=True)
+    attend = wrap(lambda x, scale: F.scaled_dot_product_attention(x, x, x, scale=scale))
+    attend(wg.tensor(x), ours).square().sum().backward()
+    x = torch.tensor(x)
+    ((x @ x.mT * theirs).softmax(-1) @ x).square().sum().backward()
+    assert ours.grad.item() == pytest.approx(theirs.grad.item(), rel=1e-5)
+
+
 LOGITS, CLASSES = wg.zeros(2, 3), wg.tensor([0, 1])
 MISTAKES = [
     (lambda: F.cross_entropy(LOGITS, wg.tensor([0, 3])), "^cross_entropy of .* 3 is out of range"),
@@ -185,6 +197,9 @@ MISTAKES = [
     (lambda: F.binary_cross_entropy_with_logits(LOGITS, LOGITS[0]), "one shape"),
     (lambda: F.binary_cross_entropy_with_logits(LOGITS, LOGITS, wg.ones(2, 1, 1)), "broadcast"),
     (lambda: F.scaled_dot_product_attention(LOGITS, LOGITS, LOGITS, CLASSES), "bool"),
+    (lambda: F.scaled_dot_product_attention(*[LOGITS] * 3, np.ones(2)), "^attn_mask takes Wingrad"),
+    (lambda: F.scaled_dot_product_attention(*[LOGITS] * 4), r"^attn_mask \(2, 3\) .* \(2, 2\)"),
+    (lambda: F.scaled_dot_product_attention(*map(wg.ones, (4, 2, 2), (1,) * 3, (3,) * 3)), "_gqa"),
 ]
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from wingrad.core.dim import differ
-from wingrad.core.dtype import Kind, bool_
-from wingrad.core.spec import broadcast_shapes
+from wingrad.core.dtype import DType, Kind, bool_
+from wingrad.core.spec import Shape, broadcast_shapes
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from wingrad.nn.functional.dropping import check_probability
@@ -66,7 +66,7 @@ def scaled_dot_product_attention(
     dropout_p: float = 0.0,
     is_causal: bool = False,
     *,
-    scale: float | None = None,
+    scale: float | Tensor | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
     """softmax(scale * query @ keyᵀ + mask) @ value, for (..., L, E), (..., S, E), (..., S, V).
@@ -81,7 +81,10 @@ def scaled_dot_product_attention(
                 f"features), not {tensor._spec}"
             )
     check_probability(dropout_p)
-    masks = [] if attn_mask is None else [_checked_mask(attn_mask, query, key, enable_gqa)]
+    scores = _shape_of_scores(query, key, enable_gqa)
+    masks = [] if attn_mask is None else [_checked_mask(attn_mask, scores, query.dtype)]
+    if isinstance(scale, Tensor):  # as the op's attribute, it would get no gradient
+        query, scale = query * scale, 1.0
     return (grouped_attention if enable_gqa else attention)(
         query,
         key,
@@ -93,14 +96,25 @@ def scaled_dot_product_attention(
     )
 
 
-def _checked_mask(mask: Tensor, query: Tensor, key: Tensor, is_grouped: bool) -> Tensor:
+def _shape_of_scores(query: Tensor, key: Tensor, is_grouped: bool) -> Shape:
     keys = (*key.shape[:-3], 1) if is_grouped else key.shape[:-2]
-    scores = (*broadcast_shapes(query.shape[:-2], keys), query.shape[-2], key.shape[-2])
-    stretched = broadcast_shapes(scores, mask.shape)
-    if len(stretched) > len(scores) or any(map(differ, stretched, scores)):
+    try:
+        return (*broadcast_shapes(query.shape[:-2], keys), query.shape[-2], key.shape[-2])
+    except ShapeError:
+        hint = "" if is_grouped else "; for fewer heads of keys, pass enable_gqa=True"
+        raise ShapeError(
+            f"scaled_dot_product_attention of {query._spec}, {key._spec}: the batches and heads "
+            f"of the query and the key must broadcast{hint}"
+        ) from None
+
+
+def _checked_mask(mask: Tensor, scores: Shape, dtype: DType) -> Tensor:
+    require_tensor(mask, "attn_mask")
+    pairs = zip(reversed(mask.shape), reversed(scores), strict=False)
+    if mask.ndim > len(scores) or any(differ(own, 1) and differ(own, n) for own, n in pairs):
         raise ShapeError(f"attn_mask {mask.shape} must broadcast to the scores' {scores}")
     if mask.dtype is bool_:
         return mask
     if not mask.is_floating_point():
         raise DTypeError(f"attn_mask must be bool or floating-point, not {mask._spec}; use .bool()")
-    return mask.to(query.dtype)
+    return mask.to(dtype)
