@@ -47,6 +47,20 @@ def test_activations_take_their_arguments_in_turn():
     agree("LSTM", 14, *inputs, hidden_size=4, direction="bidirectional", **attributes)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_lengths_are_clipped_and_an_empty_sequence_keeps_its_state(dtype):
+    inputs = [x.astype(dtype) for x in layer(np.random.default_rng(0), "GRU", 2)]
+
+    def results(*lengths):
+        given = *inputs[:4], np.int32(lengths), inputs[5]
+        return run("GRU", 14, *given, direction="bidirectional", outputs=2)
+
+    y, last = results(9, -1, 0)
+    assert_same([y, last], results(5, 0, 0))
+    assert not y[:, :, 1:].any()
+    assert_same([last[:, 1:]], [inputs[5][:, 1:]])
+
+
 def test_weights_for_another_direction_are_refused():
     with pytest.raises(wg.ShapeError, match=r"W must have the shape \(1, 12, 2\)"):
         run("GRU", 14, *layer(np.random.default_rng(0), "GRU", 2))
