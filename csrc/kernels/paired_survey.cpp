@@ -47,32 +47,29 @@ PanelSurvey survey_panel(const float* b, Index depth, float size) {
   const float usual_squares = depth * size * size;
   float all_squares = 0;
   for (Index column = 0; column < kPanel; column += kLanes) {
-    Vec pairs[2] = {}, sums[2] = {}, squares[4] = {}, least = splat(kInfinity);
+    Vec pairs[2] = {}, sums[2] = {}, squares[4] = {},
+        least[2] = {splat(kInfinity), splat(kInfinity)};
     IntVec tiny{};
     const auto take = [&](Index k, int turn) WG_LAMBDA {
-      const Vec value = load(b + k * kPanel + column);
-      sums[turn % 2] += magnitude(value), squares[turn] += value * value;
+      const Vec value = load(b + k * kPanel + column), absolute = magnitude(value);
+      sums[turn % 2] += absolute, squares[turn] += value * value;
+      tiny -= absolute < kTiny * size;
+      least[turn % 2] = at_most(least[turn % 2], absolute);
       return value;
-    };
-    const auto smaller = [](Vec x, Vec y) WG_LAMBDA { return at_most(magnitude(x), magnitude(y)); };
-    const auto note = [&](Vec smallest) WG_LAMBDA {
-      tiny -= smallest < kTiny * size;
-      least = at_most(least, smallest);
     };
     for (Index k = 0; k < whole; k += 8) WG_UNROLL for (int four = 0; four < 2; ++four) {
         Vec y[4];
         WG_UNROLL for (int i = 0; i < 4; ++i) y[i] = take(k + 4 * four + i, i);
         pairs[is_negated(four)] += y[0] * y[1];
-        note(at_most(smaller(y[0], y[1]), smaller(y[2], y[3])));
       }
-    for (Index k = whole; k < depth; ++k) note(magnitude(take(k, 0)));
+    for (Index k = whole; k < depth; ++k) take(k, 0);
 
     const Vec sum = sums[0] + sums[1],
               square = (squares[0] + squares[1]) + (squares[2] + squares[3]);
     constexpr float kFactor = kMostMismatch * kMostMismatch;
     const IntVec is_alike = (square > usual_squares / kFactor) & (square < usual_squares * kFactor);
     const IntVec is_even = (sum * sum >= square * (kLeastSupport * depth)) & (tiny <= kMostTiny);
-    if (any(~(is_alike & is_even & (least > kMasked * size)))) return survey;
+    if (any(~(is_alike & is_even & (at_most(least[0], least[1]) > kMasked * size)))) return survey;
     store(survey.terms + column, pairs[1] - pairs[0]);
     all_squares += quick_sum_of_lanes(square);
   }

@@ -74,8 +74,8 @@ def _scaled(axis, of_x, of_weight, share=1.0):
         factors = 10 ** (rng.uniform(-1, 1, length) * (rng.random(length) < share))
         factors = factors[:, None] if axis == 0 else factors
         return (
-            x * factors** of_x if of_x else x,
-            weight * factors** of_weight if of_weight else weight,
+            x * factors**of_x if of_x else x,
+            weight * factors**of_weight if of_weight else weight,
         )
 
     return spoil
@@ -143,6 +143,15 @@ def test_weights_that_are_zero_or_not_finite_act_as_in_the_plain_sum(product):
     assert np.array_equal(np.isfinite(actual), np.isfinite(expected))
     x[:, :3] *= -2
     assert np.array_equal(product(x, weight)[:, 4 * step], actual[:, 4 * step])
+
+
+@each_product
+def test_a_run_of_tiny_weights_may_meet_all_of_a_row(product):
+    """As where one tap of a filter has died, and the window's other pixels are zero."""
+    x, weight = operands()
+    weight[5, :16] = 1e-6
+    x[::8, :16], x[::8, 16:] = 1 + np.abs(x[::8, :16]), 0
+    assert_accurate(product(x, weight), x, weight)
 
 
 @each_product
