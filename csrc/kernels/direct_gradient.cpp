@@ -1,5 +1,7 @@
 // The gradient of a convolution's weights, as Σ over pixels of dy ⊗ patch.
 #include "kernels/batch_sum.h"
+#include "kernels/gemm.h"
+#include "kernels/paired.h"
 #include "kernels/patches.h"
 
 namespace wingrad::WG_ISA {
@@ -175,6 +177,39 @@ Input sparse_pixels(const WeightGradient& task) {
   return skipping_pays(x.pixels(), x.channels, y.channels, false, channels_of) ? x : Input{};
 }
 
+bool has_even_pixels(const Input& x) {
+  return (x.height == 1 || x.y_stride == x.width * x.x_stride) &&
+         (x.batch == 1 || x.batch_stride == x.height * x.width * x.x_stride);
+}
+
+// With many channels, a 1x1 kernel's gradient is one matrix product whose terms can go in pairs.
+bool suits_pairs(const WeightGradient& task) {
+  constexpr Index kLeastChannels = 256;
+  constexpr Index kMostPixels = kChunkDepth * kChunkDepth;  // there, sums have only two levels
+  const Input &x = task.x, &y = task.y_grad;
+  const Window& window = task.window;
+  const bool is_product = is_pointwise(task) && window.stride.y * window.stride.x == 1 &&
+                          !window.padding.y && !window.padding.x && x.height == y.height &&
+                          x.width == y.width && has_even_pixels(x) && has_even_pixels(y);
+  return task.may_pair && is_product && x.pixels() <= kMostPixels &&
+         min(x.channels, y.channels) >= kLeastChannels &&
+         pairing_pays(BalancedRows::grid(x.channels, y.channels, 1), x.pixels(), false);
+}
+
+// As xᵀ @ dy, since only A may have zeros.
+void multiply_in_pairs(const WeightGradient& task) {
+  const Input &x = task.x, &y = task.y_grad;
+  const Buffer sums(x.channels * y.channels);
+  multiply_matrices({x.data, {1, 1, x.channels, x.pixels()}, {0, 0, 1, x.x_stride}},
+                    {y.data, {1, 1, y.pixels(), y.channels}, {0, 0, y.x_stride, 1}},
+                    {sums.data, 1, 1, x.channels, y.channels, 0, 0, y.channels}, {}, true);
+  parallel_ranges(y.channels, x.channels, kLine, [&](Range outputs) {
+    transpose_block(sums.data + outputs.begin, y.channels,
+                    task.weight_grad + outputs.begin * x.channels, x.channels, x.channels,
+                    outputs.size(), x.channels);
+  });
+}
+
 }  // namespace
 
 void direct_weight_gradient(const WeightGradient& task) {
@@ -182,6 +217,8 @@ void direct_weight_gradient(const WeightGradient& task) {
     const Window window{{1, 1}, {1, 1}, {0, 0}, {1, 1}};
     const WeightGradient swapped{task.y_grad, x, task.weight_grad, window, 1};
     sum_over_batch(SparseMethod(swapped));
+  } else if (suits_pairs(task)) {
+    multiply_in_pairs(task);
   } else {
     sum_over_batch(DirectMethod(task));
   }

@@ -1,4 +1,5 @@
-// Batched matrix products of operands that are not packed beforehand.
+#include "kernels/gemm.h"
+
 #include "kernels/destination.h"
 #include "kernels/grid.h"
 
@@ -6,10 +7,8 @@ namespace wingrad::WG_ISA {
 namespace {
 
 constexpr Index kRowStride = unaliased(kChunkDepth);
-constexpr Index kFewRows = 2 * kRows, kStreams = min(16, kPanel);
+constexpr Index kFewRows = 2 * kRows, kMostWaitingRows = 160, kStreams = min(16, kPanel);
 
-// c[i][j] = a[i][j] @ b[i][j]. The epilogue sees c as images: batch i, height j, a pixel for each
-// row.
 struct Gemm {
   Strided a, b;
   Output c;
@@ -62,8 +61,19 @@ void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
           store(packed_b + i * width + j, load(from + i * b_stride[2] + j, panel.size() - j));
     return panel;
   };
+  const bool pairs = gemm.pairs && !streams && columns.size() >= kPanel;
   const auto add = [&](Index k, Range panel, auto... method) {
-    destination.add(chunk_at(k), panel, k == 0, k + chunk >= depth, method...);
+    // A panel of a row-major B is a line from each of many pages, which few rows would wait for.
+    const bool is_last_panel = panel.end == columns.end;
+    const Index next_k = is_last_panel ? k + chunk : k,
+                next_column = is_last_panel ? columns.begin : panel.end;
+    ScatteredLookahead next_b(address(b, next_k * b_stride[2] + next_column),
+                              min(chunk, depth - next_k), kPanel, b_stride[2],
+                              ceil_div(rows.size(), pairs ? kPairedRows : kRows));
+    GatheredProduct product = chunk_at(k);
+    if (!streams && !b_is_transposed && rows.size() <= kMostWaitingRows)
+      product.unpacked_b = &next_b;
+    destination.add(product, panel, k == 0, k + chunk >= depth, method...);
   };
   // The first panel has to stand for the size of all.
   const auto add_paired = [&](Index k) {
@@ -80,7 +90,6 @@ void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
   };
 
   // Walk B along its memory, unless A has to be packed or balanced, once for all panels.
-  const bool pairs = gemm.pairs && !streams && columns.size() >= kPanel;
   if (b_is_transposed && !a_is_transposed && !pairs) {
     for (Index column = columns.begin; column < columns.end; column += across)
       for (Index k = 0; k < depth; k += chunk) add(k, pack_b(k, column));
@@ -102,6 +111,26 @@ void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
 
 }  // namespace
 
+void multiply_matrices(const Strided& a, const Strided& b, const Output& c,
+                       const Epilogue& epilogue, bool may_pair) {
+  // A batch of both operands, as in attention, has samples or steps in time along B too. Pairing
+  // would let those change each other's last bits.
+  const Index matrices = c.batch * c.height, depth = a.shape[3];
+  const bool shares_b = (c.batch == 1 || !b.stride[0]) && (c.height == 1 || !b.stride[1]);
+  const Grid paired = BalancedRows::grid(c.width, c.channels, matrices);
+  const Gemm gemm{a, b, c, epilogue, may_pair && shares_b && pairing_pays(paired, depth, false)};
+  // Likewise, a shallow product's time goes to writing C.
+  const Index most_rows = depth <= kStreams ? kFewRows : Destination::kMostRows;
+  const Grid grid = gemm.pairs ? paired : Grid(c.width, most_rows, c.channels, matrices);
+  const Index work = gemm.c.width * gemm.c.channels * gemm.a.shape[3] / grid.tasks() / kLanes;
+  parallel_ranges(matrices * grid.tasks(), work, 1, [&](Range tasks) {
+    for (Index index = tasks.begin; index < tasks.end; ++index) {
+      const Index task = index % grid.tasks();
+      multiply_block(gemm, index / grid.tasks(), grid.rows(task), grid.columns(task));
+    }
+  });
+}
+
 WG_KERNEL(gemm) {
   const Strided a = arguments.operand().strided(), b = arguments.operand().strided();
   const Output c = arguments.result().images();
@@ -115,23 +144,7 @@ WG_KERNEL(gemm) {
   }
   require(a.shape[2] == c.width && a.shape[3] == b.shape[2] && b.shape[3] == c.channels,
           "the matrices do not fit");
-  // A batch of both operands, as in attention, has samples or steps in time along B too. Pairing
-  // would let those change each other's last bits.
-  const Index matrices = c.batch * c.height, depth = a.shape[3];
-  const bool shares_b = (c.batch == 1 || !b.stride[0]) && (c.height == 1 || !b.stride[1]);
-  const Grid paired = BalancedRows::grid(c.width, c.channels, matrices);
-  const Gemm gemm{a, b, c, record.epilogue,
-                  may_pair && shares_b && pairing_pays(paired, depth, false)};
-  // Likewise, a shallow product's time goes to writing C.
-  const Index most_rows = depth <= kStreams ? kFewRows : Destination::kMostRows;
-  const Grid grid = gemm.pairs ? paired : Grid(c.width, most_rows, c.channels, matrices);
-  const Index work = gemm.c.width * gemm.c.channels * gemm.a.shape[3] / grid.tasks() / kLanes;
-  parallel_ranges(matrices * grid.tasks(), work, 1, [&](Range tasks) {
-    for (Index index = tasks.begin; index < tasks.end; ++index) {
-      const Index task = index % grid.tasks();
-      multiply_block(gemm, index / grid.tasks(), grid.rows(task), grid.columns(task));
-    }
-  });
+  multiply_matrices(a, b, c, record.epilogue, may_pair);
 }
 
 }  // namespace wingrad::WG_ISA

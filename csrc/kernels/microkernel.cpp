@@ -27,6 +27,7 @@ template <int Rows, int Vectors>
 WG_INLINE void gathered_rows(const GatheredProduct& product, Index first, Lookahead& next_b,
                              Lookahead& pixels_ahead) {
   fetch_outputs<Rows, Vectors>(product, first);
+  if (product.unpacked_b) product.unpacked_b->fetch();
   const float* b = product.b;
   Sums<Rows, Vectors> sums;
   for (Index segment = 0; segment < product.segments; ++segment) {

@@ -32,6 +32,29 @@ struct Lookahead {
   WG_INLINE Lookahead& skip(Index bytes) { return next += bytes, *this; }
 };
 
+// Likewise for runs that lie apart, of which each group of rows fetches a few lines.
+class ScatteredLookahead {
+ public:
+  ScatteredLookahead(Address start, Index runs, Index length, Index stride, Index groups)
+      : run_(start),
+        runs_(runs),
+        bytes_(length * sizeof(float)),
+        stride_(stride * sizeof(float)),
+        lines_(ceil_div(runs * ceil_div(length, kLine), groups)) {}
+
+  WG_INLINE void fetch() {
+    for (Index line = 0; line < lines_ && runs_ > 0; ++line) {
+      prefetch_to_l2(run_ + offset_);
+      if ((offset_ += 64) >= bytes_) offset_ = 0, run_ += stride_, --runs_;
+    }
+  }
+
+ private:
+  Address run_;
+  Index runs_, offset_ = 0;
+  const Index bytes_, stride_, lines_;
+};
+
 // The steps that a product of this size takes.
 constexpr Index steps_of(Index rows, Index depth) { return ceil_div(rows, kRows) * depth; }
 
@@ -60,6 +83,7 @@ struct GatheredProduct {
   float lower, upper;
   const float* const* gate;  // [row], or null
   Lookahead next_b, pixels_ahead;
+  ScatteredLookahead* unpacked_b;  // or null
 
   // As the chunks in the middle of a sum do, if there is no gate.
   WG_INLINE bool only_adds() const {

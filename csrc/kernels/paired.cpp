@@ -199,6 +199,7 @@ __attribute__((noinline)) Index BalancedRows::multiply_groups(const GatheredProd
   Index refusals = 0;
   const float* a = values_;
   for (const Row *rows = rows_, *end = rows_ + count_; rows < end; rows += kPairedRows) {
+    if (product.unpacked_b) product.unpacked_b->fetch();
     PairedSums sums;
     WG_UNROLL for (int row = 0; row < kPairedRows; ++row) {
       WG_UNROLL for (int line = 0; line < kPanel; line += kLine) {

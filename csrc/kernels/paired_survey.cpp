@@ -12,8 +12,8 @@ constexpr float kMostMismatch = 3;
 // (Σ|y|)² / Σy² tells how many entries of equal size a column amounts to. This is of its depth.
 constexpr float kLeastSupport = 1.0f / 6;
 // Of the typical size. Chance explains a few tiny entries, but none as small as a mask's.
-constexpr float kTiny = 0x1p-10f, kMasked = 0x1p-30f;
-constexpr int kMostTiny = 5;
+constexpr float kTiny = 0x1p-8f, kMasked = 0x1p-30f;
+constexpr int kMostTiny = 7;
 // Of the size that a balanced row's results would have with random signs.
 constexpr float kLeastPeak = 0.4f;
 

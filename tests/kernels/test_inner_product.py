@@ -117,6 +117,16 @@ def test_uneven_operands_are_as_accurate(product, kind):
     assert_accurate(product(x, weight), x, weight)
 
 
+@pytest.mark.parametrize("factor", [1e-5, 1e-3, 3e-3, 1e-2, 1e-1])
+@pytest.mark.parametrize("terms", [12, 20, 60])
+def test_an_input_that_meets_only_small_weights_keeps_the_local_bound(factor, terms):
+    x, weight = operands()
+    x[:, :terms], x[:, terms:] = np.sign(x[:, :terms]), 0
+    weight[::9, :terms] = factor * np.sign(weight[::9, :terms])
+    error = np.abs(packed(x, weight) - (exact(x) @ exact(weight).T).numpy())
+    assert (error <= 1e-4 * (exact(x).abs() @ exact(weight).abs().T).numpy()).all()
+
+
 @each_product
 def test_odd_rows_get_the_plain_sum_and_change_no_other(product):
     x, weight = operands()
@@ -181,6 +191,21 @@ def test_gradients_follow_the_block_in_which_the_product_was_taken():
     for plain, direct, paired in zip(expected, gradients("direct"), gradients("auto"), strict=True):
         assert np.array_equal(direct, plain)
         assert 0 < norm(paired - plain) < 1e-6 * norm(plain)
+
+
+def test_the_weight_gradient_of_a_wide_pointwise_layer():
+    x, grad = np.maximum(normal((3, 261, 9, 11), 0), -1), normal((3, 1050, 9, 11), 1)
+
+    def gradient():
+        weight = wg.zeros(1050, 261, 1, 1, requires_grad=True)
+        F.conv2d(wg.tensor(x), weight).backward(wg.tensor(grad))
+        return weight.grad.numpy()[..., 0, 0]
+
+    expected = torch.einsum("nohw,nihw->oi", exact(grad), exact(x)).numpy()
+    assert norm(gradient() - expected) < 1e-6 * norm(expected)
+    with runtime.use_inner_product(False):
+        plain = gradient()
+    assert not np.array_equal(gradient(), plain)
 
 
 @pytest.mark.parametrize(("channels", "groups", "stride"), [(19, 1, 3), (280, 1, 3), (48, 2, 3)])
