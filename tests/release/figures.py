@@ -278,16 +278,8 @@ def zoo(*paths):
             medians.setdefault(family, []).append(np.median(ratios))
             times = (_milliseconds(results, r) for r in ("wingrad", "onnxruntime", "openvino"))
             spread = f"{np.median(ratios):.2f}x ({ratios.min():.2f} to {ratios.max():.2f})"
-            print(
-                "",
-                family,
-                title,
-                shape,
-                *(f"{t:#.3g}".rstrip(".") for t in times),
-                spread,
-                "",
-                sep=" | ",
-            )
+            cells = family, title, shape, *(f"{t:#.3g}".rstrip(".") for t in times), spread
+            print(f"| {' | '.join(cells)} |")
     for family, own in (medians | {"all": sum(medians.values(), [])}).items():
         print(f"| {family} | {len(own)} | {geometric_mean(own):.2f}x | {min(own):.2f}x |")
 
@@ -307,7 +299,9 @@ def _bars(panel, title, rows):
     panel.spines[["top", "right"]].set_visible(False)
     if len(colours) > 1:
         first_bars = [bars[families.index(family)] for family in colours]
-        panel.legend(first_bars, colours, frameon=False, loc="upper right")
+        panel.legend(
+            first_bars, colours, frameon=False, fontsize="small", borderaxespad=0, loc="lower right"
+        )
 
 
 def chart(*paths):
@@ -315,7 +309,9 @@ def chart(*paths):
     from matplotlib.figure import Figure
 
     cases, figure = _by_case(paths), Figure((10, 5.5), layout="constrained")
-    panels = figure.subplot_mosaic([["zoo", "inference"], ["zoo", "training step"]])
+    panels = figure.subplot_mosaic(
+        [["zoo", "inference"], ["zoo", "training step"]], width_ratios=(3, 2)
+    )
     rows = [
         (title, _speedups(cases[FILE_GROUP, file]), family)
         for family, models in FAMILIES.items()
