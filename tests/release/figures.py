@@ -22,7 +22,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from statistics import geometric_mean
 from subprocess import PIPE, Popen
@@ -280,7 +280,7 @@ def zoo(*paths):
             spread = f"{np.median(ratios):.2f}x ({ratios.min():.2f} to {ratios.max():.2f})"
             cells = family, title, shape, *(f"{t:#.3g}".rstrip(".") for t in times), spread
             print(f"| {' | '.join(cells)} |")
-    for family, own in (medians | {"all": sum(medians.values(), [])}).items():
+    for family, own in (medians | {"all": [*chain(*medians.values())]}).items():
         print(f"| {family} | {len(own)} | {geometric_mean(own):.2f}x | {min(own):.2f}x |")
 
 
