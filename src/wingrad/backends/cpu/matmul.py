@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
-from wingrad.backends.cpu.correlation import Correlation, Window, packed_for
+from wingrad.backends.cpu.correlation import Correlation, packed_for
 from wingrad.backends.cpu.formulas import Epilogue
 from wingrad.backends.cpu.kernels import NEVER, EagerKernel, are_floats, native
 from wingrad.backends.cpu.launches import Launches
@@ -20,8 +19,6 @@ from wingrad.ops.linalg import MATMUL
 _SMALL = 16384
 # A matrix of these sizes comes from memory in streams, of which a vector's zeros save whole ones.
 _LONG_ROW, _UNCACHED_FLOATS = 512, 1 << 20
-
-_POINTWISE = Window((1, 1), (1, 1), (0, 0), (1, 1))
 
 
 def _matrices(launches: Launches, x: View, batch: Shape) -> View:
@@ -119,7 +116,7 @@ def _fused_matmul(
     elif a.shape[0] == 1 and columns >= _LONG_ROW and depth * columns >= _UNCACHED_FLOATS:
         _multiply_vector(launches, a, b, c, epilogue)
     else:
-        correlation = replace(Correlation.direct(depth, columns, _POINTWISE), may_pair=not is_plain)
+        correlation = Correlation.pointwise(depth, columns, "direct" if is_plain else "auto")
         packed, findings = packed_for(launches, _Columns(correlation), b)
         correlation.run(launches, _as_pixels(a), b, packed, findings, _as_pixels(c), epilogue)
     return c
