@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from wingrad.bench import Options, Result, measure, options, summarise
-from wingrad.bench.method import Case, Contender, Timing, Trial, relative_error
+from wingrad.bench.method import Case, Contender, SelfTimed, Timing, Trial, relative_error
 from wingrad.errors import MissingDependencyError
 
 RIGHT = np.ones(4)
@@ -27,6 +27,14 @@ def test_contenders_take_turns_and_a_wrong_one_gets_none(wrong):
     turns = [runtime for runtime, _ in groupby(calls)]
     assert turns == ["wingrad", "ncnn", "pytorch", *["wingrad", "pytorch"] * 2]
     assert [timing.runtime for timing in result.wrong] == ["ncnn"]
+
+
+def test_settling_runs_are_not_timed():
+    seconds = iter([9, 8, 7, 1])
+    trial = Trial([SelfTimed("wingrad", lambda: next(seconds))], None)
+    case = Case("group", "name", lambda: trial, settling_runs=2)
+    (timing,) = measure(case, Options(seconds=0, rounds=1, pause=0)).timings
+    assert timing.seconds == 1
 
 
 def test_an_answer_without_a_check_is_not_called_correct():

@@ -63,6 +63,7 @@ class Case:
     flops: int | None = None  # of the direct algorithm
     settings: Callable[[], AbstractContextManager[object]] = nullcontext  # in force throughout
     inputs: tuple[str, ...] = ()  # the files that they come from; none if they are made up
+    settling_runs: int = 0  # after the first, which are not timed either
 
     @property
     def title(self) -> str:
@@ -166,6 +167,9 @@ def _measure(case: Case, options: Options) -> Result:
     samples: dict[int, list[float]] = {
         index: [] for index, error in enumerate(errors) if error is None or error <= case.tolerance
     }
+    for index in samples:
+        for _ in range(case.settling_runs):
+            contenders[index].run()
     # Short turns, round after round, spread a machine's slow spells over all the contenders.
     for _ in range(options.rounds):
         for index, taken in samples.items():

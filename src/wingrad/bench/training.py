@@ -17,6 +17,8 @@ from wingrad.graph import function
 # untrained network: PyTorch's own two memory orders disagree by up to a hundredth.
 TOLERANCE = 0.05
 _SAMPLE = 1024  # values of each parameter whose update is checked
+# The second step is the first with momentum, and the third still takes new pages from the system.
+SETTLING_STEPS = 2
 
 Backward = Callable[[Any], object]
 
@@ -30,7 +32,8 @@ def cases(options: Options) -> Iterator[Case]:
 
 def case(name: str, network: Network, options: Options) -> Case:
     title = f"{name}, batch {network.training_batch}"
-    return Case("training step", title, partial(_prepare, network, options), TOLERANCE)
+    prepare = partial(_prepare, network, options)
+    return Case("training step", title, prepare, TOLERANCE, settling_runs=SETTLING_STEPS)
 
 
 def _prepare(network: Network, options: Options) -> Trial:
