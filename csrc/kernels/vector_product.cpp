@@ -6,21 +6,23 @@ namespace wingrad::WG_ISA {
 namespace {
 
 constexpr int kStreams = 8;  // rows read side by side
+constexpr Index kMostColumns = 8192;
 
-void add_rows_times(const float* x, const Rows& matrix, Range rows, bool skips, float* sums,
-                    const float* zeros) {
+void add_rows_times(const float* x, const Rows& matrix, Range rows, Range columns, bool skips,
+                    float* sums, const float* zeros) {
   for (Index row = rows.begin; row < rows.end;) {
     const float* from[kStreams];
     Vec factors[kStreams] = {};
     int found = 0;
     for (; row < rows.end && found < kStreams; ++row)
-      if (x[row] != 0 || !skips) from[found] = matrix.row(row), factors[found++] = splat(x[row]);
+      if (x[row] != 0 || !skips)
+        from[found] = matrix.row(row) + columns.begin, factors[found++] = splat(x[row]);
     if (!found) return;
     for (int i = found; i < kStreams; ++i) from[i] = skips ? from[0] : zeros;
-    for (Index column = 0; column < matrix.channels; column += kLanes) {
+    for (Index column = 0; column < columns.size(); column += kLanes) {
       Vec sum{};
       WG_UNROLL for (int i = 0; i < kStreams; ++i) sum +=
-          factors[i] * load(from[i] + column, matrix.channels - column);
+          factors[i] * load(from[i] + column, columns.size() - column);
       store(sums + column, load(sums + column) + sum);
     }
   }
@@ -48,26 +50,35 @@ WG_KERNEL(multiply_vector) {
   const bool skips = !*arguments.floats(1);
   const float* x = arguments.floats(matrix.rows);
   float* y = arguments.result().floats(matrix.channels);
-  // Tasks share the rows, whose length makes for long streams, and have a total each.
-  const Index parts = min(4 * thread_count(), ceil_div(matrix.rows, kChunkDepth));
+  // Tasks share the rows, whose length makes for long streams, and each part has a total of its
+  // own. Only very long rows are cut, so that their sums stay in cache.
+  const Index threads = thread_count(), chunks = ceil_div(matrix.rows, kChunkDepth);
+  const Index parts =
+      min(round_up(min(4 * threads, chunks), threads), ceil_div(matrix.rows, kStreams));
+  const Index slices = ceil_div(matrix.channels, kMostColumns);
   const Index width = round_up(matrix.channels, kLine);
   const Buffer totals(parts * width);
-  parallel_for(parts, [&](Index part) {
-    const Range rows = share(matrix.rows, parts, part);
-    float *total = totals.data + part * width, *sums = scratch(2 * width);
-    zero_floats(sums + width, width);
-    zero_floats(total, width);
+  parallel_for(parts * slices, [&](Index task) {
+    const Range rows = share(matrix.rows, parts, task / slices);
+    const Range columns = share(matrix.channels, slices, task % slices, kLine);
+    const Index size = round_up(columns.size(), kLine);
+    float *total = totals.data + task / slices * width + columns.begin, *sums = scratch(2 * size);
+    zero_floats(sums + size, size);
+    zero_floats(total, size);
     for (Index row = rows.begin; row < rows.end; row += kChunkDepth) {
-      zero_floats(sums, width);
-      add_rows_times(x, matrix, {row, min(row + kChunkDepth, rows.end)}, skips, sums, sums + width);
-      for (Index i = 0; i < width; i += kLanes) store(total + i, load(total + i) + load(sums + i));
+      zero_floats(sums, size);
+      add_rows_times(x, matrix, {row, min(row + kChunkDepth, rows.end)}, columns, skips, sums,
+                     sums + size);
+      for (Index i = 0; i < size; i += kLanes) store(total + i, load(total + i) + load(sums + i));
     }
   });
-  for (Index i = 0; i < matrix.channels; i += kLanes) {
-    Vec sum{};
-    for (Index part = 0; part < parts; ++part) sum += load(totals.data + part * width + i);
-    store(y + i, sum, matrix.channels - i);
-  }
+  parallel_ranges(matrix.channels, parts, kLine, [&](Range columns) {
+    for (Index i = columns.begin; i < columns.end; i += kLanes) {
+      Vec sum{};
+      for (Index part = 0; part < parts; ++part) sum += load(totals.data + part * width + i);
+      store(y + i, sum, columns.end - i);
+    }
+  });
 }
 
 }  // namespace wingrad::WG_ISA

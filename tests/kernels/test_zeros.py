@@ -48,7 +48,9 @@ def test_zero_times_what_is_not_finite_is_nan(where, value):
         assert_close(ours, expected, 1e-5)
 
 
-@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (7, 33), (256, 16), (3001, 130)])
+@pytest.mark.parametrize(
+    ("rows", "columns"), [(1, 1), (7, 33), (256, 16), (3001, 130), (19, 16403)]
+)
 @pytest.mark.parametrize("density", [0, 0.4, 1])
 def test_a_vector_times_a_matrix(rows, columns, density):
     x, matrix = thinned((rows,), density), normal((rows, columns), 2)
