@@ -48,13 +48,25 @@ void softmax_row(const float* x, float* y, Index size, bool logarithm) {
 // Rows this short, such as the classes of a segmentation, would leave most lanes idle.
 constexpr Index kShortRow = 7;
 
+WG_INLINE void to_lanes(const Rows& x, Range rows, Vec* columns) {
+  for (Index i = 0; i < x.channels; ++i)
+    for (Index lane = 0; lane < rows.size(); ++lane) columns[i][lane] = x.row(rows.begin + lane)[i];
+}
+
+template <class Column>
+WG_INLINE void from_lanes(const Rows& y, Range rows, const Column& column) {
+  for (Index i = 0; i < y.channels; ++i) {
+    const Vec values = column(i);
+    for (Index lane = 0; lane < rows.size(); ++lane) y.row(rows.begin + lane)[i] = values[lane];
+  }
+}
+
 // As softmax_row, with one row in each lane.
 void softmax_short_rows(const Rows& x, const Rows& y, Range rows, bool logarithm) {
   Vec values[kShortRow] = {}, powers[kShortRow];
   for (Index first = rows.begin; first < rows.end; first += kLanes) {
-    const Index count = min(kLanes, rows.end - first);
-    for (Index lane = 0; lane < count; ++lane)
-      for (Index i = 0; i < x.channels; ++i) values[i][lane] = x.row(first + lane)[i];
+    const Range some{first, min(first + kLanes, rows.end)};
+    to_lanes(x, some, values);
     Vec top = splat(-kInfinity), rest{}, ties{};
     for (Index i = 0; i < x.channels; ++i) top = at_least(top, values[i]);
     for (Index i = 0; i < x.channels; ++i) {
@@ -63,10 +75,24 @@ void softmax_short_rows(const Rows& x, const Rows& y, Range rows, bool logarithm
       ties += one, rest += powers[i] - one;
     }
     const Vec factor = logarithm ? log1p(ties - 1 + rest) : 1 / (ties + rest);
-    for (Index i = 0; i < x.channels; ++i) {
-      const Vec result = logarithm ? values[i] - factor : powers[i] * factor;
-      for (Index lane = 0; lane < count; ++lane) y.row(first + lane)[i] = result[lane];
-    }
+    from_lanes(y, some, [&](Index i) WG_LAMBDA {
+      return logarithm ? values[i] - factor : powers[i] * factor;
+    });
+  }
+}
+
+// As the kernel softmax_gradient, with one row in each lane.
+void softmax_gradient_short_rows(const Rows& gradient, const Rows& y, const Rows& of_x, Range rows,
+                                 bool logarithm) {
+  Vec grads[kShortRow] = {}, results[kShortRow] = {};
+  for (Index first = rows.begin; first < rows.end; first += kLanes) {
+    const Range some{first, min(first + kLanes, rows.end)};
+    to_lanes(gradient, some, grads), to_lanes(y, some, results);
+    Vec total{};
+    for (Index i = 0; i < y.channels; ++i) total += logarithm ? grads[i] : grads[i] * results[i];
+    from_lanes(of_x, some, [&](Index i) WG_LAMBDA {
+      return logarithm ? grads[i] - exp(results[i]) * total : results[i] * (grads[i] - total);
+    });
   }
 }
 
@@ -184,6 +210,7 @@ WG_KERNEL(softmax_gradient) {
   const bool logarithm = arguments.flag();
   const Index size = y.channels;
   parallel_ranges(y.rows, 2 * size, 1, [&](Range rows) {
+    if (size <= kShortRow) return softmax_gradient_short_rows(gradient, y, of_x, rows, logarithm);
     for (Index row = rows.begin; row < rows.end; ++row) {
       const float *grad = gradient.row(row), *result = y.row(row);
       if (logarithm) {

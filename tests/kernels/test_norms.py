@@ -53,7 +53,9 @@ def test_the_gradients_of_layer_norm(shape, rank):
 
 @pytest.mark.parametrize("name", ["softmax", "log_softmax"])
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((3, 5, 67), 1), ((3, 5, 67), 2), ((20, 900), 1)], ids=str
+    ("shape", "axis"),
+    [((3, 5, 67), 1), ((3, 5, 67), 2), ((20, 900), 1), ((37, 2), 1), ((5, 3, 7), 2)],
+    ids=str,
 )
 def test_the_gradient_of_softmax(name, shape, axis):
     assert_passes_match(lambda api, x: getattr(x, name)(axis), normal(shape, 0))
