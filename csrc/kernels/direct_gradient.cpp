@@ -85,7 +85,14 @@ struct DirectMethod {
         const auto copy = [&](Range some, const auto& read) WG_LAMBDA {
           float* to = start + (item + some.begin) * width;
           Index from = x.offset(n, iy, ix + some.begin * stride.x) + channel;
-          for (Index left = some.size(); left--; to += width, from += stride.x * x.x_stride) {
+          const Index step = stride.x * x.x_stride;
+          // With few channels, the loops below would take longer than the copy.
+          if (run < kLanes) {
+            for (Index i = 0; i < some.size(); ++i)
+              store(to + i * width, read(from + i * step, run), room);
+            return;
+          }
+          for (Index left = some.size(); left--; to += width, from += step) {
             for (Index panel = 0; panel < panels; ++panel)
               WG_UNROLL for (Index i = 0; i < kPanel; i += kLanes)
                   store(to + panel * panel_stride + i, read(from + panel * kPanel + i, kLanes));

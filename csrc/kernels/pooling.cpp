@@ -174,10 +174,11 @@ WG_KERNEL(max_pool) {
   const Window window = arguments.window();
   pool(x, y, window,
        [x](const Patch& patch, const Cursor& at, Range channels, float* to) WG_LAMBDA {
+         // A true comparison has all bits set, which is a NaN.
          fold_patch(
              x, patch, at.n, channels, to, -kInfinity,
              [](Vec best, Vec value)
-                 WG_LAMBDA { return value != value ? value : at_least(best, value); },
+                 WG_LAMBDA { return Vec(IntVec(at_least(best, value)) | (value != value)); },
              [](Vec best) WG_LAMBDA { return best; });
        });
 }

@@ -65,7 +65,13 @@ WG_INLINE void store(float* to, Vec value, Index count) {
 #if defined(__AVX512F__)
   _mm512_mask_storeu_ps(to, __mmask16((1u << count) - 1), value);
 #elif defined(__AVX2__)
-  _mm256_maskstore_ps(to, __m256i(lanes_below(count)), value);
+  // A masked store takes AMD's cores before Zen 4 about twenty cycles.
+  if (count <= 0) return;
+  __m128 rest = _mm256_castps256_ps128(value);
+  if (count & 4) _mm_storeu_ps(to, rest), rest = _mm256_extractf128_ps(value, 1), to += 4;
+  if (count & 2)
+    _mm_storel_pi(reinterpret_cast<__m64*>(to), rest), rest = _mm_movehl_ps(rest, rest), to += 2;
+  if (count & 1) _mm_store_ss(to, rest);
 #else
   for (int lane = 0; lane < kLanes - 1; ++lane)
     if (lane < count) to[lane] = value[lane];
