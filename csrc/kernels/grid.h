@@ -15,7 +15,7 @@ class Grid {
     const Index threads = thread_count(), panels = ceil_div(columns, kPanel);
     if (blocks_ * copies >= 8 * threads) return;
     const Index wanted = ceil_div(threads, copies);
-    if (columns >= 2 * rows / blocks_ && panels >= 2) {
+    if (blocks_ < wanted && columns >= 2 * rows / blocks_ && panels >= 2) {
       slices_ = min(panels, wanted);
       while (panels % slices_ && slices_ < min(panels, 4 * wanted)) ++slices_;
     }
