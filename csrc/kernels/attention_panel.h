@@ -10,17 +10,6 @@
 
 namespace wingrad::WG_ISA::attention {
 
-// Calls body(rows as a constant, first row) for each group of rows that the micro-kernel takes. The
-// last two share their rows, since a group of few has too few sums to hide their latency.
-template <class Body>
-WG_INLINE void for_each_group(Index rows, const Body& body) {
-  for (Index first = 0, size; first < rows; first += size) {
-    const Index rest = rows - first;
-    size = rest > kRows && rest < 2 * kRows - 2 ? (rest + 1) / 2 : min(rest, kRows);
-    with_constant<kRows>(size, [&](auto constant) WG_LAMBDA { body(constant, first); });
-  }
-}
-
 template <int Vectors>
 class Panel {
  public:

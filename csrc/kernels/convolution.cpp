@@ -10,9 +10,6 @@
 namespace wingrad::WG_ISA {
 namespace {
 
-// What packing finds in all the parts of one weight, as flags.
-enum Finding { kMasked, kNotFinite, kFindings };
-
 // What tiles have left to `fill_in`: one of these, and then a flag for each group's pixels.
 enum Doubt : std::uint8_t { kNoPixel, kSomePixels, kAllPixels };
 
@@ -137,10 +134,9 @@ void note(const Survey& survey, Index most_zeros, float* findings) {
   if (!survey.is_finite) findings[kNotFinite] = 1;
 }
 
-// Skipping zeros orders a sum by all of its inputs, and masked ones would show in the last bits.
 void convolve_directly(Convolution conv, Range groups, Pixels pixels, const float* findings) {
   conv.skips_padding = !findings[kNotFinite];
-  direct_convolution(conv, groups, pixels, !findings[kMasked] && !findings[kNotFinite]);
+  direct_convolution(conv, groups, pixels, may_skip_zeros(findings));
 }
 
 void convolve_doubtful(const Convolution& conv, const std::uint8_t* doubts, const float* findings) {

@@ -60,6 +60,14 @@ struct WeightGradient {
   Index taps() const { return depth.kernel * window.kernel.y * window.kernel.x; }
 };
 
+// What packing finds in all the parts of one weight, as flags.
+enum Finding { kMasked, kNotFinite, kFindings };
+
+// Skipping zeros orders a sum by all of its inputs, and masked ones would show in the last bits.
+inline bool may_skip_zeros(const float* findings) {
+  return !findings[kMasked] && !findings[kNotFinite];
+}
+
 // Weights with any strides.
 struct Filters {
   const float* data;

@@ -16,8 +16,9 @@ static_assert(sizeof(Word) == sizeof(Address));
 class Block {
  public:
   Block(const Convolution& conv, const Segments& segments, Index group, const Pixels& pixels,
-        Range rows, bool pairs)
+        Range rows, const Surveys<const float>* surveys)
       : segments_(segments),
+        surveys_(surveys),
         chunks_(segments.count, segments.length),
         rows_(rows.size()),
         depth_(segments.count * segments.length),
@@ -25,7 +26,7 @@ class Block {
         weights_(conv.weights + group * round_up(conv.y.channels / conv.groups, kLanes) * depth_),
         destination_(conv.y, conv.epilogue, rows, group * (conv.y.channels / conv.groups), pixels) {
     const Index zeros_size = round_up(segments.length, kLine), pointers = segments.count * rows_;
-    const Index paired_size = pairs ? BalancedRows::scratch_size(rows_) : 0;
+    const Index paired_size = surveys ? BalancedRows::scratch_size(rows_) : 0;
     const Index tables = pointers * (1 + segment_words_) * kFloatsPerPointer + segments.count;
     const Index prologue_size = conv.prologue ? conv.prologue->scratch_size(rows_) : 0;
     float* const start = scratch(paired_size + prologue_size + zeros_size + tables);
@@ -45,16 +46,16 @@ class Block {
       list_prefetches(conv, Cursor(rows.end, conv.y.height, conv.y.width));
   }
 
-  void run(Range columns, bool skips_zeros, const Surveys<const float>* surveys) {
+  void run(Range columns, bool skips_zeros) {
     Index column = columns.begin;
     // With a few rows, the time goes to reading the weights.
     if (skips_zeros && rows_ >= 2 * kRows &&
-        skipping_pays(segments_.count * rows_, segments_.length, columns.size(), surveys,
+        skipping_pays(segments_.count * rows_, segments_.length, columns.size(), surveys_,
                       [&](Index i) { return patches_[i]; })) {
       find_nonzeros();
       for (; column + kStrip <= columns.end; column += kStrip) multiply_strip(column);
     }
-    if (surveys && column == columns.begin) return multiply_paired(columns, *surveys);
+    if (surveys_ && column == columns.begin) return multiply_paired(columns, *surveys_);
     for (; column < columns.end; column += kPanel)
       multiply_panel({column, min(column + kPanel, columns.end)});
   }
@@ -190,6 +191,7 @@ class Block {
   }
 
   const Segments& segments_;
+  const Surveys<const float>* const surveys_;  // or null, for plain sums
   const Chunks chunks_;
   const Index rows_, depth_, segment_words_;
   const float* const weights_;
@@ -215,10 +217,9 @@ void direct_convolution(const Convolution& conv, Range groups, Pixels pixels, bo
   const Segments segments(conv.x, conv.y.width, conv.window, conv.groups, conv.depth, !pairs);
   parallel_for(groups.size() * grid.tasks(), [&](Index index) {
     const Index task = index / groups.size(), group = groups.begin + index % groups.size();
-    Block block(conv, segments, group, pixels, grid.rows(task), pairs);
-    if (!pairs) return block.run(grid.columns(task), skips_zeros, nullptr);
-    const Surveys<const float> surveys(conv.surveys, group, depth, columns);
-    block.run(grid.columns(task), skips_zeros, &surveys);
+    const Surveys<const float> surveys(conv.surveys, pairs ? group : 0, depth, columns);
+    Block(conv, segments, group, pixels, grid.rows(task), pairs ? &surveys : nullptr)
+        .run(grid.columns(task), skips_zeros);
   });
 }
 

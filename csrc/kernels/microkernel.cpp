@@ -45,12 +45,7 @@ WG_INLINE void gathered_rows(const GatheredProduct& product, Index first, Lookah
 template <class Group>
 WG_INLINE void for_each_row_group(Index rows, Index vectors, const Group& group) {
   with_constant<kVectors>(vectors, [&](auto width) WG_LAMBDA {
-    Index first = 0;
-    for (; first + kRows <= rows; first += kRows)
-      group(std::integral_constant<int, kRows>(), width, first);
-    if (first < rows)
-      with_constant<kRows - 1>(rows - first,
-                               [&](auto rest) WG_LAMBDA { group(rest, width, first); });
+    for_each_group(rows, [&](auto size, Index first) WG_LAMBDA { group(size, width, first); });
   });
 }
 

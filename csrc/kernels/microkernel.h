@@ -85,9 +85,9 @@ struct GatheredProduct {
   Lookahead next_b, pixels_ahead;
   ScatteredLookahead* unpacked_b;  // or null
 
-  // As the chunks in the middle of a sum do, if there is no gate.
+  // As the chunks in the middle of a sum do.
   WG_INLINE bool only_adds() const {
-    return addend == y && !bias && lower == -kInfinity && upper == kInfinity;
+    return addend == y && !bias && !gate && lower == -kInfinity && upper == kInfinity;
   }
 };
 

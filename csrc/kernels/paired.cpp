@@ -1,6 +1,5 @@
 #include "kernels/paired.h"
 
-#include "kernels/sums.h"
 #include "runtime/instruction_sets.h"
 
 namespace wingrad::WG_ISA {
@@ -181,31 +180,25 @@ void BalancedRows::pad_last_group() {
 }
 
 // Lists the places of the rows whose results it has refused, and returns their number.
-template <bool Adds, bool Finishes>
+template <class End>
 __attribute__((noinline)) Index BalancedRows::multiply_groups(const GatheredProduct& product,
                                                               const PanelSurvey& survey,
                                                               Index* refused) const {
-  const Index column = product.columns.begin, depth = depth_;
+  const Index depth = depth_;
   const Index periods = ceil_div(count_, kPairedRows) * (depth / kPeriod);
   Lookahead next_b(product.next_b.next, depth * kPanel, periods, 2 * ceil_div(kPanel, kLine));
   const float* const b = product.b;
-  const Vec lower = splat(product.lower), upper = splat(product.upper);
+  const RowFinisher<End, kVectors> finisher(product);
   const Vec least_peak = splat(survey.least_peak);
-  Vec terms[kVectors], bias[kVectors];
-  WG_UNROLL for (int i = 0; i < kVectors; ++i) {
-    terms[i] = load(survey.terms + i * kLanes);
-    bias[i] = product.bias ? load(product.bias + column + i * kLanes) : Vec{};
-  }
+  Vec terms[kVectors];
+  WG_UNROLL for (int i = 0; i < kVectors; ++i) terms[i] = load(survey.terms + i * kLanes);
   Index refusals = 0;
   const float* a = values_;
   for (const Row *rows = rows_, *end = rows_ + count_; rows < end; rows += kPairedRows) {
     if (product.unpacked_b) product.unpacked_b->fetch();
     PairedSums sums;
     WG_UNROLL for (int row = 0; row < kPairedRows; ++row) {
-      WG_UNROLL for (int line = 0; line < kPanel; line += kLine) {
-        prefetch_to_write(address(rows[row].y, column + line));
-        if (Adds && Finishes) prefetch(address(rows[row].addend, column + line));
-      }
+      finisher.fetch(rows[row].target);
       WG_UNROLL for (int i = 0; i < kVectors; ++i) sums.at[row][i] = rows[row].term + terms[i];
     }
     add_chunk(sums, a, b, depth, next_b);
@@ -218,14 +211,8 @@ __attribute__((noinline)) Index BalancedRows::multiply_groups(const GatheredProd
         refused[refusals++] = rows + row - rows_;
         continue;
       }
-      float* y = rows[row].y + column;
-      const float* addend = Adds ? rows[row].addend + column : nullptr;
       const Vec unscale = splat(rows[row].unscale);
-      WG_UNROLL for (int i = 0; i < kVectors; ++i) {
-        Vec value = own[i] * unscale + (Finishes ? bias[i] : load(addend + i * kLanes));
-        if (Adds && Finishes) value += load(addend + i * kLanes);
-        store(y + i * kLanes, Finishes ? clamp(value, lower, upper) : value);
-      }
+      finisher.finish(rows[row].target, [&](int i) WG_LAMBDA { return own[i] * unscale; });
     }
   }
   return refusals;
@@ -235,32 +222,20 @@ void BalancedRows::multiply(const GatheredProduct& product, const PanelSurvey& s
   if (!count_ || !survey.least_peak) return multiply_gathered(product);
   for (Index place = 0; place < round_up(count_, kPairedRows) && !knows_outputs_; ++place) {
     Row& row = rows_[place];
-    row.y = product.y[row.number];
-    row.addend = product.addend ? product.addend[row.number] : nullptr;
+    row.target = {product.y[row.number], product.addend ? product.addend[row.number] : nullptr,
+                  product.gate ? product.gate[row.number] : nullptr};
   }
   knows_outputs_ = true;
   Index refused[kMostRows];
-  const Index refusals = product.only_adds()
-                             ? multiply_groups<true, false>(product, survey, refused)
-                         : product.addend ? multiply_groups<true, true>(product, survey, refused)
-                                          : multiply_groups<false, true>(product, survey, refused);
+  const Index refusals = with_ending(
+      product, [&](auto end) { return multiply_groups<decltype(end)>(product, survey, refused); });
   // Such a row would most likely fail in the next panels too.
   for (Index i = refusals - 1; i >= 0; --i) {
     plain_[plain_count_++] = rows_[refused[i]].number;
     move_row(--count_, refused[i]);
   }
   if (refusals) pad_last_group();
-  if (product.gate) apply_gate(product);
   if (plain_count_) multiply_plainly(product);
-}
-
-void BalancedRows::apply_gate(const GatheredProduct& product) const {
-  for (Index place = 0; place < count_; ++place) {
-    float* y = rows_[place].y + product.columns.begin;
-    const float* gate = product.gate[rows_[place].number] + product.columns.begin;
-    WG_UNROLL for (Index i = 0; i < kPanel; i += kLanes)
-        store(y + i, gated(load(y + i), load(gate + i)));
-  }
 }
 
 void BalancedRows::multiply_plainly(const GatheredProduct& product) const {

@@ -12,6 +12,7 @@
 #pragma once
 
 #include "kernels/grid.h"
+#include "kernels/sums.h"
 
 namespace wingrad::WG_ISA {
 
@@ -82,18 +83,16 @@ class BalancedRows {
     float term;     // cancels the products x0·x1
     float unscale;  // restores the row's size
     Index number;
-    float* y;
-    const float* addend;
+    RowTarget target;
   };
 
   float* row_at(Index place) const;
   bool balance(const float* from, float size, float* to, Row& row) const;
   void move_row(Index from, Index to);
   void pad_last_group();
-  template <bool Adds, bool Finishes>
+  template <class End>
   Index multiply_groups(const GatheredProduct& product, const PanelSurvey& survey,
                         Index* refused) const;
-  void apply_gate(const GatheredProduct& product) const;
   void multiply_plainly(const GatheredProduct& product) const;
 
   const Index depth_, group_size_;

@@ -39,7 +39,7 @@ WG_KERNEL(convolve_after_prologue) {
   require(x.batch == y.batch && x.height == y.height && x.width == y.width, "the sizes differ");
   const float* weights =
       arguments.floats(checked_product(round_up(y.channels, kLanes), x.channels));
-  const float* findings = arguments.floats(2);
+  const float* findings = arguments.floats(kFindings);
   const float* surveys = arguments.floats_if_any(Surveys<float>::size(x.channels, y.channels));
 
   Prologue prologue{arguments.operand().rows()};
@@ -53,7 +53,7 @@ WG_KERNEL(convolve_after_prologue) {
   const EpilogueRecord record(arguments, y);
   Convolution conv{x, weights, y, {{1, 1}, {1, 1}, {0, 0}, {1, 1}}, 1, record.epilogue};
   conv.surveys = surveys, conv.prologue = &prologue;
-  direct_convolution(conv, {0, 1}, {nullptr, y.pixels()}, !findings[0] && !findings[1]);
+  direct_convolution(conv, {0, 1}, {nullptr, y.pixels()}, may_skip_zeros(findings));
 }
 
 }  // namespace wingrad::WG_ISA

@@ -45,7 +45,7 @@ WG_INLINE void add_nonzeros(Sums<Rows, kStripVectors>& sums, const Sparsity& spa
 }
 
 template <class Group>
-WG_INLINE void for_each_group(Index rows, const Group& group) {
+WG_INLINE void for_each_sparse_group(Index rows, const Group& group) {
   for (Index first = 0; first < rows; first += kSparseRows)
     with_constant<kSparseRows>(rows - first, [&](auto count) WG_LAMBDA { group(count, first); });
 }
@@ -76,15 +76,11 @@ void nonzeros_of_columns(const float* a, Index rows, Index depth, Word* words) {
 namespace {
 
 // A row takes a few dozen steps, so all that it does beside them counts.
-template <bool Adds, bool Finishes>
+template <class End>
 __attribute__((noinline)) void multiply_rows(const GatheredProduct& shared,
                                              const Sparsity sparsity) {
   const GatheredProduct product = shared;  // a local copy stays in registers across stores
-  const Index column = product.columns.begin;
-  const Vec lower = splat(product.lower), upper = splat(product.upper);
-  Vec bias[kStripVectors];
-  for (int i = 0; i < kStripVectors; ++i)
-    bias[i] = product.bias ? load(product.bias + column + i * kLanes) : Vec{};
+  const RowFinisher<End, kStripVectors> finisher(product);
   Lookahead next_b = product.next_b;
   const auto look = [&]() WG_LAMBDA {
     WG_UNROLL for (int panel = 1; panel < kStrip / kPanel; ++panel) Lookahead(next_b)
@@ -92,8 +88,9 @@ __attribute__((noinline)) void multiply_rows(const GatheredProduct& shared,
         .fetch<kSparseLines>();
     next_b.fetch<kSparseLines>();
   };
-  for_each_group(product.rows, [&](auto rows, Index first) WG_LAMBDA {
-    if (Finishes) fetch_outputs<rows, kStripVectors>(product, first);
+  for_each_sparse_group(product.rows, [&](auto rows, Index first) WG_LAMBDA {
+    for (int row = 0; row < rows && End::finishes; ++row)
+      finisher.fetch(finisher.target_of(product, first + row));
     const float* a[rows];
     for (int row = 0; row < rows; ++row) a[row] = pinned(product.a[first + row] + product.a_offset);
     if (kSparseRows == 1 && first + 2 < product.rows)
@@ -104,35 +101,20 @@ __attribute__((noinline)) void multiply_rows(const GatheredProduct& shared,
         sums, sparsity, first, [&](int row, Index k) WG_LAMBDA { return a[row][k]; }, product.b,
         look);
     constexpr int kCount = rows;
-    WG_UNROLL for (int row = 0; row < kCount; ++row) {
-      float* y = pinned(product.y[first + row] + column);
-      const float* addend = !Finishes ? y
-                            : Adds    ? pinned(product.addend[first + row] + column)
-                                      : nullptr;
-      WG_UNROLL for (int i = 0; i < kStripVectors; ++i) {
-        Vec value = Finishes ? sums.at[row][i] + bias[i] : sums.at[row][i];
-        if (Adds) value += load(addend + i * kLanes);
-        store(y + i * kLanes, Finishes ? clamp(value, lower, upper) : value);
-      }
-      if (!Finishes || !product.gate) continue;
-      const float* gate = pinned(product.gate[first + row] + column);
-      WG_UNROLL for (Index i = 0; i < kStrip; i += kLanes)
-          store(y + i, gated(load(y + i), load(gate + i)));
-    }
+    WG_UNROLL for (int row = 0; row < kCount; ++row) finisher.finish(
+        finisher.target_of(product, first + row), [&](int i) WG_LAMBDA { return sums.at[row][i]; });
   });
 }
 
 }  // namespace
 
 void multiply_gathered(const GatheredProduct& product, Sparsity sparsity) {
-  if (product.only_adds() && !product.gate) return multiply_rows<true, false>(product, sparsity);
-  product.addend ? multiply_rows<true, true>(product, sparsity)
-                 : multiply_rows<false, true>(product, sparsity);
+  with_ending(product, [&](auto end) { multiply_rows<decltype(end)>(product, sparsity); });
 }
 
 void multiply_transposed(const DenseProduct& product, Sparsity sparsity, Index c_panel_stride) {
   Lookahead next_a = product.next_a, pixels_ahead = product.pixels_ahead;
-  for_each_group(product.rows, [&](auto rows, Index first) WG_LAMBDA {
+  for_each_sparse_group(product.rows, [&](auto rows, Index first) WG_LAMBDA {
     const float* a = product.a + first;
     Sums<rows, kStripVectors> sums;
     add_nonzeros(

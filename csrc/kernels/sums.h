@@ -9,6 +9,20 @@ namespace wingrad::WG_ISA {
 // Narrow vectors leave too few free issue slots to prefetch and count at every step.
 constexpr int kStepsPerLook = kLanes == 16 ? 1 : 4;
 
+// Calls body(rows as a constant, first row) for each group of rows that a micro-kernel takes. The
+// last ones share their rows, since a group of under four has too few sums to hide their latency.
+template <class Body>
+WG_INLINE void for_each_group(Index rows, const Body& body) {
+  const Index rest = rows % kRows;
+  const Index shared = rest == 0 || rest > 3 ? rest : min(rows, rest + (rest == 1 ? 2 : 1) * kRows);
+  Index first = 0;
+  for (; first < rows - shared; first += kRows) body(std::integral_constant<int, kRows>(), first);
+  for (Index size; first < rows; first += size) {
+    size = ceil_div(rows - first, ceil_div(rows - first, kRows));
+    with_constant<kRows - 1>(size, [&](auto constant) WG_LAMBDA { body(constant, first); });
+  }
+}
+
 template <int Rows, int Vectors>
 struct Sums {
   Vec at[Rows][Vectors];
@@ -99,5 +113,67 @@ WG_INLINE void finish(Sums<Rows, Vectors>& sums, const GatheredProduct& product,
         store(y + vector * kLanes, sums.at[row][vector], count(vector));
   }
 }
+
+// The same for whole vectors a row at a time, for kernels whose sums are so short that each test
+// counts. A chunk in the middle of a sum only adds, and so does not `finish`.
+template <bool Adds, bool Finishes, bool Gates>
+struct Ending {
+  static constexpr bool adds = Adds, finishes = Finishes, gates = Gates;
+};
+
+template <class Body>
+WG_INLINE auto with_ending(const GatheredProduct& product, const Body& body) {
+  if (product.only_adds()) return body(Ending<true, false, false>());
+  if (product.gate)
+    return product.addend ? body(Ending<true, true, true>()) : body(Ending<false, true, true>());
+  return product.addend ? body(Ending<true, true, false>()) : body(Ending<false, true, false>());
+}
+
+struct RowTarget {
+  float* y;
+  const float *addend, *gate;
+};
+
+template <class End, int Vectors>
+class RowFinisher {
+ public:
+  WG_INLINE explicit RowFinisher(const GatheredProduct& product)
+      : column_(product.columns.begin), lower_(splat(product.lower)), upper_(splat(product.upper)) {
+    WG_UNROLL for (int i = 0; i < Vectors; ++i) bias_[i] =
+        product.bias ? load(product.bias + column_ + i * kLanes) : Vec{};
+  }
+
+  static WG_INLINE RowTarget target_of(const GatheredProduct& product, Index row) {
+    return {product.y[row], End::adds && End::finishes ? product.addend[row] : nullptr,
+            End::gates ? product.gate[row] : nullptr};
+  }
+
+  WG_INLINE void fetch(const RowTarget& row) const {
+    WG_UNROLL for (int line = 0; line < Vectors * kLanes; line += kLine) {
+      prefetch_to_write(address(row.y, column_ + line));
+      if (End::adds && End::finishes) prefetch(address(row.addend, column_ + line));
+      if (End::gates) prefetch(address(row.gate, column_ + line));
+    }
+  }
+
+  // sum(i) is the row's vector i.
+  template <class Sum>
+  WG_INLINE void finish(const RowTarget& row, const Sum& sum) const {
+    float* y = pinned(row.y + column_);
+    const float* addend = End::adds && End::finishes ? pinned(row.addend + column_) : y;
+    const float* gate = End::gates ? pinned(row.gate + column_) : nullptr;
+    WG_UNROLL for (int i = 0; i < Vectors; ++i) {
+      Vec value = End::finishes ? sum(i) + bias_[i] : sum(i);
+      if (End::adds) value += load(addend + i * kLanes);
+      if (End::finishes) value = clamp(value, lower_, upper_);
+      store(y + i * kLanes, End::gates ? gated(value, load(gate + i * kLanes)) : value);
+    }
+  }
+
+ private:
+  const Index column_;
+  const Vec lower_, upper_;
+  Vec bias_[Vectors];
+};
 
 }  // namespace wingrad::WG_ISA
