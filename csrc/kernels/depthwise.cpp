@@ -26,27 +26,6 @@ struct Part {
   float* sums;  // by channel, or null
 };
 
-// Where the input columns of some outputs lie in a line.
-struct LineLayout {
-  Index start, span, tap_step, width;
-
-  // Taps that are further apart than the outputs span each get a run of their own, without the gap.
-  LineLayout(const Window& window, Range outputs)
-      : start(outputs.begin * window.stride.x - window.padding.x),
-        span((outputs.size() - 1) * window.stride.x + 1),
-        tap_step(min(window.dilation.x, span)),
-        width(span + (window.kernel.x - 1) * tap_step) {}
-
-  // Calls body(places in the line, the first one's column) for the runs that are inside the image.
-  template <class Body>
-  WG_INLINE void for_each_run(const Window& window, Index image_width, const Body& body) const {
-    const Index length = tap_step == window.dilation.x ? width : span;
-    for (Index at = 0, column = start; at < width; at += length, column += window.dilation.x)
-      if (const Range inside = taps_inside(column, length, 1, image_width); inside.size())
-        body(Range{at + inside.begin, at + inside.end}, column + inside.begin);
-  }
-};
-
 // How the result is cut into parts, and how those are walked.
 class Partition {
  public:
@@ -58,7 +37,7 @@ class Partition {
     is_staged = !is_readable || weights > kFewWeights || conv.x.x_stride % kAliasing == 0;
     is_serial = !conv.expansion && y_.pixels() < kLeastShared / weights;
     strips_ = ceil_div(y_.width, max(1, (is_staged ? 1 : 8) * kWidestLine / window.stride.x));
-    const LineLayout line(window, {0, ceil_div(y_.width, strips_)});
+    const Footprint line = Footprint::across(window, {0, ceil_div(y_.width, strips_)});
     const Index most_rows = is_staged ? max(1, kStepPixels / window.stride.y / line.span) : 1;
     const Index reach = (window.kernel.y - 1) * window.dilation.y + 1;
     step_rows = ceil_div(y_.height, ceil_div(y_.height, most_rows));
@@ -72,7 +51,7 @@ class Partition {
     bands_ = max(1, min(wanted, y_.height / (is_staged ? max(6, shared) : 1)));
     shares_ = ceil_div(wanted, bands_);
     if (is_staged && step_rows < ceil_div(y_.height, bands_)) {
-      const Index fitting = max(1, kRingFloats / kSlice / line.width / ring_lines);
+      const Index fitting = max(1, kRingFloats / kSlice / line.size / ring_lines);
       shares_ = round_up(ceil_div(slices, fitting), shares_);
     }
     shares_ = min(shares_, is_staged ? slices : ceil_div(slices, 4));
@@ -104,15 +83,14 @@ class Task {
   Task(const Depthwise& conv, const Partition& partition, const Part& part)
       : conv_(conv),
         part_(part),
-        layout_(conv.window, part.columns),
+        layout_(Footprint::across(conv.window, part.columns)),
         step_rows_(partition.step_rows),
         ring_lines_(partition.ring_lines),
-        ring_pixels_(checked_product(ring_lines_, layout_.width)),
+        ring_pixels_(checked_product(ring_lines_, layout_.size)),
         filter_row_(part.columns.size(), conv.window, conv.groups.inputs) {
     row_.stride = conv.window.stride.x, row_.tap_step = layout_.tap_step;
     row_.kernel = conv.window.kernel, row_.diagonals = conv.groups.inputs;
-    for (int lane = 0, run = int(row_.diagonals); lane < kLanes; ++lane)
-      row_.turn[lane] = (lane & -run) + ((lane + 1) & (run - 1));
+    for (int lane = 0; lane < kLanes; ++lane) row_.turn[lane] = turned(lane, 1, row_.diagonals);
     row_.y_step = conv.y.x_stride, row_.residual_step = conv.epilogue.residual.x_stride;
     row_.lower = conv.epilogue.lower, row_.upper = conv.epilogue.upper;
     if (part.sums)
@@ -121,7 +99,7 @@ class Task {
 
   // Returns `floats` of scratch. All pixels of the ring are padding so far, and point to its start.
   float* make_room(Index floats) {
-    const Index pixels = ring_pixels_ + layout_.width, lines = step_rows_ * row_.kernel.y;
+    const Index pixels = ring_pixels_ + layout_.size, lines = step_rows_ * row_.kernel.y;
     floats = round_up(floats, kLine);
     float* room = scratch(floats + checked_product(pixels + lines, kFloatsPerPointer));
     ring_ = reinterpret_cast<const float**>(room + floats);
@@ -155,7 +133,7 @@ class Task {
   template <class Body>
   WG_INLINE void for_each_run(Range rows, const Body& body) const {
     for (Index row = rows.begin; row < rows.end; ++row)
-      layout_.for_each_run(conv_.window, conv_.x.width, [&](Range run, Index column) WG_LAMBDA {
+      layout_.for_each_run(conv_.x.width, [&](Range run, Index column) WG_LAMBDA {
         body(conv_.x.pixel(part_.n, row, column), place_of(row) + run.begin, run.size());
       });
   }
@@ -175,14 +153,14 @@ class Task {
 
   const Depthwise& conv_;
   const Part part_;
-  const LineLayout layout_;
+  const Footprint layout_;
   const Index step_rows_, ring_lines_, ring_pixels_;
   const float** ring_;  // [line, and one more of padding][place]
   FilterRow row_;
 
  private:
   Index place_of(Index row) const {
-    return conv_.x.contains(row, 0) ? row % ring_lines_ * layout_.width : ring_pixels_;
+    return conv_.x.contains(row, 0) ? row % ring_lines_ * layout_.size : ring_pixels_;
   }
 
   WG_INLINE void add_to_sums(Index y, Range channels) const {

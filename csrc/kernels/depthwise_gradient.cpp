@@ -1,98 +1,212 @@
-// The weight gradient of a depthwise convolution, a vector of channels at a time.
-#include "kernels/common.h"
+// The weight gradient of a depthwise convolution, and that of narrow groups.
+//
+// One vector of channels of a patch of pixels is staged in L1, with its padding. Each tap's inputs
+// then lie a fixed distance from an output's first, so any kernel, stride and dilation take the
+// same loop, with a register for the sum of each tap. A narrow group repeats that for each diagonal
+// of its matrix, with the gradient's lanes turned.
+#include "kernels/depthwise.h"
+#include "kernels/microkernel.h"
 
 namespace wingrad::WG_ISA {
 namespace {
 
-// `result` is [tap][channel].
-void depthwise_weight_gradient(const Input& x, const Input& grad, const Window& window,
-                               float* result) {
-  const Index channels = x.channels, size = window.kernel.y * window.kernel.x * channels;
-  const PartialSums partial(grad.pixels() * channels, size);
-  parallel_for(partial.parts, [&](Index part) {
-    double* totals = partial.cleared(part);
-    const Range rows = share(grad.batch * grad.height, partial.parts, part);
-    const Index x_step = window.stride.x * x.x_stride, grad_step = grad.x_stride;
-    for (Index row = rows.begin; row < rows.end; ++row) {
-      const Index n = row / grad.height, y = row % grad.height;
-      for (Index tap = 0; tap < window.kernel.y * window.kernel.x; ++tap) {
-        const Index iy =
-            y * window.stride.y - window.padding.y + tap / window.kernel.x * window.dilation.y;
-        const Index start = tap % window.kernel.x * window.dilation.x - window.padding.x;
-        if (iy < 0 || iy >= x.height) continue;
-        const Range outputs = taps_inside(start, grad.width, window.stride.x, x.width);
-        constexpr Index kRun = 256;  // the longest sum in single precision
-        for (Index first = outputs.begin; first < outputs.end; first += kRun) {
-          const Index length = min(kRun, outputs.end - first);
-          for (Index channel = 0; channel < channels; channel += kLanes) {
-            const Index count = min(kLanes, channels - channel);
-            const float* a = x.pixel(n, iy, start + first * window.stride.x) + channel;
-            const float* b = grad.pixel(n, y, first) + channel;
-            const auto product = [&](Index i) WG_LAMBDA {
-              return load(a + i * x_step, count) * load(b + i * grad_step, count);
-            };
-            Vec sums[4] = {};
-            Index i = 0;
-            for (; i + 4 <= length; i += 4)
-              WG_UNROLL for (int j = 0; j < 4; ++j) sums[j] += product(i + j);
-            for (; i < length; ++i) sums[0] += product(i);
-            add_to(totals + tap * channels + channel,
-                   widen((sums[0] + sums[1]) + (sums[2] + sums[3])), count);
+constexpr Index kPatchPixels = 256;  // of the output; also the longest sum in single precision
+constexpr Index kWidestPatch = 64;   // unless the image is too flat to fill one
+constexpr Index kRun = 16;           // pixels between two prefetches
+constexpr int kMostTaps = 10;        // at a time, since each takes a register for its distance
+
+struct Problem {
+  Input x, grad;
+  Window window;
+  Groups groups;
+
+  Index taps() const { return window.kernel.y * window.kernel.x; }
+};
+
+// Some outputs of one image.
+struct Patch {
+  Index n;
+  Range rows, columns;
+};
+
+class Patches {
+ public:
+  explicit Patches(const Problem& problem) : grad_(problem.grad) {
+    const Index pixels = max(1, kPatchPixels / problem.window.stride.y);
+    strips_ = ceil_div(grad_.width, min(pixels, max(kWidestPatch, pixels / grad_.height)));
+    bands_ = ceil_div(grad_.height, pixels / ceil_div(grad_.width, strips_));
+  }
+
+  Index size() const { return grad_.batch * bands_ * strips_; }
+  Patch operator[](Index index) const {
+    return {index / strips_ / bands_, share(grad_.height, bands_, index / strips_ % bands_),
+            share(grad_.width, strips_, index % strips_)};
+  }
+
+ private:
+  const Input& grad_;
+  Index bands_, strips_;
+};
+
+// The pixels of `image` in some rows and columns, in `steps` steps.
+ScatteredLookahead lookahead(const Input& image, Index n, Range rows, Range columns, Index steps) {
+  rows = {max(rows.begin, 0), min(rows.end, image.height)};
+  columns = {max(columns.begin, 0), min(columns.end, image.width)};
+  const bool is_dense = image.x_stride > 0 && image.x_stride <= 2 * image.channels;
+  return {address(image.data, image.offset(n, rows.begin, columns.begin)),
+          is_dense && columns.size() > 0 ? rows.size() : 0, columns.size() * image.x_stride,
+          image.y_stride, steps};
+}
+
+class PatchSums {
+ public:
+  // `next` is fetched meanwhile, in the order of memory, which a walk along one vector is not.
+  PatchSums(const Problem& problem, const Patch& patch, const Patch& next)
+      : problem_(problem),
+        patch_(patch),
+        down_(Footprint::down(problem.window, patch.rows)),
+        across_(Footprint::across(problem.window, patch.columns)),
+        tap_groups_(ceil_div(problem.taps(), kMostTaps)),
+        next_x_(lookahead(problem.x, next.n, Footprint::down(problem.window, next.rows).first_run(),
+                          Footprint::across(problem.window, next.columns).first_run(), steps())),
+        next_grad_(lookahead(problem.grad, next.n, next.rows, next.columns, steps())) {
+    const Index size = checked_product(checked_product(down_.size, across_.size), kLanes);
+    inputs_ = scratch(size + kPatchPixels * kLanes), grads_ = inputs_ + size;
+    zero_floats(inputs_, size);
+  }
+
+  // For one vector of output channels. `totals` is [diagonal][tap][lane].
+  void add(Index channel, double* totals) {
+    stage(channel);
+    const Index run = problem_.groups.inputs, taps = problem_.taps();
+    for (Index diagonal = 0; diagonal < run; ++diagonal, totals += taps * kLanes) {
+      IntVec turn;
+      for (int lane = 0; lane < kLanes; ++lane) turn[lane] = turned(lane, diagonal, run);
+      for (Index group = 0; group < tap_groups_; ++group) {
+        const Range some = share(taps, tap_groups_, group);
+        with_constant<kMostTaps>(some.size(), [&](auto count) {
+          diagonal ? add_taps<count, true>(some.begin, turn, totals)
+                   : add_taps<count, false>(some.begin, turn, totals);
+        });
+      }
+    }
+  }
+
+ private:
+  Index steps() const {
+    const Index passes = ceil_div(problem_.grad.channels, kLanes) * problem_.groups.inputs;
+    return passes * tap_groups_ * patch_.rows.size() * ceil_div(patch_.columns.size(), kRun);
+  }
+
+  // Calls body(count) with a constant, if that is a whole vector.
+  template <class Body>
+  static WG_INLINE void with_lanes(Index count, const Body& body) {
+    count >= kLanes ? body(kLanes) : body(count);
+  }
+
+  void stage(Index channel) const {
+    const Input x = problem_.x, grad = problem_.grad;
+    const Groups groups = problem_.groups;
+    const Index first = groups.input_of(channel);
+    const IntVec lanes = groups.input_lanes(channel);
+    const auto copy_inputs = [&](const auto& read) WG_LAMBDA {
+      down_.for_each_run(x.height, [&](Range lines, Index row) WG_LAMBDA {
+        across_.for_each_run(x.width, [&](Range places, Index column) WG_LAMBDA {
+          for (Index line = lines.begin; line < lines.end; ++line) {
+            const float* from = x.pixel(patch_.n, row + line - lines.begin, column) + first;
+            float* to = inputs_ + (line * across_.size + places.begin) * kLanes;
+            for (Index i = 0; i < places.size(); ++i)
+              store(to + i * kLanes, read(from + i * x.x_stride));
           }
+        });
+      });
+    };
+    with_lanes(x.channels - first, [&](Index count) WG_LAMBDA {
+      if (groups.inputs == groups.outputs)
+        copy_inputs([&](const float* from) WG_LAMBDA { return load(from, count); });
+      else
+        copy_inputs([&](const float* from)
+                        WG_LAMBDA { return permuted(load(from, count), lanes); });
+    });
+    with_lanes(grad.channels - channel, [&](Index count) WG_LAMBDA {
+      const Patch patch = patch_;
+      float* to = grads_;
+      for (Index row = patch.rows.begin; row < patch.rows.end; ++row) {
+        const float* from = grad.pixel(patch.n, row, patch.columns.begin) + channel;
+        for (Index i = 0; i < patch.columns.size(); ++i, to += kLanes)
+          store(to, load(from + i * grad.x_stride, count));
+      }
+    });
+  }
+
+  template <int Taps, bool Turns>
+  __attribute__((noinline)) void add_taps(Index first, IntVec turn, double* totals) {
+    const Window& window = problem_.window;
+    Index distances[Taps];
+    Cursor tap(first, window.kernel.y, window.kernel.x);
+    WG_UNROLL for (int i = 0; i < Taps; ++i, tap.advance()) distances[i] =
+        (tap.y * down_.tap_step * across_.size + tap.x * across_.tap_step) * kLanes;
+    const Index width = patch_.columns.size(), step = window.stride.x * kLanes;
+    Vec sums[Taps] = {};
+    const float* grad = grads_;
+    for (Index row = 0; row < patch_.rows.size(); ++row)
+      for (Index column = 0; column < width; column += kRun) {
+        next_x_.fetch(), next_grad_.fetch();
+        Index at = row * window.stride.y * across_.size * kLanes + column * step;
+        for (const float* end = grad + min(kRun, width - column) * kLanes; grad < end;
+             grad += kLanes, at += step) {
+          const float* x = pinned(inputs_ + at);
+          const Vec factor = Turns ? permuted(load(grad), turn) : load(grad);
+          WG_UNROLL for (int i = 0; i < Taps; ++i) sums[i] += factor * load(x + distances[i]);
         }
       }
+    WG_UNROLL for (int i = 0; i < Taps; ++i)
+        add_to(totals + (first + i) * kLanes, widen(sums[i]), kLanes);
+  }
+
+  const Problem& problem_;
+  const Patch patch_;
+  const Footprint down_, across_;
+  const Index tap_groups_;
+  ScatteredLookahead next_x_, next_grad_;
+  float *inputs_, *grads_;  // [row][column][lane]
+};
+
+// `result` is [output channel][tap][input channel of its group].
+void depthwise_weight_gradient(const Problem& problem, float* result) {
+  const Patches patches(problem);
+  const Index outputs = problem.grad.channels, run = problem.groups.inputs, taps = problem.taps();
+  const Index vectors = ceil_div(outputs, kLanes), size = run * taps * kLanes;
+  const PartialSums partial(problem.grad.pixels() * outputs, checked_product(vectors, size));
+  parallel_for(partial.parts, [&](Index part) {
+    double* totals = partial.cleared(part);
+    const Range own = share(patches.size() * vectors, partial.parts, part);
+    for (Index item = own.begin; item < own.end;) {
+      const Index index = item / vectors;
+      PatchSums sums(problem, patches[index], patches[min(index + 1, patches.size() - 1)]);
+      for (Index vector = item % vectors; vector < vectors && item < own.end; ++vector, ++item)
+        sums.add(vector * kLanes, totals + vector * size);
     }
   });
   const double* totals = partial.totals();
-  for (Index i = 0; i < size; ++i) result[i] = float(totals[i]);
+  for (Index channel = 0; channel < outputs; ++channel)
+    for (Index diagonal = 0; diagonal < run; ++diagonal) {
+      const double* from =
+          totals + channel / kLanes * size + diagonal * taps * kLanes + channel % kLanes;
+      float* to = result + turned(channel, diagonal, run) * taps * run + (channel & (run - 1));
+      for (Index tap = 0; tap < taps; ++tap) to[tap * run] = float(from[tap * kLanes]);
+    }
 }
-
-bool are_finite(const float* values, Index count) {
-  IntVec largest{};  // magnitudes compare as integers do, and a NaN is the largest
-  for (Index i = 0; i < count; i += kLanes) {
-    const IntVec bits = IntVec(magnitude(load(values + i, count - i)));
-    largest = bits > largest ? bits : largest;
-  }
-  return !nonzero_lanes(Vec(largest >= IntVec(splat(kInfinity))));
-}
-
-// The kernel skips padding, whose zeros must make NaN of what is not finite. This copy holds it.
-struct Padded {
-  const Index height, width;
-  const Buffer memory;
-  Input images;
-  Window window;
-
-  Padded(const Input& x, const Window& given, Index rows, Index columns)
-      : height((rows - 1) * given.stride.y + (given.kernel.y - 1) * given.dilation.y + 1),
-        width((columns - 1) * given.stride.x + (given.kernel.x - 1) * given.dilation.x + 1),
-        memory(checked_product(checked_product(x.batch * x.channels, height), width)),
-        window{given.kernel, given.stride, {0, 0}, given.dilation} {
-    const Index line = width * x.channels;
-    const Output to{memory.data, x.batch,       height, width,
-                    x.channels,  height * line, line,   x.channels};
-    images = to.read_only();
-    zero_floats(to.data, x.batch * to.batch_stride);
-    for (Cursor at(0, height, width); at.n < x.batch; at.advance())
-      if (const Index y = at.y - given.padding.y, column = at.x - given.padding.x;
-          x.contains(y, column))
-        copy_floats(x.pixel(at.n, y, column), to.pixel(at.n, at.y, at.x), x.channels);
-  }
-};
 
 }  // namespace
 
 WG_KERNEL(depthwise_weight_gradient) {
-  const Input x = arguments.images(), grad = arguments.images();
-  const Window window = arguments.window();
-  require(x.batch == grad.batch && x.channels == grad.channels,
-          "the batch sizes or the channels differ");
-  const Index count = checked_product(window.kernel.y * window.kernel.x, x.channels);
-  float* result = arguments.result().floats(count);
-  depthwise_weight_gradient(x, grad, window, result);
-  if (are_finite(result, count)) return;
-  const Padded padded(x, window, grad.height, grad.width);
-  depthwise_weight_gradient(padded.images, grad, padded.window, result);
+  Problem problem{arguments.images(), arguments.images(), arguments.window(), {}};
+  require(problem.x.batch == problem.grad.batch, "the batch sizes differ");
+  problem.groups =
+      Groups::narrow(problem.x.channels, problem.grad.channels, arguments.integer(1, INT32_MAX));
+  const Index size = checked_product(problem.taps(), problem.groups.inputs * problem.grad.channels);
+  depthwise_weight_gradient(problem, arguments.result().floats(size));
 }
 
 }  // namespace wingrad::WG_ISA

@@ -18,13 +18,6 @@ const float* read_weights(Arguments& arguments, const Depthwise& conv) {
   return arguments.floats(checked_product(taps, conv.groups.inputs * conv.y.channels));
 }
 
-Groups groups_of(Index inputs, Index outputs, Index count) {
-  require(inputs % count == 0 && outputs % count == 0, "groups must divide the channels");
-  const Groups groups{inputs / count, outputs / count};
-  require(groups.are_narrow(), "the groups are not narrow");
-  return groups;
-}
-
 }  // namespace
 
 // From [output channel][input channel of its group][y][x], as `Depthwise` has them.
@@ -32,7 +25,7 @@ WG_KERNEL(pack_diagonals) {
   const Strided weights = arguments.operand().strided();
   const Index outputs = weights.shape[0], width = weights.shape[1], *stride = weights.stride;
   const Index count = arguments.integer(1, outputs), taps = weights.shape[2] * weights.shape[3];
-  groups_of(count * width, outputs, count);
+  Groups::narrow(count * width, outputs, count);
   float* packed = arguments.result().floats(checked_product(taps, width * outputs));
   parallel_ranges(width * taps, 4 * outputs, 1, [&](Range rows) {
     for (Index row = rows.begin; row < rows.end; ++row) {
@@ -51,7 +44,7 @@ WG_KERNEL(pack_diagonals) {
 
 WG_KERNEL(convolve_depthwise) {
   Depthwise conv = read_depthwise(arguments);
-  conv.groups = groups_of(conv.x.channels, conv.y.channels, arguments.integer(1, INT32_MAX));
+  conv.groups = Groups::narrow(conv.x.channels, conv.y.channels, arguments.integer(1, INT32_MAX));
   conv.weights = read_weights(arguments, conv);
   const EpilogueRecord record(arguments, conv.y);
   conv.epilogue = record.epilogue;

@@ -96,13 +96,9 @@ void copy_slice(Arrivals pixels, Index offset, const Groups& groups, Index input
       copy_floats(pixels.from[i] + channels.begin, pixels.to[i] + offset, kSlice);
     return;
   }
-  const auto input_of = [&](Index c) {
-    return c / groups.outputs * groups.inputs + c % groups.inputs;
-  };
   for (Index c = channels.begin; c < channels.end; c += kLanes, offset += kLanes) {
-    const Index first = input_of(c);
-    IntVec lanes;
-    for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = input_of(c + lane) - first;
+    const Index first = groups.input_of(c);
+    const IntVec lanes = groups.input_lanes(c);
     for (Index i = 0; i < pixels.count; ++i)
       store(pixels.to[i] + offset, permuted(load(pixels.from[i] + first, inputs - first), lanes));
   }

@@ -15,7 +15,7 @@ struct Arrivals {
   Index count;
 };
 
-// `channels` are outputs. A group with more of those than inputs gets its inputs several times.
+// `channels` are outputs.
 void copy_slice(Arrivals pixels, Index offset, const Groups& groups, Index inputs, Range channels);
 
 // Expands some pixels, with the bias and the clamp of the epilogue, but not the rest.

@@ -57,6 +57,16 @@ def test_narrow_groups_in_any_geometry(inputs, outputs, threads):
 
 
 @pytest.mark.parametrize(
+    ("size", "kernel", "stride", "dilation"),
+    [((33, 150), (3, 3), 1, 1), ((70, 70), (3, 3), 1, 30), ((620, 3), (2, 3), 300, 1)],
+    ids=["strips", "taps beyond a patch", "a stride beyond a patch"],
+)
+def test_a_narrow_weight_gradient_over_many_patches(size, kernel, stride, dilation):
+    options = {"stride": stride, "dilation": dilation, "padding": dilation, "groups": 5}
+    assert_accurate((2, 10, *size), (20, 2, *kernel), **options)
+
+
+@pytest.mark.parametrize(
     ("inputs", "outputs", "algorithm"),
     [(1, 1, "depthwise"), (1, 40, "diagonals"), (4, 4, "diagonals"), (4, 2, "direct")],
 )

@@ -16,8 +16,10 @@ from kernels.harness import (
     normal,
 )
 from wingrad.backends.cpu import correlation
-from wingrad.backends.cpu.correlation import Correlation, Window, packed_for
+from wingrad.backends.cpu.correlation import Correlation
+from wingrad.backends.cpu.forms import packed_for
 from wingrad.backends.cpu.formulas import Epilogue
+from wingrad.backends.cpu.window import Window
 from wingrad.ops import activations as ops
 from wingrad.ops.elementwise import ADD, MUL
 from wingrad.ops.fused import GATE, Formula, Instruction

@@ -9,6 +9,7 @@ from kernels.harness import channels_last, forget_choices, launch, normal
 from kernels.local_error import FURTHER_LAYERS, LAYERS, TOLERANCE, WAYS, Case
 from wingrad.backends.cpu import _native, correlation
 from wingrad.backends.cpu.convolution import _method
+from wingrad.backends.cpu.forms import packed_for
 from wingrad.backends.cpu.formulas import Epilogue
 from wingrad.ops.convolution import Geometry
 from wingrad.winograd import cost
@@ -180,7 +181,7 @@ def test_a_direct_tile_still_finds_the_residual_that_it_overwrites(inputs, kerne
     apart, in_place = np.empty_like(residual), residual.copy("K")
 
     def record(launches, x, weight, y, added):
-        packed = correlation.packed_for(launches, layer, weight)
+        packed = packed_for(launches, layer, weight)
         layer.run(launches, x, weight, *packed, y, Epilogue(residual=added))
 
     launch(record, x, weight, apart, residual)

@@ -49,10 +49,12 @@ def test_common_layers(name, kernel, stride, groups):
     assert_all_passes_alike((2, 32, 12, 12), weight, name=name, **options)
 
 
-def test_a_depthwise_weight_gradient_multiplies_its_padding_as_the_others_do():
-    x, weight, grad = normal((2, 8, 9, 9), 0), normal((8, 1, 3, 3), 1), normal((2, 8, 9, 9), 2)
-    grad[0, 1, 0, 0] = np.inf
-    ours, exact = (passes(api, x, weight, grad, padding=1, groups=8)[2] for api in (wg, torch))
+@pytest.mark.parametrize("inputs", [1, 2, 4])
+def test_a_narrow_weight_gradient_multiplies_its_padding_as_the_others_do(inputs):
+    x, grad = normal((2, 8, 9, 9), 0), normal((2, 8, 9, 9), 2)
+    grad[0, 1, 0, 0], weight = np.inf, normal((8, inputs, 3, 3), 1)
+    options = {"padding": 1, "groups": 8 // inputs}
+    ours, exact = (passes(api, x, weight, grad, **options)[2] for api in (wg, torch))
     assert_alike(ours, exact, "weight")
 
 

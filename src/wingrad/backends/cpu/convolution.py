@@ -6,7 +6,8 @@ from functools import lru_cache
 from typing import Any
 
 from wingrad.backends.cpu import _native
-from wingrad.backends.cpu.correlation import Correlation, Window, packed_for
+from wingrad.backends.cpu.correlation import Correlation
+from wingrad.backends.cpu.forms import packed_for
 from wingrad.backends.cpu.formulas import Epilogue
 from wingrad.backends.cpu.kernels import are_floats, native
 from wingrad.backends.cpu.launches import Launches
@@ -14,6 +15,7 @@ from wingrad.backends.cpu.slicewise import SliceBySlice, correlation_for
 from wingrad.backends.cpu.strided import PhaseByPhase, PhasesAsChannels, cheapest_for
 from wingrad.backends.cpu.views import View, channels_last
 from wingrad.backends.cpu.volumes import Depth
+from wingrad.backends.cpu.window import Window
 from wingrad.core.precision import current_conv_algorithm
 from wingrad.core.spec import Shape, Spec
 from wingrad.ops.convolution import (

@@ -5,133 +5,32 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import product
 from math import prod
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 
 from wingrad.backends.cpu import _native
+from wingrad.backends.cpu.forms import LINE, round_up
 from wingrad.backends.cpu.formulas import Epilogue
 from wingrad.backends.cpu.launches import Launches
-from wingrad.backends.cpu.regions import bands, mean_taps
+from wingrad.backends.cpu.regions import Regions, bands, mean_taps, regions_for
 from wingrad.backends.cpu.views import View, channels_last
 from wingrad.backends.cpu.volumes import Depth, as_columns, as_slices
+from wingrad.backends.cpu.window import Pair, Window
 from wingrad.core.dim import deferred
 from wingrad.core.dtype import uint8
 from wingrad.core.op import Array
 from wingrad.core.spec import Shape
-from wingrad.ops.slicing import WHOLE, Span
+from wingrad.ops.slicing import WHOLE
 from wingrad.winograd import locality
 from wingrad.winograd.cost import Problem, choose_tile, cost, multiplications, suits_late_transform
 from wingrad.winograd.tiles import COMPILED_TILES, Tile
 
-Pair = tuple[int, int]
-
 _FEW_CHANNELS = 16
-# Regions pay if each has enough pixels to share its weights, and each tap is a product of its own.
-_LEAST_REGION_PIXELS, _LEAST_REGION_CHANNELS, _MOST_SHARE_IN_REGIONS = 32, 129, 0.8
-# As in csrc/kernels/convolution.cpp.
-_DIRECT, _LINE, _FINDINGS = -1, 16, 2
+_DIRECT = -1  # as a tile's number, in csrc/kernels/convolution.cpp
+# As in csrc/kernels/paired.h.
 _LEAST_PAIRED_DEPTH, _LEAST_CHUNK = 64, 128
-
-
-def planar_pair(values: Shape, first: int) -> Pair:
-    """One value for each axis of a planar view, where `first` is for an added one."""
-    return (values[-2], values[-1]) if len(values) > 1 else (first, values[0])
-
-
-def _round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
-
-
-class Window(NamedTuple):
-    """Output (y, x) meets input `(y, x) * stride - padding + tap * dilation`, or else zero."""
-
-    kernel: Pair
-    stride: Pair
-    padding: Pair
-    dilation: Pair
-
-    @classmethod
-    def of(cls, kernel: Shape, stride: Shape, padding: tuple[Pair, ...], dilation: Shape) -> Window:
-        """From the attributes of an op, without any depth."""
-        before = planar_pair(tuple(pads[0] for pads in padding), 0)
-        return cls(planar_pair(kernel, 1), planar_pair(stride, 1), before, planar_pair(dilation, 1))
-
-    def turned(self) -> Window:
-        """With rows and columns exchanged."""
-        return Window(*((across, down) for down, across in self))
-
-
-class Form(Protocol):
-    """An order in which kernels read a weight. Forms that are equal pack it alike."""
-
-    @property
-    def packed_size(self) -> int: ...
-
-    def pack(self, launches: Launches, weight: View, packed: View, findings: View) -> None: ...
-
-
-@dataclass(frozen=True)
-class _Packer:
-    form: Form
-    lanes: int
-    panel: int
-
-    @property
-    def unpack(self) -> Callable[[Array, Array], None] | None:
-        """`unpack(packed, weight)` fills the weight, where the form is a permutation of it."""
-        if getattr(self.form, "is_row_major", False):
-            return _unpack_rows
-        as_filters = getattr(self.form, "as_filters", None)
-        return as_filters and partial(self._unpack, as_filters)
-
-    def _unpack(
-        self, as_filters: Callable[[Array], Sequence[Array]], packed: Array, weight: Array
-    ) -> None:
-        """The opposite of csrc/kernels/pack.cpp."""
-        start = _LINE
-        for group in as_filters(weight):
-            for first in range(0, len(group), self.panel):
-                filters = np.moveaxis(group[first : first + self.panel], (0, 1), (-1, -2))
-                shape = (*filters.shape[:-1], _round_up(filters.shape[-1], self.lanes))
-                panel = packed[start : start + prod(shape)].reshape(shape)
-                filters[...] = panel[..., : filters.shape[-1]]
-                start += panel.size
-
-    def __call__(self, launches: Launches, weight: View) -> View:
-        whole = launches.empty((_LINE + self.form.packed_size,))
-        packed, findings = _parts(whole)
-        launches.add("count", findings, 0, 0)
-        self.form.pack(launches, weight, packed, findings)
-        return whole
-
-
-def _unpack_rows(packed: Array, weight: Array) -> None:
-    weight[...] = packed[_LINE:].reshape(weight.shape)
-
-
-def _parts(whole: View) -> tuple[View, View]:
-    return whole.narrowed(0, _LINE, whole.shape[0] - _LINE), whole.narrowed(0, 0, _FINDINGS)
-
-
-def packed_for(launches: Launches, form: Form, weight: View) -> tuple[View, View]:
-    """The packed weight, and two flags: whether it is masked, and whether it is not finite."""
-    return _parts(
-        launches.packed(
-            weight, _LINE + form.packed_size, _Packer(form, _native.lanes(), _native.panel())
-        )
-    )
-
-
-def shares(packed: View, forms: Sequence[Form]) -> list[View]:
-    """The part of `packed` for each of several forms."""
-    views, start = [], 0
-    for form in forms:
-        views.append(packed.narrowed(0, start, form.packed_size))
-        start += form.packed_size
-    return views
 
 
 def _are_narrow(inputs: int, outputs: int, groups: int, kernel: Pair) -> bool:
@@ -142,24 +41,6 @@ def _are_narrow(inputs: int, outputs: int, groups: int, kernel: Pair) -> bool:
     if inputs == lanes and prod(kernel) <= 4:  # too few taps to repay each turn of the sums
         return False
     return lanes % inputs == outputs % inputs == 0 and (inputs == 1 or outputs <= 2 * lanes)
-
-
-_Regions = tuple[tuple[Span, Span], ...]
-
-
-def _regions(x: Shape, y: Shape, window: Window, groups: int) -> tuple[_Regions, float]:
-    """Parts of the output that skip taps which meet only padding, and the share that is left."""
-    if x[1] // groups < _LEAST_REGION_CHANNELS or max(window.padding) <= 0:
-        return (), 1
-    axes = [*map(bands, x[-2:], y[-2:], *window)]
-    share = prod(map(mean_taps, axes)) / prod(window.kernel)
-    pixels = prod(y) // y[1] // prod(map(len, axes))
-    if share > _MOST_SHARE_IN_REGIONS or pixels < _LEAST_REGION_PIXELS:
-        return (), 1
-    rows, columns = ([Span(*band[:2]) for band in axis[:-1]] for axis in axes)
-    rows.append(Span(axes[0][-1].start))
-    columns.append(Span(axes[1][-1].start))
-    return tuple(product(rows, columns)), share
 
 
 @dataclass(frozen=True)
@@ -180,7 +61,7 @@ class Correlation:
     runs_in_depth: bool = False  # that column is the depth of a volume
     transforms_late: bool = False
     may_pair: bool = True  # whether the products may use Winograd's inner product
-    regions: _Regions = ()
+    regions: Regions = ()
     cost: float = field(default=0.0, compare=False)
     multiplications: int = field(default=0, compare=False)
 
@@ -218,7 +99,7 @@ class Correlation:
             if found.tile:
                 return replace(found, runs_in_depth=True)
 
-        regions, share = _regions(x, y, window, groups)
+        regions, share = regions_for(x, y, window, groups)
         # Stacked phases leave their doubtful pixels to another correlation, which does not turn.
         is_column = window.kernel[1] == 1 < window.kernel[0] and solid is None
         turns = is_column and all(tile.taps != window.kernel for tile in COMPILED_TILES)
@@ -268,7 +149,7 @@ class Correlation:
     # Packed weights. Those for tiles are followed by room for the direct form, should it be needed.
 
     def _matrix_size(self) -> int:
-        return _round_up(self.outputs // self.groups, _native.lanes()) * self.inputs
+        return round_up(self.outputs // self.groups, _native.lanes()) * self.inputs
 
     @property
     def kernel(self) -> Shape:
@@ -287,18 +168,18 @@ class Correlation:
         assert self.tile is not None
         pieces = self.tile.pieces_of(self._window.kernel) * (self.depth.kernel if self.depth else 1)
         points = prod(self.tile.taps) if self.transforms_late else self.tile.points
-        scales = _round_up(2 * pieces * self.inputs, _LINE)
-        return _LINE + scales + pieces * points * self._matrix_size()
+        scales = round_up(2 * pieces * self.inputs, LINE)
+        return LINE + scales + pieces * points * self._matrix_size()
 
     @property
     def on_demand_size(self) -> int:
-        return _LINE + self._direct_size
+        return LINE + self._direct_size
 
     @property
     def packed_size(self) -> int:
         if self.tile:
-            return _round_up(self.tiles_size + self.on_demand_size, _LINE)
-        return _round_up(self._direct_size + self._surveys_size, _LINE)
+            return round_up(self.tiles_size + self.on_demand_size, LINE)
+        return round_up(self._direct_size + self._surveys_size, LINE)
 
     @property
     def _surveys_size(self) -> int:
@@ -328,10 +209,7 @@ class Correlation:
             launches.add("pack_diagonals", weight, self.groups, taps)
             launches.add("flag_non_finite", taps.sliced((None,)), findings.narrowed(0, 1, 1))
         else:
-            to, zeros = (
-                self.values_in(packed),
-                locality.chance_zeros(prod(weight.shape)),
-            )
+            to, zeros = self.values_in(packed), locality.chance_zeros(prod(weight.shape))
             launches.add(
                 "pack_directly", _packable(launches, weight), self.groups, to, findings, zeros
             )
@@ -432,14 +310,15 @@ class Correlation:
         depth, (x, window) = self._depth(x, y_grad), self._input(launches, x, y_grad)
         y_grad = self._arranged(launches, launches.images(y_grad))
         shape = (self.outputs, self.inputs // self.groups, *self.kernel)
-        order = (1, 2, 3, 0) if self.is_depthwise else channels_last(len(shape))
+        order = channels_last(len(shape))
         result = launches.empty(shape, order)
-        if self.is_depthwise:
-            launches.add("depthwise_weight_gradient", x, y_grad, window, result.permuted(*order))
+        to = result.permuted(*order)
+        if self.is_narrow:
+            launches.add("depthwise_weight_gradient", x, y_grad, window, self.groups, to)
         else:
             tile = COMPILED_TILES.index(self.tile) if self.tile else _DIRECT
-            to = result.permuted(*order), self.may_pair
-            launches.add("weight_gradient", x, y_grad, window, self.groups, depth, tile, to)
+            method = self.groups, depth, tile
+            launches.add("weight_gradient", x, y_grad, window, method, to, self.may_pair)
         return result
 
     # The operands, as the kernels take them

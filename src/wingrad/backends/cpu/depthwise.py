@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from wingrad.backends.cpu.correlation import Correlation, Window, packed_for
+from wingrad.backends.cpu.correlation import Correlation
+from wingrad.backends.cpu.forms import packed_for
 from wingrad.backends.cpu.formulas import Epilogue
 from wingrad.backends.cpu.kernels import are_floats, native
 from wingrad.backends.cpu.launches import Launches
 from wingrad.backends.cpu.views import View, channels_last
+from wingrad.backends.cpu.window import Window
 from wingrad.core.spec import Spec
 from wingrad.ops.convolution import Geometry
 from wingrad.ops.fused import FUSED_DEPTHWISE, Formula

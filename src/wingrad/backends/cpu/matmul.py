@@ -5,7 +5,8 @@ from __future__ import annotations
 from math import prod
 from typing import NamedTuple
 
-from wingrad.backends.cpu.correlation import Correlation, packed_for
+from wingrad.backends.cpu.correlation import Correlation
+from wingrad.backends.cpu.forms import packed_for
 from wingrad.backends.cpu.formulas import Epilogue
 from wingrad.backends.cpu.kernels import NEVER, EagerKernel, are_floats, native
 from wingrad.backends.cpu.launches import Launches

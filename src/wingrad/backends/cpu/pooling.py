@@ -6,11 +6,11 @@ from collections.abc import Callable
 from math import prod
 from typing import Any, NamedTuple
 
-from wingrad.backends.cpu import correlation
 from wingrad.backends.cpu.kernels import are_floats, native
 from wingrad.backends.cpu.launches import Launches
 from wingrad.backends.cpu.views import View, channels_last
 from wingrad.backends.cpu.volumes import Depth, as_columns, as_slices
+from wingrad.backends.cpu.window import Window as PlanarWindow
 from wingrad.core.spec import Shape, Spec
 from wingrad.ops.pooling import AVG_POOL, AVG_POOL_GRAD, MAX_POOL, MAX_POOL_GRAD
 from wingrad.ops.windows import Window, output_shape
@@ -24,7 +24,7 @@ class _Stage(NamedTuple):
     """Pooling in 2-D. `counted` has the positions along each axis that an average divides by."""
 
     as_images: Callable[[Launches, View], View]
-    window: correlation.Window
+    window: PlanarWindow
     counted: list[tuple[int, int]]
 
     def add(self, launches: Launches, kernel: str, source: View, target: View, *more: Any) -> View:
@@ -36,9 +36,9 @@ class _Stage(NamedTuple):
 def _stages(window: Window, shape: Shape, count_include_pad: bool = False) -> list[_Stage]:
     pairs = zip(shape[2:], window.padding, strict=True)
     counted = [(-a, size + b) if count_include_pad else (0, size) for size, (a, b) in pairs]
-    stages = [_Stage(as_slices, correlation.Window.of(*window[:4]), [(0, 1), *counted][-2:])]
+    stages = [_Stage(as_slices, PlanarWindow.of(*window[:4]), [(0, 1), *counted][-2:])]
     if depth := Depth.of(*window[:4]):
-        column = correlation.Window(*zip(depth, (1, 1, 0, 1), strict=True))
+        column = PlanarWindow(*zip(depth, (1, 1, 0, 1), strict=True))
         everywhere = 0, prod(output_shape(window, shape)[3:])
         if depth[:3] != (1, 1, 0) or window.padding[0][1]:
             stages.append(_Stage(as_columns, column, [counted[0], everywhere]))

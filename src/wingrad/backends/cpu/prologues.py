@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from wingrad.backends.cpu.correlation import Correlation, packed_for
+from wingrad.backends.cpu.correlation import Correlation
+from wingrad.backends.cpu.forms import packed_for
 from wingrad.backends.cpu.formulas import Epilogue, bounds_of
 from wingrad.backends.cpu.kernels import are_floats, native
 from wingrad.backends.cpu.launches import Launches

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import eq
 from typing import Any
 
 from wingrad.backends.cpu import _native
-from wingrad.backends.cpu.correlation import Correlation, Window, packed_for
+from wingrad.backends.cpu.correlation import Correlation
+from wingrad.backends.cpu.forms import packed_for
 from wingrad.backends.cpu.formulas import Epilogue
 from wingrad.backends.cpu.kernels import are_floats, native
 from wingrad.backends.cpu.launches import Launches
@@ -29,7 +30,6 @@ from wingrad.ops.recurrent import RECURRENT, RECURRENT_GRAD, RECURRENT_STEP, Cel
 from wingrad.ops.slicing import WHOLE
 
 _CELLS = (TanhRnn, ReluRnn, Lstm, ProjectedLstm, Gru, EarlyResetGru)  # csrc/kernels/recurrent.h
-_POINTWISE = Window((1, 1), (1, 1), (0, 0), (1, 1))
 
 
 def _serves(others: tuple[Spec, ...], cells: Cells) -> bool:
@@ -123,8 +123,8 @@ def _layer(
 
 
 def _project(launches: Launches, x: View, w: Weights[View], gates: View, is_plain: bool) -> None:
-    correlation = Correlation.direct(w.input.shape[1], w.input.shape[0], _POINTWISE)
-    correlation = replace(correlation, may_pair=not is_plain)
+    outputs, inputs = w.input.shape
+    correlation = Correlation.pointwise(inputs, outputs, "direct" if is_plain else "auto")
     packed, findings = packed_for(launches, _InputForm(correlation), w.input)
     epilogue = Epilogue(launches.dense(w.input_bias))
     correlation.run(launches, _as_pixels(x), w.input, packed, findings, _as_pixels(gates), epilogue)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from wingrad.backends.cpu.correlation import Correlation, Window, shares
+from wingrad.backends.cpu.correlation import Correlation
+from wingrad.backends.cpu.forms import shares
 from wingrad.backends.cpu.formulas import Epilogue
 from wingrad.backends.cpu.launches import Launches
 from wingrad.backends.cpu.views import View, channels_last
 from wingrad.backends.cpu.volumes import Depth, as_slices
+from wingrad.backends.cpu.window import Window
 from wingrad.core.dim import deferred
 from wingrad.core.spec import Shape
 from wingrad.ops.slicing import WHOLE

@@ -13,11 +13,13 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
-from wingrad.backends.cpu.correlation import Correlation, Pair, Window, shares
+from wingrad.backends.cpu.correlation import Correlation
+from wingrad.backends.cpu.forms import shares
 from wingrad.backends.cpu.formulas import Epilogue
 from wingrad.backends.cpu.launches import Launches
 from wingrad.backends.cpu.views import View, channels_last
 from wingrad.backends.cpu.volumes import as_slices
+from wingrad.backends.cpu.window import Pair, Window
 from wingrad.core.spec import Shape
 from wingrad.ops.slicing import Span
 from wingrad.winograd.cost import GATHERING

@@ -11,13 +11,15 @@ from typing import NamedTuple
 
 from wingrad.backends.cpu import _native
 from wingrad.backends.cpu.convolution import are_images, planar_shape
-from wingrad.backends.cpu.correlation import Correlation, Window, packed_for, shares
+from wingrad.backends.cpu.correlation import Correlation
+from wingrad.backends.cpu.forms import packed_for, shares
 from wingrad.backends.cpu.formulas import Epilogue
 from wingrad.backends.cpu.kernels import native
 from wingrad.backends.cpu.launches import Launches
 from wingrad.backends.cpu.slicewise import SliceBySlice, correlation_for
 from wingrad.backends.cpu.views import View, channels_last
 from wingrad.backends.cpu.volumes import Depth, as_slices
+from wingrad.backends.cpu.window import Window
 from wingrad.core.dim import equal
 from wingrad.core.op import Array
 from wingrad.core.spec import Shape
