@@ -51,6 +51,24 @@ void copy_elements(Block2d from, Block2d to, Index rows, Index columns) {
   }
 }
 
+// Transposing so few planes, such as the colours of a photo, would leave most of a square empty.
+constexpr int kFewPlanes = 4;
+
+// The compiler vectorises these two.
+template <int Planes>
+void interleave(const float* __restrict planes, Index stride, float* __restrict to, Index size) {
+  for (Index i = 0; i < size; ++i)
+    for (int plane = 0; plane < Planes; ++plane)
+      to[i * Planes + plane] = planes[plane * stride + i];
+}
+
+template <int Planes>
+void deinterleave(const float* __restrict from, float* __restrict planes, Index stride,
+                  Index size) {
+  for (int plane = 0; plane < Planes; ++plane)
+    for (Index i = 0; i < size; ++i) planes[plane * stride + i] = from[i * Planes + plane];
+}
+
 template <class Number, class Wide>
 void count_from(Wide start, Wide step, const View& view) {
   Number* to = static_cast<Number*>(view.adjacent(view.type, view.size));
@@ -69,10 +87,19 @@ void copy_block(Block2d from, Block2d to, Index rows, Index columns, Index size)
         copy_floats(floats(from, row), floats(to, row), columns);
       return;
     }
-    if (from.row_stride == 4 && from.column_stride != 0 && from.column_stride != 4 &&
-        min(rows, columns) > 4)
-      return transpose_block(floats(from, 0), from.column_stride / 4, floats(to, 0),
-                             to.row_stride / 4, columns, rows, columns);
+    if (from.row_stride == 4 && from.column_stride != 0 && from.column_stride != 4) {
+      const Index from_stride = from.column_stride / 4, to_stride = to.row_stride / 4;
+      const float* source = floats(from, 0);
+      float* target = floats(to, 0);
+      if (min(rows, columns) > kFewPlanes)
+        return transpose_block(source, from_stride, target, to_stride, columns, rows, columns);
+      if (columns <= kFewPlanes && to_stride == columns)
+        return with_constant<kFewPlanes>(
+            columns, [&](auto planes) { interleave<planes>(source, from_stride, target, rows); });
+      if (rows <= kFewPlanes && from_stride == rows)
+        return with_constant<kFewPlanes>(
+            rows, [&](auto planes) { deinterleave<planes>(source, target, to_stride, columns); });
+    }
   }
   if (size == 1) return copy_elements<std::uint8_t>(from, to, rows, columns);
   if (size == 2) return copy_elements<std::uint16_t>(from, to, rows, columns);
@@ -91,16 +118,27 @@ WG_KERNEL(copy) {
     is_in_place &= walk.stride(0, axis) == walk.stride(1, axis);
   if (is_in_place) return;
   constexpr Index kTile = 4096;
-  const Index columns = min(walk.columns(), walk.is_transposed() ? 64 : kTile);
+  const Index widest = walk.is_transposed() ? kTile / min(walk.rows(), 64) : kTile;
+  const Index columns = min(walk.columns(), widest);
   const Index rows = min(walk.rows(), kTile / columns);
   walk.cut(rows, columns);
+  // Finding a small tile takes longer than copying it, so whole ones step along the next axis.
+  const int outer = walk.rank() - 3;
+  const bool steps = outer >= 0 && rows == walk.rows() && columns == walk.columns();
   parallel_ranges(walk.tiles(), rows * columns, 1, [&](Range tiles) {
-    for (Index number = tiles.begin; number < tiles.end; ++number) {
+    for (Index number = tiles.begin, run; number < tiles.end; number += run) {
       const Walk::Tile tile = walk.tile(number);
-      const auto block = [&](int view) {
-        return Block2d{walk.start(view, tile), walk.row_stride(view), walk.column_stride(view)};
-      };
-      copy_block(block(0), block(1), tile.rows, tile.columns, size_of(views[0].type));
+      run = steps ? min(tiles.end - number, walk.tiles_along(outer) - tile.position[outer]) : 1;
+      // The tiniest go a row of all at a time.
+      const bool goes_across = run > tile.rows && tile.rows * tile.columns <= kLine;
+      char *from = walk.start(0, tile), *to = walk.start(1, tile);
+      const int down = goes_across ? outer : outer + 1, onward = goes_across ? outer + 1 : outer;
+      for (Index i = 0; i < (goes_across ? tile.rows : run); ++i) {
+        if (i > 0) from += walk.stride(0, onward), to += walk.stride(1, onward);
+        copy_block({from, walk.stride(0, down), walk.column_stride(0)},
+                   {to, walk.stride(1, down), walk.column_stride(1)}, goes_across ? run : tile.rows,
+                   tile.columns, size_of(views[0].type));
+      }
     }
   });
 }

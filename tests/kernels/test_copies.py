@@ -38,6 +38,16 @@ def test_every_transposition_writes_only_its_target():
         assert np.isnan(target.base).sum() == target.base.size - target.size
 
 
+@pytest.mark.parametrize("planes", [2, 3, 4, 5])
+@pytest.mark.parametrize(("matrices", "length"), [(1, 5001), (300, 58), (7, 3), (900, 2)])
+def test_few_planes_are_interleaved_and_parted(planes, matrices, length, threads):
+    threads(3)
+    for shape in ((2, matrices, planes, length), (2, matrices, length, planes)):
+        source = normal(shape, 0).swapaxes(2, 3)
+        assert_copied(np.zeros(source.shape, np.float32), source)
+        assert_copied(np.zeros((2, matrices + 1, *source.shape[2:]), np.float32)[:, 1:], source)
+
+
 def test_every_broadcast():
     shape = (3, 19, 5, 67)
     for repeats in np.ndindex(2, 2, 2, 2):

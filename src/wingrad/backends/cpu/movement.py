@@ -33,10 +33,7 @@ def _reshape(launches: Launches, x: View, *, shape: Shape) -> View:
     if not all(shape):
         return launches.result()
     if _shuffles_channels(x, shape):
-        joined = launches.empty(x.shape, (0, *range(3, x.ndim), 1, 2), x.dtype)
-        for group in range(x.shape[2]):
-            launches.copy(x.narrowed(2, group, 1), joined.narrowed(2, group, 1))
-        x = joined
+        x = launches.dense(x, (0, *range(3, x.ndim), 1, 2))
     return launches.reshape(x, *shape)
 
 
