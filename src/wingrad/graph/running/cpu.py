@@ -7,7 +7,7 @@ memory, and for sizes at which a kernel would choose differently.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from wingrad.backends.cpu.kernels import pack_weight
@@ -145,9 +145,14 @@ def _is_computed(value: Value) -> bool:
 
 
 def _on_empty_tensors(steps: Sequence[Operation], sizes: Sizes) -> list[Operation]:
+    """One of each kind, since a decoder's layers all join an empty cache in the same way."""
     shapes = {node: {v.spec.shape for v in (*node.inputs, *node.outputs)} for node in steps}
     empty = {shape for shape in set().union(*shapes.values()) if 0 in sizes.of(shape)}
-    return [node for node in steps if not empty.isdisjoint(shapes[node])]
+    kinds: dict[Hashable, Operation] = {}
+    for node in steps:
+        if not empty.isdisjoint(shapes[node]):
+            kinds.setdefault((node.meaning, *(value.spec for value in node.inputs)), node)
+    return [*kinds.values()]
 
 
 def _strides_for(value: Value, in_bytes: Shape, sizes: Sizes) -> Shape:
