@@ -129,16 +129,21 @@ WG_KERNEL(copy) {
     for (Index number = tiles.begin, run; number < tiles.end; number += run) {
       const Walk::Tile tile = walk.tile(number);
       run = steps ? min(tiles.end - number, walk.tiles_along(outer) - tile.position[outer]) : 1;
-      // The tiniest go a row of all at a time.
-      const bool goes_across = run > tile.rows && tile.rows * tile.columns <= kLine;
-      char *from = walk.start(0, tile), *to = walk.start(1, tile);
-      const int down = goes_across ? outer : outer + 1, onward = goes_across ? outer + 1 : outer;
-      for (Index i = 0; i < (goes_across ? tile.rows : run); ++i) {
-        if (i > 0) from += walk.stride(0, onward), to += walk.stride(1, onward);
-        copy_block({from, walk.stride(0, down), walk.column_stride(0)},
-                   {to, walk.stride(1, down), walk.column_stride(1)}, goes_across ? run : tile.rows,
-                   tile.columns, size_of(views[0].type));
-      }
+      // Copies `count` blocks that follow each other along one axis, and have rows along another.
+      const auto copy_blocks = [&](int axis, Index count, int row_axis, Index rows) {
+        char *from = walk.start(0, tile), *to = walk.start(1, tile);
+        for (Index i = 0; i < count; ++i) {
+          if (i > 0) from += walk.stride(0, axis), to += walk.stride(1, axis);
+          copy_block({from, walk.stride(0, row_axis), walk.column_stride(0)},
+                     {to, walk.stride(1, row_axis), walk.column_stride(1)}, rows, tile.columns,
+                     size_of(views[0].type));
+        }
+      };
+      // Even a call takes longer than a tiny tile, so a block then has one row of each.
+      if (run > tile.rows && tile.rows * tile.columns <= kLine)
+        copy_blocks(outer + 1, tile.rows, outer, run);
+      else
+        copy_blocks(outer, run, outer + 1, tile.rows);
     }
   });
 }

@@ -29,12 +29,16 @@ struct Patch {
   Range rows, columns;
 };
 
+// Each has at most kPatchPixels. The gaps of a stride are staged too, so it makes them smaller.
 class Patches {
  public:
   explicit Patches(const Problem& problem) : grad_(problem.grad) {
-    const Index pixels = max(1, kPatchPixels / problem.window.stride.y);
-    strips_ = ceil_div(grad_.width, min(pixels, max(kWidestPatch, pixels / grad_.height)));
-    bands_ = ceil_div(grad_.height, pixels / ceil_div(grad_.width, strips_));
+    const Pair stride = problem.window.stride;
+    const Index pixels = max(1, kPatchPixels / stride.y);
+    const Index most_columns = min(pixels, ceil_div(2 * kPatchPixels, stride.x));
+    strips_ = ceil_div(grad_.width, min(most_columns, max(kWidestPatch, pixels / grad_.height)));
+    const Index columns = ceil_div(grad_.width, strips_);
+    bands_ = ceil_div(grad_.height, pixels / columns);
   }
 
   Index size() const { return grad_.batch * bands_ * strips_; }

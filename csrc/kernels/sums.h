@@ -13,6 +13,7 @@ constexpr int kStepsPerLook = kLanes == 16 ? 1 : 4;
 // last ones share their rows, since a group of under four has too few sums to hide their latency.
 template <class Body>
 WG_INLINE void for_each_group(Index rows, const Body& body) {
+  static_assert(kRows == 6);  // the ends are 5 + 4 + 4, 4 + 4 and 5 + 4
   const Index rest = rows % kRows;
   const Index shared = rest == 0 || rest > 3 ? rest : min(rows, rest + (rest == 1 ? 2 : 1) * kRows);
   Index first = 0;

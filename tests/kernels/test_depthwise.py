@@ -66,6 +66,12 @@ def test_a_narrow_weight_gradient_over_many_patches(size, kernel, stride, dilati
     assert_accurate((2, 10, *size), (20, 2, *kernel), **options)
 
 
+def test_a_weight_gradient_does_not_stage_the_gaps_of_a_huge_stride():
+    x, weight = wg.tensor(normal((1, 2, 64, 5), 0)), wg.ones(2, 1, 1, 3).requires_grad_()
+    wg.nn.functional.conv2d(x, weight, None, (1, 10**8), (0, 10**8), groups=2).sum().backward()
+    assert_close(weight.grad.numpy().reshape(2, 3), exact(x.numpy())[0, ..., :3].sum(1))
+
+
 @pytest.mark.parametrize(
     ("inputs", "outputs", "algorithm"),
     [(1, 1, "depthwise"), (1, 40, "diagonals"), (4, 4, "diagonals"), (4, 2, "direct")],
