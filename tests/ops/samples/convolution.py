@@ -5,8 +5,9 @@ import wingrad as wg
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
 from wingrad.ops.convolution import convolution
 
-SIGNAL, IMAGE, VOLUME = normal(2, 4, 11), normal(2, 4, 7, 6), normal(2, 4, 3, 5, 4)
+SIGNAL, IMAGE = normal(2, 4, 11), normal(2, 4, 7, 6)
 KERNEL, TAPS = normal(3, 4, 3, 3), normal(3, 4, 3)
+VOLUME = normal(2, 4, 3, 5, 4)
 
 
 def case(label, function, *inputs, error=None, match=None, symbolic=(0,), **options):
