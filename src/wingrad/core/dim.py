@@ -306,7 +306,7 @@ class Sizes(dict[_Factor, int]):
                 total += term
             return total
         if isinstance(value, tuple):
-            items = tuple([each if type(each) is int else self.of(each) for each in value])
+            items: Any = tuple([each if type(each) is int else self.of(each) for each in value])
             if all(map(operator.is_, items, value)):
                 return value
             return type(value)(*items) if hasattr(value, "_fields") else items
