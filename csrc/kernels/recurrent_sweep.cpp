@@ -105,11 +105,9 @@ void Front::multiply(const Pointers& a, const Packed& weights, Range columns, co
   if (!count) return;
   float* to[Share::kMostRows];
   for (Index i = 0; i < count; ++i) to[i] = y[i] + offset;
-  // The micro-kernel takes six rows at a time, and a few that are left over would be slow.
-  const Index rest =
-      count > kRows && count % kRows && count % kRows <= kFewRows ? count % kRows : 0;
   const Index depth = weights.depth;
   GatheredProduct product{};
+  product.rows = count, product.a = a.to, product.y = to;
   product.segments = 1, product.lower = -kInfinity, product.upper = kInfinity;
   for (Index column = columns.begin; column < columns.end; column += kPanel) {
     product.columns = {column, min(column + kPanel, columns.end)};
@@ -121,13 +119,10 @@ void Front::multiply(const Pointers& a, const Packed& weights, Range columns, co
       if (count > kFewRows) {
         const Index size = product.length * width;
         product.next_b =
-            Lookahead(address(product.b, size), size, steps_of(count - rest, product.length), 1);
+            Lookahead(address(product.b, size), size, steps_of(count, product.length), 1);
       }
-      for (const Range range : {Range{0, count - rest}, Range{count - rest, count}}) {
-        product.rows = range.size(), product.a = a.to + range.begin, product.y = to + range.begin;
-        product.addend = k || accumulates ? product.y : nullptr;
-        if (product.rows) multiply_rows(product);
-      }
+      product.addend = k || accumulates ? to : nullptr;
+      multiply_rows(product);
     }
   }
 }
