@@ -43,15 +43,10 @@ void expand_plainly(Arrivals pixels, Index offset, Index depth, const float* wei
   Address next = address(weights, kSlice * depth);
   const Index lines = ceil_div(kSlice * depth / kLine, max(1, pixels.count / kRows));
   with_constant<kVectors>(ceil_div(channels.size(), kLanes), [&](auto vectors) WG_LAMBDA {
-    for (Index first = 0, rows; first < pixels.count; first += rows) {
-      // A last group of one or two rows would wait for its own sums.
-      const Index left = pixels.count - first;
-      rows = left >= 2 * kRows ? kRows : left > kRows ? (left + 1) / 2 : left;
+    for_each_group(pixels.count, [&](auto rows, Index first) WG_LAMBDA {
       for (Index line = 0; line < lines; ++line, next += 64) prefetch_to_l2(next);
-      with_constant<kRows>(rows, [&](auto count) WG_LAMBDA {
-        expand_pixels<count, vectors>(pixels, first, offset, depth, weights, bias, epilogue);
-      });
-    }
+      expand_pixels<rows, vectors>(pixels, first, offset, depth, weights, bias, epilogue);
+    });
   });
 }
 
