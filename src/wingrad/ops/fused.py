@@ -87,7 +87,7 @@ def _elementwise(
     return apply(reduction.op, *results, **dict(reduction.attrs)) if reduction else results
 
 
-def _finish(result: Tensor, *others: Tensor, activation: Formula | None) -> Tensor:
+def finish(result: Tensor, *others: Tensor, activation: Formula | None) -> Tensor:
     """`others` are any further inputs of the activation, and then any residual."""
     count = activation.inputs - 1 if activation else 0
     result = sum(others[count:], result)
@@ -96,7 +96,7 @@ def _finish(result: Tensor, *others: Tensor, activation: Formula | None) -> Tens
 
 def _affine(*inputs: Tensor, activation: Formula | None) -> Tensor:
     """`activation((x - center) * scale + shift + residual)`, with vectors along the channels."""
-    return _finish(apply(CHANNEL_AFFINE, *inputs[:4]), *inputs[4:], activation=activation)
+    return finish(apply(CHANNEL_AFFINE, *inputs[:4]), *inputs[4:], activation=activation)
 
 
 def _expand(
@@ -117,7 +117,7 @@ def _expand(
         result = apply(MATMUL, x, weight, **attrs) + bias
     else:
         result = apply(product, x, weight, bias, **attrs)
-    return _finish(result, *others, activation=activation)
+    return finish(result, *others, activation=activation)
 
 
 def _infer(
@@ -158,8 +158,8 @@ def _depthwise(
     """
     if expansion:
         x = _pointwise(x, expansion[0], expansion[1], geometry.algorithm)
-        x = _finish(x, activation=expansion_activation)
-    y = _finish(apply(CONV, x, weight, bias, geometry=geometry), activation=activation)
+        x = finish(x, activation=expansion_activation)
+    y = finish(apply(CONV, x, weight, bias, geometry=geometry), activation=activation)
     return [y, y.sum(tuple(range(2, y.ndim)))] if with_sums else [y]
 
 
