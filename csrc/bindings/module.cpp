@@ -79,6 +79,14 @@ void bind_runtime(nb::module_& module) {
       },
       "name");
 
+  define(module, "has_dot_instructions", [] { return has_dot_instructions(); });
+  define(module, "emulates_dot_instructions", [] { return emulates_dot_instructions(); });
+  define(
+      module, "set_emulates_dot_instructions",
+      [](bool emulates) { set_emulates_dot_instructions(emulates); }, "emulates");
+  define(module, "multiplies_bytes", [] { return multiplies_bytes(); });
+  module.def("kernel_mode", kernel_mode);  // asked at each run, so it keeps the GIL
+
   define(module, "pairs_products", [] { return pairs_products(); });
   define(module, "set_pairs_products", [](bool pairs) { set_pairs_products(pairs); }, "pairs");
 

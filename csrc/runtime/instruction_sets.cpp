@@ -2,8 +2,13 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
+#else
+#include <sys/auxv.h>
 #endif
 
+#include <algorithm>
 #include <atomic>
 
 namespace wingrad {
@@ -27,7 +32,7 @@ const std::vector<const Kernels*>& supported_kernels() {
 #if defined(__x86_64__)
     __builtin_cpu_init();
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512vl"))
+        __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw"))
       found.push_back(&avx512::kernels);
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
       found.push_back(&avx2::kernels);
@@ -45,6 +50,56 @@ static std::atomic<const Kernels*> active{supported_kernels().front()};
 const Kernels& active_kernels() { return *active; }
 
 void set_active_kernels(const Kernels& kernels) { active = &kernels; }
+
+// What a build's kernels may use beyond the flags that they are compiled with.
+struct Extensions {
+  bool byte_dots;
+};
+
+static Extensions extensions_of(const Kernels* build) {
+#if defined(__x86_64__)
+  // Older compilers have no names for these bits.
+  unsigned last = 0, ecx = 0, eax_1 = 0, unused;
+  __get_cpuid_count(7, 0, &last, &unused, &ecx, &unused);
+  if (last >= 1) __get_cpuid_count(7, 1, &eax_1, &unused, &unused, &unused);
+  const bool avx512_vnni = ecx >> 11 & 1, avx_vnni = eax_1 >> 4 & 1;
+  return {build->lanes == 16 ? avx512_vnni : build->lanes == 8 && avx_vnni};
+#elif defined(__APPLE__)
+  int has_dotprod = 0;
+  std::size_t size = sizeof(has_dotprod);
+  sysctlbyname("hw.optional.arm.FEAT_DotProd", &has_dotprod, &size, nullptr, 0);
+  return {has_dotprod != 0};
+#else
+  constexpr unsigned long kDotprod = 1ul << 20;  // HWCAP_ASIMDDP
+  return {(getauxval(AT_HWCAP) & kDotprod) != 0};
+#endif
+}
+
+static Index active_index() {
+  const auto& builds = supported_kernels();
+  return std::find(builds.begin(), builds.end(), active.load()) - builds.begin();
+}
+
+static const Extensions& active_extensions() {
+  static const std::vector<Extensions> all = [] {  // cpuid takes microseconds in a virtual machine
+    std::vector<Extensions> found;
+    for (const Kernels* build : supported_kernels()) found.push_back(extensions_of(build));
+    return found;
+  }();
+  return all[active_index()];
+}
+
+static std::atomic<bool> emulates_dots{false};
+
+bool has_dot_instructions() { return active_extensions().byte_dots; }
+
+bool emulates_dot_instructions() { return emulates_dots; }
+
+void set_emulates_dot_instructions(bool value) { emulates_dots = value; }
+
+bool multiplies_bytes() { return has_dot_instructions() || emulates_dots; }
+
+Index kernel_mode() { return active_index() << 1 | multiplies_bytes(); }
 
 // AMD's family 19h without AVX-512 is the Zen 3.
 static bool has_idle_adders() {

@@ -13,6 +13,21 @@ const std::vector<const Kernels*>& supported_kernels();
 const Kernels& active_kernels();
 void set_active_kernels(const Kernels& kernels);
 
+// Whether the active build can use 8-bit dot products on this processor: AVX512-VNNI, AVX-VNNI or
+// Arm's dotprod.
+bool has_dot_instructions();
+
+// For tests: kernels that are written around such an instruction run without it too, emulating it.
+bool emulates_dot_instructions();
+void set_emulates_dot_instructions(bool emulates);
+
+// Whether integer products take their factors as bytes, for the instruction or for its emulation.
+bool multiplies_bytes();
+
+// One number for the build and all the switches above. Launch records and packed weights serve only
+// in the mode in which they were made.
+Index kernel_mode();
+
 // Whether matrix products use Winograd's inner product (kernels/paired.h). By default they do on
 // the processors where it was measured to win.
 bool pairs_products();

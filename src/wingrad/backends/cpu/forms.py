@@ -37,6 +37,7 @@ class _Packer:
     form: Form
     lanes: int
     panel: int
+    mode: int  # what was packed in one `kernel_mode` is not found in another
 
     @property
     def unpack(self) -> Callable[[Array, Array], None] | None:
@@ -77,11 +78,8 @@ def _parts(whole: View) -> tuple[View, View]:
 
 def packed_for(launches: Launches, form: Form, weight: View) -> tuple[View, View]:
     """The packed weight, and two flags: whether it is masked, and whether it is not finite."""
-    return _parts(
-        launches.packed(
-            weight, LINE + form.packed_size, _Packer(form, _native.lanes(), _native.panel())
-        )
-    )
+    packer = _Packer(form, _native.lanes(), _native.panel(), _native.kernel_mode())
+    return _parts(launches.packed(weight, LINE + form.packed_size, packer))
 
 
 def shares(packed: View, forms: Sequence[Form]) -> list[View]:

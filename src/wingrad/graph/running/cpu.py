@@ -124,6 +124,8 @@ class CpuExecutable:
     def _attempt(
         self, variant: _Variant, version: Version, given: list[Array], key: tuple[int, ...]
     ) -> list[Array] | None:
+        if not variant.routine.is_current:
+            return None  # before it packs weights, which would be in another order than it reads
         try:
             sized = variant.sized.get(key) or variant.at_sizes(key, self._names)
         except (ValueError, WingradError):
