@@ -19,7 +19,9 @@ from wingrad.core.spec import Spec, broadcast_shapes, require_float
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DTypeError, ShapeError
 from wingrad.ops.convolution import CONV, Geometry
+from wingrad.ops.creation import scalar
 from wingrad.ops.linalg import MATMUL
+from wingrad.ops.padding import pad
 
 __all__: list[str] = []
 
@@ -64,6 +66,20 @@ def _dequantize(levels: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
     return (levels.to(scale.dtype) - zero_point.to(scale.dtype)) * scale
 
 
+def _infer_dynamically(x: Spec) -> list[Spec]:
+    require_float(x)
+    return [x.with_dtype(uint8), x.with_shape(()), Spec((), uint8, x.device)]
+
+
+def _quantize_dynamically(x: Tensor) -> list[Tensor]:
+    """Levels that span 0 and all of `x`, with their scale and their zero point."""
+    values = pad(x.flatten(), (0, 1))
+    least, most = values.amin(), values.amax()
+    scale = ((most - least) / 255).masked_fill(most == least, 1)
+    zero_point = apply(QUANTIZE, -least, scale, scalar(0, uint8, x))
+    return [apply(QUANTIZE, x, scale, zero_point), scale, zero_point]
+
+
 def _infer_look_up(levels: Spec, table: Spec) -> Spec:
     if levels.dtype not in BYTES or table.dtype not in BYTES or table.shape != (256,):
         raise DTypeError("it takes 8-bit integers, and a table of 256 of them")
@@ -77,6 +93,9 @@ def _look_up(levels: Tensor, table: Tensor) -> Tensor:
 
 QUANTIZE = Composite("quantize", _quantize, infer=_infer_quantize)
 DEQUANTIZE = Composite("dequantize", _dequantize, infer=_infer_dequantize)
+QUANTIZE_DYNAMICALLY = Composite(
+    "quantize_dynamically", _quantize_dynamically, infer=_infer_dynamically
+)
 LOOK_UP = Composite("look_up", _look_up, infer=_infer_look_up)
 
 

@@ -1,20 +1,33 @@
 """Linear quantisation, and the products of quantised tensors.
 
-Products are summed in float64, which holds every int32 exactly.
+The functions here are also the parts of other quantised operators. One that rounds a float
+operator's result is `quantize_linear(operator(dequantize_linear(...)), ...)`, and one that scales
+exact sums is `scaled_sums` or `requantized` of `matmul_integer` or `conv_integer`. The optimiser
+finds both forms. A zero point that is None is 0.
 """
 
 from __future__ import annotations
 
-import numpy as np
+from math import prod
 
 from wingrad.core.dim import differ
-from wingrad.core.dtype import DType, Kind, float64, int32, int64, uint8
+from wingrad.core.dispatch import apply, apply_multi
+from wingrad.core.dtype import DType, int32, uint8
 from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
-from wingrad.errors import DTypeError, ShapeError
-from wingrad.onnx.importers.convolution import conv
+from wingrad.errors import ShapeError
 from wingrad.onnx.registry import importer
-from wingrad.onnx.tensors import stored_dtype, working_dtype
+from wingrad.onnx.tensors import require_size, stored_dtype, working_dtype
+from wingrad.onnx.windows import kernel_of, sliding_window, spatial_size
+from wingrad.ops.convolution import Geometry
+from wingrad.ops.creation import scalar
+from wingrad.ops.quantization import (
+    DEQUANTIZE,
+    INTEGER_CONV,
+    INTEGER_MATMUL,
+    QUANTIZE,
+    QUANTIZE_DYNAMICALLY,
+)
 from wingrad.ops.sizes import existing_axis, replaced
 
 
@@ -32,16 +45,27 @@ def _spread(values: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor
     return values.reshape(-1, *[1] * (x.ndim - 1 - axis))
 
 
-def _saturated(steps: Tensor, zero_point: Tensor | None, dtype: DType) -> Tensor:
-    if dtype.kind is not Kind.INTEGER:
-        raise DTypeError(f"quantised values must be integers, not {dtype.name}")
-    levels = steps.round() if zero_point is None else steps.round() + zero_point.to(steps.dtype)
-    limits = np.iinfo(dtype.numpy)
-    return levels.clamp(limits.min, limits.max).to(dtype)
+def _or_zero(zero_point: Tensor | None, x: Tensor, dtype: DType | None = None) -> Tensor:
+    return scalar(0, dtype or x.dtype, x) if zero_point is None else zero_point
 
 
-def _centred(x: Tensor, zero_point: Tensor | None, dtype: DType = float64) -> Tensor:
-    return x.to(dtype) if zero_point is None else x.to(dtype) - zero_point.to(dtype)
+def _scalar(values: Tensor) -> Tensor:
+    return values.reshape(()) if values.numel() == 1 else values
+
+
+def _for_rows(values: Tensor) -> Tensor:
+    return values.unsqueeze(1) if values.ndim == 1 and values.numel() > 1 else _scalar(values)
+
+
+def scaled_sums(sums: Tensor, scale: Tensor) -> Tensor:
+    """The int32 result of an integer product, with any int32 bias added, as float32."""
+    return apply(DEQUANTIZE, sums, _scalar(scale).float(), _or_zero(None, sums))
+
+
+def requantized(sums: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+    """The same as levels. `scale` is that of the sums, divided by that of the result."""
+    steps = scaled_sums(sums, scale)
+    return apply(QUANTIZE, steps, scalar(1, steps.dtype, steps), _scalar(zero_point))
 
 
 @importer("QuantizeLinear", settings=(1,))
@@ -56,12 +80,10 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,  # only 8-bit floats have the choice
 ) -> Tensor:
-    dtype = stored_dtype(output_dtype) if output_dtype else uint8
-    if zero_point is not None:
-        dtype, zero_point = zero_point.dtype, _spread(zero_point, x, axis, block_size)
+    zero_point = _or_zero(zero_point, x, stored_dtype(output_dtype) if output_dtype else uint8)
     dividing = stored_dtype(precision) if precision else scale.dtype
-    steps = x.to(dividing) / _spread(scale, x, axis, block_size).to(dividing)
-    return _saturated(steps.float(), zero_point, dtype)
+    scale, zero_point = (_spread(each, x, axis, block_size) for each in (scale, zero_point))
+    return apply(QUANTIZE, x.to(dividing), scale.to(dividing), zero_point)
 
 
 @importer("DequantizeLinear", settings=(1,))
@@ -75,25 +97,29 @@ def dequantize_linear(
     output_dtype: int = 0,
 ) -> Tensor:
     dtype = working_dtype(output_dtype) if output_dtype else scale.dtype
-    if zero_point is not None:
-        zero_point = _spread(zero_point, x, axis, block_size)
-    return _centred(x, zero_point, dtype) * _spread(scale, x, axis, block_size).to(dtype)
+    zero_point = _spread(_or_zero(zero_point, x), x, axis, block_size)
+    return apply(DEQUANTIZE, x, _spread(scale, x, axis, block_size).to(dtype), zero_point)
 
 
-def _for_rows(values: Tensor) -> Tensor:
-    return values.unsqueeze(1) if values.ndim == 1 and values.numel() > 1 else _scalar(values)
-
-
-def _scalar(values: Tensor) -> Tensor:
-    return values.reshape(()) if values.numel() == 1 else values
+@importer("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, ...]:
+    """The levels, their scale and their zero point."""
+    return tuple(apply_multi(QUANTIZE_DYNAMICALLY, x))
 
 
 @importer("MatMulInteger")
 def matmul_integer(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    left = _centred(a, None if a_zero is None else _for_rows(a_zero))
-    return (left @ _centred(b, b_zero)).to(int64).to(int32)
+    if b.ndim == 1:
+        return matmul_integer(a, b.unsqueeze(1), a_zero, b_zero).squeeze(-1)
+    if a.ndim == 1:
+        return matmul_integer(a.unsqueeze(0), b, a_zero, b_zero).squeeze(-2)
+    zeros = _for_rows(_or_zero(a_zero, a)), _scalar(_or_zero(b_zero, b))
+    if a.ndim > 2 and b.ndim == 2 and not zeros[0].ndim:  # a linear layer is one tall product
+        rows = a.reshape(prod(a.shape[:-1]), a.shape[-1])
+        return apply(INTEGER_MATMUL, rows, b, *zeros).reshape(*a.shape[:-1], b.shape[1])
+    return apply(INTEGER_MATMUL, a, b, *zeros)
 
 
 @importer("QLinearMatMul", settings=(1, 4, 6))
@@ -108,8 +134,7 @@ def qlinear_matmul(
     y_zero: Tensor,
 ) -> Tensor:
     scale = _for_rows(a_scale) * _scalar(b_scale) / _for_rows(y_scale)
-    steps = matmul_integer(a, b, a_zero, b_zero).to(scale.dtype) * scale
-    return _saturated(steps, _for_rows(y_zero), y_zero.dtype)
+    return requantized(matmul_integer(a, b, a_zero, b_zero), scale, _for_rows(y_zero))
 
 
 @importer("ConvInteger")
@@ -126,17 +151,12 @@ def conv_integer(
     pads: Shape | None = None,
     strides: Shape | None = None,
 ) -> Tensor:
-    sums = conv(
-        _centred(x, None if x_zero is None else x_zero.reshape(())),
-        _centred(weight, None if weight_zero is None else _spread(weight_zero, weight, 0)),
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
-    return sums.round().to(int64).to(int32)
+    size, kernel = spatial_size(x), kernel_of(weight, kernel_shape)
+    window = sliding_window(size, kernel, strides, dilations, pads, auto_pad)
+    geometry = Geometry(window.stride, window.padding, window.dilation, group)
+    require_size((x.shape[0], weight.shape[0], *geometry.output_size(size, kernel)), int32)
+    zeros = _spread(_or_zero(weight_zero, weight), weight, 0).reshape(-1).expand(weight.shape[0])
+    return apply(INTEGER_CONV, x, weight, _scalar(_or_zero(x_zero, x)), zeros, geometry=geometry)
 
 
 @importer("QLinearConv", settings=(1, 4, 6))
@@ -173,4 +193,4 @@ def qlinear_conv(
     if bias is not None:
         sums = sums + _spread(bias, sums, 1)
     scale = x_scale.reshape(()) * _spread(weight_scale, sums, 1) / y_scale.reshape(())
-    return _saturated(sums.to(scale.dtype) * scale, y_zero.reshape(()), y_zero.dtype)
+    return requantized(sums, scale, y_zero.reshape(()))
