@@ -39,8 +39,9 @@ def test_settling_runs_are_not_timed():
 
 def test_an_answer_without_a_check_is_not_called_correct():
     case = Case("group", "name", lambda: Trial([Contender("wingrad", lambda: RIGHT)], None))
-    (timing,) = measure(case, Options(seconds=0, rounds=1, pause=0)).timings
-    assert timing.seconds > 0 and timing.is_correct is None
+    result = measure(case, Options(seconds=0, rounds=1, pause=0))
+    (timing,) = result.timings
+    assert timing.seconds > 0 and result.is_correct(timing) is None
 
 
 def test_a_large_output_does_not_hide_a_wrong_one():

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from textwrap import shorten
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from wingrad.bench import runtimes
+from wingrad.bench import quantized, runtimes
 from wingrad.bench.method import Case, Contender, Trial
 from wingrad.bench.options import FILE_GROUP, WINGRAD, Options
 from wingrad.core.dtype import float16
@@ -37,7 +38,7 @@ def file_case(path: str, options: Options) -> Case:
     tolerance = _FLOAT16_TOLERANCE if any(p.dtype is float16 for p in ports) else Case.tolerance
     shapes = ("x".join(map(str, array.shape)) or "scalar" for array in examples.arrays)
     name = f"{Path(path).name}, {next(shapes, 'no input')}"
-    prepare = partial(_prepare, path, module, loading, examples, options)
+    prepare = partial(_prepare, path, module, loading, examples, tolerance, options)
     return Case(FILE_GROUP, name, prepare, tolerance, inputs=examples.files)
 
 
@@ -48,14 +49,25 @@ def _read_ahead(path: str) -> None:
             pass
 
 
-def _prepare(path: str, module: Any, loading: float, examples: Examples, options: Options) -> Trial:
+def _prepare(
+    path: str, module: Any, loading: float, examples: Examples, tolerance: float, options: Options
+) -> Trial:
     predict, start = predictor(function(module), examples.arrays), perf_counter()
     with examples.advising():
         predict()
     ours = Contender(WINGRAD, predict, read=outputs, first_seconds=loading + perf_counter() - start)
     feeds = {port.name: array for port, array in zip(module.inputs, examples.arrays, strict=True)}
     peers = list(_peers(path, feeds, options))
-    return Trial([ours, *peers], outputs(peers[0].run()) if peers else None)
+    if not peers or not quantized.is_quantized(path):
+        return Trial([ours, *peers], outputs(peers[0].run()) if peers else None)
+    contenders, answer = [ours, *(replace(peer, may_saturate=True) for peer in peers)], predict()
+    try:
+        expected, tolerance = quantized.reference(path, feeds, outputs(answer), tolerance)
+    except Exception as error:  # as in `_peers`
+        cause = shorten(str(error), _LONGEST_CAUSE)
+        warnings.warn(f"only onnxruntime can check {path}, and it failed: {cause}", stacklevel=1)
+        return Trial(contenders, None)
+    return Trial(contenders, expected, tolerance=tolerance)
 
 
 def _peers(path: str, feeds: dict[str, Array], options: Options) -> Iterator[Contender]:

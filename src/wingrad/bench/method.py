@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass
+from math import isfinite
 from statistics import geometric_mean, median
 from time import perf_counter, sleep
 from typing import Any, NamedTuple
@@ -30,6 +31,7 @@ class Contender:
     read: Callable[[Any], Answer] = np.asarray  # the answer to check, from what `run` returns
     calls: int = 1  # for each reading of the clock
     first_seconds: float | None = None  # that loading a file and answering once took
+    may_saturate: bool = False  # a peer's integer sums: it is timed even beyond the tolerance
 
     def time(self) -> float:
         """The seconds that one run takes."""
@@ -52,6 +54,7 @@ class Trial(NamedTuple):
     contenders: Sequence[Contender]
     expected: Answer | None
     algorithm: str = ""
+    tolerance: float | None = None  # in place of the case's, where it has to be measured
 
 
 @dataclass(frozen=True)
@@ -78,10 +81,6 @@ class Timing:
     seconds: float | None  # None if the answer was wrong
     first_seconds: float | None = None
 
-    @property
-    def is_correct(self) -> bool | None:
-        return None if self.error is None else self.seconds is not None
-
 
 @dataclass(frozen=True)
 class Result:
@@ -91,6 +90,12 @@ class Result:
     flops: int | None
     timings: list[Timing]
     inputs: tuple[str, ...] = ()
+    tolerance: float | None = None  # if it was measured, as a quantised file's is
+
+    def is_correct(self, timing: Timing) -> bool | None:
+        if timing.error is None:
+            return None
+        return timing.error <= self.tolerance if self.tolerance else timing.seconds is not None
 
     def best(self, runtime: str) -> Timing | None:
         """A runtime's timing in its fastest setting."""
@@ -157,7 +162,7 @@ def measure(case: Case, options: Options) -> Result:
 
 
 def _measure(case: Case, options: Options) -> Result:
-    contenders, expected, algorithm = case.prepare()
+    contenders, expected, algorithm, measured = case.prepare()
     errors: list[float | None] = []
     for contender in contenders:
         answer = contender.run()  # also the call that plans, packs and allocates
@@ -165,7 +170,11 @@ def _measure(case: Case, options: Options) -> Result:
             None if expected is None else relative_error(contender.read(answer), expected)
         )
     samples: dict[int, list[float]] = {
-        index: [] for index, error in enumerate(errors) if error is None or error <= case.tolerance
+        index: []
+        for index, (each, error) in enumerate(zip(contenders, errors, strict=True))
+        if error is None
+        or error <= (measured or case.tolerance)
+        or (each.may_saturate and isfinite(error))
     }
     for index in samples:
         for _ in range(case.settling_runs):
@@ -180,7 +189,7 @@ def _measure(case: Case, options: Options) -> Result:
         Timing(each.runtime, each.setting, errors[index], medians.get(index), each.first_seconds)
         for index, each in enumerate(contenders)
     ]
-    return Result(case.group, case.name, algorithm, case.flops, timings, case.inputs)
+    return Result(case.group, case.name, algorithm, case.flops, timings, case.inputs, measured)
 
 
 def _take_turn(contender: Contender, seconds: float) -> list[float]:

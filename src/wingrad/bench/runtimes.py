@@ -1,4 +1,4 @@
-"""The peers that run an ONNX file, each with its best float32 settings."""
+"""The peers that run an ONNX file, each with its best settings short of reduced precision."""
 
 import os
 import sys
@@ -23,16 +23,29 @@ def import_peer(peer: Peer) -> Any:
 
 
 def _onnxruntime(path: str, feeds: dict[str, Array]) -> Predict:
-    onnxruntime = import_peer(Peer.ONNXRUNTIME)
-    settings = onnxruntime.SessionOptions()
-    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    settings.intra_op_num_threads = get_num_threads()
-    settings.log_severity_level = 4  # its errors are raised as well
-    session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+    session = _session(path, "ORT_ENABLE_ALL")
     return lambda: session.run(None, feeds)
 
 
+def run_as_written(model: bytes, folder: str, feeds: dict[str, Array]) -> list[Any]:
+    """ONNX Runtime's answer, one node at a time. `folder` has the model's external data."""
+    return list(_session(model, "ORT_DISABLE_ALL", folder).run(None, feeds))
+
+
+def _session(model: str | bytes, level: str, folder: str | None = None) -> Any:
+    onnxruntime = import_peer(Peer.ONNXRUNTIME)
+    settings = onnxruntime.SessionOptions()
+    settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+    settings.intra_op_num_threads = get_num_threads()
+    settings.log_severity_level = 4  # its errors are raised as well
+    if folder is not None:
+        key = "session.model_external_initializers_file_folder_path"
+        settings.add_session_config_entry(key, folder)
+    return onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
+
+
 def _openvino(path: str, feeds: dict[str, Array], precision: str = "f32") -> Predict:
+    """`precision` is that of the float layers. Quantised ones run in integers all the same."""
     openvino = import_peer(Peer.OPENVINO)
     settings = {
         "INFERENCE_PRECISION_HINT": precision,

@@ -24,7 +24,7 @@ def described(results: Sequence[Result]) -> dict[str, Any]:
 def _as_json(result: Result) -> dict[str, Any]:
     fields = asdict(result)
     for timing, measured in zip(fields["timings"], result.timings, strict=True):
-        timing["correct"] = measured.is_correct
+        timing["correct"] = result.is_correct(measured)
         if not isfinite(timing["error"] or 0):
             timing["error"] = None  # JSON has no NaN
     return {**fields, "speedup": result.speedup, "first_speedup": result.first_speedup}
@@ -35,6 +35,10 @@ def print_group(results: Sequence[Result], with_peer_error: bool) -> None:
     if results[0].group == FILE_GROUP:
         _print_rows([_first_row(result, runtimes) for result in results])
         _print_means(summarise(results, of_first=True), results, "mean to the first answer")
+    if quantized := [result for result in results if result.tolerance]:
+        _print_rows([_errors_row(result, runtimes) for result in quantized])
+        if not all(result.is_correct(each) for result in quantized for each in result.timings):
+            say("* beyond the tolerance; a peer's sums saturate without VNNI, so it is still timed")
     _print_rows([_row(result, runtimes, with_peer_error) for result in results])
     _print_means(summarise(results), results, "geometric mean")
 
@@ -83,6 +87,15 @@ def _first_row(result: Result, runtimes: Sequence[str]) -> dict[str, str]:
         "load and first answer": result.name,
         **{runtime: times.get(runtime, "") for runtime in runtimes},
         "speed-up": _ratio(result.first_speedup),
+    }
+
+
+def _errors_row(result: Result, runtimes: Sequence[str]) -> dict[str, str]:
+    errors = {t.runtime: ("" if result.is_correct(t) else "*") + _error(t) for t in result.timings}
+    return {
+        "error of a quantised file": result.name,
+        **{runtime: errors.get(runtime, "") for runtime in runtimes},
+        "tolerance": f"{result.tolerance:.1e}",
     }
 
 
