@@ -87,6 +87,10 @@ void bind_runtime(nb::module_& module) {
   define(module, "multiplies_bytes", [] { return multiplies_bytes(); });
   module.def("kernel_mode", kernel_mode);  // asked at each run, so it keeps the GIL
 
+  define(module, "has_bfloat16_instructions", [] { return has_bfloat16_instructions(); });
+  define(module, "set_allows_bfloat16", [](bool allows) { set_allows_bfloat16(allows); }, "allows");
+  module.def("suspend_bfloat16", suspend_bfloat16, nb::arg("suspends"));
+
   define(module, "pairs_products", [] { return pairs_products(); });
   define(module, "set_pairs_products", [](bool pairs) { set_pairs_products(pairs); }, "pairs");
 

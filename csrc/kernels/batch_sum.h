@@ -54,8 +54,10 @@ Prefetches prefetches_for(const Method& method, Range items) {
 }
 
 // Adds `depth` rows of a point's operands, each from a row of its own, to one plane of the sums.
-inline void multiply_point(const GradientBlock& block, Index point, Index plane, Index first_grad,
-                           Index first_x, Index depth, bool accumulate, Prefetches& prefetches) {
+template <class... Format>
+void multiply_point(const GradientBlock& block, Index point, Index plane, Index first_grad,
+                    Index first_x, Index depth, bool accumulate, Prefetches& prefetches,
+                    Format... format) {
   const Index rows = block.rows.size(), panels = ceil_div(block.columns.size(), kPanel);
   const Index steps = steps_of(rows, depth), a_share = block.grad_plane / panels;
   const float* a = block.grads + point * block.grad_plane + first_grad * kTransposedStride;
@@ -67,7 +69,8 @@ inline void multiply_point(const GradientBlock& block, Index point, Index plane,
         {a, b, c, rows, depth, block.width_at(offset) / kLanes, accumulate,
          Lookahead(address(a, block.grad_plane + panel * a_share), a_share, steps, 1),
          Lookahead(address(b, block.panel_stride), block.panel_stride, steps, 2),
-         prefetches.take(steps)});
+         prefetches.take(steps)},
+        format...);
   }
 }
 

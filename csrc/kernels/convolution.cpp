@@ -248,6 +248,7 @@ WG_KERNEL(fill_in) {
   if (found != kPacked) pack_weights(weights, conv.groups, kDirect, kernel, values, nullptr);
   if (found == kUnpacked) __atomic_store_n(state, kPacked, __ATOMIC_RELEASE);
   conv.weights = values, conv.epilogue = record.epilogue;
+  conv.may_round = false;  // these pixels are to be as precise as the tiles beside them
   convolve_doubtful(conv, doubts, findings);
 }
 
@@ -261,7 +262,8 @@ WG_KERNEL(weight_gradient) {
       checked_product(grad.channels * (x.channels / groups),
                       checked_product(depth.kernel, window.kernel.y * window.kernel.x));
   float* result = arguments.result().floats(size);
-  const WeightGradient task{x, grad, result, window, groups, arguments.flag(), depth};
+  const WeightGradient task{x,     grad,           result, window, groups, arguments.flag(),
+                            depth, tile == kDirect};
   if (tile != kDirect) require_unit_strides(window);
   // A tile spreads a NaN to taps that it does not belong to.
   if (tile == kDirect || !winograd_weight_gradient(task, tile)) direct_weight_gradient(task);

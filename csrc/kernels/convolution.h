@@ -37,6 +37,7 @@ struct Convolution {
   Depth depth = {};
   bool skips_padding = false;  // taps that meet only padding may be left out: all are finite
   const Prologue* prologue = nullptr;  // only for a direct 1x1 convolution of all pixels
+  bool may_round = true;               // to bfloat16, if the user has allowed that
 };
 
 // A Winograd convolution's tiles, and how to test their windows (windows.h).
@@ -56,6 +57,7 @@ struct WeightGradient {
   Index groups;
   bool may_pair = false;
   Depth depth = {};
+  bool may_round = false;
 
   Index taps() const { return depth.kernel * window.kernel.y * window.kernel.x; }
 };

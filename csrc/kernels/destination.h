@@ -1,6 +1,7 @@
 // The output rows of a gathered product, and their epilogue.
 #pragma once
 
+#include "kernels/bfloat16.h"
 #include "kernels/epilogue.h"
 #include "kernels/paired.h"
 #include "kernels/sparse.h"
@@ -34,8 +35,8 @@ class Destination {
     });
   }
 
-  // Adds one chunk, of which `product` gives the operands. With a Sparsity it skips zeros, and with
-  // BalancedRows it pairs terms.
+  // Adds one chunk, of which `product` gives the operands. With a Sparsity it skips zeros, with
+  // BalancedRows it pairs terms, and with RoundedRows it multiplies in bfloat16.
   template <class... Method>
   void add(GatheredProduct product, Range columns, bool is_first, bool is_last,
            Method... method) const {

@@ -16,9 +16,10 @@ static_assert(sizeof(Word) == sizeof(Address));
 class Block {
  public:
   Block(const Convolution& conv, const Segments& segments, Index group, const Pixels& pixels,
-        Range rows, const Surveys<const float>* surveys)
+        Range rows, const Surveys<const float>* surveys, bool rounds)
       : segments_(segments),
         surveys_(surveys),
+        rounds_(rounds),
         chunks_(segments.count, segments.length),
         rows_(rows.size()),
         depth_(segments.count * segments.length),
@@ -26,12 +27,14 @@ class Block {
         weights_(conv.weights + group * round_up(conv.y.channels / conv.groups, kLanes) * depth_),
         destination_(conv.y, conv.epilogue, rows, group * (conv.y.channels / conv.groups), pixels) {
     const Index zeros_size = round_up(segments.length, kLine), pointers = segments.count * rows_;
-    const Index paired_size = surveys ? BalancedRows::scratch_size(rows_) : 0;
+    const Index method_size = surveys  ? BalancedRows::scratch_size(rows_)
+                              : rounds ? RoundedRows::scratch_size(rows_)
+                                       : 0;
     const Index tables = pointers * (1 + segment_words_) * kFloatsPerPointer + segments.count;
     const Index prologue_size = conv.prologue ? conv.prologue->scratch_size(rows_) : 0;
-    float* const start = scratch(paired_size + prologue_size + zeros_size + tables);
-    float* const zeros = start + paired_size + prologue_size;
-    paired_scratch_ = start;
+    float* const start = scratch(method_size + prologue_size + zeros_size + tables);
+    float* const zeros = start + method_size + prologue_size;
+    method_scratch_ = start;
     zero_floats(zeros, segments.length);
     patches_ = reinterpret_cast<const float**>(zeros + zeros_size);
     words_ = reinterpret_cast<Word*>(patches_ + pointers);
@@ -39,7 +42,7 @@ class Block {
     point_to_patches(conv, group, pixels, rows, zeros);
     if (conv.prologue)
       conv.prologue->apply(patches_, Cursor(rows.begin, conv.y.height, conv.y.width), rows_,
-                           start + paired_size);
+                           start + method_size);
     // A product as shallow as this would wait for its pixels.
     if (segments.count == 1 && !pixels.numbers && conv.depth.is_flat() &&
         max(conv.x.channels, conv.y.channels) <= Prefetches::kMostChannels)
@@ -47,6 +50,7 @@ class Block {
   }
 
   void run(Range columns, bool skips_zeros) {
+    if (rounds_) return multiply_rounded(columns);
     Index column = columns.begin;
     // With a few rows, the time goes to reading the weights.
     if (skips_zeros && rows_ >= 2 * kRows &&
@@ -170,34 +174,54 @@ class Block {
     });
   }
 
+  // Calls body(panel), with the product's B set to that panel of the chunk.
+  template <class Body>
+  WG_INLINE void for_each_panel(const Chunk& chunk, GatheredProduct& product, Range columns,
+                                const Body& body) const {
+    const Index depth = chunk.depth(), steps = steps_of(rows_, depth);
+    for (Index column = columns.begin; column < columns.end; column += kPanel) {
+      const Range panel{column, min(column + kPanel, columns.end)};
+      const Index next =
+          panel.end < columns.end ? panel.end * depth_ : columns.begin * depth_ + depth * kPanel;
+      product.b = weights_ + column * depth_ + chunk.start * round_up(panel.size(), kLanes);
+      product.next_b =
+          Lookahead(address(weights_, next + chunk.start * kPanel), depth * kPanel, steps, 1);
+      body(panel);
+    }
+  }
+
   // Chunk by chunk, so that its balanced rows stay in L2 while the panels pass.
   void multiply_paired(Range columns, const Surveys<const float>& surveys) {
     for_each_chunk([&](const Chunk& chunk, GatheredProduct& product) WG_LAMBDA {
-      const Index depth = chunk.depth(), steps = steps_of(rows_, depth);
-      BalancedRows balanced(product, surveys.typical_size(chunk.number), paired_scratch_);
-      for (Index column = columns.begin; column < columns.end; column += kPanel) {
-        const Range panel{column, min(column + kPanel, columns.end)};
-        const Index next =
-            panel.end < columns.end ? panel.end * depth_ : columns.begin * depth_ + depth * kPanel;
-        product.b = weights_ + column * depth_ + chunk.start * round_up(panel.size(), kLanes);
-        product.next_b =
-            Lookahead(address(weights_, next + chunk.start * kPanel), depth * kPanel, steps, 1);
-        const PanelSurvey* survey = surveys.at(chunk.number, column / kPanel);
+      BalancedRows balanced(product, surveys.typical_size(chunk.number), method_scratch_);
+      for_each_panel(chunk, product, columns, [&](Range panel) WG_LAMBDA {
+        const PanelSurvey* survey = surveys.at(chunk.number, panel.begin / kPanel);
         prefetch(reinterpret_cast<Address>(survey) + 2 * sizeof(PanelSurvey));
         panel.size() == kPanel ? add(chunk, product, panel, &balanced, survey)
                                : add(chunk, product, panel);
-      }
+      });
+    });
+  }
+
+  void multiply_rounded(Range columns) {
+    for_each_chunk([&](const Chunk& chunk, GatheredProduct& product) WG_LAMBDA {
+      const RoundedRows rounded(product, method_scratch_);
+      for_each_panel(chunk, product, columns, [&](Range panel) WG_LAMBDA {
+        product.pixels_ahead = prefetches_.take(steps_of(rows_, chunk.depth()), 2);
+        add(chunk, product, panel, &rounded);
+      });
     });
   }
 
   const Segments& segments_;
   const Surveys<const float>* const surveys_;  // or null, for plain sums
+  const bool rounds_;                          // to bfloat16
   const Chunks chunks_;
   const Index rows_, depth_, segment_words_;
   const float* const weights_;
   const Destination destination_;
   Prefetches prefetches_;
-  float* paired_scratch_;
+  float* method_scratch_;
   const float** patches_;  // [segment][row]
   Word* words_;            // [segment][word][row]
   bool* is_needed_;        // [segment]
@@ -210,15 +234,18 @@ void direct_convolution(const Convolution& conv, Range groups, Pixels pixels, bo
   const Index columns = conv.y.channels / conv.groups, channels = conv.x.channels / conv.groups;
   const Index depth = conv.depth.kernel * conv.window.kernel.y * conv.window.kernel.x * channels;
   const Grid paired = BalancedRows::grid(pixels.count, columns, groups.size());
-  const bool pairs =
-      conv.surveys && channels >= kShortestPairedSegment && pairing_pays(paired, depth, true);
+  const Segments joined(conv.x, conv.y.width, conv.window, conv.groups, conv.depth);
+  const bool rounds = conv.may_round && joined.length >= kShortestRoundedSegment &&
+                      rounding_pays(pixels.count, columns, depth);
+  const bool pairs = !rounds && conv.surveys && channels >= kShortestPairedSegment &&
+                     pairing_pays(paired, depth, true);
   const Grid grid = pairs ? paired : Grid(pixels.count, kBlockRows, columns, groups.size());
   // The surveys know the weights by chunks of taps.
   const Segments segments(conv.x, conv.y.width, conv.window, conv.groups, conv.depth, !pairs);
   parallel_for(groups.size() * grid.tasks(), [&](Index index) {
     const Index task = index / groups.size(), group = groups.begin + index % groups.size();
     const Surveys<const float> surveys(conv.surveys, pairs ? group : 0, depth, columns);
-    Block(conv, segments, group, pixels, grid.rows(task), pairs ? &surveys : nullptr)
+    Block(conv, segments, group, pixels, grid.rows(task), pairs ? &surveys : nullptr, rounds)
         .run(grid.columns(task), skips_zeros);
   });
 }

@@ -1,5 +1,6 @@
 // The gradient of a convolution's weights, as Σ over pixels of dy ⊗ patch.
 #include "kernels/batch_sum.h"
+#include "kernels/bfloat16.h"
 #include "kernels/gemm.h"
 #include "kernels/paired.h"
 #include "kernels/patches.h"
@@ -12,17 +13,19 @@ bool is_pointwise(const WeightGradient& task) {
 }
 
 // With a 1x1 kernel, a block reads only its own channels of each pixel, and reads them once.
+template <class... Format>
 void multiply_pointwise_chunk(const GradientBlock& block, const WeightGradient& task, Index depth,
-                              bool accumulate, Range next) {
+                              bool accumulate, Range next, Format... format) {
   const Cursor at(next.begin, task.y_grad.height, task.y_grad.width);
   PixelPrefetches xs(task.x, at, next.size(), task.window.stride, block.columns);
   PixelPrefetches grads(task.y_grad, at, next.size(), {1, 1}, block.rows);
   for (Index offset = 0; offset < block.columns.size(); offset += kPanel)
     for (Index row = 0; row < block.rows.size(); row += kRows)
-      multiply_transposed({block.grads + row, block.x_at(0, offset), block.sum_at(row, offset),
-                           min(kRows, block.rows.size() - row), depth,
-                           block.width_at(offset) / kLanes, accumulate, grads.take(depth),
-                           Lookahead(), xs.take(depth)});
+      multiply_transposed(
+          {block.grads + row, block.x_at(0, offset), block.sum_at(row, offset),
+           min(kRows, block.rows.size() - row), depth, block.width_at(offset) / kLanes, accumulate,
+           grads.take(depth), Lookahead(), xs.take(depth)},
+          format...);
 }
 
 // An item is an output pixel, and a column is one element of its patch.
@@ -44,12 +47,17 @@ struct DirectMethod {
 
   void add(const GradientBlock& block, Range items, Range next, bool accumulate) const {
     gather(block, items);
-    const Index depth = items.size();
+    multiply(block, items.size(), next, accumulate);
+  }
+
+  template <class... Format>
+  void multiply(const GradientBlock& block, Index depth, Range next, bool accumulate,
+                Format... format) const {
     if (is_pointwise(task) &&
         max(task.x.channels, task.y_grad.channels) > Prefetches::kMostChannels)
-      return multiply_pointwise_chunk(block, task, depth, accumulate, next);
+      return multiply_pointwise_chunk(block, task, depth, accumulate, next, format...);
     Prefetches prefetches = prefetches_for(*this, next);
-    multiply_point(block, 0, 0, 0, 0, depth, accumulate, prefetches);
+    multiply_point(block, 0, 0, 0, 0, depth, accumulate, prefetches, format...);
   }
 
   void gather(const GradientBlock& block, Range items) const {
@@ -123,6 +131,21 @@ struct DirectMethod {
             accumulate);
     }
     return true;
+  }
+};
+
+// In bfloat16. A chunk is rounded where it has been gathered.
+struct RoundedMethod : DirectMethod {
+  using DirectMethod::DirectMethod;
+
+  void add(const GradientBlock& block, Range items, Range next, bool accumulate) const {
+    gather(block, items);
+    round_rows(block.grads, block.grads, items.size(), block.rows.size(), kTransposedStride);
+    for (Index offset = 0; offset < block.columns.size(); offset += kPanel) {
+      float* panel = block.x_at(0, offset);
+      round_rows(panel, panel, items.size(), block.width_at(offset), block.width_at(offset));
+    }
+    multiply(block, ceil_div(items.size(), 2), next, accumulate, Rounded());
   }
 };
 
@@ -220,7 +243,11 @@ void multiply_in_pairs(const WeightGradient& task) {
 }  // namespace
 
 void direct_weight_gradient(const WeightGradient& task) {
-  if (const Input x = sparse_pixels(task); x.data) {
+  const RoundedMethod rounded(task);
+  const Index outputs = task.y_grad.channels / task.groups;
+  if (task.may_round && rounding_pays(outputs, rounded.columns(), rounded.items())) {
+    sum_over_batch(rounded);
+  } else if (const Input x = sparse_pixels(task); x.data) {
     const Window window{{1, 1}, {1, 1}, {0, 0}, {1, 1}};
     const WeightGradient swapped{task.y_grad, x, task.weight_grad, window, 1};
     sum_over_batch(SparseMethod(swapped));

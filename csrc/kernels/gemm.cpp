@@ -13,7 +13,7 @@ struct Gemm {
   Strided a, b;
   Output c;
   Epilogue epilogue;
-  bool pairs;
+  bool pairs, rounds;  // at most one of them
 };
 
 void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
@@ -26,10 +26,12 @@ void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
   const bool a_is_transposed = a_stride[3] != 1 && depth > 1;
   const bool b_is_transposed = b_stride[3] != 1 && gemm.c.channels > 1;
 
-  const Index paired_size = gemm.pairs ? BalancedRows::scratch_size(rows.size()) : 0;
-  float* packed_b = scratch(kChunkDepth * kPanel + paired_size + rows.size() * kRowStride);
-  float* paired_scratch = packed_b + kChunkDepth * kPanel;
-  float* packed_a = paired_scratch + paired_size;
+  const Index method_size = gemm.pairs    ? BalancedRows::scratch_size(rows.size())
+                            : gemm.rounds ? RoundedRows::scratch_size(rows.size())
+                                          : 0;
+  float* packed_b = scratch(kChunkDepth * kPanel + method_size + rows.size() * kRowStride);
+  float* method_scratch = packed_b + kChunkDepth * kPanel;
+  float* packed_a = method_scratch + method_size;
   const float* row_starts[Destination::kMostRows];
   for (Index row = 0; row < rows.size(); ++row)
     row_starts[row] = a_is_transposed ? packed_a + row * kRowStride : a + row * a_stride[2];
@@ -39,7 +41,7 @@ void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
 
   // With few rows, the time goes to reading B. A chunk then spans few enough of its lines in memory
   // for the hardware to follow each as a stream.
-  const bool streams = rows.size() <= kFewRows && !a_is_transposed;
+  const bool streams = rows.size() <= kFewRows && !a_is_transposed && !gemm.rounds;
   const Index chunk = streams && !b_is_transposed ? kStreams : Chunks(1, depth)[0].length;
   const Index across = streams && b_is_transposed ? kStreams : kPanel;
   const auto chunk_at = [&](Index k) {
@@ -80,7 +82,7 @@ void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
     const Index length = min(chunk, depth - k);
     Range panel = pack_b(k, columns.begin);
     const float size = typical_size(packed_b, length);
-    BalancedRows balanced(chunk_at(k), size, paired_scratch);
+    BalancedRows balanced(chunk_at(k), size, method_scratch);
     for (; panel.size() == kPanel; panel = pack_b(k, panel.end)) {
       const PanelSurvey survey = survey_panel(packed_b, length, size);
       add(k, panel, &balanced, &survey);
@@ -88,9 +90,13 @@ void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
     }
     add(k, panel);
   };
+  const auto add_panels = [&](Index k, auto... method) {
+    for (Index column = columns.begin; column < columns.end; column += across)
+      add(k, pack_b(k, column), method...);
+  };
 
-  // Walk B along its memory, unless A has to be packed or balanced, once for all panels.
-  if (b_is_transposed && !a_is_transposed && !pairs) {
+  // Walk B along its memory, unless A has to be packed, balanced or rounded, once for all panels.
+  if (b_is_transposed && !a_is_transposed && !pairs && !gemm.rounds) {
     for (Index column = columns.begin; column < columns.end; column += across)
       for (Index k = 0; k < depth; k += chunk) add(k, pack_b(k, column));
     return;
@@ -101,11 +107,14 @@ void multiply_block(const Gemm& gemm, Index matrix, Range rows, Range columns) {
       transpose_block(a + k * a_stride[3], a_stride[3], packed_a, kRowStride, length, rows.size(),
                       length);
     }
-    if (pairs)
+    if (pairs) {
       add_paired(k);
-    else
-      for (Index column = columns.begin; column < columns.end; column += across)
-        add(k, pack_b(k, column));
+    } else if (gemm.rounds) {
+      const RoundedRows rounded(chunk_at(k), method_scratch);
+      add_panels(k, &rounded);
+    } else {
+      add_panels(k);
+    }
   }
 }
 
@@ -118,7 +127,9 @@ void multiply_matrices(const Strided& a, const Strided& b, const Output& c,
   const Index matrices = c.batch * c.height, depth = a.shape[3];
   const bool shares_b = (c.batch == 1 || !b.stride[0]) && (c.height == 1 || !b.stride[1]);
   const Grid paired = BalancedRows::grid(c.width, c.channels, matrices);
-  const Gemm gemm{a, b, c, epilogue, may_pair && shares_b && pairing_pays(paired, depth, false)};
+  const bool rounds = rounding_pays(c.width, c.channels, depth);
+  const bool pairs = !rounds && may_pair && shares_b && pairing_pays(paired, depth, false);
+  const Gemm gemm{a, b, c, epilogue, pairs, rounds};
   // Likewise, a shallow product's time goes to writing C.
   const Index most_rows = depth <= kStreams ? kFewRows : Destination::kMostRows;
   const Grid grid = gemm.pairs ? paired : Grid(c.width, most_rows, c.channels, matrices);

@@ -41,14 +41,6 @@ WG_INLINE void gathered_rows(const GatheredProduct& product, Index first, Lookah
   finish(sums, product, first);
 }
 
-// Calls group(rows, vectors, first row) for each group of rows, the first two as constants.
-template <class Group>
-WG_INLINE void for_each_row_group(Index rows, Index vectors, const Group& group) {
-  with_constant<kVectors>(vectors, [&](auto width) WG_LAMBDA {
-    for_each_group(rows, [&](auto size, Index first) WG_LAMBDA { group(size, width, first); });
-  });
-}
-
 template <Index RowStride, Index DepthStride>
 WG_INLINE void multiply_dense(const DenseProduct& product) {
   Lookahead next_a = product.next_a, next_b = product.next_b, pixels_ahead = product.pixels_ahead;

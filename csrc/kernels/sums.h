@@ -24,6 +24,14 @@ WG_INLINE void for_each_group(Index rows, const Body& body) {
   }
 }
 
+// Calls group(rows, vectors, first row) for each group of rows, the first two as constants.
+template <class Group>
+WG_INLINE void for_each_row_group(Index rows, Index vectors, const Group& group) {
+  with_constant<kVectors>(vectors, [&](auto width) WG_LAMBDA {
+    for_each_group(rows, [&](auto size, Index first) WG_LAMBDA { group(size, width, first); });
+  });
+}
+
 template <int Rows, int Vectors>
 struct Sums {
   Vec at[Rows][Vectors];

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 namespace wingrad {
 
@@ -53,7 +54,7 @@ void set_active_kernels(const Kernels& kernels) { active = &kernels; }
 
 // What a build's kernels may use beyond the flags that they are compiled with.
 struct Extensions {
-  bool byte_dots;
+  bool byte_dots = false, bfloat16_dots = false;
 };
 
 static Extensions extensions_of(const Kernels* build) {
@@ -62,8 +63,9 @@ static Extensions extensions_of(const Kernels* build) {
   unsigned last = 0, ecx = 0, eax_1 = 0, unused;
   __get_cpuid_count(7, 0, &last, &unused, &ecx, &unused);
   if (last >= 1) __get_cpuid_count(7, 1, &eax_1, &unused, &unused, &unused);
-  const bool avx512_vnni = ecx >> 11 & 1, avx_vnni = eax_1 >> 4 & 1;
-  return {build->lanes == 16 ? avx512_vnni : build->lanes == 8 && avx_vnni};
+  const bool avx512_vnni = ecx >> 11 & 1, avx_vnni = eax_1 >> 4 & 1, avx512_bf16 = eax_1 >> 5 & 1;
+  if (build->lanes == 16) return {avx512_vnni, avx512_bf16};
+  return {build->lanes == 8 && avx_vnni};
 #elif defined(__APPLE__)
   int has_dotprod = 0;
   std::size_t size = sizeof(has_dotprod);
@@ -100,6 +102,21 @@ void set_emulates_dot_instructions(bool value) { emulates_dots = value; }
 bool multiplies_bytes() { return has_dot_instructions() || emulates_dots; }
 
 Index kernel_mode() { return active_index() << 1 | multiplies_bytes(); }
+
+static std::atomic<bool> allows_bfloat16{false};
+static thread_local bool suspends_bfloat16 = false;
+
+bool has_bfloat16_instructions() { return active_extensions().bfloat16_dots; }
+
+void set_allows_bfloat16(bool value) { allows_bfloat16 = value; }
+
+bool suspend_bfloat16(bool value) { return std::exchange(suspends_bfloat16, value); }
+
+bool multiplies_bfloat16() {
+  if (!allows_bfloat16 || suspends_bfloat16) return false;
+  // The avx512 build has the instructions themselves, and no emulation.
+  return active_kernels().lanes == 16 ? has_bfloat16_instructions() : emulates_dot_instructions();
+}
 
 // AMD's family 19h without AVX-512 is the Zen 3.
 static bool has_idle_adders() {

@@ -28,6 +28,17 @@ bool multiplies_bytes();
 // in the mode in which they were made.
 Index kernel_mode();
 
+// Whether the active build can use AVX-512 BF16 on this processor.
+bool has_bfloat16_instructions();
+
+// The user's choice, for all threads, and an exception for the launches of this one. The second
+// returns its previous value.
+void set_allows_bfloat16(bool allows);
+bool suspend_bfloat16(bool suspends);
+
+// Whether large products round their factors (kernels/bfloat16.h). Each launch asks anew.
+bool multiplies_bfloat16();
+
 // Whether matrix products use Winograd's inner product (kernels/paired.h). By default they do on
 // the processors where it was measured to win.
 bool pairs_products();

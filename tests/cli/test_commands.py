@@ -56,6 +56,13 @@ def test_info_names_the_kernels(wingrad):
     assert machine["instruction_set"] in wingrad("info")[1]
 
 
+@pytest.mark.parametrize("is_there", [False, True])
+def test_info_says_whether_bfloat16_has_an_effect(wingrad, monkeypatch, is_there):
+    monkeypatch.setattr("wingrad.backends.cpu.runtime.has_bfloat16_products", lambda: is_there)
+    assert json.loads(wingrad("info", "--json")[1])["has_bfloat16_products"] is is_there
+    assert ("has no effect" not in wingrad("info")[1]) is is_there
+
+
 def test_run_prints_names_as_they_are(wingrad, model, photo):
     status, out, err = wingrad("run", model, photo)
     assert (status, err) == (0, "")

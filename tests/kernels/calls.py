@@ -12,7 +12,7 @@ import faulthandler
 import mmap
 import sys
 from collections import Counter, defaultdict
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import NamedTuple
 from unittest import mock
@@ -390,7 +390,9 @@ def fuzz(seeds, tries=16):
     for seed in seeds:
         programs, calls = Programs(seed), Calls(seed)
         wg.set_num_threads(calls.pick(1, 2, 3, 7))
-        with runtime.use_instruction_set(calls.pick(*runtime.instruction_sets())):
+        wg.set_float32_matmul_precision("medium" if seed % 2 else "highest")
+        emulation = runtime.emulating_dot_instructions() if seed % 2 else nullcontext()
+        with runtime.use_instruction_set(calls.pick(*runtime.instruction_sets())), emulation:
             with overheard() as recorded:
                 for name in (name for name in vars(Programs) if not name.startswith("_")):
                     print(seed, name, flush=True)

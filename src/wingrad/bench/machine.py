@@ -19,6 +19,7 @@ def describe_machine() -> dict[str, Any]:
         "threads": runtime.get_num_threads(),
         "instruction_set": runtime.instruction_set(),
         "inner_product": runtime.uses_inner_product(),
+        "has_bfloat16_products": runtime.has_bfloat16_products(),
         "instruction_sets": runtime.instruction_sets(),
         "gpus": [cuda.get_device_name(index) for index in range(cuda.device_count())],
         "versions": {

@@ -1,9 +1,10 @@
-"""How float32 products may be computed: by Winograd's algorithms, and on a GPU in TF32."""
+"""How float32 products may be computed: by Winograd's algorithms, in TF32 or in bfloat16."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from wingrad.core.device import backend
 from wingrad.core.op import plan
 from wingrad.errors import ArgumentError
 
@@ -34,15 +35,17 @@ def current_conv_algorithm() -> str:
 
 
 def set_float32_matmul_precision(precision: str) -> None:
-    """Choose how a GPU computes float32 matrix products and convolutions.
+    """Choose how float32 matrix products and convolutions are computed.
 
-    "highest", the default, is strict float32. "high" and "medium" allow tensor cores, whose TF32
-    keeps 10 of a factor's 23 bits. The CPU always computes in float32.
+    "highest", the default, is strict float32. "high" and "medium" allow a GPU's tensor cores,
+    whose TF32 keeps 10 of a factor's 23 bits. "medium" also lets a CPU with AVX-512 BF16 round the
+    factors of large products to bfloat16, which keeps 7. Sums and results are always float32.
     """
     global _precision
     if precision not in _PRECISIONS:
         raise ArgumentError(f"the precision must be one of {_PRECISIONS}, not {precision!r}")
     _precision = precision
+    backend("cpu").runtime.allow_bfloat16(precision == "medium")
     plan.cache_clear()
 
 

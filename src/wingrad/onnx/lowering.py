@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from math import prod
 
+from wingrad.backends.cpu.runtime import without_bfloat16
 from wingrad.core.composite import Composite
 from wingrad.core.device import CPU
 from wingrad.core.device_array import on_host
@@ -98,7 +99,8 @@ class _Lowering:
         arrays = [wire.array for wire in inputs if wire.is_constant and wire.array is not None]
         is_on_cpu = all(value.spec.device == CPU for value in (*node.inputs, *node.outputs))
         if len(arrays) == len(inputs) and is_on_cpu and _is_small_and_fixed(node):
-            return list(map(self.draft.constant, node.compute(arrays)))
+            with without_bfloat16():
+                return list(map(self.draft.constant, node.compute(arrays)))
         try:
             export = EXPORTERS.get(node.op)
             if export and (result := export(self.draft, *inputs, **node.attrs)) is not None:

@@ -80,6 +80,25 @@ def _set_emulation(emulates: bool) -> None:
     plan.cache_clear()
 
 
+def has_bfloat16_products() -> bool:
+    """Whether the precision "medium" has an effect on this processor, with the kernels in use."""
+    return _native.has_bfloat16_instructions()
+
+
+def allow_bfloat16(is_allowed: bool) -> None:
+    _native.set_allows_bfloat16(is_allowed)
+
+
+@contextmanager
+def without_bfloat16() -> Iterator[None]:
+    """This thread's products are float32. For results that are kept, and outlast the setting."""
+    previous = _native.suspend_bfloat16(True)
+    try:
+        yield
+    finally:
+        _native.suspend_bfloat16(previous)
+
+
 def uses_inner_product() -> bool:
     """Whether large matrix products use Winograd's inner product."""
     return _native.pairs_products()

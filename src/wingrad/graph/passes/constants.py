@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
+from wingrad.backends.cpu.runtime import without_bfloat16
 from wingrad.core.device import CPU
 from wingrad.core.dim import known
 from wingrad.errors import WingradError
@@ -23,9 +24,11 @@ def _fold(node: Operation, rewriter: Rewriter) -> list[Value] | None:
     if len(arrays) < len(node.inputs) or not all(map(_is_small, node.outputs)):
         return None
     try:
-        return [rewriter.add(Constant(node.origin, array)).output for array in node.compute(arrays)]
+        with without_bfloat16():
+            results = node.compute(arrays)
     except WingradError as error:
         raise blame(node, error) from None
+    return [rewriter.add(Constant(node.origin, array)).output for array in results]
 
 
 def _is_small(value: Value) -> bool:

@@ -19,6 +19,7 @@ from weakref import WeakSet, WeakValueDictionary, ref
 
 import numpy as np
 
+from wingrad.backends.cpu.runtime import without_bfloat16
 from wingrad.core import dim
 from wingrad.core.device import CPU
 from wingrad.core.locks import ForkSafeLock
@@ -213,7 +214,8 @@ def is_worth_donating(spec: Spec) -> bool:
 
 
 def _results(node: Node, known: dict[Value, Array]) -> list[Array]:
-    return node.compute([known[value] for value in node.inputs])
+    with without_bfloat16():
+        return node.compute([known[value] for value in node.inputs])
 
 
 def _recipe_of(weight: Weight) -> _Recipe:
