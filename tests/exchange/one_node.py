@@ -19,8 +19,9 @@ def pick(rng, *choices):
     return choices[rng.integers(len(choices))]
 
 
-def model_of(operator, opset, inputs, outputs=1, **attributes):
-    """None among `inputs` is one that is left out."""
+def model_of(operator, opset, inputs, /, outputs=1, **attributes):
+    """None among `inputs` is one that is left out. `operator` may begin with its domain."""
+    domain, _, operator = operator.rpartition(".")
     names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
     results = [f"y{i}" for i in range(outputs)]
     ports = [
@@ -28,27 +29,32 @@ def model_of(operator, opset, inputs, outputs=1, **attributes):
         for name, x in zip(names, inputs, strict=True)
         if name
     ]
-    node = helper.make_node(operator, names, results, **attributes)
+    node = helper.make_node(operator, names, results, domain=domain, **attributes)
     graph = helper.make_graph(
         [node], operator, ports, list(map(helper.make_empty_tensor_value_info, results))
     )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+    opsets = [helper.make_opsetid("", opset), *[helper.make_opsetid(domain, 1)] * bool(domain)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
 def _feeds(inputs):
     return {f"x{i}": np.asarray(x) for i, x in enumerate(inputs) if x is not None}
 
 
-def run(operator, opset, *inputs, **attributes):
+def run(operator, opset, /, *inputs, **attributes):
     model = model_of(operator, opset, inputs, **attributes)
     return wg.onnx.Backend.prepare(model).run(_feeds(inputs))
 
 
-def agree(operator, opset, *inputs, tolerance=1e-5, **attributes):
+def run_peer(operator, opset, /, *inputs, **attributes):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     model = model_of(operator, opset, inputs, **attributes).SerializeToString()
-    expected = onnxruntime.InferenceSession(model, options).run(None, _feeds(inputs))
+    return onnxruntime.InferenceSession(model, options).run(None, _feeds(inputs))
+
+
+def agree(operator, opset, *inputs, tolerance=1e-5, **attributes):
+    expected = run_peer(operator, opset, *inputs, **attributes)
     for ours, theirs in zip(run(operator, opset, *inputs, **attributes), expected, strict=True):
         slack = tolerance if theirs.dtype.kind == "f" else 0
         np.testing.assert_allclose(ours, theirs, slack, slack, err_msg=str(attributes), strict=True)

@@ -154,12 +154,13 @@ def test_a_type_that_numpy_lacks_is_never_read_as_its_bits(kind, place, path):
     [
         ("BFLOAT16", "y = CastLike(x, w)"),
         ("BFLOAT16", "y = Cast<to = 16>(x)"),
-        ("INT4", "y = Cast<to = 1>(w)"),
+        ("INT4", "y = Identity(w)"),
+        ("INT2", "y = Cast<to = 1>(w)"),
     ],
 )
 def test_computing_in_such_a_type_is_refused(kind, nodes):
     model = parsed("(float[2] x) => (float[2] y)", nodes)
-    model.graph.initializer.append(helper.make_tensor("w", getattr(TensorProto, kind), [2], [1, 2]))
+    model.graph.initializer.append(helper.make_tensor("w", getattr(TensorProto, kind), [2], [1, 0]))
     with pytest.raises(wg.WingradError, match=kind.lower()):
         wg.onnx.load(model)(noise(2))
 

@@ -15,7 +15,7 @@ from wingrad.core.tensor import Tensor
 from wingrad.errors import GraphError, ShapeError
 from wingrad.onnx.body import Body, ImportedNode
 from wingrad.onnx.numbers import integers
-from wingrad.onnx.registry import is_standard
+from wingrad.onnx.registry import is_standard, microsoft
 from wingrad.ops.creation import zeros
 from wingrad.ops.joining import cat
 
@@ -23,12 +23,16 @@ _BROADCASTING = frozenset(
     """Abs Add And Cast Div Elu Equal Erf Exp Gelu Greater HardSigmoid HardSwish Identity LeakyRelu
     Less Log Max Mean Min Mul Neg Not Or PRelu Pow Reciprocal Relu Selu Sigmoid Softplus Sqrt Sub
     Sum Tanh Where""".split()  # noqa: SIM905
-)
+) | microsoft("QLinearAdd QLinearMul QLinearWhere SkipLayerNormalization")
 _LAYERS = frozenset(
     """AveragePool BatchNormalization Clip Conv ConvTranspose DepthToSpace Dropout Gemm
     GlobalAveragePool GlobalMaxPool InstanceNormalization LRN MaxPool
-    SpaceToDepth""".split()  # noqa: SIM905
+    SpaceToDepth ConvInteger QLinearConv""".split()  # noqa: SIM905
+) | microsoft(
+    """BiasGelu FastGelu FusedConv FusedGemm Gelu NhwcMaxPool QGemm QLinearAveragePool QLinearConv
+    QLinearGlobalAveragePool QLinearLeakyRelu QLinearSigmoid QuickGelu"""
 )
+_QUANTIZING = {"DequantizeLinear", "QuantizeLinear"} | microsoft("DequantizeLinear QuantizeLinear")
 _RESHAPING = frozenset({"Flatten", "Reshape", "Squeeze", "Unsqueeze"})
 _RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
 
@@ -110,13 +114,17 @@ def _keeps_samples_apart(step: ImportedNode, inputs: list[Any], flags: list[bool
     """`flags` says which of the inputs are batched."""
     operator, attrs = step.operator, step.attrs
     if operator in _BROADCASTING:
-        ndim = max(x.ndim for x in inputs)
+        ndim = max(x.ndim for x in inputs if x is not None)
         return all(
-            x.ndim == ndim if is_batched else x.ndim < ndim or x.shape[0] == 1
+            x.ndim == ndim if is_batched else x is None or x.ndim < ndim or x.shape[0] == 1
             for x, is_batched in zip(inputs, flags, strict=True)
         )
     if operator == "Concat":
         return all(flags) and attrs["axis"] not in (0, -inputs[0].ndim)
+    if operator in microsoft("QLinearConcat"):
+        return flags == [False, False, *[True, False, False] * (len(flags) // 3)] and attrs[
+            "axis"
+        ] not in (0, -inputs[2].ndim)
     if any(flags[1:]) or step.subgraphs:
         return False
     first_axis = {0, -inputs[0].ndim}
@@ -127,6 +135,10 @@ def _keeps_samples_apart(step: ImportedNode, inputs: list[Any], flags: list[bool
         return bool(axes) and first_axis.isdisjoint(axes)
     if operator == "MatMul":
         return bool(inputs[0].ndim >= 2 >= inputs[1].ndim)
+    if operator == "QLinearMatMul":
+        return bool(inputs[0].ndim >= 2 >= inputs[3].ndim) and inputs[1].numel() == 1
+    if operator in _QUANTIZING:  # one sample's scales cannot differ along the first axis
+        return not attrs.get("block_size")
     if operator == "Transpose":
         return bool(attrs.get("perm", ())[:1] == (0,))
     has_one_result = not any(step.outputs[1:]) or operator == "Dropout"

@@ -100,13 +100,15 @@ def _parsed(content: bytes) -> ModelProto:
     return model
 
 
-def read_external(tensor: TensorProto, dtype: np.dtype[Any], folder: str | None) -> Array:
+def read_external(
+    tensor: TensorProto, dtype: np.dtype[Any], shape: Sequence[int], folder: str | None
+) -> Array:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location, offset = entries.get("location", ""), entries.get("offset", "0")
     what = f"the external data {location!r} of the tensor {tensor.name!r}"
     if folder is None:
         raise FileError(f"{what} has no folder to be found in; load the model by its path")
-    count = prod(tensor.dims)
+    count = prod(shape)
     size = count * dtype.itemsize
     if not offset.isdecimal() or entries.get("length", str(size)) != str(size):
         raise FileError(f"{what} has an offset or a length that does not fit the tensor")
@@ -120,7 +122,7 @@ def read_external(tensor: TensorProto, dtype: np.dtype[Any], folder: str | None)
             if int(offset) + size > path.stat().st_size:
                 raise FileError(f"{what} is cut off; download or export it again")
             file.seek(int(offset))
-            return np.fromfile(file, dtype, count).reshape(tensor.dims)
+            return np.fromfile(file, dtype, count).reshape(shape)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise FileError(f"{what} cannot be read: {cause}; put it beside the model") from None

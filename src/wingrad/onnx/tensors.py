@@ -10,7 +10,7 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from wingrad.core.dim import require
-from wingrad.core.dtype import DType, as_dtype, float16, float32
+from wingrad.core.dtype import DType, as_dtype, float16, float32, int8, uint8
 from wingrad.core.op import Array
 from wingrad.errors import DTypeError, FileError, ShapeError
 from wingrad.onnx.files import read_external
@@ -18,9 +18,10 @@ from wingrad.onnx.files import read_external
 # A few bytes of a file can ask for a tensor of any size.
 MOST_TENSOR_BYTES = 4 << 30
 
-# Wingrad computes in none of these, but float32 holds each of their values.
-NARROW_FLOATS = {
-    number: name.lower()
+_NIBBLES: dict[int, DType] = {TensorProto.INT4: int8, TensorProto.UINT4: uint8}  # two to a byte
+# Wingrad computes in none of these. With each is a type that holds all its values.
+NARROW_TYPES = _NIBBLES | {
+    number: float32
     for name, number in TensorProto.DataType.items()
     if name.startswith(("BFLOAT16", "FLOAT8"))
 }
@@ -61,13 +62,18 @@ def to_array(tensor: TensorProto | SparseTensorProto, folder: str | None) -> Arr
     if isinstance(tensor, SparseTensorProto):
         return _densified(tensor, folder)
     what = f"the tensor {tensor.name!r}"
-    dtype = float32 if tensor.data_type in NARROW_FLOATS else working_dtype(tensor.data_type)
+    dtype = NARROW_TYPES.get(tensor.data_type) or working_dtype(tensor.data_type)
     if min(tensor.dims, default=0) < 0:
         raise FileError(f"{what} is damaged: it has the shape {tuple(tensor.dims)}")
     require_size(tensor.dims, dtype, what)
     if tensor.data_location == TensorProto.EXTERNAL:
-        stored = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-        return read_external(tensor, stored, folder).astype(dtype.numpy, copy=False)
+        if tensor.data_type not in _NIBBLES:
+            stored = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            return read_external(tensor, stored, tensor.dims, folder).astype(
+                dtype.numpy, copy=False
+            )
+        pairs = read_external(tensor, uint8.numpy, [-(-prod(tensor.dims) // 2)], folder)
+        tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=pairs.tobytes())
     try:
         return np.require(numpy_helper.to_array(tensor), dtype.numpy, ("C", "A"))
     except ValueError as error:

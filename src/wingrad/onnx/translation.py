@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from onnx import (
@@ -26,11 +26,13 @@ from wingrad.errors import DTypeError, FileError
 from wingrad.onnx import importers  # noqa: F401  # it fills the table
 from wingrad.onnx.body import Body, ImportedNode
 from wingrad.onnx.importers.activations import inlined_log_softmax
-from wingrad.onnx.registry import IMPORTERS, Importer, is_standard
-from wingrad.onnx.tensors import NARROW_FLOATS, to_array
+from wingrad.onnx.registry import IMPORTERS, Importer, full_name, is_standard
+from wingrad.onnx.schemas import OLDEST_OPSET, Unsupported, schema_of
+from wingrad.onnx.tensors import NARROW_TYPES, to_array
 
-OLDEST_OPSET = 7
-# The inputs that give the same result if they are float32, though stored in a narrower type.
+# ONNX Runtime's layouts for one processor, which its highest level of optimisation writes.
+_PRIVATE_DOMAINS = ("com.microsoft.nchwc.", "com.ms.internal.")
+# The inputs that give the same result in a wider type than they are stored in.
 _WIDENING = {("Cast", 0), ("CastLike", 0), ("DequantizeLinear", 0), ("DequantizeLinear", 2)}
 
 
@@ -92,9 +94,15 @@ class Translator:
                 f"\n  {what}: {count} node{'s' * (count > 1)}"
                 for what, count in sorted(self._unsupported.items())
             ]
+            opsets = f"from {OLDEST_OPSET} to {defs.onnx_opset_version()}"
+            remedy = f"Export it without these, with an opset {opsets}."
+            if any(what.startswith(_PRIVATE_DOMAINS) for what in self._unsupported):
+                remedy = (
+                    "ONNX Runtime has laid this file out for one processor. Use the original, or "
+                    "save it again with graph_optimization_level at ORT_ENABLE_EXTENDED."
+                )
             raise FileError(
-                f"the model uses what Wingrad does not support:{''.join(lines)}\nExport it without "
-                f"these, with an opset from {OLDEST_OPSET} to {defs.onnx_opset_version()}."
+                f"the model uses what Wingrad does not support:{''.join(lines)}\n{remedy}"
             )
 
     def _graph(self, graph: GraphProto, context: _Context) -> Body:
@@ -120,8 +128,8 @@ class Translator:
             domain = _domain(node.domain)
             try:
                 step = self._step(node, domain, context)
-            except _Unsupported as reason:
-                name = f"{domain}.{node.op_type}" if domain else node.op_type
+            except Unsupported as reason:
+                name = full_name(domain, node.op_type)
                 details = "".join(f", {each}" for each in reason.args)
                 self._unsupported[f"{name} (opset {context.opsets.get(domain)}{details})"] += 1
                 continue
@@ -140,7 +148,7 @@ class Translator:
         step = ImportedNode(node.op_type, node.name, tuple, list(node.input), list(node.output))
         for position, name in enumerate(node.input):
             if name in self._narrow and (node.op_type, position) not in _WIDENING:
-                raise _Unsupported(f"with an input of {self._narrow[name]}")
+                raise Unsupported(f"with an input of {self._narrow[name]}")
         for name, attribute in given.items():
             tensor = attribute.sparse_tensor if name == "sparse_value" else attribute.t
             for output in node.output if not domain else ():
@@ -148,12 +156,10 @@ class Translator:
         if function := self._functions.get((domain, node.op_type, node.overload)):
             step.function, step.subgraphs["body"] = _call, self._function(function, given, context)
             return step
-        opset = context.opsets.get(domain, 0)
-        if domain:
-            raise _Unsupported
-        _schema_of(node.op_type, opset).check(step.inputs, given)
-        if node.op_type in IMPORTERS:
-            return self._imported(step, IMPORTERS[node.op_type], given, opset, context)
+        step.operator, opset = full_name(domain, node.op_type), context.opsets.get(domain, 0)
+        schema_of(step.operator, opset).check(step.inputs, given)
+        if step.operator in IMPORTERS:
+            return self._imported(step, IMPORTERS[step.operator], given, opset, context)
         step.function = self._expansion(node, defs.get_schema(node.op_type, opset), given, opset)
         return step
 
@@ -167,21 +173,23 @@ class Translator:
     ) -> ImportedNode:
         for name, attribute in given.items():
             if name not in importer.keywords:
-                raise _Unsupported(f"with the attribute {name}")
+                raise Unsupported(f"with the attribute {name}")
             if attribute.type == AttributeProto.GRAPH:
                 step.subgraphs[name] = self._graph(attribute.g, context)
             else:
                 step.attrs[name] = self._value(attribute)
         extras = {"opset": opset, "outputs": len(step.outputs)}
-        step.attrs |= {name: extras[name] for name in extras.keys() & importer.keywords}
+        step.attrs |= {
+            name: extras[name] for name in extras.keys() & importer.keywords - given.keys()
+        }
         step.function = importer.function
         if len(step.inputs) > importer.most_inputs:
-            raise _Unsupported(f"with {len(step.inputs)} inputs")
+            raise Unsupported(f"with {len(step.inputs)} inputs")
         return step
 
     def _note_width(self, name: str, tensor: Any) -> None:
-        if (element_type := getattr(tensor, "values", tensor).data_type) in NARROW_FLOATS:
-            self._narrow[name] = NARROW_FLOATS[element_type]
+        if (element_type := getattr(tensor, "values", tensor).data_type) in NARROW_TYPES:
+            self._narrow[name] = TensorProto.DataType.Name(element_type).lower()
 
     def _value(self, message: Any) -> Any:
         """That of a tensor or an attribute. All calls of a function get one object, to share."""
@@ -201,14 +209,14 @@ class Translator:
         try:
             return to_array(value, self._folder) if hasattr(value, "dims") else value
         except DTypeError as error:
-            raise _Unsupported(error) from None
+            raise Unsupported(error) from None
 
     def _function(
         self, function: FunctionProto, given: Mapping[str, AttributeProto], context: _Context
     ) -> Body:
         name = f"{function.domain}.{function.name}.{function.overload}"
         if name in context.callers:
-            raise _Unsupported("a function that calls itself")
+            raise Unsupported("a function that calls itself")
         inner = _Context(
             {**context.opsets, **_opsets(function.opset_import)},
             {each.name: each for each in function.attribute_proto} | dict(given),
@@ -235,53 +243,11 @@ class Translator:
                 call.attribute[-1].name = name
             return _CallByType(call, opset)
         if not schema.has_function:
-            raise _Unsupported
+            raise Unsupported
         version = _nearest(schema.function_opset_versions, opset)
         function = FunctionProto.FromString(schema.get_function_with_opset_version(version))
         body = self._function(function, arguments, _Context({"": version}))
         return partial(_call, body=partial(body.run, {}))
-
-
-class _Unsupported(Exception):  # noqa: N818
-    pass
-
-
-class _Schema(NamedTuple):
-    """What a node is checked against. ONNX's own schema builds its lists anew at each access."""
-
-    input_counts: range
-    needed_inputs: list[str | None]  # the name of each that is not optional
-    attribute_types: dict[str, int]
-    needed_attributes: list[str]
-
-    def check(self, inputs: Sequence[str], given: Mapping[str, AttributeProto]) -> None:
-        if len(inputs) not in self.input_counts:
-            raise _Unsupported(f"with {len(inputs)} inputs")
-        for position, name in enumerate(inputs):
-            if not name and (formal := self.needed_inputs[: position + 1][-1]):
-                raise _Unsupported(f"without its input {formal}")
-        for name in self.needed_attributes:
-            if name not in given:
-                raise _Unsupported(f"without its attribute {name}")
-        for name, attribute in given.items():
-            if self.attribute_types.get(name) != attribute.type:
-                raise _Unsupported(f"with the attribute {name}")
-
-
-@lru_cache(maxsize=1024)
-def _schema_of(operator: str, opset: int) -> _Schema:
-    if not defs.has(operator, opset):
-        raise _Unsupported
-    if opset < OLDEST_OPSET and defs.get_schema(operator, OLDEST_OPSET).since_version > opset:
-        raise _Unsupported("too old")
-    schema = defs.get_schema(operator, opset)
-    optional = defs.OpSchema.FormalParameterOption.Optional
-    return _Schema(
-        range(schema.min_input, schema.max_input + 1),
-        [None if each.option == optional else each.name for each in schema.inputs],
-        {name: each.type.value for name, each in schema.attributes.items()},
-        [name for name, each in schema.attributes.items() if each.required],
-    )
 
 
 def _following_halves(step: ImportedNode, halves: set[str]) -> ImportedNode:
@@ -291,7 +257,7 @@ def _following_halves(step: ImportedNode, halves: set[str]) -> ImportedNode:
     if step.operator == "Cast" and step.attrs["to"] == TensorProto.FLOAT16:
         halves.update(step.outputs[:1])
         return replace(step, function=IMPORTERS["Identity"].function, attrs={}) if is_half else step
-    if is_half:
+    if is_half and defs.has(step.operator):
         schema = defs.get_schema(step.operator)
         if schema.inputs[0].type_str == schema.outputs[0].type_str:
             halves.update(step.outputs[:1])

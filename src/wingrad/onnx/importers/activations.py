@@ -67,6 +67,34 @@ def softplus(x: Tensor) -> Tensor:
     return -activations.logsigmoid(-x)
 
 
+def _thresholded_relu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    return where(x > alpha, x, 0)
+
+
+def _affine(x: Tensor, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
+    return x * alpha + beta
+
+
+def _scaled_tanh(x: Tensor, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
+    return (x * beta).tanh() * alpha
+
+
+# The activations that a layer may name in an attribute, and the settings that each one takes.
+BY_NAME: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
+    "relu": (Tensor.relu, ()),
+    "tanh": (Tensor.tanh, ()),
+    "sigmoid": (Tensor.sigmoid, ()),
+    "softplus": (softplus, ()),
+    "softsign": (lambda x: x / (1 + x.abs()), ()),
+    "elu": (elu, ("alpha",)),
+    "leakyrelu": (leaky_relu, ("alpha",)),
+    "thresholdedrelu": (_thresholded_relu, ("alpha",)),
+    "hardsigmoid": (hard_sigmoid, ("alpha", "beta")),
+    "affine": (_affine, ("alpha", "beta")),
+    "scaledtanh": (_scaled_tanh, ("alpha", "beta")),
+}
+
+
 def _hardmax(x: Tensor, axis: int) -> Tensor:
     return x.new_zeros(x.shape).scatter(axis, x.argmax(axis, keepdim=True), 1)
 

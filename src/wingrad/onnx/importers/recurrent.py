@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import starmap
 from typing import NamedTuple
@@ -10,40 +10,12 @@ from typing import NamedTuple
 from wingrad.core.dim import differ
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
-from wingrad.onnx.importers import activations as onnx_activations
+from wingrad.onnx.importers.activations import BY_NAME
 from wingrad.onnx.registry import importer, unsupported
 from wingrad.ops import cells
-from wingrad.ops.elementwise import where
 from wingrad.ops.joining import cat
 from wingrad.ops.recurrent import recur
 
-
-def _thresholded_relu(x: Tensor, alpha: float = 1.0) -> Tensor:
-    return where(x > alpha, x, 0)
-
-
-def _affine(x: Tensor, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
-    return x * alpha + beta
-
-
-def _scaled_tanh(x: Tensor, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
-    return (x * beta).tanh() * alpha
-
-
-# Each function, and which of the attributes activation_alpha and activation_beta it draws on.
-_FUNCTIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
-    "relu": (Tensor.relu, ()),
-    "tanh": (Tensor.tanh, ()),
-    "sigmoid": (Tensor.sigmoid, ()),
-    "softplus": (onnx_activations.softplus, ()),
-    "softsign": (lambda x: x / (1 + x.abs()), ()),
-    "elu": (onnx_activations.elu, ("alpha",)),
-    "leakyrelu": (onnx_activations.leaky_relu, ("alpha",)),
-    "thresholdedrelu": (_thresholded_relu, ("alpha",)),
-    "hardsigmoid": (onnx_activations.hard_sigmoid, ("alpha", "beta")),
-    "affine": (_affine, ("alpha", "beta")),
-    "scaledtanh": (_scaled_tanh, ("alpha", "beta")),
-}
 DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 # ONNX's gates, by their places among those of `ops.cells`.
 ONNX_GATES = {"RNN": (0,), "GRU": (1, 0, 2), "LSTM": (0, 3, 1, 2)}
@@ -59,7 +31,7 @@ class _Function(NamedTuple):
 
     def __call__(self, x: Tensor) -> Tensor:
         x = x if self.clip is None else x.clamp(-self.clip, self.clip)
-        return _FUNCTIONS[self.name][0](x, **dict(self.arguments))
+        return BY_NAME[self.name][0](x, **dict(self.arguments))
 
 
 def _functions(
@@ -67,9 +39,9 @@ def _functions(
 ) -> list[_Function]:
     left, functions = {"alpha": list(alphas), "beta": list(betas)}, []
     for name in names:
-        if name.lower() not in _FUNCTIONS:
+        if name.lower() not in BY_NAME:
             unsupported("activations", name)
-        keys = [key for key in _FUNCTIONS[name.lower()][1] if left[key]]
+        keys = [key for key in BY_NAME[name.lower()][1] if left[key]]
         functions.append(_Function(name.lower(), tuple((key, left[key].pop(0)) for key in keys)))
     return functions
 
@@ -100,7 +72,7 @@ def _require_shape(name: str, tensor: Tensor | None, *shape: int) -> None:
         raise ShapeError(f"{name} must have the shape {shape}, not {tensor.shape}")
 
 
-def _layer(
+def recurrent_layer(
     operator: str,
     x: Tensor,
     input_weight: Tensor,
@@ -170,4 +142,4 @@ def _layer(
 
 
 for _operator in ("RNN", "GRU", "LSTM"):
-    importer(_operator, weights=(1, 2, 3, 7))(partial(_layer, _operator))
+    importer(_operator, weights=(1, 2, 3, 7))(partial(recurrent_layer, _operator))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wingrad.core.op import Array
-from wingrad.onnx.registry import IMPORTERS
+from wingrad.onnx.registry import IMPORTERS, microsoft
 from wingrad.onnx.state import names, tables
 from wingrad.onnx.state.dataflow import MOVES, READ_ONLY_SHAPES, Dataflow, Node, Value
 from wingrad.onnx.state.provenance import Provenance, Role
@@ -26,9 +26,11 @@ def _words(text: str) -> frozenset[str]:
 
 # The places for weights in the operators that ONNX defines by others, and so have no importer.
 _DEFINED_LAYERS = {"CausalConvWithState": (1, 2)}
-_PRODUCTS = _words("Einsum GroupedMatMul MatMul")
+_PRODUCTS = _words("Einsum GroupedMatMul MatMul") | microsoft("FusedMatMul TransposeMatMul")
 _LOOKUPS = _words("Gather GatherND SequenceAt")
-_INTEGER_LAYERS = _words("ConvInteger MatMulInteger QLinearConv QLinearMatMul")
+_INTEGER_LAYERS = _words("ConvInteger MatMulInteger QLinearConv QLinearMatMul") | microsoft(
+    "DynamicQuantizeLSTM DynamicQuantizeMatMul MatMulIntegerToFloat MatMulNBits QGemm QLinearConv"
+)
 _ELEMENTWISE = _words("Add Div Mul Sub Sum Where")
 _JOINS = _words("Attention Concat Gemm")
 _ARITHMETIC = _ELEMENTWISE | _JOINS | _words("Max Mean Min Pow")
@@ -144,7 +146,7 @@ def _suits_layer(array: Array, layer: Node) -> bool:
     if layer.operator in _LOOKUPS and array.ndim < 2:
         is_table = tables.is_schedule(array) or tables.is_grid(array) or tables.is_switch(array)
         return array.size > 1 and not is_table
-    is_kernel = layer.operator.startswith("Conv") and tables.is_designed_kernel(array)
+    is_kernel = "Conv" in layer.operator and tables.is_designed_kernel(array)
     return not (is_kernel or tables.is_filter_bank(array))
 
 
