@@ -55,8 +55,9 @@ void copy_elements(Block2d from, Block2d to, Index rows, Index columns) {
 constexpr int kFewPlanes = 4;
 
 // The compiler vectorises these two.
-template <int Planes>
-void interleave(const float* __restrict planes, Index stride, float* __restrict to, Index size) {
+template <int Planes, class Element>
+void interleave(const Element* __restrict planes, Index stride, Element* __restrict to,
+                Index size) {
   for (Index i = 0; i < size; ++i)
     for (int plane = 0; plane < Planes; ++plane)
       to[i * Planes + plane] = planes[plane * stride + i];
@@ -101,6 +102,12 @@ void copy_block(Block2d from, Block2d to, Index rows, Index columns, Index size)
             rows, [&](auto planes) { deinterleave<planes>(source, target, to_stride, columns); });
     }
   }
+  const bool joins_planes =
+      from.row_stride == 1 && to.column_stride == 1 && to.row_stride == columns;
+  if (size == 1 && joins_planes && columns <= kFewPlanes)
+    return with_constant<kFewPlanes>(columns, [&](auto planes) {
+      interleave<planes>(from.data, from.column_stride, to.data, rows);
+    });
   if (size == 1) return copy_elements<std::uint8_t>(from, to, rows, columns);
   if (size == 2) return copy_elements<std::uint16_t>(from, to, rows, columns);
   if (size == 4) return copy_elements<float>(from, to, rows, columns);

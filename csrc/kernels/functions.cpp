@@ -2,6 +2,7 @@
 // fusable. An op's numeric attributes are `p` and `q`, in the order of their names; any other
 // attribute is part of the name.
 #include "kernels/formula.h"
+#include "kernels/levels.h"
 #include "kernels/vector_math.h"
 
 namespace wingrad::WG_ISA {
@@ -45,6 +46,39 @@ WG_INLINE void on_scalars(const Operands& shared, const Body& body) {
     Result* y = row_of<Result>(block.result, row);
     for (Index i = 0; i < block.columns; ++i) y[i] = Result(body(a[i], b[i], Arity == 3 && c[i]));
   }
+}
+
+// Calls convert(result, value, scale, zero point, count) for each vector of values.
+template <class From, class To, class Level, class Convert>
+WG_INLINE void on_levels(const Operands& shared, const Convert& convert) {
+  const Operands block = shared;
+  for (Index row = 0; row < block.rows; ++row) {
+    const From* x = row_of<From>(block.inputs[0], row);
+    const float* scale = row_of<float>(block.inputs[1], row);
+    const Level* zero = row_of<Level>(block.inputs[2], row);
+    To* y = row_of<To>(block.result, row);
+    const auto vector = [&](Index i, Index count) WG_LAMBDA {
+      convert(y + i, x + i, load(scale + i, count), load_levels(zero + i, count), count);
+    };
+    Index i = 0;
+    for (; i + 2 * kLanes <= block.columns; i += 2 * kLanes)
+      vector(i, kLanes), vector(i + kLanes, kLanes);
+    for (; i < block.columns; i += kLanes) vector(i, block.columns - i);
+  }
+}
+
+template <class Level>
+void quantize(const Operands& block) {
+  on_levels<float, Level, Level>(
+      block, [](Level* y, const float* x, Vec scale, IntVec zero, Index count)
+                 WG_LAMBDA { store_levels(y, quantized(load(x, count), scale, zero), count); });
+}
+
+template <class Level>
+void dequantize(const Operands& block) {
+  on_levels<Level, float, Level>(
+      block, [](float* y, const Level* x, Vec scale, IntVec zero, Index count)
+                 WG_LAMBDA { store(y, as_floats(load_levels(x, count) - zero) * scale, count); });
 }
 
 using bool_t = std::uint8_t;
@@ -127,6 +161,9 @@ WG_INLINE Vec gated_slope(Vec x, Vec s, Vec slope) { return s * (1.0f + x * (1.0
   SCALARS("bitwise_and", 2, T, T, a & b)      \
   SCALARS("bitwise_or", 2, T, T, a | b)       \
   SCALARS("bitwise_xor", 2, T, T, a ^ b)
+#define LEVELS(T)                                                                           \
+  {"quantize", 3, {Type::float32_, Type::float32_, Type::T##_}, Type::T##_, quantize<T##_t>}, \
+  {"dequantize", 3, {Type::T##_, Type::float32_, Type::T##_}, Type::float32_, dequantize<T##_t>},
 #define INTEGERS(T)                                       \
   ORDERED(T) CASTS(T) BITWISE(T)                          \
   SCALARS("bitwise_not", 1, T, T, ~a)                     \
@@ -209,6 +246,7 @@ constexpr Function kFunctions[] = {
     SCALARS("bitwise_not", 1, bool, bool, !a)
     ORDERED(bool) CASTS(bool) BITWISE(bool)
     INTEGERS(int32) INTEGERS(int64) CASTS(uint8) CASTS(int8)
+    LEVELS(uint8) LEVELS(int8)
 };
 // clang-format on
 

@@ -1,58 +1,14 @@
 // Max and average pooling and their gradients, a vector of channels at a time.
-#include "kernels/common.h"
+#include "kernels/pooling.h"
 
 namespace wingrad::WG_ISA {
 namespace {
 
 constexpr Index kPixelsAhead = 16;  // for prefetching
-constexpr int kStripVectors = 4;    // so many channels share a walk over a window
 constexpr Index kLongestSum = 64;   // in single precision
-
-// The part of one output's window that lies inside the input.
-struct Patch {
-  Index top, left;
-  Range rows, columns;
-  Pair dilation;
-
-  template <class Float>
-  WG_INLINE Patch(const Images<Float>& input, const Window& window, Index y, Index x)
-      : top(y * window.stride.y - window.padding.y),
-        left(x * window.stride.x - window.padding.x),
-        rows(taps_inside(top, window.kernel.y, window.dilation.y, input.height)),
-        columns(taps_inside(left, window.kernel.x, window.dilation.x, input.width)),
-        dilation(window.dilation) {}
-
-  // Calls visit(pixel, its number in the patch).
-  template <class Float, class Visit>
-  WG_INLINE void each(const Images<Float>& image, Index n, const Visit& visit) const {
-    std::int32_t number = 0;
-    for (Index row = rows.begin; row < rows.end; ++row)
-      for (Index column = columns.begin; column < columns.end; ++column)
-        visit(image.pixel(n, top + row * dilation.y, left + column * dilation.x), number++);
-  }
-};
 
 // As in PyTorch, a NaN wins, and otherwise the first of equal values.
 WG_INLINE IntVec beats(Vec value, Vec best) { return (value > best) | (value != value); }
-
-// Calls reduce(patch, output position, channels, the output's first channel). With few outputs, as
-// in a global pool, the threads share the channels.
-template <class Reduce>
-void pool(const Input& x, const Output& y, const Window& window, const Reduce& reduce) {
-  const Index unit = kStripVectors * kLanes, pixels = y.pixels();
-  const Index slices = min(ceil_div(thread_count(), pixels), ceil_div(y.channels, unit));
-  const Index work = y.channels / slices * window.kernel.y * window.kernel.x;
-  parallel_ranges(slices * pixels, work, 1, [=](Range tasks) {
-    for (Index slice = tasks.begin / pixels; slice * pixels < tasks.end; ++slice) {
-      const Range channels = share(y.channels, slices, slice, unit);
-      const Range own{max(tasks.begin - slice * pixels, 0),
-                      min(tasks.end - slice * pixels, pixels)};
-      Cursor at(own.begin, y.height, y.width);
-      for (Index pixel = own.begin; pixel < own.end; ++pixel, at.advance())
-        reduce(Patch(x, window, at.y, at.x), at, channels, y.pixel(at.n, at.y, at.x));
-    }
-  });
-}
 
 // Stores finish(total) for each vector of channels, where total = fold(total, value) in turn.
 template <class Fold, class Finish>
@@ -132,45 +88,18 @@ void unpool(const Input& y_grad, const Output& x_grad, const Window& window, con
                   });
 }
 
-// The result, which has the batch and the channels of `x`.
+// A gradient's result, which has the batch and the channels of `x`.
 Output result_for(const Input& x, Arguments& arguments) {
   const Output y = arguments.result().images();
-  require(x.batch == y.batch && x.channels == y.channels, "the batch sizes or the channels differ");
+  require_same_planes(x, y);
   return y;
 }
-
-// What an average divides by along one axis: the taps from `counted.begin` to `counted.end`.
-struct Divisor {
-  Range counted;
-  Index kernel, stride, padding, dilation;
-
-  WG_INLINE float at(Index output) const {
-    return taps_inside(output * stride - padding - counted.begin, kernel, dilation, counted.size())
-        .size();
-  }
-};
-
-struct Divisors {
-  Divisor rows, columns;
-
-  Divisors(Arguments& arguments, const Window& window) {
-    const auto range = [&] {
-      return Range{arguments.integer(INT32_MIN, INT32_MAX),
-                   arguments.integer(INT32_MIN, INT32_MAX)};
-    };
-    rows = {range(), window.kernel.y, window.stride.y, window.padding.y, window.dilation.y};
-    columns = {range(), window.kernel.x, window.stride.x, window.padding.x, window.dilation.x};
-  }
-  WG_INLINE float at(const Cursor& output) const {
-    return rows.at(output.y) * columns.at(output.x);
-  }
-};
 
 }  // namespace
 
 WG_KERNEL(max_pool) {
   const Input x = arguments.images();
-  const Output y = result_for(x, arguments);
+  const Output y = arguments.result().images();
   const Window window = arguments.window();
   pool(x, y, window,
        [x](const Patch& patch, const Cursor& at, Range channels, float* to) WG_LAMBDA {
@@ -207,7 +136,7 @@ WG_KERNEL(max_pool_gradient) {
 
 WG_KERNEL(average_pool) {
   const Input x = arguments.images();
-  const Output y = result_for(x, arguments);
+  const Output y = arguments.result().images();
   const Window window = arguments.window();
   const Divisors divisors(arguments, window);
   pool(x, y, window,

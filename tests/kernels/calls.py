@@ -28,9 +28,11 @@ from wingrad.backends.cpu.views import View
 from wingrad.core.dispatch import apply, apply_multi
 from wingrad.core.dtype import DType
 from wingrad.core.spec import Spec
-from wingrad.ops import cells
+from wingrad.ops import cells, quantization
 from wingrad.ops.detection import NMS, ROI_ALIGN, BoxPooling
+from wingrad.ops.pooling import MAX_POOL
 from wingrad.ops.recurrent import recur
+from wingrad.ops.windows import Window
 
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
@@ -184,6 +186,21 @@ class Programs(Random):
         window = kernel, self.size(3), min(kernel) // 2
         self._train(lambda x: F.max_pool2d(x, *window) + F.avg_pool2d(x, *window), self._images())
         F.adaptive_max_pool2d(self._images(), (self.size(), 29))
+
+    def levels(self):
+        x, kernel = self._images(), (self.size(4), self.size(4))
+        window = Window(kernel, (self.size(3),) * 2, ((0, 0), (kernel[1] // 2,) * 2), (1, 1), False)
+        zero, rounds = wg.tensor(3, dtype=self.pick(wg.uint8, wg.int8)), self.pick(0, 1)
+
+        def pools(x):
+            _, *own = apply_multi(quantization.QUANTIZE_DYNAMICALLY, x)
+            x = apply(quantization.QUANTIZE, x, own[0], zero)
+            inputs = x, own[0], zero, *own * rounds
+            pool = partial(apply, window=window)
+            means = pool(quantization.QUANTIZED_AVG_POOL, *inputs, count_include_pad=True)
+            return means, pool(MAX_POOL, x), apply(quantization.DEQUANTIZE, x, own[0], zero)
+
+        self._run(pools, x)
 
     def norms(self):
         x, groups = self._images(), self.size(3)

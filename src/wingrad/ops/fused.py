@@ -183,7 +183,7 @@ FUSED_GATED_CONV = Composite("fused_gated_conv", _gated_conv)
 FUSED_NORMED_CONV = Composite("fused_normed_conv", _normed_conv)
 
 # The inputs that come before an activation's operands and a residual.
-_OWN_INPUTS = dict.fromkeys(FUSED.values(), 3) | {
+OWN_INPUTS = dict.fromkeys(FUSED.values(), 3) | {
     FUSED_AFFINE: 4,
     FUSED_GATED_CONV: 4,
     FUSED_NORMED_CONV: 6,
@@ -192,4 +192,4 @@ _OWN_INPUTS = dict.fromkeys(FUSED.values(), 3) | {
 
 def has_residual(op: Op, inputs: int, activation: Formula | None) -> bool:
     """If so, it is the last input."""
-    return inputs > _OWN_INPUTS.get(op, inputs) + (activation.inputs - 1 if activation else 0)
+    return inputs > OWN_INPUTS.get(op, inputs) + (activation.inputs - 1 if activation else 0)

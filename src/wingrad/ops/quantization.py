@@ -14,7 +14,7 @@ from wingrad.core.composite import Composite
 from wingrad.core.dim import differ
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import DType, Kind, float32, float64, int8, int32, int64, uint8
-from wingrad.core.op import Op
+from wingrad.core.op import Elementwise, Op
 from wingrad.core.spec import Spec, broadcast_shapes, require_float
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DTypeError, ShapeError
@@ -22,6 +22,7 @@ from wingrad.ops.convolution import CONV, Geometry
 from wingrad.ops.creation import scalar
 from wingrad.ops.linalg import MATMUL
 from wingrad.ops.padding import pad
+from wingrad.ops.pooling import AVG_POOL
 
 __all__: list[str] = []
 
@@ -91,12 +92,23 @@ def _look_up(levels: Tensor, table: Tensor) -> Tensor:
     return table[levels.to(int64) - limits_of(levels.dtype)[0]]
 
 
-QUANTIZE = Composite("quantize", _quantize, infer=_infer_quantize)
-DEQUANTIZE = Composite("dequantize", _dequantize, infer=_infer_dequantize)
+QUANTIZE = Composite("quantize", _quantize, infer=Elementwise(_infer_quantize))
+DEQUANTIZE = Composite("dequantize", _dequantize, infer=Elementwise(_infer_dequantize))
 QUANTIZE_DYNAMICALLY = Composite(
     "quantize_dynamically", _quantize_dynamically, infer=_infer_dynamically
 )
 LOOK_UP = Composite("look_up", _look_up, infer=_infer_look_up)
+
+
+def _average(
+    levels: Tensor, scale: Tensor, zero_point: Tensor, *result: Tensor, **attrs: Any
+) -> Tensor:
+    """Average pooling of whole steps. `result` is any scale and zero point to round to."""
+    means = apply(AVG_POOL, levels.to(scale.dtype) - zero_point.to(scale.dtype), **attrs) * scale
+    return apply(QUANTIZE, means, *result) if result else means
+
+
+QUANTIZED_AVG_POOL = Composite("quantized_avg_pool", _average)
 
 
 def _infer_sums(product: Op, x: Spec, weight: Spec, *zeros: Spec, **attrs: Any) -> Spec:

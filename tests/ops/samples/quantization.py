@@ -3,7 +3,8 @@ from ops.samples import Sample, integers, normal, uniform
 
 import wingrad as wg
 from wingrad.core.dispatch import apply, apply_multi
-from wingrad.ops.quantization import DEQUANTIZE, QUANTIZE, QUANTIZE_DYNAMICALLY
+from wingrad.ops.quantization import DEQUANTIZE, QUANTIZE, QUANTIZE_DYNAMICALLY, QUANTIZED_AVG_POOL
+from wingrad.ops.windows import Window
 
 
 def levels(dtype, *shape):
@@ -41,6 +42,19 @@ def dynamically(name, x):
     return Sample(name, lambda m, x: apply_multi(QUANTIZE_DYNAMICALLY, x), floats(x), oracle=oracle)
 
 
+def average(name, x, zero_point, *result):
+    window = Window((3, 3), (2, 2), ((1, 1), (1, 1)), (1, 1), False)
+
+    def call(m, *tensors):
+        return apply(QUANTIZED_AVG_POOL, *tensors, window=window, count_include_pad=True)
+
+    def oracle(m, x, scale, zero_point, *result):
+        means = m.nn.functional.avg_pool2d((x.long() - zero_point.long()) * scale, 3, 2, 1)
+        return quantized(m, means, *result) if result else means
+
+    return Sample(name, call, x, floats(0.013), zero_point, *result, oracle=oracle)
+
+
 IMAGE, SCALES = floats(normal(2, 3, 7, 6)), floats(uniform(0.01, 0.02, 3, 1, 1))
 
 SAMPLES = [
@@ -54,6 +68,10 @@ SAMPLES = [
     dynamically("dynamically", IMAGE),
     dynamically("dynamically_positive", uniform(1, 2, 5, 7)),
     dynamically("dynamically_negative", uniform(-2, -1, 37)),
+    average("average", levels(np.uint8, 2, 3, 7, 6), np.uint8(100)),
+    average(
+        "average_rounded", levels(np.int8, 2, 3, 7, 6), np.int8(9), floats(0.00713), np.uint8(99)
+    ),
     Sample(
         "quantize_to_floats",
         lambda m, *xs: apply(QUANTIZE, *xs),

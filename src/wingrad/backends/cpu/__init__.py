@@ -15,6 +15,7 @@ from wingrad.backends.cpu import (  # noqa: F401
     padding,
     pooling,
     prologues,
+    quantization,
     recurrent,
     resize,
     rms_norm,

@@ -27,7 +27,10 @@ _REDUCTIONS = {SUM: 0, SUM_TO_SIZE: 0, AMAX: 1, ANY: 1, AMIN: 2, ALL: 2}
 def can_map(op: Op, *specs: Spec, **attrs: Any) -> bool:
     if not op.is_elementwise or max(spec.ndim for spec in specs) > _native.MOST_AXES:
         return False
-    return function_of(op, attrs, specs[-1].dtype) is not None
+    last = specs[-1].dtype  # it names the function, and any scale beside it must be float32
+    if any(spec.dtype.is_floating_point and spec.dtype not in (last, float32) for spec in specs):
+        return False
+    return function_of(op, attrs, last) is not None
 
 
 def can_reduce(op: Op, x: Spec, **_: Any) -> bool:

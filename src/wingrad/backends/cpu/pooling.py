@@ -11,13 +11,26 @@ from wingrad.backends.cpu.launches import Launches
 from wingrad.backends.cpu.views import View, channels_last
 from wingrad.backends.cpu.volumes import Depth, as_columns, as_slices
 from wingrad.backends.cpu.window import Window as PlanarWindow
+from wingrad.core.dtype import DType, float32
 from wingrad.core.spec import Shape, Spec
 from wingrad.ops.pooling import AVG_POOL, AVG_POOL_GRAD, MAX_POOL, MAX_POOL_GRAD
+from wingrad.ops.quantization import BYTES, QUANTIZED_AVG_POOL
 from wingrad.ops.windows import Window, output_shape
 
 
 def _are_images(x: Spec, *others: Spec, window: Window, **_: Any) -> bool:
     return are_floats(x) and window.rank <= 3 and x.ndim == window.rank + 2
+
+
+def _can_max_pool(x: Spec, *, window: Window) -> bool:
+    return _are_images(x.with_dtype(float32) if x.dtype in BYTES else x, window=window)
+
+
+def _can_average_levels(x: Spec, *settings: Spec, window: Window, **_: Any) -> bool:
+    """The settings are a scale and a zero point, and perhaps those of the result."""
+    are_bytes = all(each.dtype in BYTES for each in (x, *settings[1::2]))
+    is_simple = are_floats(*settings[::2]) and not any(each.shape for each in settings)
+    return are_bytes and is_simple and window.rank <= 2 and x.ndim == window.rank + 2
 
 
 class _Stage(NamedTuple):
@@ -49,17 +62,18 @@ def _result(launches: Launches) -> View:
     return launches.result(channels_last(launches.site.specs[0].ndim), may_have_gaps=True)
 
 
-def _halfway(launches: Launches, whole: Shape, pooled: Shape) -> View:
+def _halfway(launches: Launches, whole: Shape, pooled: Shape, dtype: DType = float32) -> View:
     """Room for a volume of which only the slices are pooled."""
-    return launches.empty((*whole[:3], *pooled[3:]), channels_last(5))
+    return launches.empty((*whole[:3], *pooled[3:]), channels_last(5), dtype)
 
 
-@native(MAX_POOL, accepts=_are_images)
+@native(MAX_POOL, accepts=_can_max_pool)
 def _max_pool(launches: Launches, x: View, *, window: Window) -> View:
     y, stages = _result(launches), _stages(window, x.shape)
+    kernel = "max_pool" if x.dtype is float32 else "max_pool_levels"
     if stages[1:]:
-        x = stages[0].add(launches, "max_pool", x, _halfway(launches, x.shape, y.shape))
-    return stages[-1].add(launches, "max_pool", x, y)
+        x = stages[0].add(launches, kernel, x, _halfway(launches, x.shape, y.shape, x.dtype))
+    return stages[-1].add(launches, kernel, x, y)
 
 
 @native(MAX_POOL_GRAD, accepts=_are_images)
@@ -80,6 +94,14 @@ def _avg_pool(launches: Launches, x: View, *, window: Window, count_include_pad:
         means = _halfway(launches, x.shape, y.shape)
         x = stage.add(launches, "average_pool", x, means, stage.counted)
     return last.add(launches, "average_pool", x, y, last.counted)
+
+
+@native(QUANTIZED_AVG_POOL, accepts=_can_average_levels)
+def _average_levels(
+    launches: Launches, x: View, *settings: View, window: Window, count_include_pad: bool
+) -> View:
+    (stage,) = _stages(window, x.shape, count_include_pad)
+    return stage.add(launches, "average_pool_levels", x, _result(launches), stage.counted, settings)
 
 
 @native(AVG_POOL_GRAD, accepts=_are_images)

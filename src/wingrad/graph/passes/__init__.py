@@ -14,6 +14,7 @@ from wingrad.graph.passes.normalization import fuse_normalization
 from wingrad.graph.passes.packing import pack_weights_once
 from wingrad.graph.passes.pointwise import fuse_prologues, pool_first
 from wingrad.graph.passes.pruning import prune
+from wingrad.graph.passes.quantized import compute_on_levels, round_early
 from wingrad.graph.passes.recurrent import drop_unread_history
 from wingrad.graph.passes.rewrites import apply_rewrites
 from wingrad.graph.passes.subexpressions import merge_subexpressions
@@ -26,9 +27,11 @@ PASSES = (
     merge_subexpressions,
     drop_unread_history,
     apply_rewrites,
+    compute_on_levels,
     fuse,
     fold_batch_norm,
     fuse,  # what followed a batch norm now follows a product
+    round_early,
     pool_first,
     fuse_normalization,
     fuse_gates,

@@ -7,7 +7,7 @@ The new weights are nodes like any other, so they follow the old ones when those
 from __future__ import annotations
 
 from wingrad.graph.ir import Operation, Value
-from wingrad.graph.passes.fusion import open_product
+from wingrad.graph.passes.fusion import QUANTIZED, channel_axis, open_product, own_inputs
 from wingrad.graph.passes.rewriting import Rewriter, rewrite
 from wingrad.graph.program import Program
 from wingrad.ops.batch_norm import BATCH_NORM
@@ -32,15 +32,24 @@ def _fold(node: Operation, rewriter: Rewriter) -> Value | None:
     product = open_product(node.inputs[0], rewriter) if node.op is BATCH_NORM else None
     if product is None or product.output is not node.inputs[0]:
         return None
-    x, weight, bias, *residual = product.inputs
+    x, weight, bias, *settings = product.inputs
+    # A quantised weight stays as it is, and the scale of its sums changes.
+    is_quantized = product.op in QUANTIZED
+    factor = settings[0] if is_quantized else weight
     # Weights that change at every run would be folded at every run.
-    if residual or not all(value.node.is_stable for value in (weight, bias, *node.inputs[1:])):
+    is_stable = all(value.node.is_stable for value in (factor, bias, *node.inputs[1:]))
+    if product.inputs[own_inputs(product) :] or not is_stable:
         return None
     if product.op is FUSED_CONV_TRANSPOSE and product.attrs["geometry"].groups > 1:
         return None
+    if channel_axis(product, product.output) != 1:
+        return None
     apply, (_, mean, _, _, beta), scale = rewriter.apply, node.inputs, scale_of(node, rewriter)
-    outputs_axis = 0 if product.op is FUSED_CONV else 1
-    shape = tuple(size if i == outputs_axis else 1 for i, size in enumerate(weight.spec.shape))
-    weight = apply(MUL, weight, apply(RESHAPE, scale, shape=shape))
+    if is_quantized:
+        settings[0] = apply(MUL, factor, scale)
+    else:
+        axis = 0 if product.op is FUSED_CONV else 1
+        shape = tuple(size if i == axis else 1 for i, size in enumerate(weight.spec.shape))
+        weight = apply(MUL, weight, apply(RESHAPE, scale, shape=shape))
     bias = apply(ADD, apply(MUL, apply(SUB, bias, mean), scale), beta)
-    return rewriter.remake(product, product.op, x, weight, bias, **product.attrs)
+    return rewriter.remake(product, product.op, x, weight, bias, *settings, **product.attrs)

@@ -11,6 +11,7 @@ from wingrad.errors import WingradError
 from wingrad.graph.ir import SMALL_CONSTANT, Constant, Operation, Value
 from wingrad.graph.passes.rewriting import Rewriter, rewrite
 from wingrad.graph.program import Program, blame
+from wingrad.ops.quantization import DEQUANTIZE
 
 
 def fold_constants(program: Program) -> bool:
@@ -20,6 +21,8 @@ def fold_constants(program: Program) -> bool:
 def _fold(node: Operation, rewriter: Rewriter) -> list[Value] | None:
     if not node.is_stable:  # it reads an input, follows the sizes of a run, or communicates
         return None
+    if node.op is DEQUANTIZE and prod(node.output.spec.shape) > 1:  # a product may take the levels
+        return None
     arrays = [value.node.array for value in node.inputs if isinstance(value.node, Constant)]
     if len(arrays) < len(node.inputs) or not all(map(_is_small, node.outputs)):
         return None
@@ -28,7 +31,7 @@ def _fold(node: Operation, rewriter: Rewriter) -> list[Value] | None:
             results = node.compute(arrays)
     except WingradError as error:
         raise blame(node, error) from None
-    return [rewriter.add(Constant(node.origin, array)).output for array in results]
+    return [*map(rewriter.constant, results)]
 
 
 def _is_small(value: Value) -> bool:

@@ -8,10 +8,11 @@ from wingrad.backends.cpu.elementwise import can_map
 from wingrad.backends.cpu.launches import is_native
 from wingrad.core.device import CPU
 from wingrad.core.dtype import float32
-from wingrad.graph.ir import Operation, Value, made_by
+from wingrad.graph.ir import Operation, Value
+from wingrad.graph.passes.fusion import PRODUCTS, own_inputs, product_behind
 from wingrad.graph.passes.rewriting import Rewriter, rewrite
 from wingrad.graph.program import Program
-from wingrad.ops.fused import FUSED, FUSED_AFFINE, FUSED_ELEMENTWISE, FUSED_MATMUL, Formula
+from wingrad.ops.fused import FUSED_AFFINE, FUSED_ELEMENTWISE, Formula
 from wingrad.ops.movement import RESHAPE
 
 
@@ -41,20 +42,15 @@ def _fuse(node: Operation, rewriter: Rewriter) -> Value | None:
         if (
             is_only_reader
             and value.spec == node.output.spec
-            and (product := _product_behind(value, rewriter))
+            and (product := _with_room(value, rewriter))
         ):
             return _absorbed(node, formula, value, product, rewriter)
     return None
 
 
-def _product_behind(value: Value, rewriter: Rewriter) -> Operation | None:
-    """A linear layer runs a batch of sequences as one matrix, so this looks through a reshape."""
-    product = made_by(value, *FUSED.values(), FUSED_AFFINE)
-    if (reshape := made_by(value, RESHAPE)) and rewriter.uses[reshape.inputs[0]] == 1:
-        rows = reshape.inputs[0]
-        product = (
-            made_by(rows, FUSED_MATMUL) if rows.spec.shape[1:] == value.spec.shape[-1:] else None
-        )
+def _with_room(value: Value, rewriter: Rewriter) -> Operation | None:
+    """The native product behind `value`, if it has no more than a simple activation so far."""
+    product = product_behind(value, rewriter, *PRODUCTS, FUSED_AFFINE)
     if product is None or product.is_stable:
         return None
     activation = product.attrs["activation"]
@@ -83,7 +79,7 @@ def _absorbed(
     ]
     later = [s._replace(operands=tuple(numbers[at] for at in s.operands)) for s in formula.steps]
     activation = Formula(count, (*(earlier.steps if earlier else ()), *later), (numbers[-1],))
-    own = 4 if product.op is FUSED_AFFINE else 3
+    own = own_inputs(product)
     inputs = *product.inputs[:own], *operands, *product.inputs[own:]
     return rewriter.remake(
         product, product.op, *inputs, **product.attrs | {"activation": activation}

@@ -8,14 +8,22 @@ from __future__ import annotations
 from wingrad.core.device import CPU
 from wingrad.core.dim import known
 from wingrad.core.dtype import float32
+from wingrad.core.op import Op
 from wingrad.graph.ir import Operation, Value, made_by
 from wingrad.graph.passes.rewriting import Rewriter, rewrite
 from wingrad.graph.program import Program
+from wingrad.ops import fused_integer
 from wingrad.ops.creation import FULL
 from wingrad.ops.elementwise import ADD
-from wingrad.ops.fused import FUSABLE_ACTIVATIONS, FUSED, FUSED_MATMUL, Formula
+from wingrad.ops.fused import FUSABLE_ACTIVATIONS, FUSED, FUSED_MATMUL, OWN_INPUTS, Formula
+from wingrad.ops.fused_integer import QUANTIZED_CONV, QUANTIZED_MATMUL
 from wingrad.ops.linalg import MATMUL
 from wingrad.ops.movement import RESHAPE
+from wingrad.ops.quantization import INTEGER_MATMUL
+
+QUANTIZED = (QUANTIZED_CONV, QUANTIZED_MATMUL)
+PRODUCTS = (*FUSED.values(), *QUANTIZED)
+_MATMULS = (FUSED_MATMUL, INTEGER_MATMUL, QUANTIZED_MATMUL)
 
 
 def fuse(program: Program) -> bool:
@@ -37,19 +45,38 @@ def is_pointwise(conv: Operation) -> bool:
     return is_plain and set(geometry.padding) == {(0, 0)} and known(*shape)
 
 
-def open_product(value: Value, rewriter: Rewriter) -> Operation | None:
-    """The fused product that makes `value` for one reader alone, and has no activation yet.
+def sole_product(value: Value, rewriter: Rewriter, *ops: Op) -> Operation | None:
+    """`product_behind`, if it makes `value` for one reader alone."""
+    return product_behind(value, rewriter, *ops) if rewriter.uses[value] == 1 else None
+
+
+def product_behind(value: Value, rewriter: Rewriter, *ops: Op) -> Operation | None:
+    """The node that makes `value` by one of `ops`.
 
     A linear layer runs a batch of sequences as one matrix, so this looks through that reshape.
     """
-    if rewriter.uses[value] != 1:
-        return None
     if reshape := made_by(value, RESHAPE):
         rows = reshape.inputs[0]
-        is_linear = made_by(rows, FUSED_MATMUL) and rows.spec.shape[1:] == value.spec.shape[-1:]
-        return open_product(rows, rewriter) if is_linear else None
-    product = made_by(value, *FUSED.values())
-    return product if product and product.attrs["activation"] is None else None
+        is_linear = made_by(rows, *_MATMULS) and rows.spec.shape[1:] == value.spec.shape[-1:]
+        return sole_product(rows, rewriter, *ops) if is_linear else None
+    return made_by(value, *ops)
+
+
+def open_product(value: Value, rewriter: Rewriter) -> Operation | None:
+    """The fused product that makes these floats for one reader alone, and has no activation yet."""
+    product = sole_product(value, rewriter, *PRODUCTS)
+    is_open = product and product.attrs["activation"] is None and value.spec.dtype is float32
+    return product if is_open else None
+
+
+def channel_axis(product: Operation, value: Value) -> int:
+    """Of its result, or of that reshaped to a batch of sequences."""
+    return value.spec.ndim - 1 if product.op in _MATMULS else 1
+
+
+def own_inputs(node: Operation) -> int:
+    """How many come before an activation's operands and a residual."""
+    return fused_integer.OWN_INPUTS if node.op in QUANTIZED else OWN_INPUTS[node.op]
 
 
 def _fuse(node: Operation, rewriter: Rewriter) -> Value | None:
@@ -88,17 +115,18 @@ def _add(node: Operation, value: Value, addend: Value, rewriter: Rewriter) -> Va
         return None
     if product.is_stable and not addend.node.is_stable:
         return None  # the product is computed once, and would then be at every run
-    x, weight, bias, *residual = product.inputs
-    rank = value.spec.ndim
-    channel_axis = rank - 1 if product.op is FUSED_MATMUL else 1
-    by_channel = tuple(size if i == channel_axis else 1 for i, size in enumerate(value.spec.shape))
+    x, weight, bias, *settings = product.inputs[: own_inputs(product)]
+    residual = product.inputs[own_inputs(product) :]
+    rank, axis = value.spec.ndim, channel_axis(product, value)
+    by_channel = tuple(size if i == axis else 1 for i, size in enumerate(value.spec.shape))
     shape = (1,) * (rank - addend.spec.ndim) + addend.spec.shape
     if shape == by_channel and (addend.node.is_stable or shape != value.spec.shape):
         vector = rewriter.shaped_like(bias, addend)
         is_zero = (filled := made_by(bias, FULL)) and filled.attrs["value"] == 0
         bias = vector if is_zero else rewriter.apply(ADD, bias, vector)
     elif shape == value.spec.shape and not residual:
-        residual = [rewriter.shaped_like(product.output, addend)]
+        residual = (rewriter.shaped_like(product.output, addend),)
     else:
         return None
-    return rewriter.remake(product, product.op, x, weight, bias, *residual, **product.attrs)
+    inputs = x, weight, bias, *settings, *residual
+    return rewriter.remake(product, product.op, *inputs, **product.attrs)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Container, Sequence
 from itertools import chain
 from typing import Any, TypeVar
 
-from wingrad.core.op import Op
-from wingrad.graph.ir import Node, Operation, Origin, Value
+from wingrad.core.op import Array, Op
+from wingrad.graph.ir import Constant, Node, Operation, Origin, Value
 from wingrad.graph.program import Program
 from wingrad.ops.movement import RESHAPE
 
@@ -38,6 +38,9 @@ class Rewriter:
     def remake(self, node: Operation, op: Op, /, *inputs: Value, **attrs: Any) -> Value:
         """A new node that carries on the name of `node`."""
         return self.add(Operation(node.origin, op, inputs, attrs)).output
+
+    def constant(self, array: Array) -> Value:
+        return self.add(Constant(self.origin, array)).output
 
     def shaped_like(self, model: Value, value: Value) -> Value:
         """Sizes that have to be equal may also have different names."""
