@@ -1,4 +1,4 @@
-"""Random launches of every native kernel. Run as a script, it is a fuzzer.
+"""Random launches of every native kernel. `python -m kernels.calls` makes it a fuzzer.
 
 It overhears the launches of real ops on random shapes, and makes each again, as it was and with one
 thing changed. Each view then has memory of its own, with any content, which touches a page that may
@@ -21,6 +21,7 @@ import numpy as np
 
 import wingrad as wg
 import wingrad.nn.functional as F
+from kernels.integers import Draws
 from wingrad.backends.cpu import _native, runtime
 from wingrad.backends.cpu.launches import Launches
 from wingrad.backends.cpu.routine import Routine
@@ -30,7 +31,9 @@ from wingrad.core.dtype import DType
 from wingrad.core.spec import Spec
 from wingrad.ops import cells, quantization
 from wingrad.ops.detection import NMS, ROI_ALIGN, BoxPooling
+from wingrad.ops.fused_integer import QUANTIZED_CONV
 from wingrad.ops.pooling import MAX_POOL
+from wingrad.ops.quantization import INTEGER_CONV, INTEGER_MATMUL, LOOK_UP
 from wingrad.ops.recurrent import recur
 from wingrad.ops.windows import Window
 
@@ -246,6 +249,19 @@ class Programs(Random):
         self._run(
             lambda x: x.nonzero(), wg.full((self.size(), self.size()), self.pick(False, True))
         )
+
+    def integer_products(self):
+        draws = Draws(self.size(999))
+        for kind in ("dense", "grouped", "depthwise", "tiles"):
+            operands, geometry = draws.convolution(kind)
+            x, weight, *zeros = map(wg.tensor, operands)
+            sums = apply(INTEGER_CONV, x, weight, *zeros, geometry=geometry)
+            vector = self._tensor(len(weight))
+            steps, others = self.pick(draws.requantization(sums.shape), (None, [sums.float()]))
+            inputs = x, weight, vector, vector, vector.int(), *zeros, *map(wg.as_tensor, others)
+            apply(QUANTIZED_CONV, *inputs, geometry=geometry, activation=None, requantization=steps)
+        apply(INTEGER_MATMUL, *map(wg.tensor, draws.factors((2, 5, 9), (2, 9, 7), 7)))
+        apply(LOOK_UP, x, wg.tensor(draws.level(np.int8, 256)))
 
     def detection(self):
         x, count = self._images(), self.size(70)

@@ -102,8 +102,9 @@ def test_a_run_starts_only_on_arrays_that_lie_as_recorded():
 
 @pytest.mark.parametrize("seeds", [(0, 3), pytest.param((3, 100), marks=pytest.mark.slow)], ids=str)
 def test_random_launches_of_every_kernel_succeed_or_raise(seeds):
-    command = [sys.executable, calls.__file__, *map(str, seeds)]
-    run = subprocess.run(command, capture_output=True, text=True, timeout=1200)
+    command = [sys.executable, "-m", calls.__name__, *map(str, seeds)]
+    tests = Path(__file__).parents[1]
+    run = subprocess.run(command, cwd=tests, capture_output=True, text=True, timeout=1200)
     assert run.returncode == 0, (run.stdout.splitlines()[-1:], run.stderr)
 
 

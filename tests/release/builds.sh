@@ -49,7 +49,7 @@ neon() {
   mv "$folder"/site/wingrad/backends/cpu/_native.*.so "$folder/site/wingrad/backends/cpu/_native.so"
   "${pip[@]}" --upgrade --target "$folder/site" --only-binary :all: --platform manylinux_2_28_aarch64 numpy
   PYTHONPATH=$folder/site "${emulated[@]}" tests/release/smoke.py
-  PYTHONPATH=$folder/site "${emulated[@]}" tests/kernels/calls.py 30 >/dev/null
+  PYTHONPATH=$folder/site:tests "${emulated[@]}" -m kernels.calls 30 >/dev/null
 }
 
 packages() {

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wingrad import cuda
-from wingrad.backends.cpu import runtime
+from wingrad.backends.cpu import _native, runtime
 from wingrad.backends.cpu.kernels import EagerKernel
 from wingrad.core.device import CPU, Device
 from wingrad.core.dtype import float32
@@ -51,6 +51,8 @@ class Roofline(NamedTuple):
     def limits(self, work: Work) -> dict[str, float]:
         """The least time that each resource allows."""
         peak = self.peak_flops * min(4 / work.output.dtype.itemsize, 1)
+        if work.algorithm.startswith("int8"):  # a multiplication takes two terms, or a dot four
+            peak *= 4 if _native.has_dot_instructions() else 2
         return {
             "compute": work.executed_flops / peak,
             "memory": work.bytes / self.bandwidth(work.bytes),

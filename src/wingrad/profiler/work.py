@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from math import prod
 from typing import Any, NamedTuple
@@ -68,7 +69,7 @@ def work_of(signature: Signature, is_native: bool = False) -> Work:
     outputs = results if isinstance(results, list) else [results]
     algorithm = getattr(kernel, "algorithm", None) or ("" if kernel or is_native else "numpy")
     work = Work(op.name, tuple(specs), outputs[0], algorithm, bytes=bytes_of([*specs, *outputs]))
-    kind, size = op.name.removeprefix("fused_"), prod(outputs[0].shape)
+    kind, size = re.sub("^(fused|integer|quantized)_", "", op.name), prod(outputs[0].shape)
     if op in VIEWS and op is not RESHAPE and not is_native:
         return work.elsewhere("view")
     if kind in ("gated_conv", "normed_conv"):

@@ -8,6 +8,7 @@ from wingrad.backends.cpu import (  # noqa: F401
     detection,
     elementwise,
     indexing,
+    integer,
     matmul,
     movement,
     normalization,

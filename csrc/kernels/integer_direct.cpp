@@ -1,0 +1,280 @@
+// Integer convolutions and matrix products as plain sums: patches of levels times packed weights.
+#include "kernels/grid.h"
+#include "kernels/integer_convolution.h"
+#include "kernels/integer_outliers.h"
+
+namespace wingrad::WG_ISA {
+namespace {
+
+constexpr Index kMostRows = 64, kMostPatchWords = 64 * 1024;
+
+// The packed weights. There is one set, or for a batch of matrices one for each image.
+//
+// A vector is wider than a narrow group, so `merged` neighbouring groups make one bundle, whose
+// matrix has zeros off its diagonal blocks. Each bundle is [panel][quad][column], and a patch is
+// [height][width][channel]. Before them come each filter's total, and its largest sum of a pair.
+struct Layout {
+  Index sets, groups, merged, filters, channels, taps;  // those of one group, for the middle two
+  Index bundles, columns, terms, depth;  // likewise of one bundle, for the last three
+
+  Layout(Arguments& arguments, Index all_filters, Index channels, Pair kernel, Index groups)
+      : sets(arguments.integer(1, INT32_MAX)),
+        groups(groups),
+        merged(arguments.integer(1, groups)),
+        filters(all_filters / groups),
+        channels(channels),
+        taps(kernel.y * kernel.x),
+        bundles(groups / merged),
+        columns(merged * filters),
+        terms(checked_product(taps, merged * channels)),
+        depth(ceil_div(terms, 4)) {
+    require(all_filters % groups == 0 && groups % merged == 0, "the groups do not fit");
+    require(terms <= INT32_MAX, "a sum must have fewer than 2^31 terms");
+  }
+
+  Index all_filters() const { return checked_product(sets, groups * filters); }
+  Index statistics() const { return round_up(all_filters() + kLanes, kLine); }
+  Index bundle_words() const { return checked_product(round_up(columns, kLanes), depth); }
+  Index words() const { return 2 * statistics() + checked_product(sets * bundles, bundle_words()); }
+  // `bundle` counts through all sets.
+  Index panel_at(Index bundle, Index column) const {
+    return 2 * statistics() + bundle * bundle_words() + column * depth;
+  }
+};
+
+void pack_panel(const Filters& weight, const Layout& layout, Index bundle, Index first,
+                Word* packed) {
+  const Index width = vectors_from(first, layout.columns) * kLanes;
+  const Index count = min(width, layout.columns - first), apart = weight.stride[1];
+  const Index set = bundle / layout.bundles, origin = bundle % layout.bundles * layout.columns;
+  Word* panel = packed + layout.panel_at(bundle, first);
+  std::memset(panel, 0, width * layout.depth * sizeof(Word));
+  const Byte flip = weight.flip ^ 0x80;
+  Index term = 0;
+  for (Index y = 0; y < weight.shape[3]; ++y)
+    for (Index x = 0; x < weight.shape[4]; ++x)
+      for (Index group = 0; group < layout.merged; ++group) {
+        const Range own{max(0, group * layout.filters - first),
+                        min(count, (group + 1) * layout.filters - first)};
+        for (Index channel = 0; channel < layout.channels; ++channel, ++term) {
+          const Byte* from = weight.at(set, origin + first, channel, y, x);
+          Byte* to = reinterpret_cast<Byte*>(panel + term / 4 * width) + term % 4;
+          for (Index c = own.begin; c < own.end; ++c) to[4 * c] = from[c * apart] ^ flip;
+        }
+      }
+
+  for (Index c = 0; c < count; c += kLanes) {
+    Words totals{};
+    SignedShorts largest{};
+    for (Index step = 0; step < layout.depth; ++step) {
+      const Quads quads = Quads::of_signed(read<Words>(panel + step * width + c));
+      const SignedShorts pairs = SignedShorts(quads.even + quads.odd);
+      totals += pair_products(Shorts(pairs), Shorts{} + 1);
+      largest = pairs > largest ? pairs : largest, largest = -pairs > largest ? -pairs : largest;
+    }
+    for (Index lane = 0; lane < min(kLanes, count - c); ++lane) {
+      Word* total = packed + bundle * layout.columns + first + c + lane;
+      total[0] = totals[lane];
+      total[layout.statistics()] = Word(max(largest[2 * lane], largest[2 * lane + 1]));
+    }
+  }
+}
+
+// Copies the patches under some pixels to the rows of A. Like its parts, it writes a vector too
+// far.
+class Patches {
+ public:
+  Patches(const IntegerConvolution& conv, Range channels)
+      : x_(conv.x),
+        window_(conv.window),
+        channels_(channels),
+        zero_(Bytes{} + Byte(conv.zero_point)) {}
+
+  WG_INLINE void gather(Cursor at, Index pixels, Byte* to, Index stride) const {
+    const Index length = channels_.size();
+    const Pair kernel = window_.kernel, dilation = window_.dilation;
+    const bool is_one_run = kernel.x == 1 || dilation.x * x_.x_stride == length;
+    at.for_each_run(pixels, [&](Index, Cursor first, Index count) WG_LAMBDA {
+      const Index top = first.y * window_.stride.y - window_.padding.y;
+      const Range rows = taps_inside(top, kernel.y, dilation.y, x_.height);
+      Index left = first.x * window_.stride.x - window_.padding.x;
+      for (; count > 0; --count, left += window_.stride.x, to += stride) {
+        const Range columns = taps_inside(left, kernel.x, dilation.x, x_.width);
+        const Index taps_at_once = is_one_run ? columns.size() : 1, bytes = taps_at_once * length;
+        Index done = 0;
+        for (Index y = rows.begin; y < rows.end; ++y)
+          for (Index x = columns.begin; x < columns.end; x += taps_at_once) {
+            const Index place = (y * kernel.x + x) * length;
+            pad(to + done, place - done);
+            copy(x_.pixel(first.n, top + y * dilation.y, left + x * dilation.x) + channels_.begin,
+                 to + place, bytes);
+            done = place + bytes;
+          }
+        pad(to + done, kernel.y * kernel.x * length - done);
+      }
+    });
+  }
+
+ private:
+  WG_INLINE void copy(const Byte* from, Byte* to, Index count) const {
+    for (Index i = 0; i < count; i += kBytes) write(to + i, x_.bytes(from + i));
+  }
+  WG_INLINE void pad(Byte* to, Index count) const {
+    for (Index i = 0; i < count; i += kBytes) write(to + i, zero_);
+  }
+
+  const Levels x_;
+  const Window window_;
+  const Range channels_;
+  const Bytes zero_;
+};
+
+class Direct {
+ public:
+  Direct(const IntegerConvolution& conv, const Layout& layout, const Word* packed)
+      : conv_(conv), layout_(layout), packed_(packed) {
+    const Word* pairs = packed + layout.statistics();
+    Word largest = 0;
+    for (Index i = 0, count = layout.all_filters(); i < count; ++i)
+      largest = pairs[i] > largest ? pairs[i] : largest;
+    can_saturate_ = largest > 128;  // 255 * 128 fits
+  }
+
+  // The pixels and the columns are those of the bundle.
+  void multiply(Index bundle, Range pixels, Range columns) const {
+    const Index rows = pixels.size(), depth = layout_.depth, within = bundle % layout_.bundles;
+    const Index quads = round_up(rows * depth + 2 * kLanes, kLine), of_sums = rows * kSumColumns;
+    Word* const sums = reinterpret_cast<Word*>(
+        scratch(of_sums + quads + rows * layout_.merged + Outliers::words_for(quads)));
+    Word *const a = sums + of_sums, *const row_totals = a + quads;
+    Outliers outliers(row_totals + rows * layout_.merged);
+
+    const Index first = bundle / layout_.bundles * (conv_.y.pixels / layout_.sets) + pixels.begin;
+    const Index channels = layout_.merged * layout_.channels;
+    Patches(conv_, {within * channels, (within + 1) * channels})
+        .gather(Cursor(first, conv_.height, conv_.width), rows, reinterpret_cast<Byte*>(a),
+                4 * depth);
+    if (conv_.has_filter_zeros) add_up_rows(a, rows, row_totals);
+    const auto [factors, centre] = prepare(a, rows, outliers);
+
+    for (Index begin = columns.begin; begin < columns.end; begin += kSumColumns) {
+      const Index end = min(begin + kSumColumns, columns.end), origin = within * layout_.columns;
+      const Range filters{origin + begin, origin + end};
+      Word start[kSumColumns];
+      conv_.start(start, filters, centre, packed_ + bundle * layout_.columns + begin, terms());
+      for (Index column = begin; column < end; column += kPanel) {
+        const Index vectors = vectors_from(column, end), words = vectors * kLanes * depth;
+        const Word* b = packed_ + layout_.panel_at(bundle, column);
+        const IntegerProduct product{a,
+                                     b,
+                                     start + column - begin,
+                                     sums + column - begin,
+                                     depth,
+                                     0,
+                                     kSumColumns,
+                                     rows,
+                                     depth,
+                                     vectors,
+                                     lookahead(Address(b + words), words, rows, depth)};
+        multiply_integers(factors, product);
+        outliers.add_to(product);
+      }
+      if (conv_.has_filter_zeros) subtract_filter_zeros(sums, rows, filters, row_totals, centre);
+      conv_.y.finish(sums, kSumColumns, {first, first + rows}, filters);
+    }
+  }
+
+ private:
+  struct Prepared {
+    Factors factors;
+    int centre;
+  };
+
+  Index terms() const { return layout_.taps * layout_.channels; }  // of one filter
+
+  Prepared prepare(Word* a, Index rows, Outliers& outliers) const {
+    if (prefers_small_bytes()) {
+      if (!can_saturate_) return {Factors::kSmallBytes, 0};
+      const int centre = int(max(0, conv_.zero_point - kHighestZeroPoint));
+      if (outliers.take_from(a, rows, layout_.depth, centre)) return {Factors::kSmallBytes, centre};
+    }
+    const int centre = byte_centre();
+    for (Index at = 0; centre && at < rows * layout_.depth; at += kLanes)
+      write(a + at, read<Bytes>(a + at) - Byte(centre));
+    return {Factors::kBytes, centre};
+  }
+
+  // The sum of each group's levels in each row.
+  void add_up_rows(const Word* a, Index rows, Word* totals) const {
+    const Index merged = layout_.merged, runs = merged > 1 ? layout_.taps : 1;
+    const Index length = terms() / runs;
+    for (Index row = 0; row < rows; ++row)
+      for (Index group = 0; group < merged; ++group) {
+        const Byte* levels =
+            reinterpret_cast<const Byte*>(a + row * layout_.depth) + group * length;
+        Word total = 0;
+        for (Index run = 0; run < runs; ++run)
+          for (Index i = 0; i < length; ++i) total += levels[run * merged * length + i];
+        *totals++ = total;
+      }
+  }
+
+  // Σ (x - centre)(w - f) = Σ (x - centre) w - f Σ (x - centre)
+  void subtract_filter_zeros(Word* sums, Index rows, Range filters, const Word* totals,
+                             int centre) const {
+    const int* zeros = conv_.filter_zeros.from(filters.begin);
+    for (Index begin = 0, end; begin < filters.size(); begin = end) {
+      const Index group = (filters.begin + begin) / layout_.filters;
+      end = min(filters.end, (group + 1) * layout_.filters) - filters.begin;
+      for (Index row = 0; row < rows; ++row) {
+        const Word total =
+            totals[row * layout_.merged + group % layout_.merged] - Word(centre * terms());
+        for (Index c = begin; c < end; ++c) sums[row * kSumColumns + c] -= zeros[c] * total;
+      }
+    }
+  }
+
+  const IntegerConvolution& conv_;
+  const Layout& layout_;
+  const Word* const packed_;
+  bool can_saturate_;
+};
+
+}  // namespace
+
+WG_KERNEL(pack_integers) {
+  const Filters weight(arguments.operand());
+  const Layout layout(arguments, weight.shape[1], weight.shape[2],
+                      {weight.shape[3], weight.shape[4]}, arguments.integer(1, weight.shape[1]));
+  require(layout.sets == weight.shape[0], "the shapes differ");
+  Word* packed = words_in(arguments.result(), layout.words());
+  std::memset(packed, 0, 2 * layout.statistics() * sizeof(Word));
+  const Index panels = ceil_div(layout.columns, kPanel);
+  parallel_ranges(layout.sets * layout.bundles * panels, layout.terms * kPanel, 1,
+                  [&](Range range) {
+                    for (Index i = range.begin; i < range.end; ++i)
+                      pack_panel(weight, layout, i / panels, i % panels * kPanel, packed);
+                  });
+}
+
+WG_KERNEL(convolve_integers) {
+  const IntegerConvolution conv(arguments);
+  const Index groups = arguments.integer(1, min(conv.x.channels, conv.y.channels));
+  const Layout layout(arguments, conv.y.channels, conv.x.channels / groups, conv.window.kernel,
+                      groups);
+  require(conv.x.channels % groups == 0 && (layout.sets == 1 || layout.sets == conv.x.batch),
+          "the groups do not fit");
+  const Direct direct(conv, layout, words_in(arguments.operand(), layout.words()));
+  const Index bundles = layout.sets * layout.bundles;
+  const Index most_rows = max(4, min(kMostRows, kMostPatchWords / layout.depth));
+  const Grid grid(conv.y.pixels / layout.sets, most_rows, layout.columns, bundles, 4);
+  // The bundles of a set go by turns, so that each thread keeps to its own pixels.
+  const Index for_each_set = layout.bundles * grid.tasks();
+  parallel_for(layout.sets * for_each_set, [&](Index task) {
+    const Index cell = task % for_each_set / layout.bundles;
+    const Index bundle = task / for_each_set * layout.bundles + task % layout.bundles;
+    if (grid.rows(cell).size()) direct.multiply(bundle, grid.rows(cell), grid.columns(cell));
+  });
+}
+
+}  // namespace wingrad::WG_ISA

@@ -1,0 +1,58 @@
+#include "kernels/integer_levels.h"
+
+namespace wingrad::WG_ISA {
+
+Byte flip_of(const View& view, int rank) {
+  require(view.type == Type::uint8_ || view.type == Type::int8_, "an array has the wrong dtype");
+  require(view.rank == rank, "an array has the wrong number of dimensions");
+  require(view.size > 0, "an array must not be empty");
+  for (int axis = 0; axis < rank; ++axis)
+    require(view.shape[axis] <= INT32_MAX, "a dimension must be below 2^31");
+  return view.type == Type::int8_ ? 0x80 : 0;
+}
+
+Levels::Levels(const View& view) : flip(flip_of(view, 4)) {
+  const Index *shape = view.shape, *stride = view.stride;
+  require(stride[1] == 1 || shape[1] == 1, "channels must be adjacent in memory");
+  Byte* first = reinterpret_cast<Byte*>(view.data);
+  Images::operator=(
+      {first, shape[0], shape[2], shape[3], shape[1], stride[0], stride[2], stride[3]});
+  end = first + 1;
+  for (int axis = 0; axis < 4; ++axis) end += max(0, (shape[axis] - 1) * stride[axis]);
+}
+
+Table::Table(const View& view) {
+  flip_of(view, 1);
+  const Byte* entries = static_cast<const Byte*>(view.adjacent(view.type, 256));
+#if defined(__AVX2__)
+  for (int row = 0; row < 16; ++row) {
+    using Row = Byte __attribute__((vector_size(16)));
+    const Row before = row % 8 ? read<Row>(entries + 16 * row - 16) : Row{};
+    for (int block = 0; block < kBytes; block += 16)
+      write(reinterpret_cast<Byte*>(&differences_[row / 8][row % 8]) + block,
+            read<Row>(entries + 16 * row) ^ before);
+  }
+#else
+  std::memcpy(entries_, entries, 256);
+#endif
+}
+
+WG_KERNEL(look_up) {
+  const View result = arguments.result(), levels = arguments.operand();
+  const Table table(arguments.operand());
+  flip_of(result, 1);
+  const Byte flip = flip_of(levels, 1);
+  Byte* y = static_cast<Byte*>(result.adjacent(result.type, levels.size));
+  const Byte* x = static_cast<const Byte*>(levels.adjacent(levels.type, levels.size));
+  parallel_ranges(levels.size, 1, 64, [&, x, y, flip](Range range) {
+    Index i = range.begin;
+    for (; i + kBytes <= range.end; i += kBytes) write(y + i, table(read<Bytes>(x + i) ^ flip));
+    if (i == range.end) return;
+    Byte last[kBytes]{};
+    copy_bytes(x + i, last, range.end - i);
+    write(last, table(read<Bytes>(last) ^ flip));
+    copy_bytes(last, y + i, range.end - i);
+  });
+}
+
+}  // namespace wingrad::WG_ISA

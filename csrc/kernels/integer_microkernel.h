@@ -1,0 +1,45 @@
+// The innermost integer product: a few rows of A by one panel of B, as in microkernel.h.
+//
+// A lane holds two or four neighbouring terms of one sum, so A is [row][depth] and B is
+// [depth][column], both in Words. Every way of multiplying them gives the same sums.
+#pragma once
+
+#include "kernels/integer_simd.h"
+#include "kernels/microkernel.h"
+
+namespace wingrad::WG_ISA {
+
+enum class Factors {
+  kShorts,
+  kBytes,       // those of A are levels less byte_centre(), and those of B are signed
+  kSmallBytes,  // likewise, and no two neighbouring products add up to more than an int16 holds
+};
+
+// x86 multiplies unsigned bytes by signed ones. Arm's instruction wants both signed.
+int byte_centre();
+
+// Whether kSmallBytes are quicker than kBytes.
+bool prefers_small_bytes();
+
+// c = start + a @ b. Strides count Words.
+struct IntegerProduct {
+  const Word *a, *b, *start;
+  Word* c;
+  Index a_stride, start_stride, c_stride;
+  Index rows, depth, vectors;
+  Lookahead next_b;
+};
+
+void multiply_integers(Factors factors, const IntegerProduct& product);
+
+// For the `next_b` of a product of this size.
+WG_INLINE Lookahead lookahead(Address next, Index words, Index rows, Index depth) {
+  return Lookahead(next, words, steps_of(rows, depth), 1);
+}
+
+// The vectors in the panel that begins at `column`.
+constexpr Index vectors_from(Index column, Index columns) {
+  return min(kVectors, ceil_div(columns - column, kLanes));
+}
+
+}  // namespace wingrad::WG_ISA
