@@ -24,6 +24,7 @@ from wingrad.graph.passes.subexpressions import merge_subexpressions
 from wingrad.graph.program import Program, extract
 from wingrad.onnx.capture import Capture
 from wingrad.onnx.exporters.draft import EXPORTERS, Draft, NoOnnxForm, Wire
+from wingrad.ops.quantization import DEQUANTIZE
 
 _MOST_NAMES = 4
 
@@ -98,7 +99,7 @@ class _Lowering:
     def _operation(self, node: Operation, inputs: list[Wire]) -> Sequence[Wire]:
         arrays = [wire.array for wire in inputs if wire.is_constant and wire.array is not None]
         is_on_cpu = all(value.spec.device == CPU for value in (*node.inputs, *node.outputs))
-        if len(arrays) == len(inputs) and is_on_cpu and _is_small_and_fixed(node):
+        if len(arrays) == len(inputs) and is_on_cpu and _is_worth_folding(node):
             with without_bfloat16():
                 return list(map(self.draft.constant, node.compute(arrays)))
         try:
@@ -114,7 +115,9 @@ class _Lowering:
             return [Wire(self.draft, value.spec.dtype, value.name) for value in node.outputs]
 
 
-def _is_small_and_fixed(node: Operation) -> bool:
+def _is_worth_folding(node: Operation) -> bool:
+    if node.op is DEQUANTIZE:  # a layer whose weight became floats would be quantised no more
+        return False
     shapes = tuple(value.spec.shape for value in node.outputs)
     if any(names_in((*node.attrs.values(), shapes))):
         return False

@@ -17,7 +17,7 @@ from wingrad.ops.padding import Padding
 BATCH_AND_CHANNELS: Padding = ((0, 0), (0, 0))
 
 
-def _movement(geometry: Geometry, weight: Wire) -> dict[str, Any]:
+def movement_of(geometry: Geometry, weight: Wire) -> dict[str, Any]:
     if not known(*geometry.stride, *geometry.dilation, geometry.groups, *weight.shape[2:]):
         raise NoOnnxForm("whose kernel, stride or groups follow a dynamic size")
     return {
@@ -30,7 +30,7 @@ def _movement(geometry: Geometry, weight: Wire) -> dict[str, Any]:
 
 @exporter(CONV)
 def _conv(g: Draft, x: Wire, weight: Wire, *bias: Wire, geometry: Geometry) -> Wire:
-    pads, movement = onnx_pads(geometry.padding), _movement(geometry, weight)
+    pads, movement = onnx_pads(geometry.padding), movement_of(geometry, weight)
     if not known(*pads):
         x, pads = padded(g, x, BATCH_AND_CHANNELS + geometry.padding), [0] * len(pads)
     return g.add("Conv", x, weight, *bias, pads=pads, **movement)
@@ -40,7 +40,7 @@ def _conv(g: Draft, x: Wire, weight: Wire, *bias: Wire, geometry: Geometry) -> W
 def _conv_transpose(
     g: Draft, y: Wire, weight: Wire, *bias: Wire, geometry: Geometry, size: Shape
 ) -> Wire:
-    pads, movement = onnx_pads(geometry.padding), _movement(geometry, weight)
+    pads, movement = onnx_pads(geometry.padding), movement_of(geometry, weight)
     reach = geometry.reach(weight.shape[2:])
     axes = zip(geometry.padded(size), y.shape[2:], geometry.stride, reach, strict=True)
     extra = [wanted - (n - 1) * stride - span for wanted, n, stride, span in axes]

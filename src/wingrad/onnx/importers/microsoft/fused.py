@@ -15,7 +15,8 @@ from wingrad.onnx.registry import microsoft_importer, unsupported
 from wingrad.ops.activations import gelu, hardswish, silu
 from wingrad.ops.linalg import matmul
 
-_ACTIVATIONS = BY_NAME | {
+_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
+    **BY_NAME,
     "clip": (clip, ("min", "max")),
     "hardswish": (hardswish, ()),
     "selu": (selu, ("alpha", "gamma")),
