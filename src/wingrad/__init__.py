@@ -245,6 +245,7 @@ if TYPE_CHECKING:
         while_loop,
     )
     from wingrad.io import load, save
+    from wingrad.quantization import quantize
     from wingrad.train import Trainer
 
 __version__ = "0.1.0"
@@ -265,6 +266,7 @@ _LAZY_FUNCTIONS = {
     **dict.fromkeys(("gradients", "identity", "name_scope", "placeholder"), "graph"),
     **dict.fromkeys(("cond", "while_loop"), "graph"),
     "Trainer": "train",
+    "quantize": "quantization",
     "load": "io",
     "save": "io",
 }
@@ -472,6 +474,7 @@ __all__ = [
     "prod",
     "profiler",
     "promote_types",
+    "quantize",
     "rand",
     "rand_like",
     "randint",

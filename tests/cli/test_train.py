@@ -121,8 +121,8 @@ def test_sentences_become_a_model_that_predicts_alike_everywhere(wingrad, sentim
 def test_other_commands_know_a_model_for_sentences(wingrad, sentiment):
     status, listing, _ = wingrad("graph", sentiment, "--size", 48, "--batch", 3)
     assert status == 0 and "(3, 48)" in listing and "conv" in listing
-    status, _, error = wingrad("run", sentiment / "model.onnx", "a fine film")
-    assert status == 2 and f"wingrad run {sentiment} " in error
+    status, out, _ = wingrad("run", sentiment / "model.onnx", "the film was great", "--top", 1)
+    assert status == 0 and "好" in out
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,19 @@ from typing import Annotated
 
 import typer
 
-from wingrad.cli import bench, check, distribute, graph, info, launch, plan, profile, run, train
+from wingrad.cli import (
+    bench,
+    check,
+    distribute,
+    graph,
+    info,
+    launch,
+    plan,
+    profile,
+    quantize,
+    run,
+    train,
+)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -16,6 +28,7 @@ app = typer.Typer(
 )
 app.command(epilog=run.EXAMPLE)(run.run)
 app.command(epilog=train.EXAMPLE)(train.train)
+app.command(epilog=quantize.EXAMPLE)(quantize.quantize)
 app.command(epilog=graph.EXAMPLE)(graph.graph)
 app.command(epilog=profile.EXAMPLE)(profile.profile)
 app.command(epilog=bench.EXAMPLE)(bench.bench)

@@ -94,10 +94,13 @@ def run(
     if output is not None:
         check_output(output, inputs)
     runner = OnnxRun(model, output, labels, top, as_json, device)
-    if not any(map(is_array_file, inputs)):
+    if any(map(is_array_file, inputs)):
+        _refuse(for_photos, "photos")
+        return runner.on_arrays(inputs)
+    if (tokenizer := runner.interface.tokenizer) is None:
         return runner.on_photos(inputs, pixels, bgr, sides_of(size))
-    _refuse(for_photos, "photos")
-    return runner.on_arrays(inputs)
+    _refuse(for_photos | {"--labels": None}, "photos")
+    return runner.on_sentences([line for each in inputs for line in sentences_of(each)], tokenizer)
 
 
 def _refuse(options: dict[str, object], purpose: str) -> None:

@@ -1,9 +1,8 @@
 """`wingrad run` for an ONNX file."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +20,10 @@ from wingrad.cli.common import (
     read_lines,
 )
 from wingrad.core.op import Array
-from wingrad.data.images import Preprocessing, read_image
 from wingrad.errors import ArgumentError, FileError, ShapeError
 from wingrad.models.classifier import likeliest
-from wingrad.models.hub import trained_folder_of
-from wingrad.models.pretrained import Pretrained
-from wingrad.models.sentences import is_for_sentences
+from wingrad.models.interface import Interface
+from wingrad.models.text_input import TextInput
 from wingrad.onnx.arrays import OUTPUTS, read_inputs, write_outputs
 from wingrad.onnx.photos import PhotoInput
 
@@ -45,8 +42,11 @@ class OnnxRun:
     def __post_init__(self) -> None:
         self._module = wg.onnx.load(self.model).to(self.device)
         self._traced = wg.function(self._module)
-        self._folder = trained_folder_of(self.model)
         self._class_names = None if self.labels is None else _read_labels(self.labels)
+
+    @cached_property
+    def interface(self) -> Interface:
+        return Interface.of_file(self.model)
 
     def on_arrays(self, paths: list[str]) -> None:
         outputs = self._compute(*read_inputs(paths, self._module.inputs))
@@ -60,18 +60,9 @@ class OnnxRun:
     def on_photos(
         self, photos: list[str], pixels: str | None, bgr: bool, size: tuple[int, int] | None
     ) -> None:
-        if self._folder is not None and is_for_sentences(self._folder):
-            raise ArgumentError(
-                f"{self.model} takes tokens, in .npy or .npz files; for sentences, give its "
-                f"folder: wingrad run {self._folder} SENTENCE..."
-            )
-        read: Callable[[str], Array] = PhotoInput(self._module.inputs, pixels, bgr, size)
-        trained = None if self._folder is None else Pretrained(self._folder)
-        if trained is not None and self.labels is None:
-            self._class_names = trained.class_names()
-        if trained is not None and pixels is None and not bgr:
-            read = partial(_prepared, trained.preprocessing)
-        elif pixels is None:
+        known = self.interface
+        read = known.overridden(pixels, bgr, size).photo_reader(self._module.inputs)
+        if isinstance(read, PhotoInput) and not (pixels or known.pixels):
             console(stderr=True).print(f"photos are read as {read}; --pixels and --bgr change that")
         results: list[dict[str, Any]] = []
         kept: list[Outputs] = []
@@ -96,6 +87,18 @@ class OnnxRun:
         if any("error" in result for result in results):
             raise typer.Exit(BAD_INPUT)
 
+    def on_sentences(self, sentences: list[str], tokenizer: str) -> None:
+        encode, results, kept = TextInput(self._module.inputs, tokenizer), [], list[Outputs]()
+        for sentence in sentences:
+            outputs = self._compute(*encode([sentence]))
+            results.append({"text": sentence, **self._report(sentence, outputs)})
+            kept += [outputs] if self.output else []
+        self._save(kept, "sentence")
+        if self.as_json:
+            print_json(model=self.model, file=self.output, sentences=results)
+        else:
+            self._print_saved()
+
     def _compute(self, *inputs: Array) -> Outputs:
         with wg.no_grad():
             results = self._traced(*(wg.as_tensor(x, device=self.device) for x in inputs))
@@ -119,10 +122,11 @@ class OnnxRun:
                 console().print(photo, style="bold")
                 _print_outputs(outputs, "  ")
             return {"outputs": _described(outputs)}
-        names = self._class_names or [f"class {label}" for label in range(scores.size)]
+        names = self._class_names or self.interface.label_names
+        names = names or [f"class {label}" for label in range(scores.size)]
         if len(names) != scores.size:
             raise ArgumentError(
-                f"{self.labels or self._folder} has {len(names)} names, but the model has "
+                f"{self.labels or self.model} has {len(names)} names, but the model has "
                 f"{scores.size} classes"
             )
         row = wg.tensor(scores.ravel()).float()
@@ -132,7 +136,7 @@ class OnnxRun:
             print_predictions(photo, predictions)
         return {"predictions": [each._asdict() for each in predictions]}
 
-    def _save(self, runs: list[Outputs]) -> None:
+    def _save(self, runs: list[Outputs], noun: str = "photo") -> None:
         if self.output is None:
             return
         joined = {}
@@ -140,8 +144,8 @@ class OnnxRun:
             parts = [run[name] for run in runs]
             if any(part.shape != first.shape for part in parts):
                 raise ShapeError(
-                    f"the photos give {name!r} different shapes, which one array cannot hold; "
-                    "give --size, or run one photo at a time"
+                    f"the {noun}s give {name!r} different shapes, which one array cannot hold; "
+                    f"{'give --size, or ' * (noun == 'photo')}run one {noun} at a time"
                 )
             join = np.concatenate if first.shape[:1] == (1,) else np.stack
             joined[name] = join(parts) if parts[1:] else first
@@ -158,10 +162,6 @@ def check_output(output: str, inputs: list[str]) -> None:
     if os.path.realpath(output) in map(os.path.realpath, inputs):
         raise ArgumentError(f"-o {output} would overwrite an input; choose another name")
     require_writable(output, OUTPUTS)
-
-
-def _prepared(preprocessing: Preprocessing, photo: str) -> Array:
-    return preprocessing(read_image(photo))[None].numpy()
 
 
 def _read_labels(path: str) -> list[str]:

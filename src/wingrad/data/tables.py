@@ -113,6 +113,20 @@ class TextTable(Dataset[tuple[str, int]]):
             )
 
 
+def read_texts(
+    path: str, text_column: str | None, label_column: str | None, encoding: str
+) -> list[str] | None:
+    """The lines of a `.txt`, or the texts of a table without labels. None if it has labels."""
+    with _long_cells_allowed(), _other_formats_named(path):
+        content = re.sub("(?<=[\r\n])\ufeff", "", _read(path, encoding))
+        table = Table(path, content, text_column, label_column)
+        if path.lower().endswith(".txt") and not (text_column or table.begins_with_header()):
+            texts: list[str] | None = table.lines
+        else:
+            texts = table.unlabelled_texts()
+    return None if texts is None else [text.strip() for text in texts if text.strip()]
+
+
 class Table:
     def __init__(self, path: str, content: str, text: str | None, label: str | None) -> None:
         self.path, self.wanted = path, {"text": text, "label": label}
@@ -135,11 +149,7 @@ class Table:
                 header = cells
                 text_at, label_at = self._columns(header, line)
                 continue
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise FileError(
-                    f"{self.path}, line {line}: the row has {len(cells)} cells and the header "
-                    f"{len(header)}; put a text that holds {delimiter!r} in double quotes"
-                )
+            self._check_width(line, cells, header, delimiter)
             if label_at >= len(cells) or not (label := cells[label_at].strip()):
                 self._check_delimiter(line, delimiter)
                 raise FileError(
@@ -152,6 +162,32 @@ class Table:
                     f"{header[text_at]!r}; fill it in, or delete the row"
                 )
             yield line, cells[text_at].replace("\r\n", "\n"), canonical(label)
+
+    def begins_with_header(self) -> bool:
+        first = next(filter(str.strip, self.lines), "")
+        rows = ([_folded(x.strip('"\r\n')) for x in first.split(each)] for each in _DELIMITERS)
+        return any(map(self._names_both, rows))
+
+    def unlabelled_texts(self) -> list[str] | None:
+        """None if a label column is there, or is asked for."""
+        delimiter, (header_line, header) = self._find_header()
+        if self.wanted["label"] is not None or self._matches(header, "label"):
+            return None
+        text_at, texts = self._column(header, header_line, "text"), []
+        for line, cells in self._body(delimiter, header_line, len(header)):
+            if len(header) == 1:  # there is no other column for a delimiter to begin
+                cells = [delimiter.join(cells)]
+            self._check_width(line, cells, header, delimiter)
+            if cells != header:
+                texts.append(_cell(cells, text_at).replace("\r\n", "\n"))
+        return texts
+
+    def _check_width(self, line: int, cells: list[str], header: list[str], delimiter: str) -> None:
+        if any(cell.strip() for cell in cells[len(header) :]):
+            raise FileError(
+                f"{self.path}, line {line}: the row has {len(cells)} cells and the header "
+                f"{len(header)}; put a text that holds {delimiter!r} in double quotes"
+            )
 
     def _is_header(
         self, cells: list[str], header: list[str], columns: tuple[int, int], body: list[Row]

@@ -44,7 +44,7 @@ class Tokenizer:
 
     def __init__(self, specification: str) -> None:
         self._specification = specification
-        self._encoder = _encoder(specification)
+        self._encoder = encoder_of(specification)
         self._padding: dict[str, Any] = json.loads(specification).get("padding") or {}
 
     @classmethod
@@ -61,7 +61,7 @@ class Tokenizer:
                 "a tokenizer needs a vocabulary_size of at least 3 and a max_length of at least 1, "
                 f"not {vocabulary_size} and {max_length}"
             )
-        counts = _count_words(_checked(texts))
+        counts = _count_words(checked_texts(texts))
         if not counts:
             raise ArgumentError("the texts hold no words; give some that are not empty")
         ranked = sorted(counts, key=lambda word: (-counts[word], word))
@@ -110,14 +110,14 @@ class Tokenizer:
 
     def __call__(self, texts: Iterable[str]) -> Tensor:
         """One row for each text, padded to one of at most eight lengths."""
-        rows = [encoding.ids for encoding in self._encoder.encode_batch(_checked(texts))]
+        rows = [encoding.ids for encoding in self._encoder.encode_batch(checked_texts(texts))]
         if not any(rows):  # other runtimes refuse a tensor of length 0
             length = self._padding.get("pad_to_multiple_of") or 1
             return tensor(np.zeros((len(rows), length), np.int64))
         return tensor(np.array(rows, np.int64))
 
 
-def _encoder(specification: str) -> Any:
+def encoder_of(specification: str) -> Any:
     """The library's tokenizer, before its version 1.0, which transformers needs, or after."""
     library = require("tokenizers", "train", "a Tokenizer")
     try:
@@ -127,7 +127,7 @@ def _encoder(specification: str) -> Any:
     return parsed.compile() if hasattr(library, "CompiledTokenizer") else parsed
 
 
-def _checked(texts: Iterable[str]) -> list[str]:
+def checked_texts(texts: Iterable[str]) -> list[str]:
     if isinstance(texts, str):
         raise ArgumentError("a tokenizer takes a list of texts, not one text; write [text]")
     listed = list(texts)
@@ -184,7 +184,7 @@ def _count_words(texts: list[str]) -> Counter[str]:
         "continuing_subword_prefix": "##",
         "max_input_chars_per_word": _LONGEST_WORD,
     }
-    speller = _encoder(_specification(model))
+    speller = encoder_of(_specification(model))
     spellings = ["", *(f" {letter}" for letter in letters), *letters]
     counts: Counter[str] = Counter()
     for start in range(0, len(texts), _CHUNK):

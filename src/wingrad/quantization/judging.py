@@ -1,0 +1,118 @@
+"""How much worse than the float model a quantised one does on some samples."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from math import sqrt
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from wingrad.core.mode import no_grad
+from wingrad.core.op import Array
+from wingrad.core.tensor import Tensor
+from wingrad.errors import ArgumentError
+from wingrad.graph import function
+from wingrad.onnx.module import OnnxModule
+from wingrad.ops.creation import tensor
+from wingrad.quantization.batches import Batch
+
+Metric = Literal["accuracy", "agreement", "similarity"]
+Model = Callable[[Sequence[Array]], list[Array]]
+
+
+class Score(NamedTuple):
+    """In percent. The float model's agreement and similarity with itself are 100."""
+
+    before: float
+    after: float
+    uncertainty: float  # the standard error of the drop
+    samples: int
+
+    @property
+    def drop(self) -> float:
+        return round(self.before - self.after, 9)
+
+
+def compiled(module: OnnxModule) -> Model:
+    traced = function(module)
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        with no_grad():
+            results = traced(*map(tensor, inputs))
+        listed = results if isinstance(results, tuple) else [results]
+        return [each.numpy() for each in listed if isinstance(each, Tensor)]
+
+    return run
+
+
+def classes_of(model: Model, batch: Batch) -> int | None:
+    """How many there are, if the model's first output is one row of scores for each sample."""
+    outputs = model(batch.inputs)
+    if not outputs or outputs[0].dtype.kind != "f" or outputs[0].shape[:1] != (batch.size,):
+        return None
+    sizes = [size for size in outputs[0].shape[1:] if size > 1]
+    return sizes[0] if len(sizes) == 1 else None
+
+
+def choose_metric(model: Model, batch: Batch, wanted: Metric | None) -> Metric:
+    is_classifier = classes_of(model, batch) is not None
+    if wanted in ("accuracy", "agreement") and not is_classifier:
+        raise ArgumentError(
+            f"{wanted} is for a classifier, with one row of scores for each sample; "
+            "judge this model by similarity"
+        )
+    if wanted == "accuracy" and batch.labels is None:
+        raise ArgumentError("accuracy needs labels; give them, or judge by agreement")
+    if wanted or not is_classifier:
+        return wanted or "similarity"
+    return "agreement" if batch.labels is None else "accuracy"
+
+
+class Judge:
+    """Scores candidates on one set of samples, of which it keeps only the float model's classes."""
+
+    def __init__(self, reference: Model, metric: Metric) -> None:
+        self._reference, self._metric = reference, metric
+        self._classes: list[Array] = []
+
+    def score(self, candidate: Model, batches: Iterable[Batch]) -> Score:
+        if self._metric == "similarity":
+            return self._similarity(candidate, batches)
+        before = after = changes = samples = 0
+        for at, batch in enumerate(batches):
+            if at == len(self._classes):
+                self._classes.append(_top(self._reference, batch))
+            truth = batch.labels if self._metric == "accuracy" else self._classes[at]
+            was_right, is_right = self._classes[at] == truth, _top(candidate, batch) == truth
+            before, after = before + int(was_right.sum()), after + int(is_right.sum())
+            changes, samples = changes + int((was_right != is_right).sum()), samples + batch.size
+        spread = sqrt(max(changes - (before - after) ** 2 / samples, 0))
+        return Score(100 * before / samples, 100 * after / samples, 100 * spread / samples, samples)
+
+    def _similarity(self, candidate: Model, batches: Iterable[Batch]) -> Score:
+        """The share of an output's variance that the candidate gets right, for the worst output."""
+        sums, samples = dict[int, Array](), 0
+        for batch in batches:
+            samples += batch.size
+            pairs = zip(self._reference(batch.inputs), candidate(batch.inputs), strict=True)
+            for at, (exact, found) in enumerate(pairs):
+                sums[at] = sums.get(at, 0) + _moments(exact, found)
+        worst = 0.0
+        for count, total, power, error in sums.values():
+            variance = power - total**2 / max(count, 1)
+            worst = max(worst, 1.0 if error > max(variance, 0) else error and error / variance)
+        return Score(100.0, float(100 * (1 - worst)), 0.0, samples)
+
+
+def _top(model: Model, batch: Batch) -> Array:
+    return model(batch.inputs)[0].reshape(batch.size, -1).argmax(1)  # type: ignore[no-any-return]
+
+
+def _moments(exact: Array, found: Array) -> Array:
+    """A result of another shape, such as another number of boxes, counts as zeros."""
+    is_finite = np.isfinite(exact)
+    values = exact[is_finite].astype(np.float64)
+    errors = found[is_finite] - values if found.shape == exact.shape else values
+    error = errors @ errors if np.isfinite(errors).all() else np.inf
+    return np.array([values.size, values.sum(), values @ values, error])
