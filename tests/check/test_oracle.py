@@ -166,3 +166,16 @@ def test_a_case_depends_only_on_its_seed_and_number():
 def test_every_operator_has_its_turn_before_any_has_a_second():
     generator = Generator(0)
     assert {generator(Level.UNIT, n).subject for n in range(len(RULES))} == RULES.keys()
+
+
+def test_after_a_flipped_level_any_other_may_flip():
+    rng, layer = np.random.default_rng(0), "q{0} = QuantizeLinear(x{0}, s) "
+    layer += "d{0} = DequantizeLinear(q{0}, s) x{1} = MatMul(d{0}, w) "
+    nodes = "".join(layer.format(at, at + 1) for at in range(6)) + "y = QuantizeLinear(x6, s)"
+    x, weight = rng.uniform(0, 1.2, (16, 32)), np.eye(32) * 0.9 + rng.normal(0, 0.05, (32, 32))
+    x[0] = (np.arange(32) + 0.5) * 0.01  # on the thresholds
+    allowed = tolerance(nodes, x0=x.tolist(), w=weight.tolist(), s=0.01)
+    assert 3 <= allowed.min() == allowed.max() < 20
+    levels = np.full(allowed.shape, 50, np.uint8)
+    assert not mismatches(levels + 1, levels, allowed).any()
+    assert mismatches(levels - 20, levels, allowed).all()

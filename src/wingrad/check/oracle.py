@@ -17,7 +17,13 @@ from onnx import NodeProto, TypeProto, defs, helper, numpy_helper, shape_inferen
 from wingrad.check.case import Case, is_float
 from wingrad.check.domain import UndefinedError, require_defined
 from wingrad.check.reference import Reference, promoted
-from wingrad.check.rounding import QUOTIENT_ERROR, allowances, is_arbitrary, quotient_to_move
+from wingrad.check.rounding import (
+    QUANTIZING,
+    QUOTIENT_ERROR,
+    allowances,
+    is_arbitrary,
+    quotient_to_move,
+)
 from wingrad.core.op import Array
 
 # Each pair moves the results one way and then the other, which crosses any threshold within reach.
@@ -144,6 +150,7 @@ class Oracle:
     def _run_with_noise(self, sign: int) -> None:
         """A sign of 0 rounds in place of that, as noise never makes two numbers equal."""
         random, noisy = np.random.default_rng(self._pairs), dict(self.values)
+        flipped, scattered = set[str](), set[str]()
         for step in self.steps:
             shifted = {}
             if (name := quotient_to_move(step.node, self.values)) and (
@@ -154,6 +161,8 @@ class Oracle:
                 noisy.update(dict.fromkeys(step.outputs))
             elif shifted or any(noisy[name] is not self.values[name] for name in step.reads):
                 noisy |= self._recomputed(step, ChainMap(shifted, noisy))
+            if len(self.steps) > _FEW_NODES:  # a small graph gets runs enough to see every move
+                self._follow_flips(step, noisy, flipped, scattered)
             for name in step.outputs:
                 exact, allowed = self.values[name], self._allowance(step, name)
                 if noisy[name] is not None and allowed is not None:
@@ -165,8 +174,25 @@ class Oracle:
                         moved = moved if sign else promoted(noisy[name].astype(self.dtypes[name]))
                     noisy[name] = _saturated(np.asarray(moved), self.dtypes[name])
                 if noisy[name] is not exact and isinstance(exact, np.ndarray):
-                    move = _distance(noisy[name], self.expected(name))
+                    measure = _farthest if name in scattered else _distance
+                    move = measure(noisy[name], self.expected(name))
                     self._moves[name] = np.maximum(move, self._moves.get(name, 0))
+
+    def _follow_flips(
+        self, step: Reference, noisy: Mapping[str, Any], flipped: set[str], scattered: set[str]
+    ) -> None:
+        """A level that has flipped makes others flip where values are quantised again.
+
+        Which ones is chance, so from there on each element may move as far as any other did.
+        """
+        quantizes = step.node.op_type in QUANTIZING
+        if not (flipped if quantizes else scattered).isdisjoint(step.reads):
+            scattered.update(step.outputs)
+        first = step.outputs[0]
+        if not flipped.isdisjoint(step.reads) or (
+            quantizes and not np.array_equal(noisy[first], self.values[first])
+        ):
+            flipped.update(step.outputs)
 
     def _recomputed(self, step: Reference, noisy: Mapping[str, Any]) -> dict[str, Any]:
         """A value becomes None where noise changes a shape, as after NonZero."""
@@ -197,6 +223,14 @@ def _saturated(value: Any, dtype: Any) -> Any:
     with np.errstate(all="ignore"):
         rounded = value.astype(dtype)
     return np.where(np.isinf(rounded), rounded, value)
+
+
+def _farthest(moved: Array | None, exact: Array) -> Array:
+    """The largest finite distance for all elements. Levels count as numbers."""
+    if moved is not None and exact.dtype.kind in "iu" and exact.dtype.itemsize <= 2:
+        moved, exact = moved.astype(np.float64), exact.astype(np.float64)
+    distance = _distance(moved, exact)
+    return np.asarray(np.maximum(distance, distance.max(where=np.isfinite(distance), initial=0)))
 
 
 def _distance(moved: Array | None, exact: Array) -> Array:

@@ -18,6 +18,8 @@ def mismatches(actual: Any, expected: Any, tolerance: Any) -> Any:
         with np.errstate(all="ignore"):
             is_right |= np.abs(actual.astype(np.float64) - expected) <= tolerance
         is_right |= np.isnan(actual) & np.isnan(expected)
+    elif expected.dtype.itemsize <= 2:  # quantised levels, whose differences a float holds
+        is_right |= np.abs(actual.astype(np.float64) - expected) <= tolerance
     return ~is_right
 
 

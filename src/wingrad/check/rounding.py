@@ -21,6 +21,8 @@ from wingrad.core.op import Array
 # Units in the last place. float16 is mostly computed in float32, and rounded once.
 _UNITS = {"float16": 1, "float32": 8, "float64": 512}
 QUOTIENT_ERROR = _UNITS["float32"] * float(np.finfo(np.float32).eps)
+# The operators that round a quotient to a level, each with an input that moves that quotient.
+QUANTIZING = {"DynamicQuantizeLinear": 0, "QLinearConv": 6, "QLinearMatMul": 6, "QuantizeLinear": 0}
 _STEP = 1e-7  # by which inputs are moved to see how much a result depends on them
 
 EXACT = frozenset(
@@ -95,11 +97,9 @@ def is_arbitrary(node: NodeProto, values: Mapping[str, Any]) -> bool:
 
 def quotient_to_move(node: NodeProto, values: Mapping[str, Any]) -> str | None:
     """For an operator that rounds a quotient to an integer, an input that moves that quotient."""
-    if node.op_type == "QuantizeLinear":
-        is_exact = np.all(np.frexp(values[node.input[1]])[0] == 0.5)  # by a power of two
-        return None if is_exact else str(node.input[0])
-    position = {"DynamicQuantizeLinear": 0, "QLinearConv": 6, "QLinearMatMul": 6}.get(node.op_type)
-    return None if position is None else str(node.input[position])
+    if node.op_type == "QuantizeLinear" and np.all(np.frexp(values[node.input[1]])[0] == 0.5):
+        return None  # a division by a power of two is exact
+    return str(node.input[QUANTIZING[node.op_type]]) if node.op_type in QUANTIZING else None
 
 
 def _lost_in_subgraphs(
