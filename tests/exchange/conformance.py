@@ -40,8 +40,8 @@ tensors, each with its own tolerance. A test of a function's expanded body count
 - **wrong**: any other result or exception.
 
 Strings, complex numbers, bfloat16, 8-bit floats and types of fewer than 8 bits are refused in
-every operator, but stored bfloat16 and 8-bit floats can be cast or dequantised. float16 is computed
-in float32.
+every operator, but stored bfloat16, 8-bit floats and 4-bit integers can be cast or dequantised.
+float16 is computed in float32.
 
 ## Totals, and operators with a test that does not pass
 
@@ -61,6 +61,14 @@ Imported:
 
 Refused:
 {refused}
+
+## ONNX Runtime's operators
+
+ONNX has no tests for these, so Wingrad's own compare them with ONNX Runtime.
+[ONNX](onnx.md#onnx-runtimes-operators) has their limits. All are in the domain `com.microsoft`,
+except SimplifiedLayerNormalization.
+
+{microsoft}
 """
 
 
@@ -136,6 +144,7 @@ def page(verdicts):
         partial="\n".join(row(name, n) for name, n in operators if n.keys() != {"pass"}),
         complete=listed(complete),
         imported=listed(sorted(name for name in untested if _is_imported(name))),
+        microsoft=listed(sorted(x.rpartition(".")[2] for x in IMPORTERS if not defs.has(x))),
         refused=listed(sorted(name for name in untested if not _is_imported(name))),
     )
 

@@ -59,6 +59,30 @@ def test_minilm_agrees_on_padded_batches():
         assert_agrees(model, reference, tokens, mask, np.zeros_like(mask))
 
 
+@pytest.mark.slow
+def test_minilm_agrees_after_onnx_runtimes_optimiser_and_quantiser(tmp_path):
+    from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    fused, small = tmp_path / "fused.onnx", tmp_path / "small.onnx"
+    model = optimize_model(str(published("Xenova/all-MiniLM-L6-v2")), opt_level=0)
+    assert model.get_fused_operator_statistics()["Attention"] == 6
+    model.save_model_to_file(str(fused))
+    quantize_dynamic(
+        fused, small, per_channel=True, reduce_range=True, extra_options={"DefaultTensorType": 1}
+    )
+    mask = (np.arange(9) < np.array([[9], [4]])).astype(np.int64)
+    inputs = (
+        np.int64([[101, 1996, 4937, 2938, 2006, 1996, 13523, 1012, 102]]) * mask,
+        mask,
+        0 * mask,
+    )
+    assert_agrees(wg.onnx.load(fused), runner(fused, check=False), *inputs)
+    (exact,), (theirs,) = (runner(path, check=False)(*inputs) for path in (fused, small))
+    ours = wg.function(wg.onnx.load(small))(*inputs).detach().numpy()
+    assert np.linalg.norm(ours - exact) < 1.2 * np.linalg.norm(theirs - exact)
+
+
 def test_mnist_is_freed_from_its_batch_of_one(tmp_path):
     source, path = published("mnist"), tmp_path / "any_batch.onnx"
     x, original = RANDOM.random((3, 1, 28, 28), np.float32), runner(source, check=False)
