@@ -50,6 +50,22 @@ WG_INLINE void store_levels(Level* to, IntVec values) {
   std::memcpy(to, &bytes, kLanes);
 }
 
+// Four vectors share the instructions that narrow them.
+template <class Level>
+WG_INLINE void store_levels(Level* to, const IntVec (&values)[4]) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  const __m256i first = _mm256_packs_epi32(__m256i(values[0]), __m256i(values[1])),
+                second = _mm256_packs_epi32(__m256i(values[2]), __m256i(values[3]));
+  const __m256i bytes = std::is_signed_v<Level> ? _mm256_packs_epi16(first, second)
+                                                : _mm256_packus_epi16(first, second);
+  const IntVec order{0, 4, 1, 5, 2, 6, 3, 7};
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
+                      _mm256_permutevar8x32_epi32(bytes, __m256i(order)));
+#else
+  WG_UNROLL for (int i = 0; i < 4; ++i) store_levels(to + i * kLanes, values[i]);
+#endif
+}
+
 // As for floats, these take the first `count`, or a whole vector if there are more.
 template <class Level>
 WG_INLINE IntVec load_levels(const Level* from, Index count) {
@@ -74,7 +90,7 @@ WG_INLINE IntVec quantized(Vec x, Vec scale, IntVec zero_point) {
   // Floats near kRounder are whole numbers, and count on in their lowest bits.
   constexpr float kRounder = 0x1.8p23f, kBeyond = 512;
   const Vec steps = at_most(at_least(splat(-kBeyond), x / scale), splat(kBeyond));
-  return IntVec(steps + kRounder) - IntVec(splat(kRounder)) + zero_point;
+  return IntVec(steps + kRounder) + (zero_point - IntVec(splat(kRounder)));
 }
 
 // Calls body(a level of this type).
@@ -83,5 +99,18 @@ WG_INLINE void with_level_type(Type type, const Body& body) {
   require(type == Type::uint8_ || type == Type::int8_, "an array has the wrong dtype");
   type == Type::uint8_ ? body(std::uint8_t()) : body(std::int8_t());
 }
+
+// A scale, and then a zero point for levels of this type.
+struct Quantization {
+  float scale = 1;
+  std::int32_t zero_point = 0;
+
+  Quantization() = default;
+  Quantization(Arguments& arguments, Type type) : scale(*arguments.floats(1)) {
+    const void* zero = arguments.operand().adjacent(type, 1);
+    with_level_type(type,
+                    [&](auto level) { zero_point = *static_cast<const decltype(level)*>(zero); });
+  }
+};
 
 }  // namespace wingrad::WG_ISA

@@ -95,18 +95,6 @@ void average_pool(const Images<const Level>& x, std::int32_t zero_point, const I
        });
 }
 
-// A scale, and then a zero point for levels of this type.
-struct Quantization {
-  float scale;
-  std::int32_t zero_point;
-
-  Quantization(Arguments& arguments, Type type) : scale(*arguments.floats(1)) {
-    const void* zero = arguments.operand().adjacent(type, 1);
-    with_level_type(type,
-                    [&](auto level) { zero_point = *static_cast<const decltype(level)*>(zero); });
-  }
-};
-
 }  // namespace
 
 WG_KERNEL(max_pool_levels) {

@@ -294,6 +294,7 @@ def test_what_moves_or_maps_levels_stays_in_bytes(left, move):
         lambda x: q(dq(x) * normal(1).expand(3, 1, 1, 1, 1)),
         lambda x: q(dq(x) + dq(x.flip(0))),
         lambda x: wg.cat([dq(x), dq(x, 0.02)]),
+        lambda x: q(wg.cat([dq(x[:, :1]) * normal(7, 6), dq(x, 0.02)], 1)),
         lambda x: dq(x, scales(5, 1, 1)).transpose(1, 2),
         lambda x: q(F.interpolate(dq(x), scale_factor=2, mode="bilinear")),
     ],

@@ -54,6 +54,39 @@ def test_quantize_and_dequantize(dtype, columns):
         assert_equal(launched(DEQUANTIZE, stored, scale, zero)[0], numbers)
 
 
+@each_dtype
+@pytest.mark.parametrize("channels", [3, 77])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x, y, vector, gate: x + y,
+        lambda x, y, vector, gate: gate * x,
+        lambda x, y, vector, gate: vector + x * y,
+        lambda x, y, vector, gate: (x * gate + vector).clip(-2.2, 1.9),
+        lambda x, y, vector, gate: (gate * vector + y).clip(0, None),
+    ],
+)
+def test_each_step_before_rounding_is_rounded_by_itself(dtype, channels, formula):
+    """Numbers in tenths give many results near a tie, which a fused multiply-add would move."""
+    rng, scale = np.random.default_rng(channels), np.float32(0.1)
+    x, y = levels(rng, dtype, 2, 70, channels), levels(rng, np.int8, 2, 70, channels) // 8
+    shapes = (channels,), (2, 1, channels)
+    floats = [rng.integers(-9, 9, shape).astype(np.float32) * scale for shape in shapes]
+    floats[0][0] = np.nan
+    zeros = dtype(np.iinfo(dtype).max - 127), np.int8(1)
+
+    def function(x, y, *floats):
+        pairs = zip((x, y), map(wg.tensor, zeros), strict=True)
+        x, y = (apply(DEQUANTIZE, each, wg.tensor(scale), zero) for each, zero in pairs)
+        return apply(QUANTIZE, formula(x, y, *floats), wg.tensor(2 * scale), wg.tensor(zeros[0]))
+
+    numbers = [
+        (each.astype(np.float32) - zero) * scale for each, zero in zip((x, y), zeros, strict=True)
+    ]
+    expected = quantized(formula(*numbers, *floats), 2 * scale, zeros[0])
+    assert_equal(wg.function(function)(*map(wg.tensor, (x, y, *floats))).numpy(), expected)
+
+
 @pytest.mark.parametrize("size", [1, 13, 100, 70001])
 def test_dynamic_quantisation(size):
     rng = np.random.default_rng(size)

@@ -10,6 +10,7 @@ from wingrad.backends.cpu import _native
 from wingrad.backends.cpu.formulas import encoded, function_of
 from wingrad.backends.cpu.kernels import SMALL, native
 from wingrad.backends.cpu.launches import Launches
+from wingrad.backends.cpu.rounded_terms import rounded_terms
 from wingrad.backends.cpu.views import View, order_of
 from wingrad.core.dim import equal
 from wingrad.core.dtype import DType, bool_, float32, int64, uint8
@@ -52,8 +53,11 @@ def _map(launches: Launches, formula: Formula, operands: Sequence[View]) -> list
         over = _likeliest_to_die(inputs, dtype) if is_last else None
         may_have_gaps = len(formula.results) == 1
         results.append(launches.result(order, index=index, over=over, may_have_gaps=may_have_gaps))
-    pairs = list(zip(results, formula.results, strict=True))
-    launches.add("map", _formula(formula, inputs), len(results), pairs)
+    if terms := rounded_terms(formula, operands, results[0]):
+        launches.add("quantize_terms", terms)
+    else:
+        pairs = list(zip(results, formula.results, strict=True))
+        launches.add("map", _formula(formula, inputs), len(results), pairs)
     return results
 
 
