@@ -158,6 +158,11 @@ def test_a_linear_layer_is_one_product_of_matrices(details, function):
     assert node.inputs[1].node.is_stable
 
 
+def test_a_listing_says_how_sums_become_levels():
+    program = optimized(of_levels(CONVOLUTIONS["added_table"][1]), IMAGE, OTHER)
+    assert "requantization=round+add+table" in str(program)
+
+
 def test_two_activations_are_multiplied_as_integers():
     scores = of_levels(lambda x, y: q(x @ y.mT / 3, 0.1))
     only("quantized_matmul round", scores, TOKENS, levels(2, 4, 6))
@@ -272,6 +277,8 @@ def test_sums_with_a_zero_point_for_each_row_are_scaled_afterwards():
         (["look_up"], lambda x: F.hardswish(dq(q(x + 0.5))).where(x > -2, x.abs())),
         (["look_up", "max_pool"], lambda x: F.max_pool2d(x, 2).relu()),
         (["look_up", "cat"], lambda x: wg.cat([x, x.tanh()], 1)),
+        (["look_up", "look_up", "cat"], lambda x: wg.cat([x[:, :1] / 3, x.mT.tanh().mT], 1)),
+        (["max_pool", "look_up", "cat"], lambda x: wg.cat([F.max_pool2d(x, 3, 1, 1) / 3, x], 1)),
         (["fused_elementwise dequantize+mul+quantize"], lambda x: x * normal(5, 1, 1)),
         (["fused_elementwise dequantize+mul+add+relu+quantize"], lambda x: batch_norm(x).relu()),
     ],

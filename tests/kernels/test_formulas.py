@@ -19,11 +19,11 @@ pytestmark = pytest.mark.usefixtures("each_build")
 
 _SIZES = np.concatenate([np.geomspace(1e-44, 3e38, 1500), np.arange(0, 40, 1 / 16), [np.inf]])
 FLOATS = np.concatenate([_SIZES, -_SIZES, [np.nan], 1 + normal(500, 0) / 9]).astype(np.float32)
-# Activations have tests of their own.
+# Activations and quantisation have tests of their own.
 PLAIN = sorted(
     (name, dtype)
     for name, dtype in _native.FUNCTIONS
-    if name in OPS and f"{name}_grad" not in OPS and not name.endswith("_grad")
+    if name in OPS and f"{name}_grad" not in OPS and not name.endswith(("_grad", "quantize"))
 )
 _BINARY = ("add", "sub", "mul", "div", "pow", "eq", "ne", "lt", "le", "gt", "ge", "where")
 _DIVISIONS = ("trunc_divide", "floor_divide", "fmod", "remainder")

@@ -162,7 +162,11 @@ def _matmul(
 @native(LOOK_UP, accepts=always)
 def _look_up(launches: Launches, levels: View, table: View) -> View:
     order = order_of(levels)
-    y = launches.result(order, over=levels)
-    flat = [launches.reshape(each.permuted(*order), prod(y.shape)) for each in (y, levels)]
-    launches.add("look_up", flat[0], launches.dense(flat[1]), launches.dense(table))
+    y = launches.result(order, over=levels, may_have_gaps=True)
+    shape = 1, prod(y.shape)
+    if not y.is_dense(order):  # among the channels of a larger image, each pixel is a row
+        order, shape = channels_last(y.ndim), (prod((y.shape[0], *y.shape[2:])), y.shape[1])
+    target = launches.reshape(y.permuted(*order), *shape)
+    source = launches.rows(levels.permuted(*order), *shape)
+    launches.add("look_up", target, source, launches.dense(table))
     return y

@@ -28,6 +28,8 @@ from wingrad.ops.fused import (
     Reduction,
     has_residual,
 )
+from wingrad.ops.fused_integer import QUANTIZED_CONV, Requantization
+from wingrad.ops.quantization import INTEGER_CONV
 from wingrad.ops.slicing import Span
 from wingrad.ops.taking import Lookup
 from wingrad.ops.windows import Window
@@ -41,6 +43,8 @@ _CONVOLUTIONS = frozenset(
         FUSED_DEPTHWISE,
         FUSED_GATED_CONV,
         FUSED_NORMED_CONV,
+        INTEGER_CONV,
+        QUANTIZED_CONV,
     }
 )
 _MOST_NUMBERS = 6  # of a constant that is written out
@@ -50,6 +54,7 @@ _PLAIN_NAME = re.compile(r"[\w./-]+")
 # The first three follow from the result's spec, and the others are shown in another way.
 _UNSAID = frozenset({"device", "dtype", "shape", "activation", "packs_once"})
 USUAL = {
+    "requantization": None,
     "algorithm": "auto",
     "ceil_mode": False,
     "clamp": None,
@@ -278,7 +283,7 @@ def _once(setting: Any) -> Any:
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, Formula | Reduction):
+    if isinstance(value, Formula | Reduction | Requantization):
         return str(value)
     if isinstance(value, Span):
         ends = ":".join("" if end is None else str(end) for end in (value.start, value.stop))
