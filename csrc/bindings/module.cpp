@@ -80,12 +80,13 @@ void bind_runtime(nb::module_& module) {
       "name");
 
   define(module, "has_dot_instructions", [] { return has_dot_instructions(); });
-  define(module, "emulates_dot_instructions", [] { return emulates_dot_instructions(); });
   define(
-      module, "set_emulates_dot_instructions",
-      [](bool emulates) { set_emulates_dot_instructions(emulates); }, "emulates");
-  define(module, "multiplies_bytes", [] { return multiplies_bytes(); });
-  module.def("kernel_mode", kernel_mode);  // asked at each run, so it keeps the GIL
+      module, "allow_dot_instructions", [](bool allows) { return allow_dot_instructions(allows); },
+      "allows");
+  define(
+      module, "emulate_bfloat16", [](bool emulates) { return emulate_bfloat16(emulates); },
+      "emulates");
+  module.def("active_build", active_build);  // asked at each run, so it keeps the GIL
 
   define(module, "has_bfloat16_instructions", [] { return has_bfloat16_instructions(); });
   define(module, "set_allows_bfloat16", [](bool allows) { set_allows_bfloat16(allows); }, "allows");

@@ -108,7 +108,7 @@ std::optional<BoundProgram> keeping(const BoundProgram& self, const BoundSizes& 
 BoundRun* start(const BoundProgram& self, const BoundSizes& sizes, nb::sequence arrays) {
   require(sizes.program == self.program, "the sizes are those of another program");
   Arrays given(self.kept->memories);
-  if (self.program->mode != kernel_mode() ||
+  if (&self.program->build != &active_kernels() ||
       !given.bind_all(*self.program, *sizes.sized, Source::given, arrays))
     return nullptr;
   return new BoundRun{Run(self.program, sizes.sized, std::move(given.memories)), self.kept,

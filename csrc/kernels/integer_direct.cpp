@@ -2,6 +2,7 @@
 #include "kernels/grid.h"
 #include "kernels/integer_convolution.h"
 #include "kernels/integer_outliers.h"
+#include "kernels/integer_patches.h"
 
 namespace wingrad::WG_ISA {
 namespace {
@@ -80,55 +81,6 @@ void pack_panel(const Filters& weight, const Layout& layout, Index bundle, Index
   }
 }
 
-// Copies the patches under some pixels to the rows of A. Like its parts, it writes a vector too
-// far.
-class Patches {
- public:
-  Patches(const IntegerConvolution& conv, Range channels)
-      : x_(conv.x),
-        window_(conv.window),
-        channels_(channels),
-        zero_(Bytes{} + Byte(conv.zero_point)) {}
-
-  WG_INLINE void gather(Cursor at, Index pixels, Byte* to, Index stride) const {
-    const Index length = channels_.size();
-    const Pair kernel = window_.kernel, dilation = window_.dilation;
-    const bool is_one_run = kernel.x == 1 || dilation.x * x_.x_stride == length;
-    at.for_each_run(pixels, [&](Index, Cursor first, Index count) WG_LAMBDA {
-      const Index top = first.y * window_.stride.y - window_.padding.y;
-      const Range rows = taps_inside(top, kernel.y, dilation.y, x_.height);
-      Index left = first.x * window_.stride.x - window_.padding.x;
-      for (; count > 0; --count, left += window_.stride.x, to += stride) {
-        const Range columns = taps_inside(left, kernel.x, dilation.x, x_.width);
-        const Index taps_at_once = is_one_run ? columns.size() : 1, bytes = taps_at_once * length;
-        Index done = 0;
-        for (Index y = rows.begin; y < rows.end; ++y)
-          for (Index x = columns.begin; x < columns.end; x += taps_at_once) {
-            const Index place = (y * kernel.x + x) * length;
-            pad(to + done, place - done);
-            copy(x_.pixel(first.n, top + y * dilation.y, left + x * dilation.x) + channels_.begin,
-                 to + place, bytes);
-            done = place + bytes;
-          }
-        pad(to + done, kernel.y * kernel.x * length - done);
-      }
-    });
-  }
-
- private:
-  WG_INLINE void copy(const Byte* from, Byte* to, Index count) const {
-    for (Index i = 0; i < count; i += kBytes) write(to + i, x_.bytes(from + i));
-  }
-  WG_INLINE void pad(Byte* to, Index count) const {
-    for (Index i = 0; i < count; i += kBytes) write(to + i, zero_);
-  }
-
-  const Levels x_;
-  const Window window_;
-  const Range channels_;
-  const Bytes zero_;
-};
-
 class Direct {
  public:
   Direct(const IntegerConvolution& conv, const Layout& layout, const Word* packed)
@@ -143,7 +95,8 @@ class Direct {
   // The pixels and the columns are those of the bundle.
   void multiply(Index bundle, Range pixels, Range columns) const {
     const Index rows = pixels.size(), depth = layout_.depth, within = bundle % layout_.bundles;
-    const Index quads = round_up(rows * depth + 2 * kLanes, kLine), of_sums = rows * kSumColumns;
+    const Index quads = round_up(rows * depth + Outliers::kQuadsAtOnce, kLine),
+                of_sums = rows * kSumColumns;
     Word* const sums = reinterpret_cast<Word*>(
         scratch(of_sums + quads + rows * layout_.merged + Outliers::words_for(quads)));
     Word *const a = sums + of_sums, *const row_totals = a + quads;
@@ -151,15 +104,15 @@ class Direct {
 
     const Index first = bundle / layout_.bundles * (conv_.y.pixels / layout_.sets) + pixels.begin;
     const Index channels = layout_.merged * layout_.channels;
-    Patches(conv_, {within * channels, (within + 1) * channels})
-        .gather(Cursor(first, conv_.height, conv_.width), rows, reinterpret_cast<Byte*>(a),
-                4 * depth);
+    Patches(conv_, {within * channels, (within + 1) * channels}, depth)
+        .gather(Cursor(first, conv_.height, conv_.width), rows, a);
     if (conv_.has_filter_zeros) add_up_rows(a, rows, row_totals);
-    const auto [factors, centre] = prepare(a, rows, outliers);
+    const auto [kernel, centre] = prepare(a, rows, outliers);
 
     for (Index begin = columns.begin; begin < columns.end; begin += kSumColumns) {
       const Index end = min(begin + kSumColumns, columns.end), origin = within * layout_.columns;
       const Range filters{origin + begin, origin + end};
+      conv_.y.prefetch({first, first + rows}, filters);
       Word start[kSumColumns];
       conv_.start(start, filters, centre, packed_ + bundle * layout_.columns + begin, terms());
       for (Index column = begin; column < end; column += kPanel) {
@@ -176,7 +129,7 @@ class Direct {
                                      depth,
                                      vectors,
                                      lookahead(Address(b + words), words, rows, depth)};
-        multiply_integers(factors, product);
+        kernel(product);
         outliers.add_to(product);
       }
       if (conv_.has_filter_zeros) subtract_filter_zeros(sums, rows, filters, row_totals, centre);
@@ -186,7 +139,7 @@ class Direct {
 
  private:
   struct Prepared {
-    Factors factors;
+    IntegerKernel kernel;
     int centre;
   };
 
@@ -194,14 +147,15 @@ class Direct {
 
   Prepared prepare(Word* a, Index rows, Outliers& outliers) const {
     if (prefers_small_bytes()) {
-      if (!can_saturate_) return {Factors::kSmallBytes, 0};
+      if (!can_saturate_) return {kernel_for(Factors::kSmallBytes), 0};
       const int centre = int(max(0, conv_.zero_point - kHighestZeroPoint));
-      if (outliers.take_from(a, rows, layout_.depth, centre)) return {Factors::kSmallBytes, centre};
+      if (outliers.take_from(a, rows, layout_.depth, centre))
+        return {kernel_for(Factors::kSmallBytes), centre};
     }
     const int centre = byte_centre();
     for (Index at = 0; centre && at < rows * layout_.depth; at += kLanes)
       write(a + at, read<Bytes>(a + at) - Byte(centre));
-    return {Factors::kBytes, centre};
+    return {kernel_for(Factors::kBytes), centre};
   }
 
   // The sum of each group's levels in each row.

@@ -13,7 +13,7 @@ Index size_of_line(const View& result, int axis) {
 }
 
 // NaN takes the lowest level.
-WG_INLINE Words nearest_within(Vec steps, Vec lowest, Vec highest) {
+WG_INLINE Vec within(Vec steps, Vec lowest, Vec highest) {
 #if defined(__AVX512F__)
   steps = _mm512_maskz_max_ps(0xffff, steps, lowest);
 #elif defined(__x86_64__)
@@ -21,7 +21,7 @@ WG_INLINE Words nearest_within(Vec steps, Vec lowest, Vec highest) {
 #else
   steps = vmaxnmq_f32(steps, lowest);
 #endif
-  return nearest_words(at_most(steps, highest));
+  return at_most(steps, highest);
 }
 
 WG_INLINE Vec scaled(const Word* sums, Vec scale, Vec bias) {
@@ -31,10 +31,10 @@ WG_INLINE Vec scaled(const Word* sums, Vec scale, Vec bias) {
 }  // namespace
 
 Finisher::Rounding::Rounding(Arguments& arguments) {
-  scale = float(arguments.real());
+  scale = splat(float(arguments.real()));
   zero_point = int(arguments.integer(0, 255));
-  lowest = float(arguments.integer(0, 255) - zero_point);
-  highest = float(arguments.integer(0, 255) - zero_point);
+  lowest = splat(float(arguments.integer(0, 255) - zero_point));
+  highest = splat(float(arguments.integer(0, 255) - zero_point));
 }
 
 Finisher::Finisher(Arguments& arguments, const View& result)
@@ -107,22 +107,27 @@ void Finisher::store_levels(const Word* sums, Index stride, Range pixels, Range 
   const bool rounds_product = rounds_product_, has_table = has_table_;
   const Shorts zero_point = Shorts{} + std::uint16_t(result.zero_point);
   for (Index pixel = pixels.begin; pixel < pixels.end; ++pixel, sums += stride) {
-    Words steps[4]{};
-    WG_UNROLL for (int v = 0; v < Vectors; ++v) {
-      Vec value = scaled(sums + v * kLanes, scale[v], bias[v]);
-      if constexpr (Adds) {
-        if (rounds_product) {
-          const Words rounded =
-              nearest_within(value, splat(product.lowest), splat(product.highest));
-          value = settled(floats_of(rounded) * product.scale);
-        }
-        const Words other =
-            residual.words(residual.pixel(0, 0, pixel) + columns.begin + v * kLanes);
-        value += settled(floats_of(other - Word(added.zero_point)) * added.scale);
-        value /= result.scale;
+    // Each step takes all vectors in turn, for a vector's steps wait for each other.
+    Vec values[Vectors];
+    const auto for_each = [&](const auto& step) WG_LAMBDA {
+      WG_UNROLL for (int v = 0; v < Vectors; ++v) values[v] = settled(step(values[v], v));
+    };
+    WG_UNROLL for (int v = 0; v < Vectors; ++v) values[v] =
+        scaled(sums + v * kLanes, scale[v], bias[v]);
+    if constexpr (Adds) {
+      if (rounds_product) {
+        for_each([&](Vec x, int) WG_LAMBDA { return within(x, product.lowest, product.highest); });
+        for_each([&](Vec x, int) WG_LAMBDA { return floats_of(nearest_words(x)) * product.scale; });
       }
-      steps[v] = nearest_within(value, splat(result.lowest), splat(result.highest));
+      const Byte* others = residual.pixel(0, 0, pixel) + columns.begin;
+      for_each([&](Vec x, int v) WG_LAMBDA {
+        const Words steps = residual.words(others + v * kLanes) - Word(added.zero_point);
+        return (x + settled(floats_of(steps) * added.scale)) / result.scale;
+      });
     }
+    Words steps[4]{};
+    WG_UNROLL for (int v = 0; v < Vectors; ++v) steps[v] =
+        nearest_words(within(values[v], result.lowest, result.highest));
     Bytes levels = bytes_of(steps, zero_point);
     levels = has_table ? table_(levels) : levels ^ y.flip;
     Byte* to = y.pixel(0, 0, pixel) + columns.begin;
@@ -132,6 +137,14 @@ void Finisher::store_levels(const Word* sums, Index stride, Range pixels, Range 
       const Bytes spilled = levels;
       copy_bytes(reinterpret_cast<const Byte*>(&spilled), to, columns.size());
     }
+  }
+}
+
+void Finisher::prefetch(Range pixels, Range columns) const {
+  if (!levels_.data) return;
+  for (Index pixel = pixels.begin; pixel < pixels.end; ++pixel) {
+    prefetch_to_write(Address(levels_.pixel(0, 0, pixel) + columns.end - 1));
+    if (residual_.data) WG_ISA::prefetch(Address(residual_.pixel(0, 0, pixel) + columns.end - 1));
   }
 }
 

@@ -38,12 +38,15 @@ class Finisher {
   // `sums` has a row for each of the pixels, and in it whole vectors of up to kSumColumns columns.
   void finish(const Word* sums, Index stride, Range pixels, Range columns) const;
 
+  // Fetches what that will touch, while the sums are computed.
+  void prefetch(Range pixels, Range columns) const;
+
   const Index pixels, channels;
 
  private:
   // To the levels of a tensor. The bounds count steps from the zero point.
   struct Rounding {
-    float scale, lowest, highest;
+    Vec scale, lowest, highest;
     int zero_point;
 
     Rounding() = default;

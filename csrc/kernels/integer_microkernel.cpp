@@ -136,11 +136,11 @@ bool prefers_small_bytes() {
   return !std::is_same_v<SmallQuads, WidenedQuads> && !has_dot_instructions();
 }
 
-void multiply_integers(Factors factors, const IntegerProduct& product) {
+IntegerKernel kernel_for(Factors factors) {
   if (factors == Factors::kShorts)
-    return has_dot_instructions() ? multiply<DottedPairs>(product) : multiply<Pairs>(product);
-  if (has_dot_instructions()) return multiply<DottedQuads>(product);
-  factors == Factors::kSmallBytes ? multiply<SmallQuads>(product) : multiply<WidenedQuads>(product);
+    return has_dot_instructions() ? multiply<DottedPairs> : multiply<Pairs>;
+  if (has_dot_instructions()) return multiply<DottedQuads>;
+  return factors == Factors::kSmallBytes ? multiply<SmallQuads> : multiply<WidenedQuads>;
 }
 
 }  // namespace wingrad::WG_ISA

@@ -30,7 +30,8 @@ struct IntegerProduct {
   Lookahead next_b;
 };
 
-void multiply_integers(Factors factors, const IntegerProduct& product);
+using IntegerKernel = void (*)(const IntegerProduct&);
+IntegerKernel kernel_for(Factors factors);
 
 // For the `next_b` of a product of this size.
 WG_INLINE Lookahead lookahead(Address next, Index words, Index rows, Index depth) {

@@ -18,42 +18,45 @@ class Outliers {
  public:
   // An outlier costs about three quads' time. With more than a fifth, it is quicker to widen them
   // all.
-  static constexpr Index most_among(Index quads) { return quads / 5 + 2 * kLanes; }
+  static constexpr Index most_among(Index quads) { return quads / 5; }
+  static constexpr Index kQuadsAtOnce = 64;
   static constexpr Index words_for(Index quads) {
-    return (most_among(quads) + kLanes) * sizeof(Outlier) / sizeof(Word);
+    return (most_among(quads + kGrace) + kQuadsAtOnce) * sizeof(Outlier) / sizeof(Word);
   }
 
   explicit Outliers(Word* memory) : list_(reinterpret_cast<Outlier*>(memory)) {}
 
-  // Subtracts `centre` from the levels of `a`, which is [rows][depth] and a vector more, and takes
-  // its outliers out. If they are too many, it returns false and has changed nothing.
-  bool take_from(Word* a, Index rows, Index depth, int centre) {
+  // Subtracts `centre` from the levels of `a`, which is [rows][depth] and kQuadsAtOnce more, and
+  // takes its outliers out. If they are too many, it returns false and has changed nothing.
+  __attribute__((noinline)) bool take_from(Word* a, Index rows, Index depth, int centre) {
     const Index quads = rows * depth;
-    const Shorts low = Shorts{} + std::uint16_t(centre);
+    const Bytes low = Bytes{} + Byte(centre);
+    Outlier* const list = list_;
     Index count = 0;
-    write(a + quads, Bytes{} + Byte(centre));
-    for (Index at = 0; at < quads; at += kLanes) {
-      const Quads levels = Quads::of_unsigned(read<Words>(a + at));
-      const Shorts even = levels.even - low, odd = levels.odd - low;
-      const Words signs = Words(even | odd | (256 - even - odd)) & 0x80008000;
-      if (__builtin_expect(!any(signs != 0), 1)) continue;
-      for (Word lanes = nonzero_lanes(Vec(signs != 0)); lanes; lanes &= lanes - 1) {
-        const int lane = __builtin_ctz(lanes);
-        const Word place = Word(at + lane), row = place / Word(depth);
-        list_[count++] = {row, Word(place - row * depth), Words(even)[lane], Words(odd)[lane]};
-      }
-      if (count > most_among(min(quads, at + 256))) return false;
+    for (int i = 0; i < kQuadsAtOnce; i += kLanes) write(a + quads + i, low);
+    for (Index at = 0; at < quads; at += kQuadsAtOnce) {
+      std::uint64_t found = 0;
+      WG_UNROLL for (int i = 0; i < kQuadsAtOnce; i += kLanes) found |=
+          std::uint64_t(outlying_lanes(read<Bytes>(a + at + i), low)) << i;
+      for (; found; found &= found - 1) list[count++].step = Word(at + __builtin_ctzll(found));
+      if (count > most_among(min(quads, at) + kGrace)) return false;
     }
-    if (centre)
-      for (Index at = 0; at < quads; at += kLanes)
-        write(a + at, read<Bytes>(a + at) - Byte(centre));
-    for (Index i = 0; i < count; ++i) write(a + list_[i].row * depth + list_[i].step, Word(0));
+    for (Outlier* each = list; each < list + count; ++each) {
+      const Word place = each->step, row = place / Word(depth), quad = read<Word>(a + place);
+      const auto pair = [&](Word levels) WG_LAMBDA {
+        return ((levels & 0xff) - centre) % 0x10000 | ((levels >> 16 & 0xff) - centre) << 16;
+      };
+      *each = {row, Word(place - row * depth), pair(quad), pair(quad >> 8)};
+      write(a + place, Word(centre) * 0x01010101);
+    }
+    for (Index at = 0; centre && at < quads; at += kLanes) write(a + at, read<Bytes>(a + at) - low);
     count_ = count;
     return true;
   }
 
   // Adds what they contribute to a product that has been computed without them.
   void add_to(const IntegerProduct& product) const {
+    if (!count_) return;
     with_constant<kVectors>(product.vectors, [&](auto vectors) WG_LAMBDA {
       const Word* const b = product.b;
       Word* const c = product.c;
@@ -70,6 +73,25 @@ class Outliers {
   }
 
  private:
+  static constexpr Index kGrace = 512;  // quads, so that a few at the start do not decide
+
+  // A bit for each quad with a level below `low`, or with a pair that is over 256 above it.
+  static WG_INLINE Word outlying_lanes(Bytes levels, Bytes low) {
+#if defined(__AVX2__)
+    const Register x = Register(levels), bound = Register(low), ones = Register(Bytes{} + 1);
+    const Register pairs = WG_X86(maddubs_epi16)(WG_X86(subs_epu8)(x, bound), ones);
+    const Words excess = Words(WG_X86(subs_epu16)(pairs, Register(Shorts{} + 256))) |
+                         Words(WG_X86(subs_epu8)(bound, x));
+#if defined(__AVX512F__)
+    return _mm512_test_epi32_mask(Register(excess), Register(excess));
+#else
+    return _mm256_movemask_ps(Vec(excess == 0)) ^ 0xff;
+#endif
+#else
+    return 0;  // no other build multiplies with saturation
+#endif
+  }
+
   struct Outlier {
     Word row, step, even, odd;
   };

@@ -15,7 +15,7 @@ namespace wingrad::WG_ISA {
 namespace {
 
 constexpr int kOutputs = 4, kPoints = 6, kTaps = 3, kCentre = 128;
-constexpr Index kStepsAtOnce = 1024 / kPanel;  // whose transformed weights stay in L1
+constexpr Index kStepsAtOnce = 48;  // whose transformed weights stay in L1
 constexpr Index kMostTiles = 32, kMostTransformedWords = 80 * 1024;
 
 // The most that a filter's |w - f| may add up to, and the pairs of channels for which any do.
@@ -30,24 +30,28 @@ WG_INLINE void transform_input(const Shorts (&d)[kPoints], Shorts (&v)[kPoints])
   v[5] = d[5] - d[3] - (odd << 2);
 }
 
-// The filter's polynomial at one point, times 6, -2, -2, 1, 1 and 6. It grows at most sevenfold.
+// The filter's polynomial at one point. It grows at most sevenfold.
 template <int Point>
 WG_INLINE Shorts weight_at(Shorts g0, Shorts g1, Shorts g2) {
-  if constexpr (Point == 0 || Point == 5) return (Point ? g2 : g0) * 6;
-  if constexpr (Point == 1 || Point == 2)
-    return (Point == 1 ? g0 + g2 + g1 : g0 + g2 - g1) * 0xfffe;
-  const Shorts even = g0 + (g2 << 2), odd = g1 + g1;
-  return Point == 3 ? even + odd : even - odd;
+  if constexpr (Point == 0 || Point == 5) return Point ? g2 : g0;
+  const Shorts even = g0 + (Point < 3 ? g2 : g2 << 2), odd = Point < 3 ? g1 : g1 + g1;
+  return Point % 2 ? even + odd : even - odd;
 }
 
-// 24 times the outputs.
+template <int Point = 0, class Body>
+WG_INLINE void for_each_point(const Body& body) {
+  body(std::integral_constant<int, Point>());
+  if constexpr (Point + 1 < kPoints) for_each_point<Point + 1>(body);
+}
+
+// 24 times the outputs, for the points' factors are 1/4, -1/6, -1/6, 1/24, 1/24 and 1.
 WG_INLINE void transform_output(const Words (&m)[kPoints], Words (&y)[kOutputs]) {
-  const Words sum_1 = (m[1] + m[2]) << 1, difference_1 = (m[1] - m[2]) << 1;
-  const Words sum_2 = m[3] + m[4], difference_2 = (m[3] - m[4]) << 1;
-  y[0] = m[0] + sum_1 + sum_2;
-  y[1] = difference_1 + difference_2;
-  y[2] = sum_1 + (sum_2 << 2);
-  y[3] = difference_1 + ((difference_2 + m[5]) << 2);
+  const Words sum_1 = (m[1] + m[2]) << 2, difference_1 = (m[1] - m[2]) << 2;
+  const Words sum_2 = m[3] + m[4], difference_2 = m[3] - m[4];
+  y[0] = m[0] * 6 + sum_2 - sum_1;
+  y[1] = difference_2 + difference_2 - difference_1;
+  y[2] = (sum_2 << 2) - sum_1;
+  y[3] = ((m[5] * 3 + difference_2) << 3) - difference_1;
 }
 
 WG_INLINE Words divided_by_576(Words y) {
@@ -138,60 +142,63 @@ class Block {
     }
   }
 
-  // One row of points, for some steps of a panel that is `width` columns wide.
-  template <int Row>
-  void transform_weights(const Word* packed, Index steps, Index width, const int* zeros) const {
-    for (Index c = 0; c < width; c += kLanes) {
-      const Words zero = read<Words>(zeros + c);
+  // One row of points, for some steps of a panel.
+  template <int Row, int Vectors>
+  __attribute__((noinline)) void transform_weights(const Word* from, Index steps,
+                                                   const int* zeros) const {
+    constexpr Index kWidth = Vectors * kLanes;
+    Shorts of_zeros[Vectors];
+    WG_UNROLL for (int v = 0; v < Vectors; ++v) {
+      const Words zero = read<Words>(zeros + v * kLanes);
       const Shorts twice = Shorts(zero << 16 | (zero & 0xffff));
-      const Shorts of_zeros = weight_at<Row>(twice, twice, twice);
-      const Word* from = packed + c;
-      Word* to = weights_ + c;
-      for (Index step = 0; step < steps; ++step, from += 9 * width, to += width) {
-        Shorts g[kTaps];
-        WG_UNROLL for (int j = 0; j < kTaps; ++j) {
-          const auto tap = [&](int i)
-                               WG_LAMBDA { return read<Shorts>(from + (3 * i + j) * width); };
-          g[j] = weight_at<Row>(tap(0), tap(1), tap(2)) - of_zeros;
-        }
-        write(to, weight_at<0>(g[0], g[1], g[2]));
-        write(to + kWeightStride, weight_at<1>(g[0], g[1], g[2]));
-        write(to + 2 * kWeightStride, weight_at<2>(g[0], g[1], g[2]));
-        write(to + 3 * kWeightStride, weight_at<3>(g[0], g[1], g[2]));
-        write(to + 4 * kWeightStride, weight_at<4>(g[0], g[1], g[2]));
-        write(to + 5 * kWeightStride, weight_at<5>(g[0], g[1], g[2]));
+      of_zeros[v] = weight_at<Row>(twice, twice, twice);
+    }
+    for (Word *to = weights_, *end = to + steps * kWidth; to < end;
+         from += 9 * kWidth, to += kWidth) {
+      Shorts g[Vectors][kTaps];
+      WG_UNROLL for (int v = 0; v < Vectors; ++v) WG_UNROLL for (int j = 0; j < kTaps; ++j) {
+        const auto tap = [&](int i) WG_LAMBDA {
+          return read<Shorts>(from + (kTaps * i + j) * kWidth + v * kLanes);
+        };
+        g[v][j] = weight_at<Row>(tap(0), tap(1), tap(2)) - of_zeros[v];
       }
+      for_each_point([&](auto point) WG_LAMBDA {
+        WG_UNROLL for (int v = 0; v < Vectors; ++v) write(
+            to + point * kWeightStride + v * kLanes, weight_at<point>(g[v][0], g[v][1], g[v][2]));
+      });
     }
   }
 
   void multiply(const Word* packed, Range panel, Range steps) const {
     static constexpr Word kZeros[kPanel]{};
+    const IntegerKernel multiply_pairs = kernel_for(Factors::kShorts);
     const Index vectors = ceil_div(panel.size(), kLanes), width = vectors * kLanes;
     for (Index step = steps.begin; step < steps.end; step += kStepsAtOnce) {
       const Index count = min(kStepsAtOnce, steps.end - step), words = 9 * width * count;
       const Word* taps = packed + 9 * width * step;
       for (int row = 0; row < kPoints; ++row) {
-        with_constant<kPoints>(row + 1, [&](auto counted) {
-          transform_weights<counted - 1>(taps, count, width, conv_.filter_zeros.from(panel.begin));
+        with_constant<kPoints>(row + 1, [&](auto rows) WG_LAMBDA {
+          with_constant<kVectors>(vectors, [&](auto vectors) WG_LAMBDA {
+            transform_weights<decltype(rows)::value - 1, vectors>(
+                taps, count, conv_.filter_zeros.from(panel.begin));
+          });
         });
         for (int point = row * kPoints; point < (row + 1) * kPoints; ++point) {
           Word* sums = sums_ + point * sum_stride_;
           const bool is_first = step == steps.begin;
           const Index ahead = words / (kPoints * kPoints);
-          multiply_integers(
-              Factors::kShorts,
-              {inputs_ + point * point_stride_ + step, weights_ + point % kPoints * kWeightStride,
-               is_first ? kZeros : sums, sums, tile_stride_, is_first ? 0 : kPanel, kPanel, tiles_,
-               count, vectors,
-               lookahead(Address(taps + words) + point * ahead * sizeof(Word), ahead, tiles_,
-                         count)});
+          multiply_pairs({inputs_ + point * point_stride_ + step,
+                          weights_ + point % kPoints * kWeightStride, is_first ? kZeros : sums,
+                          sums, tile_stride_, is_first ? 0 : kPanel, kPanel, tiles_, count, vectors,
+                          lookahead(Address(taps + words) + point * ahead * sizeof(Word), ahead,
+                                    tiles_, count)});
         }
       }
     }
   }
 
   // Adds to `start`, or without one to the outputs so far.
-  void transform_outputs(Index vectors, const Word* start) const {
+  __attribute__((noinline)) void transform_outputs(Index vectors, const Word* start) const {
     const Index sum_stride = sum_stride_;
     for (Index tile = 0; tile < tiles_; ++tile)
       for (Index c = 0; c < vectors * kLanes; c += kLanes) {

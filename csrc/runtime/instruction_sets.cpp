@@ -77,31 +77,27 @@ static Extensions extensions_of(const Kernels* build) {
 #endif
 }
 
-static Index active_index() {
-  const auto& builds = supported_kernels();
-  return std::find(builds.begin(), builds.end(), active.load()) - builds.begin();
-}
-
 static const Extensions& active_extensions() {
   static const std::vector<Extensions> all = [] {  // cpuid takes microseconds in a virtual machine
     std::vector<Extensions> found;
     for (const Kernels* build : supported_kernels()) found.push_back(extensions_of(build));
     return found;
   }();
-  return all[active_index()];
+  return all[active_build()];
 }
 
-static std::atomic<bool> emulates_dots{false};
+Index active_build() {
+  const auto& builds = supported_kernels();
+  return std::find(builds.begin(), builds.end(), active.load()) - builds.begin();
+}
 
-bool has_dot_instructions() { return active_extensions().byte_dots; }
+static std::atomic<bool> are_dots_allowed{true}, is_bfloat16_emulated{false};
 
-bool emulates_dot_instructions() { return emulates_dots; }
+bool has_dot_instructions() { return are_dots_allowed && active_extensions().byte_dots; }
 
-void set_emulates_dot_instructions(bool value) { emulates_dots = value; }
+bool allow_dot_instructions(bool value) { return are_dots_allowed.exchange(value); }
 
-bool multiplies_bytes() { return has_dot_instructions() || emulates_dots; }
-
-Index kernel_mode() { return active_index() << 1 | multiplies_bytes(); }
+bool emulate_bfloat16(bool value) { return is_bfloat16_emulated.exchange(value); }
 
 static std::atomic<bool> allows_bfloat16{false};
 static thread_local bool suspends_bfloat16 = false;
@@ -115,7 +111,7 @@ bool suspend_bfloat16(bool value) { return std::exchange(suspends_bfloat16, valu
 bool multiplies_bfloat16() {
   if (!allows_bfloat16 || suspends_bfloat16) return false;
   // The avx512 build has the instructions themselves, and no emulation.
-  return active_kernels().lanes == 16 ? has_bfloat16_instructions() : emulates_dot_instructions();
+  return active_kernels().lanes == 16 ? has_bfloat16_instructions() : is_bfloat16_emulated.load();
 }
 
 // AMD's family 19h without AVX-512 is the Zen 3.

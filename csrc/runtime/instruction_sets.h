@@ -12,21 +12,18 @@ const std::vector<const Kernels*>& supported_kernels();
 
 const Kernels& active_kernels();
 void set_active_kernels(const Kernels& kernels);
+// Its place in that list. Launch records and packed weights serve only the build that made them.
+Index active_build();
 
 // Whether the active build can use 8-bit dot products on this processor: AVX512-VNNI, AVX-VNNI or
 // Arm's dotprod.
 bool has_dot_instructions();
 
-// For tests: kernels that are written around such an instruction run without it too, emulating it.
-bool emulates_dot_instructions();
-void set_emulates_dot_instructions(bool emulates);
+// For tests, so that a processor with them runs the other kernels too. Returns the former setting.
+bool allow_dot_instructions(bool allows);
 
-// Whether integer products take their factors as bytes, for the instruction or for its emulation.
-bool multiplies_bytes();
-
-// One number for the build and all the switches above. Launch records and packed weights serve only
-// in the mode in which they were made.
-Index kernel_mode();
+// For tests: builds without bfloat16 instructions emulate them. Likewise.
+bool emulate_bfloat16(bool emulates);
 
 // Whether the active build can use AVX-512 BF16 on this processor.
 bool has_bfloat16_instructions();

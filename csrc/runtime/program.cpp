@@ -29,7 +29,6 @@ Program::Program(std::vector<Index> words, std::vector<Patch> patches,
                  std::vector<Launch> launch_records, std::vector<BufferRecord> buffer_records,
                  const std::vector<Life>& lives)
     : build(active_kernels()),
-      mode(kernel_mode()),
       launches(std::move(launch_records)),
       buffers(std::move(buffer_records)),
       words_(std::move(words)),

@@ -51,8 +51,7 @@ class Program {
   // All that a new size costs.
   std::shared_ptr<const Sized> at_sizes(const std::vector<Index>& values) const;
 
-  const Kernels& build;
-  const Index mode;  // the kernel_mode() that its launches and packed weights are made for
+  const Kernels& build;  // whose vectors its packed weights are laid out for
   const std::vector<Launch> launches;
   const std::vector<BufferRecord> buffers;
 

@@ -12,7 +12,7 @@ import faulthandler
 import mmap
 import sys
 from collections import Counter, defaultdict
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 from unittest import mock
@@ -22,6 +22,7 @@ import numpy as np
 import wingrad as wg
 import wingrad.nn.functional as F
 from kernels.integers import Draws
+from kernels.switches import dot_instructions, emulating_bfloat16
 from wingrad.backends.cpu import _native, runtime
 from wingrad.backends.cpu.launches import Launches
 from wingrad.backends.cpu.routine import Routine
@@ -424,8 +425,8 @@ def fuzz(seeds, tries=16):
         programs, calls = Programs(seed), Calls(seed)
         wg.set_num_threads(calls.pick(1, 2, 3, 7))
         wg.set_float32_matmul_precision("medium" if seed % 2 else "highest")
-        emulation = runtime.emulating_dot_instructions() if seed % 2 else nullcontext()
-        with runtime.use_instruction_set(calls.pick(*runtime.instruction_sets())), emulation:
+        switch = emulating_bfloat16() if seed % 2 else dot_instructions(seed % 4 == 0)
+        with runtime.use_instruction_set(calls.pick(*runtime.instruction_sets())), switch:
             with overheard() as recorded:
                 for name in (name for name in vars(Programs) if not name.startswith("_")):
                     print(seed, name, flush=True)

@@ -11,6 +11,7 @@ import torch
 import wingrad as wg
 import wingrad.nn.functional as F
 from kernels.harness import LAYOUTS, assert_close, exact, norm, normal
+from kernels.switches import emulating_bfloat16
 from wingrad import nn
 from wingrad.backends.cpu import runtime
 from wingrad.core.tensor import from_array
@@ -30,7 +31,7 @@ def precision(name):
 def medium(each_build):
     if runtime.instruction_set() == "avx512" and not runtime.has_bfloat16_products():
         pytest.skip("this build has no emulation, and this processor no AVX-512 BF16")
-    with runtime.emulating_dot_instructions(), precision("medium"):
+    with emulating_bfloat16(), precision("medium"):
         yield
 
 

@@ -8,6 +8,8 @@ import pytest
 import wingrad as wg
 from kernels.calls import overheard
 from kernels.integers import DTYPES, Draws, exact_conv
+from kernels.switches import dot_instructions
+from wingrad.backends.cpu import _native
 from wingrad.core.dispatch import apply
 from wingrad.core.op import plan
 from wingrad.ops.activations import GELU, RELU
@@ -16,7 +18,13 @@ from wingrad.ops.fused import Formula
 from wingrad.ops.fused_integer import QUANTIZED_CONV, QUANTIZED_MATMUL, Levels, Requantization
 from wingrad.ops.quantization import INTEGER_CONV, INTEGER_MATMUL, LOOK_UP
 
-pytestmark = pytest.mark.usefixtures("each_build")
+
+@pytest.fixture(autouse=True, params=[False, True], ids=["plain", "dots"])
+def _each_way_of_multiplying(each_build, request):
+    if request.param and not _native.has_dot_instructions():
+        pytest.skip("neither VNNI nor dotprod")
+    with dot_instructions(request.param):
+        yield
 
 
 def plain(rank=2, padding=1, stride=1, dilation=1, groups=1, algorithm="auto"):

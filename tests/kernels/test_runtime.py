@@ -16,7 +16,7 @@ import wingrad as wg
 import wingrad.nn.functional as F
 from kernels.harness import native, normal
 from kernels.pool import allocate
-from wingrad.backends.cpu import _native, runtime
+from wingrad.backends.cpu import runtime
 from wingrad.ops.linalg import MATMUL
 
 X, WEIGHT = normal((4, 35, 19, 17), 0), normal((37, 35, 3, 3), 1)
@@ -194,16 +194,6 @@ def test_the_instruction_set_returns_after_an_error():
     with pytest.raises(KeyError), runtime.use_instruction_set(runtime.instruction_sets()[-1]):
         raise KeyError
     assert runtime.instruction_set() == before
-
-
-def test_emulation_makes_any_processor_multiply_bytes(each_instruction_set):
-    has_instruction, mode = _native.has_dot_instructions(), _native.kernel_mode()
-    assert not (has_instruction and runtime.instruction_set() == "sse2")
-    with runtime.emulating_dot_instructions():
-        assert _native.multiplies_bytes()
-        assert _native.has_dot_instructions() == has_instruction
-        assert has_instruction or _native.kernel_mode() != mode
-    assert (_native.multiplies_bytes(), _native.kernel_mode()) == (has_instruction, mode)
 
 
 def test_weights_that_change_under_another_build_are_packed_for_each():

@@ -37,7 +37,6 @@ class _Packer:
     form: Form
     lanes: int
     panel: int
-    mode: int  # what was packed in one `kernel_mode` is not found in another
 
     @property
     def unpack(self) -> Callable[[Array, Array], None] | None:
@@ -78,7 +77,7 @@ def _parts(whole: View) -> tuple[View, View]:
 
 def packed_for(launches: Launches, form: Form, weight: View) -> tuple[View, View]:
     """The packed weight, and two flags: whether it is masked, and whether it is not finite."""
-    packer = _Packer(form, _native.lanes(), _native.panel(), _native.kernel_mode())
+    packer = _Packer(form, _native.lanes(), _native.panel())
     return _parts(launches.packed(weight, LINE + form.packed_size, packer))
 
 

@@ -57,13 +57,13 @@ class Routine:
         self._dying = _dying_at(launches.host_steps, returned)
         self._numbers: dict[Buffer, int] = {}
         self._formulas: dict[Dim, int] = {}
-        self._mode = _native.kernel_mode()
+        self._build = _native.active_build()
         self.program = self._compile(launches)
 
     @property
     def is_current(self) -> bool:
-        """Whether the instruction set and its switches are as they were when it was recorded."""
-        return self._mode == _native.kernel_mode()
+        """Whether the instruction set is the same as when it was recorded."""
+        return self._build == _native.active_build()
 
     def _compile(self, launches: Launches) -> _native.Program:
         words, numbers, successors = launches.words, self._numbers, _successors(launches)

@@ -61,25 +61,6 @@ def _set_instruction_set(name: str) -> None:
     plan.cache_clear()
 
 
-@contextmanager
-def emulating_dot_instructions() -> Iterator[None]:
-    """For tests: run the kernels that need a dot product instruction, even where there is none.
-
-    It holds for the whole process. No other thread may be computing meanwhile.
-    """
-    previous = _native.emulates_dot_instructions()
-    _set_emulation(True)
-    try:
-        yield
-    finally:
-        _set_emulation(previous)
-
-
-def _set_emulation(emulates: bool) -> None:
-    _native.set_emulates_dot_instructions(emulates)
-    plan.cache_clear()
-
-
 def has_bfloat16_products() -> bool:
     """Whether the precision "medium" has an effect on this processor, with the kernels in use."""
     return _native.has_bfloat16_instructions()
