@@ -85,11 +85,11 @@ def test_scales_must_fit_the_axis():
 class Network(nn.Module):
     """It has a part of each of ResNet, EfficientNet, DenseNet, Inception and U-Net."""
 
-    def __init__(self):
+    def __init__(self, up):
         super().__init__()
         self.stem, self.block = nn.Conv2d(3, 12, 3, 2, 1), nn.Conv2d(12, 12, 3, padding=1)
         self.depthwise, self.gate = nn.Conv2d(12, 12, 5, 1, 2, groups=12), nn.Conv2d(12, 12, 1)
-        self.norm, self.up = nn.BatchNorm2d(24), nn.ConvTranspose2d(24, 6, 2, 2)
+        self.norm, self.up = nn.BatchNorm2d(24), up
         self.head = nn.Linear(6, 10)
 
     def forward(self, x):
@@ -153,7 +153,10 @@ def test_a_static_network_stays_in_bytes_and_gives_the_same_on_every_processor(
 ):
     wg.manual_seed(0)
     x = normal(np.random.default_rng(0), 4, 3, 29, 35)
-    path = quantized_by_onnx_runtime(Network(), x, tmp_path, form, dtype)
+    up = nn.ConvTranspose2d(24, 6, 2, 2)
+    if form == "QOperator":  # it has no operator for that, and a float product depends on the FMA
+        up = nn.Sequential(nn.Conv2d(24, 6, 1), nn.Upsample(scale_factor=2))
+    path = quantized_by_onnx_runtime(Network(up), x, tmp_path, form, dtype)
     found = []
     for name in runtime.instruction_sets():
         with runtime.use_instruction_set(name), wg.no_grad():
@@ -170,10 +173,9 @@ def test_a_static_network_stays_in_bytes_and_gives_the_same_on_every_processor(
         assert_rarely_a_step_apart(found[0][0], reference[0])
         np.testing.assert_allclose(found[0][1], reference[1], 0, np.ptp(reference[1]) / 200)
     assert all(is_native(n.op, [v.spec for v in n.inputs], n.attrs) for n in steps(program))
-    if form == "QDQ":  # the other form has no operator for a transposed convolution
-        floats = [node.kind for node in steps(program) if node.output.spec.dtype is wg.float32]
-        assert floats == ["dequantize"] * 3  # the gate, and the two results
-        assert kinds(program)["quantized_conv"] == 5
+    floats = [node.kind for node in steps(program) if node.output.spec.dtype is wg.float32]
+    assert floats == ["dequantize"] * 3  # the gate, and the two results
+    assert kinds(program)["quantized_conv"] == 5
 
 
 @pytest.mark.slow
