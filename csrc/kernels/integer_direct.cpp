@@ -12,19 +12,21 @@ constexpr Index kMostRows = 64, kMostPatchWords = 64 * 1024;
 // The packed weights. There is one set, or for a batch of matrices one for each image.
 //
 // A vector is wider than a narrow group, so `merged` neighbouring groups make one bundle, whose
-// matrix has zeros off its diagonal blocks. Each bundle is [panel][quad][column], and a patch is
-// [height][width][channel]. Before them come each filter's total, and its largest sum of a pair.
+// matrix has zeros off its diagonal blocks. Each filter's total comes first. Then each bundle has
+// the bounds for its outliers, and its weights as [panel][quad][column].
 struct Layout {
-  Index sets, groups, merged, filters, channels, taps;  // those of one group, for the middle two
-  Index bundles, columns, terms, depth;  // likewise of one bundle, for the last three
+  Index sets, groups, merged, taps;
+  Index filters, channels;      // of a group
+  Index bundles;                // of a set
+  Index columns, terms, depth;  // of a bundle
 
   Layout(Arguments& arguments, Index all_filters, Index channels, Pair kernel, Index groups)
       : sets(arguments.integer(1, INT32_MAX)),
         groups(groups),
         merged(arguments.integer(1, groups)),
+        taps(kernel.y * kernel.x),
         filters(all_filters / groups),
         channels(channels),
-        taps(kernel.y * kernel.x),
         bundles(groups / merged),
         columns(merged * filters),
         terms(checked_product(taps, merged * channels)),
@@ -33,14 +35,19 @@ struct Layout {
     require(terms <= INT32_MAX, "a sum must have fewer than 2^31 terms");
   }
 
-  Index all_filters() const { return checked_product(sets, groups * filters); }
-  Index statistics() const { return round_up(all_filters() + kLanes, kLine); }
-  Index bundle_words() const { return checked_product(round_up(columns, kLanes), depth); }
-  Index words() const { return 2 * statistics() + checked_product(sets * bundles, bundle_words()); }
-  // `bundle` counts through all sets.
-  Index panel_at(Index bundle, Index column) const {
-    return 2 * statistics() + bundle * bundle_words() + column * depth;
+  Index total_words() const {
+    return round_up(checked_product(sets, groups * filters) + kLanes, kLine);
   }
+  Index bound_words() const { return round_up(depth + Outliers::kQuadsAtOnce, kLine); }
+  // `bundle` counts through all sets.
+  Index bundle_at(Index bundle) const {
+    return total_words() +
+           checked_product(bundle, bound_words() + round_up(columns, kLanes) * depth);
+  }
+  Index panel_at(Index bundle, Index column) const {
+    return bundle_at(bundle) + bound_words() + column * depth;
+  }
+  Index words() const { return bundle_at(sets * bundles); }
 };
 
 void pack_panel(const Filters& weight, const Layout& layout, Index bundle, Index first,
@@ -66,31 +73,39 @@ void pack_panel(const Filters& weight, const Layout& layout, Index bundle, Index
 
   for (Index c = 0; c < count; c += kLanes) {
     Words totals{};
-    SignedShorts largest{};
     for (Index step = 0; step < layout.depth; ++step) {
       const Quads quads = Quads::of_signed(read<Words>(panel + step * width + c));
-      const SignedShorts pairs = SignedShorts(quads.even + quads.odd);
-      totals += pair_products(Shorts(pairs), Shorts{} + 1);
-      largest = pairs > largest ? pairs : largest, largest = -pairs > largest ? -pairs : largest;
+      totals += pair_products(quads.even + quads.odd, Shorts{} + 1);
     }
-    for (Index lane = 0; lane < min(kLanes, count - c); ++lane) {
-      Word* total = packed + bundle * layout.columns + first + c + lane;
-      total[0] = totals[lane];
-      total[layout.statistics()] = Word(max(largest[2 * lane], largest[2 * lane + 1]));
-    }
+    std::memcpy(packed + bundle * layout.columns + first + c, &totals,
+                min(kLanes, count - c) * sizeof(Word));
   }
+}
+
+void find_bounds(const Layout& layout, Index bundle, Word* packed) {
+  Word* bounds = packed + layout.bundle_at(bundle);
+  const Word* panels = packed + layout.panel_at(bundle, 0);
+  constexpr Index kSteps = 32;  // of one panel, before the next
+  for (Index first = 0; first < layout.depth; first += kSteps) {
+    const Index steps = min(kSteps, layout.depth - first);
+    WeightBound found[kSteps];
+    for (Index column = 0; column < layout.columns; column += kPanel) {
+      const Index vectors = vectors_from(column, layout.columns);
+      const Word* weights = panels + column * layout.depth + first * vectors * kLanes;
+      for (Index step = 0; step < steps; ++step)
+        for (Index v = 0; v < vectors; ++v, weights += kLanes)
+          found[step].see(read<Words>(weights));
+    }
+    for (Index step = 0; step < steps; ++step) bounds[first + step] = found[step].quad();
+  }
+  for (Index step = layout.depth; step < layout.bound_words(); ++step)
+    bounds[step] = bounds[step - layout.depth];
 }
 
 class Direct {
  public:
   Direct(const IntegerConvolution& conv, const Layout& layout, const Word* packed)
-      : conv_(conv), layout_(layout), packed_(packed) {
-    const Word* pairs = packed + layout.statistics();
-    Word largest = 0;
-    for (Index i = 0, count = layout.all_filters(); i < count; ++i)
-      largest = pairs[i] > largest ? pairs[i] : largest;
-    can_saturate_ = largest > 128;  // 255 * 128 fits
-  }
+      : conv_(conv), layout_(layout), packed_(packed) {}
 
   // The pixels and the columns are those of the bundle.
   void multiply(Index bundle, Range pixels, Range columns) const {
@@ -107,7 +122,7 @@ class Direct {
     Patches(conv_, {within * channels, (within + 1) * channels}, depth)
         .gather(Cursor(first, conv_.height, conv_.width), rows, a);
     if (conv_.has_filter_zeros) add_up_rows(a, rows, row_totals);
-    const auto [kernel, centre] = prepare(a, rows, outliers);
+    const auto [kernel, centre] = prepare(a, rows, bundle, columns.size(), outliers);
 
     for (Index begin = columns.begin; begin < columns.end; begin += kSumColumns) {
       const Index end = min(begin + kSumColumns, columns.end), origin = within * layout_.columns;
@@ -118,17 +133,14 @@ class Direct {
       for (Index column = begin; column < end; column += kPanel) {
         const Index vectors = vectors_from(column, end), words = vectors * kLanes * depth;
         const Word* b = packed_ + layout_.panel_at(bundle, column);
-        const IntegerProduct product{a,
-                                     b,
-                                     start + column - begin,
-                                     sums + column - begin,
-                                     depth,
-                                     0,
-                                     kSumColumns,
-                                     rows,
-                                     depth,
-                                     vectors,
-                                     lookahead(Address(b + words), words, rows, depth)};
+        IntegerProduct product{{a, depth},
+                               b,
+                               {start + column - begin, 0},
+                               {sums + column - begin, kSumColumns},
+                               rows,
+                               depth,
+                               vectors};
+        product.next_b = lookahead(Address(b + words), words, rows, depth);
         kernel(product);
         outliers.add_to(product);
       }
@@ -145,11 +157,14 @@ class Direct {
 
   Index terms() const { return layout_.taps * layout_.channels; }  // of one filter
 
-  Prepared prepare(Word* a, Index rows, Outliers& outliers) const {
+  Prepared prepare(Word* a, Index rows, Index bundle, Index columns, Outliers& outliers) const {
     if (prefers_small_bytes()) {
-      if (!can_saturate_) return {kernel_for(Factors::kSmallBytes), 0};
+      const Word* bounds = packed_ + layout_.bundle_at(bundle);
+      Word can_saturate = 0;
+      for (Index step = 0; step < layout_.depth; ++step) can_saturate |= bounds[step];
+      if (!can_saturate) return {kernel_for(Factors::kSmallBytes), 0};
       const int centre = int(max(0, conv_.zero_point - kHighestZeroPoint));
-      if (outliers.take_from(a, rows, layout_.depth, centre))
+      if (outliers.take_from(a, rows, layout_.depth, bounds, centre, columns))
         return {kernel_for(Factors::kSmallBytes), centre};
     }
     const int centre = byte_centre();
@@ -191,7 +206,6 @@ class Direct {
   const IntegerConvolution& conv_;
   const Layout& layout_;
   const Word* const packed_;
-  bool can_saturate_;
 };
 
 }  // namespace
@@ -202,13 +216,16 @@ WG_KERNEL(pack_integers) {
                       {weight.shape[3], weight.shape[4]}, arguments.integer(1, weight.shape[1]));
   require(layout.sets == weight.shape[0], "the shapes differ");
   Word* packed = words_in(arguments.result(), layout.words());
-  std::memset(packed, 0, 2 * layout.statistics() * sizeof(Word));
-  const Index panels = ceil_div(layout.columns, kPanel);
-  parallel_ranges(layout.sets * layout.bundles * panels, layout.terms * kPanel, 1,
-                  [&](Range range) {
-                    for (Index i = range.begin; i < range.end; ++i)
-                      pack_panel(weight, layout, i / panels, i % panels * kPanel, packed);
-                  });
+  std::memset(packed, 0, layout.total_words() * sizeof(Word));
+  const Index bundles = layout.sets * layout.bundles, panels = ceil_div(layout.columns, kPanel);
+  parallel_ranges(bundles * panels, layout.terms * kPanel, 1, [&](Range range) {
+    for (Index i = range.begin; i < range.end; ++i)
+      pack_panel(weight, layout, i / panels, i % panels * kPanel, packed);
+  });
+  parallel_ranges(bundles, layout.depth * layout.columns, 1, [&](Range range) {
+    for (Index bundle = range.begin; bundle < range.end; ++bundle)
+      find_bounds(layout, bundle, packed);
+  });
 }
 
 WG_KERNEL(convolve_integers) {

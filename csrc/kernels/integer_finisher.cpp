@@ -69,6 +69,10 @@ void Finisher::read_levels(Arguments& arguments, const View& result) {
   }
   require(rounds_product_ || residual_.data, "levels need a rounding");
   if ((has_table_ = !arguments.skips_absent())) table_ = Table(arguments.operand());
+  IntVec is_biased{};
+  for (Index c = 0; c < channels; c += kLanes)
+    is_biased |= (load(bias_.from(c)) != 0) | ~(magnitude(load(scale_.from(c))) < 1);
+  way_ = residual_.data ? Way::kAdded : any(is_biased) ? Way::kBiased : Way::kScaled;
 }
 
 void Finisher::store_sums(const Word* sums, Index stride, Range pixels, Range columns) const {
@@ -94,7 +98,7 @@ void Finisher::store_floats(const Word* sums, Index stride, Range pixels, Range 
 }
 
 // Up to one vector of bytes for each pixel.
-template <int Vectors, bool Adds>
+template <int Vectors, Finisher::Way Steps>
 void Finisher::store_levels(const Word* sums, Index stride, Range pixels, Range columns) const {
   Vec scale[Vectors], bias[Vectors];
   WG_UNROLL for (int v = 0; v < Vectors; ++v) {
@@ -106,6 +110,8 @@ void Finisher::store_levels(const Word* sums, Index stride, Range pixels, Range 
   const Rounding product = product_, added = of_residual_, result = result_;
   const bool rounds_product = rounds_product_, has_table = has_table_;
   const Shorts zero_point = Shorts{} + std::uint16_t(result.zero_point);
+  const Bytes lowest = Bytes{} + Byte(int(result.lowest[0]) + result.zero_point);
+  const Bytes highest = Bytes{} + Byte(int(result.highest[0]) + result.zero_point);
   for (Index pixel = pixels.begin; pixel < pixels.end; ++pixel, sums += stride) {
     // Each step takes all vectors in turn, for a vector's steps wait for each other.
     Vec values[Vectors];
@@ -113,8 +119,9 @@ void Finisher::store_levels(const Word* sums, Index stride, Range pixels, Range 
       WG_UNROLL for (int v = 0; v < Vectors; ++v) values[v] = settled(step(values[v], v));
     };
     WG_UNROLL for (int v = 0; v < Vectors; ++v) values[v] =
-        scaled(sums + v * kLanes, scale[v], bias[v]);
-    if constexpr (Adds) {
+        Steps == Way::kScaled ? floats_of(read<Words>(sums + v * kLanes)) * scale[v]
+                              : scaled(sums + v * kLanes, scale[v], bias[v]);
+    if constexpr (Steps == Way::kAdded) {
       if (rounds_product) {
         for_each([&](Vec x, int) WG_LAMBDA { return within(x, product.lowest, product.highest); });
         for_each([&](Vec x, int) WG_LAMBDA { return floats_of(nearest_words(x)) * product.scale; });
@@ -125,10 +132,13 @@ void Finisher::store_levels(const Word* sums, Index stride, Range pixels, Range 
         return (x + settled(floats_of(steps) * added.scale)) / result.scale;
       });
     }
+    if constexpr (Steps != Way::kScaled)
+      for_each([&](Vec x, int) WG_LAMBDA { return within(x, result.lowest, result.highest); });
     Words steps[4]{};
-    WG_UNROLL for (int v = 0; v < Vectors; ++v) steps[v] =
-        nearest_words(within(values[v], result.lowest, result.highest));
+    WG_UNROLL for (int v = 0; v < Vectors; ++v) steps[v] = nearest_words(values[v]);
     Bytes levels = bytes_of(steps, zero_point);
+    if constexpr (Steps == Way::kScaled)
+      levels = levels > lowest ? levels : lowest, levels = levels < highest ? levels : highest;
     levels = has_table ? table_(levels) : levels ^ y.flip;
     Byte* to = y.pixel(0, 0, pixel) + columns.begin;
     if (columns.size() == Vectors * kLanes) {
@@ -154,8 +164,11 @@ void Finisher::finish(const Word* sums, Index stride, Range pixels, Range column
   for (Index column = columns.begin; column < columns.end; column += kBytes, sums += kBytes) {
     const Range part{column, min(column + kBytes, columns.end)};
     with_constant<4>(ceil_div(part.size(), kLanes), [&](auto vectors) {
-      residual_.data ? store_levels<vectors, true>(sums, stride, pixels, part)
-                     : store_levels<vectors, false>(sums, stride, pixels, part);
+      if (way_ == Way::kScaled)
+        return store_levels<vectors, Way::kScaled>(sums, stride, pixels, part);
+      if (way_ == Way::kBiased)
+        return store_levels<vectors, Way::kBiased>(sums, stride, pixels, part);
+      store_levels<vectors, Way::kAdded>(sums, stride, pixels, part);
     });
   }
 }

@@ -53,12 +53,15 @@ class Finisher {
     explicit Rounding(Arguments& arguments);
   };
 
+  // With no bias and with scales below 1, no value overflows an integer, and bytes can be clamped.
+  enum class Way { kScaled, kBiased, kAdded };
+
   Finisher(Arguments& arguments, const View& result);
   void read_levels(Arguments& arguments, const View& result);
 
   void store_sums(const Word* sums, Index stride, Range pixels, Range columns) const;
   void store_floats(const Word* sums, Index stride, Range pixels, Range columns) const;
-  template <int Vectors, bool Adds>
+  template <int Vectors, Way Steps>
   void store_levels(const Word* sums, Index stride, Range pixels, Range columns) const;
 
   const Type type_;
@@ -71,6 +74,7 @@ class Finisher {
 
   Levels levels_, residual_;
   Rounding product_, of_residual_, result_;
+  Way way_;
   bool rounds_product_ = false, has_table_ = false;
   Table table_;
 };

@@ -81,8 +81,8 @@ WG_INLINE void multiply_group(const IntegerProduct& product, Index first, Lookah
   Words sums[Rows][Vectors];
   const Word* a[Rows];
   WG_UNROLL for (int row = 0; row < Rows; ++row) {
-    const Word* start = product.start + (first + row) * product.start_stride;
-    a[row] = product.a + (first + row) * product.a_stride;
+    const Word* start = product.start.row(first + row);
+    a[row] = product.a.row(first + row);
     WG_UNROLL for (int v = 0; v < Vectors; ++v) sums[row][v] = read<Words>(start + v * kLanes);
   }
   const Word* b = product.b;
@@ -100,7 +100,7 @@ WG_INLINE void multiply_group(const IntegerProduct& product, Index first, Lookah
     next_b.fetch<1>();
   } while (++k < product.depth);
   WG_UNROLL for (int row = 0; row < Rows; ++row) WG_UNROLL for (int v = 0; v < Vectors; ++v)
-      write(product.c + (first + row) * product.c_stride + v * kLanes, sums[row][v]);
+      write(product.c.row(first + row) + v * kLanes, sums[row][v]);
 }
 
 template <class Way, int Vectors>

@@ -21,11 +21,20 @@ int byte_centre();
 // Whether kSmallBytes are quicker than kBytes.
 bool prefers_small_bytes();
 
-// c = start + a @ b. Strides count Words.
+template <class Item>
+struct Matrix {
+  Item* data;
+  Index stride;
+
+  WG_INLINE Item* row(Index index) const { return data + index * stride; }
+};
+
+// c = start + a @ b.
 struct IntegerProduct {
-  const Word *a, *b, *start;
-  Word* c;
-  Index a_stride, start_stride, c_stride;
+  Matrix<const Word> a;
+  const Word* b;
+  Matrix<const Word> start;
+  Matrix<Word> c;
   Index rows, depth, vectors;
   Lookahead next_b;
 };

@@ -135,22 +135,24 @@ WG_INLINE Vector shuffled(Vector a, Vector b) {
   return shuffled<Source>(a, b, std::make_integer_sequence<int, kBytes / sizeof(a[0])>());
 }
 
-// Four vectors of numbers from 0 to 255, less `zero_point`, as one of bytes.
+// Four vectors of signed numbers plus `zero_point`, as one of bytes from 0 to 255. It saturates.
 WG_INLINE Bytes bytes_of(const Words (&x)[4], Shorts zero_point) {
 #if defined(__x86_64__)
   struct Unzip {  // packing goes by blocks of 16 bytes
     static constexpr Word of(int lane) { return lane % (kLanes / 4) * 4 + lane / (kLanes / 4); }
   };
   const auto half = [&](int i) WG_LAMBDA {
-    return Register(Shorts(WG_X86(packs_epi32)(Register(x[i]), Register(x[i + 1]))) + zero_point);
+    return WG_X86(adds_epi16)(WG_X86(packs_epi32)(Register(x[i]), Register(x[i + 1])),
+                              Register(zero_point));
   };
   const Words packed = Words(WG_X86(packus_epi16)(half(0), half(2)));
   return Bytes(shuffled<Unzip>(packed, packed));
 #else
   const auto half = [&](int i) WG_LAMBDA {
-    return uint8x16_t(Shorts(vuzp1q_u16(uint16x8_t(x[i]), uint16x8_t(x[i + 1]))) + zero_point);
+    const int16x8_t narrow = vqmovn_high_s32(vqmovn_s32(int32x4_t(x[i])), int32x4_t(x[i + 1]));
+    return vqaddq_s16(narrow, int16x8_t(zero_point));
   };
-  return Bytes(vuzp1q_u8(half(0), half(2)));
+  return Bytes(vqmovun_high_s16(vqmovun_s16(half(0)), half(2)));
 #endif
 }
 

@@ -184,14 +184,20 @@ class Block {
           });
         });
         for (int point = row * kPoints; point < (row + 1) * kPoints; ++point) {
+          const Matrix<const Word> inputs{inputs_ + point * point_stride_ + step, tile_stride_};
+          const Word* weights = weights_ + point % kPoints * kWeightStride;
           Word* sums = sums_ + point * sum_stride_;
-          const bool is_first = step == steps.begin;
-          const Index ahead = words / (kPoints * kPoints);
-          multiply_pairs({inputs_ + point * point_stride_ + step,
-                          weights_ + point % kPoints * kWeightStride, is_first ? kZeros : sums,
-                          sums, tile_stride_, is_first ? 0 : kPanel, kPanel, tiles_, count, vectors,
-                          lookahead(Address(taps + words) + point * ahead * sizeof(Word), ahead,
-                                    tiles_, count)});
+          const Matrix<const Word> zeros{kZeros, 0}, earlier{sums, kPanel};
+          const Index share = words / (kPoints * kPoints);
+          const Address next = Address(taps + words) + point * share * sizeof(Word);
+          multiply_pairs({inputs,
+                          weights,
+                          step == steps.begin ? zeros : earlier,
+                          {sums, kPanel},
+                          tiles_,
+                          count,
+                          vectors,
+                          lookahead(next, share, tiles_, count)});
         }
       }
     }

@@ -107,12 +107,22 @@ def test_pairs_on_both_sides_of_saturation(x_zero):
     near = np.arange(-2, 3)
     levels = np.unique(np.r_[near, near + 128, near + 255, near + x_zero - 76, near + x_zero + 52])
     pairs = [*itertools.product(levels[(levels >= 0) & (levels < 256)], repeat=2)]
-    a = np.full((len(pairs), 64), x_zero, np.uint8)
+    a = np.full((len(pairs), 128), x_zero, np.uint8)
     a[:, 6:8] = pairs
     for weights in ([127, -128], [64, -64], [65, -65]):
-        b = np.tile(np.array(weights, np.int8), (64, 1))
+        b = np.tile(np.array(weights, np.int8), (128, 1))
         sums = run(INTEGER_MATMUL, a, b, np.uint8(x_zero), np.int8(0))
         np.testing.assert_array_equal(sums, (a.astype(np.int64) - x_zero) @ b)
+
+
+def test_every_pair_of_levels_against_weights_that_can_just_saturate():
+    a = np.zeros((1 << 16, 80), np.uint8)  # so that outliers are few
+    a[:, 42:44] = np.indices((256, 256)).reshape(2, -1).T
+    for pair in ([127, 2], [-128, -1], [64, 65], [-90, -77], [127, 127], [-128, -128]):
+        b = np.ones((80, 2), np.int8)
+        b[42:44, 1] = pair
+        sums = run(INTEGER_MATMUL, a, b, np.uint8(0), np.int8(0))
+        np.testing.assert_array_equal(sums, a[:, 42:44].astype(np.int64) @ b[42:44])
 
 
 def test_random_matrix_products():
@@ -166,10 +176,16 @@ def test_requantization_rounds_as_numpy_does(kind):
         np.testing.assert_array_equal(levels, expected, f"seed {seed}", strict=True)
 
 
-def test_scales_that_overflow_saturate():
-    scale = np.array([1e30, -1e30, np.inf, -np.inf, np.nan], np.float32)
+@pytest.mark.parametrize(
+    ("scale", "offset"),
+    [
+        ([1e30, -1e30, np.inf, -np.inf, np.nan], 0),
+        ([1 - 2**-24, -0.9, 1e-3, -1e-3, -1 + 2**-24], 2**31 - 325),
+    ],
+)
+def test_values_that_overflow_saturate(scale, offset):
     a, b = np.full((1, 4), 9, np.uint8), np.full((4, 5), 9, np.int8)
-    vectors = np.zeros(5, np.float32), scale, np.zeros(5, np.int32)
+    vectors = np.zeros(5, np.float32), np.float32(scale), np.full(5, offset, np.int32)
     steps = Requantization(Levels(wg.int8, 1.0, 3, -128, 127))
     zeros = np.uint8(0), np.zeros(5, np.int8)
     levels = run(QUANTIZED_MATMUL, a, b, *vectors, *zeros, activation=None, requantization=steps)

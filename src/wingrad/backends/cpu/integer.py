@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
 
@@ -70,13 +71,12 @@ def _rounding(levels: Levels | None) -> tuple[float, ...] | None:
     return levels.scale, levels.zero_point - first, levels.lowest - first, levels.highest - first
 
 
-class _Packer(NamedTuple):
+@dataclass(frozen=True)
+class _Packer:
     method: Method
     is_matrix: bool
 
-    @property
-    def unpack(self) -> None:
-        return None
+    unpack = None  # the weight itself is kept too
 
     def __call__(self, launches: Launches, weight: View) -> View:
         filters = _transposed(weight) if self.is_matrix else weight

@@ -16,6 +16,7 @@ from wingrad.backends.cpu.views import View
 from wingrad.backends.cpu.window import Window
 from wingrad.core.spec import Shape
 
+_CYCLED_BOUNDS = 64  # Outliers::kQuadsAtOnce
 _TILE, _POINTS, _TILES_IN_A_BLOCK = 4, 36, 24
 
 # In products of 16-bit factors: what it costs to transform a filter's channel, a tile's input
@@ -66,8 +67,11 @@ class Direct(_Method):
         sets, filters, *patch = self.filters
         bundles = self.groups // self.merged
         depth = round_up(self.merged * prod(patch), 4) // 4
-        statistics = round_up(sets * filters + self.lanes, LINE)
-        return 2 * statistics + sets * bundles * round_up(filters // bundles, self.lanes) * depth
+        bundle = (
+            round_up(depth + _CYCLED_BOUNDS, LINE)
+            + round_up(filters // bundles, self.lanes) * depth
+        )
+        return round_up(sets * filters + self.lanes, LINE) + sets * bundles * bundle
 
     @property
     def arguments(self) -> Shape:
