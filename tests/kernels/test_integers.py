@@ -9,7 +9,7 @@ import wingrad as wg
 from kernels.calls import overheard
 from kernels.integers import DTYPES, Draws, exact_conv
 from kernels.switches import dot_instructions
-from wingrad.backends.cpu import _native
+from wingrad.backends.cpu import _native, runtime
 from wingrad.core.dispatch import apply
 from wingrad.core.op import plan
 from wingrad.ops.activations import GELU, RELU
@@ -19,12 +19,22 @@ from wingrad.ops.fused_integer import QUANTIZED_CONV, QUANTIZED_MATMUL, Levels, 
 from wingrad.ops.quantization import INTEGER_CONV, INTEGER_MATMUL, LOOK_UP
 
 
-@pytest.fixture(autouse=True, params=[False, True], ids=["plain", "dots"])
-def _each_way_of_multiplying(each_build, request):
-    if request.param and not _native.has_dot_instructions():
+@pytest.fixture(autouse=True, params=["plain", "dots"])
+def _each_way_of_multiplying(_each_build, request):
+    if request.param == "dots" and not _native.has_dot_instructions():
         pytest.skip("neither VNNI nor dotprod")
-    with dot_instructions(request.param):
+    with dot_instructions(request.param == "dots"):
         yield
+
+
+@pytest.fixture(params=runtime.instruction_sets())
+def _each_build(request):
+    """Not that of conftest.py, which needs PyTorch: these tests also run on emulated processors."""
+    threads = wg.get_num_threads()
+    wg.set_num_threads(3)
+    with runtime.use_instruction_set(request.param):
+        yield
+    wg.set_num_threads(threads)
 
 
 def plain(rank=2, padding=1, stride=1, dilation=1, groups=1, algorithm="auto"):

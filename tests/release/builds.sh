@@ -47,9 +47,10 @@ neon() {
   CXX=aarch64-linux-gnu-g++ compile "$folder" \
     -Ccmake.define.CMAKE_SYSTEM_NAME=Linux -Ccmake.define.CMAKE_SYSTEM_PROCESSOR=aarch64
   mv "$folder"/site/wingrad/backends/cpu/_native.*.so "$folder/site/wingrad/backends/cpu/_native.so"
-  "${pip[@]}" --upgrade --target "$folder/site" --only-binary :all: --platform manylinux_2_28_aarch64 numpy
+  "${pip[@]}" --upgrade --target "$folder/site" --only-binary :all: --platform manylinux_2_28_aarch64 numpy pytest
   PYTHONPATH=$folder/site "${emulated[@]}" tests/release/smoke.py
   PYTHONPATH=$folder/site:tests "${emulated[@]}" -m kernels.calls 30 >/dev/null
+  PYTHONPATH=$folder/site:tests "${emulated[@]}" -m pytest --noconftest -q tests/kernels/test_integers.py
 }
 
 packages() {

@@ -113,8 +113,8 @@ def _of_dequantized(node: Operation, rewriter: Rewriter) -> Value | None:
     axis = 0 if is_conv else len(shape) - 1
     if not (is_along(weight_scale, shape, axis) and is_along(weight_zero, shape, axis)):
         return None
-    if known(terms) and not 0 < terms * _LARGEST_TERM <= _LARGEST_SUM:  # floats do not wrap around
-        return None
+    if not (known(terms) and 0 < terms * _LARGEST_TERM <= _LARGEST_SUM):
+        return None  # floats do not wrap around
     scale = folded(rewriter, MUL, x_scale, weight_scale)
     bias = node.inputs[2] if node.inputs[2:] else None
     offset = bias and _as_offset(bias, scale, terms)
