@@ -10,7 +10,7 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
-# The kernels' constants come from the exact Cook-Toom generator, and from nowhere else.
+# The float kernels' constants come from the exact Cook-Toom generator, and from nowhere else.
 set(transforms ${CMAKE_CURRENT_BINARY_DIR}/winograd_transforms.h)
 add_custom_command(
   OUTPUT ${transforms}

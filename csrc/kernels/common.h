@@ -29,6 +29,18 @@ WG_INLINE Value pinned(Value value) {
   return value;
 }
 
+// The same vector, which the compiler must now hold in a register. So it cannot load it again for
+// each use, nor contract a product with a later sum, as only some processors could.
+template <class Vector>
+WG_INLINE Vector settled(Vector value) {
+#if defined(__x86_64__)
+  asm("" : "+v"(value));
+#else
+  asm("" : "+w"(value));
+#endif
+  return value;
+}
+
 // An odd number of cache lines. Rows at this stride spread over all the cache's sets.
 constexpr Index unaliased(Index floats) { return (ceil_div(floats, kLine) | 1) * kLine; }
 

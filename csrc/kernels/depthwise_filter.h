@@ -28,15 +28,7 @@ struct LineWalk {
   }
 };
 
-// Keeps the compiler from loading a value again for each of its uses.
-WG_INLINE Vec in_register(Vec value) {
-#if defined(__x86_64__)
-  asm("" : "+v"(value));
-#endif
-  return value;
-}
-
-// Likewise, from keeping an induction variable for each pixel.
+// Keeps the compiler from having an induction variable for each pixel.
 WG_INLINE Line in_register(Line line) {
   asm("" : "+r"(line));
   return line;
@@ -68,7 +60,7 @@ WG_INLINE void add_taps(Vec (&sums)[Pixels], const FilterRow& row, Line x, Index
     WG_UNROLL for (int tap = 0; tap < Taps; ++tap, weights += row.weight_step) taps[tap] =
         load(weights);
     WG_UNROLL for (int i = 0; i < (Pixels - 1) * Stride + Taps; ++i) {
-      const Vec value = in_register(load(x[i] + channel));
+      const Vec value = settled(load(x[i] + channel));
       WG_UNROLL for (int tap = i % Stride; tap < Taps; tap += Stride) {
         if (i >= tap && i - tap < Pixels * Stride) sums[(i - tap) / Stride] += taps[tap] * value;
       }

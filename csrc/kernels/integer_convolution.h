@@ -13,7 +13,7 @@
 namespace wingrad::WG_ISA {
 
 struct IntegerConvolution {
-  const Levels x;
+  const LevelImages x;
   const int zero_point;
   const Window window;
   const Index height, width;  // of the result

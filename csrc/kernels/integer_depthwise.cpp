@@ -96,7 +96,7 @@ class Strip {
   }
 
   void stage(Index padded_row) const {
-    const Levels x = conv_.x;
+    const LevelImages x = conv_.x;
     const Index y = padded_row - window_.padding.y, pitch = pitch_;
     const Index left = columns_.begin * window_.stride.x - window_.padding.x;
     const Range inside = x.contains(y, 0) ? taps_inside(left, staged_, 1, x.width) : Range{};

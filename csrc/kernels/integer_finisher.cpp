@@ -25,7 +25,7 @@ WG_INLINE Vec within(Vec steps, Vec lowest, Vec highest) {
 }
 
 WG_INLINE Vec scaled(const Word* sums, Vec scale, Vec bias) {
-  return settled(floats_of(read<Words>(sums)) * scale) + bias;
+  return settled(as_floats(read<IntVec>(sums)) * scale) + bias;
 }
 
 }  // namespace
@@ -60,12 +60,13 @@ Finisher::Finisher(Arguments& arguments, const View& result)
 }
 
 void Finisher::read_levels(Arguments& arguments, const View& result) {
-  levels_ = Levels(result);
+  levels_ = LevelImages(result);
   if ((rounds_product_ = !arguments.skips_absent())) result_ = product_ = Rounding(arguments);
   if (!arguments.skips_absent()) {
     const View residual = arguments.operand();
     require(residual.has_shape_of(result), "the shapes differ");
-    residual_ = Levels(residual), of_residual_ = Rounding(arguments), result_ = Rounding(arguments);
+    residual_ = LevelImages(residual), of_residual_ = Rounding(arguments),
+    result_ = Rounding(arguments);
   }
   require(rounds_product_ || residual_.data, "levels need a rounding");
   if ((has_table_ = !arguments.skips_absent())) table_ = Table(arguments.operand());
@@ -106,7 +107,7 @@ void Finisher::store_levels(const Word* sums, Index stride, Range pixels, Range 
     bias[v] = load(bias_.from(columns.begin + v * kLanes));
   }
   // Local copies stay in registers across stores.
-  const Levels y = levels_, residual = residual_;
+  const LevelImages y = levels_, residual = residual_;
   const Rounding product = product_, added = of_residual_, result = result_;
   const bool rounds_product = rounds_product_, has_table = has_table_;
   const Shorts zero_point = Shorts{} + std::uint16_t(result.zero_point);
@@ -119,23 +120,24 @@ void Finisher::store_levels(const Word* sums, Index stride, Range pixels, Range 
       WG_UNROLL for (int v = 0; v < Vectors; ++v) values[v] = settled(step(values[v], v));
     };
     WG_UNROLL for (int v = 0; v < Vectors; ++v) values[v] =
-        Steps == Way::kScaled ? floats_of(read<Words>(sums + v * kLanes)) * scale[v]
+        Steps == Way::kScaled ? as_floats(read<IntVec>(sums + v * kLanes)) * scale[v]
                               : scaled(sums + v * kLanes, scale[v], bias[v]);
     if constexpr (Steps == Way::kAdded) {
       if (rounds_product) {
         for_each([&](Vec x, int) WG_LAMBDA { return within(x, product.lowest, product.highest); });
-        for_each([&](Vec x, int) WG_LAMBDA { return floats_of(nearest_words(x)) * product.scale; });
+        for_each([&](Vec x, int)
+                     WG_LAMBDA { return as_floats(nearest_integers(x)) * product.scale; });
       }
       const Byte* others = residual.pixel(0, 0, pixel) + columns.begin;
       for_each([&](Vec x, int v) WG_LAMBDA {
-        const Words steps = residual.words(others + v * kLanes) - Word(added.zero_point);
-        return (x + settled(floats_of(steps) * added.scale)) / result.scale;
+        const IntVec steps = residual.integers(others + v * kLanes) - added.zero_point;
+        return (x + settled(as_floats(steps) * added.scale)) / result.scale;
       });
     }
     if constexpr (Steps != Way::kScaled)
       for_each([&](Vec x, int) WG_LAMBDA { return within(x, result.lowest, result.highest); });
-    Words steps[4]{};
-    WG_UNROLL for (int v = 0; v < Vectors; ++v) steps[v] = nearest_words(values[v]);
+    IntVec steps[4]{};
+    WG_UNROLL for (int v = 0; v < Vectors; ++v) steps[v] = nearest_integers(values[v]);
     Bytes levels = bytes_of(steps, zero_point);
     if constexpr (Steps == Way::kScaled)
       levels = levels > lowest ? levels : lowest, levels = levels < highest ? levels : highest;

@@ -4,7 +4,8 @@
 #pragma once
 
 #include "kernels/epilogue.h"
-#include "kernels/integer_levels.h"
+#include "kernels/integer_images.h"
+#include "kernels/integer_table.h"
 
 namespace wingrad::WG_ISA {
 
@@ -72,7 +73,7 @@ class Finisher {
     EpilogueRecord record_;
   };
 
-  Levels levels_, residual_;
+  LevelImages levels_, residual_;
   Rounding product_, of_residual_, result_;
   Way way_;
   bool rounds_product_ = false, has_table_ = false;

@@ -72,7 +72,7 @@ class Patches {
 
   // In whole vectors and from left to right, so what one writes too far is written again.
   void gather_one(Index n, Index top, Range rows, Index left, Byte* to) const {
-    const Levels x = x_;
+    const LevelImages x = x_;
     const Pair kernel = window_.kernel, dilation = window_.dilation;
     const Range columns = taps_inside(left, kernel.x, dilation.x, x.width);
     const Index length = length_, taps = are_taps_adjacent_ ? columns.size() : 1;
@@ -92,7 +92,7 @@ class Patches {
     pad_until(kernel.y * kernel.x * length);
   }
 
-  const Levels x_;
+  const LevelImages x_;
   const Window window_;
   const Index first_channel_, length_, stride_;
   const bool are_taps_adjacent_;

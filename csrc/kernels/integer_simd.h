@@ -47,18 +47,6 @@ WG_INLINE void copy_bytes(const Byte* from, Byte* to, Index count) {
   if (count > Size) std::memcpy(to + count - Size, from + count - Size, Size);
 }
 
-// The same vector, which the compiler must now hold in a register. It cannot, for one, contract a
-// product and a sum into a multiply-add, which only some processors have.
-template <class Vector>
-WG_INLINE Vector settled(Vector value) {
-#if defined(__x86_64__)
-  asm("" : "+v"(value));
-#else
-  asm("" : "+w"(value));
-#endif
-  return value;
-}
-
 // In each lane, a[0] * b[0] + a[1] * b[1].
 WG_INLINE Words pair_products(Shorts a, Shorts b) {
 #if defined(__x86_64__)
@@ -84,7 +72,7 @@ struct Quads {
   }
 };
 
-// kShorts bytes, and kLanes of them, extended with zeros.
+// kShorts bytes, extended with zeros.
 WG_INLINE Shorts shorts_of(const Byte* from) {
 #if defined(__AVX512F__)
   return Shorts(_mm512_cvtepu8_epi16(read<__m256i>(from)));
@@ -97,28 +85,40 @@ WG_INLINE Shorts shorts_of(const Byte* from) {
 #endif
 }
 
-WG_INLINE Words words_of(const Byte* from) {
+// kLanes levels, of uint8_t or int8_t.
+template <class Level>
+WG_INLINE IntVec load_levels(const Level* from) {
+  [[maybe_unused]] constexpr bool kIsSigned = std::is_signed_v<Level>;
 #if defined(__AVX512F__)
-  return Words(_mm512_maskz_cvtepu8_epi32(0xffff, read<__m128i>(from)));
+  const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
+  return IntVec(kIsSigned ? _mm512_maskz_cvtepi8_epi32(0xffff, bytes)
+                          : _mm512_maskz_cvtepu8_epi32(0xffff, bytes));
 #elif defined(__AVX2__)
-  return Words(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(read<std::int64_t>(from))));
+  const __m128i bytes = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(from));
+  return IntVec(kIsSigned ? _mm256_cvtepi8_epi32(bytes) : _mm256_cvtepu8_epi32(bytes));
+#elif defined(__x86_64__)
+  std::int32_t four;
+  std::memcpy(&four, from, sizeof(four));
+  const __m128i bytes = _mm_cvtsi32_si128(four), pairs = _mm_unpacklo_epi8(bytes, bytes);
+  const __m128i repeated = _mm_unpacklo_epi16(pairs, pairs);
+  return IntVec(kIsSigned ? _mm_srai_epi32(repeated, 24) : _mm_srli_epi32(repeated, 24));
 #else
-  return Words{from[0], from[1], from[2], from[3]};
+  return IntVec{from[0], from[1], from[2], from[3]};
 #endif
 }
 
 // The nearest integers, and of two the even one. They must fit.
-WG_INLINE Words nearest_words(Vec x) {
+WG_INLINE IntVec nearest_integers(Vec x) {
 #if defined(__AVX512F__)
-  return Words(_mm512_maskz_cvtps_epi32(0xffff, x));
+  return IntVec(_mm512_maskz_cvtps_epi32(0xffff, x));
 #elif defined(__x86_64__)
-  return Words(WG_X86(cvtps_epi32)(x));
+  return IntVec(WG_X86(cvtps_epi32)(x));
 #else
-  return Words(vcvtnq_s32_f32(x));
+  return IntVec(vcvtnq_s32_f32(x));
 #endif
 }
 
-WG_INLINE Vec floats_of(Words x) { return __builtin_convertvector(IntVec(x), Vec); }
+WG_INLINE Vec as_floats(IntVec x) { return __builtin_convertvector(x, Vec); }
 
 // Item i is item Source::of(i) of `a` and `b` in a row.
 template <class Source, class Vector, int... Item>
@@ -136,7 +136,7 @@ WG_INLINE Vector shuffled(Vector a, Vector b) {
 }
 
 // Four vectors of signed numbers plus `zero_point`, as one of bytes from 0 to 255. It saturates.
-WG_INLINE Bytes bytes_of(const Words (&x)[4], Shorts zero_point) {
+WG_INLINE Bytes bytes_of(const IntVec (&x)[4], Shorts zero_point) {
 #if defined(__x86_64__)
   struct Unzip {  // packing goes by blocks of 16 bytes
     static constexpr Word of(int lane) { return lane % (kLanes / 4) * 4 + lane / (kLanes / 4); }

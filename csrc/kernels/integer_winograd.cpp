@@ -113,7 +113,7 @@ class Block {
   static constexpr Index kWeightStride = unaliased(kStepsAtOnce * kPanel);
 
   void transform_inputs() const {
-    const Levels x = conv_.x;
+    const LevelImages x = conv_.x;
     const Shorts padding = Shorts{} + std::uint16_t(conv_.zero_point - kCentre);
     const Index point_stride = point_stride_;
     Cursor at = first_;

@@ -1,30 +1,9 @@
 // Between vectors of floats and 8-bit levels in memory. `Level` is uint8_t or int8_t.
 #pragma once
 
-#include "kernels/common.h"
+#include "kernels/integer_simd.h"
 
 namespace wingrad::WG_ISA {
-
-template <class Level>
-WG_INLINE IntVec load_levels(const Level* from) {
-  [[maybe_unused]] constexpr bool kIsSigned = std::is_signed_v<Level>;
-#if defined(__AVX512F__)
-  const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
-  return IntVec(kIsSigned ? _mm512_maskz_cvtepi8_epi32(0xffff, bytes)
-                          : _mm512_maskz_cvtepu8_epi32(0xffff, bytes));
-#elif defined(__AVX2__)
-  const __m128i bytes = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(from));
-  return IntVec(kIsSigned ? _mm256_cvtepi8_epi32(bytes) : _mm256_cvtepu8_epi32(bytes));
-#elif defined(__x86_64__)
-  std::int32_t four;
-  std::memcpy(&four, from, sizeof(four));
-  const __m128i bytes = _mm_cvtsi32_si128(four), pairs = _mm_unpacklo_epi8(bytes, bytes);
-  const __m128i repeated = _mm_unpacklo_epi16(pairs, pairs);
-  return IntVec(kIsSigned ? _mm_srai_epi32(repeated, 24) : _mm_srli_epi32(repeated, 24));
-#else
-  return IntVec{from[0], from[1], from[2], from[3]};
-#endif
-}
 
 // A value that no level holds becomes the nearest that one does.
 template <class Level>
@@ -53,17 +32,8 @@ WG_INLINE void store_levels(Level* to, IntVec values) {
 // Four vectors share the instructions that narrow them.
 template <class Level>
 WG_INLINE void store_levels(Level* to, const IntVec (&values)[4]) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
-  const __m256i first = _mm256_packs_epi32(__m256i(values[0]), __m256i(values[1])),
-                second = _mm256_packs_epi32(__m256i(values[2]), __m256i(values[3]));
-  const __m256i bytes = std::is_signed_v<Level> ? _mm256_packs_epi16(first, second)
-                                                : _mm256_packus_epi16(first, second);
-  const IntVec order{0, 4, 1, 5, 2, 6, 3, 7};
-  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
-                      _mm256_permutevar8x32_epi32(bytes, __m256i(order)));
-#else
-  WG_UNROLL for (int i = 0; i < 4; ++i) store_levels(to + i * kLanes, values[i]);
-#endif
+  constexpr Byte kFlip = std::is_signed_v<Level> ? 0x80 : 0;
+  write(to, bytes_of(values, Shorts{} + kFlip) ^ kFlip);
 }
 
 // As for floats, these take the first `count`, or a whole vector if there are more.
@@ -82,8 +52,6 @@ WG_INLINE void store_levels(Level* to, IntVec values, Index count) {
   store_levels(some, values);
   WG_UNROLL for (int lane = 0; lane < kLanes - 1; ++lane) if (lane < count) to[lane] = some[lane];
 }
-
-WG_INLINE Vec as_floats(IntVec x) { return __builtin_convertvector(x, Vec); }
 
 // For `store_levels`. Halves go to the even step, and a NaN to the lowest level.
 WG_INLINE IntVec quantized(Vec x, Vec scale, IntVec zero_point) {

@@ -7,17 +7,6 @@
 namespace wingrad::WG_ISA {
 namespace {
 
-// The same vector, which the compiler can no longer contract with a later addition. Only some
-// instruction sets could, and they would round differently.
-WG_INLINE Vec rounded(Vec product) {
-#if defined(__x86_64__)
-  asm("" : "+v"(product));
-#else
-  asm("" : "+w"(product));
-#endif
-  return product;
-}
-
 // An array among those that are walked. `place` is 0 for an absent term, as that is the result's.
 struct Term {
   int place = 0;
@@ -29,7 +18,7 @@ struct Term {
     const auto dequantize = [&](const auto* from) WG_LAMBDA {
       WG_UNROLL for (int i = 0; i < Vectors; ++i) {
         const IntVec steps = load_levels(from + at + i * kLanes, count) - levels.zero_point;
-        values[i] = rounded(as_floats(steps) * levels.scale);
+        values[i] = settled(as_floats(steps) * levels.scale);
       }
     };
     if (type == Type::uint8_) return dequantize(reinterpret_cast<const std::uint8_t*>(row));
@@ -52,7 +41,7 @@ struct Steps {
     x.load(rows[x.place], at, count, values);
     if (factor.place) {
       factor.load(rows[factor.place], at, count, others);
-      WG_UNROLL for (int i = 0; i < Vectors; ++i) values[i] = rounded(values[i] * others[i]);
+      WG_UNROLL for (int i = 0; i < Vectors; ++i) values[i] = settled(values[i] * others[i]);
     }
     if (addend.place) {
       addend.load(rows[addend.place], at, count, others);
