@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from wingrad.backends.cpu import _native
 from wingrad.backends.cpu.formulas import Epilogue
-from wingrad.backends.cpu.integer_methods import Direct, Method, bytes_speedup, method_for
+from wingrad.backends.cpu.integer_methods import Direct, Method, Speeds, method_for
 from wingrad.backends.cpu.kernels import always, native
 from wingrad.backends.cpu.launches import Launches
 from wingrad.backends.cpu.views import View, channels_last, order_of
@@ -116,7 +116,7 @@ def _conv(
     window = Window.of(weight.shape[2:], geometry.stride, geometry.padding, geometry.dilation)
     result, filters = y.planar().shape, (1, *weight.planar().shape)
     problem = result, filters, window, geometry.groups, geometry.algorithm
-    method = launches.choose(method_for, *problem, _native.lanes(), bytes_speedup())
+    method = launches.choose(method_for, *problem, _native.lanes(), Speeds.here())
 
     def as_line(view: View) -> View:
         return _as_line(launches, view.permuted(*channels_last(view.ndim)))

@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
+from typing import NamedTuple
 
 from wingrad.backends.cpu import _native
 from wingrad.backends.cpu.forms import LINE, round_up
@@ -21,7 +22,7 @@ _TILE, _POINTS, _TILES_IN_A_BLOCK = 4, 36, 24
 
 # In products of 16-bit factors: what it costs to transform a filter's channel, a tile's input
 # channel and its output channel.
-_WEIGHT_TRANSFORM, _INPUT_TRANSFORM, _OUTPUT_TRANSFORM = 60, 200, 240
+_WEIGHT_TRANSFORM, _INPUT_TRANSFORM, _OUTPUT_TRANSFORM = 90, 200, 240
 
 
 @dataclass(frozen=True)
@@ -109,19 +110,26 @@ def _tiles_in(result: Shape) -> int:
     return result[0] * prod(-(-size // _TILE) for size in result[2:])
 
 
-def _do_tiles_win(result: Shape, channels: int, bytes_speedup: float) -> bool:
+class Speeds(NamedTuple):
+    """Of products, relative to those of 16-bit factors without a dot instruction."""
+
+    pairs: float
+    quads: float
+
+    @classmethod
+    def here(cls) -> Speeds:
+        """AVX2's are measured on a Zen 3. The others are from counts of instructions."""
+        if not _native.has_dot_instructions():
+            return cls(1, 1.3 if _native.lanes() >= 8 else 0.9)
+        return cls(1, 4) if _native.instruction_set() == "neon" else cls(2.5, 5)
+
+
+def _do_tiles_win(result: Shape, channels: int, speeds: Speeds) -> bool:
     tiles, filters = _tiles_in(result), result[1]
-    blocks = -(-tiles // _TILES_IN_A_BLOCK)
-    products = (tiles * _POINTS + blocks * _WEIGHT_TRANSFORM) * channels * filters
-    transforms = tiles * (_INPUT_TRANSFORM * round_up(channels, 16) + _OUTPUT_TRANSFORM * filters)
-    return (products + transforms) * bytes_speedup < prod(result) * 9 * channels
-
-
-def bytes_speedup() -> float:
-    """How much quicker this processor multiplies 8-bit factors than 16-bit ones."""
-    if _native.has_dot_instructions():
-        return 4.0 if _native.instruction_set() == "neon" else 2.0
-    return 1.3 if _native.lanes() >= 8 else 0.9
+    weights = -(-tiles // _TILES_IN_A_BLOCK) * _WEIGHT_TRANSFORM * channels * filters
+    pixels = tiles * (_INPUT_TRANSFORM * round_up(channels, 16) + _OUTPUT_TRANSFORM * filters)
+    products = tiles * _POINTS * channels * filters / speeds.pairs
+    return weights + pixels + products < prod(result) * 9 * channels / speeds.quads
 
 
 @lru_cache(maxsize=4096)
@@ -132,13 +140,13 @@ def method_for(
     groups: int,
     algorithm: str,
     lanes: int,
-    speedup: float,
+    speeds: Speeds,
 ) -> Method:
     _, count, channels, *_ = filters
     if channels == 1 and groups == count > 1:
         return Depthwise(filters, lanes)
     is_plain = (window.kernel, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
     has_tiles = is_plain and groups == 1 and channels % 2 == 0 and algorithm != "direct"
-    if has_tiles and (algorithm == "winograd" or _do_tiles_win(result, channels, speedup)):
+    if has_tiles and (algorithm == "winograd" or _do_tiles_win(result, channels, speeds)):
         return Tiles(filters, lanes)
     return Direct(filters, lanes, groups)
