@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from models.published import write_config
+from models.published import hub_file, write_config
 from PIL import Image
 
 import wingrad as wg
@@ -144,6 +144,7 @@ def test_a_target_that_cannot_be_met_leaves_the_best_model(wingrad):
     assert wingrad("run", "o.onnx", "x.npy")[0] == 0 and Path("float.onnx").read_bytes() == source
 
 
+@pytest.mark.slow
 def test_a_trained_folder_of_sentences(wingrad, quantize):
     write_table()
     recipes.train("reviews.csv", "sentiment", recipes.Settings(epochs=3))
@@ -266,3 +267,17 @@ def test_a_trained_folder_of_photos_keeps_its_preprocessing(wingrad, quantize, t
         for model in ("int8.onnx", "colours")
     )
     assert found[0] == exact[0] | {"probability": pytest.approx(exact[0]["probability"], abs=0.02)}
+
+
+@pytest.mark.slow
+def test_distilbert_by_its_hub_name(wingrad, quantize):
+    hub_file(name := "distilbert/distilbert-base-uncased-finetuned-sst-2-english")
+    Path("reviews.csv").write_text(
+        "\n".join(["text,label", *map(",".join, SENTENCES)])
+        .replace("good", "positive")
+        .replace("bad", "negative")
+    )
+    report, _ = quantize(name, "reviews.csv")
+    assert report["score"]["after"] == 100 and not any(x["is_float"] for x in report["layers"])
+    assert report["bytes"]["after"] < 0.27 * report["bytes"]["before"]
+    assert top_names(wingrad, "A tedious mess.", "I loved every minute") == ["NEGATIVE", "POSITIVE"]

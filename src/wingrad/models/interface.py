@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -49,10 +50,12 @@ class Interface:
         if is_for_sentences(source):
             names = list(map(str, read_config(source).get("label_names", ()))) or None
             return cls(names, tokenizer=read_tokenizer(locate(source, "tokenizer.json")))
-        pretrained = Pretrained(source)
-        return cls(
-            pretrained.class_names() if pretrained.num_classes else None, pretrained.preprocessing
-        )
+        pretrained, names = Pretrained(source), None
+        try:
+            names = pretrained.class_names() if pretrained.num_classes else None
+        except FileError as error:
+            warnings.warn(f"the classes get numbers in place of names: {error}", stacklevel=2)
+        return cls(names, pretrained.preprocessing)
 
     @classmethod
     def of_file(cls, path: Source) -> Interface:

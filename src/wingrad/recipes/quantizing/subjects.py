@@ -8,16 +8,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from wingrad.errors import FileError
 from wingrad.models import Pretrained, SentenceClassifier
+from wingrad.models.distilbert import is_distilbert, load_distilbert
 from wingrad.models.hub import locate, read_config
 from wingrad.models.interface import Interface
 from wingrad.models.resnet import ARCHITECTURES
 from wingrad.models.text_input import read_tokenizer, takes_tokens
+from wingrad.nn import Module
 from wingrad.onnx.module import OnnxModule
 from wingrad.quantization import sources
 from wingrad.quantization.batches import Batch
@@ -35,60 +37,35 @@ class Subject(NamedTuple):
 
 
 def load(model: str, options: Options) -> Subject:
+    subject = _found(model, options)
+    interface = subject.interface.overridden(options.pixels, options.bgr, options.size)
+    tokenizer = read_tokenizer(options.tokenizer) if options.tokenizer else interface.tokenizer
+    names = options.labels or interface.label_names
+    if names is None and options.tokenizer:
+        names = _label_names(options.tokenizer)
+    return subject._replace(interface=replace(interface, label_names=names, tokenizer=tokenizer))
+
+
+def _found(model: str, options: Options) -> Subject:
     if model.lower().endswith(".onnx") and not os.path.isdir(model):
-        subject = _from_file(Path(model), _folder_with_config(Path(model)), options)
-    elif read_config(model).get("architecture") in ("textcnn", *ARCHITECTURES):
-        subject = _built_in(model, options)
-    else:
-        subject = _from_file(_export_of(model), model, options)
-    if options.labels is None:
-        return subject
-    return subject._replace(interface=replace(subject.interface, label_names=options.labels))
-
-
-def _built_in(model: str, options: Options) -> Subject:
-    options.refuse(f"{model}, which says how to read its inputs", "pixels", "bgr", "tokenizer")
-    interface = Interface.of_model(model).overridden(None, False, options.size)
-    if (steps := interface.preprocessing) is None:
-        lengths = [Batch([np.ones((2, length), np.int64)]) for length in (16, 32)]
-        network = sources.exported(
-            SentenceClassifier(model).model, lengths, output_names=["logits"]
-        )
-    else:
-        example = Batch([np.zeros((2, 3, steps.size, steps.size), np.float32)])
-        network = sources.exported(
-            Pretrained(model).model(), [example], input_names=["images"], output_names=["logits"]
-        )
-    size = network.unpacked()[0].ByteSize() + sum(x.nbytes for x in network.constants.values())
-    return Subject(network.module(), lambda _: network, interface, size)
-
-
-def _from_file(path: Path, home: str | None, options: Options) -> Subject:
-    """`home` is the folder or the hub name that may have its config.json and its tokenizer."""
-    file, interface = sources.read(path), Interface.of_file(path)
-    interface = interface.overridden(options.pixels, options.bgr, options.size)
-    if options.tokenizer:
-        interface = replace(interface, tokenizer=read_tokenizer(options.tokenizer))
-    elif home and not interface.tokenizer and takes_tokens(file.module.inputs):
-        with suppress(FileError):  # arrays need none, and sentences get a message
-            interface = replace(interface, tokenizer=read_tokenizer(home))
-    for source in filter(None, (home, options.tokenizer)):
-        interface = replace(interface, label_names=interface.label_names or _label_names(source))
-    return Subject(file.module, file.editable, interface, file.size)
-
-
-def _folder_with_config(path: Path) -> str:
-    """The hub's models keep their exports in a folder `onnx`, and all else beside that."""
-    folder = Path(os.path.abspath(path)).parent
-    is_nested = folder.name == "onnx" and not (folder / "config.json").exists()
-    return str(folder.parent if is_nested else folder)
-
-
-def _export_of(model: str) -> Path:
-    for name in _EXPORTS:
-        with suppress(FileError):
-            return locate(model, name)
+        return _from_file(Path(model), _folder_with_config(Path(model)))
     config = read_config(model)
+    if config.get("architecture") == "textcnn":
+        return _exported(SentenceClassifier(model).model, _tokens(1), Interface.of_model(model))
+    if str(config.get("architecture")) in ARCHITECTURES:
+        interface = Interface.of_model(model)
+        assert interface.preprocessing
+        side = options.size[0] if options.size else interface.preprocessing.size
+        photos = [Batch([np.zeros((2, 3, side, side), np.float32)])]
+        return _exported(Pretrained(model).model(), photos, interface, input_names=["images"])
+    for name in _EXPORTS:
+        try:
+            path = locate(model, name)
+        except FileError:
+            continue
+        return _from_file(path, model)
+    if is_distilbert(config):
+        return _exported(load_distilbert(model), _tokens(2), _published(model, Interface(), True))
     kind = config.get("architecture") or config.get("model_type") or "model"
     raise FileError(
         f"{model} is a {kind}, which is not built in, and it has no {' or '.join(_EXPORTS)}; "
@@ -96,6 +73,38 @@ def _export_of(model: str) -> Path:
         + f", with --tokenizer {model} for sentences"
         * ("vocab_size" in config)
     )
+
+
+def _tokens(inputs: int) -> list[Batch]:
+    """Of two lengths, so that the length is dynamic."""
+    return [Batch([np.ones((2, length), np.int64)] * inputs) for length in (7, 9)]
+
+
+def _exported(model: Module, examples: list[Batch], interface: Interface, **names: Any) -> Subject:
+    network = sources.exported(model, examples, output_names=["logits"], **names)
+    size = network.unpacked()[0].ByteSize() + sum(x.nbytes for x in network.constants.values())
+    return Subject(network.module(), lambda _: network, interface, size)
+
+
+def _from_file(path: Path, home: str) -> Subject:
+    file = sources.read(path)
+    interface = _published(home, Interface.of_file(path), takes_tokens(file.module.inputs))
+    return Subject(file.module, file.editable, interface, file.size)
+
+
+def _published(home: str, interface: Interface, has_tokens: bool) -> Interface:
+    """With the class names and the tokenizer that a folder or a hub name may have."""
+    if has_tokens and interface.tokenizer is None:
+        with suppress(FileError):  # arrays need none, and sentences get a message
+            interface = replace(interface, tokenizer=read_tokenizer(home))
+    return replace(interface, label_names=interface.label_names or _label_names(home))
+
+
+def _folder_with_config(path: Path) -> str:
+    """The hub's models keep their exports in a folder `onnx`, and all else beside that."""
+    folder = Path(os.path.abspath(path)).parent
+    is_nested = folder.name == "onnx" and not (folder / "config.json").exists()
+    return str(folder.parent if is_nested else folder)
 
 
 def _label_names(source: str) -> list[str] | None:
