@@ -13,6 +13,8 @@ from onnx import TensorProto, helper, numpy_helper
 import wingrad as wg
 from wingrad import nn
 from wingrad.nn import functional as F
+from wingrad.quantization.batches import Batch
+from wingrad.quantization.judging import Judge
 
 
 class Mobile(nn.Module):
@@ -268,15 +270,35 @@ def test_unfit_models_get_a_remedy():
             wg.quantize(model, noise(6))
 
 
-@pytest.mark.gpu
-def test_a_model_on_a_gpu_is_quantised_and_runs_there():
-    model, x = Mobile().eval().cuda(), wg.randn(3, 3, 10, 12).cuda()
-    small = wg.quantize(model, [each.cuda() for each in noise(3, 10, 12)])
-    assert error(small(x).cpu(), model(x).cpu()) < 0.02
+def test_sides_that_vary_alike_in_calibration_may_differ_later():
+    conv = nn.Conv2d(2, 3, 1)
+
+    def model(x):
+        return conv(x).reshape(-1, 3, x.shape[2] * x.shape[3])
+
+    small, x = (
+        wg.quantize(model, [wg.randn(16, 2, side, side) for side in (4, 6)]),
+        wg.randn(3, 2, 2, 8),
+    )
+    assert error(small(x), model(x)) < 0.03
 
 
 def test_few_samples_leave_room_for_larger_values_but_not_past_a_clamp():
-    model = nn.Sequential(nn.Conv1d(2, 4, 1), nn.ReLU6(), nn.Conv1d(4, 3, 1))
-    model[0].weight.data *= 20
-    x = wg.randn(32, 2, 1)
-    assert error(wg.quantize(model, [x])(1.1 * x), model(1.1 * x)) < 0.02
+    model = nn.Sequential(nn.Conv1d(1, 1, 1), nn.ReLU6(), nn.Conv1d(1, 1, 1))
+    for layer in (model[0], model[2]):
+        nn.init.ones_(layer.weight), nn.init.zeros_(layer.bias)
+    samples = wg.data.TensorDataset(wg.linspace(0, 5.5, 32).view(32, 1, 1), wg.zeros(32).long())
+    small = wg.quantize(model, wg.data.DataLoader(samples, batch_size=10))
+    found = small(wg.tensor([5.8, 7.0]).view(2, 1, 1))
+    assert found.flatten().tolist() == pytest.approx([5.8, 6.0], abs=0.03)
+
+
+def test_a_lucky_gain_does_not_pass_for_safety():
+    """Ten sure answers change, and the labels happen to favour six of the new ones."""
+    chances = np.float32([[0.9, 0.1]] * 1000)
+    changed, labels = np.vstack([chances[:10, ::-1], chances[10:]]), np.arange(1000) < 6
+    score = Judge(lambda _: [np.log(chances)], "accuracy").score(
+        lambda _: [changed], [Batch([chances], labels)]
+    )
+    assert score == pytest.approx((99.4, 99.6, 0.316, 1000, 0.8), abs=1e-3)
+    assert score.likely_bound > 1

@@ -28,10 +28,20 @@ class Score(NamedTuple):
     after: float
     uncertainty: float  # the standard error of the drop
     samples: int
+    foreseen: float = 0.0  # the drop in accuracy if the float model's probabilities are true
 
     @property
     def drop(self) -> float:
         return round(self.before - self.after, 9)
+
+    @property
+    def likely_bound(self) -> float:
+        """What the drop on new samples is likely to stay under.
+
+        Of the answers that change, luck decides many that are right or wrong. So the margin is for
+        19 times in 20, and the drop that is foreseen without labels counts too, twice over.
+        """
+        return max(self.drop + 1.645 * self.uncertainty, 2 * self.foreseen)
 
 
 def compiled(module: OnnxModule) -> Model:
@@ -70,25 +80,33 @@ def choose_metric(model: Model, batch: Batch, wanted: Metric | None) -> Metric:
 
 
 class Judge:
-    """Scores candidates on one set of samples, of which it keeps only the float model's classes."""
+    """Scores candidates on one set of samples, of which it keeps only the float model's scores."""
 
     def __init__(self, reference: Model, metric: Metric) -> None:
         self._reference, self._metric = reference, metric
-        self._classes: list[Array] = []
+        self._probabilities: list[Array] = []
 
     def score(self, candidate: Model, batches: Iterable[Batch]) -> Score:
         if self._metric == "similarity":
             return self._similarity(candidate, batches)
         before = after = changes = samples = 0
+        foreseen = 0.0
         for at, batch in enumerate(batches):
-            if at == len(self._classes):
-                self._classes.append(_top(self._reference, batch))
-            truth = batch.labels if self._metric == "accuracy" else self._classes[at]
-            was_right, is_right = self._classes[at] == truth, _top(candidate, batch) == truth
+            if at == len(self._probabilities):
+                self._probabilities.append(_as_probabilities(_scores(self._reference, batch)))
+            chances, rows = self._probabilities[at], np.arange(batch.size)
+            old, new = chances.argmax(1), _scores(candidate, batch).argmax(1)
+            truth = batch.labels if self._metric == "accuracy" else old
+            was_right, is_right = old == truth, new == truth
             before, after = before + int(was_right.sum()), after + int(is_right.sum())
             changes, samples = changes + int((was_right != is_right).sum()), samples + batch.size
+            foreseen += float(np.nansum(chances[rows, old] - chances[rows, new]))
         spread = sqrt(max(changes - (before - after) ** 2 / samples, 0))
-        return Score(100 * before / samples, 100 * after / samples, 100 * spread / samples, samples)
+        percent = 100 / samples
+        foreseen *= percent * (self._metric == "accuracy")
+        return Score(
+            100 * before / samples, 100 * after / samples, spread * percent, samples, foreseen
+        )
 
     def _similarity(self, candidate: Model, batches: Iterable[Batch]) -> Score:
         """The share of an output's variance that the candidate gets right, for the worst output."""
@@ -105,8 +123,14 @@ class Judge:
         return Score(100.0, float(100 * (1 - worst)), 0.0, samples)
 
 
-def _top(model: Model, batch: Batch) -> Array:
-    return model(batch.inputs)[0].reshape(batch.size, -1).argmax(1)  # type: ignore[no-any-return]
+def _scores(model: Model, batch: Batch) -> Array:
+    return model(batch.inputs)[0].reshape(batch.size, -1)
+
+
+def _as_probabilities(scores: Array) -> Array:
+    if scores.min() >= 0 and np.allclose(scores.sum(1), 1, atol=0.01):
+        return scores
+    return tensor(scores).float().softmax(1).numpy()
 
 
 def _moments(exact: Array, found: Array) -> Array:

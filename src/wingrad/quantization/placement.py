@@ -68,7 +68,7 @@ class Structure:
                     results.add(each.output)
         # Backwards: what is wanted so. ONNX Runtime has no integer convolution that gives floats,
         # so a result is rounded for any other operator, though not on its way to a float layer.
-        known = {id(node) for each in self.carriers for node in each.nodes}
+        known = {id(x) for each in self.carriers if each.kind is not Kind.MIX for x in each.nodes}
         known |= {id(layer.node) for layer in self.layers}
         wanted = {x for x in results if any(id(node) not in known for node in self.readers[x])}
         inputs = dict.fromkeys(layer.input for layer in layers if layer.input)

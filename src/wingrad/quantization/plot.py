@@ -41,7 +41,7 @@ def plot(path: str | os.PathLike[str], layers: Sequence[LayerReport], title: str
     panel.set_ylim(len(layers) - 0.4, -0.6)
     panel.set_xlabel("error that the layer adds to the output in int8, in % of the output")
     panel.set_title(printable(title), parse_math=False, fontsize=10)
-    panel.legend()
+    figure.legend(loc="outside lower center", ncols=2)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a box stands for a letter that the font lacks
         save_figure(figure, path)

@@ -126,7 +126,7 @@ def search(
 ) -> tuple[Network, Report]:
     """The first candidate that meets the target on both sets of samples, or else the best.
 
-    On the guiding samples it must do so by a standard error, since the first to pass is likely to
+    On the guiding samples it must do so with a margin, since the first to pass is likely to
     have been lucky. The judging samples see no other candidate, unless that one fails there.
     """
     guide, judge = Judge(reference, metric), Judge(reference, metric)
@@ -137,15 +137,13 @@ def search(
 
     def rank(trial: tuple[list[Layer], Score]) -> tuple[bool, float]:
         verdict = verdicts.get(len(trial[0]))
-        return bool(verdict and verdict.drop > target.max_drop), trial[1].drop + trial[
-            1
-        ].uncertainty
+        return bool(verdict and verdict.drop > target.max_drop), trial[1].likely_bound
 
     for in_float in calibrated.candidates(target.max_float):
         network, kept = calibrated.quantized(in_float), len(in_float)
         model = compiled(network.module())
         trials.append((in_float, score := tried(guide, model, guiding, "trying", kept)))
-        if score.drop + score.uncertainty <= target.max_drop:
+        if score.likely_bound <= target.max_drop:
             verdicts[kept] = tried(judge, model, judging, "judging", kept)
             if verdicts[kept].drop <= target.max_drop:
                 break

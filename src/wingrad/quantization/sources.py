@@ -53,19 +53,14 @@ def exported(model: Callable[..., Any], batches: Sequence[Batch], **options: Any
     """The batch is dynamic if the model allows it, and so is each size in which batches differ."""
     first = batches[0].inputs
     names = options.setdefault("input_names", _input_names(model, first))
-    varying = {
-        name: [axis for axis in range(x.ndim) if _varies(batches, at, axis)]
-        for at, (name, x) in enumerate(zip(names, first, strict=True))
-    }
-    # Sizes that are equal in every batch take one name, as the model may need them to be equal.
-    labels: dict[tuple[int, ...], str] = {tuple(each.size for each in batches): "batch"}
-    axes = {
-        name: {
-            axis: labels.setdefault(_sizes(batches, at, axis), f"{name}_{axis}")
-            for axis in varying[name]
-        }
-        for at, name in enumerate(names)
-    }
+    # Axes that go together in two inputs take one name, as the model may need them to be equal.
+    labels = {(0, *(each.size for each in batches)): "batch"}
+    axes: dict[str, dict[int, str]] = {name: {} for name in names}
+    for at, name in enumerate(names):
+        for axis in range(first[at].ndim):
+            sizes = [batch.inputs[at].shape[axis] for batch in batches]
+            if len(set(sizes)) > 1:
+                axes[name][axis] = labels.setdefault((axis, *sizes), f"{name}_{axis}")
     with TemporaryDirectory() as folder:
         path = Path(folder, "float.onnx")
         if not isinstance(model, OnnxModule):  # which keeps the sizes that it declares
@@ -86,14 +81,6 @@ def _input_names(model: Callable[..., Any], inputs: Sequence[Any]) -> list[str]:
     known = argument_names(model, tensors, {})
     names = [known.get(id(each), "input") for each in tensors]
     return [name if names.count(name) == 1 else f"{name}_{at}" for at, name in enumerate(names)]
-
-
-def _sizes(batches: Sequence[Batch], at: int, axis: int) -> tuple[int, ...]:
-    return tuple(batch.inputs[at].shape[axis] for batch in batches)
-
-
-def _varies(batches: Sequence[Batch], at: int, axis: int) -> bool:
-    return len(set(_sizes(batches, at, axis))) > 1
 
 
 def _require_float(model: ModelProto) -> None:
