@@ -367,3 +367,27 @@ def test_a_transposed_convolution_is_an_integer_one_by_phases(kernel, options):
         return q(convolve(dq(x), weight(5, 3, *kernel, axis=1), normal(3), **options).relu())
 
     only("quantized_conv round", layer, IMAGE if kernel[1:] else IMAGE[:, :, 0])
+
+
+@pytest.mark.parametrize("zero", [np.uint16(30001), np.int16(-7), np.uint16(0)])
+def test_levels_of_16_bits_are_rounded_in_floats(zero):
+    x = np.random.default_rng(0).normal(0, 20, (3, 37)).astype(np.float32)
+    x[0, :6] = np.nan, np.inf, -np.inf, 2.0**-11, 3 * 2.0**-11, -1e-9
+    program = optimized(lambda x: dq(q(x.T, 2.0**-10, zero), 0.003, zero), x, is_exact=True)
+    assert described(program).total() == 1
+
+
+@pytest.mark.parametrize(("groups", "stride", "dilation"), [(1, 1, 1), (2, 2, 1), (4, 3, 2)])
+def test_an_integer_convolution_in_3_d_runs_by_planes(groups, stride, dilation):
+    x, filters = levels(2, 4, 7, 5, 6), levels(8, 4 // groups, 3, 2, 3, dtype=I8)
+    zeros, strides, dilations = levels(8, dtype=I8), (stride, 1, 2), (dilation, 2, 1)
+    options = {"strides": strides, "dilations": dilations, "pads": (2, 0, 1, 0, 1, 1)}
+
+    def sums(x):
+        return onnx.conv_integer(x, *map(tensor, (filters, ZERO, zeros)), group=groups, **options)
+
+    assert described(optimized(sums, x, is_exact=True))["integer_conv"] == 1
+    left = F.pad(tensor(x).double() - int(ZERO), (1, 1, 0, 1, 2, 0))
+    right = tensor(filters).double() - tensor(zeros).double().reshape(-1, 1, 1, 1, 1)
+    expected = F.conv3d(left, right, None, strides, 0, dilations, groups).round()
+    np.testing.assert_array_equal(sums(tensor(x)).numpy(), expected.numpy())

@@ -20,6 +20,7 @@ from wingrad.core.tensor import Tensor
 from wingrad.errors import DTypeError, ShapeError
 from wingrad.ops.convolution import CONV, Geometry
 from wingrad.ops.creation import scalar
+from wingrad.ops.joining import cat
 from wingrad.ops.linalg import MATMUL
 from wingrad.ops.padding import pad
 from wingrad.ops.pooling import AVG_POOL
@@ -136,10 +137,30 @@ def _sums(
 
     A sum past int32 wraps around. That takes over 33,000 terms.
     """
+    if product is CONV and x.ndim == 5:
+        return _by_planes(x, weight, x_zero, weight_zero, **attrs)
     if product is CONV:
         weight_zero = weight_zero.reshape(-1, *[1] * (weight.ndim - 1))
     left, right = x.to(float64) - x_zero.to(float64), weight.to(float64) - weight_zero.to(float64)
     return apply(product, left, right, **attrs).round().to(int64).to(int32)
+
+
+def _by_planes(
+    x: Tensor, weight: Tensor, x_zero: Tensor, weight_zero: Tensor, *, geometry: Geometry
+) -> Tensor:
+    """A 3-D convolution as a 2-D one, which has a kernel. The taps in depth become channels."""
+    (batch, channels, _, *size), (filters, _, taps, *kernel) = x.shape, weight.shape
+    stride, padding, dilation, groups = geometry[:4]
+    depth = geometry.output_size(x.shape[2:], weight.shape[2:])[0]
+    before, after = (x_zero.expand(batch, count, *size, channels) for count in padding[0])
+    planes = cat([before, x.movedim(1, -1), after], 1).unflatten(-1, (groups, channels // groups))
+    span = (depth - 1) * stride[0] + 1
+    shifted = [planes.narrow(1, tap * dilation[0], span)[:, :: stride[0]] for tap in range(taps)]
+    images = cat(shifted, -1).reshape(batch * depth, *size, taps * channels).movedim(-1, 1)
+    weight = weight.transpose(1, 2).reshape(filters, taps * channels // groups, *kernel)
+    planar = geometry._replace(stride=stride[1:], padding=padding[1:], dilation=dilation[1:])
+    sums = apply(INTEGER_CONV, images, weight, x_zero, weight_zero, geometry=planar)
+    return sums.unflatten(0, (batch, depth)).transpose(1, 2)
 
 
 # The inputs are the two factors, and then their zero points. A convolution has one for its input,

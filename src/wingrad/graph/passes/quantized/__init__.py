@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from wingrad.core.device import CPU
 from wingrad.core.op import Op
 from wingrad.graph.ir import Operation, Value
-from wingrad.graph.passes.quantized import layers, moves, products, rounding, tables
+from wingrad.graph.passes.quantized import layers, moves, products, rounding, tables, wide
 from wingrad.graph.passes.rewriting import Rewriter, Rule, rewrite
 from wingrad.graph.program import Program
 from wingrad.ops.elementwise import DIV
@@ -22,12 +22,16 @@ _SIGNS = frozenset({DEQUANTIZE, INTEGER_CONV, INTEGER_MATMUL, QUANTIZE})
 
 
 def compute_on_levels(program: Program) -> bool:
-    rules = moves.RULES | products.RULES | layers.RULES
+    rules = moves.RULES | products.RULES | layers.RULES | {DEQUANTIZE: _dequantize}
     return _sweep(program, rules | {DIV: _divide, QUANTIZE: tables.without_round_trip})
 
 
 def round_early(program: Program) -> bool:
     return _sweep(program, moves.RULES | {QUANTIZE: _round, LOOK_UP: tables.into_product})
+
+
+def _dequantize(node: Operation, rewriter: Rewriter) -> Value | Sequence[Value] | None:
+    return wide.round_in_floats(node, rewriter) or products.RULES[DEQUANTIZE](node, rewriter)
 
 
 def _divide(node: Operation, rewriter: Rewriter) -> Value | None:
