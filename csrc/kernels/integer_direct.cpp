@@ -12,8 +12,9 @@ constexpr Index kMostRows = 64, kMostPatchWords = 64 * 1024;
 // The packed weights. There is one set, or for a batch of matrices one for each image.
 //
 // A vector is wider than a narrow group, so `merged` neighbouring groups make one bundle, whose
-// matrix has zeros off its diagonal blocks. Each filter's total comes first. Then each bundle has
-// the bounds for its outliers, and its weights as [panel][quad][column].
+// matrix has zeros off its diagonal blocks. Each filter's total comes first, and then a panel with
+// a 1 for each term of a filter. Then each bundle has the bounds for its outliers, and its weights
+// as [panel][quad][column].
 struct Layout {
   Index sets, groups, merged, taps;
   Index filters, channels;      // of a group
@@ -33,15 +34,18 @@ struct Layout {
         depth(ceil_div(terms, 4)) {
     require(all_filters % groups == 0 && groups % merged == 0, "the groups do not fit");
     require(terms <= INT32_MAX, "a sum must have fewer than 2^31 terms");
+    require(merged == 1 || columns <= kPanel, "merged groups must fit one panel");
   }
 
   Index total_words() const {
     return round_up(checked_product(sets, groups * filters) + kLanes, kLine);
   }
+  // The filters of one group all have the same terms, so one vector of them is enough.
+  Index term_vectors() const { return merged > 1 ? ceil_div(columns, kLanes) : 1; }
   Index bound_words() const { return round_up(depth + Outliers::kQuadsAtOnce, kLine); }
   // `bundle` counts through all sets.
   Index bundle_at(Index bundle) const {
-    return total_words() +
+    return total_words() + round_up(term_vectors() * kLanes * depth, kLine) +
            checked_product(bundle, bound_words() + round_up(columns, kLanes) * depth);
   }
   Index panel_at(Index bundle, Index column) const {
@@ -82,6 +86,18 @@ void pack_panel(const Filters& weight, const Layout& layout, Index bundle, Index
   }
 }
 
+void mark_terms(const Layout& layout, Word* packed) {
+  const Index width = layout.term_vectors() * kLanes;
+  Word* panel = packed + layout.total_words();
+  for (Index term = 0; term < layout.terms; ++term) {
+    const Index group = term / layout.channels % layout.merged;
+    const Range own = layout.merged > 1
+                          ? Range{group * layout.filters, (group + 1) * layout.filters}
+                          : Range{0, width};
+    for (Index c = own.begin; c < own.end; ++c) panel[term / 4 * width + c] |= 1 << term % 4 * 8;
+  }
+}
+
 void find_bounds(const Layout& layout, Index bundle, Word* packed) {
   Word* bounds = packed + layout.bundle_at(bundle);
   const Word* panels = packed + layout.panel_at(bundle, 0);
@@ -113,16 +129,22 @@ class Direct {
     const Index quads = round_up(rows * depth + Outliers::kQuadsAtOnce, kLine),
                 of_sums = rows * kSumColumns;
     Word* const sums = reinterpret_cast<Word*>(
-        scratch(of_sums + quads + rows * layout_.merged + Outliers::words_for(quads)));
+        scratch(of_sums + quads + rows * kPanel + Outliers::words_for(quads)));
     Word *const a = sums + of_sums, *const row_totals = a + quads;
-    Outliers outliers(row_totals + rows * layout_.merged);
+    Outliers outliers(row_totals + rows * kPanel);
 
     const Index first = bundle / layout_.bundles * (conv_.y.pixels / layout_.sets) + pixels.begin;
     const Index channels = layout_.merged * layout_.channels;
     Patches(conv_, {within * channels, (within + 1) * channels}, depth)
         .gather(Cursor(first, conv_.height, conv_.width), rows, a);
-    if (conv_.has_filter_zeros) add_up_rows(a, rows, row_totals);
     const auto [kernel, centre] = prepare(a, rows, bundle, columns.size(), outliers);
+    if (conv_.has_filter_zeros) {
+      const IntegerProduct totals{
+          {a, depth}, packed_ + layout_.total_words(), kFromZero, {row_totals, kPanel}, rows,
+          depth,      layout_.term_vectors()};
+      kernel(totals);
+      outliers.add_to(totals);
+    }
 
     for (Index begin = columns.begin; begin < columns.end; begin += kSumColumns) {
       const Index end = min(begin + kSumColumns, columns.end), origin = within * layout_.columns;
@@ -144,7 +166,7 @@ class Direct {
         kernel(product);
         outliers.add_to(product);
       }
-      if (conv_.has_filter_zeros) subtract_filter_zeros(sums, rows, filters, row_totals, centre);
+      if (conv_.has_filter_zeros) subtract_filter_zeros(sums, rows, filters, row_totals);
       conv_.y.finish(sums, kSumColumns, {first, first + rows}, filters);
     }
   }
@@ -173,34 +195,14 @@ class Direct {
     return {kernel_for(Factors::kBytes), centre};
   }
 
-  // The sum of each group's levels in each row.
-  void add_up_rows(const Word* a, Index rows, Word* totals) const {
-    const Index merged = layout_.merged, runs = merged > 1 ? layout_.taps : 1;
-    const Index length = terms() / runs;
-    for (Index row = 0; row < rows; ++row)
-      for (Index group = 0; group < merged; ++group) {
-        const Byte* levels =
-            reinterpret_cast<const Byte*>(a + row * layout_.depth) + group * length;
-        Word total = 0;
-        for (Index run = 0; run < runs; ++run)
-          for (Index i = 0; i < length; ++i) total += levels[run * merged * length + i];
-        *totals++ = total;
-      }
-  }
-
   // Σ (x - centre)(w - f) = Σ (x - centre) w - f Σ (x - centre)
-  void subtract_filter_zeros(Word* sums, Index rows, Range filters, const Word* totals,
-                             int centre) const {
+  void subtract_filter_zeros(Word* sums, Index rows, Range filters, const Word* totals) const {
     const int* zeros = conv_.filter_zeros.from(filters.begin);
-    for (Index begin = 0, end; begin < filters.size(); begin = end) {
-      const Index group = (filters.begin + begin) / layout_.filters;
-      end = min(filters.end, (group + 1) * layout_.filters) - filters.begin;
-      for (Index row = 0; row < rows; ++row) {
-        const Word total =
-            totals[row * layout_.merged + group % layout_.merged] - Word(centre * terms());
-        for (Index c = begin; c < end; ++c) sums[row * kSumColumns + c] -= zeros[c] * total;
-      }
-    }
+    const Index step = layout_.merged > 1;
+    for (Index row = 0; row < rows; ++row, sums += kSumColumns, totals += kPanel)
+      for (Index c = 0; c < filters.size(); c += kLanes)
+        write(sums + c,
+              read<Words>(sums + c) - read<Words>(zeros + c) * read<Words>(totals + c * step));
   }
 
   const IntegerConvolution& conv_;
@@ -216,7 +218,8 @@ WG_KERNEL(pack_integers) {
                       {weight.shape[3], weight.shape[4]}, arguments.integer(1, weight.shape[1]));
   require(layout.sets == weight.shape[0], "the shapes differ");
   Word* packed = words_in(arguments.result(), layout.words());
-  std::memset(packed, 0, layout.total_words() * sizeof(Word));
+  std::memset(packed, 0, layout.bundle_at(0) * sizeof(Word));
+  mark_terms(layout, packed);
   const Index bundles = layout.sets * layout.bundles, panels = ceil_div(layout.columns, kPanel);
   parallel_ranges(bundles * panels, layout.terms * kPanel, 1, [&](Range range) {
     for (Index i = range.begin; i < range.end; ++i)

@@ -29,6 +29,9 @@ struct Matrix {
   WG_INLINE Item* row(Index index) const { return data + index * stride; }
 };
 
+constexpr Word kZeroSums[kPanel]{};
+constexpr Matrix<const Word> kFromZero{kZeroSums, 0};
+
 // c = start + a @ b.
 struct IntegerProduct {
   Matrix<const Word> a;

@@ -170,7 +170,6 @@ class Block {
   }
 
   void multiply(const Word* packed, Range panel, Range steps) const {
-    static constexpr Word kZeros[kPanel]{};
     const IntegerKernel multiply_pairs = kernel_for(Factors::kShorts);
     const Index vectors = ceil_div(panel.size(), kLanes), width = vectors * kLanes;
     for (Index step = steps.begin; step < steps.end; step += kStepsAtOnce) {
@@ -187,12 +186,12 @@ class Block {
           const Matrix<const Word> inputs{inputs_ + point * point_stride_ + step, tile_stride_};
           const Word* weights = weights_ + point % kPoints * kWeightStride;
           Word* sums = sums_ + point * sum_stride_;
-          const Matrix<const Word> zeros{kZeros, 0}, earlier{sums, kPanel};
+          const Matrix<const Word> earlier{sums, kPanel};
           const Index share = words / (kPoints * kPoints);
           const Address next = Address(taps + words) + point * share * sizeof(Word);
           multiply_pairs({inputs,
                           weights,
-                          step == steps.begin ? zeros : earlier,
+                          step == steps.begin ? kFromZero : earlier,
                           {sums, kPanel},
                           tiles_,
                           count,

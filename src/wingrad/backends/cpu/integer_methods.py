@@ -68,11 +68,11 @@ class Direct(_Method):
         sets, filters, *patch = self.filters
         bundles = self.groups // self.merged
         depth = round_up(self.merged * prod(patch), 4) // 4
-        bundle = (
-            round_up(depth + _CYCLED_BOUNDS, LINE)
-            + round_up(filters // bundles, self.lanes) * depth
-        )
-        return round_up(sets * filters + self.lanes, LINE) + sets * bundles * bundle
+        columns = round_up(filters // bundles, self.lanes)
+        totals = round_up(sets * filters + self.lanes, LINE)
+        terms = round_up((columns if self.merged > 1 else self.lanes) * depth, LINE)
+        bundle = round_up(depth + _CYCLED_BOUNDS, LINE) + columns * depth
+        return totals + terms + sets * bundles * bundle
 
     @property
     def arguments(self) -> Shape:
