@@ -206,6 +206,7 @@ def test_sentences_without_labels(name, content):
         ("float.onnx --data uneven.npz", "give each a row for each sample"),
         ("float.onnx --data from_one.npz", "number them from 0"),
         ("float.onnx --data nan.npy", "not finite"),
+        ("float.onnx --data unnamed.npz", "any class numbers as 'labels'"),
         ("float.onnx --data absent", "there is no absent; give a folder"),
         ("float.onnx --data .", "not one batch of images"),
         ("float.onnx --data reviews.csv", "cannot be its data"),
@@ -231,6 +232,7 @@ def test_bad_input_gets_a_remedy_and_changes_nothing(wingrad, tmp_path, argument
     for name, array in arrays.items():
         np.save(name, array)
     np.savez("uneven", x=x, labels=labels[1:]), np.savez("from_one", x=x, y=labels + 4)
+    np.savez("unnamed", x, labels)
     write_table(), write_config(tmp_path, architecture="mobilenetv3")
     Path("link.onnx").symlink_to("float.onnx")
     Path("other.onnx").write_bytes(Path("float.onnx").read_bytes())
@@ -281,3 +283,20 @@ def test_distilbert_by_its_hub_name(wingrad, quantize):
     assert report["score"]["after"] == 100 and not any(x["is_float"] for x in report["layers"])
     assert report["bytes"]["after"] < 0.27 * report["bytes"]["before"]
     assert top_names(wingrad, "A tedious mess.", "I loved every minute") == ["NEGATIVE", "POSITIVE"]
+
+
+def test_all_damaged_photos_are_named_before_any_work(wingrad):
+    write_photos(), write_colour_model()
+    Path("photos/red/empty.jpg").touch(), Path("photos/blue/text.png").write_text("no photo")
+    status, _, notes = wingrad("quantize", "colour.onnx", "--data", "photos", "-o", "int8.onnx")
+    assert status == 2 and "empty.jpg" in notes and "text.png" in notes and "calibrate" not in notes
+
+
+def test_what_the_report_does_not_cover_is_said(quantize):
+    recurrent, head, x = nn.LSTM(4, 32, batch_first=True), nn.Linear(32, 1), wg.randn(48, 3, 4)
+    wg.onnx.export(lambda x: head(recurrent(x)[0][:, -1]), (x[:1],), "lstm.onnx")
+    np.savez("data.npz", x=x.numpy(), labels=np.arange(48) % 2)
+    _, notes = quantize("lstm.onnx", "data.npz", "--max-drop", 50)
+    assert "LSTM nodes cannot be quantised" in notes and "the labels are left out" in notes
+    write_linear()
+    assert "give --metric similarity" in quantize("float.onnx", "x.npy", "--max-drop", 20)[1]

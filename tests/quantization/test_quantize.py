@@ -14,7 +14,9 @@ import wingrad as wg
 from wingrad import nn
 from wingrad.nn import functional as F
 from wingrad.quantization.batches import Batch
-from wingrad.quantization.judging import Judge
+from wingrad.quantization.judging import Judge, Score
+from wingrad.quantization.network import Network
+from wingrad.quantization.search import Calibrated, Report, Target
 
 
 class Mobile(nn.Module):
@@ -112,10 +114,12 @@ def test_onnx_runtime_cannot_saturate(make, tmp_path):
     model, path = nn.Sequential(layer := make(), nn.Tanh()), tmp_path / "int8.onnx"
     nn.init.constant_(layer.weight, 1 / 64)
     x = wg.ones(32, 64, *[3] * (layer.weight.ndim - 2))
-    wg.onnx.export(wg.quantize(model, [x, x * 0.5]), (x,), path)
+    with pytest.warns(UserWarning, match="2 different samples"):
+        wg.onnx.export(wg.quantize(model, [x, x * 0.5]), (x,), path)
     assert error(in_runtime(path, x), model(x)) < 0.005
     for full_range, highest in ((False, 64), (True, 127)):
-        wg.onnx.export(wg.quantize(model, [x], full_range=full_range), (x,), path)
+        with pytest.warns(UserWarning, match="1 different sample"):
+            wg.onnx.export(wg.quantize(model, [x], full_range=full_range), (x,), path)
         stored = map(numpy_helper.to_array, onnx.load(path).graph.initializer)
         assert max(each.max() for each in stored if each.dtype == np.int8) == highest
 
@@ -240,6 +244,7 @@ def test_tensors_that_a_branch_or_the_output_reads_keep_their_names():
     [
         (list, {}, "0 samples, too few .* give a few hundred"),
         (lambda: [wg.randn(1, 6)], {}, "1 sample, too few"),
+        (lambda: noise(6), {"validation": [wg.full((2, 6), wg.nan)] * 2}, "gives NaN .* take out"),
         (lambda: wg.randn(64, 6), {}, r"not one tensor; write x\.split"),
         (lambda: noise(7), {}, r"cannot take batches like \(16, 7\); give"),
         (lambda: [*noise(6), wg.randn(4, 2, 6)], {}, "differ in their inputs' dimensions"),
@@ -302,3 +307,45 @@ def test_a_lucky_gain_does_not_pass_for_safety():
     )
     assert score == pytest.approx((99.4, 99.6, 0.316, 1000, 0.8), abs=1e-3)
     assert score.likely_bound > 1
+
+
+def test_a_shortfall_names_the_samples_that_show_it():
+    report = Report([], "agreement", Score(100, 100, 0, 50), ((0, Score(100, 98, 0, 50)),), False)
+    assert "2 points on the samples that guided" in report.shortfall(Target())
+
+
+def test_every_output_is_judged_unless_labels_say_what_counts():
+    scores, boxes, batches = nn.Linear(6, 3), nn.Linear(6, 4), noise(6)
+    columns = [(x, scores(x).argmax(1, keepdim=True)) for x in batches]
+    for validation, metric in ((batches, "similarity"), (columns, "accuracy")):
+        small = wg.quantize(
+            lambda x: (scores(x), boxes(x)), batches, validation=validation, max_drop=50
+        )
+        assert small.report.metric == metric
+
+
+def test_an_output_that_changes_its_shape_gets_a_remedy():
+    judge, boxes = Judge(lambda inputs: inputs, "similarity"), wg.randn(5, 4).numpy()
+    with pytest.warns(UserWarning, match="export the model without its last steps"):
+        assert judge.score(lambda _: [boxes[1:]], [Batch([boxes])]).after == 0
+
+
+def test_a_file_for_a_batch_of_one_calibrates_on_any_batches(tmp_path):
+    model, x = nn.Linear(6, 3), wg.randn(70, 6)
+    wg.onnx.export(model, (x[:1],), tmp_path / "float.onnx")
+    small = wg.quantize(wg.onnx.load(tmp_path / "float.onnx"), x.split(32))
+    assert small.inputs[0].shape == (1, 6) and error(small(x[:1]), model(x[:1])) < 0.05
+
+
+def test_reading_a_shape_rounds_nothing():
+    weight = numpy_helper.from_array(wg.randn(4, 3, 1).numpy(), "w")
+    nodes = [
+        helper.make_node("Conv", ["x", "w"], ["c"]),
+        helper.make_node("Shape", ["c"], ["shape"]),
+        helper.make_node("Reshape", ["c", "shape"], ["y"]),
+    ]
+    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, ["n", 3, 5])
+    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, ["n", 4, 5])
+    model = helper.make_model(helper.make_graph(nodes, "", [x], [y], [weight]))
+    network = Calibrated(Network(model), [Batch([x.numpy()]) for x in noise(3, 5)]).quantized()
+    assert [x.input[0] for x in network.nodes if x.op_type == "QuantizeLinear"] == ["x"]

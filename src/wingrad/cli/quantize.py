@@ -172,12 +172,14 @@ def _print_layers(layers: "Sequence[LayerReport]") -> None:
 
 
 def _print_summary(result: "Result") -> None:
+    from wingrad.graph.showing.listing import size_text
+
     report, (large, small), (slow, fast) = result.report, result.sizes, result.seconds
     assert report.score is not None
     score, kept = report.score, [layer for layer in report.layers if layer.is_float]
     spread = f" (standard error {score.uncertainty:.2f})" if score.uncertainty else ""
     rows = [
-        ("size", f"{large / 1e6:.2f} MB", f"{small / 1e6:.2f} MB", f"{small / large:.1%} of it"),
+        ("size", size_text(large), size_text(small), f"{small / large:.1%} of it"),
         (
             f"time for a batch of {result.batch}",
             *(f"{1000 * slow:.2f} ms", f"{1000 * fast:.2f} ms", f"{slow / fast:.2f}x as fast"),
@@ -194,7 +196,7 @@ def _print_summary(result: "Result") -> None:
     print_table([dict(zip(("", "float", "int8", "change"), row, strict=True)) for row in rows])
     say(
         f"{len(report.layers) - len(kept)} of {len(report.layers)} layers are int8, with "
-        f"{1 - sum(layer.share for layer in kept):.1%} of the multiplications"
+        f"{1 - sum(layer.share for layer in kept):.1%} of their multiplications"
     )
 
 

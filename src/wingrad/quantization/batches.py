@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from wingrad.core.op import Array
@@ -18,6 +18,15 @@ class Batch(NamedTuple):
     def size(self) -> int:
         return next((len(each) for each in self.inputs if each.ndim), 1)
 
+    def split(self, size: int) -> Iterator[Batch]:
+        """Samples that do not fill a last batch are left out."""
+        for start in range(0, self.size - size + 1, size):
+            rows = slice(start, start + size)
+            inputs = [
+                each[rows] if each.shape[:1] == (self.size,) else each for each in self.inputs
+            ]
+            yield Batch(inputs, None if self.labels is None else self.labels[rows])
+
 
 class Progress(Protocol):
     def __call__(self, batches: Sequence[Batch], title: str, /) -> Iterable[Batch]: ...
@@ -25,6 +34,11 @@ class Progress(Protocol):
 
 def silently(batches: Sequence[Batch], title: str) -> Iterable[Batch]:
     return batches
+
+
+def fixed_batch(ports: Sequence[Port]) -> int | None:
+    sizes = (port.shape[0] for port in ports if port.shape)
+    return next((size for size in sizes if isinstance(size, int)), None)
 
 
 def require_fit(ports: Sequence[Port], inputs: Sequence[Array]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from math import sqrt
 from typing import Literal, NamedTuple
@@ -19,6 +20,10 @@ from wingrad.quantization.batches import Batch
 
 Metric = Literal["accuracy", "agreement", "similarity"]
 Model = Callable[[Sequence[Array]], list[Array]]
+_OTHER_SHAPE = (
+    "an output changes its shape in int8, as a number of boxes may, and then counts as all wrong; "
+    "export the model without its last steps, such as thresholds and non-maximum suppression"
+)
 
 
 class Score(NamedTuple):
@@ -76,7 +81,10 @@ def choose_metric(model: Model, batch: Batch, wanted: Metric | None) -> Metric:
         raise ArgumentError("accuracy needs labels; give them, or judge by agreement")
     if wanted or not is_classifier:
         return wanted or "similarity"
-    return "agreement" if batch.labels is None else "accuracy"
+    if batch.labels is not None:
+        return "accuracy"
+    # Agreement would leave the other outputs unjudged, such as a detector's boxes.
+    return "agreement" if len(model(batch.inputs)) == 1 else "similarity"
 
 
 class Judge:
@@ -85,6 +93,7 @@ class Judge:
     def __init__(self, reference: Model, metric: Metric) -> None:
         self._reference, self._metric = reference, metric
         self._probabilities: list[Array] = []
+        self._has_warned = False
 
     def score(self, candidate: Model, batches: Iterable[Batch]) -> Score:
         if self._metric == "similarity":
@@ -116,6 +125,9 @@ class Judge:
             pairs = zip(self._reference(batch.inputs), candidate(batch.inputs), strict=True)
             for at, (exact, found) in enumerate(pairs):
                 sums[at] = sums.get(at, 0) + _moments(exact, found)
+                if exact.shape != found.shape and not self._has_warned:
+                    self._has_warned = True
+                    warnings.warn(_OTHER_SHAPE, stacklevel=4)
         worst = 0.0
         for count, total, power, error in sums.values():
             variance = power - total**2 / max(count, 1)
@@ -128,6 +140,11 @@ def _scores(model: Model, batch: Batch) -> Array:
 
 
 def _as_probabilities(scores: Array) -> Array:
+    if np.isnan(scores).any():
+        raise ArgumentError(
+            "the float model gives NaN on some samples, which then have no answer to keep; take "
+            "out the samples with NaN or infinities, and check that it works on the others"
+        )
     if scores.min() >= 0 and np.allclose(scores.sum(1), 1, atol=0.01):
         return scores
     return tensor(scores).float().softmax(1).numpy()

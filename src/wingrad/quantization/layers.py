@@ -10,6 +10,7 @@ from onnx import NodeProto
 from wingrad.core.op import Array
 from wingrad.quantization.network import Network, attribute, operator_of
 
+OPERATORS = ("Conv", "Gather", "Gemm", "MatMul")
 _SMALLEST_TABLE = 4096  # a smaller one saves nothing, and may hold positions or other exact numbers
 
 
@@ -125,7 +126,7 @@ def layers_of(network: Network) -> list[Layer]:
 
 def _is_layer(layer: Layer) -> bool:
     network, node, operator = layer.network, layer.node, operator_of(layer.node)
-    if operator not in ("Conv", "Gather", "Gemm", "MatMul"):
+    if operator not in OPERATORS:
         return False
     weight = network.constant(node, layer.weight_position)
     if weight is None or network.constant(node, 1 - layer.weight_position) is not None:

@@ -17,7 +17,7 @@ from wingrad.graph.tracing.function import Function
 from wingrad.nn import Module
 from wingrad.onnx.foreign import require_traceable, type_name
 from wingrad.onnx.module import OnnxModule
-from wingrad.quantization.batches import Batch, require_fit, require_labels
+from wingrad.quantization.batches import Batch, fixed_batch, require_fit, require_labels
 from wingrad.quantization.judging import Metric, choose_metric, compiled
 from wingrad.quantization.network import Network
 from wingrad.quantization.search import Calibrated, Report, Target, search
@@ -116,14 +116,17 @@ def _network_of(model: Callable[..., Any], batches: Sequence[Batch]) -> Network:
 
 
 def _enough(batches: Iterator[Batch]) -> list[Batch]:
-    taken, samples = [], 0
+    taken, total, different = [], 0, set[int]()
     for batch in batches:
         taken.append(batch)
-        if (samples := samples + batch.size) >= _MOST:
+        different.update(hash(tuple(x.tobytes() for x in one.inputs)) for one in batch.split(1))
+        if (total := total + batch.size) >= _MOST:
             break
-    problem = f"calibration has {samples} sample{'s' * (samples != 1)}"
+    samples = len(different)
+    problem = f"calibration has {samples}{' different' * (samples < total)} sample"
+    problem += "s" * (samples != 1)
     remedy = "give a few hundred that are like those the model will meet"
-    if samples < _FEWEST:
+    if total < _FEWEST:
         raise ArgumentError(f"{problem}, too few to find ranges; {remedy}")
     if samples < _FEW:
         warnings.warn(f"{problem}, so the ranges may be too narrow; {remedy}", stacklevel=3)
@@ -136,9 +139,12 @@ def _batches(model: Callable[..., Any], given: Iterable[Any], role: str) -> Iter
     if isinstance(given, str | Mapping) or not hasattr(given, "__iter__"):
         raise ArgumentError(f"{role} is {_WANTED}, not a {type_name(given)}")
     names, needed, most = _parameters(model)
+    fixed = fixed_batch(model.inputs) if isinstance(model, OnnxModule) else None
     for each in given:
         parts = _parts(each, names)
         last = parts[-1] if parts else np.zeros(0)
+        if len(parts) > most and last.shape[1:] == (1,):
+            last = last[:, 0]
         are_classes = last.dtype.kind in "iu" and last.ndim == 1
         labels = None
         if len(parts) > needed and (len(parts) > most or are_classes):
@@ -149,7 +155,7 @@ def _batches(model: Callable[..., Any], given: Iterable[Any], role: str) -> Iter
                 "inputs; give a tuple of those, with any labels last"
             )
         if (batch := Batch(parts, labels)).size:
-            yield batch
+            yield from batch.split(fixed) if fixed else [batch]
 
 
 def _parts(batch: Any, names: list[str]) -> list[Array]:

@@ -70,6 +70,8 @@ class Structure:
         # so a result is rounded for any other operator, though not on its way to a float layer.
         known = {id(x) for each in self.carriers if each.kind is not Kind.MIX for x in each.nodes}
         known |= {id(layer.node) for layer in self.layers}
+        # Nor for a Shape: OpenVINO then loses the bias, as in a ViT with a dynamic batch.
+        known |= {id(node) for node in self.network.nodes if operator_of(node) == "Shape"}
         wanted = {x for x in results if any(id(node) not in known for node in self.readers[x])}
         inputs = dict.fromkeys(layer.input for layer in layers if layer.input)
         wanted.update(inputs)

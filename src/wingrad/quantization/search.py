@@ -51,8 +51,14 @@ class Report(NamedTuple):
 
     def shortfall(self, target: Target) -> str:
         assert self.score is not None
-        drop = max(self.score.drop, dict(self.trials)[sum(x.is_float for x in self.layers)].drop)
-        return f"the {self.metric} drops by {drop:.3g} points, over the {target.max_drop:g} allowed"
+        drop, where = self.score.drop, ""
+        if drop <= target.max_drop:
+            drop = dict(self.trials)[sum(x.is_float for x in self.layers)].drop
+            where = " on the samples that guided the search"
+        return (
+            f"the {self.metric} drops by {drop:.3g} points{where}, over the "
+            f"{target.max_drop:g} allowed"
+        )
 
 
 class Calibrated:
@@ -67,9 +73,13 @@ class Calibrated:
     ) -> None:
         prepare(network := network.copy())
         if not (layers := layers_of(network)):
+            has_doubles = any(
+                x.dtype == "float64" and x.ndim > 1 for x in network.constants.values()
+            )
+            remedy = "convert it from float64 first" if has_doubles else "run it as it is"
             raise ArgumentError(
                 "the model has nothing to quantise: no convolution, linear layer or embedding "
-                "with float32 weights, outside branches and loops; run it as it is"
+                f"with float32 weights, outside branches and loops; {remedy}"
             )
         equalize(Structure(network, layers), progress(batches, "measuring channels"))
         self.structure = Structure(network, layers)

@@ -42,12 +42,12 @@ def read(folder: Path, settings: Settings) -> Samples[ImageFolder]:
     try:
         return Samples(photos, validation, fingerprint(each._fingerprint() for each in sets))
     except FileError:
-        _pixel_digests(sets)  # which names all that cannot be read, each with its cause
+        pixel_digests(_paths(sets))  # which names all that cannot be read, each with its cause
         raise
 
 
 def identify(samples: Samples[ImageFolder]) -> list[bytes]:
-    return _pixel_digests(samples.sets)
+    return pixel_digests(_paths(samples.sets))
 
 
 def prepare(samples: Samples[ImageFolder], split: Split, settings: Settings) -> Task:
@@ -118,7 +118,11 @@ def _through(transform: Transform, photos: ImageFolder) -> ImageFolder:
     return photos
 
 
-def _pixel_digests(sets: Sequence[ImageFolder]) -> list[bytes]:
+def _paths(sets: Sequence[ImageFolder]) -> list[str]:
+    return [path for each in sets for path, _ in each.samples]
+
+
+def pixel_digests(paths: Sequence[str]) -> list[bytes]:
     """A digest of each photo's pixels, which a copy has too, whatever its format and its tags.
 
     All damaged photos are named here, at the start, as a run that has begun cannot lose a photo.
@@ -131,7 +135,6 @@ def _pixel_digests(sets: Sequence[ImageFolder]) -> list[bytes]:
             return str(error)
         return b"%d " % image.width + hashlib.sha256(image.tobytes()).digest()
 
-    paths = [path for each in sets for path, _ in each.samples]
     results: list[bytes | str] = []
     with ThreadPoolExecutor(min(available_cores(), 8)) as pool:
         for start in range(0, len(paths), _CHUNK):

@@ -11,7 +11,6 @@ import numpy as np
 from wingrad.core.op import Array
 from wingrad.data.labels import canonical, listing
 from wingrad.errors import ArgumentError
-from wingrad.onnx.signature import Port
 from wingrad.quantization.batches import Batch
 from wingrad.recipes.quantizing.samples import Samples
 
@@ -47,11 +46,6 @@ class Parts(NamedTuple):
     judging: Batches
 
 
-def fixed_batch(ports: Sequence[Port]) -> int | None:
-    sizes = (port.shape[0] for port in ports if port.shape)
-    return next((size for size in sizes if isinstance(size, int)), None)
-
-
 def choose(samples: Samples, most: int, seed: int, fixed: int | None) -> list[int]:
     """Different samples, in random order."""
     chosen = dict[Hashable, int]()
@@ -67,6 +61,8 @@ def choose(samples: Samples, most: int, seed: int, fixed: int | None) -> list[in
             f"take at least {fewest}; give a few hundred or more, like those that the model will "
             "meet. They need no labels"
         )
+    if samples.check:
+        samples.check(list(chosen.values()))
     return list(chosen.values())
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib import import_module
@@ -16,9 +17,10 @@ from wingrad.core.op import Array
 from wingrad.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from wingrad.models.interface import PRODUCER, QUANTIZED, Interface
 from wingrad.onnx.assembly import MOST_BYTES
-from wingrad.quantization.batches import Batch, Progress, silently
+from wingrad.quantization.batches import Batch, Progress, fixed_batch, silently
 from wingrad.quantization.judging import Model, choose_metric, classes_of, compiled
-from wingrad.quantization.network import Network
+from wingrad.quantization.layers import OPERATORS
+from wingrad.quantization.network import Network, operator_of
 from wingrad.quantization.search import Calibrated, Report, search
 from wingrad.recipes.quantizing import parts, samples, subjects
 from wingrad.recipes.quantizing.options import Options
@@ -47,7 +49,7 @@ def quantize(
     _check_output(out, model)
     subject = subjects.load(model, options)
     ports, interface = subject.module.inputs, subject.interface
-    given, fixed = samples.read(data, ports, interface, options), parts.fixed_batch(ports)
+    given, fixed = samples.read(data, ports, interface, options), fixed_batch(ports)
     chosen = parts.choose(given, options.samples, options.seed, fixed)
     reference, example = compiled(subject.module), Batch(given.load(chosen[: fixed or 1]))
     try:
@@ -65,6 +67,13 @@ def quantize(
     metric = choose_metric(reference, example._replace(labels=labels), options.metric)
     for line in given.note.splitlines():
         announce(line)
+    if options.metric is None and metric == "agreement" and names is None:
+        announce(
+            f"the output is taken for the scores of {classes} classes; if it is an embedding or a "
+            "regression, give --metric similarity"
+        )
+    if options.metric is None and not classes and given.targets is not None:
+        announce("the labels are left out, as the output is not a score for each class")
     announce(
         f"{calibrating.samples:,} {given.noun} calibrate, {guiding.samples:,} guide the search, "
         f"and {judging.samples:,} judge the {metric}"
@@ -75,6 +84,7 @@ def quantize(
         calibrated, reference, metric, options.target, guiding, judging, progress
     )
     _warn_if_weak(report, classes, options)
+    _warn_if_mostly_float(network, subject.size)
     seconds = _timed([reference, compiled(network.module())], example.inputs)
     size = _write(network, replace(interface, label_names=names), out)
     first, second, third = (part.samples for part in divided)
@@ -114,6 +124,21 @@ def _warn_if_weak(report: Report, classes: int | None, options: Options) -> None
             f"so a drop of {max_drop:g} could go unseen; give more samples",
             stacklevel=3,
         )
+
+
+def _warn_if_mostly_float(network: Network, float_size: int) -> None:
+    """The report counts only the layers that could be int8, which may be a small part."""
+    held, readers = Counter[str](), network.readers()
+    for name, array in network.constants.items():
+        if array.dtype.kind == "f" and array.ndim > 1:
+            held[operator_of(readers[name][0])] += array.nbytes
+    for operator, size in held.most_common():
+        if operator not in ("", *OPERATORS) and size > float_size / 3:
+            warnings.warn(
+                f"the weights of {operator} nodes cannot be quantised, and are "
+                f"{min(size / float_size, 1):.0%} of the model, so int8 gains little",
+                stacklevel=3,
+            )
 
 
 def _timed(models: Sequence[Model], inputs: list[Array]) -> tuple[float, float]:

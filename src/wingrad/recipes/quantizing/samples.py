@@ -16,6 +16,7 @@ from wingrad.core.op import Array
 from wingrad.data import ImageFolder, TextTable
 from wingrad.data.fingerprints import file_digest
 from wingrad.data.folders import class_folders
+from wingrad.data.labels import listing
 from wingrad.data.scanning import files_under, holds_photos, is_photo, listed
 from wingrad.data.splits import named_splits
 from wingrad.data.tables import read_texts
@@ -26,11 +27,12 @@ from wingrad.onnx.arrays import is_array_file, read_inputs
 from wingrad.onnx.photos import PhotoInput
 from wingrad.onnx.signature import Port
 from wingrad.quantization.batches import require_fit
+from wingrad.recipes.photos import pixel_digests
 from wingrad.recipes.quantizing.options import Options
 
 _FOR_PHOTOS = ("size", "pixels", "bgr")
 _FOR_SENTENCES = ("tokenizer", "text_column", "label_column", "encoding")
-_LABEL_KEYS = ("labels", "label", "y")
+_LABEL_KEYS = ("labels", "label", "y", "targets", "target")
 
 
 class Samples(NamedTuple):
@@ -43,6 +45,7 @@ class Samples(NamedTuple):
     length: Callable[[int], int] | None = None  # by which to batch them, for less padding
     go_alone: bool = False  # whether they make no batch
     note: str = ""  # a guess of which the user should know
+    check: Callable[[Sequence[int]], object] | None = None  # names the damaged ones, before work
 
 
 def read(data: str, ports: Sequence[Port], interface: Interface, options: Options) -> Samples:
@@ -99,6 +102,7 @@ def _photos(folder: str, ports: Sequence[Port], interface: Interface) -> Samples
         classes,
         go_alone=not has_size,
         note="\n".join(notes),
+        check=lambda chosen: pixel_digests(sorted(paths[index] for index in chosen)),
     )
 
 
@@ -143,6 +147,11 @@ def _arrays(path: str, ports: Sequence[Port]) -> Samples:
     others = [key for key in keys if key not in (each.name for each in extra)]
     # A lone array needs no name.
     wanted = [ports[0]._replace(name=others[0])] if len(others) == len(ports) == 1 else ports
+    if len(others) > len(ports):
+        raise ArgumentError(
+            f"{path} has the arrays {listing(keys)}, but the model takes {listing(names)}; save "
+            "just those, by name, and any class numbers as 'labels'"
+        )
     arrays = read_inputs([path], [*wanted, *extra])
     require_fit(ports, inputs := arrays[: len(ports)])
     if len({array.shape[:1] for array in arrays if array.ndim}) != 1:
@@ -171,7 +180,8 @@ def _arrays(path: str, ports: Sequence[Port]) -> Samples:
 def _classes(path: str, labels: Array | None = None) -> Array | None:
     if labels is None:
         return None
-    if labels.ndim == 0 or labels.size != len(labels) or (labels != labels.round()).any():
+    are_whole = np.isfinite(labels).all() and (labels == labels.round()).all()
+    if labels.ndim == 0 or labels.size != len(labels) or not are_whole:
         warnings.warn(
             f"the labels in {path} are not one class number for each sample, and are left out",
             stacklevel=2,
