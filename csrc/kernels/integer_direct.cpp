@@ -139,9 +139,10 @@ class Direct {
         .gather(Cursor(first, conv_.height, conv_.width), rows, a);
     const auto [kernel, centre] = prepare(a, rows, bundle, columns.size(), outliers);
     if (conv_.has_filter_zeros) {
-      const IntegerProduct totals{
-          {a, depth}, packed_ + layout_.total_words(), kFromZero, {row_totals, kPanel}, rows,
-          depth,      layout_.term_vectors()};
+      const Word* ones = packed_ + layout_.total_words();
+      const Matrix<Word> to{row_totals, kPanel};
+      const Index vectors = layout_.term_vectors();
+      const IntegerProduct totals{{a, depth}, ones, kFromZero, to, rows, depth, vectors};
       kernel(totals);
       outliers.add_to(totals);
     }
@@ -155,13 +156,9 @@ class Direct {
       for (Index column = begin; column < end; column += kPanel) {
         const Index vectors = vectors_from(column, end), words = vectors * kLanes * depth;
         const Word* b = packed_ + layout_.panel_at(bundle, column);
-        IntegerProduct product{{a, depth},
-                               b,
-                               {start + column - begin, 0},
-                               {sums + column - begin, kSumColumns},
-                               rows,
-                               depth,
-                               vectors};
+        const Matrix<const Word> from{start + (column - begin), 0};
+        const Matrix<Word> to{sums + (column - begin), kSumColumns};
+        IntegerProduct product{{a, depth}, b, from, to, rows, depth, vectors};
         product.next_b = lookahead(Address(b + words), words, rows, depth);
         kernel(product);
         outliers.add_to(product);
