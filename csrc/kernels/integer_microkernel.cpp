@@ -67,7 +67,13 @@ struct DottedQuads : AsLoaded {
 #if defined(WG_VNNI)
     WG_VNNI("vpdpbusd");
 #else
-    asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b));
+    // sdot, by its encoding: Clang refuses the name in a build for all Arm processors.
+    asm(".irp "
+        "n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+        ".set .Lv\\n, \\n\n.endr\n"
+        ".inst 0x4e809400 | .L%0 | (.L%1 << 5) | (.L%2 << 16)"
+        : "+w"(sums)
+        : "w"(a), "w"(b));
 #endif
     return sums;
   }
