@@ -11,6 +11,7 @@ import torch
 import wingrad as wg
 import wingrad.nn.functional as F
 from kernels.harness import LAYOUTS, assert_close, exact, norm, normal
+from kernels.products import convolved, eager, packed
 from kernels.switches import emulating_bfloat16
 from wingrad import nn
 from wingrad.backends.cpu import runtime
@@ -37,20 +38,6 @@ def medium(each_build):
 
 def rounded(array):
     return exact(array).float().bfloat16().double()
-
-
-def eager(x, weight):
-    return F.linear(wg.tensor(x), wg.tensor(weight)).numpy()
-
-
-def packed(x, weight):
-    kept = wg.tensor(weight)
-    return wg.function(lambda rows: F.linear(rows, kept))(wg.tensor(x)).numpy()
-
-
-def convolved(x, weight):
-    images = wg.tensor(x.T[None, :, :, None].copy())
-    return F.conv2d(images, wg.tensor(weight[:, :, None, None])).numpy()[0, :, :, 0].T
 
 
 def as_weight_gradient(x, weight):

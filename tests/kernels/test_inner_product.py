@@ -7,6 +7,7 @@ import torch
 import wingrad as wg
 import wingrad.nn.functional as F
 from kernels.harness import exact, norm, normal
+from kernels.products import convolved, eager, packed
 from wingrad.backends.cpu import _native, runtime
 
 ROWS, DEPTH = 150, 330
@@ -17,20 +18,6 @@ def _paired(each_instruction_set, threads):
     threads(2)
     with runtime.use_inner_product(True):
         yield
-
-
-def eager(x, weight):
-    return F.linear(wg.tensor(x), wg.tensor(weight)).numpy()
-
-
-def packed(x, weight):
-    kept = wg.tensor(weight)
-    return wg.function(lambda rows: F.linear(rows, kept))(wg.tensor(x)).numpy()
-
-
-def convolved(x, weight):
-    images = wg.tensor(x.T[None, :, :, None].copy())
-    return F.conv2d(images, wg.tensor(weight[:, :, None, None])).numpy()[0, :, :, 0].T
 
 
 each_product = pytest.mark.parametrize("product", [eager, packed, convolved])

@@ -138,7 +138,7 @@ def run_once(record: Callable[..., View], *arrays: Array, specs: Sequence[Spec])
     arrays = tuple(each if each.flags.aligned else each.copy("K") for each in arrays)
     routine, sized = _routine_for(record, *zip(specs, map(strides_of, arrays), strict=True))
     results = routine.run(routine.program, sized, arrays)
-    if results is None:  # it was recorded in another kernel mode
+    if results is None:  # it was recorded for another instruction set
         _routine_for.cache_clear()
         return run_once(record, *arrays, specs=specs)
     return results[0]
