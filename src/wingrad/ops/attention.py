@@ -173,7 +173,7 @@ def default_scale(query: Tensor) -> float:
     return 1 / math.sqrt(query.shape[-1] or 1)
 
 
-def _attributes(
+def attributes_of(
     query: Tensor, masks: Sequence[Tensor], scale: float | None, band: Band
 ) -> dict[str, Any]:
     return {
@@ -187,7 +187,7 @@ def _attributes(
 
 def attention_weights(query: Tensor, key: Tensor, *masks: Tensor, band: Band) -> Tensor:
     """The share (..., L, S) that each query gives to each key."""
-    return _weights(query, key, masks, **_attributes(query, masks, None, band))
+    return _weights(query, key, masks, **attributes_of(query, masks, None, band))
 
 
 def attention(
@@ -200,7 +200,7 @@ def attention(
     dropout: float = 0.0,
 ) -> Tensor:
     """A query that sees no key gives zeros."""
-    attrs, bits = _attributes(query, masks, scale, band), []
+    attrs, bits = attributes_of(query, masks, scale, band), []
     if dropout:
         batch = broadcast_shapes(query.shape[:-2], key.shape[:-2])
         with graph_of(query):

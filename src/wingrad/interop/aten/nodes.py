@@ -1,0 +1,92 @@
+"""Computing one node of an FX graph by its lowering."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from wingrad.core.tensor import Tensor
+from wingrad.interop.aten.registry import LOWERINGS
+from wingrad.interop.tensors import dtype_of
+
+_ABOUT_MEMORY = frozenset({"device", "layout", "memory_format", "non_blocking", "pin_memory"})
+
+
+def example_of(node: Node) -> Any:
+    """What PyTorch has worked out of the node's result: fake tensors, or symbolic numbers."""
+    return node.meta.get("val")
+
+
+def tensors_in(example: Any) -> list[torch.Tensor]:
+    listed = example if isinstance(example, list | tuple) else [example]
+    return [each for each in listed if isinstance(each, torch.Tensor)]
+
+
+def is_view(node: Node) -> bool:
+    """Whether its result shares the memory of its first argument."""
+    if node.target is operator.getitem:
+        return isinstance(node.args[0], Node) and is_view(node.args[0])
+    if node.target in (torch.ops.aten._unsafe_view.default, torch.ops.aten.unsafe_split.Tensor):
+        return True  # their schemas hide it from autograd
+    return isinstance(node.target, torch._ops.OpOverload) and bool(node.target.is_view)
+
+
+def arguments_of(node: Node) -> dict[str, Any]:
+    """All of an operator's arguments by their names in its schema, with the defaults filled in."""
+    given = dict(zip(_defaults(node.target), node.args, strict=False))
+    return {**_defaults(node.target), **given, **node.kwargs}
+
+
+@cache
+def _defaults(target: Any) -> dict[str, Any]:
+    return {each.name: each.default_value for each in target._schema.arguments}
+
+
+@cache
+def _keywords(target: Any) -> frozenset[str]:
+    return frozenset(each.name for each in target._schema.arguments if each.kwarg_only)
+
+
+def lower(node: Node, value_of: Callable[[Node], Any]) -> Any:
+    """The node's result in Wingrad's tensors. `value_of` gives those of its arguments."""
+    if node.target is operator.getitem:
+        entry = operator.getitem(*map_arg(node.args, value_of))
+        return entry() if callable(entry) else entry
+    function, takes_node = LOWERINGS[node.target]
+    args, kwargs = _call_of(node)
+    args, kwargs = _translated(args, value_of), {k: _translated(v, value_of) for k, v in kwargs}
+    if "dtype" in kwargs and isinstance(example := example_of(node), torch.Tensor):
+        kwargs["dtype"] = dtype_of(example.dtype)
+    return function(*args, **kwargs, **({"node": node} if takes_node else {}))
+
+
+def _call_of(node: Node) -> tuple[Sequence[Any], Sequence[tuple[str, Any]]]:
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return node.args, [*node.kwargs.items()]
+    keywords = _keywords(node.target)
+    named = [item for item in arguments_of(node).items() if item[0] not in _ABOUT_MEMORY]
+    positional = [value for name, value in named if name not in keywords]
+    return positional, [(name, value) for name, value in named if name in keywords]
+
+
+def _translated(argument: Any, value_of: Callable[[Node], Any]) -> Any:
+    if isinstance(argument, Node):
+        return value_of(argument)
+    if isinstance(argument, list | tuple):
+        return tuple([_translated(each, value_of) for each in argument])
+    return dtype_of(argument) if isinstance(argument, torch.dtype) else argument
+
+
+def agrees(result: Any, example: Any, number_of: Callable[[Any], int]) -> bool:
+    """Whether a lowering's tensor has the dtype and the shape that PyTorch's would."""
+    if not isinstance(example, torch.Tensor):
+        return True
+    if not isinstance(result, Tensor) or result.dtype is not dtype_of(example.dtype):
+        return False
+    return [*map(number_of, result.shape)] == [*map(number_of, example.shape)]

@@ -1,0 +1,117 @@
+"""What the forward pass saves for the backward pass, and what that works out again.
+
+It saves what eager PyTorch would, but for views, the results of batch norms, and the statistics
+and indices that Wingrad's backward kernels find for themselves.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._functorch.partitioners import default_partition
+from torch.fx import Graph, GraphModule, Node
+
+from wingrad.interop.aten import stand_ins
+from wingrad.interop.aten.nodes import arguments_of, example_of, is_view, tensors_in
+from wingrad.interop.aten.registry import aten
+from wingrad.interop.tensors import is_served
+
+_MAX_POOLS = {
+    aten.max_pool2d_with_indices_backward.default: 2,
+    aten.max_pool3d_with_indices_backward.default: 3,
+}
+_TRAINING_NORMS = (
+    aten._native_batch_norm_legit_functional.default,
+    aten._native_batch_norm_legit.no_stats,
+)
+
+
+def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
+    graph = joint.graph
+    backward = [node for node in graph.nodes if _is_backward(node)]
+    for node in backward:
+        if all(map(is_served, tensors_in(example_of(node)))):
+            _use_stand_in(node)
+    again = _Recomputation(graph)
+    for node in backward:
+        for value in node.all_input_nodes if _is_computation(node) else ():
+            node.replace_input_with(value, again.of(value, before=node))
+    joint.recompile()
+    return default_partition(joint, *args, **kwargs)
+
+
+def _is_backward(node: Node) -> bool:
+    return node.op == "call_function" and node.meta.get("partitioner_tag") == "is_backward"
+
+
+def _is_computation(node: Node) -> bool:
+    """Not a part of a result, a question about a shape, or a write."""
+    is_write = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+    return (
+        node.target is not operator.getitem and not is_write and bool(tensors_in(example_of(node)))
+    )
+
+
+def _maker(part: Node, *operators: Any) -> Node | None:
+    """The node of whose results this is one, perhaps detached, if it applies such an operator."""
+    while part.target is aten.detach.default:
+        part = part.args[0]
+    is_part = part.target is operator.getitem and part.args[0].target in operators
+    return part.args[0] if is_part else None
+
+
+def _use_stand_in(node: Node) -> None:
+    def become(function: Callable[..., Any], *args: Any) -> None:
+        node.target, node.args, node.kwargs = function, args, {}
+
+    if node.target in _MAX_POOLS:
+        grad, x, *window, _ = arguments_of(node).values()
+        become(stand_ins.max_pool_backward, grad, x, _MAX_POOLS[node.target], *window)
+    elif node.target is aten.native_layer_norm_backward.default:
+        grad, x, shape, mean, _, weight, _, needs = arguments_of(node).values()
+        if norm := _maker(mean, aten.native_layer_norm.default):
+            eps = arguments_of(norm)["eps"]
+            become(stand_ins.layer_norm_backward, grad, x, shape, weight, eps, needs)
+    elif node.target is aten.native_group_norm_backward.default:
+        grad, x, mean, _, weight, *_, groups, needs = arguments_of(node).values()
+        if norm := _maker(mean, aten.native_group_norm.default):
+            eps = arguments_of(norm)["eps"]
+            become(stand_ins.group_norm_backward, grad, x, weight, groups, eps, needs)
+
+
+class _Recomputation:
+    """Copies of the forward pass's cheap nodes, within the backward pass."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._copies = graph, dict[Node, Node]()
+
+    def of(self, value: Node, before: Node) -> Node:
+        if value not in self._copies:
+            is_forward = value.op == "call_function" and not _is_backward(value)
+            self._copies[value] = (is_forward and self._copy(value, before)) or value
+        return self._copies[value]
+
+    def _copy(self, value: Node, before: Node) -> Node | None:
+        if is_view(value):
+            args = self.of(value.args[0], before), *value.args[1:]
+            return self._add(value, before, value.target, args, value.kwargs)
+        is_result = value.target is operator.getitem and value.args[1] == 0
+        norm = _maker(value, *_TRAINING_NORMS) if is_result else None
+        if norm is None or not arguments_of(norm)["training"] or not is_served(example_of(value)):
+            return None
+        parts = {user.args[1]: user for user in norm.users}
+        if not {1, 2} <= parts.keys():
+            return None
+        x, weight, bias = norm.args[:3]
+        args = self.of(x, before), parts[1], parts[2], weight, bias
+        return self._add(value, before, stand_ins.normalized, args, {})
+
+    def _add(self, like: Node, before: Node, target: Any, args: Any, kwargs: Any) -> Node:
+        with self._graph.inserting_before(before):
+            node = self._graph.call_function(target, args, kwargs)
+        node.meta = {key: like.meta[key] for key in ("val", "stack_trace") if key in like.meta}
+        node.meta["partitioner_tag"] = "is_backward"
+        return node

@@ -1,0 +1,155 @@
+"""Running a segment on PyTorch's tensors, which it reads where they are."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence, Set
+from typing import Any
+
+import numpy as np
+import torch
+from torch.fx import Node
+
+from wingrad.backends.cpu.kernels import copied
+from wingrad.backends.cpu.views import order_of_strides
+from wingrad.core.collector import without_collections
+from wingrad.core.dim import Sizes
+from wingrad.core.mode import recording
+from wingrad.core.op import Array
+from wingrad.core.spec import Shape
+from wingrad.core.storage import Storage, storage_of
+from wingrad.graph.running.compiling import optimized
+from wingrad.graph.running.executor import Executable
+from wingrad.interop.aten.nodes import example_of
+from wingrad.interop.aten.symbols import Symbols
+from wingrad.interop.compiling.cutting import Pass, Region
+from wingrad.interop.compiling.translation import (
+    RefusedNodesError,
+    Translation,
+    is_particular,
+    translate,
+)
+from wingrad.interop.compiling.weights import WeightSet, WeightSets, is_weight
+from wingrad.interop.tensors import Memory
+
+_MOST_VARIANTS = 8
+_MOST_SIZES = 128
+
+
+class _Variant:
+    """One translation, optimised."""
+
+    def __init__(self, translation: Translation, strides: Sequence[Shape | None]) -> None:
+        with without_collections(), recording(None):
+            self.program = optimized(translation.program)
+        self.is_random, self.particular = translation.is_random, translation.particular
+        self._assumptions, self._strides = translation.assumptions, strides
+        self._sized: dict[Shape, Sequence[Shape | None] | None] = {}
+
+    def strides_at(self, sizes: Sizes, key: Shape) -> Sequence[Shape | None] | None:
+        """Those of the outputs, in bytes. None if it does not serve these sizes."""
+        sized = self._sized
+        if key not in sized:
+            sized = self._sized = {} if len(sized) >= _MOST_SIZES else sized
+            holds = self._assumptions.hold_for(sizes)
+            sized[key] = [*map(sizes.of, self._strides)] if holds else None
+        return sized[key]
+
+
+class Segment:
+    """It is translated at its first call, when the sizes and the weights are at hand."""
+
+    def __init__(self, region: Region, outer: Symbols, written: Set[Node]) -> None:
+        self.region, self._written = region, written
+        examples = [*map(example_of, region.inputs)]
+        self._symbols = Symbols(examples, outer)
+        self._numbers = [at for at, node in enumerate(region.inputs) if is_particular(node)]
+        self._tensors = [at for at, each in enumerate(examples) if isinstance(each, torch.Tensor)]
+        self._weight_sets: WeightSets | None = None
+        self._variants: list[tuple[Any, _Variant]] = []
+        self._views: list[tuple[Any, Any]] = [(None, None)] * len(examples)
+
+    def __call__(self, inputs: list[Any], outer: Sizes) -> list[Any]:
+        sizes = self._symbols.bind(inputs, outer)
+        if self._weight_sets is None:
+            self._weight_sets = WeightSets([*filter(self._may_be_kept(inputs), self._tensors)])
+        weights = self._weight_sets.find(inputs)
+        kept = weights.arrays(inputs)
+        variant, strides = self._variant_for(inputs, sizes, weights)
+        arrays = [kept[at] if at in kept else self._view(inputs, at) for at in self._tensors]
+        if variant.is_random:
+            arrays.append(torch.randint(2**62, (2,), device="cpu").numpy())
+        run = weights.executables.get(variant)
+        if run is None:
+            run = weights.executables[variant] = Executable(variant.program)
+        return _as_tensors(run(arrays, sizes), strides)
+
+    def _may_be_kept(self, inputs: Sequence[Any]) -> Any:
+        def test(at: int) -> bool:
+            node, tensor = self.region.inputs[at], inputs[at]
+            is_trained = tensor.requires_grad and self.region.kind is not Pass.INFERENCE
+            is_fixed = node.op == "get_attr" or is_weight(tensor)
+            return is_fixed and not is_trained and node not in self._written
+
+        return test
+
+    def _variant_for(
+        self, inputs: Sequence[Any], sizes: Sizes, weights: WeightSet
+    ) -> tuple[_Variant, Sequence[Shape | None]]:
+        particulars = weights.kept, *[inputs[at] for at in self._numbers]
+        key = tuple([number for name, number in sizes.items() if type(name) is str])
+        for each, variant in self._variants:
+            if each == particulars and (strides := variant.strides_at(sizes, key)) is not None:
+                return variant, strides
+        if len(self._variants) >= _MOST_VARIANTS and self._variants[0][1].particular:
+            raise RefusedNodesError(self._variants[0][1].particular)
+        translation = translate(self.region, self._symbols, inputs, sizes, weights.kept)
+        variant = _Variant(translation, [*map(self._traced_strides, self.region.outputs)])
+        self._variants = [(particulars, variant), *self._variants[: _MOST_VARIANTS - 1]]
+        return variant, variant.strides_at(sizes, key) or []
+
+    def _traced_strides(self, node: Node) -> Shape | None:
+        if node in self.region.loose:
+            return None
+        example = example_of(node)
+        return tuple(self._symbols.dim_of(n) * example.element_size() for n in example.stride())
+
+    def _view(self, inputs: list[Any], at: int) -> Array:
+        """The same memory comes again and again, so its array is kept. That does not own it."""
+        tensor = inputs[at]
+        place = tensor.const_data_ptr(), tensor.shape, tensor.stride(), tensor.is_neg()
+        if (known := self._views[at])[0] != place:
+            if not place[0] or place[-1]:  # zeros without memory, or a lazy negation
+                tensor = inputs[at] = torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor)
+                place = None
+            known = self._views[at] = place, Storage(Memory(tensor), is_shared=True).lend()
+        return known[1]  # type: ignore[no-any-return]
+
+
+def _as_tensors(arrays: list[Array], strides: Sequence[Shape | None]) -> list[Any]:
+    """One that PyTorch sees may be written to, so it shares its memory with no other."""
+    tensors: list[Any] = [None] * len(arrays)
+    taken = set()
+    for at in sorted(range(len(arrays)), key=lambda at: strides[at] is not None):
+        array, wanted = arrays[at], strides[at]
+        is_ours = storage_of(array) is None and array.flags.writeable
+        if not is_ours or (wanted is None and min(array.strides, default=0) < 0):
+            array = array.copy("K")
+        elif array.strides != wanted and wanted is not None:
+            array = _with_strides(array, wanted)
+        tensor = torch.from_numpy(array)
+        if wanted is not None and (tensor.const_data_ptr() in taken or array.strides != wanted):
+            tensor = torch.from_numpy(_with_strides(array.copy("K"), wanted))
+        taken.add(tensor.const_data_ptr())
+        tensors[at] = tensor
+    return tensors
+
+
+def _with_strides(array: Array, strides: Shape) -> Array:
+    if not array.size:
+        return np.ndarray(array.shape, array.dtype, np.empty(1, array.dtype), strides=strides)
+    order = order_of_strides(array.shape, strides)
+    if not array.transpose(order).flags.c_contiguous:
+        array = copied(array, order)
+    if array.strides == strides:
+        return array
+    return np.ndarray(array.shape, array.dtype, array.transpose(order), strides=strides)
