@@ -11,6 +11,7 @@ from torch._decomp import core_aten_decompositions
 from torch.utils._pytree import tree_leaves
 
 from wingrad.interop.aten.registry import LOWERINGS
+from wingrad.interop.aten.stand_ins import REPLACED
 from wingrad.interop.tensors import is_served
 
 
@@ -19,7 +20,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     return {
         operator: partial(_where_served, decompose)
         for operator, decompose in core_aten_decompositions().items()
-        if operator not in LOWERINGS
+        if operator not in LOWERINGS and operator not in REPLACED
     }
 
 

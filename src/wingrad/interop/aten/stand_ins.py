@@ -14,6 +14,16 @@ import torch
 
 aten = torch.ops.aten
 
+MAX_POOLS = {  # with their ranks
+    aten.max_pool2d_with_indices_backward.default: 2,
+    aten.max_pool3d_with_indices_backward.default: 3,
+}
+REPLACED = {
+    *MAX_POOLS,
+    aten.native_group_norm_backward.default,
+    aten.native_layer_norm_backward.default,
+}
+
 
 def normalized(
     x: torch.Tensor,

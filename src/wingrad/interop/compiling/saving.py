@@ -19,10 +19,6 @@ from wingrad.interop.aten.nodes import arguments_of, example_of, is_view, tensor
 from wingrad.interop.aten.registry import aten
 from wingrad.interop.tensors import is_served
 
-_MAX_POOLS = {
-    aten.max_pool2d_with_indices_backward.default: 2,
-    aten.max_pool3d_with_indices_backward.default: 3,
-}
 _TRAINING_NORMS = (
     aten._native_batch_norm_legit_functional.default,
     aten._native_batch_norm_legit.no_stats,
@@ -67,9 +63,9 @@ def _use_stand_in(node: Node) -> None:
     def become(function: Callable[..., Any], *args: Any) -> None:
         node.target, node.args, node.kwargs = function, args, {}
 
-    if node.target in _MAX_POOLS:
+    if node.target in stand_ins.MAX_POOLS:
         grad, x, *window, _ = arguments_of(node).values()
-        become(stand_ins.max_pool_backward, grad, x, _MAX_POOLS[node.target], *window)
+        become(stand_ins.max_pool_backward, grad, x, stand_ins.MAX_POOLS[node.target], *window)
     elif node.target is aten.native_layer_norm_backward.default:
         grad, x, shape, mean, _, weight, _, needs = arguments_of(node).values()
         if norm := _maker(mean, aten.native_layer_norm.default):

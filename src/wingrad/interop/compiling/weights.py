@@ -32,14 +32,14 @@ def is_weight(tensor: torch.Tensor) -> bool:
 
 
 class _Marks:
-    """Several segments may watch one storage, and each must see that another has renewed its mark."""
+    """Several segments may watch a storage, and each must see when another renews its mark."""
 
     def __init__(self) -> None:
         self.count = 0
         self._numbers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
     def number_of(self, tensor: torch.Tensor) -> int | None:
-        """One that stays the same until the tensor is written to, or None if that cannot be told."""
+        """One that stands until the tensor is written to, or None if that cannot be told."""
         storage = tensor.untyped_storage()
         if _is_marked(tensor) and storage in self._numbers:
             return self._numbers[storage]
