@@ -31,3 +31,26 @@ def kernels_run(monkeypatch):
 def any_size(monkeypatch):
     """Send even the layers that PyTorch computes faster to Wingrad, so that tests can be small."""
     monkeypatch.setattr(calls, "is_faster", lambda *_: True)
+
+
+@pytest.fixture
+def fresh_dynamo():
+    """Past its limit of graphs for one function, Dynamo would run it eagerly."""
+    torch._dynamo.reset()
+    with torch._dynamo.config.patch(fail_on_recompile_limit_hit=True):
+        yield
+
+
+@pytest.fixture
+def translations(monkeypatch):
+    """The pass of each segment that is translated during the test."""
+    from wingrad.interop.compiling import segment
+
+    passes, translate = [], segment.translate
+
+    def recording_translate(region, *args):
+        passes.append(region.kind.value)
+        return translate(region, *args)
+
+    monkeypatch.setattr(segment, "translate", recording_translate)
+    return passes

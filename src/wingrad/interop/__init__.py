@@ -1,5 +1,5 @@
 """Wingrad's kernels inside another framework's models."""
 
-from wingrad.interop.models import accelerate, restore
+from wingrad.interop.models import accelerate, explain, restore
 
-__all__ = ["accelerate", "restore"]
+__all__ = ["accelerate", "explain", "restore"]

@@ -12,10 +12,14 @@ from wingrad.backends.cpu.views import Order, channels_last, order_of_strides
 from wingrad.core.dtype import float32
 from wingrad.core.op import Array, Op, plan
 from wingrad.core.spec import Shape, Spec
+from wingrad.interop.labels import Label
 from wingrad.interop.tensors import as_array, as_tensor, is_eager, is_plain
 from wingrad.interop.threads import pytorch_threads
 from wingrad.ops.convolution import CONV, CONV_TRANSPOSE, CONV_WEIGHT_GRAD, Geometry
 from wingrad.ops.reductions import SUM
+
+_FORWARD = Label.of_wingrad("forward", ["convolution"])
+_BACKWARD = Label.of_wingrad("backward", ["convolution_backward"])
 
 
 class Convolution(NamedTuple):
@@ -52,7 +56,7 @@ class Convolve(torch.autograd.Function):  # type: ignore[misc]
         ctx.call = call
         arrays = [as_array(tensor) for tensor in (x, weight, bias) if tensor is not None]
         transposed = call.output_padding is not None
-        with pytorch_threads():
+        with pytorch_threads(), _FORWARD.range():
             y = _slide(*arrays, geometry=call.geometry, size=call.size, transposed=transposed)
             return as_tensor(y, call.order)
 
@@ -62,7 +66,7 @@ class Convolve(torch.autograd.Function):  # type: ignore[misc]
         # With gradients enabled here, the results will be differentiated in their turn.
         if torch.is_grad_enabled() or not (is_eager() and all(map(is_plain, tensors))):
             return *_pytorch_gradients(ctx.call, needs, *tensors), None
-        with pytorch_threads():
+        with pytorch_threads(), _BACKWARD.range():
             return *_gradients(ctx.call, needs, *map(as_array, tensors)), None
 
 

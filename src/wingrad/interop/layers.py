@@ -27,8 +27,12 @@ def install(layer: torch.nn.Module, channels_last: bool) -> None:
         )
 
 
+def is_installed(layer: torch.nn.Module) -> bool:
+    return isinstance(vars(layer).get("forward"), _Forward)
+
+
 def uninstall(layer: torch.nn.Module) -> None:
-    if isinstance(vars(layer).get("forward"), _Forward):
+    if is_installed(layer):
         for name in ("forward", *_BESIDE_FORWARD):
             vars(layer).pop(name, None)
 

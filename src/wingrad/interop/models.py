@@ -1,15 +1,19 @@
-"""Switching the convolution layers of a PyTorch model to Wingrad, and back."""
+"""The functions that take a PyTorch model. They import PyTorch only when they are called."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from types import CodeType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from wingrad.errors import ArgumentError, MissingDependencyError
 from wingrad.extras import pip_command
+from wingrad.nn import Module
+
+if TYPE_CHECKING:
+    from wingrad.interop.explaining import Explanation
 
 _Model = TypeVar("_Model")
 
@@ -45,9 +49,35 @@ def restore(model: _Model) -> _Model:
     return model
 
 
-def _modules(model: Any, caller: str) -> list[Any]:
+def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
+    """Time a call of a PyTorch model, and say what Wingrad took and what stayed in PyTorch.
+
+    A model or a function that is neither compiled nor accelerated is compiled with the backend
+    "wingrad". If its result requires a gradient, the backward pass counts too. The model is called
+    four times. Its buffers, its gradients and the random state end as they were.
+    """
+    _require_torch("explain")
+    if not callable(model) or isinstance(model, Module):
+        kind = type(model)
+        raise ArgumentError(
+            f"explain takes a PyTorch model or function, not a {kind.__module__}."
+            f"{kind.__qualname__}; for one of Wingrad's, use wg.profiler.profile"
+        )
+    from wingrad.interop.versions import requiring_known_interfaces
+
+    with requiring_known_interfaces("explain"):
+        from wingrad.interop.explaining import explanation_of
+
+        return explanation_of(model, args, kwargs)
+
+
+def _require_torch(caller: str) -> None:
     if find_spec("torch") is None:
         raise MissingDependencyError(f"{caller} needs PyTorch: run `{pip_command('torch')}`")
+
+
+def _modules(model: Any, caller: str) -> list[Any]:
+    _require_torch(caller)
     import torch
 
     if not isinstance(model, torch.nn.Module):

@@ -37,6 +37,17 @@ def is_view(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and bool(node.target.is_view)
 
 
+def is_operator(node: Node) -> bool:
+    """Whether it computes something: not a view, a part of a result, a number or an assertion."""
+    has_tensors = bool(tensors_in(example_of(node)))
+    return has_tensors and node.target is not operator.getitem and not is_view(node)
+
+
+def name_of(node: Node) -> str:
+    """That of its operator, without the overload."""
+    return str(getattr(node.target, "__name__", node.target)).partition(".")[0]
+
+
 def arguments_of(node: Node) -> dict[str, Any]:
     """All of an operator's arguments by their names in its schema, with the defaults filled in."""
     given = dict(zip(_defaults(node.target), node.args, strict=False))

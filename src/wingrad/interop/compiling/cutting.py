@@ -8,7 +8,7 @@ A base that PyTorch will see is first given the strides that it was traced with.
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence, Set
+from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass, field
 from enum import Enum
 from math import prod
@@ -62,13 +62,19 @@ def has_effects(node: Node) -> bool:
     return isinstance(node.target, torch._ops.HigherOrderOperator)
 
 
-def _is_lowered(node: Node) -> bool:
-    if node.target not in LOWERINGS:
-        return False
+def why_not_lowered(node: Node) -> str | None:
+    """None for a node that the table can be asked for."""
     results = tensors_in(example_of(node))
     operands = [each for value in node.all_input_nodes for each in tensors_in(example_of(value))]
-    is_dense = is_view(node) or all(dense_order(each) is not None for each in results)
-    return bool(results) and all(map(is_served, (*results, *operands))) and is_dense
+    for tensor in (*operands, *results):
+        if not is_served(tensor):
+            layout = "" if tensor.layout is torch.strided else f"{tensor.layout} "
+            return f"it has a {layout}{tensor.dtype} tensor on {tensor.device}"
+    if node.target not in LOWERINGS or not results:
+        return "Wingrad lacks it"
+    if not is_view(node) and any(dense_order(each) is None for each in results):
+        return "its result has gaps in memory"
+    return None
 
 
 def _bytes_of(node: Node) -> int:
@@ -87,7 +93,9 @@ class _Part:
     input_bytes: int = 0
 
 
-def cut(region: Region, symbols: Symbols, refused: Set[Node]) -> list[Node | Restride | Region]:
+def cut(
+    region: Region, symbols: Symbols, refused: Collection[Node]
+) -> list[Node | Restride | Region]:
     """The steps: nodes for PyTorch, and regions for Wingrad."""
     cutter = _Cutter(region, symbols, refused)
     for node in region.nodes:
@@ -110,7 +118,7 @@ def cut(region: Region, symbols: Symbols, refused: Set[Node]) -> list[Node | Res
 class _Cutter:
     """Nodes keep their order, but PyTorch's wait for the segment only if they have to."""
 
-    def __init__(self, region: Region, symbols: Symbols, refused: Set[Node]) -> None:
+    def __init__(self, region: Region, symbols: Symbols, refused: Collection[Node]) -> None:
         self._symbols, self._refused = symbols, refused
         self.parts = [_Part(), _Part()]  # the open segment is the last but one
         self.makers: dict[Node, _Part] = {}
@@ -139,7 +147,7 @@ class _Cutter:
             self.makers[whole].nodes[node] = None
         elif whole in self._views:
             self._views.add(node)
-        elif node in self._refused or not _is_lowered(node):
+        elif node in self._refused or why_not_lowered(node):
             self._leave_to_pytorch(node)
         elif is_view(node):
             self._views.add(node)

@@ -19,7 +19,7 @@ from wingrad.core.spec import Shape
 from wingrad.core.storage import Storage, storage_of
 from wingrad.graph.running.compiling import optimized
 from wingrad.graph.running.executor import Executable
-from wingrad.interop.aten.nodes import example_of
+from wingrad.interop.aten.nodes import example_of, is_operator, name_of
 from wingrad.interop.aten.symbols import Symbols
 from wingrad.interop.compiling.cutting import Pass, Region
 from wingrad.interop.compiling.translation import (
@@ -28,7 +28,8 @@ from wingrad.interop.compiling.translation import (
     is_particular,
     translate,
 )
-from wingrad.interop.compiling.weights import WeightSet, WeightSets, is_weight
+from wingrad.interop.compiling.weights import Models, is_weight
+from wingrad.interop.labels import Label
 from wingrad.interop.tensors import Memory
 
 _MOST_VARIANTS = 8
@@ -64,45 +65,47 @@ class Segment:
         self._symbols = Symbols(examples, outer)
         self._numbers = [at for at, node in enumerate(region.inputs) if is_particular(node)]
         self._tensors = [at for at, each in enumerate(examples) if isinstance(each, torch.Tensor)]
-        self._weight_sets: WeightSets | None = None
+        self._models: Models | None = None
         self._variants: list[tuple[Any, _Variant]] = []
         self._views: list[tuple[Any, Any]] = [(None, None)] * len(examples)
+        operators = [name_of(node) for node in region.nodes if is_operator(node)]
+        self._label = Label.of_wingrad(region.kind.value, operators)
 
     def __call__(self, inputs: list[Any], outer: Sizes) -> list[Any]:
-        sizes = self._symbols.bind(inputs, outer)
-        if self._weight_sets is None:
-            self._weight_sets = WeightSets([*filter(self._may_be_kept(inputs), self._tensors)])
-        weights = self._weight_sets.find(inputs)
-        kept = weights.arrays(inputs)
-        variant, strides = self._variant_for(inputs, sizes, weights)
-        arrays = [kept[at] if at in kept else self._view(inputs, at) for at in self._tensors]
-        if variant.is_random:
-            arrays.append(torch.randint(2**62, (2,), device="cpu").numpy())
-        run = weights.executables.get(variant)
-        if run is None:
-            run = weights.executables[variant] = Executable(variant.program)
-        return _as_tensors(run(arrays, sizes), strides)
+        with self._label.range():
+            sizes = self._symbols.bind(inputs, outer)
+            if self._models is None:
+                self._models = Models([at for at in self._tensors if self._may_keep(inputs, at)])
+            model = self._models.find(inputs)
+            weights = model.weights(inputs)
+            variant, strides = self._variant_for(inputs, sizes, weights.positions)
+            kept = weights.arrays
+            arrays = [kept[at] if at in kept else self._view(inputs, at) for at in self._tensors]
+            if variant.is_random:
+                arrays.append(torch.randint(2**62, (2,), device="cpu").numpy())
+            run = model.executables.get(variant)
+            if run is None:
+                run = model.executables[variant] = Executable(variant.program)
+            return _as_tensors(run(arrays, sizes), strides)
 
-    def _may_be_kept(self, inputs: Sequence[Any]) -> Any:
-        def test(at: int) -> bool:
-            node, tensor = self.region.inputs[at], inputs[at]
-            is_trained = tensor.requires_grad and self.region.kind is not Pass.INFERENCE
-            is_fixed = node.op == "get_attr" or is_weight(tensor)
-            return is_fixed and not is_trained and node not in self._written
-
-        return test
+    def _may_keep(self, inputs: Sequence[Any], at: int) -> bool:
+        """Whether an input is likely to stand for many calls."""
+        node, tensor = self.region.inputs[at], inputs[at]
+        is_trained = tensor.requires_grad and self.region.kind is not Pass.INFERENCE
+        is_fixed = node.op == "get_attr" or is_weight(tensor)
+        return is_fixed and not is_trained and node not in self._written
 
     def _variant_for(
-        self, inputs: Sequence[Any], sizes: Sizes, weights: WeightSet
+        self, inputs: Sequence[Any], sizes: Sizes, weights: frozenset[int]
     ) -> tuple[_Variant, Sequence[Shape | None]]:
-        particulars = weights.kept, *[inputs[at] for at in self._numbers]
+        particulars = weights, *[repr(inputs[at]) for at in self._numbers]  # -0.0 is not 0.0
         key = tuple([number for name, number in sizes.items() if type(name) is str])
         for each, variant in self._variants:
             if each == particulars and (strides := variant.strides_at(sizes, key)) is not None:
                 return variant, strides
-        if len(self._variants) >= _MOST_VARIANTS and self._variants[0][1].particular:
-            raise RefusedNodesError(self._variants[0][1].particular)
-        translation = translate(self.region, self._symbols, inputs, sizes, weights.kept)
+        if len(self._variants) >= _MOST_VARIANTS and (nodes := self._variants[0][1].particular):
+            raise RefusedNodesError(dict.fromkeys(nodes, "its settings keep changing"))
+        translation = translate(self.region, self._symbols, inputs, sizes, weights)
         variant = _Variant(translation, [*map(self._traced_strides, self.region.outputs)])
         self._variants = [(particulars, variant), *self._variants[: _MOST_VARIANTS - 1]]
         return variant, variant.strides_at(sizes, key) or []

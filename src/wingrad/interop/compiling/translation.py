@@ -28,8 +28,8 @@ from wingrad.ops.generator import STATE, default_generator
 
 
 class RefusedNodesError(Exception):
-    def __init__(self, nodes: set[Node]) -> None:
-        self.nodes = nodes
+    def __init__(self, reasons: dict[Node, str]) -> None:
+        self.reasons = reasons
 
 
 class Translation(NamedTuple):
@@ -82,8 +82,8 @@ def translate(
 ) -> Translation:
     """For a call with these inputs, of which those at the positions `weights` seldom change."""
     recorder, assumptions = _Recorder(), Assumptions(Sizes(sizes))
-    values: dict[Node, Any] = {}
-    refused, particular = set[Node](), set[Node]()
+    values, outputs = dict[Node, Any](), {*region.outputs}
+    refused, particular = dict[Node, str](), set[Node]()
 
     def stand_in(example: Any, name: str, is_stable: bool = False) -> Any:
         if isinstance(example, list | tuple):
@@ -113,10 +113,10 @@ def translate(
                 values[node] = lower(node, values.__getitem__)
                 if not agrees(values[node], example, number_of):
                     decline("a result of another shape or dtype")
-                if node in region.outputs:
-                    [*map(symbols.dim_of, example.stride())]
-            except WingradError:
-                refused.add(node)
+                if node in outputs and not all(map(symbols.can_express, example.stride())):
+                    decline("a result whose strides depend on data")
+            except Exception as error:  # whatever a lowering has not foreseen, PyTorch can run
+                refused[_whole(node)] = reason_of(error)
                 try:
                     values[node] = stand_in(example, node.name)
                 except WingradError:
@@ -124,15 +124,19 @@ def translate(
             if len(assumptions.guards) > questions:
                 particular.add(node)
     if refused:
-        raise RefusedNodesError({*map(_whole, refused)})
-    outputs = [values[node]._data for node in region.outputs]
-    nodes = ancestors(outputs)
+        raise RefusedNodesError(refused)
+    results = [values[node]._data for node in region.outputs]
+    nodes = ancestors(results)
     is_random = recorder.first_key.node in nodes
     fed += [recorder.first_key] * is_random
     nodes = [*(value.node for value in fed), *(n for n in nodes if not isinstance(n, Input))]
     return Translation(
-        Program(fed, nodes, outputs), is_random, assumptions, {*map(_whole, particular)}
+        Program(fed, nodes, results), is_random, assumptions, {*map(_whole, particular)}
     )
+
+
+def reason_of(error: Exception) -> str:
+    return str(error) if isinstance(error, WingradError) else f"{type(error).__name__}: {error}"
 
 
 def is_particular(node: Node) -> bool:

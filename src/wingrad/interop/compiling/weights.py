@@ -1,26 +1,28 @@
 """Knowing that a weight has not changed, so that what was folded and packed from it still holds.
 
 A tensor's version counter misses fused optimisers, `.data` and batch norms' averages. PyTorch's
-copy-on-write misses nothing: a storage loses that mark as soon as anything asks to write to it, and
-while it has no other owner that costs no copy. A weight that cannot be marked, or that something
-outside PyTorch may write to, is read afresh in each call.
+copy-on-write does not: a storage loses that mark as soon as anything asks to write to it, and while
+it has no other owner that costs no copy. Mapped files cannot be marked, so `pages.py` watches them.
+Any other weight, such as one that a NumPy array shares, is read afresh in each call.
 """
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
 
-import numpy as np
 import torch
 
 from wingrad.core.op import Array
 from wingrad.core.storage import stored
 from wingrad.graph.running.executor import Executable
+from wingrad.interop.compiling import pages
 from wingrad.interop.tensors import as_array
 
 _MOST_CHANGES = 3  # in successive calls; after these, it costs less not to keep a weight
+_SOLE_OWNERS = 2  # of a storage: its tensor, and the object through which Python asks
 
 _is_marked = torch._C._is_cow_tensor
 _address = torch.Tensor.const_data_ptr
@@ -31,87 +33,116 @@ def is_weight(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, torch.nn.Parameter) or hasattr(tensor, "_dynamo_static_input_type")
 
 
-class _Marks:
-    """Several segments may watch a storage, and each must see when another renews its mark."""
+def _pages_of(tensor: torch.Tensor) -> range:
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return pages.pages_of(_address(tensor), (last + 1) * tensor.element_size())
+
+
+class _Watcher:
+    """One for all segments, so that each sees when another renews a mark, and they share packs."""
 
     def __init__(self) -> None:
-        self.count = 0
-        self._numbers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self.marks = 0
+        self._numbers = weakref.WeakKeyDictionary[Any, int]()  # of the storages' latest marks
+        self._arrays = weakref.WeakValueDictionary[Any, Array]()
 
-    def number_of(self, tensor: torch.Tensor) -> int | None:
-        """One that stands until the tensor is written to, or None if that cannot be told."""
+    def array_of(self, tensor: torch.Tensor, files: Callable[[], list[range]]) -> Array | None:
+        """The same object until the tensor is written to, or None if that cannot be told."""
+        if not tensor.numel():
+            return None
+        mark = self._mark(tensor)
+        if mark is None:
+            own = _pages_of(tensor)
+            is_mapped = any(own.start in each and own.stop <= each.stop for each in files())
+            if not (is_mapped and pages.are_unwritten([own])):
+                return None
+        key = mark, _address(tensor), tensor.shape, tensor.stride(), tensor.dtype
+        array = self._arrays.get(key)
+        return self._arrays.setdefault(key, stored(as_array(tensor))) if array is None else array
+
+    def _mark(self, tensor: torch.Tensor) -> int | None:
         storage = tensor.untyped_storage()
         if _is_marked(tensor) and storage in self._numbers:
             return self._numbers[storage]
-        # A storage that NumPy has seen, or that came from outside, cannot be resized.
-        if not storage.resizable() or storage.is_shared() or not tensor.numel():
+        # `.numpy()` makes a storage unresizable for good, and owns it while the array lives.
+        is_lent = not storage.resizable() and (
+            torch._C._storage_Use_Count(storage._cdata) > _SOLE_OWNERS
+        )
+        if is_lent or storage.is_shared():
             return None
-        torch._lazy_clone(tensor.detach())
-        self.count += 1
-        number = self._numbers[storage] = self.count
+        try:
+            torch._lazy_clone(tensor.detach())
+        except RuntimeError:  # PyTorch has not allocated it
+            return None
+        self.marks += 1
+        self._numbers[storage] = number = self.marks
         return number
 
 
-_marks = _Marks()
+_watcher = _Watcher()
 
 
-class _Kept(NamedTuple):
-    array: Array  # programs know a weight's values by the identity of this
-    identity: tuple[Any, ...]
+class Weights:
+    """Those of one model's weights that a segment keeps, as they stand between two changes."""
+
+    def __init__(self, arrays: dict[int, Array], inputs: Sequence[Any], changes: int) -> None:
+        self.arrays = arrays  # by position; programs know a weight's values by its array
+        self.positions = frozenset(arrays)
+        self.changes = changes
+        self._marks, self._addresses = _watcher.marks, [_address(inputs[at]) for at in arrays]
+        self._marked = [at for at in arrays if _is_marked(inputs[at])]
+        mapped = self.positions.difference(self._marked)
+        self._pages = pages.merged(_pages_of(inputs[at]) for at in mapped)
+
+    def hold_for(self, inputs: Sequence[Any]) -> bool:
+        return (
+            self._marks == _watcher.marks
+            and self._addresses == [*map(_address, map(inputs.__getitem__, self.arrays))]
+            and all(map(_is_marked, map(inputs.__getitem__, self._marked)))
+            and pages.are_unwritten(self._pages)
+        )
 
 
-class WeightSet:
-    """The tensors that one model brings to a segment."""
+class Model:
+    """What a segment holds for one of the models that call it."""
 
-    def __init__(self, positions: Sequence[int]) -> None:
-        self.kept = frozenset(positions)
-        self.executables: dict[Any, Executable] = {}  # each holds what it has packed
-        self._known: dict[int, _Kept] = {}
-        self._arrays: dict[int, Array] = {}
-        self._seen: tuple[Any, ...] | None = None
-        self._changes = 0
+    def __init__(self, positions: Sequence[int], inputs: Sequence[Any]) -> None:
+        self.executables = weakref.WeakKeyDictionary[Any, Executable]()  # each holds its packs
+        self._weights = Weights(_arrays_of(positions, inputs), inputs, changes=0)
 
-    def arrays(self, inputs: Sequence[Any]) -> dict[int, Array]:
-        """Those of the weights that are kept, by position. Each is new if its values may be."""
-        tensors = [*map(inputs.__getitem__, self._arrays)]
-        if self._seen == (_marks.count, *map(_address, tensors)) and all(map(_is_marked, tensors)):
-            self._changes = 0
-            return self._arrays
-        known, changed = {}, set()
-        for at in sorted(self.kept):
-            tensor, old = inputs[at], self._known.get(at)
-            if (number := _marks.number_of(tensor)) is None:
-                continue
-            identity = number, _address(tensor), tensor.shape, tensor.stride()
-            if old is None or old.identity != identity:
-                changed |= {at} if old else set()
-                old = _Kept(stored(np.asarray(as_array(tensor))), identity)
-            known[at] = old
-        self._changes = self._changes + 1 if changed else 0
-        if self._changes >= _MOST_CHANGES:
-            known = {at: each for at, each in known.items() if at not in changed}
-        if known.keys() != self.kept:
-            self.kept, self.executables = frozenset(known), {}
-        self._known, self._arrays = known, {at: each.array for at, each in known.items()}
-        self._seen = _marks.count, *(_address(inputs[at]) for at in known)
-        return self._arrays
+    def weights(self, inputs: Sequence[Any]) -> Weights:
+        old = self._weights
+        if old.hold_for(inputs):
+            old.changes = 0
+            return old
+        arrays = _arrays_of([*old.arrays], inputs)
+        unchanged = {at: array for at, array in arrays.items() if array is old.arrays[at]}
+        changes = old.changes + 1 if len(unchanged) < len(arrays) else 0
+        new = Weights(unchanged if changes >= _MOST_CHANGES else arrays, inputs, changes)
+        if new.positions != old.positions:
+            self.executables.clear()
+        self._weights = new
+        return new
 
 
-class WeightSets:
-    """Dynamo calls one graph for all the models, or the layers, that run the same code."""
+def _arrays_of(positions: Sequence[int], inputs: Sequence[Any]) -> dict[int, Array]:
+    files = cache(pages.private_file_mappings)
+    found = {at: _watcher.array_of(inputs[at], files) for at in positions}
+    return {at: array for at, array in found.items() if array is not None}
+
+
+class Models:
+    """Dynamo calls one graph for all the models, or all the layers, that run the same code."""
 
     def __init__(self, positions: Sequence[int]) -> None:
         self._positions = positions
-        self._sets: dict[int, tuple[WeightSet, Any]] = {}
-        self._none = WeightSet(())
+        self._models: dict[int, tuple[Model, object]] = {}
 
-    def find(self, inputs: Sequence[Any]) -> WeightSet:
-        if not self._positions or not is_weight(first := inputs[self._positions[0]]):
-            return self._none
-        key, sets = id(first), self._sets
-        if key not in sets:
-            sets[key] = (
-                WeightSet(self._positions),
-                weakref.ref(first, lambda _: sets.pop(key, None)),
-            )
-        return sets[key][0]
+    def find(self, inputs: Sequence[Any]) -> Model:
+        """A model is known by its first weight, and is forgotten when that dies."""
+        first = inputs[self._positions[0]] if self._positions else self
+        key, models = id(first), self._models
+        if key not in models:
+            lifetime = weakref.ref(first, lambda _: models.pop(key, None))
+            models[key] = Model(self._positions, inputs), lifetime
+        return models[key][0]
