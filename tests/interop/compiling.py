@@ -46,7 +46,8 @@ def labels_of(work):
 def check(model, *inputs, run=None, left=()):
     """A step is as exact as eager PyTorch's, and leaves just the operators `left` to it."""
     twin, exact = copy.deepcopy(model), in_float64(model)
-    ours, labels = labels_of(lambda: step(run or compiled(model), model, *inputs))
+    run = compiled(model) if run is None else run
+    ours, labels = labels_of(lambda: step(run, model, *inputs))
     theirs, expected = step(twin, twin, *inputs), step(exact, exact, *in_float64(inputs))
     assert {label.name for label in labels if label.runner == PYTORCH} == {*left}, labels
     assert any(label.runner == WINGRAD for label in labels)

@@ -332,7 +332,10 @@ import sys, torch
 rank, store = int(sys.argv[1]), sys.argv[2]
 torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
 torch.manual_seed(0)
-model = torch.nn.Sequential(*[torch.nn.Linear(600, 600) for _ in range(3)], torch.nn.Tanh())
+class Model(torch.nn.Sequential):  # Dynamo would not enter one of PyTorch's own classes
+    def forward(self, x):
+        return super().forward(x)
+model = Model(*[torch.nn.Linear(600, 600) for _ in range(3)], torch.nn.Tanh())
 x = torch.randn(2, 4, 600)
 expected = torch.autograd.grad(model(x).sum() / 2, [*model.parameters()])
 shared = torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1)

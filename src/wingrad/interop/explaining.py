@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -81,6 +82,7 @@ def explanation_of(model: Callable[..., Any], args: Any, kwargs: dict[str, Any])
         with torch.profiler.record_function(_WHOLE):
             _differentiate(run(*args, **kwargs))
 
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler prints its starts and stops
     with _leaving_no_trace(modules):
         call()
         with torch.autograd.profiler.profile() as profile:

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch._aot_autograd.descriptors import SavedForBackwardsAOTOutput
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
@@ -17,7 +16,7 @@ from wingrad.interop.aten.attention import attention_kept_whole
 from wingrad.interop.aten.decompositions import decompositions
 from wingrad.interop.aten.nodes import example_of
 from wingrad.interop.compiling.cutting import Pass, Region
-from wingrad.interop.compiling.saving import partition
+from wingrad.interop.compiling.saving import is_only_saved, partition
 from wingrad.interop.compiling.schedule import Schedule
 from wingrad.interop.tensors import is_served
 from wingrad.interop.threads import pytorch_threads
@@ -56,18 +55,13 @@ class CompiledGraph:
                 node.meta["val"] = value
         self._results = end.args[0]
         self._outputs = [*dict.fromkeys(end.all_input_nodes)]
-        region = Region(
-            kind,
-            [*given, *attributes],
-            [node for node in nodes if node.op == "call_function"],
-            self._outputs,
-            _only_saved(end)
-            if kind is Pass.FORWARD
-            else {*given}
-            if kind is Pass.BACKWARD
-            else set(),
-        )
+        computed = [node for node in nodes if node.op == "call_function"]
+        loose = {*given} if kind is Pass.BACKWARD else {*filter(is_only_saved, computed)}
+        region = Region(kind, [*given, *attributes], computed, self._outputs, loose)
         self._schedule = Schedule(region)
+        if kind is Pass.FORWARD and (context := torch._guards.TracingContext.try_get()):
+            # Nothing that is saved gets written over, so a backward pass can be repeated.
+            context.fw_metadata.bw_donated_idxs = []
 
     def __call__(self, inputs: list[Any]) -> Any:
         inputs += self._attributes
@@ -76,10 +70,3 @@ class CompiledGraph:
         if not isinstance(self._results, list | tuple):
             return map_arg(self._results, found.__getitem__)
         return [found[each] if type(each) is Node else each for each in self._results]
-
-
-def _only_saved(end: Node) -> set[Node]:
-    """The results that no one sees but the backward pass."""
-    pairs = [*zip(end.args[0], end.meta["desc"], strict=True)]
-    seen = {node for node, role in pairs if not isinstance(role, SavedForBackwardsAOTOutput)}
-    return {node for node in end.all_input_nodes if node not in seen and node.op == "call_function"}

@@ -19,13 +19,14 @@ from wingrad.interop.aten.nodes import arguments_of, example_of, is_view, tensor
 from wingrad.interop.aten.registry import aten
 from wingrad.interop.tensors import is_served
 
+_ONLY_SAVED = "wingrad_only_saved"
 _TRAINING_NORMS = (
     aten._native_batch_norm_legit_functional.default,
     aten._native_batch_norm_legit.no_stats,
 )
 
 
-def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
+def partition(joint: GraphModule, *args: Any, num_fwd_outputs: int, **kwargs: Any) -> Any:
     graph = joint.graph
     backward = [node for node in graph.nodes if _is_backward(node)]
     for node in backward:
@@ -36,7 +37,16 @@ def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
         for value in node.all_input_nodes if _is_computation(node) else ():
             node.replace_input_with(value, again.of(value, before=node))
     joint.recompile()
-    return default_partition(joint, *args, **kwargs)
+    modules = default_partition(joint, *args, num_fwd_outputs=num_fwd_outputs, **kwargs)
+    results = modules[0].graph.output_node().args[0]
+    for node in {*results[num_fwd_outputs:]}.difference(results[:num_fwd_outputs]):
+        node.meta[_ONLY_SAVED] = True
+    return modules
+
+
+def is_only_saved(node: Node) -> bool:
+    """Whether it is a result of the forward pass that no one sees but the backward pass."""
+    return _ONLY_SAVED in node.meta
 
 
 def _is_backward(node: Node) -> bool:

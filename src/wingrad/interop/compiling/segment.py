@@ -93,7 +93,8 @@ class Segment:
         node, tensor = self.region.inputs[at], inputs[at]
         is_trained = tensor.requires_grad and self.region.kind is not Pass.INFERENCE
         is_fixed = node.op == "get_attr" or is_weight(tensor)
-        return is_fixed and not is_trained and node not in self._written
+        has_one_shape = all(type(size) is int for size in example_of(node).shape)
+        return is_fixed and has_one_shape and not is_trained and node not in self._written
 
     def _variant_for(
         self, inputs: Sequence[Any], sizes: Sizes, weights: frozenset[int]

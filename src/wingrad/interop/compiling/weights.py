@@ -1,18 +1,23 @@
 """Knowing that a weight has not changed, so that what was folded and packed from it still holds.
 
-A tensor's version counter misses fused optimisers, `.data` and batch norms' averages. PyTorch's
-copy-on-write does not: a storage loses that mark as soon as anything asks to write to it, and while
-it has no other owner that costs no copy. Mapped files cannot be marked, so `pages.py` watches them.
-Any other weight, such as one that a NumPy array shares, is read afresh in each call.
+A tensor's version counter misses fused optimisers, `.data` and batch norms' averages. So:
+
+- A small tensor is compared with a copy.
+- A large parameter is marked as copy-on-write. It loses the mark as soon as anything in PyTorch
+  asks to write to it, and as its memory has no other owner, that costs no copy. A buffer is never
+  marked, since PyTorch fails to grow marked memory in place.
+- A mapped file cannot be marked, and `pages.py` watches it.
+- Any other, such as one that a NumPy array shares, is not kept but read in each call.
 """
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 
 from wingrad.core.op import Array
@@ -22,6 +27,7 @@ from wingrad.interop.compiling import pages
 from wingrad.interop.tensors import as_array
 
 _MOST_CHANGES = 3  # in successive calls; after these, it costs less not to keep a weight
+_MOST_COMPARED_BYTES = 32 << 10
 _SOLE_OWNERS = 2  # of a storage: its tensor, and the object through which Python asks
 
 _is_marked = torch._C._is_cow_tensor
@@ -31,6 +37,10 @@ _address = torch.Tensor.const_data_ptr
 def is_weight(tensor: torch.Tensor) -> bool:
     """Whether it is a parameter, or a buffer that Dynamo has found in a module."""
     return isinstance(tensor, torch.nn.Parameter) or hasattr(tensor, "_dynamo_static_input_type")
+
+
+def _is_small(tensor: torch.Tensor) -> bool:
+    return bool(tensor.nbytes <= _MOST_COMPARED_BYTES)
 
 
 def _pages_of(tensor: torch.Tensor) -> range:
@@ -48,7 +58,10 @@ class _Watcher:
 
     def array_of(self, tensor: torch.Tensor, files: Callable[[], list[range]]) -> Array | None:
         """The same object until the tensor is written to, or None if that cannot be told."""
-        if not tensor.numel():
+        if _is_small(tensor):
+            values = as_array(tensor)
+            return self._one_for((values.tobytes(), values.shape, values.dtype), values.copy("K"))
+        if not isinstance(tensor, torch.nn.Parameter):
             return None
         mark = self._mark(tensor)
         if mark is None:
@@ -57,8 +70,10 @@ class _Watcher:
             if not (is_mapped and pages.are_unwritten([own])):
                 return None
         key = mark, _address(tensor), tensor.shape, tensor.stride(), tensor.dtype
-        array = self._arrays.get(key)
-        return self._arrays.setdefault(key, stored(as_array(tensor))) if array is None else array
+        return self._one_for(key, as_array(tensor))
+
+    def _one_for(self, key: Hashable, array: Array) -> Array:
+        return self._arrays.setdefault(key, stored(array))
 
     def _mark(self, tensor: torch.Tensor) -> int | None:
         storage = tensor.untyped_storage()
@@ -90,8 +105,11 @@ class Weights:
         self.positions = frozenset(arrays)
         self.changes = changes
         self._marks, self._addresses = _watcher.marks, [_address(inputs[at]) for at in arrays]
-        self._marked = [at for at in arrays if _is_marked(inputs[at])]
-        mapped = self.positions.difference(self._marked)
+        small = [at for at in arrays if _is_small(inputs[at])]
+        self._small = [as_array(inputs[at]) for at in small]
+        self._values = [arrays[at].tobytes() for at in small]
+        self._marked = [at for at in self.positions.difference(small) if _is_marked(inputs[at])]
+        mapped = self.positions.difference(small, self._marked)
         self._pages = pages.merged(_pages_of(inputs[at]) for at in mapped)
 
     def hold_for(self, inputs: Sequence[Any]) -> bool:
@@ -99,6 +117,7 @@ class Weights:
             self._marks == _watcher.marks
             and self._addresses == [*map(_address, map(inputs.__getitem__, self.arrays))]
             and all(map(_is_marked, map(inputs.__getitem__, self._marked)))
+            and self._values == [*map(np.ndarray.tobytes, self._small)]
             and pages.are_unwritten(self._pages)
         )
 
