@@ -196,7 +196,7 @@ def _pool(op: Op, input: Tensor, window: Window, **attrs: Any) -> Tensor:
     return _batched_as(apply(op, _with_batch(input, window.rank), window=window, **attrs), input)
 
 
-def _window(
+def pooling_window(
     rank: int, kernel: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes, ceil_mode: bool
 ) -> Window:
     kernel = size_per_axis("kernel_size", kernel, rank)
@@ -229,7 +229,7 @@ def max_pool1d(
     return_indices: bool = False,
 ) -> Any:
     """The maximum of each window of (N, C, L); with `return_indices`, also where it is."""
-    window = _window(1, kernel_size, stride, padding, dilation, ceil_mode)
+    window = pooling_window(1, kernel_size, stride, padding, dilation, ceil_mode)
     return _maxima(input, window, return_indices)
 
 
@@ -243,7 +243,7 @@ def max_pool2d(
     return_indices: bool = False,
 ) -> Any:
     """The maximum of each window of (N, C, H, W); with `return_indices`, also its `h * W + w`."""
-    window = _window(2, kernel_size, stride, padding, dilation, ceil_mode)
+    window = pooling_window(2, kernel_size, stride, padding, dilation, ceil_mode)
     return _maxima(input, window, return_indices)
 
 
@@ -257,7 +257,7 @@ def max_pool3d(
     return_indices: bool = False,
 ) -> Any:
     """The maximum of each window of (N, C, D, H, W); with `return_indices`, also where it is."""
-    window = _window(3, kernel_size, stride, padding, dilation, ceil_mode)
+    window = pooling_window(3, kernel_size, stride, padding, dilation, ceil_mode)
     return _maxima(input, window, return_indices)
 
 
@@ -281,7 +281,7 @@ def avg_pool1d(
     count_include_pad: bool = True,
 ) -> Tensor:
     """The mean of each window of (N, C, L)."""
-    window = _window(1, kernel_size, stride, padding, 1, ceil_mode)
+    window = pooling_window(1, kernel_size, stride, padding, 1, ceil_mode)
     return _pool(AVG_POOL, input, window, count_include_pad=bool(count_include_pad))
 
 
@@ -295,7 +295,7 @@ def avg_pool2d(
     divisor_override: int | None = None,
 ) -> Tensor:
     """The mean of each window of (N, C, H, W), or its sum over `divisor_override`."""
-    window = _window(2, kernel_size, stride, padding, 1, ceil_mode)
+    window = pooling_window(2, kernel_size, stride, padding, 1, ceil_mode)
     return _means(input, window, count_include_pad, divisor_override)
 
 
@@ -309,7 +309,7 @@ def avg_pool3d(
     divisor_override: int | None = None,
 ) -> Tensor:
     """The mean of each window of (N, C, D, H, W), or its sum over `divisor_override`."""
-    window = _window(3, kernel_size, stride, padding, 1, ceil_mode)
+    window = pooling_window(3, kernel_size, stride, padding, 1, ceil_mode)
     return _means(input, window, count_include_pad, divisor_override)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import DType
@@ -13,10 +14,26 @@ from wingrad.interop.aten.registry import aten, lowers
 from wingrad.ops import activations
 from wingrad.ops.elementwise import where
 
-for _name in ("gelu", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "relu", "silu"):
+_SAME = "celu gelu hardsigmoid hardswish leaky_relu mish relu sigmoid silu softplus tanh"
+for _name in _SAME.split():
     lowers(getattr(aten, _name).default)(getattr(activations, _name))
-lowers(aten.sigmoid.default)(activations.sigmoid)
-lowers(aten.tanh.default)(activations.tanh)
+
+
+@lowers(aten.hardtanh.default)
+def hardtanh(x: Tensor, low: float, high: float) -> Tensor:
+    if x.is_floating_point():
+        return activations.hardtanh(x, low, high)
+    return x.clamp(int(low), int(high))
+
+
+@lowers(aten.elu.default)
+def elu(x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
+    return where(x > 0, x * scale, (x.clamp(max=0) * input_scale).expm1() * (alpha * scale))
+
+
+@lowers(aten.log_sigmoid_forward.default)
+def log_sigmoid(x: Tensor) -> tuple[Any, ...]:
+    return activations.logsigmoid(x), lambda: (-x.abs()).exp()
 
 
 def _applying(op: Op) -> Callable[..., Tensor]:
@@ -62,11 +79,17 @@ def log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
     return x.log_softmax(dim)
 
 
+def _softmax_backward(op: Op, grad: Tensor, y: Tensor, dim: int) -> Tensor:
+    if not y.ndim:
+        return _softmax_backward(op, grad.reshape(1), y.reshape(1), 0).reshape(())
+    return apply(op, grad, y, axis=canonical_axis(dim, y.ndim))
+
+
 @lowers(aten._softmax_backward_data.default)
 def softmax_backward(grad: Tensor, y: Tensor, dim: int, input_dtype: DType) -> Tensor:
-    return apply(activations.SOFTMAX_GRAD, grad, y, axis=canonical_axis(dim, y.ndim))
+    return _softmax_backward(activations.SOFTMAX_GRAD, grad, y, dim)
 
 
 @lowers(aten._log_softmax_backward_data.default)
 def log_softmax_backward(grad: Tensor, y: Tensor, dim: int, input_dtype: DType) -> Tensor:
-    return apply(activations.LOG_SOFTMAX_GRAD, grad, y, axis=canonical_axis(dim, y.ndim))
+    return _softmax_backward(activations.LOG_SOFTMAX_GRAD, grad, y, dim)

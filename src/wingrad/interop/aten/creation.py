@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from wingrad.core.dim import Dim
 from wingrad.core.dtype import DType
 from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
@@ -15,7 +16,8 @@ def full(size: Shape, value: float, *, dtype: DType) -> Tensor:
 
 
 @lowers(aten.zeros.default, aten.empty.memory_format)
-def zeros(size: Shape, *, dtype: DType) -> Tensor:
+@lowers(aten.empty_strided.default, aten.empty_permuted.default)
+def zeros(size: Shape, *layout: Shape, dtype: DType) -> Tensor:
     return full(size, 0, dtype=dtype)
 
 
@@ -39,11 +41,32 @@ def zeros_like(x: Tensor, *, dtype: DType) -> Tensor:
     return full(x.shape, 0, dtype=dtype)
 
 
-@lowers(aten.new_zeros.default, aten.new_empty.default)
-def new_zeros(x: Tensor, size: Shape, *, dtype: DType) -> Tensor:
+@lowers(aten.ones_like.default)
+def ones_like(x: Tensor, *, dtype: DType) -> Tensor:
+    return full(x.shape, 1, dtype=dtype)
+
+
+@lowers(aten.new_full.default)
+def new_full(x: Tensor, size: Shape, value: float, *, dtype: DType) -> Tensor:
+    return full(size, value, dtype=dtype)
+
+
+@lowers(aten.new_zeros.default, aten.new_empty.default, aten.new_empty_strided.default)
+def new_zeros(x: Tensor, size: Shape, *layout: Shape, dtype: DType) -> Tensor:
     return full(size, 0, dtype=dtype)
+
+
+@lowers(aten.new_ones.default)
+def new_ones(x: Tensor, size: Shape, *, dtype: DType) -> Tensor:
+    return full(size, 1, dtype=dtype)
 
 
 @lowers(aten.arange.default, aten.arange.start, aten.arange.start_step)
 def arange(*bounds: float, dtype: DType) -> Tensor:
-    return creation.arange(*bounds, dtype=dtype)
+    start, end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    if step == 1 and not isinstance(start, float) and isinstance(end, Dim) and start != 0:
+        return (creation.arange(end - start) + start).to(dtype)  # its length stays a polynomial
+    return creation.arange(start, end, step, dtype=dtype)
+
+
+lowers(aten.linspace.default)(creation.linspace)

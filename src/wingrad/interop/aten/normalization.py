@@ -1,4 +1,4 @@
-"""Batch, layer and group norms."""
+"""Batch, layer, group and weight norms."""
 
 from __future__ import annotations
 
@@ -161,3 +161,18 @@ def group_norm_backward(
     weight = _or_filled(weight, 1, x, x.shape[1:2])
     op = normalization.GROUP_NORM_GRAD
     return apply_multi(op, grad, x, weight, groups=groups, eps=float(eps))
+
+
+@lowers(aten._weight_norm_interface.default)
+def weight_norm(direction: Tensor, length: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    others = [axis for axis in range(direction.ndim) if axis != dim]
+    norm = direction.norm(2, others, keepdim=True) if others else direction.abs()
+    return direction * (length / norm), norm
+
+
+@lowers(aten._weight_norm_interface_backward.default)
+def weight_norm_backward(
+    grad: Tensor, direction: Tensor, length: Tensor, norm: Tensor, dim: int
+) -> tuple[Tensor, Tensor]:
+    of_length = (grad * direction).sum_to_size(norm.shape) / norm
+    return (grad - direction * (of_length / norm)) * (length / norm), of_length

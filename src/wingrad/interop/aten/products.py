@@ -19,6 +19,8 @@ lowers(aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default)(mat
 
 @lowers(aten.addmm.default, aten.baddbmm.default, aten.addmv.default)
 def addmm(addend: Tensor, a: Tensor, b: Tensor, *, beta: float, alpha: float) -> Tensor:
+    if not a.is_floating_point():
+        beta, alpha = int(beta), int(alpha)
     product = a @ b if alpha == 1 else a @ b * alpha
     if beta == 0:  # even a NaN in the addend is ignored
         return product

@@ -47,5 +47,12 @@ def lowers(*operators: Any) -> Callable[[_Function], _Function]:
     return register
 
 
+def overloads(name: str, *kinds: str) -> list[Any]:
+    """Those among the overloads `kinds` that the operator of this name has."""
+    packet = getattr(aten, name)
+    found = [getattr(packet, kind) for kind in kinds if kind in packet.overloads()]
+    return [each for each in found if torch._C._dispatch_has_kernel(each.name())]  # not the JIT's
+
+
 def decline(reason: str) -> NoReturn:
     raise ArgumentError(f"{reason} is not supported")

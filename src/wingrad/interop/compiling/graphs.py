@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 from wingrad.interop.aten.attention import attention_kept_whole
 from wingrad.interop.aten.decompositions import decompositions
 from wingrad.interop.aten.nodes import example_of
+from wingrad.interop.aten.whole import kept_whole
 from wingrad.interop.compiling.cutting import Pass, Region
 from wingrad.interop.compiling.saving import is_only_saved, partition
 from wingrad.interop.compiling.schedule import Schedule
@@ -35,7 +36,7 @@ def compiled(module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )
-    with attention_kept_whole():
+    with attention_kept_whole(), kept_whole():
         return backend(module, inputs)  # type: ignore[no-any-return]
 
 

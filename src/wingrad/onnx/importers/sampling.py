@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
 from functools import reduce
-from itertools import product
 from math import prod
 
 from wingrad.core.dim import differ
@@ -14,61 +12,10 @@ from wingrad.errors import ShapeError
 from wingrad.onnx.registry import importer, unsupported
 from wingrad.onnx.tensors import require_size
 from wingrad.onnx.windows import kernel_of, sliding_window, spatial_size, tap_positions
-from wingrad.ops.creation import arange, graph_of
-from wingrad.ops.elementwise import where
+from wingrad.ops import sampling
 from wingrad.ops.windows import output_shape
 
-_Taps = list[tuple[Tensor, Tensor]]  # along one axis: whole-numbered positions, and their weights
-
 _MODES = {"bilinear": "linear", "bicubic": "cubic"}  # as opset 16 calls them
-_SHARPNESS = -0.75
-
-
-def _taps(position: Tensor, mode: str) -> _Taps:
-    if mode == "nearest":
-        return [(position.round(), position.new_ones(()))]
-    below = position.floor()
-    after = position - below
-    before = 1 - after
-    if mode == "linear":
-        return [(below, before), (below + 1, after)]
-    # Keys's cubic, at the distances 1 + after, after, before and 1 + before.
-    near = [((_SHARPNESS + 2) * d - (_SHARPNESS + 3)) * d * d + 1 for d in (after, before)]
-    far = _SHARPNESS * after * before
-    weights = (far * before, *near, far * after)
-    return [(below + offset, weight) for offset, weight in enumerate(weights, start=-1)]
-
-
-def _terms(x: Tensor, images: Tensor, taps: Sequence[_Taps]) -> Iterator[Tensor]:
-    """For each choice of one tap on each axis, the pixels times their weights, channels last.
-
-    `images` says which of the batch each point lies in. Pixels past the edge are zero.
-    """
-    pixels = x.movedim(1, -1).flatten(0, -2)
-    for corner in product(*taps):
-        rows, weight, is_inside = images, x.new_ones(()), x.new_ones(()).bool()
-        for size, (position, share) in zip(x.shape[2:], corner, strict=True):
-            fits = (position >= 0) & (position < size)
-            rows = rows * size + where(fits, position, 0).long()
-            weight, is_inside = weight * share, is_inside & fits
-        require_size((*rows.shape, x.shape[1]), x.dtype, "the samples")
-        values = pixels.index_select(0, rows.flatten()).reshape(*rows.shape, x.shape[1])
-        yield where(is_inside.unsqueeze(-1), values * weight.unsqueeze(-1), 0)
-
-
-def _each_image(x: Tensor, ndim: int) -> Tensor:
-    with graph_of(x):
-        return arange(x.shape[0], device=x.device).reshape(x.shape[0], *[1] * (ndim - 1))
-
-
-def _inside(position: Tensor, size: int, padding_mode: str, align_corners: int) -> Tensor:
-    """Where the padding at `position` takes its value from."""
-    if padding_mode == "zeros":
-        return position
-    start, span = (0.0, size - 1) if align_corners else (-0.5, size)
-    if padding_mode == "reflection" and span != 0:
-        position = start + span - ((position - start) % (2 * span) - span).abs()
-    return position.clamp(0, size - 1)
 
 
 @importer("GridSample")
@@ -87,16 +34,8 @@ def grid_sample(
         unsupported("padding_mode", padding_mode)
     if grid.ndim != x.ndim or grid.shape[-1] != len(sizes) or differ(grid.shape[0], x.shape[0]):
         raise ShapeError(f"the grid {grid.shape} does not hold points of the images {x.shape}")
-    taps = []
-    for size, place in zip(sizes, reversed(grid.unbind(-1)), strict=True):
-        position = (place + 1) / 2 * (size - 1) if align_corners else ((place + 1) * size - 1) / 2
-        padding = size, padding_mode, align_corners
-        if mode == "cubic":  # its outer taps may be padding even for a point inside the image
-            taps.append([(_inside(tap, *padding), share) for tap, share in _taps(position, mode)])
-        else:
-            taps.append(_taps(_inside(position, *padding), mode))
-    terms = _terms(x, _each_image(x, grid.ndim - 1), taps)
-    return reduce(Tensor.add, terms).movedim(-1, 1).to(x.dtype)
+    require_size((*grid.shape[:-1], x.shape[1]), x.dtype, "the samples")
+    return sampling.grid_sample(x, grid, mode, padding_mode, bool(align_corners))
 
 
 @importer("DeformConv", weights=(1, 3))
@@ -130,8 +69,10 @@ def deform_conv(
     points = (batch * offset_group, prod(kernel), prod(result_size))
     shifts = offset.reshape(*points[:2], len(size), points[2]).unbind(2)
     regular = zip(tap_positions(window, tuple(result_size)), shifts, strict=True)
-    taps = [_taps(x.new_tensor(position) + shift, "linear") for position, shift in regular]
-    samples = reduce(Tensor.add, _terms(images, _each_image(images, 3), taps))
+    taps = [sampling.taps_around(x.new_tensor(at) + shift, "linear") for at, shift in regular]
+    require_size((*points, images.shape[1]), x.dtype, "the samples")
+    terms = sampling.weighted_pixels(images, sampling.each_image(images, 3), taps)
+    samples = reduce(Tensor.add, terms)
     if mask is not None:
         samples = samples * mask.reshape(*points, 1)
     depth = prod(weight.shape[1:])
