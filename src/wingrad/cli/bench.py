@@ -12,6 +12,7 @@ import typer
 from wingrad.bench import Options, Result, Suite, cases, describe_machine, measure
 from wingrad.bench.options import FILE_GROUP, GPU_SUITES, NetworkName, Peer, installed_peers
 from wingrad.bench.runtimes import LOADERS
+from wingrad.cli.bench_compile import bench_compile
 from wingrad.cli.bench_files import files_in, measure_files, onnx_files_in, title_of
 from wingrad.cli.bench_report import described, print_group
 from wingrad.cli.bench_scaling import bench_scaling
@@ -44,10 +45,11 @@ EXAMPLE = (
     'Example: wingrad bench layers --filter "3x3 forward (16,"\n\n'
     "Example: wingrad bench inference training --network resnet18 --peer pytorch\n\n"
     "Example: wingrad bench model.onnx --batch 8\n\n"
-    "Example: wingrad bench models/"
+    "Example: wingrad bench models/\n\n"
+    'Example: wingrad bench compile --filter "training resnet18"'
 )
 
-_SCALING = "scaling"
+_SCALING, _COMPILE = _ALONE = "scaling", "compile"
 
 
 def bench(
@@ -55,7 +57,7 @@ def bench(
         list[str] | None,
         typer.Argument(
             metavar="[WHAT]...",
-            help=f"Any of {', '.join(Suite)}; .onnx files; folders of them; or scaling.",
+            help=f"Any of {', '.join(Suite)}; .onnx files; folders of them; scaling; or compile.",
             show_default="all of the former",
         ),
     ] = None,
@@ -101,6 +103,9 @@ def bench(
     is_scaling = _SCALING in (targets or ())
     if is_scaling and (targets != [_SCALING] or threads or words or device != "cpu"):
         raise ArgumentError("scaling is timed on its own, on one thread of the CPU for each rank")
+    is_compile = _COMPILE in (targets or ())
+    if is_compile and (targets != [_COMPILE] or networks or device != "cpu"):
+        raise ArgumentError("compile is timed on its own, on the CPU; choose models with --filter")
     if ranks and not is_scaling:
         raise ArgumentError("--ranks is only for `wingrad bench scaling`")
     paths = [each for each in targets or () if _is_path(each)]
@@ -119,7 +124,7 @@ def bench(
     usual_suites = GPU_SUITES if is_on_gpu else Suite
     options = Options(
         suites=tuple(
-            _suite(each) for each in targets or usual_suites if each not in (*paths, _SCALING)
+            _suite(each) for each in targets or usual_suites if each not in (*paths, *_ALONE)
         ),
         inputs=tuple(inputs or ()),
         batch=batch,
@@ -133,6 +138,8 @@ def bench(
     )
     if is_scaling:
         bench_scaling(ranks or 2, options, as_json)
+    elif is_compile:
+        _conclude(bench_compile(options, as_json), [], options.peers)
     else:
         _time(options, files, apart=len(files) > 1 or files != paths, as_json=as_json)
 
@@ -183,7 +190,7 @@ def _conclude(
 
 def _is_path(target: str) -> bool:
     """A suite's name means the suite, wherever the command is run."""
-    if target not in (*Suite, _SCALING):
+    if target not in (*Suite, *_ALONE):
         return is_onnx(target) or os.path.isdir(target)
     with suppress(OSError):
         if onnx_files_in(target):

@@ -40,6 +40,10 @@ def print_group(results: Sequence[Result], with_peer_error: bool) -> None:
         if not all(result.is_correct(each) for result in quantized for each in result.timings):
             say("* beyond the tolerance; a peer's sums saturate without VNNI, so it is still timed")
     _print_rows([_row(result, runtimes, with_peer_error) for result in results])
+    print_means(results)
+
+
+def print_means(results: Sequence[Result]) -> None:
     _print_means(summarise(results), results, "geometric mean")
 
 
