@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 #include <sys/mman.h>
-#include <unistd.h>
 #if defined(__GLIBC__)
 #include <malloc.h>
 #endif
@@ -24,39 +23,42 @@ namespace {
 constexpr std::size_t kHeader = 64;  // holds the block's size, and keeps the alignment
 constexpr std::size_t kSmallestPooled = 64 << 10;
 constexpr std::size_t kHugePage = 2 << 20;
-// One small array that lives long would spoil a larger block for the size that it was made for.
-constexpr std::size_t kLargestSplit = 64 << 20;
+constexpr std::size_t kLargestTemporary = 64 << 20;
 constexpr std::size_t kAlwaysKept = 64 << 20;
 constexpr std::uint64_t kLongestIdle = 1 << 13;  // in allocations
 
 // Eight sizes to an octave: at most an eighth is wasted, and similar shapes share blocks.
 std::size_t size_class(std::size_t bytes) {
-  // A pooled block can be split and merged, and must still consist of whole pages.
-  static const std::size_t page = sysconf(_SC_PAGESIZE);
-  std::size_t step = bytes < kSmallestPooled ? 64 : page;
+  std::size_t step = 64;
   while (step * 16 <= bytes) step *= 2;
   return (bytes + step - 1) / step * step;
 }
 
-char* obtain(std::size_t bytes) {
-  if (bytes < kSmallestPooled)
-    return static_cast<char*>(::operator new(bytes, std::align_val_t(64)));
-  // Spare room at both ends lets the kernel put huge pages under the whole block.
-  const std::size_t slack = bytes >= kHugePage ? kHugePage : 0;
+// Pages are mapped, moved and unmapped only in whole huge pages, which thus stay huge.
+char* page_at_or_after(char* address) {
+  return address + -reinterpret_cast<std::uintptr_t>(address) % kHugePage;
+}
+
+char* map_pages(std::size_t bytes) {
   void* mapped =
-      mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+      mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
   if (mapped == MAP_FAILED) throw std::bad_alloc();
-  char* start = static_cast<char*>(mapped);
-  if (slack) {
-    const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(start) % kHugePage;
-    munmap(start, skipped);
-    munmap(start + skipped + bytes, slack - skipped);
-    start += skipped;
+  char *first = static_cast<char*>(mapped), *start = page_at_or_after(first);
+  munmap(first, start - first);
+  munmap(start + bytes, kHugePage - (start - first));
 #ifdef MADV_HUGEPAGE
-    madvise(start, bytes, MADV_HUGEPAGE);
+  madvise(start, bytes, MADV_HUGEPAGE);
 #endif
-  }
   return start;
+}
+
+// Changes a page table, and touches no memory.
+bool move_page([[maybe_unused]] char* from, [[maybe_unused]] char* to) {
+#ifdef MREMAP_FIXED
+  return mremap(from, kHugePage, kHugePage, MREMAP_MAYMOVE | MREMAP_FIXED, to) != MAP_FAILED;
+#else
+  return false;
+#endif
 }
 
 class Pool {
@@ -69,23 +71,20 @@ class Pool {
       merge_neighbours();
       start = carve(bytes);
     }
-    trim(std::max(peak_, live_ + bytes), live_ + bytes);
-    if (!start) start = obtain(bytes);
+    if (!start) start = assemble(bytes);
     live_ += bytes;
     peak_ = std::max(peak_, live_);
+    trim();
     return start;
   }
 
   void give_back(char* start, std::size_t bytes) {
     std::lock_guard lock(mutex);
     live_ -= bytes;
-    // Such a block serves only its own size, which the temporaries of a conversion never repeat.
-    if (bytes > kLargestSplit && large_sizes_freed_.insert(bytes).second) {
-      munmap(start, bytes);
-      return;
-    }
-    idle_bytes_ += bytes;
-    idle_.push_back({start, bytes, clock_});
+    add({start, bytes, clock_});
+    // The temporaries of a conversion never repeat their sizes.
+    if (bytes > kLargestTemporary && large_sizes_freed_.insert(bytes).second)
+      unmap(idle_.size() - 1);
   }
 
   std::mutex mutex;
@@ -97,13 +96,17 @@ class Pool {
     std::uint64_t since;
   };
 
+  void add(const Idle& block) {
+    if (block.bytes) idle_.push_back(block);
+    idle_bytes_ += block.bytes;
+  }
+
   // From the smallest idle block that is large enough, or null.
   char* carve(std::size_t bytes) {
     auto best = idle_.end();
-    for (auto block = idle_.begin(); block != idle_.end(); ++block) {
-      const bool fits = block->bytes >= bytes && block->bytes <= std::max(bytes, kLargestSplit);
-      if (fits && (best == idle_.end() || block->bytes <= best->bytes)) best = block;
-    }
+    for (auto block = idle_.begin(); block != idle_.end(); ++block)
+      if (block->bytes >= bytes && (best == idle_.end() || block->bytes <= best->bytes))
+        best = block;
     if (best == idle_.end()) return nullptr;
     char* start = best->start;
     best->start += bytes;
@@ -113,6 +116,38 @@ class Pool {
     return start;
   }
 
+  // A new block, made of idle pages as far as there are any. However scattered those are, the pool
+  // thus grows only with what is in use.
+  char* assemble(std::size_t bytes) {
+    const std::size_t mapped = (bytes + kHugePage - 1) / kHugePage * kHugePage;
+    char *start = map_pages(mapped), *next = start, *end = start + mapped;
+    for (std::size_t index = idle_.size(); index-- && next < end;)
+      give_up_pages(index, [&](char* page) {
+        const bool has_moved = next < end && move_page(page, next);
+        next += has_moved * kHugePage;
+        return has_moved;
+      });
+    add({start + bytes, mapped - bytes, clock_});
+    return start;
+  }
+
+  // Offers the whole pages of an idle block in turn. What is left counts as newly idle.
+  template <class Taker>
+  void give_up_pages(std::size_t index, Taker takes) {
+    const Idle block = idle_[index];
+    char *end = block.start + block.bytes, *first = page_at_or_after(block.start), *page = first;
+    while (page + kHugePage <= end && takes(page)) page += kHugePage;
+    if (page == first) return;
+    idle_.erase(idle_.begin() + index);
+    idle_bytes_ -= block.bytes;
+    add({block.start, std::size_t(first - block.start), clock_});
+    add({page, std::size_t(end - page), clock_});
+  }
+
+  void unmap(std::size_t index) {
+    give_up_pages(index, [](char* page) { return munmap(page, kHugePage) == 0; });
+  }
+
   // Only when nothing fits, so that the unused rest of a large block can grow old.
   void merge_neighbours() {
     std::sort(idle_.begin(), idle_.end(),
@@ -120,8 +155,7 @@ class Pool {
     std::size_t kept = 0;
     for (const Idle& block : idle_) {
       Idle* last = kept ? &idle_[kept - 1] : nullptr;
-      if (last && last->start + last->bytes == block.start &&
-          last->bytes + block.bytes <= kLargestSplit)
+      if (last && last->start + last->bytes == block.start)
         *last = {last->start, last->bytes + block.bytes, std::max(last->since, block.since)};
       else
         idle_[kept++] = block;
@@ -131,16 +165,21 @@ class Pool {
               [](const Idle& a, const Idle& b) { return a.since < b.since; });
   }
 
-  // Holds the total near the program's own peak, and lets go of sizes that it no longer uses.
-  void trim(std::size_t peak, std::size_t live) {
-    auto oldest = idle_.begin();
-    for (; oldest != idle_.end(); ++oldest) {
-      const bool fits = live + idle_bytes_ <= peak + peak / 2 + kAlwaysKept;
-      if (fits && clock_ - oldest->since < kLongestIdle) break;
-      munmap(oldest->start, oldest->bytes);
-      idle_bytes_ -= oldest->bytes;
-    }
-    idle_.erase(idle_.begin(), oldest);
+  // Lets go of what the program no longer uses. Where pages cannot move, it also holds the total
+  // near the program's own peak.
+  void trim() {
+    const auto is_too_much = [&] { return live_ + idle_bytes_ > peak_ + peak_ / 2 + kAlwaysKept; };
+    const auto is_old = [&](const Idle& block) { return clock_ - block.since >= kLongestIdle; };
+    if (idle_.empty() || !(is_too_much() || is_old(idle_.front()))) return;
+    // Small blocks make whole pages only together. The young ones stay apart, to keep their ages.
+    const auto young =
+        is_too_much() ? idle_.end() : std::partition_point(idle_.begin(), idle_.end(), is_old);
+    const std::vector<Idle> others(young, idle_.end());
+    idle_.erase(young, idle_.end());
+    merge_neighbours();
+    for (std::size_t index = idle_.size(); index--;) unmap(index);
+    for (Idle& rest : idle_) rest.since = clock_;
+    idle_.insert(idle_.begin(), others.begin(), others.end());
   }
 
   std::vector<Idle> idle_;  // the latest, and so the likeliest to be in cache, last
@@ -161,7 +200,9 @@ std::atomic<Index> scratch_peak{0};
 void* allocate(std::size_t bytes) {
   if (bytes > PTRDIFF_MAX / 2) throw std::bad_alloc();
   const std::size_t size = size_class(bytes + kHeader);
-  char* start = size < kSmallestPooled ? obtain(size) : pool.take(size);
+  char* start = size < kSmallestPooled
+                    ? static_cast<char*>(::operator new(size, std::align_val_t(64)))
+                    : pool.take(size);
   *reinterpret_cast<std::size_t*>(start) = size;
   return start + kHeader;
 }

@@ -252,3 +252,23 @@ def test_the_pool_keeps_a_large_block_only_once_its_size_has_recurred():
 def test_an_impossible_allocation_raises(floats):
     with pytest.raises(MemoryError):
         allocate(floats)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can move pages")
+def test_the_pool_assembles_a_block_from_scattered_idle_pages():
+    script = """if True:
+        import psutil
+        from pool import allocate
+        resident = lambda: psutil.Process().memory_info().rss >> 20
+        parts = [allocate(2_000_000) for _ in range(16)]
+        for mark, part in enumerate(parts):
+            part.fill(mark)
+        del parts[::2]
+        before = resident()
+        (whole := allocate(10_000_000)).fill(-1)
+        assert resident() < before + 8
+        assert [(part.min(), part.max()) for part in parts] == [(n, n) for n in range(1, 16, 2)]
+    """
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=Path(__file__).parent, timeout=600, check=True
+    )

@@ -1,6 +1,6 @@
 """`torch.compile` with Wingrad's backend, beside eager PyTorch and its default compiler.
 
-Each trains in a process of its own, so that its first step finds no cache and its memory is its own.
+Each trains in a process of its own, where its first step finds no cache and its memory shows.
 """
 
 import os
