@@ -10,7 +10,10 @@ import numpy as np
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError
 
-PYTORCH_REMEDY = "export a PyTorch model with torch.onnx.export(model, args, path)"
+PYTORCH_REMEDY = (
+    "convert a PyTorch model with wg.interop.from_torch(model, example_inputs), or export it with "
+    "torch.onnx.export"
+)
 
 
 def require_traceable(model: object, leaves: Iterable[Any]) -> None:

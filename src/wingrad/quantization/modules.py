@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -13,8 +12,8 @@ from wingrad.core.mode import recording
 from wingrad.core.op import Array
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
+from wingrad.graph.tracing.arguments import signature_of
 from wingrad.graph.tracing.function import Function
-from wingrad.nn import Module
 from wingrad.onnx.foreign import require_traceable, type_name
 from wingrad.onnx.module import OnnxModule
 from wingrad.quantization.batches import Batch, fixed_batch, require_fit, require_labels
@@ -189,7 +188,7 @@ def _parameters(model: Callable[..., Any]) -> tuple[list[str], int, float]:
     """The names of its inputs, and the fewest and the most that it takes."""
     if isinstance(model, OnnxModule):
         return [port.name for port in model.inputs], len(model.inputs), len(model.inputs)
-    every = inspect.signature(model.forward if isinstance(model, Module) else model).parameters
+    every = signature_of(model).parameters
     named = [each for each in every.values() if each.kind < each.VAR_POSITIONAL]
     is_open = any(each.kind is each.VAR_POSITIONAL for each in every.values())
     needed = sum(each.default is each.empty for each in named)

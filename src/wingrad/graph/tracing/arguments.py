@@ -143,10 +143,16 @@ def _require_unchanged(copy: Any, leaves: list[Any], structure: Any, which: str)
         raise GraphError(f"the traced function changes a list, dict or dataclass {which}")
 
 
+def signature_of(function: Any) -> inspect.Signature:
+    """That of a function or a module. A converted model has one apart from its class's."""
+    own = getattr(function, "_forward_signature", None)
+    return own or inspect.signature(getattr(function, "forward", function))
+
+
 def argument_names(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[int, str]:
     """The parameter that each leaf of the arguments is passed as, by id."""
     with suppress(TypeError, ValueError):  # the call itself will say what is wrong
-        bound = inspect.signature(getattr(function, "forward", function)).bind(*args, **kwargs)
+        bound = signature_of(function).bind(*args, **kwargs)
         return {id(x): name for name, value in bound.arguments.items() for x in flatten(value)[0]}
     return {}
 

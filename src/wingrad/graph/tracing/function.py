@@ -214,4 +214,10 @@ def function(
         return partial(Function, options=options, pure=pure)
     if not callable(function):
         raise ArgumentError(f"wg.function traces a module or a function, not {function!r:.60}")
+    if any(kind.__module__ == "torch.nn.modules.module" for kind in type(function).__mro__):
+        raise ArgumentError(
+            f"{type(function).__name__} is a PyTorch model, and only Wingrad's ops can be traced; "
+            "convert it with wg.interop.from_torch(model, example_inputs), or keep it in PyTorch "
+            'with torch.compile(model, backend="wingrad")'
+        )
     return Function(function, options, pure)

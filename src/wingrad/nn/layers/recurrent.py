@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from typing import ClassVar, TypeVar
 
 from wingrad.core.dtype import DType
@@ -111,15 +112,31 @@ class _Recurrent(Gated):
         if sequence.shape[0] == 0:
             raise ShapeError(f"{type(self).__name__} needs a sequence of at least one step")
         cells = tuple(map(self._kind(), (False, True) if self.bidirectional else (False,)))
-        is_deep, ends = self.num_layers > 1, []
-        starts = zip(*(x.split(len(cells)) if is_deep else [x] for x in initial), strict=True)
-        for layer, start in enumerate(starts):
-            if layer:
-                sequence = dropout(sequence, self.dropout, self.training)
-            weights = [w for name in self._suffixes(layer) for w in self._weights(name, sequence)]
-            sequence, *end = recur(cells, sequence, start, weights, lengths)
-            ends.append(end)
-        return sequence, [*map(cat, zip(*ends, strict=True))] if is_deep else ends[0]
+        weights = [
+            [each for suffix in self._suffixes(layer) for each in self._weights(suffix, sequence)]
+            for layer in range(self.num_layers)
+        ]
+        between = self.dropout if self.training else 0.0
+        return stacked(cells, sequence, initial, weights, between, lengths)
+
+
+def stacked(
+    cells: tuple[Cell, ...],
+    sequence: Tensor,
+    initial: State,
+    weights: Sequence[Sequence[Tensor]],
+    probability: float,
+    lengths: Tensor | None = None,
+) -> tuple[Tensor, State]:
+    """The output and the last state of a layer for each of `weights`, with dropout between them."""
+    is_deep, ends = len(weights) > 1, []
+    starts = zip(*(x.split(len(cells)) if is_deep else [x] for x in initial), strict=True)
+    for layer, start in enumerate(starts):
+        if layer:
+            sequence = dropout(sequence, probability)
+        sequence, *end = recur(cells, sequence, start, weights[layer], lengths)
+        ends.append(end)
+    return sequence, [*map(cat, zip(*ends, strict=True))] if is_deep else ends[0]
 
 
 class RNN(_Recurrent):

@@ -1,0 +1,128 @@
+"""Tracing an exported graph again, into pure operators of the table and whole layers.
+
+`ExportedProgram.run_decompositions` would spell out batch norms and dropout, and forget where
+gradients are off. Here each whole layer passes through the trace as an opaque operator.
+"""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Graph, GraphModule, Interpreter, Node
+from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
+
+from wingrad.errors import GraphError
+from wingrad.interop.aten.decompositions import decompositions
+from wingrad.interop.aten.layers import IN_PLACE, LAYERS
+from wingrad.interop.aten.nodes import example_of, tensors_in
+from wingrad.interop.aten.registry import aten
+from wingrad.interop.converting.exporting import REMEDY, Exported
+
+_higher_order = torch.ops.higher_order
+_library = torch.library.Library("wingrad", "FRAGMENT")
+_library.define("layer(Tensor[] tensors, SymInt[] sizes, float[] numbers) -> Tensor[]")
+LAYER = torch.ops.wingrad.layer.default
+
+_results: ContextVar[list[torch.Tensor]] = ContextVar("results")  # of the layer being traced
+
+
+@torch.library.register_fake(LAYER, lib=_library)
+def _fake_layer(*_: Any) -> list[torch.Tensor]:
+    return [each.new_empty_strided(each.shape, each.stride()) for each in _results.get()]
+
+
+class Origin(NamedTuple):
+    """In `meta["origin"]` of each node."""
+
+    node: Node  # of the exported graph
+    has_gradient: bool
+
+
+class Decomposed(NamedTuple):
+    module: GraphModule  # with the exported graph's inputs and outputs
+    counters: set[str]  # each `num_batches_tracked` that the graph would add 1 to
+
+
+def decompose(exported: Exported) -> Decomposed:
+    program, counters = exported.program, set[str]()
+    examples = [*map(example_of, program.graph.find_nodes(op="placeholder"))]
+    places = [at for at, each in enumerate(examples) if isinstance(each, torch.Tensor)]
+    buffers = program.graph_signature.inputs_to_buffers
+
+    def run(*tensors: torch.Tensor) -> Any:
+        given = dict(enumerate(examples)) | dict(zip(places, tensors, strict=True))
+        return _Retracer(program.graph_module, buffers, counters, True).run(*given.values())
+
+    fake_mode = examples[places[0]].fake_mode
+    fake_mode.shape_env.frozen = False  # or it would drop the guards of the decompositions
+    try:
+        with fake_mode, torch.no_grad():
+            trace = make_fx(torch.func.functionalize(run), decompositions(), "symbolic")
+            return Decomposed(trace(*(examples[at] for at in places)), counters)
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise GraphError(f"PyTorch cannot decompose the model: {cause}; {REMEDY}") from error
+
+
+class _Retracer(Interpreter):
+    def __init__(
+        self, module: GraphModule, buffers: Any, counters: set[str], has_gradient: bool
+    ) -> None:
+        super().__init__(module)
+        self._buffers, self._counters, self._has_gradient = buffers, counters, has_gradient
+
+    def run_node(self, node: Node) -> Any:
+        result = self._result_of(node) if node.op == "call_function" else super().run_node(node)
+        graph: Graph = get_proxy_mode().tracer.graph  # type: ignore[union-attr]
+        for new in reversed(graph.nodes):
+            if "origin" in new.meta:
+                break
+            new.meta["origin"] = Origin(node, self._has_gradient)
+        return result
+
+    def _result_of(self, node: Node) -> Any:
+        args, _ = self.fetch_args_kwargs_from_env(node)
+        if node.target is _higher_order.wrap_with_set_grad_enabled:
+            return self._inline(args[0], *args[1:])
+        if node.target is _higher_order.wrap_with_autocast and not args[2]:
+            return self._inline(self._has_gradient, *args[4:])
+        if node.target is aten._assert_tensor_metadata.default:
+            return None
+        if counter := self._counter_of(node):
+            self._counters.add(counter)  # its batch norm does the counting
+            return args[0]
+        if node.target in IN_PLACE:
+            return args[0].copy_(self._opaque(node))
+        if node.target in LAYERS or isinstance(node.target, torch._ops.HigherOrderOperator):
+            return self._opaque(node)
+        return super().run_node(node)
+
+    def _inline(self, has_gradient: bool, module: GraphModule, *args: Any) -> Any:
+        return _Retracer(module, self._buffers, self._counters, has_gradient).run(*args)
+
+    def _counter_of(self, node: Node) -> str | None:
+        if node.target is not aten.add_.Tensor or node.args[1:] != (1,) or node.users:
+            return None
+        name: str = self._buffers.get(node.all_input_nodes[0].name, "")
+        owner, _, member = name.rpartition(".")
+        norms = node.graph.find_nodes(op="call_function", target=aten.batch_norm.default)
+        means = (self._buffers.get(getattr(norm.args[3], "name", None)) for norm in norms)
+        has_norm = member == "num_batches_tracked" and f"{owner}.running_mean".lstrip(".") in means
+        return name if has_norm else None
+
+    def _opaque(self, node: Node) -> Any:
+        example = example_of(node)
+        token = _results.set(tensors_in(example))
+        try:
+            results = LAYER(*([self.env[each] for each in group] for group in operands_of(node)))
+        finally:
+            _results.reset(token)
+        return results[0] if isinstance(example, torch.Tensor) else results
+
+
+def operands_of(node: Node) -> list[list[Node]]:
+    """The nodes that a whole layer reads, in the order of `LAYER`'s arguments."""
+    kinds = torch.Tensor, torch.SymInt, torch.SymFloat
+    return [[n for n in node.all_input_nodes if isinstance(example_of(n), kind)] for kind in kinds]

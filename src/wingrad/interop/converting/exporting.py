@@ -1,0 +1,119 @@
+"""Running torch.export, and learning what its graph does not say."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import torch
+from torch.export import Dim, ExportedProgram, ShapesCollection
+from torch.fx.experimental import _config as shape_config
+from torch.utils._pytree import tree_leaves
+
+from wingrad.errors import GraphError
+from wingrad.interop.aten.layers import RECURRENT
+from wingrad.interop.converting.body import Modes
+
+REMEDY = 'keep the model in PyTorch with torch.compile(model, backend="wingrad")'
+_KEYS = torch._C.DispatchKey.CompositeImplicitAutograd, torch._C.DispatchKey.Autograd
+
+
+class Exported(NamedTuple):
+    program: ExportedProgram
+    model: torch.nn.Module
+    inputs: dict[str, Any]
+    modes: Modes  # of the layers whose `training` was read
+    custom_backward: tuple[str, ...]  # the `autograd.Function`s, of which only `forward` is traced
+
+
+def export(model: torch.nn.Module, inputs: dict[str, Any], by_position: int) -> Exported:
+    """The first so many inputs are passed by position."""
+    args, kwargs = tuple(inputs.values())[:by_position], dict([*inputs.items()][by_position:])
+    sizes = ShapesCollection()
+    for x in tree_leaves(inputs):
+        if isinstance(x, torch.Tensor):
+            sizes[x] = [Dim.AUTO] * x.ndim
+    custom: set[str] = set()
+    hook = model.register_forward_hook(lambda *call: custom.update(_custom_functions(call[-1])))
+    try:
+        with hook, _watching_modes() as read, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"The tensor attributes? \S*_flat_weights")
+            program = torch.export.export(model, args, kwargs, dynamic_shapes=sizes, strict=False)
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        mode = "training mode (call eval() first if that is all you need)"
+        raise GraphError(
+            f"torch.export cannot trace {type(model).__name__} in "
+            f"{mode if model.training else 'eval mode'}: {type(error).__name__}: {cause}\n"
+            f"Change that, or {REMEDY}"
+        ) from error
+    modes = {name: layer.training for name, layer in model.named_modules() if id(layer) in read}
+    return Exported(program, model, inputs, modes, tuple(sorted(custom)))
+
+
+@contextmanager
+def preserved(model: torch.nn.Module) -> Iterator[None]:
+    """Undo what the block assigns to the layers, and what it draws from PyTorch's generator."""
+    attributes = [(vars(layer), vars(layer).copy()) for layer in model.modules()]
+    trained = [(each, each.requires_grad) for each in model.parameters()]
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        for present, former in attributes:
+            present.clear()
+            present.update(former)
+        for parameter, requires_grad in trained:
+            parameter.requires_grad = requires_grad
+
+
+@contextmanager
+def with_free_sizes() -> Iterator[None]:
+    """While tracing, neither a size of 1 nor a recurrent layer's loop fixes a size."""
+    with ExitStack() as stack:
+        # The graph shows where the model turns gradients off only if they are on around it.
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        stack.enter_context(shape_config.patch(backed_size_oblivious=True))  # type: ignore[attr-defined]
+        for operator in RECURRENT:
+            stack.callback(operator._dispatch_cache.clear)
+            stack.enter_context(patch.dict(operator.py_kernels, dict.fromkeys(_KEYS, _shaped_like)))
+            operator._dispatch_cache.clear()
+        yield
+
+
+def _shaped_like(
+    x: torch.Tensor, state: Any, weights: Sequence[torch.Tensor], *settings: Any
+) -> tuple[torch.Tensor, ...]:
+    """Fake results of a recurrent layer, which autograd links to its inputs."""
+    states, bidirectional = tree_leaves(state), settings[-2]
+    link = sum(each.sum() for each in (x, *states, *weights))
+    shape = (*x.shape[:2], states[0].shape[2] * (1 + bidirectional))
+    return x.new_empty(shape) + link, *(each + link for each in states)
+
+
+@contextmanager
+def _watching_modes() -> Iterator[set[int]]:
+    """The ids of the layers whose `training` is read in the block."""
+    read: set[int] = set()
+
+    def get(layer: torch.nn.Module) -> Any:
+        read.add(id(layer))
+        return vars(layer)["training"]
+
+    watched = property(get, lambda layer, mode: vars(layer).update(training=mode))
+    with patch.object(torch.nn.Module, "training", watched, create=True):
+        yield read
+
+
+def _custom_functions(outputs: Any) -> Iterator[str]:
+    pending, seen = [getattr(y, "grad_fn", None) for y in tree_leaves(outputs)], {None}
+    while pending:
+        if (step := pending.pop()) not in seen:
+            seen.add(step)
+            pending += [earlier for earlier, _ in step.next_functions]
+            if isinstance(step, torch.autograd.function.BackwardCFunction):
+                yield step._forward_cls.__name__  # type: ignore[attr-defined]

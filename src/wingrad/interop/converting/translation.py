@@ -1,0 +1,204 @@
+"""From a decomposed graph to a `Body`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import count
+from typing import Any
+
+import torch
+from torch.export.graph_signature import InputKind
+from torch.fx import Node
+from torch.fx.node import map_arg
+from torch.utils._pytree import (
+    keystr,
+    tree_leaves,
+    tree_leaves_with_path,
+    tree_map_only,
+    tree_unflatten,
+)
+
+from wingrad.core.op import Array
+from wingrad.errors import GraphError, WingradError
+from wingrad.interop.aten.layers import IN_PLACE
+from wingrad.interop.aten.nodes import _call_of, _translated, example_of
+from wingrad.interop.aten.registry import LOWERINGS, aten
+from wingrad.interop.converting.assumptions import guards_of
+from wingrad.interop.converting.body import Body, Slot, Step
+from wingrad.interop.converting.calls import function_of, rehearse
+from wingrad.interop.converting.decomposing import LAYER, Decomposed, operands_of
+from wingrad.interop.converting.exporting import REMEDY, Exported
+from wingrad.interop.converting.mirroring import array_of
+from wingrad.interop.converting.signature import Outputs
+from wingrad.interop.tensors import dtype_of
+
+_MOST_NAMES = 3
+
+
+def translate(exported: Exported, decomposed: Decomposed) -> Body:
+    return _Translator(exported, decomposed).body()
+
+
+class _Translator:
+    def __init__(self, exported: Exported, decomposed: Decomposed) -> None:
+        self._exported, (self._module, self._counters) = exported, decomposed
+        leaves = tree_leaves_with_path(exported.inputs)
+        self._names = [
+            f"{path[0].key}{keystr(path[1:])}" for path, x in leaves if isinstance(x, torch.Tensor)
+        ]
+        self._numbers = count(len(self._names))
+        self._slots: dict[Node, Slot] = {}
+        self._constants: dict[int, Array] = {}
+        self._lacking: defaultdict[str, dict[str, None]] = defaultdict(dict)  # with their layers
+        # A layer that is registered twice goes by its first name.
+        first = {layer: name for name, layer in exported.model.named_modules()}
+        layers = exported.model.named_modules(remove_duplicate=False)
+        self._layers = {name: first[layer] for name, layer in layers}
+
+    def body(self) -> Body:
+        graph, inputs = self._module.graph, self._take_inputs()
+        writes = graph.find_nodes(op="call_function", target=aten.copy_.default)
+        steps = []
+        for node in _needed(graph.nodes, writes):
+            if node.op == "get_attr":
+                self._slots[node] = self._constant(getattr(self._module, str(node.target)))
+            elif node.op == "call_function" and node not in writes:
+                self._slots[node] = Slot(next(self._numbers))
+                steps += self._steps_for(node)
+        updates = [map_arg(node.args[:2], self._slots.__getitem__) for node in writes]
+        if any(target.key in self._constants for target, _ in updates):
+            raise GraphError("the model writes to a tensor that is no buffer; register it as one")
+        if self._lacking:
+            raise GraphError(self._complaint())
+        results = map_arg(tree_leaves(graph.output_node().args), self._slots.__getitem__)
+        kept = [*dict.fromkeys(_keys_in((*results, *(new for _, new in updates))))]
+        read = _mark_deaths(steps, {*kept, *(target.key for target, _ in updates)})
+        guards, slots = guards_of(dict(zip(self._names, inputs, strict=True))), map(Slot, count())
+        return Body(
+            guards.ports,
+            _plain(tree_map_only(torch.Tensor, lambda _: next(slots), self._exported.inputs)),
+            guards,
+            sorted(key for key in read if isinstance(key, str)),
+            {key: array for key, array in self._constants.items() if key in read},
+            steps,
+            updates,
+            _plain(tree_unflatten(results, self._exported.program.call_spec.out_spec)),
+            kept,
+            self._exported.custom_backward,
+            self._exported.model.training,
+            self._exported.modes,
+        )
+
+    def _take_inputs(self) -> list[torch.Tensor]:
+        """Give each placeholder its slot. Returns the fake tensors for the model's own inputs."""
+        program, inputs = self._exported.program, list[torch.Tensor]()
+        nodes = program.graph.find_nodes(op="placeholder")
+        pairs = zip(nodes, program.graph_signature.input_specs, strict=True)
+        specs = [spec for node, spec in pairs if isinstance(example_of(node), torch.Tensor)]
+        for node, spec in zip(self._module.graph.find_nodes(op="placeholder"), specs, strict=True):
+            if spec.kind is InputKind.USER_INPUT:
+                self._slots[node] = Slot(len(inputs))
+                inputs.append(example_of(node))
+            elif spec.kind is InputKind.CONSTANT_TENSOR:
+                self._slots[node] = self._constant(program.constants[spec.target])
+            else:
+                self._slots[node] = Slot(str(spec.target))
+        return inputs
+
+    def _constant(self, tensor: Any) -> Slot:
+        self._constants[key := next(self._numbers)] = array_of(tensor, "a constant of the model")
+        return Slot(key)
+
+    def _steps_for(self, node: Node) -> list[Step]:
+        """Its step, or none if it is lacking."""
+        origin, has_gradient = node.meta.get("origin", (node, True))
+        path, _ = [("", ""), *origin.meta.get("nn_module_stack", {}).values()][-1]
+        source, layer = origin if node.target is LAYER else node, self._layers.get(path, path)
+        target, example = IN_PLACE.get(source.target, source.target), example_of(source)
+        function = function_of(target, tree_leaves(map_arg(source.args, example_of)))
+        if function is None:
+            self._lacking[str(target)][layer] = None
+            return []
+        operands: dict[Node, Any] = {each: each for each in node.all_input_nodes}
+        if node.target is LAYER:
+            operands = dict(zip(*map(tree_leaves, (operands_of(source), node.args)), strict=True))
+        is_number = isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool)
+        try:
+            args, kwargs = self._arguments(source, map_arg(operands, self._slots.__getitem__))
+            key, owner = int(self._slots[node].key), None if is_number else layer
+            step = Step(str(target), function, args, kwargs, owner, has_gradient, key)
+            if isinstance(target, torch._ops.OpOverload) and not is_number:
+                fakes = {self._slots[each].key: example_of(each) for each in node.all_input_nodes}
+                rehearse(step, fakes, example)
+        except WingradError as error:
+            self._lacking[f"{target} ({error})"][layer] = None
+            return []
+        if target is aten.batch_norm.default:
+            counter = str(getattr(args[3], "key", "")).removesuffix("running_mean")
+            counter += "num_batches_tracked"
+            step.args = (*args, Slot(counter) if counter in self._counters else None)
+        return [step]
+
+    def _arguments(self, node: Node, slots: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """As `nodes.lower` would pass them."""
+        args, named = _call_of(node)
+        kwargs = {name: _translated(each, slots.__getitem__) for name, each in named}
+        if "dtype" in kwargs and isinstance(example := example_of(node), torch.Tensor):
+            kwargs["dtype"] = dtype_of(example.dtype)
+        if node.target in LOWERINGS and LOWERINGS[node.target].takes_node:
+            kwargs["node"] = node
+        return _translated(args, slots.__getitem__), kwargs
+
+    def _complaint(self) -> str:
+        lines = []
+        for operator, layers in self._lacking.items():
+            names = [name or "the model's own forward" for name in layers]
+            more = f" and {len(names) - _MOST_NAMES} more" if names[_MOST_NAMES:] else ""
+            lines.append(f"  {operator}, in {', '.join(names[:_MOST_NAMES])}{more}")
+        head = f"{type(self._exported.model).__name__} has operators that Wingrad lacks:"
+        return "\n".join([head, *lines, f"To let PyTorch run those, {REMEDY}"])
+
+
+def _needed(nodes: Any, writes: list[Node]) -> list[Node]:
+    """Without PyTorch's assertions. A whole layer stays, as it may update its statistics."""
+    needed = set(writes)
+    for node in reversed(nodes):
+        if node in needed or node.op == "output" or node.target is LAYER:
+            needed.update([node, *node.all_input_nodes])
+    return [node for node in nodes if node in needed]
+
+
+def _keys_in(argument: Any) -> Iterator[str | int]:
+    if isinstance(argument, Slot):
+        yield argument.key
+    elif isinstance(argument, tuple):
+        for each in argument:
+            yield from _keys_in(each)
+
+
+def _mark_deaths(steps: list[Step], kept: set[str | int]) -> set[str | int]:
+    """Tell each step which results no later one reads. Returns all the keys that are read."""
+    read = set(kept)
+    for step in reversed(steps):
+        own = {step.result, *_keys_in((*step.args, *step.kwargs.values()))}
+        step.dying = [key for key in own - read if isinstance(key, int)]
+        read |= own
+    return read
+
+
+def _plain(tree: Any) -> Any:
+    """With containers of Python's or Wingrad's in place of the model's own."""
+    if isinstance(tree, Slot):
+        return tree
+    if dataclasses.is_dataclass(tree):
+        fields = tree if isinstance(tree, Mapping) else vars(tree)
+        return Outputs({name: _plain(each) for name, each in fields.items()})
+    if isinstance(tree, Mapping):
+        return {name: _plain(each) for name, each in tree.items()}
+    if hasattr(tree, "_fields"):
+        return type(tree)(*map(_plain, tree))
+    if isinstance(tree, list | tuple):
+        return (list if isinstance(tree, list) else tuple)(map(_plain, tree))
+    return tree
