@@ -50,18 +50,9 @@ def _without_cudnn(function: Callable[..., Tensor], *arguments: Any) -> Tensor:
     return function(*arguments[:-1])
 
 
-def _pool(
-    function: Callable[..., Tensor], x: Tensor, kernel: Shape, stride: Any, *rest: Any
-) -> Any:
-    return function(x, kernel, stride or None, *rest)
-
-
-def _nearest(mode: str, x: Tensor, size: Shape | None, scales: Sequence[float] | None) -> Tensor:
-    return F.interpolate(x, size, scales, mode)
-
-
-def _smooth(mode: str, x: Tensor, size: Shape | None, align_corners: bool, scales: Any) -> Tensor:
-    return F.interpolate(x, size, scales, mode, align_corners)
+def _pool(function: Callable[..., Tensor], x: Tensor, *settings: Any) -> Tensor:
+    """ATen has an empty list for the stride that is the kernel's size."""
+    return function(x, *(None if each == () else each for each in settings))
 
 
 def _channel_dropout(x: Tensor, probability: float, train: bool) -> Tensor:
@@ -149,23 +140,9 @@ LAYERS: dict[Any, Callable[..., Any]] = {
     aten.pad.default: F.pad,
     aten.rms_norm.default: F.rms_norm,
     aten.scaled_dot_product_attention.default: F.scaled_dot_product_attention,
-    aten.upsample_bicubic2d.vec: partial(_smooth, "bicubic"),
 }
-
-
-def _add_layers_of(rank: int, linear: str) -> None:
-    def both(name: str) -> tuple[Any, Callable[..., Tensor]]:
-        return getattr(aten, f"{name}{rank}d"), getattr(F, f"{name}{rank}d")
-
-    packet, function = both("conv")
-    LAYERS[packet.default] = LAYERS[packet.padding] = function
-    packet, function = both("adaptive_avg_pool")
-    LAYERS[packet.default] = function
-    for packet, function in map(both, ("avg_pool", "max_pool")):
-        LAYERS[packet.default] = partial(_pool, function)
-    LAYERS[getattr(aten, f"upsample_nearest{rank}d").vec] = partial(_nearest, "nearest")
-    LAYERS[getattr(aten, f"upsample_{linear}{rank}d").vec] = partial(_smooth, linear)
-
-
-for _rank, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
-    _add_layers_of(_rank, _linear)
+for _rank in 1, 2, 3:
+    _conv, _convolve = (getattr(owner, f"conv{_rank}d") for owner in (aten, F))
+    LAYERS[_conv.default] = LAYERS[_conv.padding] = _convolve
+    for _name in f"adaptive_avg_pool{_rank}d", f"avg_pool{_rank}d", f"max_pool{_rank}d":
+        LAYERS[getattr(aten, _name).default] = partial(_pool, getattr(F, _name))

@@ -2,7 +2,7 @@
 
 1. `exporting.py` has torch.export trace the model, in training and in eval mode.
 2. `decomposing.py` spells out all but the whole layers in the table's operators.
-3. `translation.py` makes a `Body` of each graph, and `assumptions.py` finds the sizes that it serves.
+3. `translation.py` makes a `Body` of each graph, and `assumptions.py` finds the sizes it serves.
 4. `modes.py` compares the two, to learn which layers can have a mode of their own.
 5. `mirroring.py` copies the model's tree and tensors into a `ConvertedModule`, which runs them.
 """

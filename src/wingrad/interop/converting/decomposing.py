@@ -17,7 +17,7 @@ from wingrad.errors import GraphError
 from wingrad.interop.aten.decompositions import decompositions
 from wingrad.interop.aten.layers import IN_PLACE, LAYERS
 from wingrad.interop.aten.nodes import example_of, tensors_in
-from wingrad.interop.aten.registry import aten
+from wingrad.interop.aten.registry import LOWERINGS, aten
 from wingrad.interop.converting.exporting import REMEDY, Exported
 
 _higher_order = torch.ops.higher_order
@@ -95,7 +95,7 @@ class _Retracer(Interpreter):
             return args[0]
         if node.target in IN_PLACE:
             return args[0].copy_(self._opaque(node))
-        if node.target in LAYERS or isinstance(node.target, torch._ops.HigherOrderOperator):
+        if _stays_whole(node):
             return self._opaque(node)
         return super().run_node(node)
 
@@ -120,6 +120,17 @@ class _Retracer(Interpreter):
         finally:
             _results.reset(token)
         return results[0] if isinstance(example, torch.Tensor) else results
+
+
+def _stays_whole(node: Node) -> bool:
+    """A row of the table stays too, where PyTorch would spell it out unasked, as it does resizing."""
+    target: Any = node.target
+    if target in LAYERS or isinstance(target, torch._ops.HigherOrderOperator):
+        return True
+    if target not in LOWERINGS or LOWERINGS[target].takes_node:
+        return False
+    is_pure = not (target.is_view or target._schema.is_mutable or "maybe_aliasing" in str(target.tags))
+    return is_pure and target._can_decompose() and isinstance(example_of(node), torch.Tensor)
 
 
 def operands_of(node: Node) -> list[list[Node]]:

@@ -41,11 +41,12 @@ class Guards:
         return self.fault([tuple(islice(each, len(port.shape))) for port in self.ports]) is None
 
     def unchecked(self, shapes: Sequence[Shape]) -> list[str]:
-        """The conditions on sizes that are Dims."""
+        """The conditions on sizes that are Dims, but for those that only rule out empty tensors."""
         pairs = zip(self.ports, shapes, strict=True)
         sizes = (pair for port, shape in pairs for pair in zip(port.shape, shape, strict=True))
         dynamic = {name for name, size in sizes if not known(size)}
-        return [self.shown(each) for each in self.conditions if _names(each) & dynamic]
+        asked = (each for each in self.conditions if "%" in each or not each.endswith(" != 0"))
+        return [self.shown(each) for each in asked if _names(each) & dynamic]
 
     def shown(self, condition: str) -> str:
         places: dict[int | str, str] = {}

@@ -91,8 +91,8 @@ class ConvertedModule(Layer):
         if body is None:
             raise ShapeError(
                 f"the converted model cannot take the shapes {', '.join(map(str, shapes))}: "
-                f"{bodies[0].guards.fault(shapes)}. If the original takes them, convert it with such "
-                "an example"
+                f"{bodies[0].guards.fault(shapes)}. If the original takes them, convert it "
+                "with such an example"
             )
         if not is_assuming() and (unchecked := body.guards.unchecked(shapes)):
             warnings.warn(
@@ -105,7 +105,8 @@ class ConvertedModule(Layer):
     def _complaint_about(self, modes: Modes) -> str:
         if self.training in self._traces.failures:
             name = "training" if self.training else "eval"
-            return f"the model was not converted for {name} mode: {self._traces.failures[self.training]}"
+            cause = self._traces.failures[self.training]
+            return f"the model was not converted for {name} mode: {cause}"
         body = next(each for each in self._traces.bodies if each.training == self.training)
         names = [name or "the model" for name in body.misfits(modes)]
         return (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -89,7 +88,7 @@ def filled(outputs: Any, values: Mapping[Any, Any]) -> Any:
 
 @dataclass(init=False, repr=False, eq=False)  # so that traces and exports look inside
 class Outputs:
-    """Stands for a dataclass of results, such as transformers': `y.logits`, `y["logits"]`, `y[0]`."""
+    """For a dataclass of results, such as transformers': `y.logits`, `y["logits"]`, `y[0]`."""
 
     def __init__(self, fields: Mapping[str, Any]) -> None:
         vars(self).update(fields)
@@ -98,9 +97,7 @@ class Outputs:
         raise AttributeError(f"the model gives {list(vars(self))}, and no {name!r}")
 
     def __getitem__(self, key: str | int | slice) -> Any:
-        return operator.getitem(
-            vars(self) if isinstance(key, str) else (*vars(self).values(),), key
-        )  # type: ignore[arg-type]
+        return vars(self)[key] if isinstance(key, str) else tuple(self.values())[key]
 
     def __iter__(self) -> Iterator[str]:
         return iter(vars(self))
