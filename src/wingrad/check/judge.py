@@ -21,7 +21,7 @@ from wingrad.check.opinion import Opinion, SecondOpinion
 from wingrad.check.oracle import Oracle
 from wingrad.check.relations import mismatches
 from wingrad.check.rounding import largest
-from wingrad.check.sandbox import BackendError, Sandbox
+from wingrad.check.sandbox import BackendError, Sandbox, on_control
 from wingrad.check.verdict import Status, Verdict
 from wingrad.core.op import Array
 
@@ -50,32 +50,45 @@ class Judge:
         Unless it is patient, the judge waits only a few times as long as for recent cases, or one
         hang would eat the run. Raises UndefinedError if the case's relation does not hold.
         """
-        results = {name: oracle.result(name) for name in case.outputs}
         if case.relation in ("batch_splitting", "linearity"):
             _require_relation(case, oracle)
+        verdict = self._judge(case, oracle, is_patient, of_control=False)
+        if verdict.has_failed and self.sandbox.has_control:
+            control = self._judge(case, oracle, is_patient=True, of_control=True)
+            if control.has_failed and control.kind == verdict.kind:
+                return Verdict(Status.DISPUTED, message=f"its control fails too: {control.message}")
+        return verdict
+
+    def _judge(self, case: Case, oracle: Oracle, is_patient: bool, of_control: bool) -> Verdict:
+        results = {name: oracle.result(name) for name in case.outputs}
         hasty = min(_LEAST_WAIT + _SLOWER * max(self._waits), self.timeout)
         seconds = (self.timeout if is_patient else hasty) * time_limits(case, oracle)
         arguments = case.model(results), list(case.feeds.values())
         ask = partial(self.opinion, case, oracle)
+        run = partial(self._run_control if of_control else self._run, arguments, seconds)
         try:
-            actual = self._run(case.relation, arguments, seconds)
+            actual = run(case.relation)
             if case.relation == "direct":
                 decide = partial(_against_oracles, case, oracle, actual, ask)
             elif case.relation == "gradient":
                 decide = partial(_against_differences, case, oracle, actual, ask)
             else:
-                plain = self._run("direct", arguments, seconds)
+                plain = run("direct")
                 decide = partial(_against_itself, case, oracle, actual, plain)
         except BackendError as error:
             return _after_error(case, oracle, error, ask)
         return replace(decide(), reconsider=decide)
 
-    def _run(self, relation: str, arguments: tuple[Any, ...], seconds: float) -> list[Array]:
+    def _run(self, arguments: tuple[Any, ...], seconds: float, relation: str) -> list[Array]:
         self.sandbox.start()
         start = time.monotonic()
         outputs = self.sandbox.call(getattr(relations, relation), *arguments, seconds=seconds)
         self._waits.append(time.monotonic() - start)
         return list(outputs)
+
+    def _run_control(self, arguments: tuple[Any, ...], seconds: float, relation: str) -> Any:
+        function = getattr(relations, relation)
+        return list(self.sandbox.call(on_control, function, *arguments, seconds=seconds))
 
 
 def time_limits(case: Case, oracle: Oracle) -> float:

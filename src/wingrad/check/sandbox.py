@@ -41,8 +41,11 @@ class BackendError(Exception):
         self.kind, self.cause = kind, cause
 
 
-def _greet(backend: Any) -> bool:
-    """Run a first model, so that no case pays for what loads on first use."""
+def _greet(backend: Any) -> tuple[bool, bool]:
+    """Run a first model, so that no case pays for what loads on first use.
+
+    Returns whether the backend has gradients, and a control.
+    """
     x = np.ones(1, np.float32)
     case = Case([helper.make_node("Relu", ["x"], ["y"])], {"x": x}, {}, ["y"], {"": 17})
     try:
@@ -51,7 +54,11 @@ def _greet(backend: Any) -> bool:
         raise
     except Exception:  # it need not have Relu, and the cases will say what else is wrong
         pass
-    return hasattr(backend, "gradients")
+    return hasattr(backend, "gradients"), hasattr(backend, "control")
+
+
+def on_control(backend: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(backend.control, *arguments)
 
 
 class Sandbox:
@@ -78,7 +85,7 @@ class Sandbox:
         self._messages = Connection(os.dup(self._control.fileno()))
         preload = [__name__, *self.adapter.preloaded]
         self._messages.send((self.adapter.target, preload, [*sys.path, os.getcwd()]))
-        self.has_gradients = False  # known after `start`
+        self.has_gradients = self.has_control = False  # known after `start`
 
     def start(self) -> None:
         """Wait for a worker. Until the first call, the child loads while the caller works."""
@@ -89,7 +96,7 @@ class Sandbox:
             socket.send_fds(self._control, [b"."], [theirs.fileno()])
         self._process = self._psutil.Process(self._messages.recv())
         try:
-            self.has_gradients = self.call(_greet, seconds=_START_SECONDS)
+            self.has_gradients, self.has_control = self.call(_greet, seconds=_START_SECONDS)
         except BackendError as error:
             if error.cause == DeviceError.__name__:
                 raise DeviceError(str(error)) from None

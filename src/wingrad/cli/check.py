@@ -51,6 +51,12 @@ def check(
             help=f"{', '.join(ADAPTERS)}, or a package.module with prepare(model).run(inputs).",
         ),
     ] = Options.backend,
+    default_compiler: Annotated[
+        bool,
+        typer.Option(
+            "--default-compiler", help="With -b torch-compile, test PyTorch's own backend."
+        ),
+    ] = False,
     levels: Annotated[
         list[Level] | None, typer.Option("--level", "-l", help="Repeatable.", show_default="all")
     ] = None,
@@ -105,10 +111,12 @@ def check(
         raise ArgumentError("--batch and --size are only for an ONNX file")
     if model is not None and (operators or cases is not None):
         raise ArgumentError("--op and --cases are for generated cases; leave out MODEL")
+    if default_compiler and backend != "torch-compile":
+        raise ArgumentError("--default-compiler is for --backend torch-compile")
     if seconds is None:
         seconds = _USUAL_SECONDS if model is None and cases is None else inf
     options = Options(
-        backend=backend,
+        backend="torch-inductor" if default_compiler else backend,
         levels=tuple(dict.fromkeys(levels or Level)),
         seconds=seconds,
         cases=cases,

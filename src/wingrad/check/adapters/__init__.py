@@ -2,8 +2,9 @@
 
 A backend may also have `prepare_unoptimised(model)`, and `gradients(model, inputs, weights)`, which
 returns for each input the gradient of the outputs' weighted sum, or None for one that is no float.
+Its `control`, if it has one, is another backend: a case that fails there too is not blamed on it.
 
-A reproducer holds a copy of its backend's file, so each file here stands alone.
+A reproducer holds a copy of its backend's file, and of those here that it imports.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ class Adapter(NamedTuple):
     target: str  # as `pkgutil.resolve_name` takes it
     package: str | None = None  # what must be installed
     timeout: float = 3.0  # seconds for a small case
+    imports: tuple[str, ...] = ()  # what else it will load
 
     @property
     def module(self) -> str:
@@ -24,7 +26,7 @@ class Adapter(NamedTuple):
     def preloaded(self) -> list[str]:
         """Slow to import, and safe to import before a fork. Of a stranger's module, who knows."""
         own = ["wingrad.backends.cpu", "wingrad.onnx"] * self.is_wingrad
-        return [self.module, *own] if self.package else []
+        return [self.module, *own, *self.imports] if self.package else []
 
     @property
     def is_wingrad(self) -> bool:
@@ -42,6 +44,10 @@ ADAPTERS = {
     "onnxruntime": Adapter(_built_in("onnxruntime", "OnnxRuntime"), "onnxruntime"),
     "openvino": Adapter(_built_in("openvino", "OpenVino"), "openvino"),
     "pytorch": Adapter(_built_in("pytorch", "PyTorch"), "torch"),
+    "torch-compile": Adapter(
+        _built_in("torch_compile", "Wingrad"), "torch", 30.0, ("wingrad.interop.compiling.graphs",)
+    ),
+    "torch-inductor": Adapter(_built_in("torch_compile", "Inductor"), "torch", timeout=300.0),
 }
 
 

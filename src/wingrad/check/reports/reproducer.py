@@ -22,6 +22,7 @@ from wingrad.core.op import Array
 from wingrad.errors import FileError
 from wingrad.onnx.arrays import write_outputs
 
+_ADAPTER_IMPORT = re.compile(r"^from (wingrad\.check\.adapters\.\w+) import .*$", re.MULTILINE)
 _LONGEST_NAME = 60
 _PATIENCE = 5  # time limits of a small case, as a script pays for what loads on first use
 
@@ -70,7 +71,7 @@ def _script(finding: Finding, options: Options) -> str:
     case, oracle, _ = finding.failure
     adapter = adapter_for(options.backend)
     if adapter.package:
-        backend = _source(adapter.module)
+        backend = _ADAPTER_IMPORT.sub(lambda found: _source(found[1]), _source(adapter.module))
         expression = adapter.target.partition(":")[2]
     else:
         backend, expression = _needed(_source("wingrad.check.worker"), "load"), "load(TARGET)"

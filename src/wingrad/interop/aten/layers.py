@@ -11,7 +11,6 @@ from functools import partial
 from typing import Any
 
 import wingrad.nn.functional as F
-from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
 from wingrad.interop.aten.registry import aten
 from wingrad.nn.layers.recurrent import stacked

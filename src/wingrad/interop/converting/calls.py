@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import torch
+from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+from torch.utils._pytree import tree_map_only
 
 from wingrad.core.dim import deferred, known
 from wingrad.core.mode import no_grad, recording
@@ -18,7 +21,7 @@ from wingrad.core.tensor import Tensor
 from wingrad.graph.building.state import GraphBuilder
 from wingrad.graph.ir import Input
 from wingrad.interop.aten.layers import LAYERS
-from wingrad.interop.aten.nodes import agrees
+from wingrad.interop.aten.nodes import agrees, example_of
 from wingrad.interop.aten.registry import LOWERINGS, aten, decline
 from wingrad.interop.converting.body import Step
 from wingrad.interop.tensors import dtype_of, hint
@@ -75,6 +78,27 @@ class Lowered:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Lowered, (self._name,)
+
+
+@dataclass
+class Sketch:
+    """For a lowering that asks for its node: the layouts of its results and first argument."""
+
+    meta: dict[str, Any] = field(compare=False)
+    args: tuple[Sketch, ...] = field(compare=False)
+
+    @classmethod
+    def of(cls, node: Node) -> Sketch:
+        def layouts(each: Any) -> dict[str, Any]:
+            return {"val": tree_map_only(torch.Tensor, _without_values, example_of(each))}
+
+        return cls(layouts(node), (cls(layouts(node.args[0]), ()),))
+
+
+def _without_values(fake: torch.Tensor) -> torch.Tensor:
+    shape, strides = [*map(hint, fake.shape)], [*map(hint, fake.stride())]
+    room = torch.empty(hint(fake.untyped_storage().nbytes()), dtype=fake.dtype, device="meta")
+    return room.as_strided(shape, strides, hint(fake.storage_offset()))
 
 
 def function_of(target: Any, operands: list[Any]) -> Callable[..., Any] | None:

@@ -123,13 +123,14 @@ class _Retracer(Interpreter):
 
 
 def _stays_whole(node: Node) -> bool:
-    """A row of the table stays too, where PyTorch would spell it out unasked, as it does resizing."""
+    """So does a row of the table that PyTorch would spell out unasked, such as resizing."""
     target: Any = node.target
     if target in LAYERS or isinstance(target, torch._ops.HigherOrderOperator):
         return True
     if target not in LOWERINGS or LOWERINGS[target].takes_node:
         return False
-    is_pure = not (target.is_view or target._schema.is_mutable or "maybe_aliasing" in str(target.tags))
+    may_alias = target.is_view or torch.Tag.maybe_aliasing_or_mutating in target.tags
+    is_pure = not (may_alias or target._schema.is_mutable)
     return is_pure and target._can_decompose() and isinstance(example_of(node), torch.Tensor)
 
 

@@ -11,6 +11,7 @@ from itertools import islice
 
 from wingrad.core.dim import deferred, is_assuming, known
 from wingrad.core.spec import Shape
+from wingrad.errors import GraphError
 from wingrad.interop.converting.signature import Port
 
 _NAME = re.compile(r"\bsize_\d+\b")
@@ -41,12 +42,14 @@ class Guards:
         return self.fault([tuple(islice(each, len(port.shape))) for port in self.ports]) is None
 
     def unchecked(self, shapes: Sequence[Shape]) -> list[str]:
-        """The conditions on sizes that are Dims, but for those that only rule out empty tensors."""
+        """The conditions that Dims leave open, but for those that only rule out empty tensors."""
         pairs = zip(self.ports, shapes, strict=True)
-        sizes = (pair for port, shape in pairs for pair in zip(port.shape, shape, strict=True))
-        dynamic = {name for name, size in sizes if not known(size)}
+        named = (pair for port, shape in pairs for pair in zip(port.shape, shape, strict=True))
+        sizes = {str(name): size for name, size in named}
+        if not (dynamic := {name for name, size in sizes.items() if not known(size)}):
+            return []
         asked = (each for each in self.conditions if "%" in each or not each.endswith(" != 0"))
-        return [self.shown(each) for each in asked if _names(each) & dynamic]
+        return [self.shown(x) for x in asked if _names(x) & dynamic and not _is_certain(x, sizes)]
 
     def shown(self, condition: str) -> str:
         places: dict[int | str, str] = {}
@@ -64,6 +67,14 @@ def _holds(condition: str, sizes: dict[str, int]) -> bool:
     try:
         return bool(eval(condition, {"math": math}, sizes))
     except ZeroDivisionError:
+        return False
+
+
+def _is_certain(condition: str, sizes: dict[str, int]) -> bool:
+    """Dims say `==` only where it is certain, and refuse to be ordered."""
+    try:
+        return "!=" not in condition and "not" not in condition and _holds(condition, sizes)
+    except (GraphError, TypeError):
         return False
 
 

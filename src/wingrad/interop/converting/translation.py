@@ -27,13 +27,14 @@ from wingrad.interop.aten.nodes import _call_of, _translated, example_of
 from wingrad.interop.aten.registry import LOWERINGS, aten
 from wingrad.interop.converting.assumptions import guards_of
 from wingrad.interop.converting.body import Body, Slot, Step
-from wingrad.interop.converting.calls import function_of, rehearse
+from wingrad.interop.converting.calls import Sketch, function_of, rehearse
 from wingrad.interop.converting.decomposing import LAYER, Decomposed, operands_of
 from wingrad.interop.converting.exporting import REMEDY, Exported
 from wingrad.interop.converting.mirroring import array_of
 from wingrad.interop.converting.signature import Outputs
 from wingrad.interop.tensors import dtype_of
 
+_SYNONYMS = {**IN_PLACE, aten._unsafe_view.default: aten.view.default}
 _MOST_NAMES = 3
 
 
@@ -64,6 +65,8 @@ class _Translator:
         for node in _needed(graph.nodes, writes):
             if node.op == "get_attr":
                 self._slots[node] = self._constant(getattr(self._module, str(node.target)))
+            elif _is_copy(node):
+                self._slots[node] = self._slots[node.all_input_nodes[0]]
             elif node.op == "call_function" and node not in writes:
                 self._slots[node] = Slot(next(self._numbers))
                 steps += self._steps_for(node)
@@ -116,7 +119,7 @@ class _Translator:
         origin, has_gradient = node.meta.get("origin", (node, True))
         path, _ = [("", ""), *origin.meta.get("nn_module_stack", {}).values()][-1]
         source, layer = origin if node.target is LAYER else node, self._layers.get(path, path)
-        target, example = IN_PLACE.get(source.target, source.target), example_of(source)
+        target, example = _SYNONYMS.get(source.target, source.target), example_of(source)
         function = function_of(target, tree_leaves(map_arg(source.args, example_of)))
         if function is None:
             self._lacking[str(target)][layer] = None
@@ -148,7 +151,7 @@ class _Translator:
         if "dtype" in kwargs and isinstance(example := example_of(node), torch.Tensor):
             kwargs["dtype"] = dtype_of(example.dtype)
         if node.target in LOWERINGS and LOWERINGS[node.target].takes_node:
-            kwargs["node"] = node
+            kwargs["node"] = Sketch.of(node)
         return _translated(args, slots.__getitem__), kwargs
 
     def _complaint(self) -> str:
@@ -159,6 +162,11 @@ class _Translator:
             lines.append(f"  {operator}, in {', '.join(names[:_MOST_NAMES])}{more}")
         head = f"{type(self._exported.model).__name__} has operators that Wingrad lacks:"
         return "\n".join([head, *lines, f"To let PyTorch run those, {REMEDY}"])
+
+
+def _is_copy(node: Node) -> bool:
+    """Where PyTorch copies depends on strides, which differ between the modes for no reason."""
+    return node.target in (aten.alias.default, aten.clone.default) and node.meta["origin"][1]
 
 
 def _needed(nodes: Any, writes: list[Node]) -> list[Node]:
