@@ -345,6 +345,13 @@ LAYERS = {
         ),
         IMAGES,
     ),
+    "in place": (
+        lambda: Of(
+            lambda self, x: torch.cat(self.steps(x).add_(x).mul_(2).chunk(2, 1)[::-1], 1),
+            steps=nn.Sequential(nn.Conv2d(4, 4, 1), nn.Hardswish(True), nn.ReLU6(True)),
+        ),
+        IMAGES,
+    ),
     "loss": (
         lambda: Of(
             lambda self, x: TF.cross_entropy(self.layer(x), x.softmax(1), label_smoothing=0.1),
@@ -365,7 +372,7 @@ LSTM = lambda: _recurrent(nn.LSTM(4, 6, 2, batch_first=True, bidirectional=True)
     ],
 )
 def test_whole_layers_match_at_other_sizes(make, shapes):
-    module = from_torch(model := make(), torch.randn(shapes[0]))
+    module = pickle.loads(pickle.dumps(from_torch(model := make(), torch.randn(shapes[0]))))
     for training, call in (True, module), (False, wg.function(module)):
         model.train(training), module.train(training)
         for shape in shapes:

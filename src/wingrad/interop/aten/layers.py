@@ -105,23 +105,15 @@ RECURRENT = {
     aten.rnn_relu.input: partial(_recurrent, ReluRnn),
     aten.rnn_tanh.input: partial(_recurrent, TanhRnn),
 }
-IN_PLACE = {
-    aten.dropout_.default: aten.dropout.default,
-    aten.feature_dropout_.default: aten.feature_dropout.default,
-}
-# The names of those whose settings depend on the mode.
-WITH_MODES = frozenset(
-    map(
-        str,
-        [
-            *RECURRENT,
-            *IN_PLACE.values(),
-            aten.batch_norm.default,
-            aten.instance_norm.default,
-            aten.scaled_dot_product_attention.default,
-        ],
-    )
+_WITH_MODES = (
+    *RECURRENT,
+    aten.batch_norm.default,
+    aten.dropout.default,
+    aten.feature_dropout.default,
+    aten.instance_norm.default,
+    aten.scaled_dot_product_attention.default,
 )
+WITH_MODES = frozenset(map(str, _WITH_MODES))  # the names of those whose settings follow the mode
 LAYERS: dict[Any, Callable[..., Any]] = {
     **RECURRENT,
     aten.batch_norm.default: batch_norm,

@@ -28,8 +28,6 @@ from wingrad.interop.tensors import dtype_of, hint
 
 
 def entry_of(results: Any, index: int) -> Any:
-    if isinstance(results, Tensor):  # of a whole layer with one result
-        return results
     return entry() if callable(entry := results[index]) else entry
 
 

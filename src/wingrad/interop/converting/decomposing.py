@@ -1,7 +1,8 @@
 """Tracing an exported graph again, into pure operators of the table and whole layers.
 
 `ExportedProgram.run_decompositions` would spell out batch norms and dropout, and forget where
-gradients are off. Here each whole layer passes through the trace as an opaque operator.
+gradients are off. Here each operator that we can compute passes through the trace as an
+opaque one, so PyTorch only decomposes the rest and takes out the writes.
 """
 
 from __future__ import annotations
@@ -10,12 +11,13 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import torch
+from torch._ops import OpOverload
 from torch.fx import Graph, GraphModule, Interpreter, Node
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 
 from wingrad.errors import GraphError
 from wingrad.interop.aten.decompositions import decompositions
-from wingrad.interop.aten.layers import IN_PLACE, LAYERS
+from wingrad.interop.aten.layers import LAYERS
 from wingrad.interop.aten.nodes import example_of, tensors_in
 from wingrad.interop.aten.registry import LOWERINGS, aten
 from wingrad.interop.converting.exporting import REMEDY, Exported
@@ -93,11 +95,9 @@ class _Retracer(Interpreter):
         if counter := self._counter_of(node):
             self._counters.add(counter)  # its batch norm does the counting
             return args[0]
-        if node.target in IN_PLACE:
-            return args[0].copy_(self._opaque(node))
-        if _stays_whole(node):
-            return self._opaque(node)
-        return super().run_node(node)
+        if not _stays_whole(node, pure := pure_form(node)):
+            return super().run_node(node)
+        return self._opaque(node) if pure is node.target else args[0].copy_(self._opaque(node))
 
     def _inline(self, has_gradient: bool, module: GraphModule, *args: Any) -> Any:
         return _Retracer(module, self._buffers, self._counters, has_gradient).run(*args)
@@ -122,16 +122,34 @@ class _Retracer(Interpreter):
         return results[0] if isinstance(example, torch.Tensor) else results
 
 
-def _stays_whole(node: Node) -> bool:
-    """So does a row of the table that PyTorch would spell out unasked, such as resizing."""
+def pure_form(node: Node) -> Any:
+    """The operator that returns what this one writes in place, if we have it; or else its own."""
     target: Any = node.target
+    if not (isinstance(target, OpOverload) and target._opname.endswith("_")):
+        return target
+    packet = getattr(aten, target._opname.removesuffix("_"), None)
+    pure = getattr(packet, target._overloadname, None)
+    if pure in LAYERS:
+        return pure
+    # With mixed types, the pure form's result may be a wider one.
+    dtypes = {x.dtype for each in node.all_input_nodes for x in tensors_in(example_of(each))}
+    is_same = len(dtypes) == 1 and pure in LOWERINGS and _names(pure) == _names(target)
+    return pure if is_same and not pure.is_view else target
+
+
+def _names(operator: OpOverload) -> list[str]:
+    return [each.name for each in operator._schema.arguments]
+
+
+def _stays_whole(node: Node, target: Any) -> bool:
+    """So does a row of the table, which PyTorch might spell out, and is slow to work out again."""
     if target in LAYERS or isinstance(target, torch._ops.HigherOrderOperator):
         return True
-    if target not in LOWERINGS or LOWERINGS[target].takes_node:
+    if target not in LOWERINGS or LOWERINGS[target].takes_node or not operands_of(node)[0]:
         return False
     may_alias = target.is_view or torch.Tag.maybe_aliasing_or_mutating in target.tags
     is_pure = not (may_alias or target._schema.is_mutable)
-    return is_pure and target._can_decompose() and isinstance(example_of(node), torch.Tensor)
+    return is_pure and isinstance(example_of(node), torch.Tensor)
 
 
 def operands_of(node: Node) -> list[list[Node]]:

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import torch
+from torch._guards import detect_fake_mode
 from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.fx.experimental import _config as shape_config
 from torch.utils._pytree import tree_leaves
 
 from wingrad.errors import GraphError
 from wingrad.interop.aten.layers import RECURRENT
+from wingrad.interop.aten.registry import aten
 from wingrad.interop.converting.body import Modes
 
 REMEDY = 'keep the model in PyTorch with torch.compile(model, backend="wingrad")'
+_CONVOLUTIONS = aten.conv1d.default, aten.conv2d.default, aten.conv3d.default
 _KEYS = torch._C.DispatchKey.CompositeImplicitAutograd, torch._C.DispatchKey.Autograd
 
 
@@ -78,11 +82,22 @@ def with_free_sizes() -> Iterator[None]:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(shape_config.patch(backed_size_oblivious=True))  # type: ignore[attr-defined]
-        for operator in RECURRENT:
+        kernels: dict[Any, Any] = dict.fromkeys(RECURRENT, _shaped_like)
+        kernels |= {each: partial(_convolved, each) for each in _CONVOLUTIONS}
+        for operator, kernel in kernels.items():
             stack.callback(operator._dispatch_cache.clear)
-            stack.enter_context(patch.dict(operator.py_kernels, dict.fromkeys(_KEYS, _shaped_like)))
+            stack.enter_context(patch.dict(operator.py_kernels, dict.fromkeys(_KEYS, kernel)))
             operator._dispatch_cache.clear()
         yield
+
+
+def _convolved(operator: Any, x: torch.Tensor, weight: torch.Tensor, *settings: Any) -> Any:
+    """Without the guards on every size that PyTorch takes to choose the result's strides."""
+    groups = settings[4] if settings[4:] else 1
+    torch._check(x.shape[1 - weight.ndim] == weight.shape[1] * groups)
+    fake_mode = detect_fake_mode([x, weight])
+    with fake_mode.shape_env.suppress_guards() if fake_mode else nullcontext():  # type: ignore[union-attr]
+        return operator._op_dk(_KEYS[0], x, weight, *settings)
 
 
 def _shaped_like(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import count
@@ -11,6 +12,7 @@ from typing import Any
 import torch
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.fx.node import map_arg
 from torch.utils._pytree import (
     keystr,
@@ -22,19 +24,19 @@ from torch.utils._pytree import (
 
 from wingrad.core.op import Array
 from wingrad.errors import GraphError, WingradError
-from wingrad.interop.aten.layers import IN_PLACE
 from wingrad.interop.aten.nodes import _call_of, _translated, example_of
 from wingrad.interop.aten.registry import LOWERINGS, aten
 from wingrad.interop.converting.assumptions import guards_of
 from wingrad.interop.converting.body import Body, Slot, Step
 from wingrad.interop.converting.calls import Sketch, function_of, rehearse
-from wingrad.interop.converting.decomposing import LAYER, Decomposed, operands_of
+from wingrad.interop.converting.decomposing import LAYER, Decomposed, operands_of, pure_form
 from wingrad.interop.converting.exporting import REMEDY, Exported
 from wingrad.interop.converting.mirroring import array_of
 from wingrad.interop.converting.signature import Outputs
 from wingrad.interop.tensors import dtype_of
 
-_SYNONYMS = {**IN_PLACE, aten._unsafe_view.default: aten.view.default}
+_SYNONYMS = {aten._unsafe_view.default: aten.view.default}
+_WITH_STATISTICS = aten.batch_norm.default, aten.instance_norm.default
 _MOST_NAMES = 3
 
 
@@ -65,8 +67,8 @@ class _Translator:
         for node in _needed(graph.nodes, writes):
             if node.op == "get_attr":
                 self._slots[node] = self._constant(getattr(self._module, str(node.target)))
-            elif _is_copy(node):
-                self._slots[node] = self._slots[node.all_input_nodes[0]]
+            elif (original := _original_of(node)) is not None:
+                self._slots[node] = self._slots[original]
             elif node.op == "call_function" and node not in writes:
                 self._slots[node] = Slot(next(self._numbers))
                 steps += self._steps_for(node)
@@ -118,8 +120,8 @@ class _Translator:
         """Its step, or none if it is lacking."""
         origin, has_gradient = node.meta.get("origin", (node, True))
         path, _ = [("", ""), *origin.meta.get("nn_module_stack", {}).values()][-1]
-        source, layer = origin if node.target is LAYER else node, self._layers.get(path, path)
-        target, example = _SYNONYMS.get(source.target, source.target), example_of(source)
+        source, layer = _source_of(node), self._layers.get(path, path)
+        target, example = _SYNONYMS.get(pure := pure_form(source), pure), example_of(source)
         function = function_of(target, tree_leaves(map_arg(source.args, example_of)))
         if function is None:
             self._lacking[str(target)][layer] = None
@@ -156,24 +158,41 @@ class _Translator:
 
     def _complaint(self) -> str:
         lines = []
-        for operator, layers in self._lacking.items():
+        for lacking, layers in self._lacking.items():
             names = [name or "the model's own forward" for name in layers]
             more = f" and {len(names) - _MOST_NAMES} more" if names[_MOST_NAMES:] else ""
-            lines.append(f"  {operator}, in {', '.join(names[:_MOST_NAMES])}{more}")
+            lines.append(f"  {lacking}, in {', '.join(names[:_MOST_NAMES])}{more}")
         head = f"{type(self._exported.model).__name__} has operators that Wingrad lacks:"
         return "\n".join([head, *lines, f"To let PyTorch run those, {REMEDY}"])
 
 
-def _is_copy(node: Node) -> bool:
-    """Where PyTorch copies depends on strides, which differ between the modes for no reason."""
-    return node.target in (aten.alias.default, aten.clone.default) and node.meta["origin"][1]
+def _source_of(node: Node) -> Node:
+    """The node that says what this one computes."""
+    return node.meta["origin"].node if node.target is LAYER else node  # type: ignore[no-any-return]
+
+
+def _original_of(node: Node) -> Node | None:
+    """The node of which this one is a mere copy. Tensors that never change need none."""
+    operands, target = node.all_input_nodes, _source_of(node).target
+    if target is operator.getitem and operands[0].target is LAYER:
+        is_alone = isinstance(example_of(_source_of(operands[0])), torch.Tensor)
+        return operands[0] if is_alone else None
+    if not node.meta.get("origin", (node, True))[1]:  # the copy also stops the gradient
+        return None
+    if target in (aten.alias.default, aten.clone.default):
+        return operands[0]
+    if node.target is aten.copy.default:
+        old, new = map(example_of, (operands[0], operands[-1]))
+        is_alike = old.dtype is new.dtype and statically_known_true(sym_eq(old.shape, new.shape))
+        return operands[-1] if is_alike else None
+    return None
 
 
 def _needed(nodes: Any, writes: list[Node]) -> list[Node]:
-    """Without PyTorch's assertions. A whole layer stays, as it may update its statistics."""
+    """Without PyTorch's assertions. A norm stays, as it may update its statistics."""
     needed = set(writes)
     for node in reversed(nodes):
-        if node in needed or node.op == "output" or node.target is LAYER:
+        if node in needed or node.op == "output" or _source_of(node).target in _WITH_STATISTICS:
             needed.update([node, *node.all_input_nodes])
     return [node for node in nodes if node in needed]
 
