@@ -1,3 +1,4 @@
+import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -12,8 +13,9 @@ CLUES, WORDS = ["dull", "fine"], [f"w{number}" for number in range(30)]
 
 
 @pytest.fixture
-def folder(tmp_path):
+def folder(tmp_path, monkeypatch):
     """A tiny BERT, and sentences of random words, of which one gives the class."""
+    monkeypatch.setitem(sys.modules, "kernels", None)  # or transformers imports tests/kernels
     random = np.random.default_rng(0)
     for clue in CLUES:
         rows = [[clue, *random.choice(WORDS, random.integers(2, 12))] for _ in range(200)]

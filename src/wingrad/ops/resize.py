@@ -208,6 +208,13 @@ RESIZE_GRAD = Op(
 )
 
 
+def scaled_shape(shape: Shape, factors: Sequence[float]) -> Shape:
+    return tuple(
+        length * int(factor) if factor % 1 == 0 else deferred(scaled_size, length, factor)
+        for length, factor in zip(shape, factors, strict=True)
+    )
+
+
 def scaled_size(size: int, scale: float) -> int:
     return floor(size * scale)
 
@@ -253,10 +260,7 @@ def interpolate(
         factors = tuple(map(float, _one_per_axis("scale_factor", scale_factor, input)))
         if not all(0 < factor < inf for factor in factors):
             raise ArgumentError(f"interpolate: scale_factor must be positive, not {scale_factor}")
-        shape = tuple(
-            length * int(factor) if factor.is_integer() else deferred(scaled_size, length, factor)
-            for length, factor in zip(input.shape[2:], factors, strict=True)
-        )
+        shape = scaled_shape(input.shape[2:], factors)
         scales = None if recompute_scale_factor or family == "area" else factors
     else:
         raise ArgumentError(

@@ -21,7 +21,7 @@ from wingrad.interop.aten.registry import aten, lowers
 from wingrad.interop.aten.whole import trace_as
 from wingrad.interop.tensors import as_array
 from wingrad.interop.threads import pytorch_threads
-from wingrad.ops.resize import RESIZE, RESIZE_GRAD, Sampling, scaled_size
+from wingrad.ops.resize import RESIZE, RESIZE_GRAD, Sampling, scaled_shape
 
 _SAMPLINGS = {
     **{f"upsample_nearest{rank}d": Sampling("nearest") for rank in (1, 2, 3)},
@@ -57,7 +57,7 @@ def _completed(sampling: Sampling, settings: Sequence[Any]) -> Sampling:
 
 
 def _upsample(sampling: Sampling, x: Tensor, size: Shape | None, *settings: Any) -> Tensor:
-    size = size or tuple(map(scaled_size, x.shape[2:], settings[-1]))
+    size = size or scaled_shape(x.shape[2:], settings[-1])
     return resize(x, size, False, *_completed(sampling, settings))
 
 

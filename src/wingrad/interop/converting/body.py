@@ -11,7 +11,7 @@ from wingrad.core import observation
 from wingrad.core.mode import mode, no_grad
 from wingrad.core.op import Array
 from wingrad.core.tensor import Tensor, from_array
-from wingrad.errors import WingradError
+from wingrad.errors import GraphError, WingradError
 from wingrad.graph import name_scope
 
 if TYPE_CHECKING:
@@ -115,9 +115,11 @@ class Body:
             try:
                 with _scope(step.layer) if is_named and step.layer else nullcontext():
                     values[step.result] = step.call(values, modes)
-            except WingradError as error:
+            except (WingradError, TypeError) as error:
+                # Python raises the second for a Dim. `wg.function` then traces on numbers.
+                kind = type(error) if isinstance(error, WingradError) else GraphError
                 place = f"in the layer {step.layer}" if step.layer else "in the model's forward"
-                raise type(error)(f"{place}, at {step.operator}: {error}") from None
+                raise kind(f"{place}, at {step.operator}: {error}") from None
             for key in step.dying:
                 del values[key]
         # Copies, since a value may be a view of a weight, or the very tensor that is written next.
