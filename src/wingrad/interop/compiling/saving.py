@@ -1,7 +1,7 @@
 """What the forward pass saves for the backward pass, and what that works out again.
 
-It saves what eager PyTorch would, but for views, the results of batch norms, and the statistics
-and indices that Wingrad's backward kernels find for themselves.
+It saves what eager PyTorch would, but for views, the results of batch norms and their ReLUs,
+and the statistics and indices that Wingrad's backward kernels find for themselves.
 """
 
 from __future__ import annotations
@@ -101,6 +101,10 @@ class _Recomputation:
         return self._copies[value]
 
     def _copy(self, value: Node, before: Node) -> Node | None:
+        if value.target is aten.relu.default:
+            source = self.of(value.args[0], before)
+            is_again = source.target is stand_ins.normalized
+            return self._add(value, before, value.target, (source,), {}) if is_again else None
         if is_view(value):
             args = self.of(value.args[0], before), *value.args[1:]
             return self._add(value, before, value.target, args, value.kwargs)
