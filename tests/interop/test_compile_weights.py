@@ -87,7 +87,7 @@ def test_weights_that_others_can_write_to_are_read_in_each_call():
     lent, owned = model[0].weight.detach().numpy(), torch.randn(40, 512).numpy().copy()
     model[4].weight.data = torch.from_numpy(owned)
     run = compiled(model)
-    for array in (lent, owned, lent):
+    for array in (lent, owned, model[1].running_mean.numpy(), lent):
         agrees(run, model)
         array[1] += 1
     agrees(run, model)

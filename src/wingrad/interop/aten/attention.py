@@ -6,8 +6,7 @@ a backward operator that needs no scores.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -17,7 +16,8 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from wingrad.core.dispatch import apply, apply_multi
 from wingrad.core.tensor import Tensor, from_array
 from wingrad.interop.aten.registry import aten, lowers
-from wingrad.interop.tensors import as_array, dense_order, is_served
+from wingrad.interop.aten.whole import trace_as
+from wingrad.interop.tensors import as_array, dense_order
 from wingrad.interop.threads import pytorch_threads
 from wingrad.ops.attention import ATTENTION, ATTENTION_GRAD, CAUSAL, EVERY_KEY, attributes_of
 
@@ -90,20 +90,6 @@ torch.library.register_fake(_backward.default, _fake_backward, lib=_library)
 torch.library.register_autograd(_forward.default, _gradients, setup_context=_keep, lib=_library)
 
 
-@contextmanager
-def attention_kept_whole() -> Iterator[None]:
-    """Only tracing consults these kernels, so eager calls in other threads are not affected."""
-    kernels = _ATTENTION.py_kernels.copy()
-    _ATTENTION.py_kernels[_COMPOSITE] = _as_one_operator
-    _ATTENTION._dispatch_cache.clear()
-    try:
-        yield
-    finally:
-        _ATTENTION.py_kernels.clear()
-        _ATTENTION.py_kernels.update(kernels)
-        _ATTENTION._dispatch_cache.clear()
-
-
 def _as_one_operator(
     query: torch.Tensor,
     key: torch.Tensor,
@@ -120,10 +106,9 @@ def _as_one_operator(
         return _ATTENTION._op_dk(_COMPOSITE, *tensors, dropout_p, is_causal, **settings)
 
     tensors = [query, key, value, attn_mask]
-    is_ours = all(_is_ours(each) for each in tensors if each is not None)
     is_grouped = enable_gqa and query.shape[-3] != key.shape[-3]
-    if not is_ours or (enable_gqa and key.shape[-3] != value.shape[-3]):
-        return original(*tensors)
+    if enable_gqa and key.shape[-3] != value.shape[-3]:
+        return NotImplemented
     order = _order_of_result(original, tensors)
     if is_grouped:
         tensors = [None if x is None else _grouped(x, key.shape[-3]) for x in tensors]
@@ -138,9 +123,7 @@ def _as_one_operator(
     return result.permute(order).contiguous().permute(*map(order.index, range(len(order))))
 
 
-def _is_ours(tensor: torch.Tensor) -> bool:
-    is_functional = type(tensor) is torch._subclasses.functional_tensor.FunctionalTensor
-    return is_functional and is_served(tensor) and not torch._C._are_functorch_transforms_active()
+trace_as(_ATTENTION, _as_one_operator)
 
 
 def _grouped(x: torch.Tensor, groups: int) -> torch.Tensor:

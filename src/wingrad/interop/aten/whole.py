@@ -12,12 +12,13 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 
 from wingrad.interop.tensors import is_served
 
-_KEYS = torch._C.DispatchKey.CompositeImplicitAutograd, torch._C.DispatchKey.Autograd
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_KEYS = _COMPOSITE, torch._C.DispatchKey.Autograd
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {}
 
 
 def trace_as(operator: Any, substitute: Callable[..., Any]) -> None:
-    """For an operator that PyTorch decomposes in Python, and whose first argument is a tensor."""
+    """For an operator that PyTorch decomposes. The substitute may return `NotImplemented`."""
     _SUBSTITUTES[operator] = substitute
 
 
@@ -26,8 +27,10 @@ def kept_whole() -> Iterator[None]:
     """Only tracing consults these kernels, so eager calls in other threads are not affected."""
     originals = {operator: operator.py_kernels.copy() for operator in _SUBSTITUTES}
     for operator, kernels in originals.items():
+        usual = {_COMPOSITE: partial(operator._op_dk, _COMPOSITE)}  # PyTorch's C++
+        usual = {key: kernels[key] for key in _KEYS if key in kernels} or usual
         either = partial(_where_served, _SUBSTITUTES[operator])
-        _set(operator, {key: partial(either, kernels[key]) for key in _KEYS if key in kernels})
+        _set(operator, kernels | {key: partial(either, each) for key, each in usual.items()})
     try:
         yield
     finally:
@@ -36,13 +39,18 @@ def kept_whole() -> Iterator[None]:
 
 
 def _set(operator: Any, kernels: dict[Any, Any]) -> None:
-    operator.py_kernels.update(kernels)
+    operator.py_kernels = kernels
     operator._dispatch_cache.clear()
 
 
 def _where_served(
-    substitute: Callable[..., Any], original: Callable[..., Any], x: Any, *args: Any, **kwargs: Any
+    substitute: Callable[..., Any], original: Callable[..., Any], *args: Any, **kwargs: Any
 ) -> Any:
-    is_ours = type(x) is FunctionalTensor and x.dtype is torch.float32 and is_served(x)
+    tensors = [each for each in args if isinstance(each, torch.Tensor)]
+    is_ours = all(type(each) is FunctionalTensor and is_served(each) for each in tensors)
     is_transformed = torch._C._are_functorch_transforms_active()
-    return (substitute if is_ours and not is_transformed else original)(x, *args, **kwargs)
+    if is_ours and tensors[0].dtype is torch.float32 and not is_transformed:
+        result = substitute(*args, **kwargs)
+        if result is not NotImplemented:
+            return result
+    return original(*args, **kwargs)

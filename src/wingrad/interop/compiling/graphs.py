@@ -12,7 +12,6 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
-from wingrad.interop.aten.attention import attention_kept_whole
 from wingrad.interop.aten.decompositions import decompositions
 from wingrad.interop.aten.nodes import example_of
 from wingrad.interop.aten.whole import kept_whole
@@ -36,7 +35,7 @@ def compiled(module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )
-    with attention_kept_whole(), kept_whole():
+    with kept_whole():
         return backend(module, inputs)  # type: ignore[no-any-return]
 
 

@@ -20,6 +20,7 @@ from wingrad.core.storage import Storage, storage_of
 from wingrad.graph.running.compiling import optimized
 from wingrad.graph.running.executor import Executable
 from wingrad.interop.aten.nodes import example_of, is_operator, name_of
+from wingrad.interop.aten.registry import aten
 from wingrad.interop.aten.symbols import Symbols
 from wingrad.interop.compiling.cutting import Pass, Region
 from wingrad.interop.compiling.translation import (
@@ -89,10 +90,12 @@ class Segment:
             return _as_tensors(run(arrays, sizes), strides)
 
     def _may_keep(self, inputs: Sequence[Any], at: int) -> bool:
-        """Whether an input is likely to stand for many calls."""
+        """Whether to keep what follows from an input, as it is likely to stand for many calls."""
         node, tensor = self.region.inputs[at], inputs[at]
         is_trained = tensor.requires_grad and self.region.kind is not Pass.INFERENCE
         is_fixed = node.op == "get_attr" or is_weight(tensor)
+        if all(user.target is aten.embedding.default for user in node.users):
+            return False  # it is read where it is, so to watch it would gain nothing
         has_one_shape = all(type(size) is int for size in example_of(node).shape)
         return is_fixed and has_one_shape and not is_trained and node not in self._written
 

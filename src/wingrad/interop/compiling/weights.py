@@ -1,21 +1,22 @@
 """Knowing that a weight has not changed, so that what was folded and packed from it still holds.
 
-A tensor's version counter misses fused optimisers, `.data` and batch norms' averages. So:
+A tensor's version counter misses fused optimisers, `.data` and batch norms' averages. The first of
+these ways that applies takes its place, and a weight to which none does is read in each call:
 
+- A parameter is marked as copy-on-write. It loses the mark as soon as anything in PyTorch asks to
+  write to it, and as its memory has no other owner, that costs no copy. A buffer is never marked,
+  since PyTorch fails to grow marked memory in place.
+- A mapped file cannot be marked, but `pages.py` can watch it.
 - A small tensor is compared with a copy.
-- A large parameter is marked as copy-on-write. It loses the mark as soon as anything in PyTorch
-  asks to write to it, and as its memory has no other owner, that costs no copy. A buffer is never
-  marked, since PyTorch fails to grow marked memory in place.
-- A mapped file cannot be marked, and `pages.py` watches it.
-- Any other, such as one that a NumPy array shares, is not kept but read in each call.
 """
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from enum import Enum, auto
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -39,13 +40,20 @@ def is_weight(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, torch.nn.Parameter) or hasattr(tensor, "_dynamo_static_input_type")
 
 
-def _is_small(tensor: torch.Tensor) -> bool:
-    return bool(tensor.nbytes <= _MOST_COMPARED_BYTES)
-
-
 def _pages_of(tensor: torch.Tensor) -> range:
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
     return pages.pages_of(_address(tensor), (last + 1) * tensor.element_size())
+
+
+class _Way(Enum):
+    MARK = auto()
+    PAGES = auto()
+    COPY = auto()
+
+
+class _Watched(NamedTuple):
+    array: Array  # the same object until the tensor changes, by which programs know its values
+    way: _Way
 
 
 class _Watcher:
@@ -56,24 +64,25 @@ class _Watcher:
         self._numbers = weakref.WeakKeyDictionary[Any, int]()  # of the storages' latest marks
         self._arrays = weakref.WeakValueDictionary[Any, Array]()
 
-    def array_of(self, tensor: torch.Tensor, files: Callable[[], list[range]]) -> Array | None:
-        """The same object until the tensor is written to, or None if that cannot be told."""
-        if _is_small(tensor):
-            values = as_array(tensor)
-            return self._one_for((values.tobytes(), values.shape, values.dtype), values.copy("K"))
-        if not isinstance(tensor, torch.nn.Parameter):
+    def watch(self, tensor: torch.Tensor, files: Callable[[], list[range]]) -> _Watched | None:
+        array = as_array(tensor)
+        if not array.size:
             return None
-        mark = self._mark(tensor)
-        if mark is None:
+        place = _address(tensor), array.strides
+        if isinstance(tensor, torch.nn.Parameter) and (mark := self._mark(tensor)):
+            return self._watched(_Way.MARK, (mark, *place), array)
+        if not tensor.untyped_storage().resizable():  # or it is PyTorch's own memory
             own = _pages_of(tensor)
             is_mapped = any(own.start in each and own.stop <= each.stop for each in files())
-            if not (is_mapped and pages.are_unwritten([own])):
-                return None
-        key = mark, _address(tensor), tensor.shape, tensor.stride(), tensor.dtype
-        return self._one_for(key, as_array(tensor))
+            if is_mapped and pages.are_unwritten([own]):
+                return self._watched(_Way.PAGES, place, array)
+        if array.nbytes <= _MOST_COMPARED_BYTES:
+            return self._watched(_Way.COPY, array.tobytes(), array.copy("K"))
+        return None
 
-    def _one_for(self, key: Hashable, array: Array) -> Array:
-        return self._arrays.setdefault(key, stored(array))
+    def _watched(self, way: _Way, version: Hashable, array: Array) -> _Watched:
+        key = version, array.shape, array.dtype
+        return _Watched(self._arrays.setdefault(key, stored(array)), way)
 
     def _mark(self, tensor: torch.Tensor) -> int | None:
         storage = tensor.untyped_storage()
@@ -100,17 +109,16 @@ _watcher = _Watcher()
 class Weights:
     """Those of one model's weights that a segment keeps, as they stand between two changes."""
 
-    def __init__(self, arrays: dict[int, Array], inputs: Sequence[Any], changes: int) -> None:
-        self.arrays = arrays  # by position; programs know a weight's values by its array
-        self.positions = frozenset(arrays)
-        self.changes = changes
-        self._marks, self._addresses = _watcher.marks, [_address(inputs[at]) for at in arrays]
-        small = [at for at in arrays if _is_small(inputs[at])]
-        self._small = [as_array(inputs[at]) for at in small]
-        self._values = [arrays[at].tobytes() for at in small]
-        self._marked = [at for at in self.positions.difference(small) if _is_marked(inputs[at])]
-        mapped = self.positions.difference(small, self._marked)
+    def __init__(self, watched: dict[int, _Watched], inputs: Sequence[Any], changes: int) -> None:
+        self.arrays = {at: each.array for at, each in watched.items()}  # by position
+        self.positions, self.changes = frozenset(watched), changes
+        self._marks, self._addresses = _watcher.marks, [_address(inputs[at]) for at in watched]
+        self._marked, mapped, copied = (
+            [at for at, each in watched.items() if each.way is way] for way in _Way
+        )
         self._pages = pages.merged(_pages_of(inputs[at]) for at in mapped)
+        self._small = [as_array(inputs[at]) for at in copied]
+        self._values = [self.arrays[at].tobytes() for at in copied]
 
     def hold_for(self, inputs: Sequence[Any]) -> bool:
         return (
@@ -127,27 +135,26 @@ class Model:
 
     def __init__(self, positions: Sequence[int], inputs: Sequence[Any]) -> None:
         self.executables = weakref.WeakKeyDictionary[Any, Executable]()  # each holds its packs
-        self._weights = Weights(_arrays_of(positions, inputs), inputs, changes=0)
+        self._weights = Weights(_watch(positions, inputs), inputs, changes=0)
 
     def weights(self, inputs: Sequence[Any]) -> Weights:
         old = self._weights
         if old.hold_for(inputs):
             old.changes = 0
             return old
-        arrays = _arrays_of([*old.arrays], inputs)
-        unchanged = {at: array for at, array in arrays.items() if array is old.arrays[at]}
-        changes = old.changes + 1 if len(unchanged) < len(arrays) else 0
-        new = Weights(unchanged if changes >= _MOST_CHANGES else arrays, inputs, changes)
+        watched = _watch([*old.arrays], inputs)
+        unchanged = {at: each for at, each in watched.items() if each.array is old.arrays[at]}
+        changes = old.changes + 1 if len(unchanged) < len(watched) else 0
+        new = Weights(unchanged if changes >= _MOST_CHANGES else watched, inputs, changes)
         if new.positions != old.positions:
             self.executables.clear()
         self._weights = new
         return new
 
 
-def _arrays_of(positions: Sequence[int], inputs: Sequence[Any]) -> dict[int, Array]:
+def _watch(positions: Sequence[int], inputs: Sequence[Any]) -> dict[int, _Watched]:
     files = cache(pages.private_file_mappings)
-    found = {at: _watcher.array_of(inputs[at], files) for at in positions}
-    return {at: array for at, array in found.items() if array is not None}
+    return {at: found for at in positions if (found := _watcher.watch(inputs[at], files))}
 
 
 class Models:
