@@ -16,6 +16,7 @@ KERNEL_SOURCES := CMakeLists.txt $(wildcard src/wingrad/winograd/*.py) \
 
 .PHONY: help install demo test test-full lint peers onnx-coverage
 .PHONY: test-sanitized-gcc test-sanitized-clang test-neon test-packages test-floors test-latest
+.PHONY: test-architectures
 
 help:
 	@echo "make install    build Wingrad and install it into $(VENV)"
@@ -29,6 +30,7 @@ help:
 	@echo "make test-packages   a wheel, the sdist and the git URL; needs python3.11 to python3.13"
 	@echo "make test-floors     the tests with each dependency at its lowest declared version"
 	@echo "make test-latest     the tests beside the newest transformers and timm; takes 7 GB"
+	@echo "make test-architectures SEED=0 COUNT=60   torch.compile on drawn models; takes 7 GB"
 
 install: $(INSTALLED)/wingrad
 
@@ -54,6 +56,12 @@ test-latest:
 	$(MAKE) install VENV=build/latest INSTALL_OPTIONS="--group latest"
 	build/latest/bin/python -m pip install --quiet --upgrade --group latest
 	$(MAKE) test VENV=build/latest TEST_GROUP=latest
+
+SEED ?= 0
+COUNT ?= 60
+test-architectures:
+	$(MAKE) install VENV=build/architectures INSTALL_OPTIONS="--group architectures"
+	build/architectures/bin/python tests/interop/architectures --seed $(SEED) --count $(COUNT)
 
 test-sanitized-gcc: install $(INSTALLED)/group-test
 	tests/release/builds.sh $(VENV) sanitized g++

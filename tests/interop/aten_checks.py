@@ -1,5 +1,7 @@
 """Checking the table against eager PyTorch, one operator at a time."""
 
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -9,7 +11,7 @@ import wingrad as wg
 from wingrad.interop.aten.decompositions import decompositions
 from wingrad.interop.aten.nodes import lower
 from wingrad.interop.aten.registry import LOWERINGS
-from wingrad.interop.tensors import is_served
+from wingrad.interop.tensors import dtype_of, is_served
 
 aten = torch.ops.aten
 
@@ -55,6 +57,7 @@ def lowered(node, given, requires_grad=False):
 
 
 def assert_same(ours, theirs, tolerance=2e-5):
+    theirs = theirs.detach()
     ours = ours if isinstance(ours, torch.Tensor) else torch.from_numpy(np.array(ours.detach()))
     finite = theirs[theirs.isfinite()].abs() if theirs.is_floating_point() else theirs.new_zeros(0)
     scale = max(finite.max().item(), 0.1) if finite.numel() else 0
@@ -66,17 +69,25 @@ def is_arbitrary(target):
     return is_random or getattr(target, "overloadpacket", None) in EMPTY
 
 
+@contextmanager
+def _blaming(target, args):
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"in {target}{args}")
+        raise
+
+
 def check_call(target, args, kwargs, result):
     """The lowering gives PyTorch's `result`."""
     node, given = graph_of(target, args, kwargs, result)
     wanted = result if isinstance(result, list | tuple) else [result]
-    for ours, theirs in zip(lowered(node, given)[0], wanted, strict=True):
-        if theirs is None:
-            continue
-        if is_arbitrary(target):
-            assert (ours.shape, f"torch.{ours.dtype.name}") == (theirs.shape, str(theirs.dtype))
-        else:
-            assert_same(ours, theirs.detach())
+    with _blaming(target, args):
+        for ours, theirs in zip(lowered(node, given)[0], wanted, strict=True):
+            if theirs is not None and is_arbitrary(target):
+                assert (ours.shape, ours.dtype) == (theirs.shape, dtype_of(theirs.dtype))
+            elif theirs is not None:
+                assert_same(ours, theirs)
 
 
 def check_gradients(target, args, kwargs):
@@ -94,12 +105,13 @@ def check_gradients(target, args, kwargs):
             first.backward(seed)
     except (RuntimeError, IndexError):  # PyTorch has none
         return
-    (ours, *_), read = lowered(*graph_of(target, args, kwargs, result), requires_grad=True)
-    if ours.requires_grad:
-        ours.backward(wg.tensor(seed.numpy()))
-    for x, theirs in zip(read, inputs, strict=True):
-        if theirs.grad is not None:
-            assert_same(wg.zeros_like(x) if x.grad is None else x.grad, theirs.grad, 1e-4)
+    with _blaming(target, args):
+        (ours, *_), read = lowered(*graph_of(target, args, kwargs, result), requires_grad=True)
+        if ours.requires_grad:
+            ours.backward(wg.tensor(seed.numpy()))
+        for x, theirs in zip(read, inputs, strict=True):
+            if theirs.grad is not None:
+                assert_same(wg.zeros_like(x) if x.grad is None else x.grad, theirs.grad, 1e-4)
 
 
 class Calls(TorchDispatchMode):
@@ -107,7 +119,7 @@ class Calls(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.taken, self.left, self.spelt_out = [], [], []
+        self.taken, self.spelt_out = [], []
 
     def __torch_dispatch__(self, target, types, args=(), kwargs=None):
         kwargs = kwargs or {}
@@ -125,12 +137,13 @@ class Calls(TorchDispatchMode):
             self.spelt_out.append(
                 (target, *tree_map_only(torch.Tensor, _snapshot, (parts, result)))
             )
-        else:
-            self.left.append(target)
         return result
 
 
 def _snapshot(x):
     """A copy that later writes leave alone, at the same place in a copy of the memory."""
+    if x._is_zerotensor():
+        return torch.zeros(x.shape, dtype=x.dtype)
     memory = x.untyped_storage().clone()
-    return x.new_empty(0).set_(memory, x.storage_offset(), x.shape, x.stride())
+    copy = x.detach().new_empty(0).set_(memory, x.storage_offset(), x.shape, x.stride())
+    return copy.requires_grad_(x.requires_grad)

@@ -17,6 +17,7 @@ from wingrad.interop.aten import (
     resizing,
     sampling,
     strided,
+    transformer,
 )
 
 __all__ = [
@@ -36,4 +37,5 @@ __all__ = [
     "resizing",
     "sampling",
     "strided",
+    "transformer",
 ]

@@ -10,6 +10,7 @@ from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
 from wingrad.interop.aten.registry import aten, decline, lowers, overloads
 from wingrad.ops import reductions, scans, sorting
+from wingrad.ops.elementwise import where
 
 _MOST_BOUNDARIES = 256  # beyond these, PyTorch's bisection beats comparing with each
 
@@ -34,6 +35,16 @@ def var_mean(x: Tensor, dims: Shape | None, *, correction: float | None, keepdim
 @lowers(aten.sort.default, aten.sort.stable)
 def sort(x: Tensor, dim: int, descending: bool, stable: bool | None = None) -> Any:
     return sorting.sort(x, dim, descending)
+
+
+@lowers(aten.histc.default)
+def histogram(x: Tensor, bins: int, low: float, high: float) -> Tensor:
+    if not low < high:
+        decline("a range that the values decide")
+    values = x.detach().flatten()
+    is_inside = (values >= low) & (values <= high)
+    places = where(is_inside, (values - low) * bins / (high - low), 0).long().clamp(max=bins - 1)
+    return x.new_zeros(bins).index_add(0, places, is_inside.to(x.dtype))
 
 
 @lowers(aten.bucketize.Tensor)

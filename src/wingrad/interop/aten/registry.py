@@ -31,11 +31,23 @@ class Lowering(NamedTuple):
     takes_node: bool
 
 
-LOWERINGS: dict[Any, Lowering] = {}
+class _Table(dict[Any, Lowering]):
+    """Another library's operator exists only once that is imported, so its row has its name."""
+
+    def __contains__(self, operator: object) -> bool:
+        return super().__contains__(operator) or super().__contains__(str(operator))
+
+    def __missing__(self, operator: Any) -> Lowering:
+        if isinstance(operator, str):
+            raise KeyError(operator)
+        return self[str(operator)]
+
+
+LOWERINGS = _Table()
 
 
 def lowers(*operators: Any) -> Callable[[_Function], _Function]:
-    """Register a function for some overloads, such as `aten.add.Tensor`."""
+    """Register a function for some overloads, such as `aten.add.Tensor`, or for their names."""
 
     def register(function: _Function) -> _Function:
         lowering = Lowering(function, "node" in inspect.signature(function).parameters)

@@ -20,7 +20,7 @@ from torch.fx import Node
 from wingrad.interop.aten.nodes import example_of, is_view, tensors_in
 from wingrad.interop.aten.registry import LOWERINGS, aten
 from wingrad.interop.aten.symbols import Symbols
-from wingrad.interop.tensors import dense_order, hint, is_served
+from wingrad.interop.tensors import hint, is_served
 
 # A segment holds all its inputs and outputs while it runs. The backward pass is therefore cut into
 # about this many, so that gradients can take the place of the activations that it is done with.
@@ -72,8 +72,6 @@ def why_not_lowered(node: Node) -> str | None:
             return f"it has a {layout}{tensor.dtype} tensor on {tensor.device}"
     if node.target not in LOWERINGS or not results:
         return "Wingrad lacks it"
-    if not is_view(node) and any(dense_order(each) is None for each in results):
-        return "its result has gaps in memory"
     return None
 
 

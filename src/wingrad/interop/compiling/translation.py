@@ -23,7 +23,7 @@ from wingrad.interop.aten.nodes import agrees, example_of, lower
 from wingrad.interop.aten.registry import decline
 from wingrad.interop.aten.symbols import Symbols
 from wingrad.interop.compiling.cutting import Region, is_size
-from wingrad.interop.tensors import dtype_of
+from wingrad.interop.tensors import dense_order, dtype_of
 from wingrad.ops.generator import STATE, default_generator
 
 
@@ -115,6 +115,8 @@ def translate(
                     decline("a result of another shape or dtype")
                 if node in outputs and not all(map(symbols.can_express, example.stride())):
                     decline("a result whose strides depend on data")
+                if node in outputs and node not in region.loose and dense_order(example) is None:
+                    decline("a result with gaps in memory")
             except Exception as error:  # whatever a lowering has not foreseen, PyTorch can run
                 refused[_whole(node)] = reason_of(error)
                 try:
