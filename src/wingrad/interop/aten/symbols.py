@@ -56,7 +56,7 @@ class Symbols:
             return outer
         sizes = Sizes(outer)
         for name, position, axis in self.bindings:
-            sizes[name] = int(values[position] if axis is None else values[position].shape[axis])
+            sizes[name] = values[position] if axis is None else values[position].shape[axis]
         return sizes
 
     def can_express(self, size: Any) -> bool:
