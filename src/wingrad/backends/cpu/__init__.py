@@ -17,6 +17,7 @@ from wingrad.backends.cpu import (  # noqa: F401
     pooling,
     prologues,
     quantization,
+    random,
     recurrent,
     resize,
     rms_norm,
