@@ -49,14 +49,23 @@ class Destination {
     product.upper = is_last ? epilogue_.upper : kInfinity;
     product.gate = is_last && has_gate_ ? gate_ : nullptr;
     multiply_gathered(product, method...);
-    if (!is_last || !epilogue_.rest) return;
+    if (is_last && epilogue_.rest && epilogue_.rest->formula.is_unary()) finish(columns);
+  }
+
+  // After all chunks of all `columns`. A formula with operands of its own has waited till now,
+  // since a panel of those is a line from each of many pages.
+  void complete(Range columns) const {
+    if (epilogue_.rest && !epilogue_.rest->formula.is_unary()) finish(columns);
+  }
+
+ private:
+  void finish(Range columns) const {
     const Range channels{first_channel_ + columns.begin, first_channel_ + columns.end};
     for_each_run(image_, pixels_, range_, [&](Index, const Cursor& at, Index length) {
       epilogue_.finish(image_, at.n, at.y, {at.x, at.x + length}, channels);
     });
   }
 
- private:
   const Output& image_;
   const Epilogue& epilogue_;
   const Pixels pixels_;

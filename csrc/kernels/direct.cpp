@@ -50,6 +50,12 @@ class Block {
   }
 
   void run(Range columns, bool skips_zeros) {
+    multiply(columns, skips_zeros);
+    destination_.complete(columns);
+  }
+
+ private:
+  void multiply(Range columns, bool skips_zeros) {
     if (rounds_) return multiply_rounded(columns);
     Index column = columns.begin;
     // With a few rows, the time goes to reading the weights.
@@ -64,7 +70,6 @@ class Block {
       multiply_panel({column, min(column + kPanel, columns.end)});
   }
 
- private:
   void point_to_patches(const Convolution& conv, Index group, const Pixels& pixels, Range rows,
                         const float* zeros) {
     const Input& x = conv.x;

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from kernels.harness import LAYOUTS, assert_close, exact, native, normal
+from wingrad.backends.cpu import runtime
 from wingrad.ops.linalg import MATMUL
 
 pytestmark = pytest.mark.usefixtures("each_build")
@@ -73,3 +74,13 @@ def test_a_non_finite_value_stays_in_its_row_or_column():
     a, b = normal((19, 300), 0), normal((300, 21), 1)
     a[18, 299], b[0, 20] = np.nan, np.inf
     assert_product(a, b)
+
+
+@pytest.mark.parametrize("pairs", [False, True])
+@pytest.mark.parametrize(("depth", "columns"), [(17, 3), (275, 203)])
+def test_many_rows_share_one_packing(depth, columns, pairs):
+    a, b = normal((2, 301, depth), 0), normal((depth, columns), 1)
+    rows = a.reshape(-1, depth)
+    with runtime.use_inner_product(pairs):
+        for left, right in [(a, b), (rows, transposed(b)), (transposed(rows), b)]:
+            assert_product(left, right)

@@ -6,7 +6,11 @@ import torch
 
 import wingrad as wg
 from kernels.convolutions import assert_accurate, passes
-from kernels.harness import assert_close, exact, launch, normal
+from kernels.harness import assert_close, exact, launch, native, normal
+from wingrad.backends.cpu import runtime
+from wingrad.ops.elementwise import MUL
+from wingrad.ops.fused import FUSED_MATMUL, Formula
+from wingrad.ops.linalg import MATMUL
 
 pytestmark = pytest.mark.usefixtures("each_build")
 
@@ -79,3 +83,47 @@ def test_a_large_linear_layer_on_one_sample(weight_value, input_value):
     traced = wg.function(lambda x, added: layer(wg, x, *constants, added))
     expected = layer(torch, *map(exact, (x, weight, bias, added)))
     assert_close(traced(wg.tensor(x), wg.tensor(added)).numpy(), expected)
+
+
+def blanks(count, share):
+    """Runs of them, as in a padded batch, and single ones."""
+    return (np.arange(count) % 50 >= 50 * (1 - share)) | (np.arange(count) % 37 == 5)
+
+
+@pytest.mark.parametrize("pairs", [False, True])
+@pytest.mark.parametrize(("rows", "share"), [(150, 0.3), (601, 0.3), (601, 0.98), (150, 1)])
+def test_blank_rows_get_the_epilogue_and_change_no_bit_of_the_others(rows, share, pairs):
+    x, weight, bias = normal((rows, 270), 0), normal((270, 139), 1), normal((139,), 2)
+    factor, added = normal((2, rows, 139), 3)
+    is_blank, scaled = blanks(rows, share), Formula.of(MUL, 2)
+
+    def layer(x):
+        operands = x, weight, bias, factor, added
+        return native(FUSED_MATMUL, *operands, activation=scaled, packs_once=False)
+
+    with runtime.use_inner_product(pairs):
+        whole, thin = layer(x), layer(x * ~is_blank[:, None])
+    assert_close(
+        whole, (exact(x) @ exact(weight) + exact(bias) + exact(added)) * exact(factor), 1e-5
+    )
+    np.testing.assert_array_equal(thin[~is_blank], whole[~is_blank])
+    np.testing.assert_array_equal(thin[is_blank], ((bias + added) * factor)[is_blank])
+
+
+@pytest.mark.parametrize("pairs", [False, True])
+@pytest.mark.parametrize(("columns", "share"), [(139, 0.3), (601, 0.3), (139, 0.98), (139, 1)])
+def test_a_weights_gradient_over_blank_samples(columns, share, pairs):
+    grad, x = normal((430, columns), 0), normal((430, 101), 1)
+    grad[blanks(430, share)] = 0
+    with runtime.use_inner_product(pairs):
+        for a, b in [(grad, x), (x, grad)]:
+            assert_close(native(MATMUL, a.T, b), exact(a).T @ exact(b), 3e-6)
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+def test_a_blank_row_times_what_is_not_finite_is_nan(value):
+    grad, x, weight = normal((300, 139), 0), normal((300, 131), 1), normal((139, 131), 2)
+    grad[blanks(300, 0.5)] = 0
+    x[49, 130] = weight[138, 130] = value
+    for a, b in [(grad, weight), (grad, weight.copy("F")), (grad.T, x), (x.T, grad)]:
+        assert_close(native(MATMUL, a, b), exact(a) @ exact(b), 3e-6)
