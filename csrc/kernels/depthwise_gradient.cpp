@@ -5,6 +5,7 @@
 // same loop, with a register for the sum of each tap. A narrow group repeats that for each diagonal
 // of its matrix, with the gradient's lanes turned.
 #include "kernels/depthwise.h"
+#include "kernels/doubles.h"
 #include "kernels/microkernel.h"
 
 namespace wingrad::WG_ISA {
@@ -164,8 +165,7 @@ class PatchSums {
           WG_UNROLL for (int i = 0; i < Taps; ++i) sums[i] += factor * load(x + distances[i]);
         }
       }
-    WG_UNROLL for (int i = 0; i < Taps; ++i)
-        add_to(totals + (first + i) * kLanes, widen(sums[i]), kLanes);
+    WG_UNROLL for (int i = 0; i < Taps; ++i) add_widened(totals + (first + i) * kLanes, sums[i]);
   }
 
   const Problem& problem_;

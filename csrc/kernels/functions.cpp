@@ -123,7 +123,6 @@ WG_INLINE To converted(From value) {
 
 // GELU's tanh form is x * sigmoid(kGeluLinear * x + kGeluCubic * x³).
 constexpr float kGeluLinear = 1.59576912f, kGeluCubic = kGeluLinear * 0.044715f;
-constexpr float kNormalDensityAtZero = 0.39894228f;
 
 WG_INLINE Vec gelu_gate(Vec x) { return sigmoid(x * (kGeluLinear + kGeluCubic * x * x)); }
 
@@ -222,7 +221,7 @@ constexpr Function kFunctions[] = {
     FLOATS(tanh, 1, tanh(a))
     FLOATS(tanh_grad, 2, a * (1.0f - b * b))
     FLOATS(gelu_none, 1, a * normal_cdf(a))
-    FLOATS(gelu_grad_none, 2, a * (normal_cdf(b) + b * kNormalDensityAtZero * exp(-0.5f * b * b)))
+    FLOATS(gelu_grad_none, 2, a * gelu_slope(b))
     FLOATS(gelu_tanh, 1, a * gelu_gate(a))
     FLOATS(gelu_grad_tanh, 2, a * gated_slope(b, gelu_gate(b), kGeluLinear + 3 * kGeluCubic * b * b))
     FLOATS(silu, 1, silu(a))

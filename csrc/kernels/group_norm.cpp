@@ -4,6 +4,7 @@
 // adjacent. Sums are in double precision, and of the distances from a group's first value. That
 // leaves the variance its digits, however far from zero the mean is.
 #include "kernels/common.h"
+#include "kernels/doubles.h"
 
 namespace wingrad::WG_ISA {
 namespace {
@@ -26,18 +27,6 @@ enum { kCentre, kSlope, kShift, kScale, kFactors };
 struct Moments {
   double origin, mean, inverse_deviation;  // the mean is that of the distances from the origin
 };
-
-// Half of a Vec in double precision. A WideVec would not stay in registers.
-using Doubles = double __attribute__((vector_size(4 * kLanes)));
-
-template <int... Lane>
-WG_INLINE Doubles widened(Vec x, int half, std::integer_sequence<int, Lane...>) {
-  const WideVec wide = widen(x);
-  return half ? Doubles{wide[kLanes / 2 + Lane]...} : Doubles{wide[Lane]...};
-}
-WG_INLINE Doubles widened(Vec x, int half) {
-  return widened(x, half, std::make_integer_sequence<int, kLanes / 2>());
-}
 
 // The arguments that both kernels start with.
 struct Layout {

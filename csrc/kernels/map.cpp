@@ -133,15 +133,25 @@ struct Reducer {
 
   // Takes in a block. `totals` has its shape, but for the axes that are reduced.
   static void add(Plane block, Index rows, Index columns, bool keeps_rows, bool keeps_columns,
-                  Total* totals, bool is_first) {
+                  Total* totals, bool is_first, bool is_tall) {
     const auto row_of = [&](Index i) {
       return reinterpret_cast<Number*>(block.data + i * block.stride);
     };
     if constexpr (kIsFloat && kAdds) {
       if (keeps_columns && !keeps_rows) {
         if (is_first) std::memset(totals, 0, columns * sizeof(Total));
+        // A walk down each vector's column defeats the hardware's prefetcher. So in a tall block,
+        // each load fetches for the next one: in the order of memory, unless its rows have gaps.
+        const bool has_gaps = block.stride != columns * Index(sizeof(float));
+        const Index step = !is_tall ? 0 : has_gaps ? block.stride : sizeof(Vec);
         for (Index j = 0; j < columns; j += kLanes) {
-          const auto term = [&](Index i) WG_LAMBDA { return load(row_of(i) + j, columns - j); };
+          const Address ahead =
+              is_tall ? address(row_of(0), has_gaps ? j : j * rows) + rows * block.stride
+                      : address(row_of(0));
+          const auto term = [&](Index i) WG_LAMBDA {
+            prefetch_to_l2(ahead + i * step);
+            return load(row_of(i) + j, columns - j);
+          };
           WideSum(rows, term).add_to(totals + j, columns - j);
         }
         return;
@@ -169,8 +179,9 @@ struct Reducer {
     // Values that are read where they lie need no register, so a block may hold more of them.
     const bool is_tall =
         !keeps_rows && mapping.formula.values() == 1 && walk.column_stride(0) == sizeof(Number);
-    const Index block = cut_into_blocks(walk, keeps_columns && !keeps_rows ? kBlock / 8 : kBlock,
-                                        is_tall ? kRun * kBlock : kBlock);
+    const Index block =
+        cut_into_blocks(walk, keeps_columns && !keeps_rows && !is_tall ? kBlock / 8 : kBlock,
+                        is_tall ? kRun * kBlock : kBlock);
     Index kept = 1, reduced = 1;
     for (int axis = 0; axis < walk.rank(); ++axis)
       (is_kept(axis) ? kept : reduced) *= walk.tiles_along(axis);
@@ -203,7 +214,7 @@ struct Reducer {
           mapping.load(evaluator, walk, tile);
           evaluator.evaluate();
           add(evaluator.plane(mapping.values[0]), tile.rows, tile.columns, keeps_rows,
-              keeps_columns, totals, number == range.begin);
+              keeps_columns, totals, number == range.begin, is_tall);
         }
         if (parts == 1) for_each_total(tile, [&](Index i, Number& to) { to = Number(own[i]); });
       }

@@ -96,42 +96,80 @@ void softmax_gradient_short_rows(const Rows& gradient, const Rows& y, const Rows
   }
 }
 
-// The sum of function(inputs[i]...) over a row, in runs short enough for single precision.
-template <class Function, class... Floats>
-WG_INLINE double sum_over(Index size, const Function& function, const Floats*... inputs) {
-  constexpr Index kChains = 4, kRun = 32 * kChains * kLanes;
-  double total = 0;
+template <class Number, int Count>
+struct Several {
+  Number at[Count];
+};
+
+// The sums of the vectors that function(inputs[i]...) gives, over a row, in runs short enough for
+// single precision.
+template <int Count, class Function, class... Floats>
+WG_INLINE Several<double, Count> sums_over(Index size, const Function& function,
+                                           const Floats*... inputs) {
+  constexpr int kChains = Count > 2 ? 2 : 4;
+  constexpr Index kRun = 32 * kChains * kLanes;
+  Several<double, Count> totals{};
   for (Index start = 0; start < size; start += kRun) {
     const Index end = min(size, start + kRun);
-    Vec sums[kChains] = {};
+    Vec sums[Count][kChains] = {};
     Index i = start;
     for (; i + kChains * kLanes <= end; i += kChains * kLanes)
-      WG_UNROLL for (Index j = 0; j < kChains; ++j) sums[j] +=
-          function(load(inputs + i + j * kLanes)...);
-    for (; i < end; i += kLanes)
-      sums[0] += lanes_below(min(end - i, kLanes)) ? function(load(inputs + i, end - i)...) : Vec{};
-    total += quick_sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+      WG_UNROLL for (int chain = 0; chain < kChains; ++chain) {
+        const Several<Vec, Count> terms = function(load(inputs + i + chain * kLanes)...);
+        WG_UNROLL for (int j = 0; j < Count; ++j) sums[j][chain] += terms.at[j];
+      }
+    for (; i < end; i += kLanes) {
+      const Several<Vec, Count> terms = function(load(inputs + i, end - i)...);
+      const IntVec is_inside = lanes_below(min(end - i, kLanes));
+      WG_UNROLL for (int j = 0; j < Count; ++j) sums[j][0] += is_inside ? terms.at[j] : Vec{};
+    }
+    WG_UNROLL for (int j = 0; j < Count; ++j) {
+      const Vec* own = sums[j];
+      const Vec first = own[0] + own[1], last = own[kChains - 2] + own[kChains - 1];
+      totals.at[j] += quick_sum_of_lanes(kChains > 2 ? first + last : first);
+    }
   }
-  return total;
+  return totals;
+}
+
+template <class Function, class... Floats>
+WG_INLINE double sum_over(Index size, const Function& function, const Floats*... inputs) {
+  const auto alone = [&](auto... values) WG_LAMBDA { return Several<Vec, 1>{function(values...)}; };
+  return sums_over<1>(size, alone, inputs...).at[0];
+}
+
+WG_INLINE float rough_mean(const float* x, Index size) {
+  return float(sum_over(size, [](Vec value) { return value; }, x) * (1.0 / size));
 }
 
 // Gives a row mean 0 and variance 1.
 struct Standardizer {
-  WG_INLINE Standardizer(const float* x, Index size, double eps) {
-    // The second sum gives back the digits of the mean that a float cannot hold.
-    const double share = 1.0 / size;
-    rough = float(sum_over(size, [](Vec value) { return value; }, x) * share);
-    rest = float(sum_over(size, [&](Vec value) { return value - rough; }, x) * share);
-    const auto square = [&](Vec value) { return (value - rough) * (value - rough); };
-    const double variance = sum_over(size, square, x) * share - double(rest) * rest;
+  // From the means of x - rough and of its square. The first gives back the digits of the row's
+  // mean that a float cannot hold.
+  WG_INLINE Standardizer(float rough, double mean, double square, double eps)
+      : rough(rough), rest(float(mean)) {
+    const double variance = square - double(rest) * rest;
     scale = float(1 / __builtin_sqrt((variance < 0 ? 0 : variance) + eps));
   }
 
-  WG_INLINE Vec centred(Vec value) const { return value - rough - rest; }
-  WG_INLINE Vec operator()(Vec value) const { return centred(value) * scale; }
+  WG_INLINE Vec operator()(Vec value) const { return (value - rough - rest) * scale; }
 
   float rough, rest, scale;
 };
+
+// Each step of a row waits for the one before, so a few rows take each step together.
+constexpr Index kRowsTogether = 4;
+
+// Calls body(row, its rough mean).
+template <class Body>
+WG_INLINE void with_rough_means(const Rows& x, Range rows, const Body& body) {
+  for (Index first = rows.begin; first < rows.end; first += kRowsTogether) {
+    const Index count = min(kRowsTogether, rows.end - first);
+    float means[kRowsTogether];
+    for (Index i = 0; i < count; ++i) means[i] = rough_mean(x.row(first + i), x.channels);
+    for (Index i = 0; i < count; ++i) body(first + i, means[i]);
+  }
+}
 
 }  // namespace
 
@@ -142,11 +180,16 @@ WG_KERNEL(layer_norm) {
   const Rows y = arguments.result().rows_like(x);
   const Index size = x.channels;
   parallel_ranges(x.rows, 2 * size, 1, [&](Range rows) {
-    for (Index row = rows.begin; row < rows.end; ++row) {
-      const Standardizer standard(x.row(row), size, eps);
+    const double share = 1.0 / size;
+    with_rough_means(x, rows, [&](Index row, float rough) WG_LAMBDA {
+      const auto powers = [=](Vec value) {
+        return Several<Vec, 2>{value - rough, (value - rough) * (value - rough)};
+      };
+      const auto [sum, square] = sums_over<2>(size, powers, x.row(row)).at;
+      const Standardizer standard(rough, sum * share, square * share, eps);
       const auto affine = [=](Vec value, Vec w, Vec b) { return standard(value) * w + b; };
       map(y.row(row), size, affine, x.row(row), weight, bias);
-    }
+    });
   });
 }
 
@@ -160,33 +203,39 @@ WG_KERNEL(layer_norm_gradient) {
   const Rows of_x = arguments.result().rows_like(x);
   float *of_weight = arguments.result().floats(size), *of_bias = arguments.result().floats(size);
   const PartialSums sums(x.rows * size, 2 * size);
-  parallel_for(sums.parts, [&](Index part) {
+  parallel_for(sums.parts, [=, &sums](Index part) {
     double* totals = sums.cleared(part);
     const Range rows = share(x.rows, sums.parts, part);
     // Sums of a few rows are short enough for single precision.
     const Index padded = round_up(size, kLanes);
     float* recent = scratch(2 * padded);
     zero_floats(recent, 2 * padded);
-    for (Index row = rows.begin; row < rows.end; ++row) {
+    const double share = 1.0 / size;
+    with_rough_means(x, rows, [&](Index row, float rough) WG_LAMBDA {
       const float *from = x.row(row), *grad = gradient.row(row);
-      const Standardizer standard(from, size, eps);
-      const auto weighted = [](Vec g, Vec w) { return g * w; };
-      const auto product = [=](Vec g, Vec w, Vec value) { return g * w * standard(value); };
-      const float shift = float(sum_over(size, weighted, grad, weight) / size);
-      const float slope = float(sum_over(size, product, grad, weight, from) / size);
+      const auto terms = [=](Vec value, Vec g, Vec w) {
+        const Vec deviation = value - rough, h = g * w;
+        return Several<Vec, 4>{deviation, deviation * deviation, h, h * deviation};
+      };
+      const auto [sum, square, of_h, moment] = sums_over<4>(size, terms, from, grad, weight).at;
+      const Standardizer standard(rough, sum * share, square * share, eps);
+      const float shift = float(of_h * share);
+      const float slope = float((moment - of_h * standard.rest) * share * standard.scale);
       float* to = of_x.row(row);
+      const Index ahead = kRowsTogether * x.stride, grad_ahead = kRowsTogether * gradient.stride;
       for (Index i = 0; i < size; i += kLanes) {
+        prefetch(address(from, i + ahead)), prefetch(address(grad, i + grad_ahead));
         const Index rest = size - i;
         const Vec g = load(grad + i, rest), s = standard(load(from + i, rest));
         store(to + i, (g * load(weight + i, rest) - shift - s * slope) * standard.scale, rest);
         store(recent + i, load(recent + i) + g * s);
         store(recent + padded + i, load(recent + padded + i) + g);
       }
-      if ((rows.end - row) % 16 != 1) continue;
+      if ((rows.end - row) % 16 != 1) return;
       for (Index i = 0; i < size; ++i)
         totals[i] += recent[i], totals[size + i] += recent[padded + i];
       zero_floats(recent, 2 * padded);
-    }
+    });
   });
   const double* totals = sums.totals();
   for (Index i = 0; i < size; ++i)

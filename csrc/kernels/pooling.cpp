@@ -10,11 +10,23 @@ constexpr Index kLongestSum = 64;   // in single precision
 // As in PyTorch, a NaN wins, and otherwise the first of equal values.
 WG_INLINE IntVec beats(Vec value, Vec best) { return (value > best) | (value != value); }
 
+// Calls strip(vectors as a constant, first channel, the channels that are left or a vector's).
+template <class Strip>
+WG_INLINE void for_each_strip(Range channels, const Strip& strip) {
+  Index c = channels.begin;
+  for (; c + kStripVectors * kLanes <= channels.end; c += kStripVectors * kLanes)
+    strip(std::integral_constant<int, kStripVectors>(), c, kLanes);
+  for (; c + 2 * kLanes <= channels.end; c += 2 * kLanes)
+    strip(std::integral_constant<int, 2>(), c, kLanes);
+  for (; c < channels.end; c += kLanes)
+    strip(std::integral_constant<int, 1>(), c, channels.end - c);
+}
+
 // Stores finish(total) for each vector of channels, where total = fold(total, value) in turn.
 template <class Fold, class Finish>
 WG_INLINE void fold_patch(const Input& x, const Patch& patch, Index n, Range channels, float* to,
                           float start, const Fold& fold, const Finish& finish) {
-  const auto strip = [&](auto width, Index c, Index count) WG_LAMBDA {
+  for_each_strip(channels, [&](auto width, Index c, Index count) WG_LAMBDA {
     constexpr int vectors = decltype(width)::value;
     Vec totals[vectors];
     WG_UNROLL for (Vec& total : totals) total = splat(start);
@@ -27,14 +39,7 @@ WG_INLINE void fold_patch(const Input& x, const Patch& patch, Index n, Range cha
     });
     WG_UNROLL for (int i = 0; i < vectors; ++i)
         store(to + c + i * kLanes, finish(totals[i]), count);
-  };
-  Index c = channels.begin;
-  for (; c + kStripVectors * kLanes <= channels.end; c += kStripVectors * kLanes)
-    strip(std::integral_constant<int, kStripVectors>(), c, kLanes);
-  for (; c + 2 * kLanes <= channels.end; c += 2 * kLanes)
-    strip(std::integral_constant<int, 2>(), c, kLanes);
-  for (; c < channels.end; c += kLanes)
-    strip(std::integral_constant<int, 1>(), c, channels.end - c);
+  });
 }
 
 // A global pool can span a whole image, so this reads it in order, and moves its sums to double
@@ -55,7 +60,7 @@ void average_large_patch(const Input& x, const Patch& patch, Index n, Range chan
   for (Index c = 0; c < count; ++c) to[channels.begin + c] = float(totals[c] + sums[c]) / divisor;
 }
 
-// Calls spread(patch, output position, channel, count, gradient), which adds to x_grad.
+// Calls spread(patch, output position, channels, the output's gradient), which adds to x_grad.
 // Windows overlap, so a task has whole images, or with few of them a slice of their channels.
 template <class Spread>
 void unpool(const Input& y_grad, const Output& x_grad, const Window& window, const Spread& spread) {
@@ -79,13 +84,37 @@ void unpool(const Input& y_grad, const Output& x_grad, const Window& window, con
                            at.n == n; at.advance()) {
                         const Patch patch(x_grad, window, at.y, at.x);
                         clear_up_to(patch.top + (window.kernel.y - 1) * window.dilation.y + 1);
-                        for (Index c = channels.begin; c < channels.end; c += kLanes)
-                          spread(patch, at, c, channels.end - c,
-                                 load(y_grad.pixel(n, at.y, at.x) + c, channels.end - c));
+                        spread(patch, at, channels, y_grad.pixel(n, at.y, at.x));
                       }
                       clear_up_to(x_grad.height);
                     }
                   });
+}
+
+// Adds each gradient of a strip to the pixel that has the patch's largest value.
+template <int Vectors>
+WG_INLINE void pass_to_winners(const Input& x, const Output& x_grad, const Patch& patch, Index n,
+                               Index c, Index count, const float* grad) {
+  Vec values[Vectors];
+  IntVec winners[Vectors] = {};
+  WG_UNROLL for (Vec& best : values) best = splat(-kInfinity);
+  patch.each(x, n, [&](const float* pixel, std::int32_t number) WG_LAMBDA {
+    WG_UNROLL for (int i = 0; i < Vectors; ++i) {
+      if (i * kLanes % kLine == 0)
+        prefetch(address(pixel, kPixelsAhead * x.x_stride + c + i * kLanes));
+      const Vec value = load(pixel + c + i * kLanes, count);
+      const IntVec wins = beats(value, values[i]), own = wins & number;
+      values[i] = wins ? value : values[i];
+      winners[i] = own > winners[i] ? own : winners[i];
+    }
+  });
+  WG_UNROLL for (int i = 0; i < Vectors; ++i) values[i] = load(grad + c + i * kLanes, count);
+  patch.each(x_grad, n, [&](float* pixel, std::int32_t number) WG_LAMBDA {
+    WG_UNROLL for (int i = 0; i < Vectors; ++i) {
+      float* to = pixel + c + i * kLanes;
+      store(to, load(to, count) + Vec(IntVec(values[i]) & (winners[i] == number)), count);
+    }
+  });
 }
 
 // A gradient's result, which has the batch and the channels of `x`.
@@ -118,18 +147,9 @@ WG_KERNEL(max_pool_gradient) {
   const Window window = arguments.window();
   const Input x = arguments.operand().images_like(x_grad).read_only();
   unpool(y_grad, x_grad, window,
-         [=](const Patch& patch, const Cursor& at, Index c, Index count, Vec grad) WG_LAMBDA {
-           Vec best = splat(-kInfinity);
-           IntVec winner{};
-           patch.each(x, at.n, [&](const float* pixel, std::int32_t number) WG_LAMBDA {
-             prefetch(address(pixel, kPixelsAhead * x.x_stride + c));
-             const Vec value = load(pixel + c, count);
-             const IntVec wins = beats(value, best);
-             best = wins ? value : best;
-             winner = wins ? IntVec{} + number : winner;
-           });
-           patch.each(x_grad, at.n, [&](float* pixel, std::int32_t number) WG_LAMBDA {
-             store(pixel + c, load(pixel + c, count) + (winner == number ? grad : Vec{}), count);
+         [=](const Patch& patch, const Cursor& at, Range channels, const float* grad) WG_LAMBDA {
+           for_each_strip(channels, [&](auto vectors, Index c, Index count) WG_LAMBDA {
+             pass_to_winners<vectors>(x, x_grad, patch, at.n, c, count, grad);
            });
          });
 }
@@ -157,11 +177,14 @@ WG_KERNEL(average_pool_gradient) {
   const Window window = arguments.window();
   const Divisors divisors(arguments, window);
   unpool(y_grad, x_grad, window,
-         [=](const Patch& patch, const Cursor& at, Index c, Index count, Vec grad) WG_LAMBDA {
-           const Vec part = grad / divisors.at(at);
-           patch.each(x_grad, at.n, [&](float* pixel, std::int32_t) WG_LAMBDA {
-             store(pixel + c, load(pixel + c, count) + part, count);
-           });
+         [=](const Patch& patch, const Cursor& at, Range channels, const float* grad) WG_LAMBDA {
+           for (Index c = channels.begin; c < channels.end; c += kLanes) {
+             const Index count = channels.end - c;
+             const Vec part = load(grad + c, count) / divisors.at(at);
+             patch.each(x_grad, at.n, [&](float* pixel, std::int32_t) WG_LAMBDA {
+               store(pixel + c, load(pixel + c, count) + part, count);
+             });
+           }
          });
 }
 

@@ -155,21 +155,40 @@ WG_INLINE Vec erf(Vec x) {
   return size < 0.875f ? kTwoOverRootPi * x * series : with_sign_of(x, 1.0f - erfc(size));
 }
 
+// 2^p where `holds`, and else zero. It is for results that are normal floats.
+WG_INLINE Vec exp2_where(IntVec holds, Vec p) {
+  constexpr float kRound = 12582912.0f;
+  const Vec shifted = p + kRound, f = p - (shifted - kRound), ff = f * f;
+  const Vec power = polynomial(ff, 0.00967151798, 0.24022242, 1.) +
+                    f * polynomial(ff, 0.00132647423, 0.0555073376, 0.693146978);
+  using Bits = std::uint32_t __attribute__((vector_size(4 * kLanes)));
+  return Vec((Bits(power) + (Bits(shifted) << 23)) & Bits(holds));
+}
+
 // The standard normal distribution function. Its tail is 2^p(|x|), for a minimax fit p whose error
 // is 8e-8 of the tail up to 1, and about 1e-8 in all beyond. Even and odd powers make two short
 // chains.
 WG_INLINE Vec normal_cdf(Vec x) {
-  constexpr float kRound = 12582912.0f, kEnd = 6.5f;
+  constexpr float kEnd = 6.5f;
   const Vec size = at_most(magnitude(x), splat(kEnd)), square = size * size;
   const Vec p =
       polynomial(square, -4.0501212e-06, -0.00016406606, 0.007191654, -0.459172388, -0.99999989) +
       size * polynomial(square, 1.63093626e-07, 3.95463247e-05, -0.000218193034, -0.0525955738,
                         -1.15110998);
-  const Vec shifted = p + kRound, f = p - (shifted - kRound), ff = f * f;
-  const Vec power = polynomial(ff, 0.00967151798, 0.24022242, 1.) +
-                    f * polynomial(ff, 0.00132647423, 0.0555073376, 0.693146978);
-  using Bits = std::uint32_t __attribute__((vector_size(4 * kLanes)));
-  const Vec tail = Vec((Bits(power) + (Bits(shifted) << 23)) & Bits(size < kEnd));
+  const Vec tail = exp2_where(size < kEnd, p);
+  return x < 0 ? tail : 1.0f - tail;
+}
+
+// The derivative of x times that function, which is the function plus x times its density. Both
+// share the factor e^(-x²/2), and what is left of the tail is a minimax fit with an error of 2e-8.
+WG_INLINE Vec gelu_slope(Vec x) {
+  constexpr float kEnd = 12, kDensityAtZero = 0.39894228f, kHalfLog2E = 0.72134752f;
+  const Vec size = at_most(magnitude(x), splat(kEnd)), t = 3.5f / (3.5f + size);
+  const Vec fit = polynomial(t, -0.0931976232, 0.314756538, -0.126039281, 0.191061722, 0.0994892228,
+                             0.113690364, 0.000239039848);
+  const Vec bell = exp2_where(size < kEnd, size * size * -kHalfLog2E);
+  // At an infinity, the product of x and the density is NaN.
+  const Vec tail = bell * (fit - magnitude(x) * kDensityAtZero);
   return x < 0 ? tail : 1.0f - tail;
 }
 
