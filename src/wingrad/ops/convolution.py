@@ -36,6 +36,7 @@ class Geometry(NamedTuple):
     dilation: Shape
     groups: int = 1
     algorithm: str = "auto"
+    is_summed: bool = False  # of a data gradient: it is seen only through weights' gradients
 
     def reach(self, kernel: Shape) -> Shape:
         """How many input positions the dilated kernel spans."""

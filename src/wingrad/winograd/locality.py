@@ -36,6 +36,7 @@ CONSTANTS: dict[str, float] = {
 _THRESHOLD = 0.01  # for each unit of a tile's error growth
 _CONTRAST_FOR_EACH_TAP = 8  # random weights have 3 or 4
 _MOST_WEAKNESS = 4
+_SUMMED_SHARE = 0.01  # of the threshold, for a result that is seen only in sums over its pixels
 
 
 class Limits(NamedTuple):
@@ -50,10 +51,11 @@ class Limits(NamedTuple):
 
 
 @cache
-def limits_for(tile: Tile) -> Limits:
+def limits_for(tile: Tile, is_summed: bool = False) -> Limits:
     growth = prod(cook_toom(*axis).error_growth for axis in zip(*tile, strict=True))
     usual = _CONTRAST_FOR_EACH_TAP * prod(tile.taps)
-    return Limits(_THRESHOLD * growth, usual, _MOST_WEAKNESS * usual)
+    threshold = _THRESHOLD * growth * (_SUMMED_SHARE if is_summed else 1)
+    return Limits(threshold, usual, _MOST_WEAKNESS * usual)
 
 
 def chance_zeros(weights: int) -> int:

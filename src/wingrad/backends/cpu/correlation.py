@@ -61,6 +61,7 @@ class Correlation:
     runs_in_depth: bool = False  # that column is the depth of a volume
     transforms_late: bool = False
     may_pair: bool = True  # whether the products may use Winograd's inner product
+    is_summed: bool = False  # its result is seen only in sums, and its tiles pass more easily
     regions: Regions = ()
     cost: float = field(default=0.0, compare=False)
     multiplications: int = field(default=0, compare=False)
@@ -233,7 +234,8 @@ class Correlation:
             self._filters(_packable(launches, weight)),
             packed.narrowed(0, 0, self.tiles_size),
         )
-        limits = filling + locality.chance_zeros(prod(weight.shape)), locality.limits_for(self.tile)
+        zeros = filling + locality.chance_zeros(prod(weight.shape))
+        limits = zeros, locality.limits_for(self.tile, self.is_summed)
         tiling = self.groups, tile, self._turned_solid
         launches.add("pack_for_tiles", source, tiling, target, findings, limits)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import product
 from math import gcd, prod
@@ -155,6 +155,8 @@ def _transposition(
             transforms_weights=not packs_once,
             is_phase=prod(geometry.stride) > 1,
         )
+        if geometry.is_summed and isinstance(correlation, Correlation):
+            correlation = replace(correlation, is_summed=True)
         parts.append(_Part(outputs, taps, correlation))
     return _Transposition(tuple(parts), tuple(unreached), geometry.groups)
 

@@ -66,6 +66,7 @@ USUAL = {
     "guard": "none",
     "is_plain": False,
     "is_causal": False,
+    "is_summed": False,
     "keepdims": False,
     "masking": (),
     "padding": 0,

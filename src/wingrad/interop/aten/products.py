@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from torch.fx import Node
+
 from wingrad.core.dispatch import apply
 from wingrad.core.precision import current_conv_algorithm
 from wingrad.core.spec import Shape
@@ -13,6 +15,8 @@ from wingrad.ops import convolution as convolutions
 from wingrad.ops.convolution import CONV, CONV_TRANSPOSE, CONV_WEIGHT_GRAD, Geometry
 from wingrad.ops.linalg import matmul
 from wingrad.ops.sizes import size_per_axis
+
+IS_SUMMED = "wingrad_is_summed"  # a mark that `compiling/summing.py` leaves on a node
 
 lowers(aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default)(matmul)
 
@@ -71,6 +75,8 @@ def convolution_backward(
     output_padding: Shape,
     groups: int,
     needs: Sequence[bool],
+    *,
+    node: Node,
 ) -> list[Tensor | None]:
     geometry = _geometry(x.ndim - 2, stride, padding, dilation, groups)
     extras = size_per_axis("output_padding", output_padding, x.ndim - 2)
@@ -85,5 +91,6 @@ def convolution_backward(
     if needs[0] and transposed:
         of_x = apply(CONV, grad, weight, geometry=geometry)
     elif needs[0]:
+        geometry = geometry._replace(is_summed=IS_SUMMED in node.meta)
         of_x = apply(CONV_TRANSPOSE, grad, weight, geometry=geometry, size=x.shape[2:])
     return [of_x, of_weight, of_bias]

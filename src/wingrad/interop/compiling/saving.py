@@ -17,6 +17,7 @@ from torch.fx import Graph, GraphModule, Node
 from wingrad.interop.aten import stand_ins
 from wingrad.interop.aten.nodes import arguments_of, example_of, is_view, tensors_in
 from wingrad.interop.aten.registry import aten
+from wingrad.interop.compiling.summing import mark_summed_gradients
 from wingrad.interop.tensors import is_served
 
 _ONLY_SAVED = "wingrad_only_saved"
@@ -41,6 +42,7 @@ def partition(joint: GraphModule, *args: Any, num_fwd_outputs: int, **kwargs: An
     results = modules[0].graph.output_node().args[0]
     for node in {*results[num_fwd_outputs:]}.difference(results[:num_fwd_outputs]):
         node.meta[_ONLY_SAVED] = True
+    mark_summed_gradients(modules[1].graph)
     return modules
 
 
@@ -108,6 +110,10 @@ class _Recomputation:
         if is_view(value):
             args = self.of(value.args[0], before), *value.args[1:]
             return self._add(value, before, value.target, args, value.kwargs)
+        if value.target is aten.clone.default:  # autograd's, of what an activation overwrites
+            source = self.of(value.args[0], before)
+            is_alike = str(example_of(source).stride()) == str(example_of(value).stride())
+            return source if source.target is stand_ins.normalized and is_alike else None
         is_result = value.target is operator.getitem and value.args[1] == 0
         norm = _maker(value, *_TRAINING_NORMS) if is_result else None
         if norm is None or not arguments_of(norm)["training"] or not is_served(example_of(value)):
