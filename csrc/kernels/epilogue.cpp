@@ -47,28 +47,34 @@ EpilogueRecord::EpilogueRecord(Arguments& arguments, const Output& y) {
   epilogue.rest = new (&rest_) Rest(arguments, y);
 }
 
+void Rest::evaluate(Evaluator& evaluator, const float* values, Index stride, const Output& y,
+                    Index n, Index row, Range columns, Range channels) const {
+  constexpr Index kSize = sizeof(float);
+  const auto bytes = [](const float* at) {
+    return reinterpret_cast<char*>(const_cast<float*>(at));
+  };
+  evaluator.begin(columns.size(), channels.size());
+  evaluator.load(0, {bytes(values), stride * kSize, kSize});
+  for (int i = 1; i < formula.inputs(); ++i) {
+    const Index* step = operands[i].stride;
+    const float* from = operands[i].data + n * step[0] + channels.begin * step[1] + row * step[2] +
+                        columns.begin * step[3];
+    evaluator.load(i, {bytes(from), step[3] * kSize, step[1] * kSize});
+  }
+  evaluator.direct(formula.values() - 1,
+                   {bytes(y.pixel(n, row, columns.begin) + channels.begin), y.x_stride * kSize});
+  evaluator.evaluate();
+}
+
 void Epilogue::apply_rest(const Output& y, Index n, Index row, Range columns,
                           Range channels) const {
-  constexpr Index kSize = sizeof(float);
-  const Formula& formula = rest->formula;
-  Evaluator evaluator(formula);
-  for (Index channel = channels.begin; channel < channels.end; channel += kBlock) {
-    const Index width = min(kBlock, channels.end - channel), height = kBlock / width;
-    for (Index column = columns.begin; column < columns.end; column += height) {
-      char* values = reinterpret_cast<char*>(y.pixel(n, row, column) + channel);
-      evaluator.begin(min(height, columns.end - column), width);
-      evaluator.load(0, {values, y.x_stride * kSize, kSize});
-      for (int i = 1; i < formula.inputs(); ++i) {
-        const Index* stride = rest->operands[i].stride;
-        const float* from = rest->operands[i].data + n * stride[0] + channel * stride[1] +
-                            row * stride[2] + column * stride[3];
-        evaluator.load(i, {reinterpret_cast<char*>(const_cast<float*>(from)), stride[3] * kSize,
-                           stride[1] * kSize});
-      }
-      evaluator.direct(formula.values() - 1, {values, y.x_stride * kSize});
-      evaluator.evaluate();
-    }
-  }
+  Evaluator evaluator(rest->formula);
+  const Index width = min(kBlock, channels.size()), height = kBlock / width;
+  for (Index column = columns.begin; column < columns.end; column += height)
+    for (Index channel = channels.begin; channel < channels.end; channel += width)
+      rest->evaluate(evaluator, y.pixel(n, row, column) + channel, y.x_stride, y, n, row,
+                     {column, min(column + height, columns.end)},
+                     {channel, min(channel + width, channels.end)});
 }
 
 // An epilogue as a pass of its own. Without an input, the product is zero.
@@ -79,7 +85,8 @@ WG_KERNEL(apply_epilogue) {
   const EpilogueRecord record(arguments, y);
   parallel_ranges(y.pixels(), y.channels, 1, [=, epilogue = record.epilogue](Range pixels) {
     const Vec lower = splat(epilogue.lower), upper = splat(epilogue.upper);
-    for_each_strip(y, pixels, [&](const Cursor& at, Index length) WG_LAMBDA {
+    const Index longest = ceil_div(4 * kBlock, y.channels);  // a strip stays in L1
+    for_each_strip(y, pixels, longest, [&](const Cursor& at, Index length) WG_LAMBDA {
       for (Index column = at.x; column < at.x + length; ++column) {
         float* to = y.pixel(at.n, at.y, column);
         for (Index c = 0; c < y.channels; c += kLanes) {

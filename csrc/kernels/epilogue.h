@@ -14,6 +14,10 @@ struct Rest {
   Formula formula;
 
   Rest(Arguments& arguments, const Output& y);
+
+  // Writes one block of y. The first input's pixels are at `values`, `stride` floats apart.
+  void evaluate(Evaluator& evaluator, const float* values, Index stride, const Output& y, Index n,
+                Index row, Range columns, Range channels) const;
 };
 
 // A kernel computes clamp(product + bias + residual) in its registers, and stores that. Then comes
@@ -66,10 +70,9 @@ class EpilogueRecord {
   };
 };
 
-// Calls body(first pixel, length) for parts of rows that are short enough to stay in L1.
+// Calls body(first pixel, length) for parts of rows, of at most `longest` pixels.
 template <class Body>
-WG_INLINE void for_each_strip(const Output& y, Range pixels, const Body& body) {
-  const Index longest = ceil_div(4 * kBlock, y.channels);
+WG_INLINE void for_each_strip(const Output& y, Range pixels, Index longest, const Body& body) {
   Cursor(pixels.begin, y.height, y.width)
       .for_each_run(pixels.size(), [&](Index, Cursor at, Index length) WG_LAMBDA {
         for (const Index end = at.x + length; at.x < end; at.x += longest)

@@ -44,12 +44,31 @@ def read_twice(api, conv, norm, pool, y):
     return (z := norm(y)).relu() + z + z
 
 
+def excited(api, conv, norm, pool, y):
+    functional = api.nn.functional
+    y = functional.silu(norm(conv(functional.hardswish(norm(y)), "deep", groups=20)))
+    return conv(y * y.mean((2, 3), keepdim=True).sigmoid(), "point")
+
+
+def bottleneck(api, conv, norm, pool, y):
+    return conv(y, "point")
+
+
 @pytest.mark.parametrize("algorithm", ["direct", "winograd"])
 @pytest.mark.parametrize(
-    ("block", "left"),
-    [(residual, 0), (downsampling, 0), (pooled, 0), (skipping, 1), (read_twice, 1)],
+    ("block", "left", "in_sums"),
+    [
+        (residual, 0, 1),
+        (downsampling, 0, 1),
+        (pooled, 0, 0),
+        (skipping, 0, 2),
+        (read_twice, 0, 2),
+        (excited, 0, 3),
+        (bottleneck, 0, 0),
+    ],
 )
-def test_gradients(block, left, algorithm):
+def test_gradients(block, left, in_sums, algorithm):
+    """`in_sums` norms work out their activation's gradient as they sum it."""
     random = np.random.default_rng(0)
     arrays = [random.standard_normal(size, np.float32) / 4 for size in SIZES.values()]
 
@@ -63,6 +82,7 @@ def test_gradients(block, left, algorithm):
     with wg.conv_algorithm(algorithm):
         found = kinds(traced.graph(*given))
         assert (found["relu_grad"], found["batch_norm_training"]) == (left, 0)
+        assert found["fused_channel_sums"] == in_sums
         for _ in range(2):
             for ours, right in zip(traced(*given), expected, strict=True):
                 np.testing.assert_allclose(ours.numpy(), right, atol=2e-5 * right.abs().max())

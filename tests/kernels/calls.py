@@ -152,6 +152,8 @@ class Programs(Random):
             depth, columns = 63 + self.size(300), 9 * _native.panel() + self.size(9)
             tall, weight = self._tensor(150 + self.size(), depth), self._tensor(columns, depth)
             self._run(lambda a: (F.linear(a, weight), a @ weight.abs().T.contiguous()), tall)
+            padded = F.pad(tall, (0, 0, 0, 450))
+            self._train(F.linear, padded, weight)
         wide = self._tensor(1023 + self.size(), 1023 + self.size())
         self._run(lambda v: F.linear(v, wide, wide[:, 0]), self._tensor(1, wide.shape[1]))
 
@@ -211,10 +213,17 @@ class Programs(Random):
         x, axis, width = x.repeat(1, groups, 1, 1), self.pick(1, 3), x.shape[3:]
         x = self.pick(x, x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2))
         by_channel, by_column = self._tensor(x.shape[1]), self._tensor(*width)
-        self._train(lambda x, w: F.batch_norm(x, None, None, w, w, True).relu(), x, by_channel)
+        for finish in (F.relu, wg.clone):
+            self._train(
+                lambda x, w, f=finish: f(F.batch_norm(x, None, None, w, w, True)), x, by_channel
+            )
         self._train(lambda x, w: F.group_norm(x, groups, w, w), x, by_channel)
         self._train(lambda x, w: F.rms_norm(F.layer_norm(x, width, w, w), width, w), x, by_column)
         self._train(lambda x: x.softmax(axis) + x.log_softmax(axis), x)
+
+    def draws(self):
+        x = self._images()
+        self._run(lambda x: wg.rand_like(x) * x.bernoulli(0.3), x)
 
     def optimizers(self):
         for optimizer, options in [

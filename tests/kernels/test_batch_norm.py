@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 
 from kernels.harness import assert_close, assert_passes_match, in_layouts, native, normal
+from wingrad.ops.activations import SILU_GRAD
 from wingrad.ops.batch_norm import BATCH_NORM_TRAINING
+from wingrad.ops.elementwise import MUL
+from wingrad.ops.fused import FUSED_CHANNEL_SUMS, Formula, Instruction
 from wingrad.ops.normalization import LAYER_NORM
 from wingrad.ops.reductions import SUM
 
@@ -85,3 +88,21 @@ def test_sum_over_all_axes_but_one(keepdims):
 def test_a_long_sum_stays_accurate():
     x = np.full((1_000_003, 3), 0.1, np.float32)
     assert_close(native(SUM, x, axes=(0,), keepdims=False), x.sum(0, float), 2e-7)
+
+
+@pytest.mark.parametrize("shape", [(5, 3, 70), (3, 27, 5, 9), (2, 211, 7, 19)], ids=str)
+def test_the_sums_of_a_gradient_that_is_made_on_the_way(shape):
+    """That of a SiLU behind the gate of squeeze-and-excite."""
+    (x, grad), vectors = normal((2, *shape), 0), normal((3, shape[1]), 1)
+    ones = (1,) * (len(shape) - 2)
+    gate, axes = normal(shape[:2] + ones, 2), (0, *range(2, len(shape)))
+    formula = Formula(3, (Instruction(MUL, (), (1, 2)), Instruction(SILU_GRAD, (), (3, 0))), (4,))
+    center, scale, shift = vectors.astype(float).reshape(3, -1, *ones)
+    z = (x - center) * scale + shift
+    sigmoid = 1 / (1 + np.exp(-z))
+    made = sigmoid * (1 + z * (1 - sigmoid)) * grad * gate
+    expected = made, made.sum(axes), (made * (x - center)).sum(axes)
+    for source, *operands in in_layouts(x, grad, gate):
+        actual = native(FUSED_CHANNEL_SUMS, source, *vectors, *operands, formula=formula)
+        for pair in zip(actual, expected, strict=True):
+            assert_close(*pair, 4e-6)

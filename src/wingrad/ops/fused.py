@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from wingrad.core.composite import Composite
-from wingrad.core.dispatch import apply
+from wingrad.core.dispatch import apply, apply_multi
 from wingrad.core.op import Op
 from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor
 from wingrad.ops import activations
-from wingrad.ops.batch_norm import CHANNEL_AFFINE
+from wingrad.ops.batch_norm import CHANNEL_AFFINE, CHANNEL_SUMS
 from wingrad.ops.convolution import CONV, CONV_TRANSPOSE, Geometry
 from wingrad.ops.linalg import MATMUL
 
@@ -50,6 +51,12 @@ class Formula(NamedTuple):
     @classmethod
     def of(cls, op: Op, inputs: int = 1, /, **attrs: Any) -> Formula:
         return cls(inputs, (Instruction(op, (*attrs.items(),), (*range(inputs),)),), (inputs,))
+
+    def reading(self, inputs: int, places: Sequence[int]) -> Formula:
+        """The same steps on so many inputs, among which its present ones have these places."""
+        numbers = [*places, *range(inputs, inputs + len(self.steps))]
+        steps = [s._replace(operands=(*map(numbers.__getitem__, s.operands),)) for s in self.steps]
+        return Formula(inputs, (*steps,), (*map(numbers.__getitem__, self.results),))
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         values = list(inputs)
@@ -99,6 +106,17 @@ def _affine(*inputs: Tensor, activation: Formula | None) -> Tensor:
     return finish(apply(CHANNEL_AFFINE, *inputs[:4]), *inputs[4:], activation=activation)
 
 
+def _channel_sums(
+    x: Tensor, center: Tensor, scale: Tensor, shift: Tensor, *operands: Tensor, formula: Formula
+) -> list[Tensor]:
+    """The gradient of a batch norm's result, and the two sums that the norm's own rule takes of it.
+
+    The gradient is a formula of that result, which is worked out again, and of the operands.
+    """
+    grad = _affine(x, center, scale, shift, *operands, activation=formula)
+    return [grad, *apply_multi(CHANNEL_SUMS, grad, x, center)]
+
+
 def _expand(
     product: Op,
     x: Tensor,
@@ -132,6 +150,9 @@ FUSED: dict[Op, Op] = {
 }
 FUSED_CONV, FUSED_CONV_TRANSPOSE, FUSED_MATMUL = FUSED.values()
 FUSED_AFFINE = Composite("fused_affine", _affine, infer=lambda x, *_, activation: x)
+FUSED_CHANNEL_SUMS = Composite(
+    "fused_channel_sums", _channel_sums, infer=lambda x, center, *_, formula: [x, center, center]
+)
 FUSED_ELEMENTWISE = Composite("fused_elementwise", _elementwise)
 
 

@@ -82,6 +82,8 @@ def work_of(signature: Signature, is_native: bool = False) -> Work:
         flops = 2 * (size * prod(specs[1].shape[2:]) + expansion)
     elif kind == "elementwise":
         flops = len(attrs["formula"].steps) * max(prod(spec.shape) for spec in (*specs, *outputs))
+    elif kind == "channel_sums" and "formula" in attrs:
+        flops = (_FLOPS["affine"] + len(attrs["formula"].steps) + _FLOPS[kind]) * size
     elif kind == "matmul":
         flops = 2 * size * specs[0].shape[-1]
     elif kind in ("attention", "attention_grad"):

@@ -69,6 +69,23 @@ def affine(name, *inputs):
     return Sample(name, call, *inputs, oracle=oracle)
 
 
+def channel_sums(name, *inputs):
+    formula = fused.Formula.of(MUL, 2)
+
+    def joined(grad, total, moment):
+        return grad + (total + 2 * moment)[:, None, None]
+
+    def call(m, *tensors):
+        return joined(*apply_multi(fused.FUSED_CHANNEL_SUMS, *tensors, formula=formula))
+
+    def oracle(m, x, center, scale, shift, factor):
+        deviation = x - center[:, None, None]
+        grad = (deviation * scale[:, None, None] + shift[:, None, None]) * factor
+        return joined(grad, grad.sum((0, 2, 3)), (grad * deviation).sum((0, 2, 3)))
+
+    return Sample(name, call, *inputs, oracle=oracle)
+
+
 def depthwise(name, *inputs, stride=1, with_sums=False):
     """Padded by 1. An expansion ends in a ReLU, and the whole in a SiLU."""
     rank, groups = inputs[0].ndim - 2, len(inputs[1])
@@ -164,6 +181,7 @@ SAMPLES = [
     ),
     affine("affine", IMAGE, *normal(3, 4)),
     affine("affine_residual", IMAGE, *normal(3, 4), IMAGE[::-1] * 2),
+    channel_sums("channel_sums", IMAGE, *normal(3, 4), normal(2, 4, 1, 1) / 8),
     elementwise("formula", lambda _, last: last, IMAGE, normal(4, 1, 1)),
     elementwise(
         "formula_of_two", lambda first, last: first + last, IMAGE, normal(6), results=(2, 4)

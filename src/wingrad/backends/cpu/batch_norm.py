@@ -6,10 +6,12 @@ from math import prod
 
 import numpy as np
 
-from wingrad.backends.cpu.formulas import Epilogue
+from wingrad.backends.cpu.elementwise import likeliest_to_die
+from wingrad.backends.cpu.formulas import Epilogue, encoded
 from wingrad.backends.cpu.kernels import are_floats, native
 from wingrad.backends.cpu.launches import Launches
 from wingrad.backends.cpu.views import View, channels_last
+from wingrad.core.dtype import float32
 from wingrad.core.op import Array, Kernel
 from wingrad.core.spec import Spec
 from wingrad.ops.batch_norm import (
@@ -21,7 +23,7 @@ from wingrad.ops.batch_norm import (
     GRADIENT_FACTORS,
     MOVING_AVERAGE,
 )
-from wingrad.ops.fused import FUSED_AFFINE, Formula
+from wingrad.ops.fused import FUSED_AFFINE, FUSED_CHANNEL_SUMS, Formula
 
 _quietly = np.errstate(all="ignore")
 
@@ -37,6 +39,13 @@ def _as_images(launches: Launches, x: View) -> View:
     if x.ndim == 4:
         return launches.images(x)
     return _pixels(launches, x).permuted(1, 0).sliced((None,)).planar()
+
+
+def _with_long_rows(images: list[View]) -> list[View]:
+    """Each image as one row of pixels, if none of them has gaps between its rows."""
+    shape = *images[0].shape[:2], 1, prod(images[0].shape[2:])
+    joined = [view for each in images if (view := each.reshaped(shape))]
+    return joined if len(joined) == len(images) else images
 
 
 def _affine(
@@ -78,6 +87,21 @@ def _channel_sums(launches: Launches, grad: View, x: View, center: View) -> list
     matrices = _pixels(launches, grad), _pixels(launches, x)
     launches.add("channel_sums", matrices, launches.dense(center), sums)
     return sums
+
+
+@native(
+    FUSED_CHANNEL_SUMS,
+    accepts=lambda x, *others, formula: are_floats(x, *others) and 3 <= x.ndim <= 4,
+)
+def _fused_channel_sums(launches: Launches, x: View, *others: View, formula: Formula) -> list[View]:
+    vectors = [*map(launches.dense, others[:3])]
+    operands = [each.broadcast_to(x.shape) for each in others[3:]]
+    grad = launches.result(channels_last(x.ndim), over=likeliest_to_die(operands, float32))
+    sums = [launches.result(index=index) for index in (1, 2)]
+    images = _with_long_rows([grad.planar(), launches.images(x), *map(View.planar, operands)])
+    steps = len(operands), images[2:], encoded(formula, [float32] * formula.inputs)
+    launches.add("channel_sums_of_formula", images[:2], vectors, steps, sums)
+    return [grad, *sums]
 
 
 @native(CHANNEL_MOMENTS, BATCH_STATISTICS)

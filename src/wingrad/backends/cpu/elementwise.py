@@ -50,7 +50,7 @@ def _map(launches: Launches, formula: Formula, operands: Sequence[View]) -> list
         # An earlier step would write over what a later one has yet to read.
         is_last = value == formula.inputs + len(formula.steps) - 1
         dtype = launches.site.specs[index].dtype
-        over = _likeliest_to_die(inputs, dtype) if is_last else None
+        over = likeliest_to_die(inputs, dtype) if is_last else None
         may_have_gaps = len(formula.results) == 1
         results.append(launches.result(order, index=index, over=over, may_have_gaps=may_have_gaps))
     if terms := rounded_terms(formula, operands, results[0]):
@@ -61,7 +61,7 @@ def _map(launches: Launches, formula: Formula, operands: Sequence[View]) -> list
     return results
 
 
-def _likeliest_to_die(inputs: Sequence[View], dtype: DType) -> View | None:
+def likeliest_to_die(inputs: Sequence[View], dtype: DType) -> View | None:
     full = [each for each in inputs if each.dtype is dtype and each.is_dense(order_of(each))]
     return max(full, key=lambda each: (not each.buffer.source, each.buffer.first), default=None)
 

@@ -10,7 +10,7 @@ from wingrad.graph.passes.epilogues import fuse_epilogues
 from wingrad.graph.passes.expansion import expand_composites
 from wingrad.graph.passes.fusion import fuse
 from wingrad.graph.passes.gating import fuse_gates
-from wingrad.graph.passes.normalization import fuse_normalization
+from wingrad.graph.passes.normalization import fuse_norm_gradients, fuse_normalization
 from wingrad.graph.passes.packing import pack_weights_once
 from wingrad.graph.passes.pointwise import fuse_prologues, pool_first
 from wingrad.graph.passes.pruning import prune
@@ -37,6 +37,7 @@ PASSES = (
     fuse_gates,
     expand_composites,
     fuse_elementwise,
+    fuse_norm_gradients,
     fuse_epilogues,
     pack_weights_once,
     fuse_depthwise,

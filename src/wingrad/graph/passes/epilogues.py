@@ -20,7 +20,7 @@ def fuse_epilogues(program: Program) -> bool:
     return rewrite(program, _fuse)
 
 
-def _formula_of(node: Operation) -> Formula | None:
+def formula_of(node: Operation) -> Formula | None:
     """What the node computes, if that is one array of floats from others, element by element."""
     specs = [value.spec for value in node.inputs]
     if node.op is FUSED_ELEMENTWISE:
@@ -34,7 +34,7 @@ def _formula_of(node: Operation) -> Formula | None:
 
 
 def _fuse(node: Operation, rewriter: Rewriter) -> Value | None:
-    if node.is_stable or (formula := _formula_of(node)) is None:
+    if node.is_stable or (formula := formula_of(node)) is None:
         return None
     # The latest product is the one that need not wait for the other inputs.
     for value in sorted(set(node.inputs), key=lambda each: -each.node.number):

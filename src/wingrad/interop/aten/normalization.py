@@ -13,6 +13,7 @@ from wingrad.interop.aten import stand_ins
 from wingrad.interop.aten.registry import aten, lowers
 from wingrad.ops import batch_norm, normalization
 from wingrad.ops.batch_norm import CHANNEL_AFFINE, CHANNEL_SUMS, MOVING_AVERAGE
+from wingrad.ops.fused import FUSED_AFFINE
 
 Results = tuple[Any, ...]
 
@@ -84,7 +85,7 @@ def normalized(
     x: Tensor, mean: Tensor, inverse_std: Tensor, weight: Tensor | None, bias: Tensor | None
 ) -> Tensor:
     weight, bias = _affine(x, x.shape[1:2], weight, bias)
-    return apply(CHANNEL_AFFINE, x, mean, weight * inverse_std, bias)
+    return apply(FUSED_AFFINE, x, mean, weight * inverse_std, bias, activation=None)
 
 
 @lowers(aten.native_batch_norm_backward.default)

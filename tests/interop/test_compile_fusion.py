@@ -1,0 +1,50 @@
+"""What the backend's backward pass saves itself."""
+
+import pytest
+import torch
+from interop.compiling import Function, check, compiled
+from torch import nn
+
+import wingrad as wg
+from wingrad.backends.cpu.correlation import Correlation
+from wingrad.backends.cpu.launches import Launches
+
+pytestmark = [
+    pytest.mark.usefixtures("fresh_dynamo"),
+    pytest.mark.filterwarnings("error:Wingrad leaves"),
+]
+
+
+def test_an_activation_in_place_keeps_only_its_norms_input(monkeypatch):
+    kernels, add, saved = [], Launches.add, set()
+    monkeypatch.setattr(Launches, "add", lambda *args: kernels.append(args[1]) or add(*args))
+    model = nn.Sequential(nn.BatchNorm2d(8), nn.SiLU(inplace=True), nn.AdaptiveAvgPool2d(1))
+    x, run = torch.randn(2, 8, 6, 6, requires_grad=True), compiled(model)
+    check(model, x, run=run)
+    assert "channel_sums_of_formula" in kernels
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda each: saved.add(each) or each, lambda x: x
+    ):
+        run(x)
+    assert [each.data_ptr() for each in saved if each.shape == x.shape] == [x.data_ptr()]
+
+
+@pytest.mark.parametrize("shows_pixels", [False, True])
+def test_an_uneven_gradient_keeps_its_tiles_if_only_the_weights_see_it(shows_pixels, monkeypatch):
+    is_direct, fill_in = [], Correlation.fill_in
+
+    def noting(self, launches, *arguments):
+        launches.call(lambda doubts: is_direct.append(doubts[0] > 0), arguments[-1])
+        fill_in(self, launches, *arguments)
+
+    monkeypatch.setattr(Correlation, "fill_in", noting)
+    uneven = torch.full((24, 24), 2e-3)
+    uneven[::8, ::8] = 1
+    model = Function(
+        lambda self, x: self.second(self.first(x).tanh()) * uneven.to(x.dtype),
+        first=nn.Conv2d(32, 32, 1),
+        second=nn.Conv2d(32, 32, 3, padding=1),
+    )
+    with wg.conv_algorithm("winograd"):
+        check(model, torch.randn(2, 32, 24, 24, requires_grad=shows_pixels))
+    assert is_direct == [False, shows_pixels]
