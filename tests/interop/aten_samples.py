@@ -199,6 +199,10 @@ def products():
     yield torch.addmm(floats(4), floats(2, 3), floats(3, 4), beta=0.5, alpha=2)
     yield torch.addmv(torch.tensor(nan), floats(2, 3), floats(3), beta=0)
     yield torch.baddbmm(floats(1), floats(2, 2, 3), floats(2, 3, 4))
+    ends = torch.tensor([8, 8, 28, 40], dtype=torch.int32)
+    yield from (
+        F.grouped_mm(floats(40, 8), w, offs=ends) for w in (floats(4, 8, 12), floats(4, 12, 8).mT)
+    )
     yield F.conv1d(floats(2, 4, 9), floats(6, 2, 3), floats(6), 2, 1, 2, 2)
     yield F.conv_transpose2d(floats(2, 4, 3, 4), floats(4, 3, 3, 2), floats(3), 2, 1, 1)
 

@@ -91,3 +91,12 @@ def test_torchvisions_roi_align(is_aligned):
     boxes = torch.tensor([[0, 1, 2, 9.5, 7], [1, -3, 0.5, 4, 30], [1, 2, 2, 2.2, 2.1]])
     model = Function(lambda _, x, boxes: ops.roi_align(x, boxes, (3, 2), 0.5, 2, is_aligned))
     check(model, torch.randn(2, 3, 6, 7, requires_grad=True), boxes)
+
+
+def test_the_grouped_product_of_transformers():
+    pytest.importorskip("transformers.integrations.moe")
+    model = Function(lambda _, *inputs: torch.ops.transformers.grouped_mm_fallback(*inputs))
+    x, weights = (torch.randn(shape, requires_grad=True) for shape in ((50, 9), (4, 9, 21)))
+    run = compiled(model)
+    for ends in [1, 1, 30, 50], [0, 17, 18, 44]:
+        check(model, x, weights, torch.tensor(ends, dtype=torch.int32), run=run)

@@ -33,6 +33,7 @@ from wingrad.core.spec import Spec
 from wingrad.ops import cells, quantization
 from wingrad.ops.detection import NMS, ROI_ALIGN, BoxPooling
 from wingrad.ops.fused_integer import QUANTIZED_CONV
+from wingrad.ops.grouped import GROUPED_MATMUL
 from wingrad.ops.pooling import MAX_POOL
 from wingrad.ops.quantization import INTEGER_CONV, INTEGER_MATMUL, LOOK_UP
 from wingrad.ops.recurrent import recur
@@ -156,6 +157,12 @@ class Programs(Random):
             self._train(F.linear, padded, weight)
         wide = self._tensor(1023 + self.size(), 1023 + self.size())
         self._run(lambda v: F.linear(v, wide, wide[:, 0]), self._tensor(1, wide.shape[1]))
+
+    def grouped_products(self):
+        groups, rows, depth, columns = map(self.size, (5, 100, 40, 70))
+        ends = wg.tensor(np.sort(self.rng.integers(0, rows + 1, groups)))
+        x, weights = self._tensor(rows, depth), self._tensor(groups, depth, columns)
+        self._train(lambda x, weights: apply(GROUPED_MATMUL, x, weights, ends), x, weights)
 
     def attention(self):
         heads, queries, keys, depth = map(self.size, (3, 40, 150, 40))

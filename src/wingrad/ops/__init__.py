@@ -21,6 +21,7 @@ from wingrad.ops import (  # noqa: F401
     fused_integer,
     gathering,
     generator,
+    grouped,
     indexing,
     inplace,
     joining,

@@ -29,18 +29,21 @@ def _smallest(names, build):
 
 
 def _shortened(model):
-    """Of each run of blocks that are alike, it keeps two. Compiling more would show nothing new."""
+    """After a stage's second block it drops the repeats, which would show nothing new."""
     for stage in [*model.modules()]:
         if isinstance(stage, torch.nn.Sequential | torch.nn.ModuleList):
-            forms = [
-                (type(x), [weight.shape for weight in x.parameters()])
-                for x in stage
-                if x is not None
-            ]
+            forms = [*map(_form, stage)]
             for at in reversed(range(2, len(forms))):
-                if forms[at][1] and forms[at] == forms[at - 1] == forms[at - 2]:
+                if forms[at] and forms[at] in forms[:at]:
                     del stage[at]
     return model
+
+
+def _form(block):
+    """None for a single layer."""
+    if block is None or not [*block.children()]:
+        return None
+    return [*map(type, block.modules())], [weight.shape for weight in block.parameters()]
 
 
 def _each_form(name, build, draw, *settings):

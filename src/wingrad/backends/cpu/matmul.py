@@ -14,6 +14,7 @@ from wingrad.backends.cpu.views import Source, View
 from wingrad.core.op import Array, Kernel
 from wingrad.core.spec import Shape, Spec
 from wingrad.ops.fused import FUSED_MATMUL, Formula
+from wingrad.ops.grouped import GROUPED_MATMUL, GROUPED_OUTER
 from wingrad.ops.linalg import MATMUL
 
 # BLAS runs a product of this many multiplications on one thread, and is called more quickly.
@@ -48,6 +49,24 @@ def _eager_matmul(a: Spec, b: Spec, **attrs: bool) -> Kernel | None:
     kernel = EagerKernel(MATMUL, (a, b), attrs)
     is_large = prod(kernel.results[0].shape) * a.shape[-1] >= _SMALL
     return kernel if are_floats(a) and is_large and kernel.results[0].ndim <= 8 else None
+
+
+def _are_floats_and_ends(a: Spec, b: Spec, ends: Spec) -> bool:
+    return are_floats(a, b)
+
+
+@native(GROUPED_MATMUL, accepts=_are_floats_and_ends)
+def _grouped_matmul(launches: Launches, x: View, weights: View, ends: View) -> View:
+    factors = _matrices(launches, x, ()), _matrices(launches, weights, weights.shape[:1])
+    launches.add("grouped_matmul", factors, launches.dense(ends), y := launches.result())
+    return y
+
+
+@native(GROUPED_OUTER, accepts=_are_floats_and_ends)
+def _grouped_outer(launches: Launches, x: View, y: View, ends: View) -> View:
+    factors, sums = [_matrices(launches, each, ()) for each in (x, y)], launches.result()
+    launches.add("grouped_outer", factors, ends.shape[0], launches.dense(ends), sums)
+    return sums
 
 
 def _as_pixels(matrix: View) -> View:
