@@ -75,11 +75,24 @@ def test_a_convolutional_network_trains_and_then_serves(layout):
         assert compiled(model)(x).stride() == model(x).stride()
 
 
+def test_a_transformer_keeps_its_attention_whole():
+    labels = check(transformer(), tokens(3, 7))
+    assert {"attention", "attention_backward"} <= {op for each in labels for op in each.operators}
+
+
+def test_a_second_batch_size_is_the_last_to_be_compiled(translations):
+    model = Function(lambda self, x: self.layer(x).tanh().mean(0), layer=nn.Linear(5, 4))
+    run = compiled(model)
+    for batch in (3, 7, 2, 40, 3):
+        check(model, torch.randn(batch, 5), run=run)
+    assert translations == ["forward", "backward"] * 2
+
+
+@slow
 def test_a_transformer_takes_new_sizes_without_compiling_again(translations):
     model = transformer()
     run = compiled(model, dynamic=True)
-    labels = check(model, tokens(3, 7), run=run)
-    assert {"attention", "attention_backward"} <= {op for each in labels for op in each.operators}
+    check(model, tokens(3, 7), run=run)
     with torch.compiler.set_stance("fail_on_recompile"):
         for sizes in ((2, 11), (5, 40), (3, 4)):
             check(model, tokens(*sizes), run=run)
@@ -304,6 +317,13 @@ def test_empty_overlapping_and_lazy_inputs():
         torch._neg_view(values.view(8, 5)),
     ):
         torch.testing.assert_close(run(x), (x.cos().sum(0), x + 1), check_stride=True)
+
+
+@slow
+def test_jagged_tensors():
+    rows = torch.nested.nested_tensor([torch.randn(2, 3), torch.randn(4, 3)], layout=torch.jagged)
+    model = Function(lambda self, x: self.layer(x.sin()).values(), layer=nn.Linear(3, 5))
+    torch.testing.assert_close(step(compiled(model), model, rows), step(model, model, rows))
 
 
 @slow

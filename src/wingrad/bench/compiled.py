@@ -7,7 +7,7 @@ import os
 import resource
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -25,7 +25,7 @@ from wingrad.bench.files import outputs, predictor
 from wingrad.bench.frameworks import to_array
 from wingrad.bench.method import Case, Contender, Result, SelfTimed, Trial, measure
 from wingrad.bench.options import WINGRAD, Options, Peer
-from wingrad.bench.pytorch_models import WORKLOADS
+from wingrad.bench.pytorch_models import Workload
 from wingrad.bench.training import SETTLING_STEPS, TOLERANCE
 from wingrad.core.op import Array
 from wingrad.graph import function
@@ -62,11 +62,13 @@ def _loss(scores: torch.Tensor) -> torch.Tensor:
 _step: Callable[[], float]  # of the process's one training run
 
 
-def _start(name: str, backend: str, channels_last: bool, threads: int, cache: str) -> Start:
+def _start(
+    workload: Workload, backend: str, channels_last: bool, threads: int, cache: str
+) -> Start:
     global _step
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
     torch.set_num_threads(threads)
-    model, inputs = WORKLOADS[name].build(channels_last)
+    model, inputs = workload.build(channels_last)
     optimizer, run = torch.optim.AdamW(model.train().parameters(), 1e-4), None
 
     def step() -> float:
@@ -88,21 +90,23 @@ def _next_step() -> float:
     return _step()
 
 
-def _gradients(name: str, backend: str, channels_last: bool) -> Array:
+def _gradients(workload: Workload, backend: str, channels_last: bool) -> Array:
     """Those of a fresh model. The one for text has dropout, which differs between backends."""
-    model, inputs = WORKLOADS[name].build(channels_last)
-    _loss(_compiled(model.train(not WORKLOADS[name].is_text), backend)(*inputs)).backward()
+    model, inputs = workload.build(channels_last)
+    _loss(_compiled(model.train(not workload.is_text), backend)(*inputs)).backward()
     return np.concatenate([to_array(each.grad).ravel() for each in model.parameters()])
 
 
-def train(name: str, options: Options) -> Training:
+def train(name: str, workload: Workload, options: Options) -> Training:
     """The compilers get the layout in which eager PyTorch is faster."""
     with ExitStack() as stack:
 
         def started(backend: str, channels_last: bool) -> tuple[Start, ProcessPoolExecutor]:
             cache = stack.enter_context(TemporaryDirectory(prefix="wingrad-bench-"))
             process = stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
-            start = process.submit(_start, name, backend, channels_last, get_num_threads(), cache)
+            start = process.submit(
+                _start, workload, backend, channels_last, get_num_threads(), cache
+            )
             return start.result(), process
 
         def contender(backend: str) -> Contender:
@@ -111,10 +115,10 @@ def train(name: str, options: Options) -> Training:
                 WINGRAD if backend == WINGRAD else Peer.PYTORCH,
                 lambda: process.submit(_next_step).result(),
                 setting=backend,
-                read=lambda _: process.submit(_gradients, name, backend, last).result(),
+                read=lambda _: process.submit(_gradients, workload, backend, last).result(),
             )
 
-        layouts = (False,) if WORKLOADS[name].is_text else (False, True)
+        layouts = (False,) if workload.is_text else (False, True)
         eager = {each: started(EAGER, each) for each in layouts}
         last = min(eager, key=lambda each: eager[each][0].later_seconds)
         runs = {WINGRAD: started(WINGRAD, last), EAGER: eager[last]}
@@ -124,15 +128,14 @@ def train(name: str, options: Options) -> Training:
     return Training(result, last, {backend: start for backend, (start, _) in runs.items()})
 
 
-def inference_cases(names: list[str]) -> Iterator[Case]:
-    for name in names:
-        yield Case("compiled inference", name, partial(_prepare_inference, name))
+def inference_case(name: str, workload: Workload) -> Case:
+    return Case("compiled inference", name, partial(_prepare_inference, workload))
 
 
-def _prepare_inference(name: str) -> Trial:
+def _prepare_inference(workload: Workload) -> Trial:
     torch.set_num_threads(get_num_threads())
     torch.compiler.reset()
-    model, inputs = WORKLOADS[name].build(channels_last=False, batch=1)
+    model, inputs = workload.build(channels_last=False, batch=1)
     with TemporaryDirectory(prefix="wingrad-bench-") as folder:
         with warnings.catch_warnings(action="ignore"):  # of tracing, and of this exporter's age
             torch.onnx.export(model.eval(), inputs, path := Path(folder, "m.onnx"), dynamo=False)

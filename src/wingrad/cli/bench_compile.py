@@ -21,7 +21,8 @@ def bench_compile(options: Options, as_json: bool) -> list[Result]:
         raise MissingDependencyError(f"timing compile needs PyTorch: run `{pip_command('torch')}`")
     if Peer.PYTORCH not in options.peers:
         raise ArgumentError("compile has nothing to time without the peer pytorch; add that")
-    from wingrad.bench.compiled import inference_cases, train
+    from wingrad.bench.compiled import inference_case, train
+    from wingrad.bench.pytorch_models import WORKLOADS
 
     trained, served = (_chosen(kind, options) for kind in ("training", "inference"))
     if not (trained or served):
@@ -30,13 +31,13 @@ def bench_compile(options: Options, as_json: bool) -> list[Result]:
         )
     if not as_json:
         print_machine(describe_machine())
-    runs = [train(name, options) for name in with_progress(trained, str)]
+    runs = [train(name, WORKLOADS[name], options) for name in with_progress(trained, str)]
     steps = [run.result for run in runs]
     if runs and not as_json:
         console().line()
         print_table([*map(_row, runs)], left=2)
         print_means(steps)
-    cases = [*inference_cases(served)]
+    cases = [inference_case(name, WORKLOADS[name]) for name in served]
     calls = [measure(case, options) for case in with_progress(cases, lambda case: case.title)]
     if calls and not as_json:
         print_group(calls, with_peer_error=False)

@@ -14,11 +14,10 @@ import torch
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from wingrad.core.dispatch import apply, apply_multi
-from wingrad.core.tensor import Tensor, from_array
+from wingrad.core.tensor import Tensor
 from wingrad.interop.aten.registry import aten, lowers
-from wingrad.interop.aten.whole import trace_as
-from wingrad.interop.tensors import as_array, dense_order
-from wingrad.interop.threads import pytorch_threads
+from wingrad.interop.aten.whole import eagerly, trace_as
+from wingrad.interop.tensors import dense_order
 from wingrad.ops.attention import ATTENTION, ATTENTION_GRAD, CAUSAL, EVERY_KEY, attributes_of
 
 _ATTENTION = aten.scaled_dot_product_attention.default
@@ -54,16 +53,6 @@ def attention_backward(grad: Tensor, learns_mask: bool, *arguments: Any) -> list
     return apply_multi(ATTENTION_GRAD, grad, *inputs, learned=(3,) * learns_mask, **attrs)
 
 
-def _eagerly(lowering: Callable[..., Any], *arguments: Any) -> Any:
-    """For a graph that PyTorch runs itself, such as a branch of `torch.cond`."""
-    ours = [from_array(as_array(x)) if isinstance(x, torch.Tensor) else x for x in arguments]
-    with pytorch_threads():
-        results = lowering(*ours)
-    if isinstance(results, Tensor):
-        return torch.from_numpy(results.numpy().copy())
-    return [torch.from_numpy(each.numpy().copy()) for each in results]
-
-
 def _fake_forward(query: Any, key: Any, value: Any, *_: Any) -> torch.Tensor:
     batch = torch.broadcast_shapes(query.shape[:-2], key.shape[:-2], value.shape[:-2])
     return query.new_empty((*batch, query.shape[-2], value.shape[-1]))
@@ -83,8 +72,8 @@ def _gradients(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
     return *found, *[None] * (9 - len(found))
 
 
-_library.impl("attention", partial(_eagerly, attention), "CPU")
-_library.impl("attention_backward", partial(_eagerly, attention_backward), "CPU")
+_library.impl("attention", partial(eagerly, attention), "CPU")
+_library.impl("attention_backward", partial(eagerly, attention_backward), "CPU")
 torch.library.register_fake(_forward.default, _fake_forward, lib=_library)
 torch.library.register_fake(_backward.default, _fake_backward, lib=_library)
 torch.library.register_autograd(_forward.default, _gradients, setup_context=_keep, lib=_library)
@@ -105,7 +94,7 @@ def _as_one_operator(
         settings = {"scale": scale, "enable_gqa": enable_gqa}
         return _ATTENTION._op_dk(_COMPOSITE, *tensors, dropout_p, is_causal, **settings)
 
-    tensors = [query, key, value, attn_mask]
+    tensors: list[Any] = [query, key, value, attn_mask]
     is_grouped = enable_gqa and query.shape[-3] != key.shape[-3]
     if enable_gqa and key.shape[-3] != value.shape[-3]:
         return NotImplemented

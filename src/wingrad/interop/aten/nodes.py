@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -70,20 +70,21 @@ def lower(node: Node, value_of: Callable[[Node], Any]) -> Any:
         entry = operator.getitem(*map_arg(node.args, value_of))
         return entry() if callable(entry) else entry
     function, takes_node = LOWERINGS[node.target]
-    args, kwargs = _call_of(node)
-    args, kwargs = _translated(args, value_of), {k: _translated(v, value_of) for k, v in kwargs}
-    if "dtype" in kwargs and isinstance(example := example_of(node), torch.Tensor):
-        kwargs["dtype"] = dtype_of(example.dtype)
+    args, kwargs = call_of(node, value_of)
     return function(*args, **kwargs, **({"node": node} if takes_node else {}))
 
 
-def _call_of(node: Node) -> tuple[Sequence[Any], Sequence[tuple[str, Any]]]:
-    if not isinstance(node.target, torch._ops.OpOverload):
-        return node.args, [*node.kwargs.items()]
-    keywords = _keywords(node.target)
-    named = [item for item in arguments_of(node).items() if item[0] not in _ABOUT_MEMORY]
-    positional = [value for name, value in named if name not in keywords]
-    return positional, [(name, value) for name, value in named if name in keywords]
+def call_of(node: Node, value_of: Callable[[Node], Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The arguments as a lowering takes them, but for `node`."""
+    args, named = node.args, node.kwargs
+    if isinstance(node.target, torch._ops.OpOverload):
+        given = {k: v for k, v in arguments_of(node).items() if k not in _ABOUT_MEMORY}
+        named = {name: given.pop(name) for name in sorted(_keywords(node.target) & given.keys())}
+        args = tuple(given.values())
+    kwargs = {name: _translated(each, value_of) for name, each in named.items()}
+    if "dtype" in kwargs and isinstance(example := example_of(node), torch.Tensor):
+        kwargs["dtype"] = dtype_of(example.dtype)
+    return _translated(args, value_of), kwargs
 
 
 def _translated(argument: Any, value_of: Callable[[Node], Any]) -> Any:

@@ -16,11 +16,9 @@ from torch._prims_common import suggest_memory_format
 
 from wingrad.core.dispatch import apply
 from wingrad.core.spec import Shape
-from wingrad.core.tensor import Tensor, from_array
+from wingrad.core.tensor import Tensor
 from wingrad.interop.aten.registry import aten, lowers
-from wingrad.interop.aten.whole import trace_as
-from wingrad.interop.tensors import as_array
-from wingrad.interop.threads import pytorch_threads
+from wingrad.interop.aten.whole import eagerly, trace_as
 from wingrad.ops.resize import RESIZE, RESIZE_GRAD, Sampling, scaled_shape
 
 _SAMPLINGS = {
@@ -71,11 +69,8 @@ def _room(x: torch.Tensor, size: Sequence[int], *_: Any) -> torch.Tensor:
     return torch.empty((*x.shape[:2], *size), dtype=x.dtype, device=x.device, memory_format=order)
 
 
-def _eagerly(x: torch.Tensor, *arguments: Any) -> torch.Tensor:
-    """For a graph that PyTorch runs itself, such as a branch of `torch.cond`."""
-    with pytorch_threads():
-        result = resize(from_array(as_array(x)), *arguments)
-    return _room(x, *arguments).copy_(torch.from_numpy(result.numpy().copy()))
+def _eagerly(*arguments: Any) -> torch.Tensor:
+    return _room(*arguments).copy_(eagerly(resize, *arguments))
 
 
 def _keep(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:

@@ -9,12 +9,23 @@ from typing import Any
 
 import torch
 from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.utils._pytree import tree_map
 
-from wingrad.interop.tensors import is_served
+from wingrad.core.tensor import from_array
+from wingrad.interop.tensors import as_array, is_served
+from wingrad.interop.threads import pytorch_threads
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _KEYS = _COMPOSITE, torch._C.DispatchKey.Autograd
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {}
+
+
+def eagerly(lowering: Callable[..., Any], *arguments: Any) -> Any:
+    """The kernel of a substitute, for a graph that PyTorch runs, such as a branch of `cond`."""
+    ours = [from_array(as_array(x)) if isinstance(x, torch.Tensor) else x for x in arguments]
+    with pytorch_threads():
+        results = lowering(*ours)
+    return tree_map(lambda each: torch.from_numpy(each.numpy().copy()), results)
 
 
 def trace_as(operator: Any, substitute: Callable[..., Any]) -> None:

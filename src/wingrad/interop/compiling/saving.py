@@ -52,7 +52,7 @@ def is_only_saved(node: Node) -> bool:
 
 
 def _is_backward(node: Node) -> bool:
-    return node.op == "call_function" and node.meta.get("partitioner_tag") == "is_backward"
+    return bool(node.op == "call_function" and node.meta.get("partitioner_tag") == "is_backward")
 
 
 def _is_computation(node: Node) -> bool:

@@ -88,9 +88,9 @@ class Schedule:
         inputs.clear()
         for run, operands, outputs, dying in self._steps:
             results = run([*map(values.__getitem__, operands)], sizes)
-            for slot, result in zip(outputs, results, strict=True):
-                values[slot] = result
-            results = result = None
+            for at, slot in enumerate(outputs):
+                values[slot] = results[at]
+            del results  # the slots alone keep values alive
             for slot in dying:
                 values[slot] = None
         return [*map(values.__getitem__, self._outputs)]

@@ -123,7 +123,7 @@ class Segment:
     def _view(self, inputs: list[Any], at: int) -> Array:
         """The same memory comes again and again, so its array is kept. That does not own it."""
         tensor = inputs[at]
-        place = tensor.const_data_ptr(), tensor.shape, tensor.stride(), tensor.is_neg()
+        place: Any = tensor.const_data_ptr(), tensor.shape, tensor.stride(), tensor.is_neg()
         if (known := self._views[at])[0] != place:
             if not place[0] or place[-1]:  # zeros without memory, or a lazy negation
                 tensor = inputs[at] = torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor)

@@ -24,7 +24,7 @@ from torch.utils._pytree import (
 
 from wingrad.core.op import Array
 from wingrad.errors import GraphError, WingradError
-from wingrad.interop.aten.nodes import _call_of, _translated, example_of
+from wingrad.interop.aten.nodes import call_of, example_of
 from wingrad.interop.aten.registry import LOWERINGS, aten
 from wingrad.interop.converting.assumptions import guards_of
 from wingrad.interop.converting.body import Body, Slot, Step
@@ -33,7 +33,6 @@ from wingrad.interop.converting.decomposing import LAYER, Decomposed, operands_o
 from wingrad.interop.converting.exporting import REMEDY, Exported
 from wingrad.interop.converting.mirroring import array_of
 from wingrad.interop.converting.signature import Outputs
-from wingrad.interop.tensors import dtype_of
 
 _SYNONYMS = {aten._unsafe_view.default: aten.view.default}
 _WITH_STATISTICS = aten.batch_norm.default, aten.instance_norm.default
@@ -148,13 +147,10 @@ class _Translator:
 
     def _arguments(self, node: Node, slots: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """As `nodes.lower` would pass them."""
-        args, named = _call_of(node)
-        kwargs = {name: _translated(each, slots.__getitem__) for name, each in named}
-        if "dtype" in kwargs and isinstance(example := example_of(node), torch.Tensor):
-            kwargs["dtype"] = dtype_of(example.dtype)
+        args, kwargs = call_of(node, slots.__getitem__)
         if node.target in LOWERINGS and LOWERINGS[node.target].takes_node:
             kwargs["node"] = Sketch.of(node)
-        return _translated(args, slots.__getitem__), kwargs
+        return args, kwargs
 
     def _complaint(self) -> str:
         lines = []
