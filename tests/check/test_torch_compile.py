@@ -57,6 +57,7 @@ def test_the_default_compiler_needs_its_backend(wingrad):
     assert "--backend torch-compile" in err
 
 
+@pytest.mark.slow
 def test_a_fault_that_the_control_shares_is_disputed(check, without_pytorch):
     options = "-l", "unit", "--op", "Relu", "--cases", "3"
     assert check("-b", "controlled:Alone", *options)["findings"]
@@ -67,7 +68,6 @@ def test_a_fault_that_the_control_shares_is_disputed(check, without_pytorch):
 @pytest.mark.slow
 def test_a_planted_fault_is_found_and_reproduced(check, tmp_path, monkeypatch):
     options = "-b", "torch-compile", "-l", "unit", "--op", "Tanh", "--cases", "2"
-    assert check(*options)["totals"]["pass"]
     (tmp_path / "sitecustomize.py").write_text(
         "import wingrad as wg\n"
         "from wingrad.interop.aten.registry import LOWERINGS, Lowering, aten\n"

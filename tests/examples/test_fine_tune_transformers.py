@@ -6,16 +6,21 @@ import numpy as np
 import pytest
 import torch
 
-transformers = pytest.importorskip("transformers")
 pytestmark = pytest.mark.slow
 
 CLUES, WORDS = ["dull", "fine"], [f"w{number}" for number in range(30)]
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
+def transformers(monkeypatch):
+    monkeypatch.setitem(sys.modules, "kernels", None)  # or it would import tests/kernels
+    monkeypatch.setenv("USE_HUB_KERNELS", "0")
+    return pytest.importorskip("transformers")
+
+
+@pytest.fixture
+def folder(tmp_path, transformers):
     """A tiny BERT, and sentences of random words, of which one gives the class."""
-    monkeypatch.setitem(sys.modules, "kernels", None)  # or transformers imports tests/kernels
     random = np.random.default_rng(0)
     for clue in CLUES:
         rows = [[clue, *random.choice(WORDS, random.integers(2, 12))] for _ in range(200)]
@@ -39,7 +44,7 @@ def test_the_telling_word_is_learnt(folder, monkeypatch, capsys):
     assert capsys.readouterr().out.endswith("test accuracy 100.00%\n")
 
 
-def test_the_trainer_of_transformers_saves_a_checkpoint_that_loads(folder):
+def test_the_trainer_of_transformers_saves_a_checkpoint_that_loads(folder, transformers):
     pytest.importorskip("accelerate")
     from interop.compiling import labels_of
 
@@ -47,9 +52,9 @@ def test_the_trainer_of_transformers_saves_a_checkpoint_that_loads(folder):
     model, tokenizer = load(folder), transformers.AutoTokenizer.from_pretrained(folder)
     texts = [(folder / clue).read_text().splitlines()[:16] for clue in CLUES]
     data = [{**tokenizer(text), "label": label} for label in (0, 1) for text in texts[label]]
-    arguments = transformers.TrainingArguments(
-        folder / "run", max_steps=4, use_cpu=True, torch_compile_backend="wingrad"
-    )
+    arguments = transformers.TrainingArguments(folder / "run", max_steps=4, use_cpu=True)
+    # Its torch_compile_backend= takes only the names that accelerate lists.
+    model.compile(backend="wingrad")
     before = model.classifier.weight.detach().clone()
     trainer = transformers.Trainer(model, arguments, train_dataset=data, processing_class=tokenizer)
     _, labels = labels_of(trainer.train)

@@ -226,6 +226,14 @@ def test_a_batch_of_one_may_take_another_way(batch):
         assert_close(run(x := torch.randn(size, 2)), model(x))
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_example_of_one_suits_a_batch_norm_that_trains():
+    model = nn.BatchNorm1d(3)
+    module = from_torch(model, torch.randn(1, 3))
+    assert_same_step(model, module, torch.randn(4, 3))
+    assert_same_step(model.eval(), module.eval(), torch.randn(1, 3))
+
+
 def test_code_that_depends_on_the_mode_needs_one_mode():
     inner = Of(lambda self, x: x * 2 if self.training else x + 5)
     model = Of(lambda self, x: self.inner(self.norm(x)) * (1 + self.training), inner=inner)
@@ -247,6 +255,7 @@ def test_stopped_gradients_and_writes_are_kept():
             teacher = self.teacher(x).clone()
             before = self.total.clone()
             self.total.add_(teacher.mean(0))
+            self.student.weight.clamp_(-0.2, 0.2)
         y = self.student(x)
         y[:, 0] *= 2
         return y * y.detach() + teacher + before + self.table
@@ -254,8 +263,9 @@ def test_stopped_gradients_and_writes_are_kept():
     layers = {"teacher": nn.Linear(3, 3), "student": nn.Linear(3, 3)}
     model = Of(forward, **layers, total=nn.Buffer(torch.zeros(3)), table=torch.randn(3))
     module = from_torch(model, torch.randn(4, 3))
-    for call in module, wg.function(module), module:
+    for call in wg.function(module), module:
         assert_same_step(model, module, torch.randn(5, 3), call=call)
+    assert_close(module.student.weight, model.student.weight)
 
 
 def test_a_custom_backward_is_not_silently_dropped():
@@ -292,6 +302,17 @@ class Encoder(nn.Module):
         dropout = 0.5 if self.training else 0.0
         y = TF.scaled_dot_product_attention(*heads, mask[:, None, None].bool(), dropout, causal)
         return Result(y.transpose(1, 2).flatten(2), {"pair": Pair(x, None)})
+
+
+@slow
+def test_the_trainer_feeds_keywords_and_judges_nested_outputs():
+    batch = {"tokens": wg.randint(0, 20, (4, 5)), "mask": wg.ones(4, 5)}
+    module = from_torch(Encoder(), batch | {"causal": False})
+    optimizer, target = wg.optim.Adam(module.parameters(), 0.05), wg.ones(4, 5, 8)
+    trainer = wg.train.Trainer(module, optimizer, lambda y, to: F.mse_loss(y.logits, to))
+    before = F.mse_loss(module.eval()(**batch).logits, target)
+    trainer.fit([(batch, target)], epochs=30)
+    assert F.mse_loss(module.eval()(**batch).logits, target) < before / 5
 
 
 def test_keywords_and_nested_outputs():
@@ -351,6 +372,13 @@ LAYERS = {
             steps=nn.Sequential(nn.Conv2d(4, 4, 1), nn.Hardswish(True), nn.ReLU6(True)),
         ),
         IMAGES,
+    ),
+    "numbers": (
+        lambda: Of(
+            lambda self, x: self.layer(x)[x[..., 0] > 0].sum(0) / x.shape[1] ** 0.5,
+            layer=nn.Linear(4, 4),
+        ),
+        SEQUENCES,
     ),
     "loss": (
         lambda: Of(

@@ -258,15 +258,15 @@ def _recurrent(
     is_plain = lengths is None and len(state) in (0, 1 + (kind == "LSTM")) and not attrs
     _require(is_plain and resets_late, f"such {kind}")
     b = w.new_zeros(len(w), 2 * w.shape[1]) if b is None else b
-    layer = getattr(torch.nn, kind)(x.shape[2], size, bidirectional=len(w) == 2, dtype=x.dtype)
     arrays = [each for side in range(len(w)) for each in (w[side], r[side], *b[side].chunk(2))]
     gates = [each.unflatten(0, (-1, size))[order].flatten(0, 1) for each in arrays]
-    weights = dict(zip(dict(layer.named_parameters()), gates, strict=True))
-    start = (state if kind == "LSTM" else state[0]) if state else None
+    state = state or (x.new_zeros(len(w), x.shape[1], size),) * 2
+    layer = {"RNN": torch.rnn_tanh, "GRU": torch.gru, "LSTM": torch.lstm}[kind]
+    settings = True, 1, 0.0, True, len(w) == 2, False  # biases, one layer, no dropout, steps first
     flipped = [0] * (direction == "reverse")
-    y, last = torch.func.functional_call(layer, weights, (x.flip(flipped), start))
+    y, *last = layer(x.flip(flipped), state if kind == "LSTM" else state[0], gates, *settings)
     y = y.flip(flipped)
-    return y.unflatten(2, (-1, size)).transpose(1, 2), *(last if kind == "LSTM" else [last])
+    return y.unflatten(2, (-1, size)).transpose(1, 2), *last
 
 
 def _grid_sample(x: Any, grid: Any, *, mode: str = "linear", **attrs: Any) -> Any:

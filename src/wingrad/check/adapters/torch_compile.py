@@ -14,7 +14,7 @@ from wingrad.check.adapters.pytorch import PyTorch
 _READS = ("tolist", "item", "__bool__", "__float__", "__index__", "__int__")
 
 
-class _Reads(TorchFunctionMode):
+class _Reads(TorchFunctionMode):  # type: ignore[misc]
     """Notes whether Python takes a setting from a tensor that is no constant."""
 
     def __init__(self, constants: Any) -> None:

@@ -1,4 +1,4 @@
-"""One trace of a model, as a list of calls to lowerings. It holds nothing of PyTorch's."""
+"""One trace of a model, as a list of calls to lowerings."""
 
 from __future__ import annotations
 

@@ -39,6 +39,11 @@ def _item(x: Tensor) -> Any:
     return x.item()
 
 
+def with_gradient_of(old: Tensor, new: Tensor) -> Tensor:
+    """A parameter that the model has written to, as by a clamp, is still that parameter."""
+    return new.detach() + (old - old.detach())
+
+
 def _choose(condition: bool, first: Any, second: Any) -> Any:
     return first if condition else second
 
@@ -60,7 +65,7 @@ _NUMBERS: dict[Any, Callable[..., Any]] = {
     torch.sym_min: partial(deferred, min),
     torch.sym_not: operator.not_,
     torch.sym_sum: sum,
-    torch._sym_sqrt: math.sqrt,  # type: ignore[attr-defined]
+    torch._sym_sqrt: math.sqrt,
 }
 
 
@@ -105,7 +110,7 @@ def function_of(target: Any, operands: list[Any]) -> Callable[..., Any] | None:
         return _NUMBERS[target]
     if getattr(target, "__module__", None) in ("_operator", "builtins", "math"):
         is_whole = all(isinstance(each, int | torch.SymInt) for each in operands)
-        return target if target in _ON_DIMS and is_whole else partial(_on_numbers, target)  # type: ignore[no-any-return]
+        return target if target in _ON_DIMS and is_whole else partial(_on_numbers, target)
     if target in LAYERS:
         return LAYERS[target]
     return Lowered(str(target)) if target in LOWERINGS else None
@@ -117,7 +122,7 @@ def rehearse(step: Step, operands: Mapping[Any, Any], example: Any) -> None:
 
     def stand_in(fake: Any) -> Any:
         if not isinstance(fake, torch.Tensor):
-            return hint(fake) if isinstance(fake, torch.SymInt) else getattr(fake.node, "hint", 1)
+            return hint(fake) if isinstance(fake, torch.SymInt) else fake.node.hint or 1
         spec = Spec(tuple(map(hint, fake.shape)), dtype_of(fake.dtype))
         return builder.add(Input(builder.origin("input"), spec, "argument"))[0]
 

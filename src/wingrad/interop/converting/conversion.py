@@ -12,7 +12,6 @@ from __future__ import annotations
 import inspect
 import warnings
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -60,43 +59,41 @@ class _Conversion:
         """Add bodies for any batch. PyTorch often traces a batch of one in another way."""
         batch = next((x.shape[0] for x in _tensors(inputs) if x.ndim), 0)
         if batch == 1:
-            with suppress(GraphError):
-                self._add(_with_batch(inputs, 1, 2))
-        if not self._serves(inputs):
-            self.failures = self._add(inputs)
-        if batch > 1 and self._has_free_batch() and not self._serves(_with_batch(inputs, batch, 1)):
-            with suppress(GraphError):
-                self._add(_with_batch(inputs, batch, 1))
+            self._add(_with_batch(inputs, 1, 2))
+        errors = self._add(inputs)
+        # A batch norm may refuse to train on the example, and yet on no larger batch.
+        for mode, error in errors.items():
+            if not any(body.serves(self._both[mode]) for body in self.bodies):
+                if mode == self._model.training:
+                    raise error
+                self.failures[mode] = str(error)
+        if batch > 1 and self._has_free_batch():
+            self._add(_with_batch(inputs, batch, 1))
 
     def _has_free_batch(self) -> bool:
         return any(isinstance(size, str) for x in self.bodies[0].ports for size in x.shape[:1])
 
-    def _serves(self, inputs: Inputs) -> bool:
-        """Whether some body does, in each mode."""
+    def _serves(self, inputs: Inputs, modes: Modes) -> bool:
         shapes = [tuple(x.shape) for x in _tensors(inputs)]
-        fitting = [body for body in self.bodies if body.guards.fault(shapes) is None]
-        wanted = [modes for mode, modes in self._both.items() if mode not in self.failures]
-        return all(any(body.serves(modes) for body in fitting) for modes in (self._given, *wanted))
+        return any(body.serves(modes) and not body.guards.fault(shapes) for body in self.bodies)
 
-    def _add(self, inputs: Inputs) -> dict[bool, str]:
-        """Only the mode that the model is in must succeed. Returns the other's error."""
-        found, failures, present = {}, {}, self._model.training
-        for mode in (present, not present):
-            try:
-                found[mode] = self._body(inputs, self._both[mode])
-            except GraphError as error:
-                if mode == present:
-                    raise
-                failures[mode] = str(error)
-        bodies = [*found.values()]
-        if not failures:
+    def _add(self, inputs: Inputs) -> dict[bool, GraphError]:
+        """Trace each mode in which no body takes these inputs yet. Returns the errors."""
+        found, errors = {}, {}
+        for mode, modes in self._both.items():
+            if mode not in self.failures and not self._serves(inputs, modes):
+                try:
+                    found[mode] = self._body(inputs, modes)
+                except GraphError as error:
+                    errors[mode] = error
+        if len(found) == 2:
             layers = self._model.named_modules()
-            leaves = {name for name, layer in layers if not any(layer.children())}
-            bodies = [*joined(found[False], found[True], leaves)]
-        if not any(body.serves(self._given) for body in bodies):
-            bodies.append(self._body(inputs, self._given))
-        self.bodies += bodies
-        return failures
+            leaves = {name for name, layer in layers if not any(True for _ in layer.children())}
+            found[False], found[True] = joined(found[False], found[True], leaves)
+        self.bodies += found.values()
+        if self._model.training in found and not self._serves(inputs, self._given):
+            self.bodies.append(self._body(inputs, self._given))
+        return errors
 
     def _body(self, inputs: Inputs, modes: Modes) -> Body:
         with preserved(self._model), with_free_sizes():

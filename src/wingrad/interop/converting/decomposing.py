@@ -24,15 +24,17 @@ from wingrad.interop.converting.exporting import REMEDY, Exported
 
 _higher_order = torch.ops.higher_order
 _library = torch.library.Library("wingrad", "FRAGMENT")
-_library.define("layer(Tensor[] tensors, SymInt[] sizes, float[] numbers) -> Tensor[]")
+_library.define("layer(Tensor[] tensors, Scalar[] numbers) -> Tensor[]")
 LAYER = torch.ops.wingrad.layer.default
 
 _results: ContextVar[list[torch.Tensor]] = ContextVar("results")  # of the layer being traced
 
 
-@torch.library.register_fake(LAYER, lib=_library)
 def _fake_layer(*_: Any) -> list[torch.Tensor]:
     return [each.new_empty_strided(each.shape, each.stride()) for each in _results.get()]
+
+
+torch.library.register_fake(LAYER, _fake_layer, lib=_library)
 
 
 class Origin(NamedTuple):
@@ -68,7 +70,7 @@ def decompose(exported: Exported) -> Decomposed:
         raise GraphError(f"PyTorch cannot decompose the model: {cause}; {REMEDY}") from error
 
 
-class _Retracer(Interpreter):
+class _Retracer(Interpreter):  # type: ignore[misc]
     def __init__(
         self, module: GraphModule, buffers: Any, counters: set[str], has_gradient: bool
     ) -> None:
@@ -77,7 +79,7 @@ class _Retracer(Interpreter):
 
     def run_node(self, node: Node) -> Any:
         result = self._result_of(node) if node.op == "call_function" else super().run_node(node)
-        graph: Graph = get_proxy_mode().tracer.graph  # type: ignore[union-attr]
+        graph: Graph = get_proxy_mode().tracer.graph
         for new in reversed(graph.nodes):
             if "origin" in new.meta:
                 break
@@ -128,7 +130,7 @@ def pure_form(node: Node) -> Any:
     if not (isinstance(target, OpOverload) and target._opname.endswith("_")):
         return target
     packet = getattr(aten, target._opname.removesuffix("_"), None)
-    pure = getattr(packet, target._overloadname, None)
+    pure: Any = getattr(packet, target._overloadname, None)
     if pure in LAYERS:
         return pure
     # With mixed types, the pure form's result may be a wider one.
@@ -154,5 +156,5 @@ def _stays_whole(node: Node, target: Any) -> bool:
 
 def operands_of(node: Node) -> list[list[Node]]:
     """The nodes that a whole layer reads, in the order of `LAYER`'s arguments."""
-    kinds = torch.Tensor, torch.SymInt, torch.SymFloat
+    kinds = torch.Tensor, (torch.SymInt, torch.SymFloat, torch.SymBool)
     return [[n for n in node.all_input_nodes if isinstance(example_of(n), kind)] for kind in kinds]

@@ -81,7 +81,7 @@ def with_free_sizes() -> Iterator[None]:
         # The graph shows where the model turns gradients off only if they are on around it.
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
-        stack.enter_context(shape_config.patch(backed_size_oblivious=True))  # type: ignore[attr-defined]
+        stack.enter_context(shape_config.patch(backed_size_oblivious=True))
         kernels: dict[Any, Any] = dict.fromkeys(RECURRENT, _shaped_like)
         kernels |= {each: partial(_convolved, each) for each in _CONVOLUTIONS}
         for operator, kernel in kernels.items():
@@ -96,7 +96,7 @@ def _convolved(operator: Any, x: torch.Tensor, weight: torch.Tensor, *settings: 
     groups = settings[4] if settings[4:] else 1
     torch._check(x.shape[1 - weight.ndim] == weight.shape[1] * groups)
     fake_mode = detect_fake_mode([x, weight])
-    with fake_mode.shape_env.suppress_guards() if fake_mode else nullcontext():  # type: ignore[union-attr]
+    with fake_mode.shape_env.suppress_guards() if fake_mode else nullcontext():
         return operator._op_dk(_KEYS[0], x, weight, *settings)
 
 
@@ -125,10 +125,11 @@ def _watching_modes() -> Iterator[set[int]]:
 
 
 def _custom_functions(outputs: Any) -> Iterator[str]:
-    pending, seen = [getattr(y, "grad_fn", None) for y in tree_leaves(outputs)], {None}
+    pending: list[Any] = [getattr(y, "grad_fn", None) for y in tree_leaves(outputs)]
+    seen: set[Any] = {None}
     while pending:
         if (step := pending.pop()) not in seen:
             seen.add(step)
             pending += [earlier for earlier, _ in step.next_functions]
             if isinstance(step, torch.autograd.function.BackwardCFunction):
-                yield step._forward_cls.__name__  # type: ignore[attr-defined]
+                yield step._forward_cls.__name__

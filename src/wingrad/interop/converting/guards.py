@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 
+import torch
+
 from wingrad.core.dim import deferred, is_assuming, known
 from wingrad.core.spec import Shape
 from wingrad.errors import GraphError
@@ -65,7 +67,7 @@ def _names(condition: str) -> set[str]:
 
 def _holds(condition: str, sizes: dict[str, int]) -> bool:
     try:
-        return bool(eval(condition, {"math": math}, sizes))
+        return bool(eval(condition, {"math": math, "torch": torch}, sizes))
     except ZeroDivisionError:
         return False
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from wingrad.core.op import Array
@@ -32,7 +33,7 @@ def array_of(tensor: torch.Tensor, name: str) -> Array:
         dtype_of(tensor.dtype)
     except DTypeError as error:
         raise DTypeError(f"{error}, which {name} is; convert model.float()") from None
-    return tensor.numpy(force=True).copy()
+    return np.array(tensor.numpy(force=True), order="C")
 
 
 def mirror(model: torch.nn.Module, root: Layer) -> None:

@@ -87,7 +87,7 @@ def filled(outputs: Any, values: Mapping[Any, Any]) -> Any:
 
 
 @dataclass(init=False, repr=False, eq=False)  # so that traces and exports look inside
-class Outputs:
+class Outputs(Mapping[str, Any]):
     """For a dataclass of results, such as transformers': `y.logits`, `y["logits"]`, `y[0]`."""
 
     def __init__(self, fields: Mapping[str, Any]) -> None:
@@ -104,15 +104,6 @@ class Outputs:
 
     def __len__(self) -> int:
         return len(vars(self))
-
-    def keys(self) -> Any:
-        return vars(self).keys()
-
-    def values(self) -> Any:
-        return vars(self).values()
-
-    def items(self) -> Any:
-        return vars(self).items()
 
     def __repr__(self) -> str:
         return f"Outputs({', '.join(f'{name}={value!r}' for name, value in self.items())})"

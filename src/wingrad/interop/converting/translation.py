@@ -28,7 +28,7 @@ from wingrad.interop.aten.nodes import call_of, example_of
 from wingrad.interop.aten.registry import LOWERINGS, aten
 from wingrad.interop.converting.assumptions import guards_of
 from wingrad.interop.converting.body import Body, Slot, Step
-from wingrad.interop.converting.calls import Sketch, function_of, rehearse
+from wingrad.interop.converting.calls import Sketch, function_of, rehearse, with_gradient_of
 from wingrad.interop.converting.decomposing import LAYER, Decomposed, operands_of, pure_form
 from wingrad.interop.converting.exporting import REMEDY, Exported
 from wingrad.interop.converting.mirroring import array_of
@@ -62,7 +62,8 @@ class _Translator:
     def body(self) -> Body:
         graph, inputs = self._module.graph, self._take_inputs()
         writes = graph.find_nodes(op="call_function", target=aten.copy_.default)
-        steps = []
+        steps, parameters = [], self._exported.program.graph_signature.parameters
+        olds = {node.args[1]: self._slots[node.args[0]] for node in writes}
         for node in _needed(graph.nodes, writes):
             if node.op == "get_attr":
                 self._slots[node] = self._constant(getattr(self._module, str(node.target)))
@@ -71,6 +72,10 @@ class _Translator:
             elif node.op == "call_function" and node not in writes:
                 self._slots[node] = Slot(next(self._numbers))
                 steps += self._steps_for(node)
+            if node in olds and olds[node].key in parameters:
+                args, key = (olds[node], self._slots[node]), next(self._numbers)
+                steps.append(Step("a write", with_gradient_of, args, {}, None, True, key))
+                self._slots[node] = Slot(key)
         updates = [map_arg(node.args[:2], self._slots.__getitem__) for node in writes]
         if any(target.key in self._constants for target, _ in updates):
             raise GraphError("the model writes to a tensor that is no buffer; register it as one")
@@ -136,7 +141,7 @@ class _Translator:
             if isinstance(target, torch._ops.OpOverload) and not is_number:
                 fakes = {self._slots[each].key: example_of(each) for each in node.all_input_nodes}
                 rehearse(step, fakes, example)
-        except WingradError as error:
+        except (WingradError, TypeError) as error:
             self._lacking[f"{target} ({error})"][layer] = None
             return []
         if target is aten.batch_norm.default:
@@ -164,7 +169,7 @@ class _Translator:
 
 def _source_of(node: Node) -> Node:
     """The node that says what this one computes."""
-    return node.meta["origin"].node if node.target is LAYER else node  # type: ignore[no-any-return]
+    return node.meta["origin"].node if node.target is LAYER else node
 
 
 def _original_of(node: Node) -> Node | None:
