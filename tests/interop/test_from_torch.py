@@ -325,6 +325,8 @@ def test_keywords_and_nested_outputs():
         assert y[0] is y["logits"] is y.logits
         assert_close(y.extras["pair"].first, expected.extras["pair"].first)
     assert not wg.equal(module.train()(tokens, mask).logits, module(tokens, mask).logits)
+    module.training = False  # its own attention, while its layers still train
+    assert_close(module(tokens, mask).logits, expected.logits)
     with pytest.raises(wg.ArgumentError, match="converted for causal=False, not True"):
         module(tokens, mask, True)
     with pytest.raises(wg.ShapeError, match=r"must be tokens.shape\[1\]"):

@@ -21,6 +21,7 @@ from wingrad.interop.aten.registry import aten
 from wingrad.interop.converting.body import Modes
 
 REMEDY = 'keep the model in PyTorch with torch.compile(model, backend="wingrad")'
+_ATTENTION = aten.scaled_dot_product_attention.default
 _CONVOLUTIONS = aten.conv1d.default, aten.conv2d.default, aten.conv3d.default
 _KEYS = torch._C.DispatchKey.CompositeImplicitAutograd, torch._C.DispatchKey.Autograd
 
@@ -76,7 +77,7 @@ def preserved(model: torch.nn.Module) -> Iterator[None]:
 
 @contextmanager
 def with_free_sizes() -> Iterator[None]:
-    """While tracing, neither a size of 1 nor a recurrent layer's loop fixes a size."""
+    """While tracing, no size is fixed by being 1, by a recurrent loop or by a choice of strides."""
     with ExitStack() as stack:
         # The graph shows where the model turns gradients off only if they are on around it.
         stack.enter_context(torch.inference_mode(False))
@@ -84,11 +85,18 @@ def with_free_sizes() -> Iterator[None]:
         stack.enter_context(shape_config.patch(backed_size_oblivious=True))
         kernels: dict[Any, Any] = dict.fromkeys(RECURRENT, _shaped_like)
         kernels |= {each: partial(_convolved, each) for each in _CONVOLUTIONS}
+        kernels[_ATTENTION] = _attended
         for operator, kernel in kernels.items():
             stack.callback(operator._dispatch_cache.clear)
             stack.enter_context(patch.dict(operator.py_kernels, dict.fromkeys(_KEYS, kernel)))
             operator._dispatch_cache.clear()
         yield
+
+
+def _attended(*args: Any, **kwargs: Any) -> Any:
+    """As without dropout, which would give other strides, and so the two modes other graphs."""
+    args = (*args[:4], 0.0, *args[5:]) if args[4:] else args
+    return _ATTENTION._op_dk(_KEYS[0], *args, **kwargs)
 
 
 def _convolved(operator: Any, x: torch.Tensor, weight: torch.Tensor, *settings: Any) -> Any:
