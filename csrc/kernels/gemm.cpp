@@ -8,9 +8,8 @@ namespace wingrad::WG_ISA {
 namespace {
 
 constexpr Index kFewRows = 2 * kRows, kMostWaitingRows = 160, kStreams = min(16, kPanel);
-// B is packed as a whole if three blocks of rows would otherwise each pack it, and it is not huge.
-constexpr Index kLeastSharingRows = 2 * BalancedRows::kMostRows + 1, kMostPackedFloats = 1 << 22;
-constexpr Index kLeastSearched = 1 << 22;  // multiplications that repay a look for blank rows
+constexpr Index kMostPackedFloats = 1 << 22;  // of a B that is packed as a whole
+constexpr Index kLeastSearched = 1 << 22;     // multiplications that repay a look for blank rows
 
 struct Gemm {
   Factor a, b;  // of the first matrices
@@ -178,7 +177,9 @@ void multiply(Gemm gemm, bool may_pair) {
   const bool shares_b = (c.batch == 1 || !gemm.b_stride[0]) && (c.height == 1 || !gemm.b_stride[1]);
   gemm.pairs = !gemm.rounds && may_pair && shares_b &&
                pairing_pays(BalancedRows::grid(c.width, c.channels, matrices), depth, false);
-  const bool packs = shares_b && matrices * c.width >= kLeastSharingRows && depth > kStreams &&
+  // Several blocks of rows would otherwise each pack B.
+  const Index block = gemm.pairs ? BalancedRows::kMostRows : Destination::kMostRows;
+  const bool packs = shares_b && matrices * c.width > block && depth > kStreams &&
                      depth * c.channels <= kMostPackedFloats;
   if (!packs) return multiply_blocks(gemm);
   const PackedFactor packed(gemm.b, gemm.pairs);

@@ -19,6 +19,7 @@ from torch.fx import Node
 
 from wingrad.interop.aten.nodes import example_of, is_view, tensors_in
 from wingrad.interop.aten.registry import LOWERINGS, aten
+from wingrad.interop.aten.stand_ins import normalized
 from wingrad.interop.aten.symbols import Symbols
 from wingrad.interop.tensors import hint, is_served
 
@@ -78,6 +79,15 @@ def why_not_lowered(node: Node) -> str | None:
 def _bytes_of(node: Node) -> int:
     tensors = filter(is_served, tensors_in(example_of(node)))
     return sum(prod(map(hint, each.shape)) * each.element_size() for each in tensors)
+
+
+def _starts_a_layer(node: Node) -> bool:
+    """A cut here keeps a product with the ops that follow it, and with its recomputed input."""
+    if node.target is normalized:
+        relus = [user for user in node.users if user.target is aten.relu.default]
+        return any(user.target in _PRODUCTS for relu in relus for user in relu.users)
+    relus = [value for value in node.all_input_nodes if value.target is aten.relu.default]
+    return node.target in _PRODUCTS and all(relu.args[0].target is not normalized for relu in relus)
 
 
 @dataclass(eq=False)
@@ -180,8 +190,7 @@ class _Cutter:
         return self._turns.setdefault(node, 0)
 
     def _take(self, node: Node) -> None:
-        # To cut before a product keeps each one together with the ops that follow it.
-        is_full = node.target in _PRODUCTS and self.parts[-2].input_bytes > self._most_bytes
+        is_full = _starts_a_layer(node) and self.parts[-2].input_bytes > self._most_bytes
         if is_full or max([self._earliest, *map(self._turn_of, node.all_input_nodes)]) > self._open:
             self.parts.append(_Part())
         self.makers[node] = part = self.parts[-2]
