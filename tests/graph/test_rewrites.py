@@ -71,6 +71,15 @@ def test_zeros_are_padded_by_the_convolution(value, pads):
     assert rewritten(channels_last, ("n", "l", "s", 2), weights=[(3, 2, 3, 3)])["pad"] == pads
 
 
+@pytest.mark.parametrize("axis", [0, 2])
+def test_a_stack_is_made_in_the_order_in_which_it_is_read(axis):
+    def joined(*heads):
+        return wg.stack(heads, axis).permute(1, 3, 0, 2, 4).flatten(2)
+
+    found = rewritten(joined, *[("n", 2, "l", 4)] * 3)
+    assert (found["cat"], found["permute"]) == (1, 3)
+
+
 def repeated(x, axis, count, copies_first=False):
     spaced = x.unsqueeze(axis + 1 - copies_first)
     shape = list(spaced.shape)

@@ -63,6 +63,22 @@ def _transpose_last(match: Match) -> Value | None:
     return match.replace(PERMUTE, matrices, axes=swapping_last_two(match.spec.ndim))
 
 
+_MOST_STACKED = 4  # each piece takes nodes of its own
+_STACK = op(RESHAPE, op(CAT, axis=var("axis")).named("joined")).named("stack")
+
+
+def _stack_in_order(match: Match) -> Value | None:
+    """One copy in place of two, as for the gradient of a joint projection of attention's inputs."""
+    pieces, axis = match.joined.node.inputs, match.axis
+    shape = pieces[0].spec.shape
+    is_stack = match.stack.spec.shape == (*shape[:axis], len(pieces), *shape[axis:])
+    if not is_stack or pieces[_MOST_STACKED:] or any(piece.spec.shape != shape for piece in pieces):
+        return None
+    thin = [match.reshaped(piece, (*shape[:axis], 1, *shape[axis:])) for piece in pieces]
+    turned = [match.apply(PERMUTE, piece, axes=match.axes) for piece in thin]
+    return match.remake(match.root, match.apply(CAT, *turned, axis=match.axes.index(axis)))
+
+
 # Only a convolution pads with zeros. A max-pool's padding never wins, and a zero may.
 _PADDED = op(PAD, x, padding=var("padding"), mode="constant", value=0)
 _IMAGE = _PADDED | op(PERMUTE, _PADDED, axes=var("axes"))
@@ -95,3 +111,4 @@ ROWS = [
         (op(CONV, _IMAGE, var("weight"), var("bias")), _pad_in_convolution),
     )
 ]
+ROWS.append(Row(op(RESHAPE, op(PERMUTE, _STACK, axes=var("axes"))), _stack_in_order))
