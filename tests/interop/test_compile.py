@@ -265,15 +265,24 @@ def test_sizes_that_depend_on_data_and_branches_within_one_graph():
 
 
 @slow
-def test_a_float_that_follows_the_sizes_ends_up_in_pytorch(translations):
-    def function(x):
-        return (x.exp() * x.shape[0] ** -0.5).sin()
-
-    run = compiled(function, dynamic=True)
+@pytest.mark.parametrize(
+    "function, most",
+    [
+        (lambda x: (x.exp() * x.shape[0] ** -0.5).sin() + x.var(), 2),
+        (
+            lambda x: torch.add(x.exp(), x, alpha=1 / x.shape[0]).sin(),
+            2 * segment._MOST_VARIANTS + 4,
+        ),
+    ],
+    ids=["an operand", "a setting, which ends up in PyTorch"],
+)
+def test_a_float_that_follows_the_sizes(function, most, translations):
+    run, model = compiled(function, dynamic=True), Function(None)
     for size in range(2, 40):
-        x = torch.randn(size)
-        torch.testing.assert_close(run(x), function(x))
-    assert len(translations) <= segment._MOST_VARIANTS + 2
+        x = torch.randn(size, requires_grad=True)
+        results = step(run, model, x), step(function, model, x)
+        torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+    assert len(translations) <= most
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])

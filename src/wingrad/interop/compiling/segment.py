@@ -26,6 +26,7 @@ from wingrad.interop.compiling.cutting import Pass, Region
 from wingrad.interop.compiling.translation import (
     RefusedNodesError,
     Translation,
+    is_operand,
     is_particular,
     translate,
 )
@@ -66,6 +67,8 @@ class Segment:
         self._symbols = Symbols(examples, outer)
         self._numbers = [at for at, node in enumerate(region.inputs) if is_particular(node)]
         self._tensors = [at for at, each in enumerate(examples) if isinstance(each, torch.Tensor)]
+        self._operands = [at for at, node in enumerate(region.inputs) if is_operand(node)]
+        self._fed = sorted(self._tensors + self._operands)
         self._models: Models | None = None
         self._variants: list[tuple[Any, _Variant]] = []
         self._views: list[tuple[Any, Any]] = [(None, None)] * len(examples)
@@ -80,8 +83,8 @@ class Segment:
             model = self._models.find(inputs)
             weights = model.weights(inputs)
             variant, strides = self._variant_for(inputs, sizes, weights.positions)
-            kept = weights.arrays
-            arrays = [kept[at] if at in kept else self._view(inputs, at) for at in self._tensors]
+            ready = weights.arrays | {at: np.array(inputs[at], np.float32) for at in self._operands}
+            arrays = [ready[at] if at in ready else self._view(inputs, at) for at in self._fed]
             if variant.is_random:
                 arrays.append(torch.randint(2**62, (2,), device="cpu").numpy())
             run = model.executables.get(variant)

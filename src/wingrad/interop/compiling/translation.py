@@ -11,6 +11,7 @@ from torch.fx import Node
 
 from wingrad.core.collector import without_collections
 from wingrad.core.dim import Assumptions, Sizes
+from wingrad.core.dtype import float32
 from wingrad.core.mode import Recorder, grad_mode, recording
 from wingrad.core.op import Op
 from wingrad.core.spec import Spec
@@ -19,12 +20,14 @@ from wingrad.errors import GraphError, WingradError
 from wingrad.graph.ir import Constant, Input, Operation, Origin, Value, ancestors
 from wingrad.graph.ir import Node as ProgramNode
 from wingrad.graph.program import Program
-from wingrad.interop.aten.nodes import agrees, example_of, lower
-from wingrad.interop.aten.registry import decline
+from wingrad.interop.aten.nodes import agrees, example_of, lower, tensors_in
+from wingrad.interop.aten.registry import aten, decline
 from wingrad.interop.aten.symbols import Symbols
 from wingrad.interop.compiling.cutting import Region, is_size
 from wingrad.interop.tensors import dense_order, dtype_of
 from wingrad.ops.generator import STATE, default_generator
+
+_ARITHMETIC = (aten.add, aten.sub, aten.mul, aten.div)
 
 
 class RefusedNodesError(Exception):
@@ -33,7 +36,7 @@ class RefusedNodesError(Exception):
 
 
 class Translation(NamedTuple):
-    program: Program  # takes the region's tensors, and then a key if it draws random numbers
+    program: Program  # takes the region's tensors and operands, and then any key to draw from
     is_random: bool
     assumptions: Assumptions
     particular: set[Node]  # the nodes that hold only for certain sizes or numbers
@@ -100,6 +103,8 @@ def translate(
         if is_particular(node):
             values[node] = given
             particular.update(node.users)
+        elif is_operand(node):
+            values[node] = recorder.input(node.name, Spec((), float32), is_stable=False)
         else:
             values[node] = stand_in(example_of(node), node.name, position in weights)
     fed = [each._data for each in values.values() if isinstance(each, Tensor)]
@@ -141,9 +146,20 @@ def reason_of(error: Exception) -> str:
     return str(error) if isinstance(error, WingradError) else f"{type(error).__name__}: {error}"
 
 
+def is_operand(node: Node) -> bool:
+    """Whether it is a float, such as `1 / length`, that a program can take as a tensor."""
+    users = [user for user in node.users if tensors_in(example_of(user))]
+    return isinstance(example_of(node), torch.SymFloat) and all(
+        getattr(user.target, "overloadpacket", None) in _ARITHMETIC
+        and node not in (*user.args[2:], *user.kwargs.values())
+        and example_of(user).dtype is torch.float32
+        for user in users
+    )
+
+
 def is_particular(node: Node) -> bool:
-    """Whether it is an input that a program takes as a constant, such as a float."""
-    return not isinstance(example_of(node), torch.Tensor | torch.SymInt)
+    """Whether it is an input that a program takes as a constant, such as any other float."""
+    return not (isinstance(example_of(node), torch.Tensor | torch.SymInt) or is_operand(node))
 
 
 def _whole(node: Node) -> Node:
