@@ -1,5 +1,7 @@
 """The table within compiled graphs, where sizes are symbolic."""
 
+import sys
+
 import pytest
 import torch
 from interop.compiling import Function, check, compiled
@@ -89,11 +91,13 @@ def test_pytorch_can_run_the_operator_for_resizing(layout):
 def test_torchvisions_roi_align(is_aligned):
     ops = pytest.importorskip("torchvision.ops")
     boxes = torch.tensor([[0, 1, 2, 9.5, 7], [1, -3, 0.5, 4, 30], [1, 2, 2, 2.2, 2.1]])
-    model = Function(lambda _, x, boxes: ops.roi_align(x, boxes, (3, 2), 0.5, 2, is_aligned))
-    check(model, torch.randn(2, 3, 6, 7, requires_grad=True), boxes)
+    model = Function(lambda _, x, boxes, bins: ops.roi_align(x, boxes, bins, 0.5, 2, is_aligned))
+    x = torch.randn(2, 3, 6, 7, requires_grad=True)
+    check(model, x, boxes, (3, 2), run=compiled(model, dynamic=is_aligned))
 
 
-def test_the_grouped_product_of_transformers():
+def test_the_grouped_product_of_transformers(monkeypatch):
+    monkeypatch.setitem(sys.modules, "kernels", None)  # it would take our tests for that package
     pytest.importorskip("transformers.integrations.moe")
     model = Function(lambda _, *inputs: torch.ops.transformers.grouped_mm_fallback(*inputs))
     x, weights = (torch.randn(shape, requires_grad=True) for shape in ((50, 9), (4, 9, 21)))

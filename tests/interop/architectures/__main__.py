@@ -23,9 +23,9 @@ import torch
 import transformer_models
 import transformers
 from subjects import UnbuildableError, first_runnable
-from trials import trial
+from trials import MOST_RATIO, trial
 
-MOST_RATIO, LEAST_WHOLE = 10, 0.9
+LEAST_WHOLE = 0.9
 
 # For each group: its share of 60 architectures, its families, and the attempts to build one.
 GROUPS = {"timm": (20, pictures.timm_families, pictures.timm_attempts)}
@@ -69,13 +69,18 @@ def in_own_process(name, seed):
 def drawn(seed, count, outcome):
     """Names with outcomes. A family that cannot be built gives its place to the next one."""
     total = sum(share for share, *_ in GROUPS.values())
+    turns, orders = [], {}
     for group, (share, families, _) in GROUPS.items():
-        order, wanted = sorted(families()), -(-count * share // total)
-        random.Random(f"{seed} {group}").shuffle(order)
-        while wanted and order:
-            name = f"{group}/{order.pop()}"
+        wanted = -(-count * share // total)
+        turns += [(turn / wanted, group) for turn in range(wanted)]
+        orders[group] = sorted(families())
+        random.Random(f"{seed} {group}").shuffle(orders[group])
+    for _, group in sorted(turns):  # the groups take turns, so that a fault shows early
+        while orders[group]:
+            name = f"{group}/{orders[group].pop()}"
             yield name, (found := outcome(name))
-            wanted -= "skipped" not in found
+            if "skipped" not in found:
+                break
 
 
 def is_exact(outcome):

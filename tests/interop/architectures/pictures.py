@@ -93,7 +93,9 @@ def torchvision_attempts(task, family):
     name = _smallest(_members(task)[family], partial(_build, task))
     build = partial(_build, task, name)
     if task == "detection":
-        yield from _each_form(name, partial(build, **_DETECTION), _scenes, torch.nn.Module.train)
+        for sizes in {"min_size": 96, "max_size": 128}, {}:
+            detector = partial(build, **sizes, **_DETECTION)
+            yield from _each_form(name, detector, _scenes, torch.nn.Module.train)
     elif task == "video":
         for shape in (2, 3, 4, 32, 32), (2, 3, 16, 224, 224):
             yield from _each_form(name, build, _random(*shape))
@@ -105,8 +107,6 @@ def torchvision_attempts(task, family):
 
 # Few boxes, and quotas that take them all, so that the losses do not depend on a random choice.
 _DETECTION = {
-    "min_size": 96,
-    "max_size": 128,
     "rpn_batch_size_per_image": 10**6,
     "box_batch_size_per_image": 10**6,
     **{f"rpn_{at}_nms_top_n_{mode}": 8 for at in ("pre", "post") for mode in ("train", "test")},

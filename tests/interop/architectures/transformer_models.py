@@ -71,11 +71,11 @@ def families(kind):
 def _shrunk(settings, limits):
     """A configuration's dictionary, and those within it, with no number above its limit."""
     layers = next((settings[name] for name in _DEPTHS if name in settings), None)
-    small = {}
+    small, shortens = {}, "num_layers" in limits
     for name, value in settings.items():
-        if name in _BY_LAYER and "num_layers" in limits:
+        if shortens and name in _BY_LAYER:
             continue
-        if value is None and name in ("head_dim", "num_key_value_heads"):
+        if value is None and name in ("head_dim", "num_key_value_heads", "vocab_size"):
             value = limits.get(name)
         elif isinstance(value, dict):
             value = _shrunk(value, limits)
@@ -83,9 +83,9 @@ def _shrunk(settings, limits):
             value = min(value, _VOCABULARY - 1)
         elif type(value) is int:
             value = min(value, limits.get(name, value))
-        elif isinstance(value, list) and name in ("depths", "depth", "block_sizes"):
+        elif shortens and isinstance(value, list) and name in ("depths", "depth", "block_sizes"):
             value = [min(depth, 2) for depth in value]
-        elif isinstance(value, list) and len(value) == layers and "num_layers" in limits:
+        elif shortens and isinstance(value, list) and len(value) == layers:
             value = [value[0], next((each for each in value if each != value[0]), value[0])]
         small[name] = value
     heads, groups = (settings.get(f"num_{kind}_heads") for kind in ("attention", "key_value"))
@@ -143,6 +143,8 @@ def _attempt(kind, family, limits, choice):
         return (), {name: value for name, value in given.items() if name in taken}
 
     generates = kind != "encoder" and model.can_generate()
+    if generates and model.generation_config.bos_token_id is None:
+        model.generation_config.bos_token_id = 1
     return Subject(build.__name__, model, draw, generates=generates)
 
 

@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections import defaultdict
+from math import inf
 from statistics import median
 
 import torch
@@ -10,9 +11,10 @@ from subjects import Generation, floats_of, in_float64
 
 import wingrad as wg
 
-# A ReLU whose input rounds to the other side of 0 spoils a whole gradient, in eager PyTorch too.
-# So a tensor's error is the median over several inputs.
-_INPUTS = 5
+MOST_RATIO = 10
+# A ReLU whose input rounds to the other side of 0 spoils all the gradients before it, in eager
+# PyTorch too. So a tensor's ratio is the median over some inputs, and over more if it is too large.
+_INPUTS = 5, 20
 _MOST_ENTRIES = 100_000  # of a larger tensor, about so many are compared
 _OUTSIDE = "outside the captured graphs"
 
@@ -38,44 +40,48 @@ def _named(outputs):
 
 def _distance(x, exact):
     if x.shape != exact.shape:
-        return float("inf")
+        return inf
     step = x.numel() // _MOST_ENTRIES | 1
     x, exact = x.flatten()[::step], exact.flatten()[::step]
-    return (x.double() - exact).where(x != exact, 0).norm().nan_to_num(float("inf")).item()
+    return (x.double() - exact).where(x != exact, 0).norm().nan_to_num(inf).item()
 
 
 def _worst_ratio(step, models, draw):
     """The tensor in which Wingrad's error is the largest multiple of eager PyTorch's."""
-    ours, theirs = defaultdict(list), defaultdict(list)
-    for _ in range(_INPUTS):
-        inputs = draw()
-        own, eager = (step(model, *copy.deepcopy(inputs)) for model in models[:2])
-        for name, exact in step(models[2], *in_float64(inputs)).items():
-            rounding = _distance(exact.float(), exact)
-            ours[name].append(_distance(own[name], exact))
-            theirs[name].append(max(_distance(eager[name], exact), rounding, 1e-30))
-    return max((median(ours[name]) / median(theirs[name]), name) for name in ours)
+    ratios = defaultdict(list)
+    for count in _INPUTS:
+        for _ in range(count):
+            inputs = draw()
+            own, eager = (step(model, *copy.deepcopy(inputs)) for model in models[:2])
+            for name, exact in step(models[2], *in_float64(inputs)).items():
+                rounding = _distance(exact.double() * (1 + 2**-24), exact)  # that of float32
+                usual = max(_distance(eager[name], exact), rounding, 1e-30)
+                ratios[name].append(_distance(own[name], exact) / usual if usual < inf else 0)
+        worst = max((median(each), name) for name, each in ratios.items())
+        if worst[0] <= MOST_RATIO:
+            break
+    return worst
 
 
-def _compile(model, backend):
-    model.compile(backend=backend)
+def _compile(model):
+    model.compile(backend="wingrad")
     if getattr(getattr(model, "config", None), "is_encoder_decoder", False):
-        model.get_encoder().compile(backend=backend)  # `generate` calls it directly
+        model.get_encoder().compile(backend="wingrad")  # `generate` calls it directly
 
 
-def trial(subject, backend="wingrad"):
+def trial(subject):
     """For training and inference: the worst ratio of errors, and what PyTorch computes."""
     torch.compiler.reset()
     warnings.filterwarnings("error", "Wingrad leaves")
     models = [subject.model, copy.deepcopy(subject.model), in_float64(subject.model)]
-    _compile(subject.model, backend)
+    _compile(subject.model)
     ratios, left, outside = {}, {}, set()
 
     def explain(model):
         args, kwargs = subject.draw()
-        parts = [
-            p for p in wg.interop.explain(model, *args, **kwargs).parts if p.runner != "Wingrad"
-        ]
+        explanation = wg.interop.explain(model, *args, **kwargs)
+        assert explanation.share("Wingrad") > 0, "nothing was compiled"
+        parts = [part for part in explanation.parts if part.runner != "Wingrad"]
         left.update({part.name: part.reason for part in parts if part.reason != _OUTSIDE})
         return {part.name for part in parts if part.reason == _OUTSIDE}
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from functools import partial
+from math import inf
 from typing import Any
 
-from wingrad.core.dtype import DType, bool_
+from wingrad.core.dtype import DType, bool_, float32
 from wingrad.core.methods.arithmetic import Operand
 from wingrad.core.tensor import Tensor
 from wingrad.interop.aten.registry import aten, decline, lowers, overloads, prims
@@ -75,6 +76,16 @@ def rsub(x: Operand, other: Operand, alpha: Any = 1) -> Tensor:
 @lowers(aten.exp2.default)
 def exp2(x: Tensor) -> Tensor:
     return elementwise.pow(2.0, x)
+
+
+@lowers(aten.hypot.default)
+def hypot(a: Tensor, b: Tensor) -> Tensor:
+    """In float64, the squares of float32 neither overflow nor vanish."""
+    a, b = promote(a, b)
+    if a.dtype is not float32:
+        decline(f"hypot in {a.dtype.name}")
+    length = (a.double().square() + b.double().square()).sqrt().float()
+    return length.masked_fill(a.isinf() | b.isinf(), inf)
 
 
 @lowers(aten.fmax.default)

@@ -31,6 +31,11 @@ def addmm(addend: Tensor, a: Tensor, b: Tensor, *, beta: float, alpha: float) ->
     return product + (addend if beta == 1 else addend * beta)
 
 
+@lowers(aten.addbmm.default)
+def addbmm(addend: Tensor, a: Tensor, b: Tensor, *, beta: float, alpha: float) -> Tensor:
+    return addmm(addend, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta=beta, alpha=alpha)
+
+
 def _geometry(rank: int, stride: Shape, padding: Shape, dilation: Shape, groups: int) -> Geometry:
     return Geometry(
         size_per_axis("stride", stride, rank),

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
-from wingrad.core.dim import known
+from wingrad.core.dim import suppose
 from wingrad.core.dtype import DType, int32, int64
 from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
+from wingrad.interop.aten.gradients import pulled_back
 from wingrad.interop.aten.registry import aten, decline, lowers, overloads
 from wingrad.ops import reductions, scans, sorting
 from wingrad.ops.elementwise import where
 
 _MOST_BOUNDARIES = 256  # beyond these, PyTorch's bisection beats comparing with each
+_MOST_DIFFERENCES = 1 << 24  # they may all be in memory at once
 
 for _name in ("all", "amax", "amin", "any", "argmax", "argmin", "logsumexp", "max", "min"):
     lowers(*overloads(_name, "default", "dim", "dims"))(getattr(reductions, _name))
@@ -30,6 +33,19 @@ lowers(aten.topk.default)(sorting.topk)
 @lowers(aten.var_mean.correction)
 def var_mean(x: Tensor, dims: Shape | None, *, correction: float | None, keepdim: bool) -> Any:
     return x.var(dims, keepdim=keepdim, correction=correction), x.mean(dims, keepdim)
+
+
+@lowers(aten._cdist_forward.default)
+def distances(a: Tensor, b: Tensor, order: float, compute_mode: int | None) -> Tensor:
+    differences = a.unsqueeze(-2) - b.unsqueeze(-3)
+    if not suppose(operator.le, differences.numel(), _MOST_DIFFERENCES):
+        decline("a table of so many distances")
+    return differences.norm(order, -1)
+
+
+@lowers(aten._cdist_backward.default)
+def distances_backward(grad: Tensor, a: Tensor, b: Tensor, order: float, result: Tensor) -> Tensor:
+    return pulled_back(grad, lambda a: distances(a, b, order, None), a)[0]
 
 
 @lowers(aten.sort.default, aten.sort.stable)
@@ -50,8 +66,7 @@ def histogram(x: Tensor, bins: int, low: float, high: float) -> Tensor:
 @lowers(aten.bucketize.Tensor)
 def bucketize(x: Tensor, boundaries: Tensor, *, out_int32: bool, right: bool) -> Tensor:
     """For each value, how many of the sorted boundaries come before it. NaN comes last."""
-    count = boundaries.shape[-1]
-    if not known(count) or count > _MOST_BOUNDARIES:
+    if not suppose(operator.le, boundaries.shape[-1], _MOST_BOUNDARIES):
         decline("a search among many boundaries")
     values, edges = x.unsqueeze(-1), boundaries
     if boundaries.ndim > 1:

@@ -41,10 +41,8 @@ def roi_align(
     x: Tensor, boxes: Tensor, scale: float, rows: int, columns: int, samples: int, is_centred: bool
 ) -> Tensor:
     """A box is the number of its image, and then its corners."""
-    pooling, boxes = (
-        BoxPooling((rows, columns), max(samples, 0), scale, is_centred, "avg"),
-        boxes.detach(),
-    )
+    bins, boxes = (int(rows), int(columns)), boxes.detach()
+    pooling = BoxPooling(bins, max(int(samples), 0), scale, is_centred, "avg")
     return apply(ROI_ALIGN, x, boxes[:, 1:], boxes[:, 0].long(), pooling=pooling)
 
 
