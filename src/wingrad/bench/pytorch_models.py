@@ -37,8 +37,7 @@ class Workload:
         torch.manual_seed(0)
         model, shape = self.make(), (batch or self.shape[0], *self.shape[1:])
         if self.is_text:
-            tokens, lengths = torch.randint(1000, 30000, shape), torch.randint(8, 65, shape[:1])
-            return model, (tokens, (torch.arange(shape[1]) < lengths[:, None]).long())
+            return model, (torch.randint(1000, 30000, shape), torch.ones(shape, dtype=torch.int64))
         layout = torch.channels_last if channels_last else torch.contiguous_format
         return model.to(memory_format=layout), (torch.randn(shape).to(memory_format=layout),)
 
