@@ -47,6 +47,12 @@ function(add_instruction_set name)
   target_link_libraries(_native PRIVATE ${name})
 endfunction()
 
+# On x86, GCC leaves independent chains of instructions one after another unless it is asked.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set_source_files_properties(csrc/kernels/functions.cpp PROPERTIES
+    COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
+endif()
+
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(sse2)
   add_instruction_set(avx2 -mavx2 -mfma)

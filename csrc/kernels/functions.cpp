@@ -22,14 +22,17 @@ WG_INLINE void on_vectors(const Operands& shared, const Body& body) {
                 *b = row_of<float>(block.inputs[Arity - 1], row);
     float* y = row_of<float>(block.result, row);
     Index i = 0;
-    // Two chains side by side fill each other's waits.
-    for (; i + 2 * kLanes <= block.columns; i += 2 * kLanes) {
-      const Vec first = body(load(a + i), load(b + i), p, q),
-                second = body(load(a + i + kLanes), load(b + i + kLanes), p, q);
-      store(y + i, first), store(y + i + kLanes, second);
-    }
-    if (i + kLanes <= block.columns)
-      store(y + i, body(load(a + i), load(b + i), p, q)), i += kLanes;
+    // Chains side by side fill each other's waits. CMakeLists.txt has GCC interleave them.
+    const auto chains = [&](auto constant) WG_LAMBDA {
+      constexpr int count = decltype(constant)::value;
+      Vec results[count];
+      WG_UNROLL for (int j = 0; j < count; ++j) results[j] =
+          body(load(a + i + j * kLanes), load(b + i + j * kLanes), p, q);
+      WG_UNROLL for (int j = 0; j < count; ++j, i += kLanes) store(y + i, results[j]);
+    };
+    while (i + 4 * kLanes <= block.columns) chains(std::integral_constant<int, 4>());
+    if (i + 2 * kLanes <= block.columns) chains(std::integral_constant<int, 2>());
+    if (i + kLanes <= block.columns) chains(std::integral_constant<int, 1>());
     if (const Index rest = block.columns - i)
       store(y + i, body(load(a + i, rest), load(b + i, rest), p, q), rest);
   }
