@@ -10,7 +10,7 @@ DTYPES = (np.uint8, np.int8)
 
 
 def exact_conv(x, weight, x_zero, weight_zero, geometry):
-    stride, padding, dilation, groups, _ = geometry
+    stride, padding, dilation, groups, *_ = geometry
     x = np.pad(x.astype(np.int64) - int(x_zero), ((0, 0), (0, 0), *padding))
     weight = (weight.astype(np.int64).T - weight_zero.astype(np.int64)).T
     reach = [d * (k - 1) + 1 for k, d in zip(weight.shape[2:], dilation, strict=True)]

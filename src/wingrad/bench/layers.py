@@ -138,5 +138,5 @@ def work_of(
 def _algorithm(layer: Layer) -> str:
     from wingrad.backends.cpu.convolution import algorithm_for
 
-    stride, padding, dilation, groups, _ = layer.geometry
+    stride, padding, dilation, groups, *_ = layer.geometry
     return algorithm_for(layer.input_shape, layer.weight_shape, stride, padding, dilation, groups)

@@ -97,7 +97,7 @@ def _pytorch_gradients(
     x: torch.Tensor,
     weight: torch.Tensor,
 ) -> Any:
-    stride, padding, dilation, groups, _ = call.geometry
+    stride, padding, dilation, groups, *_ = call.geometry
     return torch.ops.aten.convolution_backward(
         grad,
         x,
