@@ -65,6 +65,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         model = transformers.AutoModelForSequenceClassification.from_pretrained(options.model)
     except OSError as error:
         raise SystemExit(f"cannot load {options.model}: {error}") from None
+    # Or the model would set this in its first call, and be compiled again for the second.
+    model.config.problem_type = "single_label_classification"
     optimizer = torch.optim.AdamW(model.parameters(), options.lr, fused=True)
     warmup = options.steps // 10
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, warmup, options.steps)

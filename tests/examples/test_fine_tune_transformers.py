@@ -40,7 +40,9 @@ def test_the_telling_word_is_learnt(folder, monkeypatch, capsys):
     monkeypatch.syspath_prepend(Path(__file__).resolve().parents[2] / "examples")
     files = [str(folder / clue) for clue in CLUES]
     options = ["--model", str(folder), "--steps", "120", "--lr", "0.005"]
-    import_module("fine_tune_transformers").main([*files, *options])
+    # One graph trains and one tests, whatever the lengths.
+    with torch._dynamo.config.patch(recompile_limit=2, fail_on_recompile_limit_hit=True):
+        import_module("fine_tune_transformers").main([*files, *options])
     assert capsys.readouterr().out.endswith("test accuracy 100.00%\n")
 
 
