@@ -94,7 +94,7 @@ def torchvision_attempts(task, family):
     build = partial(_build, task, name)
     if task == "detection":
         for sizes in {"min_size": 96, "max_size": 128}, {}:
-            detector = partial(build, **sizes, **_DETECTION)
+            detector = partial(_detector, build, **sizes)
             yield from _each_form(name, detector, _scenes, torch.nn.Module.train)
     elif task == "video":
         for shape in (2, 3, 4, 32, 32), (2, 3, 16, 224, 224):
@@ -113,6 +113,16 @@ _DETECTION = {
     **dict.fromkeys(("score_thresh", "box_score_thresh", "rpn_score_thresh"), 0.0),
     **dict.fromkeys(("detections_per_img", "box_detections_per_img", "topk_candidates"), 3),
 }
+
+
+def _detector(build, **sizes):
+    model = build(**sizes, **_DETECTION)
+    if model.transform.fixed_size:  # as in SSD, whose last layers then have too few pixels
+        model.transform.fixed_size = 64, 64
+        for layer in model.modules():
+            if isinstance(layer, torch.nn.Conv2d) and layer.kernel_size == (3, 3):
+                layer.padding = layer.dilation
+    return model
 
 
 def _scenes():
