@@ -145,7 +145,7 @@ def diagonal_scatter(x: Tensor, source: Tensor, offset: int, dim1: int, dim2: in
     }
     axes = tuple(sorted(places))
     lookup = Lookup(axes, x.ndim - 2)
-    return apply(PUT, x, source.to(x.dtype), *map(places.get, axes), lookup=lookup, reduce=None)
+    return apply(PUT, x, source.to(x.dtype), *[places[a] for a in axes], lookup=lookup, reduce=None)
 
 
 @lowers(aten.unfold.default)

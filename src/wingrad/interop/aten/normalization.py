@@ -49,9 +49,8 @@ def batch_norm_inference(
 def batch_norm_without_averages(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, training: bool, _: float, eps: float
 ) -> Results:
-    y, mean, variance = batch_norm.batch_norm_training(
-        x, *_affine(x, x.shape[1:2], weight, bias), eps
-    )
+    weight, bias = _affine(x, x.shape[1:2], weight, bias)
+    y, mean, variance = batch_norm.batch_norm_training(x, weight, bias, eps)
     return y, mean, lambda: (variance + eps).rsqrt()
 
 
@@ -69,9 +68,8 @@ def batch_norm_with_averages(
     running = running_mean, running_var
     if not training:
         return *batch_norm_inference(x, weight, bias, *running, momentum, eps), *running
-    y, mean, variance = batch_norm.batch_norm_training(
-        x, *_affine(x, x.shape[1:2], weight, bias), eps
-    )
+    weight, bias = _affine(x, x.shape[1:2], weight, bias)
+    y, mean, variance = batch_norm.batch_norm_training(x, weight, bias, eps)
     unbiased = variance.detach() * _count(x) / (_count(x) - 1)
     averages = [
         apply(MOVING_AVERAGE, old, new, kept=1 - momentum, share=momentum)

@@ -39,7 +39,7 @@ def multi_head_attention(
     def weights() -> Tensor:
         if not needs_weights:
             return query.new_zeros(0)
-        scores = q @ k.mT * (width // heads) ** -0.5
+        scores: Tensor = q @ k.mT * (width // heads) ** -0.5
         shares = (scores if mask is None else scores.masked_fill(mask, -inf)).softmax(-1)
         return shares.mean(1) if averages_weights else shares
 
@@ -49,14 +49,15 @@ def multi_head_attention(
 
 @lowers(aten._transformer_encoder_layer_fwd.default)
 def encoder_layer(x: Tensor, *arguments: Any) -> Tensor:
-    attention, (uses_gelu, norms_first, eps) = arguments[:6], arguments[6:9]
+    uses_gelu, norms_first, eps = arguments[6:9]
     first_norm, second_norm, widening, narrowing = (
         arguments[at : at + 2] for at in (9, 11, 13, 15)
     )
     mask, mask_type = arguments[17:]
+    attention = *arguments[:6], mask, False, False, mask_type
 
     def attend(x: Tensor) -> Tensor:
-        result: Tensor = multi_head_attention(x, x, x, *attention, mask, False, False, mask_type)[0]
+        result: Tensor = multi_head_attention(x, x, x, *attention)[0]
         return result
 
     def feed_forward(x: Tensor) -> Tensor:
