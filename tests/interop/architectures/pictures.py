@@ -97,7 +97,7 @@ def torchvision_attempts(task, family):
             detector = partial(_detector, build, **sizes)
             yield from _each_form(name, detector, _scenes, torch.nn.Module.train)
     elif task == "video":
-        for shape in (2, 3, 4, 32, 32), (2, 3, 16, 224, 224):
+        for shape in (2, 3, 4, 32, 32), (1, 3, 16, 224, 224):
             yield from _each_form(name, build, _random(*shape))
     else:
         for options in {}, {"image_size": 64}:

@@ -54,7 +54,7 @@ def encoder_layer(x: Tensor, *arguments: Any) -> Tensor:
         arguments[at : at + 2] for at in (9, 11, 13, 15)
     )
     mask, mask_type = arguments[17:]
-    attention = *arguments[:6], mask, False, False, mask_type
+    attention: list[Any] = [*arguments[:6], mask, False, False, mask_type]
 
     def attend(x: Tensor) -> Tensor:
         result: Tensor = multi_head_attention(x, x, x, *attention)[0]
