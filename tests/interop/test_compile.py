@@ -203,9 +203,20 @@ def test_dropout_follows_the_seed_and_its_gradient_the_same_mask():
 
 
 @slow
-def test_checkpointing_recomputes_the_same_dropout():
+@pytest.mark.parametrize(
+    "drop",
+    [
+        lambda x: F.dropout(x, 0.5),
+        lambda x: x * torch.rand(x.shape),
+        lambda x: (
+            x * F.scaled_dot_product_attention(*[torch.ones(200, 1)] * 3, dropout_p=0.5)[:, 0]
+        ),
+    ],
+    ids=["dropout", "rand", "attention"],
+)
+def test_checkpointing_recomputes_the_same_random_numbers(drop):
     def dropped(x):
-        return F.dropout(x.exp(), 0.5).square()
+        return drop(x.exp()).square()
 
     x = torch.randn(200, requires_grad=True)
     for run in (
@@ -326,6 +337,15 @@ def test_empty_overlapping_and_lazy_inputs():
         torch._neg_view(values.view(8, 5)),
     ):
         torch.testing.assert_close(run(x), (x.cos().sum(0), x + 1), check_stride=True)
+
+
+def test_an_offset_into_an_inputs_storage_counts_from_its_start():
+    def function(x):
+        return x.as_strided((2, 2), (2, 1), 1) * 2
+
+    run, values = compiled(function), torch.arange(16.0)
+    for x in values.split(8):
+        assert torch.equal(run(x), function(x))
 
 
 @slow

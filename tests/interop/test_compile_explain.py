@@ -57,3 +57,14 @@ def test_an_accelerated_model():
 def test_wingrads_own_model_is_sent_to_the_profiler():
     with pytest.raises(wg.errors.ArgumentError, match=r"use wg\.profiler\.profile"):
         wg.interop.explain(wg.nn.ReLU(), wg.ones(2))
+
+
+def test_buffers_that_are_assigned_or_resized_are_put_back():
+    def forward(self, x):
+        self.total = self.total + x.sum()
+        self.seen.resize_(len(x)).copy_(x)
+        return x.sin()
+
+    model = Function(forward, total=nn.Buffer(torch.zeros(())), seen=nn.Buffer(torch.zeros(0)))
+    wg.interop.explain(model, torch.ones(3))
+    assert model.total == 0 and model.seen.shape == (0,)

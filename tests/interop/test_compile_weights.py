@@ -3,6 +3,7 @@
 import gc
 import weakref
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -107,13 +108,45 @@ def test_weights_in_a_mapped_file_are_kept_until_they_are_written_to(packs, tmp_
     agrees(run, model)
 
 
-def test_weights_that_change_between_all_calls_stop_being_kept(packs):
+def test_a_weight_is_kept_only_while_nothing_else_owns_its_memory(packs):
+    model = network()
+    exported, run = np.from_dlpack(model[4].weight.detach()), compiled(model)
+    for _ in range(2):
+        agrees(run, model)
+        exported[3] += 1
+    storage = model[4].weight.untyped_storage()  # as FSDP does, which holds a view
+    storage.resize_(0).resize_(40 * 512 * 4)
+    model[4].weight.data.normal_()
+    assert len(packs) == 1
+    del exported
+    agrees(run, model, calls=16)
+    assert len(packs) > 1 and torch._C._is_cow_tensor(model[4].weight)
+
+
+def assign_anew(model):
+    for each in model.parameters():
+        each.data = each.data + 0.01
+
+
+@pytest.mark.parametrize("change", [optimizer_step, assign_anew])
+def test_weights_that_change_between_all_calls_stop_being_kept(packs, change):
     model = network()
     run = compiled(model)
     for _ in range(8):
-        optimizer_step(model)
+        change(model)
         agrees(run, model, calls=1)
     assert len(packs) == 6
+
+
+def test_weights_can_be_swapped_and_old_ones_are_freed(packs):
+    model = network()
+    agrees(run := compiled(model), model)
+    torch.utils.swap_tensors(model[0].weight, network()[0].weight)
+    agrees(run, model)
+    old = [weakref.ref(each.untyped_storage()) for each in model.parameters()]
+    model.bfloat16()
+    gc.collect()
+    assert not any(each() is not None for each in (*old, *packs))
 
 
 def test_models_that_share_a_graph_keep_their_own_packs_until_they_die(packs, translations):

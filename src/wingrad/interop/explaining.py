@@ -94,14 +94,19 @@ def explanation_of(model: Callable[..., Any], args: Any, kwargs: dict[str, Any])
 
 @contextmanager
 def _leaving_no_trace(modules: list[torch.nn.Module]) -> Iterator[None]:
-    buffers = [(each, each.clone()) for module in modules[:1] for each in module.buffers()]
+    held = [(module._buffers, module._buffers.copy()) for module in modules]
+    values = [(each, each.clone()) for module in modules[:1] for each in module.buffers()]
     try:
         with torch.random.fork_rng(devices=[]):
             yield
     finally:
-        for buffer, values in buffers:
-            if not torch.equal(buffer, values):
-                buffer.data.copy_(values)
+        for buffers, originals in held:
+            buffers.update(originals)
+        for buffer, original in values:
+            if buffer.shape != original.shape:
+                buffer.data = original
+            elif not torch.equal(buffer, original):
+                buffer.data.copy_(original)
 
 
 def _differentiate(result: Any) -> None:

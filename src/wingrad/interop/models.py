@@ -54,7 +54,7 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanat
 
     A model or a function that is neither compiled nor accelerated is compiled with the backend
     "wingrad". If its result requires a gradient, the backward pass counts too. The model is called
-    four times. Its buffers, its gradients and the random state end as they were.
+    four times. A module's buffers, all gradients and the random state end as they were.
     """
     _require_torch("explain")
     if not callable(model) or isinstance(model, Module):

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import torch
 from torch.fx import Node
 
-from wingrad.interop.aten.nodes import example_of, is_view, tensors_in
+from wingrad.interop.aten.nodes import arguments_of, example_of, is_view, tensors_in
 from wingrad.interop.aten.registry import LOWERINGS, aten
 from wingrad.interop.aten.stand_ins import normalized
 from wingrad.interop.aten.symbols import Symbols
@@ -28,6 +28,7 @@ from wingrad.interop.tensors import hint, is_served
 _BACKWARD_SEGMENTS = 8
 _LEAST_SEGMENT_BYTES = 16 << 20
 _PRODUCTS = (aten.convolution_backward.default, aten.mm.default, aten.bmm.default)
+_ADDRESSING = (aten.as_strided.default, aten.as_strided_scatter.default)
 
 
 class Pass(Enum):
@@ -73,7 +74,19 @@ def why_not_lowered(node: Node) -> str | None:
             return f"it has a {layout}{tensor.dtype} tensor on {tensor.device}"
     if node.target not in LOWERINGS or not results:
         return "Wingrad lacks it"
+    if any(example_of(value) is None for value in node.all_input_nodes):
+        return "PyTorch has not traced what it reads"
+    if node.target in _ADDRESSING and _counts_from_an_input(node):
+        return "it counts from the start of an input's storage"
     return None
+
+
+def _counts_from_an_input(node: Node) -> bool:
+    """Dynamo does not guard where in its storage an input lies."""
+    base = node.args[0]
+    while is_view(base):
+        base = base.args[0]
+    return base.op == "placeholder" and arguments_of(node)["storage_offset"] is not None
 
 
 def _bytes_of(node: Node) -> int:

@@ -56,6 +56,9 @@ class CompiledGraph:
         self._results = end.args[0]
         self._outputs = [*dict.fromkeys(end.all_input_nodes)]
         computed = [node for node in nodes if node.op == "call_function"]
+        for node in computed:
+            if node.target is torch.ops.higher_order.run_with_rng_state:
+                node.meta["val"] = _example_of_replay(node)
         loose = {*given} if kind is Pass.BACKWARD else {*filter(is_only_saved, computed)}
         region = Region(kind, [*given, *attributes], computed, self._outputs, loose)
         self._schedule = Schedule(region)
@@ -70,3 +73,10 @@ class CompiledGraph:
         if not isinstance(self._results, list | tuple):
             return map_arg(self._results, found.__getitem__)
         return [found[each] if type(each) is Node else each for each in self._results]
+
+
+def _example_of_replay(node: Node) -> Any:
+    """PyTorch leaves it out for a random operator that a checkpoint runs again."""
+    state, operator, *args = map_arg(node.args, example_of)
+    with state.fake_mode:
+        return operator(*args, **map_arg(node.kwargs, example_of))

@@ -51,3 +51,8 @@ def are_unwritten(runs: Sequence[range]) -> bool:
         entries = b"".join(os.pread(pagemap.fileno(), 8 * len(run), 8 * run.start) for run in runs)
     kinds = np.frombuffer(entries, np.uint64) >> 61
     return bool(((kinds == 0) | (kinds == _PRESENT | _OF_FILE)).all())
+
+
+def are_the_files(run: range, mappings: Iterable[range]) -> bool:
+    is_mapped = any(run.start in each and run.stop <= each.stop for each in mappings)
+    return is_mapped and are_unwritten([run])

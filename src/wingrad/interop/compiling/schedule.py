@@ -111,6 +111,8 @@ class _Attempt:
         except RefusedNodesError as refusal:
             self._run = self._recut(refusal.reasons)
             return self._run(inputs, sizes)
+        except MemoryError:
+            raise
         except Exception as error:
             reason = reason_of(error)
         # A segment changes nothing, so PyTorch can try it. Bad input then gets PyTorch's own error.
@@ -136,7 +138,9 @@ def _in_pytorch(node: Node, label: Label) -> _Run:
 
 def _restrided(example: Any, values: list[Any], _: Sizes) -> list[Any]:
     (value,) = values
-    if not isinstance(value, torch.Tensor) or value.layout is not torch.strided or value.is_nested:
+    if not isinstance(example, torch.Tensor) or not isinstance(value, torch.Tensor):
+        return values
+    if value.layout is not torch.strided or value.is_nested:
         return values
     order = dense_order(example)
     if order is None or value.permute(order).is_contiguous():

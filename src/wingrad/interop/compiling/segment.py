@@ -87,6 +87,7 @@ class Segment:
             arrays = [ready[at] if at in ready else self._view(inputs, at) for at in self._fed]
             if variant.is_random:
                 arrays.append(torch.randint(2**62, (2,), device="cpu").numpy())
+            model = model if weights.positions else self._models.without_weights
             run = model.executables.get(variant)
             if run is None:
                 run = model.executables[variant] = Executable(variant.program)

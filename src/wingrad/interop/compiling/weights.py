@@ -1,38 +1,18 @@
-"""Knowing that a weight has not changed, so that what was folded and packed from it still holds.
-
-A tensor's version counter misses fused optimisers, `.data` and batch norms' averages. The first of
-these ways that applies takes its place, and a weight to which none does is read in each call:
-
-- A parameter is marked as copy-on-write. It loses the mark as soon as anything in PyTorch asks to
-  write to it, and as its memory has no other owner, that costs no copy. A buffer is never marked,
-  since PyTorch fails to grow marked memory in place.
-- A mapped file cannot be marked, but `pages.py` can watch it.
-- A small tensor is compared with a copy.
-"""
+"""Which weights a segment keeps, for each of the models that call it."""
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable, Hashable, Sequence
-from enum import Enum, auto
-from functools import cache
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
 
-from wingrad.core.op import Array
-from wingrad.core.storage import stored
 from wingrad.graph.running.executor import Executable
-from wingrad.interop.compiling import pages
-from wingrad.interop.tensors import as_array
+from wingrad.interop.compiling.watching import Weights, watch
 
 _MOST_CHANGES = 3  # in successive calls; after these, it costs less not to keep a weight
-_MOST_COMPARED_BYTES = 32 << 10
-_SOLE_OWNERS = 2  # of a storage: its tensor, and the object through which Python asks
-
-_is_marked = torch._C._is_cow_tensor
-_address = torch.Tensor.const_data_ptr
+_FIRST_RETRY = 16  # the call at which those that are not kept are tried again; it then doubles
 
 
 def is_weight(tensor: torch.Tensor) -> bool:
@@ -40,121 +20,29 @@ def is_weight(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, torch.nn.Parameter) or hasattr(tensor, "_dynamo_static_input_type")
 
 
-def _pages_of(tensor: torch.Tensor) -> range:
-    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return pages.pages_of(_address(tensor), (last + 1) * tensor.element_size())
-
-
-class _Way(Enum):
-    MARK = auto()
-    PAGES = auto()
-    COPY = auto()
-
-
-class _Watched(NamedTuple):
-    array: Array  # the same object until the tensor changes, by which programs know its values
-    way: _Way
-
-
-class _Watcher:
-    """One for all segments, so that each sees when another renews a mark, and they share packs."""
-
-    def __init__(self) -> None:
-        self.marks = 0
-        self._numbers = weakref.WeakKeyDictionary[Any, int]()  # of the storages' latest marks
-        self._arrays = weakref.WeakValueDictionary[Any, Array]()
-
-    def watch(self, tensor: torch.Tensor, files: Callable[[], list[range]]) -> _Watched | None:
-        array = as_array(tensor)
-        if not array.size:
-            return None
-        place = _address(tensor), array.strides
-        if isinstance(tensor, torch.nn.Parameter) and (mark := self._mark(tensor)):
-            return self._watched(_Way.MARK, (mark, *place), array)
-        if not tensor.untyped_storage().resizable():  # or it is PyTorch's own memory
-            own = _pages_of(tensor)
-            is_mapped = any(own.start in each and own.stop <= each.stop for each in files())
-            if is_mapped and pages.are_unwritten([own]):
-                return self._watched(_Way.PAGES, place, array)
-        if array.nbytes <= _MOST_COMPARED_BYTES:
-            return self._watched(_Way.COPY, array.tobytes(), array.copy("K"))
-        return None
-
-    def _watched(self, way: _Way, version: Hashable, array: Array) -> _Watched:
-        key = version, array.shape, array.dtype
-        return _Watched(self._arrays.setdefault(key, stored(array)), way)
-
-    def _mark(self, tensor: torch.Tensor) -> int | None:
-        storage = tensor.untyped_storage()
-        if _is_marked(tensor) and storage in self._numbers:
-            return self._numbers[storage]
-        # `.numpy()` makes a storage unresizable for good, and owns it while the array lives.
-        is_lent = not storage.resizable() and (
-            torch._C._storage_Use_Count(storage._cdata) > _SOLE_OWNERS
-        )
-        if is_lent or storage.is_shared():
-            return None
-        try:
-            torch._lazy_clone(tensor.detach())
-        except RuntimeError:  # PyTorch has not allocated it
-            return None
-        self.marks += 1
-        self._numbers[storage] = number = self.marks
-        return number
-
-
-_watcher = _Watcher()
-
-
-class Weights:
-    """Those of one model's weights that a segment keeps, as they stand between two changes."""
-
-    def __init__(self, watched: dict[int, _Watched], inputs: Sequence[Any], changes: int) -> None:
-        self.arrays = {at: each.array for at, each in watched.items()}  # by position
-        self.positions, self.changes = frozenset(watched), changes
-        self._marks, self._addresses = _watcher.marks, [_address(inputs[at]) for at in watched]
-        self._marked, mapped, copied = (
-            [at for at, each in watched.items() if each.way is way] for way in _Way
-        )
-        self._pages = pages.merged(_pages_of(inputs[at]) for at in mapped)
-        self._small = [as_array(inputs[at]) for at in copied]
-        self._values = [self.arrays[at].tobytes() for at in copied]
-
-    def hold_for(self, inputs: Sequence[Any]) -> bool:
-        return (
-            self._marks == _watcher.marks
-            and self._addresses == [*map(_address, map(inputs.__getitem__, self.arrays))]
-            and all(map(_is_marked, map(inputs.__getitem__, self._marked)))
-            and self._values == [*map(np.ndarray.tobytes, self._small)]
-            and pages.are_unwritten(self._pages)
-        )
-
-
 class Model:
-    """What a segment holds for one of the models that call it."""
+    """What a segment holds for one model. It does not keep the weights themselves alive."""
 
-    def __init__(self, positions: Sequence[int], inputs: Sequence[Any]) -> None:
-        self.executables = weakref.WeakKeyDictionary[Any, Executable]()  # each holds its packs
-        self._weights = Weights(_watch(positions, inputs), inputs, changes=0)
+    def __init__(self, positions: Sequence[int], weights: Weights) -> None:
+        self.executables = WeakKeyDictionary[Any, Executable]()  # each holds its packs
+        self._positions, self._weights = positions, weights
+        self._calls, self._retry, self._changes = 0, _FIRST_RETRY, 0
 
     def weights(self, inputs: Sequence[Any]) -> Weights:
-        old = self._weights
-        if old.hold_for(inputs):
-            old.changes = 0
+        old, self._calls = self._weights, self._calls + 1
+        retries = self._calls >= self._retry and len(old.positions) < len(self._positions)
+        if retries:
+            self._retry = 2 * self._calls
+        elif old.hold_for(inputs):
+            self._changes = 0
             return old
-        watched = _watch([*old.arrays], inputs)
-        unchanged = {at: each for at, each in watched.items() if each.array is old.arrays[at]}
-        changes = old.changes + 1 if len(unchanged) < len(watched) else 0
-        new = Weights(unchanged if changes >= _MOST_CHANGES else watched, inputs, changes)
+        watched = watch(self._positions if retries else old.arrays, inputs)
+        same = {at: each for at, each in watched.items() if each.array is old.arrays.get(at)}
+        self._changes = self._changes + 1 if len(same) < len(watched) else 0
+        self._weights = new = Weights(same if self._changes >= _MOST_CHANGES else watched, inputs)
         if new.positions != old.positions:
             self.executables.clear()
-        self._weights = new
         return new
-
-
-def _watch(positions: Sequence[int], inputs: Sequence[Any]) -> dict[int, _Watched]:
-    files = cache(pages.private_file_mappings)
-    return {at: found for at in positions if (found := _watcher.watch(inputs[at], files))}
 
 
 class Models:
@@ -162,13 +50,19 @@ class Models:
 
     def __init__(self, positions: Sequence[int]) -> None:
         self._positions = positions
-        self._models: dict[int, tuple[Model, object]] = {}
+        self._by_storage = WeakKeyDictionary[Any, dict[int, Model]]()
+        self._strangers = 0  # successive calls by a new model, when all earlier ones had died
+        self.without_weights = Model((), Weights({}, ()))
 
     def find(self, inputs: Sequence[Any]) -> Model:
-        """A model is known by its first weight, and is forgotten when that dies."""
-        first = inputs[self._positions[0]] if self._positions else self
-        key, models = id(first), self._models
-        if key not in models:
-            lifetime = weakref.ref(first, lambda _: models.pop(key, None))
-            models[key] = Model(self._positions, inputs), lifetime
-        return models[key][0]
+        """A model is known by the memory of its first weight, and is forgotten when that dies."""
+        if not self._positions:
+            return self.without_weights
+        first, are_all_dead = inputs[self._positions[0]], not self._by_storage
+        models = self._by_storage.setdefault(first.untyped_storage(), {})
+        if model := models.get(offset := first.storage_offset()):
+            self._strangers = 0
+            return model
+        self._strangers = self._strangers + 1 if are_all_dead else 0
+        kept = watch(self._positions if self._strangers <= _MOST_CHANGES else (), inputs)
+        return models.setdefault(offset, Model(self._positions, Weights(kept, inputs)))
