@@ -38,8 +38,8 @@ def test_every_imported_package_is_declared():
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module.partition(".")[0])
     peers = {"ncnn", "onnxruntime", "openvino", "pnnx", "torch"}
-    # The versions of cuda.pathfinder and google.protobuf are for CuPy and onnx to choose.
-    imported -= {*sys.stdlib_module_names, *peers, "cuda", "google", "wingrad"}
+    # CuPy, onnx and PyTorch choose the versions of cuda.pathfinder, google.protobuf and SymPy.
+    imported -= {*sys.stdlib_module_names, *peers, "cuda", "google", "sympy", "wingrad"}
     names = {"PIL": "pillow", "cupy": "cupy-cuda13x", "yaml": "pyyaml"}
     declared = set(map(canonicalize_name, DECLARED))
     assert {canonicalize_name(names.get(name, name)) for name in imported} <= declared
