@@ -15,6 +15,7 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from wingrad.core.dispatch import apply, apply_multi
 from wingrad.core.tensor import Tensor
+from wingrad.graph.passes.rewrites.shapes import inverse
 from wingrad.interop.aten.registry import aten, lowers
 from wingrad.interop.aten.whole import eagerly, trace_as
 from wingrad.interop.tensors import dense_order
@@ -109,7 +110,7 @@ def _as_one_operator(
     result = _forward(*tensors, *bits, dropout_p, is_causal, scale)
     result = result.flatten(-4, -3) if is_grouped else result
     # The user's `view`s count on PyTorch's strides. None of this moves anything in a segment.
-    return result.permute(order).contiguous().permute(*map(order.index, range(len(order))))
+    return result.permute(order).contiguous().permute(inverse(order))
 
 
 trace_as(_ATTENTION, _as_one_operator)

@@ -11,15 +11,12 @@ from wingrad.core.dim import suppose
 from wingrad.core.dispatch import apply
 from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
+from wingrad.graph.passes.rewrites.shapes import inverse
 from wingrad.interop.aten.nodes import example_of
 from wingrad.interop.aten.registry import aten, decline, lowers
 from wingrad.interop.tensors import dense_order, is_zero
 from wingrad.ops.creation import arange, full
 from wingrad.ops.slicing import SLICE_PUT, Span
-
-
-def _inverse(order: Shape) -> Shape:
-    return tuple(map(order.index, range(len(order))))
 
 
 def _order_in_pytorch(node: Node) -> Shape:
@@ -35,7 +32,7 @@ def _in_memory(x: Tensor, node: Node) -> Tensor:
 
 
 def _from_memory(memory: Tensor, shape: Shape, order: Shape) -> Tensor:
-    return memory.reshape([shape[axis] for axis in order]).permute(_inverse(order))
+    return memory.reshape([shape[axis] for axis in order]).permute(inverse(order))
 
 
 def _window_order(size: Shape, stride: Shape) -> Shape | None:

@@ -144,9 +144,8 @@ class _Cutter:
         self.parts = [_Part(), _Part()]  # the open segment is the last but one
         self.makers: dict[Node, _Part] = {}
         self._views: set[Node] = set()
-        self._turns = dict.fromkeys(
-            region.inputs, 0
-        )  # the part before whose segment PyTorch has it
+        # For each value, the part before whose segment PyTorch has it.
+        self._turns = dict.fromkeys(region.inputs, 0)
         self._unstrided = {node for node in region.inputs if node in region.loose}
         self._earliest = 0  # after a write, nothing may move before it
         is_backward = region.kind is Pass.BACKWARD and not refused

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from wingrad.backends.cpu.kernels import copied
+from wingrad.backends.cpu.kernels import in_order
 from wingrad.backends.cpu.views import order_of_strides
 from wingrad.core.collector import without_collections
 from wingrad.core.dim import Sizes
@@ -159,8 +159,7 @@ def _with_strides(array: Array, strides: Shape) -> Array:
     if not array.size:
         return np.ndarray(array.shape, array.dtype, np.empty(1, array.dtype), strides=strides)
     order = order_of_strides(array.shape, strides)
-    if not array.transpose(order).flags.c_contiguous:
-        array = copied(array, order)
+    array = in_order(array, order)
     if array.strides == strides:
         return array
     return np.ndarray(array.shape, array.dtype, array.transpose(order), strides=strides)
