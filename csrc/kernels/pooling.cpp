@@ -10,18 +10,6 @@ constexpr Index kLongestSum = 64;   // in single precision
 // As in PyTorch, a NaN wins, and otherwise the first of equal values.
 WG_INLINE IntVec beats(Vec value, Vec best) { return (value > best) | (value != value); }
 
-// Calls strip(vectors as a constant, first channel, the channels that are left or a vector's).
-template <class Strip>
-WG_INLINE void for_each_strip(Range channels, const Strip& strip) {
-  Index c = channels.begin;
-  for (; c + kStripVectors * kLanes <= channels.end; c += kStripVectors * kLanes)
-    strip(std::integral_constant<int, kStripVectors>(), c, kLanes);
-  for (; c + 2 * kLanes <= channels.end; c += 2 * kLanes)
-    strip(std::integral_constant<int, 2>(), c, kLanes);
-  for (; c < channels.end; c += kLanes)
-    strip(std::integral_constant<int, 1>(), c, channels.end - c);
-}
-
 // Stores finish(total) for each vector of channels, where total = fold(total, value) in turn.
 template <class Fold, class Finish>
 WG_INLINE void fold_patch(const Input& x, const Patch& patch, Index n, Range channels, float* to,

@@ -7,6 +7,18 @@ namespace wingrad::WG_ISA {
 
 constexpr int kStripVectors = 4;  // so many channels share a walk over a window
 
+// Calls strip(vectors as a constant, first channel, the channels that are left or a vector's).
+template <class Strip>
+WG_INLINE void for_each_strip(Range channels, const Strip& strip) {
+  Index c = channels.begin;
+  for (; c + kStripVectors * kLanes <= channels.end; c += kStripVectors * kLanes)
+    strip(std::integral_constant<int, kStripVectors>(), c, kLanes);
+  for (; c + 2 * kLanes <= channels.end; c += 2 * kLanes)
+    strip(std::integral_constant<int, 2>(), c, kLanes);
+  for (; c < channels.end; c += kLanes)
+    strip(std::integral_constant<int, 1>(), c, channels.end - c);
+}
+
 // The part of one output's window that lies inside the input.
 struct Patch {
   Index top, left;

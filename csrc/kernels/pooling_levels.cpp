@@ -83,15 +83,9 @@ void average_pool(const Images<const Level>& x, std::int32_t zero_point, const I
            const WideVec mean = (total + widen(as_floats(sum))) / divisor;
            finish(to + c, __builtin_convertvector(mean, Vec), count);
          };
-         Index c = channels.begin;
-         if (taps > kLongestSum || divisor > kLongestSum)
-           for (; c < channels.end; c += kLanes) long_strip(c, channels.end - c);
-         for (; c + kStripVectors * kLanes <= channels.end; c += kStripVectors * kLanes)
-           strip(std::integral_constant<int, kStripVectors>(), c, kLanes);
-         for (; c + 2 * kLanes <= channels.end; c += 2 * kLanes)
-           strip(std::integral_constant<int, 2>(), c, kLanes);
-         for (; c < channels.end; c += kLanes)
-           strip(std::integral_constant<int, 1>(), c, channels.end - c);
+         if (taps <= kLongestSum && divisor <= kLongestSum) return for_each_strip(channels, strip);
+         for (Index c = channels.begin; c < channels.end; c += kLanes)
+           long_strip(c, channels.end - c);
        });
 }
 
