@@ -27,10 +27,10 @@ constexpr std::size_t kLargestTemporary = 64 << 20;
 constexpr std::size_t kAlwaysKept = 64 << 20;
 constexpr std::uint64_t kLongestIdle = 1 << 13;  // in allocations
 
-// Eight sizes to an octave: at most an eighth is wasted, and similar shapes share blocks.
-std::size_t size_class(std::size_t bytes) {
+// Similar shapes get one size, and so share blocks. At most 1 / `per_octave` of it is wasted.
+std::size_t size_class(std::size_t bytes, std::size_t per_octave) {
   std::size_t step = 64;
-  while (step * 16 <= bytes) step *= 2;
+  while (2 * per_octave * step <= bytes) step *= 2;
   return (bytes + step - 1) / step * step;
 }
 
@@ -83,7 +83,7 @@ class Pool {
     live_ -= bytes;
     add({start, bytes, clock_});
     // The temporaries of a conversion never repeat their sizes.
-    if (bytes > kLargestTemporary && large_sizes_freed_.insert(bytes).second)
+    if (bytes > kLargestTemporary && large_sizes_freed_.insert(size_class(bytes, 8)).second)
       unmap(idle_.size() - 1);
   }
 
@@ -199,7 +199,7 @@ std::atomic<Index> scratch_peak{0};
 
 void* allocate(std::size_t bytes) {
   if (bytes > PTRDIFF_MAX / 2) throw std::bad_alloc();
-  const std::size_t size = size_class(bytes + kHeader);
+  const std::size_t size = size_class(bytes + kHeader, 128);
   char* start = size < kSmallestPooled
                     ? static_cast<char*>(::operator new(size, std::align_val_t(64)))
                     : pool.take(size);
