@@ -16,6 +16,7 @@ from wingrad.interop.aten.decompositions import decompositions
 from wingrad.interop.aten.nodes import example_of
 from wingrad.interop.aten.whole import kept_whole
 from wingrad.interop.compiling.cutting import Pass, Region
+from wingrad.interop.compiling.narrowing import narrow_to_read_tokens
 from wingrad.interop.compiling.saving import is_only_saved, partition
 from wingrad.interop.compiling.schedule import Schedule
 from wingrad.interop.tensors import is_served
@@ -46,6 +47,8 @@ def _is_ours(tensor: torch.Tensor) -> bool:
 class CompiledGraph:
     def __init__(self, kind: Pass, module: GraphModule, inputs: Sequence[Any]) -> None:
         self._boxed_call = True  # it takes a list and empties it, so that inputs can die early
+        if kind is Pass.INFERENCE:
+            narrow_to_read_tokens(module.graph)
         *nodes, end = module.graph.nodes
         given = [node for node in nodes if node.op == "placeholder"]
         attributes = [node for node in nodes if node.op == "get_attr"]

@@ -1,7 +1,7 @@
 """What the forward pass saves for the backward pass, and what that works out again.
 
-It saves what eager PyTorch would, but for views, the results of batch norms and their ReLUs,
-and the statistics and indices that Wingrad's backward kernels find for themselves.
+It saves what eager PyTorch would, but for views, the results of layer norms, of batch norms and of
+their ReLUs, and the statistics and indices that Wingrad's backward kernels find for themselves.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from torch.fx import Graph, GraphModule, Node
 from wingrad.interop.aten import stand_ins
 from wingrad.interop.aten.nodes import arguments_of, example_of, is_view, tensors_in
 from wingrad.interop.aten.registry import aten
+from wingrad.interop.compiling.narrowing import narrow_to_read_tokens
 from wingrad.interop.compiling.summing import mark_summed_gradients
 from wingrad.interop.tensors import is_served
 
@@ -29,12 +30,12 @@ _TRAINING_NORMS = (
 
 def partition(joint: GraphModule, *args: Any, num_fwd_outputs: int, **kwargs: Any) -> Any:
     graph = joint.graph
-    backward = [node for node in graph.nodes if _is_backward(node)]
-    for node in backward:
+    for node in filter(_is_backward, graph.nodes):
         if all(map(is_served, tensors_in(example_of(node)))):
             _use_stand_in(node)
+    narrow_to_read_tokens(graph)
     again = _Recomputation(graph)
-    for node in backward:
+    for node in [*filter(_is_backward, graph.nodes)]:
         for value in node.all_input_nodes if _is_computation(node) else ():
             node.replace_input_with(value, again.of(value, before=node))
     joint.recompile()
@@ -115,8 +116,14 @@ class _Recomputation:
             is_alike = str(example_of(source).stride()) == str(example_of(value).stride())
             return source if source.target is stand_ins.normalized and is_alike else None
         is_result = value.target is operator.getitem and value.args[1] == 0
-        norm = _maker(value, *_TRAINING_NORMS) if is_result else None
-        if norm is None or not arguments_of(norm)["training"] or not is_served(example_of(value)):
+        if not is_result or not all(map(is_served, tensors_in(example_of(value)))):
+            return None
+        if norm := _maker(value, aten.native_layer_norm.default):
+            args = self.of(norm.args[0], before), *norm.args[1:]
+            again = self._add(norm, before, norm.target, args, {})
+            return self._add(value, before, value.target, (again, 0), {})
+        norm = _maker(value, *_TRAINING_NORMS)
+        if norm is None or not arguments_of(norm)["training"]:
             return None
         parts = {user.args[1]: user for user in norm.users}
         if not {1, 2} <= parts.keys():
