@@ -20,7 +20,6 @@ from wingrad.interop.compiling.narrowing import narrow_to_read_tokens
 from wingrad.interop.compiling.saving import is_only_saved, partition
 from wingrad.interop.compiling.schedule import Schedule
 from wingrad.interop.tensors import is_served
-from wingrad.interop.threads import pytorch_threads
 
 
 def compiled(module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
@@ -71,8 +70,7 @@ class CompiledGraph:
 
     def __call__(self, inputs: list[Any]) -> Any:
         inputs += self._attributes
-        with pytorch_threads():
-            found = dict(zip(self._outputs, self._schedule(inputs), strict=True))
+        found = dict(zip(self._outputs, self._schedule(inputs), strict=True))
         if not isinstance(self._results, list | tuple):
             return map_arg(self._results, found.__getitem__)
         return [found[each] if type(each) is Node else each for each in self._results]

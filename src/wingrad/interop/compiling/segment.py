@@ -33,6 +33,7 @@ from wingrad.interop.compiling.translation import (
 from wingrad.interop.compiling.weights import Models, is_weight
 from wingrad.interop.labels import Label
 from wingrad.interop.tensors import Memory
+from wingrad.interop.threads import pytorch_threads
 
 _MOST_VARIANTS = 8
 _MOST_SIZES = 128
@@ -41,7 +42,10 @@ _MOST_SIZES = 128
 class _Variant:
     """One translation, optimised."""
 
-    def __init__(self, translation: Translation, strides: Sequence[Shape | None]) -> None:
+    def __init__(
+        self, translation: Translation, strides: Sequence[Shape | None], fed: dict[int, int]
+    ) -> None:
+        self.fed = fed  # the inputs that are not kept, by their places among the program's
         with without_collections(), recording(None):
             self.program = optimized(translation.program)
         self.is_random, self.particular = translation.is_random, translation.particular
@@ -67,8 +71,8 @@ class Segment:
         self._symbols = Symbols(examples, outer)
         self._numbers = [at for at, node in enumerate(region.inputs) if is_particular(node)]
         self._tensors = [at for at, each in enumerate(examples) if isinstance(each, torch.Tensor)]
-        self._operands = [at for at, node in enumerate(region.inputs) if is_operand(node)]
-        self._fed = sorted(self._tensors + self._operands)
+        self._operands = {at for at, node in enumerate(region.inputs) if is_operand(node)}
+        self._fed = sorted({*self._tensors, *self._operands})
         self._models: Models | None = None
         self._variants: list[tuple[Any, _Variant]] = []
         self._views: list[tuple[Any, Any]] = [(None, None)] * len(examples)
@@ -76,15 +80,16 @@ class Segment:
         self._label = Label.of_wingrad(region.kind.value, operators)
 
     def __call__(self, inputs: list[Any], outer: Sizes) -> list[Any]:
-        with self._label.range():
+        with self._label.range(), pytorch_threads():
             sizes = self._symbols.bind(inputs, outer)
             if self._models is None:
                 self._models = Models([at for at in self._tensors if self._may_keep(inputs, at)])
             model = self._models.find(inputs)
             weights = model.weights(inputs)
             variant, strides = self._variant_for(inputs, sizes, weights.positions)
-            ready = weights.arrays | {at: np.array(inputs[at], np.float32) for at in self._operands}
-            arrays = [ready[at] if at in ready else self._view(inputs, at) for at in self._fed]
+            arrays: list[Any] = [*map(weights.arrays.get, self._fed)]
+            for place, at in variant.fed.items():
+                arrays[place] = self._view(inputs, at)
             if variant.is_random:
                 arrays.append(torch.randint(2**62, (2,), device="cpu").numpy())
             model = model if weights.positions else self._models.without_weights
@@ -114,7 +119,8 @@ class Segment:
         if len(self._variants) >= _MOST_VARIANTS and (nodes := self._variants[0][1].particular):
             raise RefusedNodesError(dict.fromkeys(nodes, "its settings keep changing"))
         translation = translate(self.region, self._symbols, inputs, sizes, weights)
-        variant = _Variant(translation, [*map(self._traced_strides, self.region.outputs)])
+        fed = {place: at for place, at in enumerate(self._fed) if at not in weights}
+        variant = _Variant(translation, [*map(self._traced_strides, self.region.outputs)], fed)
         self._variants = [(particulars, variant), *self._variants[: _MOST_VARIANTS - 1]]
         return variant, variant.strides_at(sizes, key) or []
 
@@ -127,6 +133,8 @@ class Segment:
     def _view(self, inputs: list[Any], at: int) -> Array:
         """The same memory comes again and again, so its array is kept. That does not own it."""
         tensor = inputs[at]
+        if at in self._operands:
+            return np.array(tensor, np.float32)
         place: Any = tensor.const_data_ptr(), tensor.shape, tensor.stride(), tensor.is_neg()
         if (known := self._views[at])[0] != place:
             if not place[0] or place[-1]:  # zeros without memory, or a lazy negation
