@@ -29,6 +29,15 @@ def test_an_activation_in_place_keeps_only_its_norms_input(monkeypatch):
     assert [each.data_ptr() for each in saved if each.shape == x.shape] == [x.data_ptr()]
 
 
+def test_a_layer_norms_result_is_not_saved():
+    model = nn.Sequential(nn.LayerNorm(8), nn.Linear(8, 4))
+    x, run, saved = torch.randn(2, 5, 8, requires_grad=True), compiled(model), []
+    check(model, x, run=run)
+    with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):
+        run(x)
+    assert [each.data_ptr() for each in saved if each.numel() == x.numel()] == [x.data_ptr()]
+
+
 @pytest.mark.parametrize("shows_pixels", [False, True])
 def test_an_uneven_gradient_keeps_its_tiles_if_only_the_weights_see_it(shows_pixels, monkeypatch):
     is_direct, fill_in = [], Correlation.fill_in
