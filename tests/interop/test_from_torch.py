@@ -268,6 +268,20 @@ def test_stopped_gradients_and_writes_are_kept():
     assert_close(module.student.weight, model.student.weight)
 
 
+@slow
+def test_a_clone_of_running_statistics_is_apart_from_them():
+    def forward(self, x):
+        mean, variance = self.norm.running_mean, self.norm.running_var
+        before = mean.view(1, -1).clone()
+        trial = TF.batch_norm(x, mean.clone(), variance.clone(), training=True)
+        return self.norm(x) + before + trial
+
+    model = Of(forward, norm=nn.BatchNorm1d(3))
+    module = from_torch(model, torch.randn(4, 3))
+    for call in wg.function(module), module:
+        assert_same_step(model, module, torch.randn(5, 3), call=call)
+
+
 def test_a_custom_backward_is_not_silently_dropped():
     class Reversal(torch.autograd.Function):
         forward = staticmethod(lambda _, x: x.view_as(x))

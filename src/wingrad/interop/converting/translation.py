@@ -24,7 +24,7 @@ from torch.utils._pytree import (
 
 from wingrad.core.op import Array
 from wingrad.errors import GraphError, WingradError
-from wingrad.interop.aten.nodes import call_of, example_of
+from wingrad.interop.aten.nodes import call_of, example_of, is_view
 from wingrad.interop.aten.registry import LOWERINGS, aten
 from wingrad.interop.converting.assumptions import guards_of
 from wingrad.interop.converting.body import Body, Slot, Step
@@ -33,6 +33,7 @@ from wingrad.interop.converting.decomposing import LAYER, Decomposed, operands_o
 from wingrad.interop.converting.exporting import REMEDY, Exported
 from wingrad.interop.converting.mirroring import array_of
 from wingrad.interop.converting.signature import Outputs
+from wingrad.ops.cast import clone
 
 _SYNONYMS = {aten._unsafe_view.default: aten.view.default}
 _WITH_STATISTICS = aten.batch_norm.default, aten.instance_norm.default
@@ -64,9 +65,15 @@ class _Translator:
         writes = graph.find_nodes(op="call_function", target=aten.copy_.default)
         steps, parameters = [], self._exported.program.graph_signature.parameters
         olds = {node.args[1]: self._slots[node.args[0]] for node in writes}
+        copies = _copies_of_statistics(graph.nodes)
         for node in _needed(graph.nodes, writes):
             if node.op == "get_attr":
                 self._slots[node] = self._constant(getattr(self._module, str(node.target)))
+            elif node in copies:
+                source, key = self._slots[node.all_input_nodes[0]], next(self._numbers)
+                has_gradient = node.meta["origin"].has_gradient
+                steps.append(Step("a copy", clone, (source,), {}, None, has_gradient, key))
+                self._slots[node] = Slot(key)
             elif (original := _original_of(node)) is not None:
                 self._slots[node] = self._slots[original]
             elif node.op == "call_function" and node not in writes:
@@ -187,6 +194,24 @@ def _original_of(node: Node) -> Node | None:
         is_alike = old.dtype is new.dtype and statically_known_true(sym_eq(old.shape, new.shape))
         return operands[-1] if is_alike else None
     return None
+
+
+def _copies_of_statistics(nodes: Any) -> set[Node]:
+    """The clones that must be real ones, since a norm writes to them or to their originals."""
+    written = set()
+    for node in nodes:
+        if (norm := _source_of(node)).target in _WITH_STATISTICS:
+            operands = zip(operands_of(norm)[0], node.args[0], strict=True)
+            written |= {_base_of(own) for each, own in operands if each in norm.args[3:5]}
+    clones = (node for node in nodes if _source_of(node).target is aten.clone.default)
+    return {node for node in clones if {node, _base_of(node.all_input_nodes[0])} & written}
+
+
+def _base_of(node: Node) -> Node:
+    """The node that has made this one's memory."""
+    while node.target is operator.getitem or is_view(node):
+        node = node.args[0]
+    return node
 
 
 def _needed(nodes: Any, writes: list[Node]) -> list[Node]:
