@@ -282,15 +282,41 @@ def test_a_clone_of_running_statistics_is_apart_from_them():
         assert_same_step(model, module, torch.randn(5, 3), call=call)
 
 
-def test_a_custom_backward_is_not_silently_dropped():
-    class Reversal(torch.autograd.Function):
-        forward = staticmethod(lambda _, x: x.view_as(x))
-        backward = staticmethod(lambda _, grad: -grad)
+class Reversal(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x.view_as(x))
+    backward = staticmethod(lambda _, grad: -grad)
 
+
+def test_a_custom_backward_is_not_silently_dropped():
     model = Of(lambda self, x: Reversal.apply(self.layer(x)) * 2, layer=nn.Linear(3, 3))
     y = from_torch(model, x := torch.randn(2, 3))(x)
     assert_close(y, model(x))
     with pytest.raises(wg.AutogradError, match="backward of Reversal"):
+        y.sum().backward()
+
+
+@slow
+def test_a_custom_backward_among_frozen_layers_matters_once_they_train():
+    layers = {"stem": nn.Linear(3, 3).requires_grad_(False), "head": nn.Linear(3, 3)}
+    model = Of(lambda self, x: self.head(self.turn(self.stem(x))), **layers, turn=Reversal.apply)
+    module = from_torch(model, x := torch.randn(2, 3))
+    for call in module, wg.function(module):
+        module.stem.requires_grad_(False)
+        assert_same_step(model, module, x, call=call)
+        with pytest.raises(wg.AutogradError, match="backward of Reversal"):
+            call(ours(x).requires_grad_()).sum().backward()
+        module.stem.requires_grad_()
+        with pytest.raises(wg.AutogradError, match="backward of Reversal"):
+            call(ours(x)).sum().backward()
+
+
+def test_a_hook_on_a_gradient_is_not_silently_dropped():
+    def forward(self, x):
+        (y := self.layer(x)).register_hook(torch.neg)
+        return y * 2
+
+    y = from_torch(Of(forward, layer=nn.Linear(3, 3)), x := torch.randn(2, 3))(x)
+    with pytest.raises(wg.AutogradError, match="a tensor's hook"):
         y.sum().backward()
 
 

@@ -91,6 +91,8 @@ class Body:
     outputs: Any  # with slots for their tensors
     kept: Sequence[str | int]  # the keys of the outputs and the new values
     custom_backward: tuple[str, ...]
+    idle_backward: tuple[str, ...]  # functions that no gradient passed in the trace
+    trained: frozenset[str]  # the parameters that required one there
     training: bool  # the root's mode in the trace
     traced_in: Modes  # of the layers that looked at their mode
     free: frozenset[str] = frozenset()  # those that may be in either
@@ -105,6 +107,13 @@ class Body:
 
     def serves(self, modes: Modes) -> bool:
         return not self.misfits(modes)
+
+    def lost_backward(self, inputs: Sequence[Tensor], state: Mapping[str, Any]) -> tuple[str, ...]:
+        """The functions whose own backward a gradient of this run may need."""
+        if self.custom_backward or not self.idle_backward:
+            return self.custom_backward
+        frozen = [*inputs, *(x for name, x in state.items() if name not in self.trained)]
+        return self.idle_backward if any(x.requires_grad for x in frozen) else ()
 
     def run(self, inputs: Sequence[Tensor], state: Mapping[str, Any], modes: Modes) -> Any:
         """The values that the outputs' slots stand for, by key."""

@@ -32,6 +32,7 @@ class Exported(NamedTuple):
     inputs: dict[str, Any]
     modes: Modes  # of the layers whose `training` was read
     custom_backward: tuple[str, ...]  # the `autograd.Function`s, of which only `forward` is traced
+    idle_backward: tuple[str, ...]  # those that no gradient passes, as their inputs are frozen
 
 
 def export(model: torch.nn.Module, inputs: dict[str, Any], by_position: int) -> Exported:
@@ -44,7 +45,12 @@ def export(model: torch.nn.Module, inputs: dict[str, Any], by_position: int) -> 
     custom: set[str] = set()
     hook = model.register_forward_hook(lambda *call: custom.update(_custom_functions(call[-1])))
     try:
-        with hook, _watching_modes() as read, warnings.catch_warnings():
+        with (
+            hook,
+            _watching_modes() as read,
+            _watching_autograd(custom) as called,
+            warnings.catch_warnings(),
+        ):
             warnings.filterwarnings("ignore", r"The tensor attributes? \S*_flat_weights")
             program = torch.export.export(model, args, kwargs, dynamic_shapes=sizes, strict=False)
     except Exception as error:
@@ -56,7 +62,7 @@ def export(model: torch.nn.Module, inputs: dict[str, Any], by_position: int) -> 
             f"Change that, or {REMEDY}"
         ) from error
     modes = {name: layer.training for name, layer in model.named_modules() if id(layer) in read}
-    return Exported(program, model, inputs, modes, tuple(sorted(custom)))
+    return Exported(program, model, inputs, modes, (*sorted(custom),), (*sorted(called - custom),))
 
 
 @contextmanager
@@ -130,6 +136,27 @@ def _watching_modes() -> Iterator[set[int]]:
     watched = property(get, lambda layer, mode: vars(layer).update(training=mode))
     with patch.object(torch.nn.Module, "training", watched, create=True):
         yield read
+
+
+@contextmanager
+def _watching_autograd(custom: set[str]) -> Iterator[set[str]]:
+    """The `autograd.Function`s that run with gradients on. A tensor's hook joins `custom`."""
+    called: set[str] = set()
+
+    def begin(context: Any) -> None:
+        if torch.is_grad_enabled():
+            called.add(context._forward_cls.__name__)
+
+    def register_hook(x: torch.Tensor, hook: Any, usual: Any = torch.Tensor.register_hook) -> Any:
+        custom.add("a tensor's hook")
+        return usual(x, hook)
+
+    # Not `apply`, which a model often holds already bound. Each call makes a context.
+    with (
+        patch.object(torch.autograd.function.BackwardCFunction, "__init__", begin),
+        patch.object(torch.Tensor, "register_hook", register_hook),
+    ):
+        yield called
 
 
 def _custom_functions(outputs: Any) -> Iterator[str]:

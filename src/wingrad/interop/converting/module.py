@@ -52,9 +52,10 @@ class ConvertedModule(Layer):
             paths = ((name, *name.rpartition(".")[::2]) for name in body.state)
             state = {name: layers[owner]._member(member) for name, owner, member in paths}
             results = body.run(inputs, state, modes)
-        for y in results.values() if body.custom_backward else ():
+        lost = body.lost_backward(inputs, state)
+        for y in results.values() if lost else ():
             if isinstance(y, Tensor) and y.requires_grad:
-                y.register_hook(partial(_refuse_gradient, body.custom_backward))
+                y.register_hook(partial(_refuse_gradient, lost))
         return filled(body.outputs, results)
 
     @property

@@ -92,6 +92,7 @@ class _Translator:
         kept = [*dict.fromkeys(_keys_in((*results, *(new for _, new in updates))))]
         read = _mark_deaths(steps, {*kept, *(target.key for target, _ in updates)})
         guards, slots = guards_of(dict(zip(self._names, inputs, strict=True))), map(Slot, count())
+        members = self._exported.model.named_parameters(remove_duplicate=False)
         return Body(
             guards.ports,
             _plain(tree_map_only(torch.Tensor, lambda _: next(slots), self._exported.inputs)),
@@ -103,6 +104,8 @@ class _Translator:
             _plain(tree_unflatten(results, self._exported.program.call_spec.out_spec)),
             kept,
             self._exported.custom_backward,
+            self._exported.idle_backward,
+            frozenset(name for name, each in members if each.requires_grad),
             self._exported.model.training,
             self._exported.modes,
         )
