@@ -206,6 +206,17 @@ def test_the_original_is_left_alone_and_let_go():
     assert [each() for each in references] == [None, None]
 
 
+@pytest.mark.filterwarnings("ignore:The tensor attribute")
+def test_no_fake_tensor_stays_in_the_originals_lists_and_dicts():
+    def forward(self, x):
+        self.seen["inputs"].append(x)
+        return x + self.cache.setdefault("ramp", torch.arange(3))
+
+    model = Of(forward, seen={"inputs": []}, cache={})
+    from_torch(model, torch.ones(2, 3))
+    assert (model.seen, model.cache) == ({"inputs": []}, {})
+
+
 def test_a_branch_on_a_size_is_guarded(tmp_path):
     model = Of(lambda _, x: x * 2 if x.shape[1] > 4 else x + 1).eval()
     module = from_torch(model, torch.ones(2, 6))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -23,6 +24,7 @@ from wingrad.interop.converting.body import Modes
 REMEDY = 'keep the model in PyTorch with torch.compile(model, backend="wingrad")'
 _ATTENTION = aten.scaled_dot_product_attention.default
 _CONVOLUTIONS = aten.conv1d.default, aten.conv2d.default, aten.conv3d.default
+_CONTAINERS = list, dict, OrderedDict, defaultdict
 _KEYS = torch._C.DispatchKey.CompositeImplicitAutograd, torch._C.DispatchKey.Autograd
 
 
@@ -67,18 +69,28 @@ def export(model: torch.nn.Module, inputs: dict[str, Any], by_position: int) -> 
 
 @contextmanager
 def preserved(model: torch.nn.Module) -> Iterator[None]:
-    """Undo what the block assigns to the layers, and what it draws from PyTorch's generator."""
-    attributes = [(vars(layer), vars(layer).copy()) for layer in model.modules()]
+    """Undo what the block stores in the layers, and what it draws from PyTorch's generator."""
+    containers = [(each, each.copy()) for each in _containers_in([*map(vars, model.modules())])]
     trained = [(each, each.requires_grad) for each in model.parameters()]
     try:
         with torch.random.fork_rng(devices=[]):
             yield
     finally:
-        for present, former in attributes:
+        for present, former in containers:
             present.clear()
-            present.update(former)
+            (present.extend if isinstance(present, list) else present.update)(former)
         for parameter, requires_grad in trained:
             parameter.requires_grad = requires_grad
+
+
+def _containers_in(pending: list[Any]) -> list[Any]:
+    """The plain lists and dicts at any depth, where a cache would keep a fake tensor."""
+    found: dict[int, Any] = {}
+    while pending:
+        if type(each := pending.pop()) in _CONTAINERS and id(each) not in found:
+            found[id(each)] = each
+            pending += each.values() if isinstance(each, dict) else each
+    return [*found.values()]
 
 
 @contextmanager
