@@ -156,6 +156,15 @@ def test_it_exports_quantises_and_pickles(pair, tmp_path):
     assert_close(pickle.loads(pickle.dumps(module))(x), net(x))
 
 
+def test_inputs_follow_the_weights_dtype_and_may_require_pytorchs_gradient(pair):
+    net, module = (each.eval() for each in pair)
+    x = torch.randn(2, 3, 8, 8, requires_grad=True)
+    assert_close(module(x), net(x))
+    y = module.double()(x.double())
+    assert y.dtype is wg.float64
+    assert_close(y, net.double()(x.double()))
+
+
 def test_what_the_trace_would_ignore_is_refused(pair):
     module = pair[1]
     for change in (

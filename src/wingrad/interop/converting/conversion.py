@@ -25,7 +25,7 @@ from wingrad.interop.converting.decomposing import decompose
 from wingrad.interop.converting.exporting import export, preserved, with_free_sizes
 from wingrad.interop.converting.mirroring import mirror
 from wingrad.interop.converting.modes import joined
-from wingrad.interop.converting.module import ConvertedModule, Traces
+from wingrad.interop.converting.module import ConvertedModule, Traces, dtype_of_weights
 from wingrad.interop.converting.translation import translate
 
 Inputs = dict[str, Any]
@@ -43,7 +43,7 @@ def convert(model: torch.nn.Module, example_inputs: Any) -> ConvertedModule:
     for mode, error in conversion.failures.items():
         name = "training" if mode else "eval"
         warnings.warn(f"the module cannot run in {name} mode: {error}", stacklevel=3)
-    module._traces = Traces(conversion.bodies, both, conversion.failures)
+    module._traces = Traces(conversion.bodies, both, conversion.failures, dtype_of_weights(module))
     return module
 
 

@@ -12,6 +12,7 @@ from typing import Any, NoReturn, Self
 
 from wingrad.core.device import CPU
 from wingrad.core.dim import Sizes, is_assuming
+from wingrad.core.dtype import DType, float32
 from wingrad.core.mode import mode, uploading
 from wingrad.core.spec import Shape, Spec
 from wingrad.core.tensor import Tensor
@@ -29,6 +30,11 @@ class Traces:
     bodies: Sequence[Body]
     modes: Mapping[bool, Modes]  # what the original's `train(mode)` sets
     failures: Mapping[bool, str]  # why a mode has no body
+    dtype: DType  # of the weights that were traced
+
+
+def dtype_of_weights(module: Layer) -> DType:
+    return next((x.dtype for x in module.parameters() if x.is_floating_point()), float32)
 
 
 class ConvertedModule(Layer):
@@ -45,7 +51,8 @@ class ConvertedModule(Layer):
         given, ports = self._bind(args, kwargs), self._traces.bodies[0].ports
         tensors = (*given, next(self.parameters(), None))
         device = next((x.device for x in tensors if isinstance(x, Tensor)), CPU)
-        inputs = [port.take(x, device) for port, x in zip(ports, given, strict=True)]
+        casts = {self._traces.dtype: dtype_of_weights(self)}
+        inputs = [port.take(x, device, casts) for port, x in zip(ports, given, strict=True)]
         # The graph's constants stay on the CPU until they meet other tensors.
         with uploading(), mode.recorder.assuming() if mode.recorder else nullcontext():
             body = self._body_for([x.shape for x in inputs], modes)

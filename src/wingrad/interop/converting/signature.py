@@ -26,11 +26,13 @@ class Port(NamedTuple):
     dtype: DType
     shape: tuple[int | str, ...]
 
-    def take(self, given: Any, device: Device) -> Tensor:
+    def take(self, given: Any, device: Device, casts: Mapping[DType, DType]) -> Tensor:
+        """`casts` has the dtype that the weights now have, by the one that they had."""
         if not isinstance(given, Tensor):
             if not hasattr(given, "__array__"):
                 kind = type(given).__name__
                 raise ArgumentError(f"the input {self.name} must be a tensor, not {kind}")
+            given = given.detach() if hasattr(given, "detach") else given  # PyTorch's
             given = tensor(np.asarray(given), device=device)
         # A mask of bools means something else than one of floats.
         if given.dtype.kind is not self.dtype.kind:
@@ -38,7 +40,7 @@ class Port(NamedTuple):
                 f"the input {self.name} is {given.dtype.name}, but its example was "
                 f"{self.dtype.name}; cast it, or convert the model with such an example"
             )
-        return given.to(self.dtype)  # type: ignore[no-any-return]
+        return given.to(casts.get(self.dtype, self.dtype))  # type: ignore[no-any-return]
 
     def free_shape(self, shape: Shape, sizes: Sizes) -> Shape:
         """`shape` with a Dim for each size that may vary, which `sizes` then holds.
