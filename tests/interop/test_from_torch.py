@@ -107,6 +107,14 @@ def test_each_layer_follows_its_own_mode_at_any_size(pair, traced, frozen):
         assert_same_step(*pair, torch.randn(shape), call=call)
 
 
+def test_lists_and_dicts_of_parameters_are_indexed():
+    members = {"row": nn.ParameterList([torch.ones(2)]), "table": nn.ParameterDict()}
+    members["table"]["a"] = nn.Parameter(torch.ones(2))
+    model = Of(lambda self, x: x * self.row[0] + self.table["a"], **members)
+    module = from_torch(model, torch.ones(2))
+    assert [*map(id, module.parameters())] == [id(module.row[0]), id(module.table["a"])]
+
+
 def test_batch_norms_are_found_by_their_class(pair):
     assert sum(isinstance(each, wg.nn.BatchNorm2d) for each in pair[1].modules()) == 2
 
@@ -171,6 +179,7 @@ def test_what_the_trace_would_ignore_is_refused(pair):
         lambda: setattr(module, "head", wg.nn.Linear(8, 2)),
         lambda: setattr(module.stem, "0", wg.nn.Identity()),
         lambda: setattr(module.drop, "p", 0.0),
+        lambda: delattr(module, "head"),
         lambda: module.stem[0].register_forward_hook(print),
         lambda: module.stem(wg.ones(1, 3, 8, 8)),
     ):

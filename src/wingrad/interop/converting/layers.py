@@ -25,13 +25,19 @@ class Layer(nn.Module):
         if module is not self._modules.get(name):
             self._refuse(f"set {name} in")
 
+    def __delattr__(self, name: str) -> None:
+        if name in self._modules:
+            self._refuse(f"delete {name} from")
+        super().__delattr__(name)
+
     def _member(self, name: str) -> Any:
         """A parameter or a buffer, even if a method has its name."""
         return (self._parameters if name in self._parameters else self._buffers)[name]
 
     def __getitem__(self, key: int | str) -> Any:
-        """A child, as in a Sequential or a ModuleDict."""
-        return self._modules[key] if isinstance(key, str) else [*self._modules.values()][key]
+        """A child, as in a Sequential or a ModuleDict, or the entry of a ParameterList."""
+        members = self._modules or self._parameters
+        return members[key] if isinstance(key, str) else [*members.values()][key]
 
     def _get_name(self) -> str:
         return str(self._original_class)
