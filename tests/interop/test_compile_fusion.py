@@ -38,6 +38,29 @@ def test_a_layer_norms_result_is_not_saved():
     assert [each.data_ptr() for each in saved if each.numel() == x.numel()] == [x.data_ptr()]
 
 
+@pytest.mark.parametrize(
+    "kind", [nn.LayerNorm, pytest.param(nn.BatchNorm1d, marks=pytest.mark.slow)]
+)
+def test_a_frozen_norms_operands_may_change_before_the_backward_pass(kind):
+    model = nn.Sequential(kind(8).requires_grad_(False), nn.ReLU(), nn.Linear(8, 4))
+    x = torch.randn(5, 8)
+    losses = [run(x).square().sum() for run in (compiled(model), model)]
+    x.data.normal_()
+    model[0].weight.data.normal_()
+    torch.testing.assert_close(*(torch.autograd.grad(each, model[2].weight) for each in losses))
+
+
+@pytest.mark.slow
+def test_a_batch_norms_bias_may_change_in_the_forward_pass():
+    def forward(self, x):
+        y = self.linear(self.norm(x).relu())
+        with torch.no_grad():
+            self.norm.bias.add_(1)
+        return y
+
+    check(Function(forward, norm=nn.BatchNorm1d(8), linear=nn.Linear(8, 4)), torch.randn(5, 8))
+
+
 @pytest.mark.parametrize("shows_pixels", [False, True])
 def test_an_uneven_gradient_keeps_its_tiles_if_only_the_weights_see_it(shows_pixels, monkeypatch):
     is_direct, fill_in = [], Correlation.fill_in

@@ -37,6 +37,11 @@ def is_view(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and bool(node.target.is_view)
 
 
+def base_of(node: Node) -> Node:
+    """The node whose memory it shows."""
+    return base_of(node.args[0]) if is_view(node) else node
+
+
 def is_operator(node: Node) -> bool:
     """Whether it computes something: not a view, a part of a result, a number or an assertion."""
     has_tensors = bool(tensors_in(example_of(node)))

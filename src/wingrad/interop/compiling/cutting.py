@@ -17,7 +17,7 @@ from typing import NamedTuple
 import torch
 from torch.fx import Node
 
-from wingrad.interop.aten.nodes import arguments_of, example_of, is_view, tensors_in
+from wingrad.interop.aten.nodes import arguments_of, base_of, example_of, is_view, tensors_in
 from wingrad.interop.aten.registry import LOWERINGS, aten
 from wingrad.interop.aten.stand_ins import normalized
 from wingrad.interop.aten.symbols import Symbols
@@ -83,10 +83,8 @@ def why_not_lowered(node: Node) -> str | None:
 
 def _counts_from_an_input(node: Node) -> bool:
     """Dynamo does not guard where in its storage an input lies."""
-    base = node.args[0]
-    while is_view(base):
-        base = base.args[0]
-    return base.op == "placeholder" and arguments_of(node)["storage_offset"] is not None
+    is_input = base_of(node.args[0]).op == "placeholder"
+    return is_input and arguments_of(node)["storage_offset"] is not None
 
 
 def _bytes_of(node: Node) -> int:

@@ -15,13 +15,15 @@ from torch._functorch.partitioners import default_partition
 from torch.fx import Graph, GraphModule, Node
 
 from wingrad.interop.aten import stand_ins
-from wingrad.interop.aten.nodes import arguments_of, example_of, is_view, tensors_in
+from wingrad.interop.aten.nodes import arguments_of, base_of, example_of, is_view, tensors_in
 from wingrad.interop.aten.registry import aten
+from wingrad.interop.compiling.cutting import has_effects
 from wingrad.interop.compiling.narrowing import narrow_to_read_tokens
 from wingrad.interop.compiling.summing import mark_summed_gradients
 from wingrad.interop.tensors import is_served
 
 _ONLY_SAVED = "wingrad_only_saved"
+_REPEATABLE = "wingrad_is_repeatable"
 _TRAINING_NORMS = (
     aten._native_batch_norm_legit_functional.default,
     aten._native_batch_norm_legit.no_stats,
@@ -32,6 +34,7 @@ def partition(joint: GraphModule, *args: Any, num_fwd_outputs: int, **kwargs: An
     graph = joint.graph
     for node in filter(_is_backward, graph.nodes):
         if all(map(is_served, tensors_in(example_of(node)))):
+            _mark_norm_of(node)
             _use_stand_in(node)
     narrow_to_read_tokens(graph)
     again = _Recomputation(graph)
@@ -70,6 +73,26 @@ def _maker(part: Node, *operators: Any) -> Node | None:
         part = part.args[0]
     is_part = part.target is operator.getitem and part.args[0].target in operators
     return part.args[0] if is_part else None
+
+
+def _mark_norm_of(gradient: Node) -> None:
+    """It can be repeated: eager PyTorch saves its operands too, so no one may write to them."""
+    if gradient.target is aten.native_layer_norm_backward.default:
+        norm = _maker(arguments_of(gradient)["mean"], aten.native_layer_norm.default)
+    elif gradient.target is aten.native_batch_norm_backward.default:
+        mean = arguments_of(gradient)["save_mean"]
+        norm = mean and _maker(mean, *_TRAINING_NORMS)
+    else:
+        return
+    if norm and not any(
+        _is_written(arguments_of(norm)[each]) for each in ("input", "weight", "bias")
+    ):
+        norm.meta[_REPEATABLE] = True
+
+
+def _is_written(value: Node | None) -> bool:
+    base = value and base_of(value)
+    return bool(base and any(has_effects(user) and user.args[0] is base for user in base.users))
 
 
 def _use_stand_in(node: Node) -> None:
@@ -116,17 +139,15 @@ class _Recomputation:
             is_alike = str(example_of(source).stride()) == str(example_of(value).stride())
             return source if source.target is stand_ins.normalized and is_alike else None
         is_result = value.target is operator.getitem and value.args[1] == 0
-        if not is_result or not all(map(is_served, tensors_in(example_of(value)))):
+        if not is_result or _REPEATABLE not in value.args[0].meta:
             return None
-        if norm := _maker(value, aten.native_layer_norm.default):
+        norm = value.args[0]
+        if norm.target is aten.native_layer_norm.default:
             args = self.of(norm.args[0], before), *norm.args[1:]
             again = self._add(norm, before, norm.target, args, {})
             return self._add(value, before, value.target, (again, 0), {})
-        norm = _maker(value, *_TRAINING_NORMS)
-        if norm is None or not arguments_of(norm)["training"]:
-            return None
         parts = {user.args[1]: user for user in norm.users}
-        if not {1, 2} <= parts.keys():
+        if not arguments_of(norm)["training"] or not {1, 2} <= parts.keys():
             return None
         x, weight, bias = norm.args[:3]
         args = self.of(x, before), parts[1], parts[2], weight, bias
