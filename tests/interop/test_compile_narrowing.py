@@ -75,6 +75,30 @@ def test_inference_too_and_the_result_has_pytorchs_strides(hidden_tokens):
 
 
 @slow
+@torch.no_grad()
+def test_views_stay_views():
+    def picks(x):
+        y = linear(x)
+        return y[:, 0], y.detach()[:, 0], x.view(x.shape)[:, 0]
+
+    linear, x = nn.Linear(WIDTH, WIDTH), tokens(5).detach()[2:]
+    first, second, _ = found = compiled(picks, dynamic=True)(x)
+    torch.testing.assert_close(found, picks(x))
+    assert first.data_ptr() == second.data_ptr()
+
+
+@slow
+@torch.no_grad()
+def test_strides_can_reach_the_other_tokens():
+    linear = nn.Linear(WIDTH, WIDTH)
+    model = Function(
+        lambda self, x: torch.as_strided_copy(self.linear(x)[:, 0], [20], [1]), linear=linear
+    )
+    x = tokens()
+    torch.testing.assert_close(compiled(model)(x), model(x))
+
+
+@slow
 def test_any_batch_and_length(hidden_tokens):
     model = encoder(lambda self, x: self.last(x[:, -1]))
     run = compiled(model, dynamic=True)

@@ -19,13 +19,13 @@ from torch._guards import detect_fake_mode
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
-from wingrad.interop.aten.nodes import example_of
+from wingrad.interop.aten.nodes import example_of, is_view, name_of
 from wingrad.interop.aten.registry import aten
 from wingrad.interop.compiling.tokens import PRODUCTS, RESHAPES, Span, is_spread, is_whole_slice
 
 
 def narrow_to_read_tokens(graph: Graph) -> None:
-    if graph.find_nodes(op="call_function", target=aten.as_strided.default):
+    if any(name_of(node).startswith("as_strided") for node in graph.nodes):
         return  # it can read beyond a slice
     spans = defaultdict[Span, list[Node]](list)
     for node in graph.nodes:
@@ -134,6 +134,8 @@ class _Twins:
             for user in [each for each in node.users if each.target is aten.t.default]:
                 if not user.users:
                     node.graph.erase_node(user)
+            if node.users and is_view(node):
+                continue  # it stays an alias of its base
             if node.users:
                 node.replace_all_uses_with(self._widened(node))
             node.graph.erase_node(node)
