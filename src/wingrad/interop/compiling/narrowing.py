@@ -50,7 +50,11 @@ def _sizes_for(span: Span, before: Node) -> list[int | Node]:
 
 
 class _Reach:
-    """The nodes that can do with a span, from those that pick it or spread it."""
+    """The nodes that can do with a span, found from the `seeds` that pick it or spread it.
+
+    members: their other tokens are zero, or no one reads them.
+    totals: sums over all tokens, of which only the span's are not zero.
+    """
 
     def __init__(self, span: Span, seeds: list[Node]) -> None:
         self._span, self._seeds = span, {*seeds}
@@ -70,17 +74,11 @@ class _Reach:
         return zeros
 
     def _totals_of(self, zero: Node) -> list[Node]:
-        """The sums over all tokens to which the others add nothing."""
-        if isinstance(example_of(zero), list | tuple):
+        if isinstance(example_of(zero), list | tuple):  # a layer norm's gradients
             return [part for part in zero.users if part.args[1]]
-        turned = [
-            each for user in zero.users if user.target is aten.t.default for each in user.users
-        ]
-        products = filter(self._span.is_outer_product, [*zero.users, *turned])
-        return [
-            *filter(self._span.is_sum, zero.users),
-            *(p for p in products if zero in _factors(p)),
-        ]
+        readers = [user for each in (zero, *_transposes_of(zero)) for user in each.users]
+        products = [p for p in filter(self._span.is_outer_product, readers) if zero in _factors(p)]
+        return [*filter(self._span.is_sum, zero.users), *products]
 
     def _add_unread_elsewhere(self, readers: list[Node]) -> None:
         waiting = [value for node in readers for value in self._tokens_read_by(node)]
@@ -112,6 +110,10 @@ class _Reach:
         return False
 
 
+def _transposes_of(node: Node) -> list[Node]:
+    return [user for user in node.users if user.target is aten.t.default]
+
+
 def _factors(outer_product: Node) -> list[Node]:
     return [outer_product.args[0].args[0], outer_product.args[1]]
 
@@ -131,9 +133,8 @@ class _Twins:
                 node.replace_all_uses_with(self._total(node))
         for node in sorted(members | totals, reverse=True):
             self._original = node
-            for user in [each for each in node.users if each.target is aten.t.default]:
-                if not user.users:
-                    node.graph.erase_node(user)
+            for unused in [each for each in _transposes_of(node) if not each.users]:
+                node.graph.erase_node(unused)
             if node.users and is_view(node):
                 continue  # it stays an alias of its base
             if node.users:
@@ -145,17 +146,13 @@ class _Twins:
         if is_whole_slice(node):
             return self._narrowed(first)
         if is_spread(node):
-            return (
-                first
-                if example_of(first).ndim == 3
-                else self._add(aten.unsqueeze.default, first, 1)
-            )
+            is_one_token = example_of(first).ndim == 2
+            return self._add(aten.unsqueeze.default, first, 1) if is_one_token else first
         if node.target in RESHAPES:
             return self._with_rank_of(node, self._narrowed(first))
-        positions = self._span.operands(node)
-        args = [
-            self._narrowed(each) if at in positions else each for at, each in enumerate(node.args)
-        ]
+        args = [*node.args]
+        for at in self._span.operands(node):
+            args[at] = self._narrowed(args[at])
         return self._add(node.target, *args, **node.kwargs)
 
     def _total(self, node: Node) -> Node:
@@ -176,11 +173,8 @@ class _Twins:
         part = self._add(aten.view.default, self._twins[node], [-1, span.width, features])
         shape = [*self._sizes, features]
         whole = self._add(aten.slice_backward.default, part, shape, 1, span.start, span.stop, 1)
-        return (
-            whole
-            if example_of(node).ndim == 3
-            else self._add(aten.view.default, whole, [-1, features])
-        )
+        is_flat = example_of(node).ndim == 2
+        return self._add(aten.view.default, whole, [-1, features]) if is_flat else whole
 
     def _with_rank_of(self, like: Node, part: Node) -> Node:
         *leading, features = example_of(like).shape

@@ -84,9 +84,8 @@ def _mark_norm_of(gradient: Node) -> None:
         norm = mean and _maker(mean, *_TRAINING_NORMS)
     else:
         return
-    if norm and not any(
-        _is_written(arguments_of(norm)[each]) for each in ("input", "weight", "bias")
-    ):
+    operands = operator.itemgetter("input", "weight", "bias")
+    if norm and not any(map(_is_written, operands(arguments_of(norm)))):
         norm.meta[_REPEATABLE] = True
 
 
