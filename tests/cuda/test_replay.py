@@ -9,6 +9,7 @@ from devices import require_shim
 
 import wingrad as wg
 from wingrad import nn
+from wingrad.graph.running import executor, gpu
 
 pytestmark = pytest.mark.gpu
 
@@ -189,3 +190,17 @@ def test_a_replay_keeps_its_addresses_while_its_function_is_captured_again(monke
     monkeypatch.setattr(replay, "_copy_each", as_if_interrupted)
     assert_close(traced(x.cuda()), model(x))
     assert replay._copy_each is copy_each
+
+
+@wg.no_grad()
+def test_a_first_run_leaves_the_program_that_other_threads_read(monkeypatch):
+    orders = {}
+
+    def noting(program):
+        orders[program] = program.nodes.copy()
+        return gpu.GpuExecutable(program)
+
+    monkeypatch.setattr(executor, "GpuExecutable", noting)
+    wg.function(lambda x, y: ((x + 1).sum(), (y * 2).sum()))(wg.ones(3).cuda(), wg.ones(3))
+    assert orders
+    assert all(program.nodes == order for program, order in orders.items())

@@ -13,7 +13,7 @@ from wingrad.core.op import Array
 from wingrad.core.storage import private
 from wingrad.graph.ir import Input
 from wingrad.graph.program import Program, extract
-from wingrad.graph.running.replays import gather_by_device, parts_of
+from wingrad.graph.running.replays import gathered_by_device, parts_of
 from wingrad.graph.running.stable import StableValues
 from wingrad.graph.running.steps import run, steps_of
 
@@ -45,7 +45,7 @@ class _AtSizes:
                 for v in program.inputs
             }
             program = extract(inputs, program.outputs, sizes)
-        gather_by_device(program)
+        program = gathered_by_device(program)
         values = [*program.inputs, *(value for node in program.nodes for value in node.outputs)]
         self._slots = {value: slot for slot, value in enumerate(dict.fromkeys(values))}
         self._stable = StableValues(program)

@@ -26,8 +26,8 @@ def _place(node: Node) -> Device:
     return node.output.spec.device if is_step and not node.communicates else CPU
 
 
-def gather_by_device(program: Program) -> None:
-    """Order the nodes so that the host, which advances counters and keys, seldom interrupts."""
+def gathered_by_device(program: Program) -> Program:
+    """In an order in which the host, which advances counters and keys, seldom interrupts."""
     turns: dict[Node, int] = {}
     earliest = latest = 0
     for node in program.nodes:
@@ -37,7 +37,8 @@ def gather_by_device(program: Program) -> None:
         if node.communicates:  # nothing passes it, so that it overlaps with what comes after it
             turns[node] = earliest = max(turns[node], latest + 1)
         latest = max(latest, turns[node])
-    program.nodes.sort(key=lambda node: (turns[node], str(_place(node))))
+    nodes = sorted(program.nodes, key=lambda node: (turns[node], str(_place(node))))
+    return Program(program.inputs, nodes, program.outputs)
 
 
 def parts_of(
