@@ -106,7 +106,7 @@ class _Reach:
         if user.target is aten.t.default:
             return all(each in self.totals and each.args[1] is not user for each in user.users)
         if user in self.members or user in self._seeds or user in self.totals:
-            return self._tokens_read_by(user).count(value) >= user.args.count(value)
+            return self._tokens_read_by(user).count(value) >= [*user.args].count(value)
         return False
 
 

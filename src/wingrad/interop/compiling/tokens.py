@@ -64,8 +64,8 @@ class Span(NamedTuple):
         batch, length, _ = whole.shape
         if isinstance(stop, Node) or type(width) is not int or not 0 < 2 * width <= hint(length):
             return None
-        sizes = map(str, (batch, length, batch * length))
-        return cls(*sizes, start, END if stop is None else stop, width)
+        stop = END if stop is None else stop
+        return cls(str(batch), str(length), str(batch * length), start, stop, width)
 
     def lies_in(self, value: Any) -> bool:
         example = example_of(value) if isinstance(value, Node) else None
