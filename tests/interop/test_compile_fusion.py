@@ -29,8 +29,9 @@ def test_an_activation_in_place_keeps_only_its_norms_input(monkeypatch):
     assert [each.data_ptr() for each in saved if each.shape == x.shape] == [x.data_ptr()]
 
 
-def test_a_layer_norms_result_is_not_saved():
-    model = nn.Sequential(nn.LayerNorm(8), nn.Linear(8, 4))
+@pytest.mark.parametrize("layer", [nn.LayerNorm(8), nn.GELU("tanh")], ids=["norm", "gelu"])
+def test_a_result_that_is_repeated_is_not_saved(layer):
+    model = nn.Sequential(layer, nn.Linear(8, 4))
     x, run, saved = torch.randn(2, 5, 8, requires_grad=True), compiled(model), []
     check(model, x, run=run)
     with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):

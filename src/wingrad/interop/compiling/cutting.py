@@ -87,7 +87,7 @@ def _counts_from_an_input(node: Node) -> bool:
     return is_input and arguments_of(node)["storage_offset"] is not None
 
 
-def _bytes_of(node: Node) -> int:
+def bytes_of(node: Node) -> int:
     tensors = filter(is_served, tensors_in(example_of(node)))
     return sum(prod(map(hint, each.shape)) * each.element_size() for each in tensors)
 
@@ -147,7 +147,7 @@ class _Cutter:
         self._unstrided = {node for node in region.inputs if node in region.loose}
         self._earliest = 0  # after a write, nothing may move before it
         is_backward = region.kind is Pass.BACKWARD and not refused
-        self._given = {node: _bytes_of(node) for node in region.inputs if is_backward}
+        self._given = {node: bytes_of(node) for node in region.inputs if is_backward}
         self._most_bytes = max(
             sum(self._given.values()) // _BACKWARD_SEGMENTS, _LEAST_SEGMENT_BYTES
         )

@@ -1,7 +1,7 @@
 """What the forward pass saves for the backward pass, and what that works out again.
 
 It saves what eager PyTorch would, but for views, the results of layer norms, of batch norms and of
-their ReLUs, and the statistics and indices that Wingrad's backward kernels find for themselves.
+their ReLUs, some GELUs, and the statistics and indices that Wingrad's backward kernels find.
 """
 
 from __future__ import annotations
@@ -17,13 +17,14 @@ from torch.fx import Graph, GraphModule, Node
 from wingrad.interop.aten import stand_ins
 from wingrad.interop.aten.nodes import arguments_of, base_of, example_of, is_view, tensors_in
 from wingrad.interop.aten.registry import aten
-from wingrad.interop.compiling.cutting import has_effects
+from wingrad.interop.compiling.cutting import bytes_of, has_effects
 from wingrad.interop.compiling.narrowing import narrow_to_read_tokens
 from wingrad.interop.compiling.summing import mark_summed_gradients
 from wingrad.interop.tensors import is_served
 
 _ONLY_SAVED = "wingrad_only_saved"
 _REPEATABLE = "wingrad_is_repeatable"
+_TRACING_BYTES = 80 << 20  # about what PyTorch's compiler holds once it has traced a model
 _TRAINING_NORMS = (
     aten._native_batch_norm_legit_functional.default,
     aten._native_batch_norm_legit.no_stats,
@@ -37,6 +38,7 @@ def partition(joint: GraphModule, *args: Any, num_fwd_outputs: int, **kwargs: An
             _mark_norm_of(node)
             _use_stand_in(node)
     narrow_to_read_tokens(graph)
+    _mark_first_gelus(graph)
     again = _Recomputation(graph)
     for node in [*filter(_is_backward, graph.nodes)]:
         for value in node.all_input_nodes if _is_computation(node) else ():
@@ -89,6 +91,17 @@ def _mark_norm_of(gradient: Node) -> None:
         norm.meta[_REPEATABLE] = True
 
 
+def _mark_first_gelus(graph: Graph) -> None:
+    """They are slower to repeat than norms, so only enough to need no more memory than eager."""
+    spared = 0
+    for node in graph.find_nodes(op="call_function", target=aten.gelu.default):
+        x = node.args[0]
+        is_saved = any(u.target is aten.gelu_backward.default and u.args[1] is x for u in x.users)
+        if is_saved and is_served(example_of(x)) and spared < _TRACING_BYTES and not _is_written(x):
+            node.meta[_REPEATABLE] = True
+            spared += bytes_of(node)
+
+
 def _is_written(value: Node | None) -> bool:
     base = value and base_of(value)
     return bool(base and any(has_effects(user) and user.args[0] is base for user in base.users))
@@ -130,7 +143,7 @@ class _Recomputation:
             source = self.of(value.args[0], before)
             is_again = source.target is stand_ins.normalized
             return self._add(value, before, value.target, (source,), {}) if is_again else None
-        if is_view(value):
+        if is_view(value) or (value.target is aten.gelu.default and _REPEATABLE in value.meta):
             args = self.of(value.args[0], before), *value.args[1:]
             return self._add(value, before, value.target, args, value.kwargs)
         if value.target is aten.clone.default:  # autograd's, of what an activation overwrites
