@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Set
 from typing import Any, NamedTuple
 
 import torch
@@ -109,11 +110,10 @@ class Span(NamedTuple):
         if not _is_pointwise(target) or not self.lies_in(node):
             return []
         positions = [at for at, each in enumerate(args) if _varies_by_token(each)]
-        return (
-            positions if all(example_of(args[at]).ndim == result.ndim for at in positions) else []
-        )
+        are_aligned = all(example_of(args[at]).ndim == result.ndim for at in positions)
+        return positions if are_aligned else []
 
-    def keeps_zeros(self, node: Node, zeros: Any) -> bool:
+    def keeps_zeros(self, node: Node, zeros: Set[Node]) -> bool:
         """Whether its result is zero at the other tokens, given that the values in `zeros` are."""
         positions = self.operands(node)
         found = [at in positions and each in zeros for at, each in enumerate(node.args[:2])]
