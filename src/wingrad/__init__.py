@@ -1,6 +1,7 @@
 """Wingrad: deep learning on Winograd convolution."""
 
 from importlib import import_module
+from inspect import ismodule
 from math import inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
@@ -231,6 +232,7 @@ if TYPE_CHECKING:
         train,
     )
     from wingrad.backends.cpu.runtime import get_num_threads, set_num_threads
+    from wingrad.compositions import *
     from wingrad.graph import (
         Graph,
         Session,
@@ -256,8 +258,8 @@ clip, concat, inference_mode = clamp, cat, no_grad
 
 # These are imported on first use, so that `import wingrad` stays quick.
 _LAZY_PACKAGES = (
-    "cuda", "data", "distribute", "interop", "io", "models", "nn", "onnx", "optim", "plan",
-    "profiler", "train",
+    "amp", "cuda", "data", "distribute", "distributions", "fft", "interop", "io", "linalg",
+    "models", "nn", "onnx", "optim", "plan", "profiler", "signal", "special", "train", "utils",
 )  # fmt: skip
 _LAZY_FUNCTIONS = {
     "get_num_threads": "backends.cpu.runtime",
@@ -277,7 +279,15 @@ def __getattr__(name: str) -> Any:
         return import_module(f"wingrad.{name}")
     if name in _LAZY_FUNCTIONS:
         return getattr(import_module(f"wingrad.{_LAZY_FUNCTIONS[name]}"), name)
+    if not name.startswith("__") and name in _composed():
+        globals()[name] = getattr(import_module("wingrad.compositions"), name)
+        return globals()[name]
     raise AttributeError(f"module 'wingrad' has no attribute {name!r}")
+
+
+def _composed() -> list[str]:
+    families = vars(import_module("wingrad.compositions")).copy()
+    return [name for name, value in families.items() if name[0] != "_" and not ismodule(value)]
 
 
 def __dir__() -> list[str]:

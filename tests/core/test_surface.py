@@ -25,6 +25,8 @@ def names_defined_in(path, class_name=None):
 
 
 def test_declared_and_registered_methods_agree():
+    import wingrad.compositions  # noqa: F401
+
     folder = Path(methods.__file__).parent
     declared = set().union(*map(names_defined_in, folder.glob("*.py")))
     built_in = names_defined_in(folder.parent / "tensor.py", "Tensor")

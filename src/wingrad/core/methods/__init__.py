@@ -1,19 +1,19 @@
-"""The signatures of the Tensor methods that `wingrad.ops` supplies through `register_method`."""
+"""The signatures of the Tensor methods that others supply through `register_method`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Self
 
-from wingrad.core.methods.arithmetic import ArithmeticMethods
-from wingrad.core.methods.structure import StructureMethods
-
 if TYPE_CHECKING:
+    from wingrad.core.methods.arithmetic import ArithmeticMethods
+    from wingrad.core.methods.structure import StructureMethods
     from wingrad.core.tensor import Tensor
 
-
-class TensorMethods(ArithmeticMethods, StructureMethods):
-    if TYPE_CHECKING:
+    class TensorMethods(
+        ArithmeticMethods,
+        StructureMethods,
+    ):
         # core/views.py
         def detach(self) -> Tensor: ...
         @property
@@ -32,3 +32,6 @@ class TensorMethods(ArithmeticMethods, StructureMethods):
             create_graph: bool = False,
             inputs: Tensor | Iterable[Tensor] | None = None,
         ) -> None: ...
+
+else:
+    from wingrad.core.lazy_methods import LazyMethods as TensorMethods  # noqa: F401

@@ -1,0 +1,29 @@
+"""Stand-ins for the Tensor methods that `import wingrad` does not load, or that Wingrad lacks.
+
+`Tensor.__getattr__` would be shorter, but would slow every other attribute of a tensor down.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+from wingrad import pytorch
+
+
+class _LazyMethod:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, tensor: object, owner: type) -> Any:
+        import_module("wingrad.compositions")
+        method = next(vars(kind)[self.name] for kind in owner.__mro__ if self.name in vars(kind))
+        if method is self:
+            raise AttributeError(f"'Tensor' object has no attribute {self.name!r}")
+        return method.__get__(tensor, owner)
+
+
+# Tensor derives from this, so whatever it defines or is given comes first.
+LazyMethods = type(
+    "LazyMethods", (), {name: _LazyMethod(name) for name in pytorch.names_in("torch.Tensor")}
+)

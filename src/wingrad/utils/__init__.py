@@ -1,0 +1,1 @@
+"""Helpers for training: `data` and `checkpoint`."""
