@@ -16,7 +16,7 @@ def is_alias(node):
 def names_defined_in(path, class_name=None):
     classes = [
         node
-        for node in ast.parse(path.read_text()).body
+        for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.ClassDef) and class_name in (None, node.name)
     ]
     nodes = [node for definition in classes for node in ast.walk(definition)]
