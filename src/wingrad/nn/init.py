@@ -15,12 +15,14 @@ from wingrad.ops.random import rand, randn
 __all__ = [
     "calculate_gain",
     "constant_",
+    "dirac_",
     "eye_",
     "kaiming_normal_",
     "kaiming_uniform_",
     "normal_",
     "ones_",
     "orthogonal_",
+    "sparse_",
     "trunc_normal_",
     "uniform_",
     "xavier_normal_",
@@ -47,27 +49,46 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 
 @no_grad()
 def constant_(tensor: Tensor, val: float) -> Tensor:
+    """Every element becomes `val`."""
     return tensor.fill_(val)
 
 
 def zeros_(tensor: Tensor) -> Tensor:
+    """Every element becomes 0, as suits a bias."""
     return constant_(tensor, 0)
 
 
 def ones_(tensor: Tensor) -> Tensor:
+    """Every element becomes 1, as suits a norm's scale."""
     return constant_(tensor, 1)
 
 
 def eye_(tensor: Tensor) -> Tensor:
+    """The identity matrix, with zeros in any further rows or columns."""
     if tensor.ndim != 2:
         raise ShapeError(f"eye_ fills a matrix, not a tensor of shape {tensor.shape}")
     return _fill(tensor, from_array(np.eye(tensor.shape[0], tensor.shape[1])))
+
+
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """A convolution's weight that passes on as many channels of each group as it can, unchanged."""
+    if not 3 <= tensor.ndim <= 5 or groups < 1 or tensor.shape[0] % groups:
+        raise ShapeError(
+            "dirac_ fills a weight of 3 to 5 dimensions whose first is a multiple of "
+            f"groups={groups}, not the shape {tensor.shape}"
+        )
+    outputs, inputs, *kernel = tensor.shape
+    values = np.zeros(tensor.shape, np.float32)
+    middle = (..., *(size // 2 for size in kernel))
+    values[middle] = np.tile(np.eye(outputs // groups, inputs), (groups, 1))
+    return _fill(tensor, from_array(values))
 
 
 @no_grad()
 def uniform_(
     tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
+    """Values drawn evenly from `a` to `b`."""
     return tensor.uniform_(a, b, generator=generator)
 
 
@@ -75,6 +96,7 @@ def uniform_(
 def normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
+    """Values drawn from a normal distribution."""
     return tensor.normal_(mean, std, generator=generator)
 
 
@@ -113,11 +135,13 @@ def trunc_normal_(
 def xavier_uniform_(
     tensor: Tensor, gain: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
+    """Uniform values of variance `2 * gain**2 / (fan_in + fan_out)`, after Glorot and Bengio."""
     bound = math.sqrt(3) * _deviation(tensor, gain, "fan_avg")
     return uniform_(tensor, -bound, bound, generator)
 
 
 def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
+    """Normal values of variance `2 * gain**2 / (fan_in + fan_out)`, after Glorot and Bengio."""
     return normal_(tensor, 0.0, _deviation(tensor, gain, "fan_avg"), generator)
 
 
@@ -128,6 +152,7 @@ def kaiming_uniform_(
     nonlinearity: str = "leaky_relu",
     generator: Generator | None = None,
 ) -> Tensor:
+    """Uniform values of variance `gain**2 / fan`, after He et al. `a` is a leaky ReLU's slope."""
     bound = math.sqrt(3) * _deviation(tensor, calculate_gain(nonlinearity, a), mode)
     return uniform_(tensor, -bound, bound, generator)
 
@@ -139,6 +164,7 @@ def kaiming_normal_(
     nonlinearity: str = "leaky_relu",
     generator: Generator | None = None,
 ) -> Tensor:
+    """Normal values of variance `gain**2 / fan`, after He et al. `a` is a leaky ReLU's slope."""
     return normal_(
         tensor, 0.0, _deviation(tensor, calculate_gain(nonlinearity, a), mode), generator
     )
@@ -152,6 +178,17 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     q, r = np.linalg.qr(tall._array())
     q = gain * q * np.sign(np.diag(r))  # without the signs, QR's result is not uniformly random
     return _fill(tensor, from_array(q if rows >= columns else q.T))
+
+
+def sparse_(
+    tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None
+) -> Tensor:
+    """Normal values, with zeros in a random share `sparsity` of each column."""
+    if tensor.ndim != 2:
+        raise ShapeError(f"sparse_ fills a matrix, not a tensor of shape {tensor.shape}")
+    ranks = rand(tensor.shape, generator=generator).argsort(0)
+    values = std * randn(tensor.shape, generator=generator)
+    return _fill(tensor, values.where(ranks >= math.ceil(sparsity * tensor.shape[0]), 0.0))
 
 
 def _reset_layer(weight: Tensor, bias: Tensor | None) -> None:
@@ -175,11 +212,31 @@ def _require_weight(tensor: Tensor) -> None:
         )
 
 
-def _deviation(tensor: Tensor, gain: float, mode: str) -> float:
+def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
+    """How many inputs reach one output of a weight, and how many outputs one input reaches."""
     _require_weight(tensor)
     outputs, inputs, *kernel = tensor.shape
-    channels = {"fan_in": inputs, "fan_out": outputs, "fan_avg": (inputs + outputs) / 2}
-    if mode not in channels:
+    return inputs * math.prod(kernel), outputs * math.prod(kernel)
+
+
+def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
+    if mode.lower() not in ("fan_in", "fan_out"):
         raise ArgumentError(f"mode must be 'fan_in' or 'fan_out', not {mode!r}")
-    fan = channels[mode] * math.prod(kernel)
+    return _calculate_fan_in_and_fan_out(tensor)[mode.lower() == "fan_out"]
+
+
+def _deviation(tensor: Tensor, gain: float, mode: str) -> float:
+    if mode == "fan_avg":
+        fan = sum(_calculate_fan_in_and_fan_out(tensor)) / 2
+    else:
+        fan = _calculate_correct_fan(tensor, mode)
     return gain / math.sqrt(fan) if fan else 0.0
+
+
+# PyTorch's private and former names, which published models call.
+_no_grad_fill_, _no_grad_zero_, _no_grad_trunc_normal_ = constant_, zeros_, trunc_normal_
+_no_grad_normal_ = normal = normal_
+_no_grad_uniform_ = uniform = uniform_
+constant, dirac, eye, orthogonal, sparse = constant_, dirac_, eye_, orthogonal_, sparse_
+kaiming_normal, kaiming_uniform = kaiming_normal_, kaiming_uniform_
+xavier_normal, xavier_uniform = xavier_normal_, xavier_uniform_
