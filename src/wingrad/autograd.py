@@ -190,6 +190,12 @@ def gradient_function(
 
     `function` returns a scalar. Those arguments are tensors or numbers, or lists, tuples and dicts
     of them, and the result has their structure. It nests: `wg.grad(wg.grad(f))`.
+
+    ```python
+    slope = wg.grad(lambda x: x**3)
+    assert slope(2.0).item() == 12
+    assert wg.grad(slope)(1.0).item() == 6
+    ```
     """
     positions = [argnums] if isinstance(argnums, int) else list(argnums)
 

@@ -1,4 +1,4 @@
-"""Every public name has a docstring of its own, and the examples in them run.
+"""Every public name has a docstring of its own.
 
 Run as a script, this lists the names that have none, by file. Arguments select files.
 """

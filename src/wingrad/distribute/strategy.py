@@ -33,6 +33,19 @@ class Strategy:
     """Each rank holds the whole model and takes a share of each batch.
 
     All ranks must call each method, in the same order. `Strategy()` itself is always one replica.
+
+    ```python
+    strategy = wg.distribute.Strategy()  # or MirroredStrategy(), with no other change
+    model = strategy.replicate(nn.Linear(4, 1))
+    optimizer = optim.SGD(model.parameters(), lr=0.1)
+
+    for inputs, targets in strategy.shard([(wg.randn(8, 4), wg.randn(8, 1))]):
+        optimizer.zero_grad()
+        loss = strategy.backward(F.mse_loss(model(inputs), targets))
+        optimizer.step()
+    if strategy.is_chief:
+        print(loss.item())  # of the global batch
+    ```
     """
 
     def __init__(self) -> None:
@@ -43,10 +56,12 @@ class Strategy:
 
     @property
     def rank(self) -> int:
+        """This process's number among the replicas, from 0."""
         return self._group.rank
 
     @property
     def num_replicas_in_sync(self) -> int:
+        """How many ranks share each global batch."""
         return self._group.size
 
     @property
@@ -197,6 +212,11 @@ class MultiWorkerMirroredStrategy(Strategy):
 
     sync_batch_norm: batch norms take their statistics from the global batch.
     timeout: the seconds for which a rank waits for the others.
+
+    ```python
+    strategy = wg.distribute.MultiWorkerMirroredStrategy(sync_batch_norm=True)
+    assert strategy.gather(strategy.rank) == list(range(strategy.num_replicas_in_sync))
+    ```
     """
 
     def __init__(self, *, sync_batch_norm: bool = False, timeout: float = 1800) -> None:
@@ -213,7 +233,18 @@ class MultiWorkerMirroredStrategy(Strategy):
 
 
 class MirroredStrategy(MultiWorkerMirroredStrategy):
-    """The same on one machine: a replica for each GPU, or for each share of the cores."""
+    """`MultiWorkerMirroredStrategy` on one machine: a replica for each GPU or share of the cores.
+
+    `wingrad distribute -n 2 script.py` starts two. Under plain `python` there is one.
+
+    ```python
+    strategy = wg.distribute.MirroredStrategy()  # first, as it picks the GPU and the seed
+    model = nn.Linear(4, 1)
+    optimizer = optim.SGD(model.parameters(), lr=0.1)
+    trainer = wg.Trainer(model, optimizer, F.mse_loss, strategy=strategy)
+    trainer.fit([(wg.randn(8, 4), wg.randn(8, 1))], epochs=2)
+    ```
+    """
 
     def __init__(self, *, sync_batch_norm: bool = False, timeout: float = 1800) -> None:
         super().__init__(sync_batch_norm=sync_batch_norm, timeout=timeout)

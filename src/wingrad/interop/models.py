@@ -27,6 +27,16 @@ def accelerate(model: _Model, *, channels_last: bool | None = None) -> _Model:
     With `channels_last`, results stay in the kernels' memory order, which `Tensor.view` cannot
     flatten. Without it they are copied to the order that PyTorch would give. The default is to
     copy only if the code of the model's classes calls `view`.
+
+    ```python
+    import torch
+
+    model = torch.nn.Conv2d(64, 64, 3)
+    images = torch.randn(2, 64, 28, 28)
+    expected = model(images)
+    assert torch.allclose(wg.interop.accelerate(model)(images), expected, atol=1e-4)
+    wg.interop.restore(model)
+    ```
     """
     modules = _modules(model, "accelerate")
     from wingrad.interop.layers import install, uninstall
@@ -55,6 +65,15 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanat
     A model or a function that is neither compiled nor accelerated is compiled with the backend
     "wingrad". If its result requires a gradient, the backward pass counts too. The model is called
     four times. A module's buffers, all gradients and the random state end as they were.
+
+    ```python
+    import torch
+
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 32, 3), torch.nn.ReLU())
+    explanation = wg.interop.explain(model, torch.randn(4, 3, 16, 16))
+    print(explanation)
+    assert not explanation.left_to_pytorch
+    ```
     """
     _require_torch("explain")
     if not callable(model) or isinstance(model, Module):

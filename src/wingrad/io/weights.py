@@ -47,6 +47,14 @@ def save(obj: object, f: Path) -> None:
 
     If this fails, a file that was at `f` is still whole. One that `save` did not write is never
     replaced: `obj` is then saved beside it, and the error says where.
+
+    ```python
+    model = nn.Linear(4, 2)
+    optimizer = optim.Adam(model.parameters())
+    state = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "epoch": 3}
+    wg.save(state, "run.safetensors")
+    assert wg.load("run.safetensors")["epoch"] == 3
+    ```
     """
     _require_path(f)
     kind = CHECKPOINT if isinstance(obj, dict) and CHECKPOINT_KEY in obj else WEIGHTS
@@ -100,6 +108,13 @@ def load(f: Path, map_location: Device | str | None = None, *, weights_only: boo
     """Read what `save` wrote, or any safetensors file as a dict. bfloat16 becomes float32.
 
     Nothing is ever unpickled, so PyTorch's `weights_only=False` is refused.
+
+    ```python
+    trained, fresh = nn.Linear(4, 2), nn.Linear(4, 2)
+    wg.save(trained.state_dict(), "model.safetensors")
+    fresh.load_state_dict(wg.load("model.safetensors"))
+    assert wg.equal(fresh.weight, trained.weight)
+    ```
     """
     from safetensors import SafetensorError, deserialize
 

@@ -42,6 +42,13 @@ def from_pretrained(source: Source, *, num_classes: int | None = None) -> ResNet
     With `num_classes`, a new untrained head takes the place of the published one. Without it, a
     model that was published with no head gives its pooled features.
     `Pretrained(source)` has the preprocessing and the class names.
+
+    ```python
+    model = wg.models.from_pretrained("timm/resnet18.a1_in1k")  # in eval mode
+    assert model(wg.randn(1, 3, 224, 224)).shape == (1, 1000)
+
+    to_fine_tune = wg.models.from_pretrained("timm/resnet18.a1_in1k", num_classes=5)
+    ```
     """
     return Pretrained(source).model(num_classes=num_classes)
 
@@ -68,6 +75,7 @@ class Pretrained:
             raise FileError(f"cannot use the config.json of {os.fspath(source)}: {error}") from None
 
     def model(self, *, num_classes: int | None = None) -> ResNet:
+        """The network with its weights, in eval mode; `num_classes` gives it a new head."""
         if num_classes is not None:
             _class_count(num_classes, least=1)
         path = locate(self.source, "model.safetensors")

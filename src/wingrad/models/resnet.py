@@ -108,6 +108,11 @@ resnet34 = partial(ResNet, BasicBlock, (3, 4, 6, 3))
 resnet50 = partial(ResNet, Bottleneck, (3, 4, 6, 3))
 resnet101 = partial(ResNet, Bottleneck, (3, 4, 23, 3))
 resnet152 = partial(ResNet, Bottleneck, (3, 8, 36, 3))
+resnet18.__doc__ = "An untrained `ResNet` of 8 basic blocks, with 11.7 million weights."
+resnet34.__doc__ = "An untrained `ResNet` of 16 basic blocks, with 21.8 million weights."
+resnet50.__doc__ = "An untrained `ResNet` of 16 bottlenecks, with 25.6 million weights."
+resnet101.__doc__ = "An untrained `ResNet` of 33 bottlenecks, with 44.5 million weights."
+resnet152.__doc__ = "An untrained `ResNet` of 50 bottlenecks, with 60.2 million weights."
 
 # By the name that a timm config gives.
 ARCHITECTURES = {

@@ -106,6 +106,7 @@ class Tokenizer:
 
     @property
     def vocabulary_size(self) -> int:
+        """How many tokens there are, with those for padding and for unknown words."""
         return int(self._encoder.get_vocab_size())
 
     def __call__(self, texts: Iterable[str]) -> Tensor:

@@ -41,3 +41,4 @@ class VGG(nn.Module):
 
 
 vgg16 = partial(VGG, (2, 2, 3, 3, 3))
+vgg16.__doc__ = "An untrained `VGG` of 13 convolutions and 3 linear layers: 138 million weights."

@@ -54,10 +54,21 @@ def _to_numpy(value: Any) -> Any:
 
 
 class Backend(base.Backend):  # type: ignore[misc]
-    """`Backend.prepare(model).run(inputs)` runs a model as an optimised graph."""
+    """`Backend.prepare(model).run(inputs)` runs a model as an optimised graph.
+
+    ```python
+    import onnx
+
+    wg.onnx.export(nn.ReLU(), (wg.randn(2),), "relu.onnx")
+    runner = wg.onnx.Backend.prepare(onnx.load("relu.onnx"))
+    (result,) = runner.run(wg.tensor([-1.0, 2.0]).numpy())
+    assert result.tolist() == [0, 2]
+    ```
+    """
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """Whether models can run here on `device`, which is "CPU", "CUDA" or such as "CUDA:1"."""
         try:
             _named(device)
         except DeviceError:
@@ -66,6 +77,7 @@ class Backend(base.Backend):  # type: ignore[misc]
 
     @classmethod
     def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> Prepared:
+        """Load `model`. The result's `run` takes NumPy arrays, in a list or by name."""
         return Prepared(load(model), _named(device))
 
     @classmethod
@@ -77,6 +89,7 @@ class Backend(base.Backend):  # type: ignore[misc]
         outputs_info: Any = None,
         **kwargs: Any,
     ) -> Any:
+        """Run one operator on NumPy arrays, at the newest opset or at `opset_version=`."""
         untyped = (
             [helper.make_empty_tensor_value_info(name) for name in dict.fromkeys(names) if name]
             for names in (node.input, node.output)

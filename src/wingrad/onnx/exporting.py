@@ -53,6 +53,12 @@ def export(
         first input.
     dynamic_axes: other sizes that may vary, as in `{"image": {2: "height", 3: "width"}}`.
     input_names, output_names: for the first so many inputs and outputs.
+
+    ```python
+    model = nn.Sequential(nn.Linear(4, 2), nn.Softmax(1))
+    wg.onnx.export(model, (wg.randn(1, 4),), "model.onnx", dynamic_batch=True)
+    assert wg.onnx.load("model.onnx")(wg.randn(5, 4)).shape == (5, 2)
+    ```
     """
     if not isinstance(f, str | os.PathLike):
         raise ArgumentError(f"export writes to a path, not to a {type(f).__name__}")

@@ -33,7 +33,17 @@ from wingrad.onnx.translation import Translator
 
 @without_collections()
 def load(model: str | os.PathLike[str] | ModelProto) -> OnnxModule:
-    """The model in an ONNX file, as a module in eval mode to call, trace or train."""
+    """The model in an ONNX file, as a module in eval mode to call, trace or train.
+
+    ```python
+    original, inputs = nn.Linear(4, 2), wg.randn(3, 4)
+    wg.onnx.export(original, (inputs,), "model.onnx")
+
+    model = wg.onnx.load("model.onnx")
+    fast = wg.function(model)  # as an optimised graph
+    assert wg.allclose(fast(inputs), original(inputs), atol=1e-6)
+    ```
+    """
     if isinstance(model, ModelProto):
         return OnnxModule(model, None).eval()
     if not isinstance(model, str | os.PathLike):

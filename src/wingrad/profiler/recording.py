@@ -69,6 +69,7 @@ class Recording:
         self._steps.append((began, self._began))
 
     def stop(self) -> None:
+        """End the last step and stop recording, as leaving the `with` block does."""
         if observation.observer is self:  # not in a forked child
             self.step()
             observation.stop_observing()
@@ -77,6 +78,7 @@ class Recording:
     def eager(
         self, op: Op, specs: list[Spec], attrs: dict[str, Any], plan: Plan, arrays: list[Any]
     ) -> Any:
+        """A hook that Wingrad calls to run and time an op in eager mode."""
         known = self._signatures.get(id(plan))
         if known is None:
             kernel = plan.kernel or partial(op.reference, **attrs)
@@ -86,11 +88,13 @@ class Recording:
         return self.op(known[0], known[1], arrays)
 
     def launched(self, sites: Sequence[Any], sizes: Sizes, began: float, seconds: Array) -> None:
+        """A hook that Wingrad calls with the times of a native program's ops."""
         self._launches.extend((get_ident(), sites, sizes, began, seconds))
 
     def op(
         self, site: Any, kernel: Kernel, arrays: Sequence[Any], sizes: Sizes | None = None
     ) -> Any:
+        """A hook that Wingrad calls to run and time one kernel."""
         start = perf_counter()
         result = kernel(*arrays)
         if _CUDA in modules:
@@ -101,6 +105,7 @@ class Recording:
         return result
 
     def scope(self, owner: object, start: float) -> None:
+        """A hook that Wingrad calls as a layer or a named block ends."""
         self._scopes.extend((get_ident(), start, perf_counter(), owner))
 
 
@@ -116,5 +121,12 @@ def _share_memory(result: Any, source: Any) -> bool:
 
 
 def record_function(name: str) -> AbstractContextManager[None]:
-    """Put `name` before the names of a block's ops, and mark it in the trace. Also a decorator."""
+    """Put `name` before the names of a block's ops, and mark it in the trace. Also a decorator.
+
+    ```python
+    with wg.profiler.profile() as profiled, wg.profiler.record_function("loss"):
+        wg.rand(64, 64).exp()
+    assert all(row.name.startswith("loss/") for row in profiled.report().rows)
+    ```
+    """
     return observation.within(name)

@@ -21,6 +21,15 @@ class profile(Recording):  # noqa: N801
 
     Call `step()` after each repetition of the work, to get medians. A GPU is waited for after each
     op. The first report in a process measures the roofline, so ask while the machine is idle.
+
+    ```python
+    model, images = nn.Conv2d(32, 32, 3), wg.rand(4, 32, 28, 28)
+    with wg.profiler.profile() as profiled:
+        for _ in range(5):
+            model(images).mean().backward()
+            profiled.step()
+    print(profiled.table(row_limit=5))
+    ```
     """
 
     _file_names: Sequence[str] = ()  # of the nodes in the file that the model was imported from

@@ -56,6 +56,14 @@ def quantize(
     metric: "accuracy", "agreement" with the float model's top class, or "similarity" to its
         outputs. By default, the first of these that the batches and the model allow.
     full_range: weights use all 8 bits, which saturates in other runtimes on x86 without VNNI.
+
+    ```python
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU())
+    images = wg.randn(64, 3, 8, 8)
+    small = wg.quantize(model, images.split(16))
+    assert (small(images) - model(images)).abs().mean() < 0.02
+    wg.onnx.export(small, (images,), "small.onnx")
+    ```
     """
     while isinstance(model, Function):
         model = model.__wrapped__

@@ -22,6 +22,16 @@ class Callback:
 
     It starts afresh for each new run, and a checkpoint keeps the attributes that it changes.
     Under a strategy, each rank has its callbacks; log only where `trainer.strategy.is_chief`.
+
+    ```python
+    class StopAfterTwo(wg.train.Callback):
+        def on_epoch_end(self, trainer, logs):
+            trainer.stop_training = trainer.epoch == 2
+
+    model, batches = nn.Linear(4, 1), [(wg.randn(8, 4), wg.randn(8, 1))]
+    trainer = wg.Trainer(model, optim.SGD(model.parameters(), lr=0.1), F.mse_loss)
+    assert len(trainer.fit(batches, epochs=9, callbacks=StopAfterTwo())["loss"]) == 2
+    ```
     """
 
     # In slots, so that a `state_dict` of `vars(self)` holds only the subclass's own.
@@ -58,6 +68,7 @@ class Callback:
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take back what `state_dict` gave, when a run resumes."""
         vars(self).update(state)
 
 
@@ -98,7 +109,15 @@ class _Monitor(Callback):
 
 
 class EarlyStopping(_Monitor):
-    """Stops once `patience` epochs in a row have not improved `monitor` by over `min_delta`."""
+    """Stops once `patience` epochs in a row have not improved `monitor` by over `min_delta`.
+
+    ```python
+    model, batches = nn.Linear(4, 1), [(wg.randn(8, 4), wg.randn(8, 1))]
+    trainer = wg.Trainer(model, optim.SGD(model.parameters(), lr=0.1), F.mse_loss)
+    patient = wg.train.EarlyStopping("loss", patience=2, min_delta=0.05)
+    assert len(trainer.fit(batches, epochs=100, callbacks=patient)["loss"]) < 100
+    ```
+    """
 
     def __init__(
         self,
@@ -122,6 +141,14 @@ class SaveBest(_Monitor):
     """Writes the model's state dict whenever `monitor` is at its best, the later of equals.
 
     With `restore`, the model has those weights again when the run ends.
+
+    ```python
+    model, batches = nn.Linear(4, 1), [(wg.randn(8, 4), wg.randn(8, 1))]
+    trainer = wg.Trainer(model, optim.SGD(model.parameters(), lr=0.1), F.mse_loss)
+    best = wg.train.SaveBest("best.safetensors", restore=True)
+    trainer.fit(batches, epochs=3, validation_data=batches, callbacks=best)
+    assert wg.equal(wg.load("best.safetensors")["weight"], model.weight)
+    ```
     """
 
     def __init__(
@@ -175,7 +202,15 @@ def _checksum(path: str | os.PathLike[str]) -> str:
 
 
 class TensorBoard(Callback):
-    """Logs each epoch's means, and the loss and the learning rate of every `every`-th step."""
+    """Logs each epoch's means, and the loss and the learning rate of every `every`-th step.
+
+    ```python
+    model, batches = nn.Linear(4, 1), [(wg.randn(8, 4), wg.randn(8, 1))]
+    trainer = wg.Trainer(model, optim.SGD(model.parameters(), lr=0.1), F.mse_loss)
+    trainer.fit(batches, epochs=3, callbacks=wg.train.TensorBoard("logs"))
+    # Then, in a shell: tensorboard --logdir logs
+    ```
+    """
 
     def __init__(self, log_dir: str | os.PathLike[str] = "logs", *, every: int = 10) -> None:
         self._library = extras.require("tensorboardX", "train", "logging for TensorBoard")

@@ -45,6 +45,17 @@ class Trainer:
     max_grad_norm: clip the gradients to this norm.
     trace: False runs the model eagerly, as one that branches on its data needs.
     strategy: trains on all its ranks. They must all make the same calls, and all get the results.
+
+    ```python
+    points = wg.randn(256, 2)
+    dataset = wg.data.TensorDataset(points, (points[:, 0] > 0).long())
+    loader = wg.data.DataLoader(dataset, batch_size=32, shuffle=True)
+
+    model = nn.Linear(2, 2)
+    trainer = wg.Trainer(model, optim.SGD(model.parameters(), lr=1), nn.CrossEntropyLoss())
+    trainer.fit(loader, epochs=3, checkpoint="run.safetensors", resume=True)
+    assert trainer.evaluate(loader)["accuracy"] > 0.9
+    ```
     """
 
     def __init__(

@@ -15,6 +15,7 @@ from wingrad.errors import ArgumentError, DeviceError
 
 
 def get_num_threads() -> int:
+    """How many threads the CPU kernels run on, the caller's included."""
     return _native.thread_count()
 
 

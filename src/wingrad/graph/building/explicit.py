@@ -32,6 +32,15 @@ class Graph:
     """A dataflow graph. Inside `with graph:`, ops add nodes to it in place of computing.
 
     A `Session` runs it. `print(graph)` lists it, and `graph["name"]` is the tensor of that name.
+
+    ```python
+    with wg.Graph() as graph:
+        x = wg.placeholder(("batch", 2), name="x")
+        wg.identity(x.sum(1), name="sums")
+
+    with wg.Session(graph) as session:
+        assert session.run("sums", {"x": [[1, 2], [3, 4]]}).tolist() == [3, 7]
+    ```
     """
 
     def __init__(self) -> None:
@@ -145,7 +154,15 @@ def identity(input: Tensor, name: str | None = None) -> Tensor:
 
 
 def name_scope(name: str) -> AbstractContextManager[None]:
-    """Put `name/` before the names of the nodes that are made in this block."""
+    """Put `name/` before the names of the nodes that are made in this block.
+
+    ```python
+    with wg.Graph() as graph, wg.name_scope("encoder"):
+        x = wg.placeholder((2,), name="x")
+
+    assert graph["encoder/x"].shape == (2,)
+    ```
+    """
     builder, name = mode.recorder, checked_name(name, "scope")
     return builder.scope(name) if isinstance(builder, Builder) else nullcontext()
 
@@ -158,6 +175,15 @@ def gradients(
     """The gradient of the sum of `ys` for each of `xs`, or None where they do not depend on it.
 
     `grad_ys` weights the elements of `ys`. The results can be differentiated again.
+
+    ```python
+    with wg.Graph() as graph:
+        x = wg.placeholder((2,))
+        (slope,) = wg.gradients(x**2, [x])
+
+    with wg.Session(graph) as session:
+        assert session.run(slope, {x: [1, 3]}).tolist() == [2, 6]
+    ```
     """
     outputs, inputs = _listed(ys), _listed(xs)
     with graph_of(outputs[0]) if outputs else nullcontext():

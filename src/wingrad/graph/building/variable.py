@@ -20,6 +20,14 @@ class Variable(Tensor):
     """State for a graph. It holds `initial_value` at once, and needs no initialiser to be run.
 
     A floating-point variable that is `trainable` has gradients, and can be given to an optimiser.
+
+    ```python
+    with wg.Graph() as graph:
+        count = wg.Variable(0).assign_add(1)
+
+    with wg.Session(graph) as session:
+        assert [session.run(count) for _ in range(3)] == [1, 2, 3]
+    ```
     """
 
     __slots__ = ("_builder",)  # not among the attributes that a copy takes along
@@ -54,6 +62,7 @@ class Variable(Tensor):
 
     @property
     def name(self) -> str:
+        """What a listing or a drawing calls it, with the scopes that it was made in."""
         return self._name
 
     def assign(self, value: Any) -> Tensor:
@@ -61,11 +70,11 @@ class Variable(Tensor):
         return self._update("assign", lambda _, value: value, value)
 
     def assign_add(self, delta: Any) -> Tensor:
-        """`assign(variable + delta)`"""
+        """Add `delta` to the variable, and return its new value, as `assign` does."""
         return self._update("assign_add", Tensor.__add__, delta)
 
     def assign_sub(self, delta: Any) -> Tensor:
-        """`assign(variable - delta)`"""
+        """Subtract `delta` from the variable, and return its new value, as `assign` does."""
         return self._update("assign_sub", Tensor.__sub__, delta)
 
     def _update(self, verb: str, combine: Callable[[Tensor, Tensor], Tensor], given: Any) -> Tensor:

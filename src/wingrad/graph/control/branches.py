@@ -41,6 +41,15 @@ def cond(
     In a traced function or a graph, both branches are recorded, and each run computes one. They
     may use any tensor or layer. They must return tensors of the same dtypes and numbers of
     dimensions, in the same tuples, lists, dicts or dataclasses.
+
+    ```python
+    @wg.function
+    def shrink(x):
+        return wg.cond(x.norm() > 1, lambda: x / x.norm(), lambda: x)
+
+    assert shrink(wg.tensor([0.0, 4.0])).tolist() == [0, 1]
+    assert shrink(wg.tensor([0.0, 0.5])).tolist() == [0, 0.5]
+    ```
     """
     require_functions("cond", then=then, otherwise=otherwise)
     operands = as_operands(operands)

@@ -48,6 +48,16 @@ def while_loop(test: Callable[..., Any], body: Callable[..., Any], state: Any) -
     up to a million. `state` is a tuple of tensors, or of containers of them, and numbers become
     tensors. Each keeps its dtype and its number of dimensions. Both functions may use any other
     tensor or layer.
+
+    ```python
+    @wg.function
+    def halvings(x):
+        _, count = wg.while_loop(lambda x, n: x > 1, lambda x, n: (x / 2, n + 1), (x, 0))
+        return count
+
+    assert halvings(wg.tensor(8.0)).item() == 3
+    assert halvings(wg.tensor(100.0)).item() == 7
+    ```
     """
     require_functions("while_loop", test=test, body=body)
     form = _Form(state)

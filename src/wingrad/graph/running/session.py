@@ -33,6 +33,15 @@ class Session:
 
     optimize: False runs the nodes as they were built.
     check_nan: stop at the first node that makes a NaN, and name it and its source line.
+
+    ```python
+    with wg.Graph() as graph:
+        x = wg.placeholder((None,))
+        fetches = {"least": x.min(), "total": x.sum()}
+
+    with wg.Session(graph) as session:
+        assert session.run(fetches, {x: [3, 1, 2]}) == {"least": 1, "total": 6}
+    ```
     """
 
     def __init__(self, graph: Graph, *, optimize: bool = True, check_nan: bool = False) -> None:

@@ -208,6 +208,23 @@ def function(
     pure: skip the Python once it has run with such arguments. You vouch that it would do the same.
     optimize: False runs the nodes as they were traced.
     check_nan: stop at the first node that makes a NaN, and name it and its source line.
+
+    ```python
+    model = nn.Linear(4, 1)
+    optimizer = optim.SGD(model.parameters(), lr=0.1)
+
+    @wg.function
+    def step(inputs, targets):
+        optimizer.zero_grad()
+        loss = F.mse_loss(model(inputs), targets)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    inputs, targets = wg.randn(8, 4), wg.randn(8, 1)
+    losses = [step(inputs, targets).item() for _ in range(3)]
+    assert losses[-1] < losses[0]
+    ```
     """
     options = Options(optimize, check_nan)
     if function is None:

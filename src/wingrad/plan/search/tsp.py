@@ -100,6 +100,11 @@ def solve_tsp(
 
     The search ends after `seconds` (10 if neither is given) or `iterations`. With only the latter,
     a seed gives the same tour on any machine. The first call ever also compiles.
+
+    ```python
+    square = [[0, 2, 3, 2], [2, 0, 2, 3], [3, 2, 0, 2], [2, 3, 2, 0]]
+    assert wg.plan.solve_tsp(square, iterations=10) in ([0, 1, 2, 3], [0, 3, 2, 1])
+    ```
     """
     distances = _checked(distance_matrix)
     if seconds is None:
