@@ -63,13 +63,13 @@ def test_a_bias_has_no_fan():
 @pytest.mark.parametrize(("shape", "groups"), [((4, 3, 3), 1), ((6, 4, 2, 3), 2)])
 def test_dirac_and_the_fans_are_pytorchs(shape, groups):
     ours, theirs = wg.ones(shape), torch.ones(shape)
-    assert init.dirac_(ours, groups).tolist() == torch.nn.init.dirac_(theirs, groups).tolist()
+    assert nn.init.dirac_(ours, groups).tolist() == torch.nn.init.dirac_(theirs, groups).tolist()
     fans = torch.nn.init._calculate_fan_in_and_fan_out(theirs)
-    assert init._calculate_fan_in_and_fan_out(ours) == fans
-    assert init._calculate_correct_fan(ours, "FAN_OUT") == fans[1]
+    assert nn.init._calculate_fan_in_and_fan_out(ours) == fans
+    assert nn.init._calculate_correct_fan(ours, "FAN_OUT") == fans[1]
 
 
 def test_sparse_zeroes_a_share_of_each_column():
-    zeros = init.sparse_(wg.empty(10, 50), 0.25) == 0
+    zeros = nn.init.sparse_(wg.empty(10, 50), 0.25) == 0
     assert zeros.sum(0).tolist() == [3] * 50
     assert zeros.any(1).all()
