@@ -42,6 +42,19 @@ INVARIANTS = {
     "topk": _rank,
 }
 
+
+def _triangle(factor, upper=False):
+    return factor.triu() if upper else factor.tril()
+
+
+# These read one triangle of a matrix, but PyTorch's gradient formula reads all of it. Each function
+# gives the arguments, of either framework, with the structure that the formula takes for granted.
+PREPARATIONS = {
+    "cholesky_inverse": lambda factor, *rest, **how: (_triangle(factor, *rest, **how), *rest),
+    "cholesky_solve": lambda b, factor, *rest, **how: (b, _triangle(factor, *rest, **how), *rest),
+    "linalg.pinv.hermitian": lambda a, **_: (a + a.mT,),
+}
+
 # Their values are whatever the memory held.
 UNINITIALISED = {
     "empty",

@@ -93,6 +93,8 @@ ENTRIES = [entry for entry in op_db if variants_of(entry) and dtypes_of(entry)]
 def run(function, entry, sample, arguments):
     """The result, and the part of it that does not depend on an arbitrary choice."""
     args, kwargs = arguments
+    if prepare := allowances.PREPARATIONS.get(entry.full_name):
+        args = prepare(*args, **kwargs)
     result = function(*args, **kwargs)
     if invariant := allowances.INVARIANTS.get(entry.name):
         return result, invariant(result, *args, **kwargs)
@@ -107,6 +109,8 @@ def check_random(entry, result, args):
 
 
 def check(entry, variant, sample, tally):
+    if variant.name == "in place" and sample.broadcasts_input:
+        return  # PyTorch refuses it too, but for `addbmm_`, which resizes its tensor
     given = (sample.input, *sample.args), sample.kwargs
     given = copied(given, gradients=variant.gradients and entry.supports_autograd)
     state = torch.get_rng_state()

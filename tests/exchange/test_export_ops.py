@@ -17,7 +17,7 @@ TOLERANCE = 1e-5
 
 # Python reads their values, so they cannot be traced.
 EAGER = r"elementwise\.allclose_and_equal"
-NO_FORM = r"(bits|optimizer|random)\..*"
+NO_FORM = r"(bits|lapack|optimizer|random)\..*"
 # ONNX leaves it to the runtime whether a NaN wins a comparison.
 NAN_ORDER = r"reductions\.(a|arg)?(max|min)_nan|spatial\.max_pool2d_non_finite"
 # Their first size must match one that is fixed.

@@ -108,12 +108,14 @@ def _require_rank(function: str, rank: int, *inputs: Tensor) -> None:
 
 @register_method("mm")
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The product of two matrices. Unlike `matmul`, it takes no vectors and no batches."""
     _require_rank("mm", 2, input, mat2)
     return matmul(input, mat2)
 
 
 @register_method("bmm")
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The products of two equally long batches of matrices, (b, n, k) and (b, k, m)."""
     _require_rank("bmm", 3, input, mat2)
     if differ(input.shape[0], mat2.shape[0]):
         raise ShapeError(
@@ -124,12 +126,14 @@ def bmm(input: Tensor, mat2: Tensor) -> Tensor:
 
 @register_method("dot")
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """The sum of the products of two vectors' entries, as a tensor without dimensions."""
     _require_rank("dot", 1, input, tensor)
     return matmul(input, tensor)
 
 
 @register_method("outer")
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """The matrix whose entry `[i, j]` is `input[i] * vec2[j]`."""
     _require_rank("outer", 1, input, vec2)
     return input.unsqueeze(1) * vec2
 
@@ -152,5 +156,6 @@ def tril(input: Tensor, diagonal: int = 0) -> Tensor:
 
 @register_method("triu")
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Zero what lies below the `diagonal`th diagonal. 0 is the main one, and 1 the next above."""
     is_below = _offsets("triu", input) < diagonal
     return input.masked_fill(is_below, 0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from importlib import import_module
 from typing import overload
 
 import numpy as np
@@ -299,10 +300,14 @@ def norm(
     *,
     dtype: DType | None = None,
 ) -> Tensor:
-    """The `p`-norm of the elements along `dim`, taken as one vector."""
+    """The `p`-norm of the elements along `dim`, taken as one vector; "nuc" is a matrix's."""
+    if p == "nuc":
+        matrix_norm = import_module("wingrad.linalg").matrix_norm
+        nuclear: Tensor = matrix_norm(input, p, _axes(input, dim), keepdim, dtype=dtype)
+        return nuclear
     order = 2 if p in ("fro", None) else p
     if order is None or isinstance(order, str):
-        raise ArgumentError(f"p must be a number or 'fro', not {p!r}")
+        raise ArgumentError(f"p must be a number, 'fro' or 'nuc', not {p!r}")
     input = input.to(dtype) if dtype else input
     wide = _widened(input, "norm")
     if order == 2:

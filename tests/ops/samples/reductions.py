@@ -105,6 +105,6 @@ SAMPLES += [
     Sample("logsumexp_large", method("logsumexp", 1), [[1e3, 1e3], [-1e3, -np.inf]], order=0),
     Sample("logsumexp_masked", method("logsumexp", 0), [-np.inf, -np.inf], order=0),
     Sample("mean_integers", method("mean"), BYTES, error=wg.DTypeError, match="float"),
-    Sample("norm_nuclear", method("norm", "nuc"), X[0], error=wg.ArgumentError, match="fro"),
+    Sample("norm_unknown", method("norm", "max"), X[0], error=wg.ArgumentError, match="fro"),
     Sample("var_both", method("var", unbiased=True, correction=0), X, error=wg.ArgumentError),
 ]

@@ -6,11 +6,13 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
+    from wingrad.core.methods.algebra import AlgebraMethods
     from wingrad.core.methods.arithmetic import ArithmeticMethods
     from wingrad.core.methods.structure import StructureMethods
     from wingrad.core.tensor import Tensor
 
     class TensorMethods(
+        AlgebraMethods,
         ArithmeticMethods,
         StructureMethods,
     ):

@@ -6,6 +6,7 @@ from wingrad.backends.cuda.ops import (  # noqa: F401  # each registers its kern
     creation,
     elementwise,
     indexing,
+    lapack,
     matmul,
     movement,
     normalization,
