@@ -4,5 +4,13 @@ They have gradients, trace, export and run on every device at no further cost. T
 imported on the first use of one of its functions or methods, so that `import wingrad` stays quick.
 """
 
+from wingrad.compositions.arranging import *
+from wingrad.compositions.diagonals import *
+from wingrad.compositions.grids import *
 from wingrad.compositions.matrices import *
+from wingrad.compositions.placing import *
 from wingrad.compositions.products import *
+from wingrad.compositions.searching import *
+from wingrad.compositions.strided import *
+from wingrad.compositions.tallies import *
+from wingrad.compositions.view_forms import *

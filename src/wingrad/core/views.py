@@ -224,6 +224,9 @@ class Alias:
         """None too if the base has been given other memory since."""
         base = None if self.base is None else self.base._current()
         alias = None if base is None else base._alias
+        if alias and alias.base is not None:  # it was reshaped in place, and has left a stand-in
+            base = alias.base._current()
+            alias = base._alias
         return base if alias and alias.cell is self.cell and alias.view is self.base_view else None
 
     def catch_up(self, tensor: Tensor) -> Any:

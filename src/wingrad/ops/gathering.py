@@ -17,6 +17,7 @@ from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from wingrad.ops.counting import read_sizes
 from wingrad.ops.creation import arange
+from wingrad.ops.promotion import as_operand
 from wingrad.ops.sizes import as_size, below, replaced
 from wingrad.ops.slicing import SLICE, Span
 from wingrad.ops.taking import PUT, PUT_EXTREME, PUT_PRODUCT, TAKE, Lookup
@@ -33,28 +34,51 @@ __all__ = [
 ]
 
 
-def _with_dimension(x: Tensor) -> Tensor:
+def with_dimension(x: Tensor) -> Tensor:
     """These functions take a scalar as a vector of one."""
     return x if x.ndim else x.reshape(1)
 
 
-def _shaped_as(result: Tensor, like: Tensor) -> Tensor:
-    """Undo `_with_dimension`."""
+def shaped_as(result: Tensor, like: Tensor) -> Tensor:
+    """Undo `with_dimension`."""
     return result if like.ndim else result.reshape(())
 
 
-def _as_vector(name: str, index: Tensor) -> Tensor:
+def as_vector(name: str, index: Tensor) -> Tensor:
     if index.ndim > 1:
         raise IndexingError(f"{name} takes a vector of indices, not {index._spec}; flatten it")
-    return _with_dimension(index)
+    return with_dimension(index)
 
 
 @register_method("index_select")
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that the vector `index` names."""
-    axis, index = canonical_axis(dim, input.ndim), _as_vector("index_select", index)
-    result = apply(TAKE, _with_dimension(input), index, lookup=Lookup((axis,), axis))
-    return _shaped_as(result, input)
+    axis, index = canonical_axis(dim, input.ndim), as_vector("index_select", index)
+    result = apply(TAKE, with_dimension(input), index, lookup=Lookup((axis,), axis))
+    return shaped_as(result, input)
+
+
+def slices_for(
+    name: str, input: Tensor, dim: int, index: Tensor, source: Tensor
+) -> tuple[int, Tensor, Tensor]:
+    """The axis, the indices and the source, once that is known to have a slice for each index."""
+    axis, index = canonical_axis(dim, input.ndim), as_vector(name, index)
+    source, wanted = with_dimension(source), replaced(input.shape or (1,), axis, index.shape[0])
+    if source.ndim != len(wanted) or any(map(differ, source.shape, wanted)):
+        raise ShapeError(
+            f"{name} to {input._spec} along dimension {dim}: for these indices, "
+            f"the source must have the shape {wanted}, not {source.shape}"
+        )
+    return axis, index, source
+
+
+def put_slices(
+    name: str, input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str | None
+) -> Tensor:
+    axis, index, source = slices_for(name, input, dim, index, source)
+    lookup = Lookup((axis,), axis)
+    result = apply(PUT, with_dimension(input), source, index, lookup=lookup, reduce=reduce)
+    return shaped_as(result, input)
 
 
 @register_method("index_add")
@@ -62,17 +86,9 @@ def index_add(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1
 ) -> Tensor:
     """A copy of `input` with `alpha * source`'s i-th slice along `dim` added at `index[i]`."""
-    axis, index = canonical_axis(dim, input.ndim), _as_vector("index_add", index)
-    x, source = _with_dimension(input), _with_dimension(source)
-    wanted = replaced(x.shape, axis, index.shape[0])
-    if source.ndim != x.ndim or any(map(differ, source.shape, wanted)):
-        raise ShapeError(
-            f"index_add to {input._spec} along dimension {dim}: for these indices, "
-            f"the source must have the shape {wanted}, not {source.shape}"
-        )
-    source = source if alpha == 1 else source * alpha
-    result = apply(PUT, x, source, index, lookup=Lookup((axis,), axis), reduce="sum")
-    return _shaped_as(result, input)
+    if alpha != 1:
+        source = source * as_operand(alpha, source.dtype, source)
+    return put_slices("index_add", input, dim, index, source, "sum")
 
 
 def coordinates_along(
@@ -80,7 +96,7 @@ def coordinates_along(
 ) -> tuple[list[Tensor], Lookup]:
     """Indices for every axis: `index` along `dim`, and each entry's own position elsewhere."""
     axis = canonical_axis(dim, input.ndim)
-    shape, index = input.shape or (1,), _with_dimension(index)
+    shape, index = input.shape or (1,), with_dimension(index)
     if index.ndim != len(shape) or any(
         map(below, replaced(shape, axis), replaced(index.shape, axis))
     ):
@@ -98,10 +114,14 @@ def coordinates_along(
 
 
 @register_method("gather")
-def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """With `dim` 1, `result[i, j] = input[i, index[i, j]]`; likewise for other dimensions."""
+    if sparse_grad:
+        raise ArgumentError("gather does not support sparse_grad=True; gradients are always dense")
+    if index.ndim != input.ndim and 0 in index.shape:  # as in PyTorch, no indices fit anything
+        return input.flatten()[:0].reshape(index.shape)
     coordinates, lookup = coordinates_along("gather", input, dim, index)
-    return _shaped_as(apply(TAKE, _with_dimension(input), *coordinates, lookup=lookup), index)
+    return shaped_as(apply(TAKE, with_dimension(input), *coordinates, lookup=lookup), index)
 
 
 @register_method("take_along_dim")
@@ -124,9 +144,11 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
 def _scatter(
     input: Tensor, dim: int, index: Tensor, src: Tensor | float, reduce: str | None
 ) -> Tensor:
+    if index.ndim != input.ndim and 0 in index.shape:
+        return input.clone()
     coordinates, lookup = coordinates_along("scatter", input, dim, index)
     if isinstance(src, Tensor):
-        src, shape = _with_dimension(src), index.shape or (1,)
+        src, shape = with_dimension(src), index.shape or (1,)
         if src.ndim != len(shape) or any(map(below, src.shape, shape)):
             raise ShapeError(
                 f"scatter: the source {src.shape} must have as many dimensions as the index "
@@ -137,8 +159,8 @@ def _scatter(
     else:
         src = input.new_full((), src)
     op = {"amax": PUT_EXTREME, "amin": PUT_EXTREME, "prod": PUT_PRODUCT}.get(reduce or "", PUT)
-    result = apply(op, _with_dimension(input), src, *coordinates, lookup=lookup, reduce=reduce)
-    return _shaped_as(result, input)
+    result = apply(op, with_dimension(input), src, *coordinates, lookup=lookup, reduce=reduce)
+    return shaped_as(result, input)
 
 
 @register_method("scatter")
@@ -155,9 +177,10 @@ def scatter(
     source = value if src is None else src
     if source is None or (src is not None and value is not None):
         raise ArgumentError("scatter needs either a tensor `src` or a number `value`")
-    if reduce not in (None, "add"):
-        raise ArgumentError(f"scatter takes reduce=None or 'add', not {reduce!r}")
-    return _scatter(input, dim, index, source, "sum" if reduce else None)
+    reductions = {None: None, "add": "sum", "multiply": "prod"}
+    if reduce not in reductions:
+        raise ArgumentError(f"scatter takes reduce=None, 'add' or 'multiply', not {reduce!r}")
+    return _scatter(input, dim, index, source, reductions[reduce])
 
 
 @register_method("scatter_add")
@@ -194,15 +217,23 @@ def neutral_element(x: Tensor, reduce: str) -> float:
     return extremes[reduce == "amin"]
 
 
-def _register_in_place(function: Callable[..., Tensor]) -> None:
-    @register_method(f"{function.__name__}_")
+def register_in_place(function: Callable[..., Tensor]) -> None:
+    name = function.__name__
+
+    @register_method(f"{name}_")
     @wraps(function)
     def in_place(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return self._assign(function(self, *args, **kwargs))
+        result = function(self, *args, **kwargs)
+        if result.ndim != self.ndim or any(map(differ, result.shape, self.shape)):
+            raise ShapeError(f"{name}_ cannot write a {result._spec} into a {self._spec}")
+        return self._assign(result)
+
+    in_place.__name__ = in_place.__qualname__ = f"{name}_"
+    in_place.__doc__ = f"`{name}`, with the result written to this tensor and so to its views."
 
 
 for _function in (index_add, scatter, scatter_add, scatter_reduce):
-    _register_in_place(_function)
+    register_in_place(_function)
 
 
 def _infer_one_hot(labels: Spec, *, classes: int) -> Spec:
@@ -252,10 +283,19 @@ REPEATED_POSITIONS = Op("repeated_positions", _infer_repeated_positions, _repeat
 
 @register_method("repeat_interleave")
 def repeat_interleave(
-    input: Tensor, repeats: Tensor | int, dim: int | None = None, *, output_size: int | None = None
+    input: Tensor,
+    repeats: Tensor | int | None = None,
+    dim: int | None = None,
+    *,
+    output_size: int | None = None,
 ) -> Tensor:
-    """Repeat each slice along `dim` in its place. Without `dim`, the input is flattened."""
-    x = input.flatten() if dim is None else _with_dimension(input)
+    """Repeat each slice along `dim` in its place. Without `dim`, the input is flattened.
+
+    Without `repeats`, `input` holds the counts with which 0, 1, 2... are repeated.
+    """
+    if repeats is None:
+        input, repeats = arange(input.numel(), dtype=input.dtype, device=input.device), input
+    x = input.flatten() if dim is None else with_dimension(input)
     axis = canonical_axis(dim or 0, x.ndim)
     size = x.shape[axis]
     if isinstance(repeats, Tensor):

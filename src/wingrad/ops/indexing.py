@@ -287,6 +287,7 @@ def index_put(
 def _index_put_(
     self: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:
+    """`self[indices] = values`. With `accumulate`, every value is added instead."""
     return self._assign(index_put(self, indices, values, accumulate), may_overlap=True)
 
 
@@ -323,6 +324,11 @@ def _iter(self: Tensor) -> Iterator[Tensor]:
     if not self.ndim:
         raise DTypeError("a tensor without dimensions cannot be iterated; read it with .item()")
     return iter(self.unbind())
+
+
+@register_method("__reversed__")
+def _reversed(self: Tensor) -> Tensor:
+    return self.flip(0)
 
 
 @register_method("__contains__")

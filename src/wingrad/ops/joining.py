@@ -78,7 +78,8 @@ def _split_views(x: Spec, *, axis: int, sizes: Shape) -> Kernel:
     return lambda array: [array[key] for key in keys]
 
 
-def _listed(name: str, tensors: Iterable[Tensor]) -> list[Tensor]:
+def listed_tensors(name: str, tensors: Iterable[Tensor]) -> list[Tensor]:
+    """The argument of the function `name`, which needs one tensor or more."""
     if isinstance(tensors, Tensor):
         raise DTypeError(f"{name} takes a list of tensors, not a tensor; write {name}([a, b])")
     listed = list(tensors)
@@ -94,7 +95,7 @@ def _listed(name: str, tensors: Iterable[Tensor]) -> list[Tensor]:
 
 def cat(tensors: Iterable[Tensor], dim: int = 0) -> Tensor:
     """Join tensors along an existing dimension, in their common dtype."""
-    tensors = _listed("cat", tensors)
+    tensors = listed_tensors("cat", tensors)
     first = tensors[0]._spec
     for other in tensors:
         if other._spec.dtype is not first.dtype or other._spec.shape == (0,):
@@ -112,7 +113,7 @@ def _joinable(tensors: list[Tensor]) -> list[Tensor]:
 
 def stack(tensors: Iterable[Tensor], dim: int = 0) -> Tensor:
     """Join tensors of one shape along a new dimension."""
-    first, *_ = tensors = _listed("stack", tensors)
+    first, *_ = tensors = listed_tensors("stack", tensors)
     shape = first.shape
     axis = canonical_axis(dim, len(shape) + 1)
     if axis < len(shape) and {tensor.shape for tensor in tensors} == {shape}:
@@ -158,6 +159,7 @@ def _as_views(
 
 @register_method("split")
 def _split_method(self: Tensor, split_size: Sizes, dim: int = 0) -> tuple[Tensor, ...]:
+    """Cut along `dim` into views of the given sizes, or of one size and a shorter last one."""
     return split(self, split_size, dim)
 
 

@@ -18,8 +18,8 @@ from wingrad.core.spec import Shape, Spec, canonical_axis
 from wingrad.core.strides import Strides
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.core.views import MERGES, Viewing, view_of
-from wingrad.errors import ArgumentError, DTypeError, GraphError, ShapeError
-from wingrad.ops.cast import row_major_copy
+from wingrad.errors import ArgumentError, GraphError, ShapeError
+from wingrad.ops.cast import reinterpret, row_major_copy
 from wingrad.ops.sizes import (
     Sizes,
     as_size,
@@ -185,20 +185,29 @@ def reshape(input: Tensor, *sizes: Sizes, shape: Sizes = ()) -> Tensor:
 
 
 @register_method("view")
-def _view(self: Tensor, *sizes: Sizes, size: Sizes = ()) -> Tensor:
-    """`reshape`, but never a copy. Unlike in PyTorch, any strides allow it."""
+def _view(
+    self: Tensor, *sizes: Sizes | DType, size: Sizes = (), dtype: DType | None = None
+) -> Tensor:
+    """`reshape`, but never a copy. Unlike in PyTorch, any strides allow it.
+
+    Given a dtype, which must be as wide as this tensor's, it reads the same bits as that.
+    """
     if sizes and isinstance(sizes[0], DType):
-        raise DTypeError("view() cannot read memory as another dtype; convert values with .to()")
+        dtype = sizes[0]
+    if dtype is not None:
+        return reinterpret(self, dtype)
     return _reshaped(self, listed_sizes(sizes or (size,)), may_copy=False)
 
 
 @register_method("reshape_as")
 def _reshape_as(self: Tensor, other: Tensor) -> Tensor:
+    """`reshape` to the shape of `other`: a view where the strides allow it, or else a copy."""
     return _reshaped(self, other.shape)
 
 
 @register_method("view_as")
 def _view_as(self: Tensor, other: Tensor) -> Tensor:
+    """A view in the shape of `other`, which has as many elements."""
     return _reshaped(self, other.shape, may_copy=False)
 
 
@@ -230,9 +239,9 @@ def unflatten(input: Tensor, dim: int, sizes: Sizes) -> Tensor:
 
 
 @register_method("squeeze")
-def squeeze(input: Tensor, dim: Sizes | None = None) -> Tensor:
+def squeeze(input: Tensor, dim: Sizes | None = None, *more: int) -> Tensor:
     """Drop the dimensions of size 1: all of them, or those among `dim`. Symbolic ones stay."""
-    axes = range(input.ndim) if dim is None else distinct_axes(dim, input.ndim)
+    axes = range(input.ndim) if dim is None else distinct_axes(as_sizes(dim, *more), input.ndim)
     if depends_on_data(*(size for axis, size in enumerate(input.shape) if axis in axes)):
         raise GraphError(
             f"squeeze of {input._spec}: a size that depends on the values of a tensor may or may "
@@ -287,6 +296,7 @@ def t(input: Tensor) -> Tensor:
 
 
 def _reverse_axes(input: Tensor) -> Tensor:
+    """A view with the dimensions in reverse order, which for a matrix is its transpose."""
     return _permuted(input, _reversed(len(input._spec.shape)))
 
 
@@ -296,6 +306,9 @@ def _reversed(ndim: int) -> tuple[int, ...]:
 
 
 def _transpose_matrices(input: Tensor) -> Tensor:
+    """A view with the last two dimensions swapped: the transpose of each matrix in a batch."""
+    if not input.ndim:
+        return _reverse_axes(input)
     if input.ndim < 2:
         raise ShapeError(f".mT needs a matrix or a batch of them, not {input._spec}")
     return transpose(input, -2, -1)
@@ -319,11 +332,13 @@ def movedim(input: Tensor, source: Sizes, destination: Sizes) -> Tensor:
 
 @register_method("expand")
 def _expand(self: Tensor, *sizes: Sizes, size: Sizes = ()) -> Tensor:
+    """A view with dimensions of size 1 stretched, and leading ones added. -1 keeps a size."""
     return broadcast_to(self, as_sizes(*sizes) if sizes else size)
 
 
 @register_method("expand_as")
 def _expand_as(self: Tensor, other: Tensor) -> Tensor:
+    """A view that is stretched, as by `expand`, to the shape of `other`."""
     return broadcast_to(self, other.shape)
 
 
@@ -345,17 +360,18 @@ def _expanding(x: Spec, own: Strides, shape: Shape) -> Viewing:
 
 
 @register_method("sum_to_size")
-def _sum_to_size_method(self: Tensor, *size: Sizes) -> Tensor:
+def _sum_to_size_method(self: Tensor, *sizes: Sizes, size: Sizes = ()) -> Tensor:
     """Sum over the dimensions along which a tensor of `size` would be stretched to this one."""
-    shape = as_sizes(*size)
-    if shape == self.shape:
+    shape = listed_sizes(sizes or (size,))
+    if shape and shape == self.shape:
         return self
     return apply(SUM_TO_SIZE, self if self.is_floating_point() else self.to(int64), shape=shape)
 
 
 @register_method("repeat")
-def _repeat(self: Tensor, *repeats: Sizes) -> Tensor:
-    counts = as_sizes(*repeats)
+def _repeat(self: Tensor, *sizes: Sizes, repeats: Sizes = ()) -> Tensor:
+    """Lay copies side by side, as many along each dimension as given. Extra counts add some."""
+    counts = listed_sizes(sizes or (repeats,))
     if len(counts) < self.ndim:
         raise ShapeError(f"repeat of {self._spec} needs a count for each dimension, not {counts}")
     return tile(self, counts)

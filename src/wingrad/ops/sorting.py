@@ -18,6 +18,8 @@ __all__ = ["argsort", "sort", "topk"]
 
 
 class Sorted(NamedTuple):
+    """What `sort` and `topk` return: the entries in order, and where each was in the input."""
+
     values: Tensor
     indices: Tensor
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from math import prod
 from typing import Any
 
 from wingrad.core.device import CPU, backend
+from wingrad.core.dim import known
 from wingrad.core.dispatch import apply
 from wingrad.core.locks import write_lock
 from wingrad.core.mode import Symbol, grad_mode, mode
@@ -47,11 +49,17 @@ _INVERSES: dict[Op, Callable[..., Tensor]] = {
 }
 
 
+def _may_repeat(step: View) -> bool:
+    """Windows that overlap hold an element twice, and a copy that was not written must not win."""
+    return step.op is TAKE and any(index.ndim for index in step.indices)
+
+
 def scatter(whole: Tensor, steps: Sequence[View], value: Tensor) -> Tensor:
     """`whole`, with `value` in the place to which `steps` lead."""
     parents = [whole]
     for number, step in enumerate(steps):
-        if step.op is EXPAND and prod(step.attrs["shape"]) != parents[-1].numel():
+        is_stretched = step.op is EXPAND and prod(step.attrs["shape"]) != parents[-1].numel()
+        if is_stretched or (_may_repeat(step) and step is not steps[-1]):
             steps, value = steps[:number], _scatter_by_position(parents[-1], steps[number:], value)
             break
         if step is not steps[-1]:
@@ -119,11 +127,24 @@ def store(tensor: Tensor, data: Any) -> None:
 
 
 def require_no_overlap(shape: tuple[int, ...], strides: tuple[int, ...] | None) -> None:
-    if strides is not None and overlaps(shape, strides):
+    if strides is not None and (overlaps(shape, strides) or _is_crowded(shape, strides)):
         raise WriteError(
-            "several elements of this tensor are one place in memory, as after expand(), so it "
-            "cannot be written in place; .clone() it first"
+            "several elements of this tensor are one place in memory, as after expand() or "
+            "unfold(), so it cannot be written in place; .clone() it first"
         )
+
+
+@lru_cache(maxsize=1024)
+def _is_crowded(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    """Whether some of the innermost axes have more elements than they span places."""
+    if not known(*shape) or 0 in shape:
+        return False
+    count = span = 1
+    for stride, size in sorted(zip(strides, shape, strict=True)):
+        count, span = count * size, span + (size - 1) * stride
+        if count > span:
+            return True
+    return False
 
 
 def _require_writable(tensor: Tensor, base: Tensor, value: Tensor) -> bool:
@@ -195,7 +216,10 @@ def _replace_part(
         with grad_mode(base is not None):
             written._take_history(part := scatter(start, inner, given))
         with grad_mode(False):
-            data = scatter(whole, outer, part)._data
+            if any(map(_may_repeat, outer)):
+                data = scatter(whole, [*outer, *inner], given)._data
+            else:
+                data = scatter(whole, outer, part)._data
         return [whole._data if is_in_place and _is_all_of(data, whole._data) else data]
 
     if is_in_place:

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Self
 if TYPE_CHECKING:
     from wingrad.core.methods.algebra import AlgebraMethods
     from wingrad.core.methods.arithmetic import ArithmeticMethods
+    from wingrad.core.methods.shapes import ShapeMethods
     from wingrad.core.methods.structure import StructureMethods
     from wingrad.core.tensor import Tensor
 
     class TensorMethods(
         AlgebraMethods,
         ArithmeticMethods,
+        ShapeMethods,
         StructureMethods,
     ):
         # core/views.py
