@@ -14,7 +14,7 @@ INSTALLED := $(VENV)/installed
 KERNEL_SOURCES := CMakeLists.txt $(wildcard src/wingrad/winograd/*.py) \
 	$(shell find csrc -type f -not -name '*.pyc')
 
-.PHONY: help install demo test test-full lint peers onnx-coverage
+.PHONY: help install demo test test-full lint docs peers onnx-coverage
 .PHONY: test-sanitized-gcc test-sanitized-clang test-neon test-packages test-floors test-latest
 .PHONY: test-architectures
 
@@ -23,6 +23,7 @@ help:
 	@echo "make demo       train a small network, then classify two photos with ResNet-18"
 	@echo "make test       run the tests; test-full runs the slow ones too"
 	@echo "make lint       run ruff, mypy and import-linter"
+	@echo "make docs       build the manual, with search and the API reference, in build/site"
 	@echo "make peers      install what 'wingrad bench' compares with"
 	@echo "make onnx-coverage   run ONNX's node tests and write docs/onnx-operators.md"
 	@echo "make test-sanitized-gcc, test-sanitized-clang   the kernels under ASan and UBSan"
@@ -77,6 +78,14 @@ lint: install $(INSTALLED)/group-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Any warning, such as for a broken link or anchor, fails the build.
+docs: install $(INSTALLED)/group-docs
+	rm -rf build/manual build/site
+	PYTHONPATH=tools $(BIN)/python -m manual build/manual
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --doctree-dir build/manual/_doctrees \
+		build/manual build/site
+	@echo "Open build/site/index.html"
 
 onnx-coverage: install
 	$(BIN)/python tests/exchange/conformance.py --page docs/onnx-operators.md

@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import Any, Literal
 
 Kind = Literal["module", "class", "function", "method", "property", "data"]
+TENSOR = "wingrad.Tensor"
 
 
 @dataclass(eq=False)
@@ -26,8 +27,10 @@ class Name:
     value: Any
     kind: Kind
     members: list[Name] = field(default_factory=list)
+    bases: list[Name] = field(default_factory=list)  # the public ones, the nearest first
     original: Name | None = None  # of an alias
     is_override: bool = False
+    takes_self: bool = False
 
     @property
     def last(self) -> str:
@@ -61,10 +64,13 @@ class Name:
 def surface() -> Name:
     """The package, with all that it makes public beneath it."""
     root = _name("wingrad", import_module("wingrad"))
-    for name in list(root.walk()):
-        if name.kind == "class" and _is_ours(name.value):
-            name.members = list(_members(name, root))
-    _mark_aliases(root)
+    _mark_aliases(root, "module")
+    _mark_aliases(root, "class")
+    classes = {n.value: n for n in root.walk() if n.kind == "class" and not n.original}
+    for value, name in classes.items():
+        name.bases = [classes[base] for base in value.__mro__[1:] if base in classes]
+        name.members = list(_members(name))
+    _mark_aliases(root, "function", "method")
     return root
 
 
@@ -83,14 +89,9 @@ def _name(path: str, value: Any) -> Name:
     return Name(path, value, "function" if is_function else "data")
 
 
-@cache
-def _classes(root: Name) -> set[type]:
-    return {name.value for name in root.walk() if name.kind == "class"}
-
-
-def _members(owner: Name, root: Name) -> Iterator[Name]:
+def _members(owner: Name) -> Iterator[Name]:
     """A class's methods and properties, but for those that a public base class has to show."""
-    bases = [base for base in owner.value.__mro__[1:] if base in _classes(root)]
+    bases = [base.value for base in owner.bases]
     for key in dir(owner.value):
         definer = next((each for each in owner.value.__mro__ if key in vars(each)), object)
         if key.startswith("_") or not _is_ours(definer):
@@ -103,7 +104,8 @@ def _members(owner: Name, root: Name) -> Iterator[Name]:
         if isinstance(value, property | cached_property):
             yield Name(path, value, "property", is_override=is_override)
         elif inspect.isroutine(method := getattr(owner.value, key, None)):
-            yield Name(path, method, "method", is_override=is_override)
+            takes_self = not isinstance(value, staticmethod | classmethod)
+            yield Name(path, method, "method", is_override=is_override, takes_self=takes_self)
 
 
 @cache
@@ -120,26 +122,22 @@ def _bindings() -> dict[int, tuple[str, str]]:
     return first
 
 
-def _mark_aliases(root: Name) -> None:
-    """Of an object's spellings, the original has its own name and the shortest path."""
+def _mark_aliases(root: Name, *kinds: Kind) -> None:
+    spellings = defaultdict(list)
+    for name in root.walk():
+        if name.kind in kinds:
+            # Classes that share a private base each show its methods. Tensor's may be functions.
+            owner = name.path.rpartition(".")[0]
+            scope = owner if name.kind == "method" and owner != TENSOR else None
+            spellings[id(name.value), scope].append(name)
+    for names in spellings.values():
+        original, *aliases = sorted(names, key=_rank)
+        for alias in aliases:
+            alias.original, alias.members = original, []
 
-    def rank(name: Name) -> tuple[bool, bool, int]:
-        own = name.value.__name__ if name.kind == "module" else ""
-        own = own.rpartition(".")[2] or _bindings().get(id(name.value), ("", name.last))[1]
-        return name.kind == "method", name.last != own.rstrip("_"), name.path.count(".")
 
-    def mark(kinds: set[Kind]) -> None:
-        spellings = defaultdict(list)
-        for name in root.walk():
-            if name.kind in kinds:
-                # Two classes that share a private base each show its methods.
-                is_member = name.kind == "method" and not name.path.startswith("wingrad.Tensor.")
-                spellings[id(name.value), is_member and name.path.rpartition(".")[0]].append(name)
-        for names in spellings.values():
-            original, *aliases = sorted(names, key=rank)
-            for alias in aliases:
-                alias.original, alias.members = original, []
-
-    mark({"module"})
-    mark({"class"})
-    mark({"function", "method"})
+def _rank(name: Name) -> tuple[bool, bool, int]:
+    """Of an object's spellings, the original is the one that it was defined as, or the shortest."""
+    defined = name.value.__name__ if name.kind == "module" else ""
+    defined = defined.rpartition(".")[2] or _bindings().get(id(name.value), ("", name.last))[1]
+    return name.kind == "method", name.last != defined, name.path.count(".")
