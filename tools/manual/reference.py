@@ -102,7 +102,7 @@ def _index(owners: list[Name]) -> Iterator[str]:
     yield INTRODUCTION
     yield "| page | what it holds |\n|---|---|"
     for owner in owners:
-        summary = " ".join(_prose(owner).partition("\n\n")[0].split()).replace("|", r"\|")
+        summary = _summary(owner).replace("|", r"\|")
         yield f"| [{owner.path}]({owner.path}.md) | {summary} |"
     yield "\n```{toctree}\n:hidden:\n"
     yield from (f"{_short(owner)} <{owner.path}.md>" for owner in owners)
@@ -143,7 +143,7 @@ def _entry(name: Name, *, with_members: bool = True, depth: int = 0) -> Iterator
     if name.original is None:
         yield _prose(name)
     elif name.kind == "method" and name.original.kind == "function":
-        yield f"{_link(name.original)}, with this tensor as its first argument."
+        yield f"{_link(name.original)} of this tensor. {_summary(name.original)}"
     else:
         yield f"Another name for {_link(name.original)}."
     if name.kind == "class" and not name.original and name.bases:
@@ -166,6 +166,10 @@ def _prose(name: Name) -> str:
     parts[::2] = [re.sub(r"(?m)^(\w+(?:, \w+)*): ", item, prose) for prose in parts[::2]]
     scope = name.path if name.kind == "module" else name.path.rpartition(".")[0]
     return linked("".join(parts), scope, {*arguments, name.last}) + "\n"
+
+
+def _summary(name: Name) -> str:
+    return " ".join(_prose(name).partition("\n\n")[0].split())
 
 
 def _parameters(name: Name) -> list[inspect.Parameter]:

@@ -49,6 +49,7 @@ class Explanation:
         return [*dict.fromkeys(part.name for part in self.parts if part.runner == PYTORCH)]
 
     def share(self, runner: str = WINGRAD) -> float:
+        """The fraction of a call's time that `runner` takes."""
         return sum(part.share for part in self.parts if part.runner == runner)
 
     def __repr__(self) -> str:

@@ -35,6 +35,8 @@ from wingrad.onnx.translation import Translator
 def load(model: str | os.PathLike[str] | ModelProto) -> OnnxModule:
     """The model in an ONNX file, as a module in eval mode to call, trace or train.
 
+    It takes the model's inputs by position or by name, as tensors or arrays.
+
     ```python
     original, inputs = nn.Linear(4, 2), wg.randn(3, 4)
     wg.onnx.export(original, (inputs,), "model.onnx")

@@ -48,7 +48,8 @@ def quantize(
     """A copy of `model` in int8, which `wg.onnx.export` writes as standard QDQ ONNX.
 
     A batch is a tensor, or a tuple or a dict of the model's inputs, and labels may follow those.
-    The first 1,024 samples of `calibration_batches` set the ranges.
+    The first 1,024 samples of `calibration_batches` set the ranges. The result's `report` has each
+    layer's error, and what was measured.
 
     validation: other batches. With them, the most sensitive layers stay float until the model
         loses at most `max_drop` points, by default 1. Without them, all layers are quantised.

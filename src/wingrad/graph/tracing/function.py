@@ -203,7 +203,8 @@ def function(
     """Run a module or a function as an optimised graph. Also a decorator.
 
     Its Python runs at every call, on placeholders. When it records the same ops as an earlier
-    call, that call's compiled program runs.
+    call, that call's compiled program runs. The result's `graph(*args)` gives that program, to
+    print or to `draw`.
 
     pure: skip the Python once it has run with such arguments. You vouch that it would do the same.
     optimize: False runs the nodes as they were traced.
