@@ -2,15 +2,15 @@
 
 from importlib import import_module
 from inspect import ismodule
-from math import inf, nan, pi
+from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
 from wingrad import autograd, ops  # noqa: F401  # `ops` gives Tensor its methods
 from wingrad.autograd import gradient_function as grad
-from wingrad.core.device import device
+from wingrad.core.device import Device as device  # noqa: N813
 from wingrad.core.dtype import DType as dtype  # noqa: N813
-from wingrad.core.dtype import bool_ as bool
 from wingrad.core.dtype import (
+    bfloat16,
     float16,
     float32,
     float64,
@@ -24,12 +24,22 @@ from wingrad.core.dtype import (
     uint32,
     uint64,
 )
-from wingrad.core.mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from wingrad.core.dtype import bool_ as bool
+from wingrad.core.formats import Layout as layout  # noqa: N813
+from wingrad.core.formats import MemoryFormat as memory_format  # noqa: N813
+from wingrad.core.mode import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    no_grad,
+    set_grad_enabled,
+)
 from wingrad.core.precision import (
     conv_algorithm,
     get_float32_matmul_precision,
     set_float32_matmul_precision,
 )
+from wingrad.core.size import Size
 from wingrad.core.tensor import Tensor
 from wingrad.errors import (
     ArgumentError,
@@ -254,7 +264,10 @@ __version__ = "0.1.0"
 
 half, float, double = float16, float32, float64
 short, int, long = int16, int32, int64
-clip, concat, inference_mode = clamp, cat, no_grad
+clip, concat = clamp, cat
+newaxis = None
+contiguous_format, channels_last, channels_last_3d, preserve_format = memory_format
+legacy_contiguous_format, strided = contiguous_format, layout.strided
 
 # These are imported on first use, so that `import wingrad` stays quick.
 _LAZY_PACKAGES = (

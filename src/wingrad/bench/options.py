@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from importlib.util import find_spec
 
-from wingrad.core.device import CPU, device
+from wingrad.core.device import CPU, Device
 from wingrad.errors import ArgumentError, MissingDependencyError
 from wingrad.extras import pip_command
 
@@ -78,7 +78,7 @@ class Options:
 
     @property
     def is_on_gpu(self) -> bool:
-        return device(self.device) != CPU
+        return Device(self.device) != CPU
 
     def selects(self, title: str) -> bool:
         return all(word in title.lower() for word in self.filter.lower().split())

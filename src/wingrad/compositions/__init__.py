@@ -5,6 +5,8 @@ imported on the first use of one of its functions or methods, so that `import wi
 """
 
 from wingrad.compositions.arranging import *
+from wingrad.compositions.constructors import *
+from wingrad.compositions.descriptions import *
 from wingrad.compositions.diagonals import *
 from wingrad.compositions.grids import *
 from wingrad.compositions.matrices import *

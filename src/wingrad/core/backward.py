@@ -102,6 +102,7 @@ def _backward_method(
     create_graph: bool = False,
     inputs: Tensors | None = None,
 ) -> None:
+    """Add the gradient of this tensor to the `.grad` of each leaf behind it, or of `inputs`."""
     backward(self, gradient, retain_graph, create_graph, inputs=inputs)
 
 

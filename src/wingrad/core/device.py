@@ -10,11 +10,24 @@ from typing import Any, NamedTuple
 from wingrad.errors import DeviceError
 
 
-class Device(NamedTuple):
-    """A kind of processor and, where there can be several, which one."""
-
+class _Place(NamedTuple):
     type: str
     index: int | None = None  # type: ignore[assignment]  # PyTorch's name hides a method of tuple
+
+
+class Device(_Place):
+    """The name of a device, which need not be present. "cuda" means the current GPU."""
+
+    __slots__ = ()
+
+    def __new__(cls, type: Device | str | int, index: int | None = None) -> Device:
+        name = f"cuda:{type}" if isinstance(type, int) else str(type)
+        name = name if index is None else f"{name}:{index}"
+        if name in ("cpu", "cpu:0"):
+            return CPU
+        if match := re.fullmatch("(cuda|meta)(?::([0-9]+))?", name):
+            return tuple.__new__(cls, (match[1], int(match[2]) if match[2] else None))
+        raise DeviceError(f"there is no device {name!r}; use 'cpu', 'cuda' or 'cuda:N'")
 
     def __str__(self) -> str:
         return self.type if self.index is None else f"{self.type}:{self.index}"
@@ -23,7 +36,7 @@ class Device(NamedTuple):
         return f"device('{self}')"
 
 
-CPU = Device("cpu")
+CPU = tuple.__new__(Device, ("cpu", None))
 
 # A number stands for that GPU, and None for the CPU.
 DeviceLike = Device | str | int | None
@@ -35,18 +48,9 @@ def backend(device_type: str) -> Any:
     return import_module(f"wingrad.backends.{device_type}")
 
 
-def device(type: Device | str | int, index: int | None = None) -> Device:
-    """The name of a device, which need not be present. "cuda" means the current GPU."""
-    name = f"cuda:{type}" if isinstance(type, int) else str(type)
-    name = name if index is None else f"{name}:{index}"
-    if name in ("cpu", "cpu:0"):
-        return CPU
-    if match := re.fullmatch("cuda(?::([0-9]+))?", name):
-        return Device("cuda", int(match[1]) if match[1] else None)
-    raise DeviceError(f"there is no device {name!r}; use 'cpu', 'cuda' or 'cuda:N'")
-
-
 def as_device(name: DeviceLike) -> Device:
     """The device itself, which has its index and is known to be present."""
-    named = CPU if name is None or name is CPU else device(name)
+    named = CPU if name is None or name is CPU else Device(name)
+    if named.type == "meta":  # programs compare devices with it
+        raise DeviceError("tensors without values are not supported; make the model on the CPU")
     return CPU if named is CPU else backend(named.type).find(named.index)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from enum import IntEnum
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -37,6 +37,11 @@ class DType:
         self.is_floating_point = kind is Kind.FLOAT
         _BY_NUMPY[self.numpy] = self
 
+    @property
+    def is_signed(self) -> bool:
+        """Whether it holds negative numbers."""
+        return self.is_floating_point or self.numpy.kind == "i"
+
     def __repr__(self) -> str:
         return f"wingrad.{self.name}"
 
@@ -44,6 +49,25 @@ class DType:
         return as_dtype, (self.name,)
 
 
+class _Bfloat16(DType):
+    """Programs compare dtypes with it, and no tensor has it."""
+
+    def __init__(self) -> None:
+        self.name, self.kind, self.itemsize = "bfloat16", Kind.FLOAT, 2
+        self.is_floating_point = True
+
+    @property
+    def numpy(self) -> NoReturn:  # type: ignore[override]
+        raise DTypeError(
+            "bfloat16 tensors are not supported; keep float32, and let products round their "
+            'factors to bfloat16 with wg.set_float32_matmul_precision("medium")'
+        )
+
+    def __reduce__(self) -> str:  # type: ignore[override]
+        return "bfloat16"
+
+
+bfloat16 = _Bfloat16()
 bool_ = DType("bool", Kind.BOOL)
 uint8 = DType("uint8", Kind.INTEGER)
 uint16 = DType("uint16", Kind.INTEGER)
@@ -63,7 +87,7 @@ DEFAULT_OF_KIND = {Kind.BOOL: bool_, Kind.INTEGER: int64, Kind.FLOAT: float32}
 def as_dtype(dtype: Any) -> DType:
     """The DType for a DType, a NumPy dtype or its name."""
     if isinstance(dtype, DType):
-        return dtype
+        return _BY_NUMPY[dtype.numpy] if dtype is bfloat16 else dtype
     try:
         return _BY_NUMPY[np.dtype(dtype).newbyteorder("=")]
     except (KeyError, TypeError):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
-from typing import TYPE_CHECKING, Any, TypeVar
+from inspect import isgeneratorfunction
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from wingrad.errors import GraphError
 
@@ -194,22 +195,52 @@ class _GradSwitch(AbstractContextManager[None]):
         mode.grad_enabled = self._previous.pop()
 
     def __call__(self, function: _Function) -> _Function:
+        """A generator's body runs in this mode, and its caller's code between the items not."""
+
         @wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             with grad_mode(self._enabled):
                 return function(*args, **kwargs)
 
-        return call  # type: ignore[return-value]
+        @wraps(function)
+        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            generator = function(*args, **kwargs)
+            resume, given = generator.send, None
+            while True:
+                try:
+                    with grad_mode(self._enabled):
+                        item = resume(given)
+                except StopIteration as end:
+                    return end.value
+                try:
+                    resume, given = generator.send, (yield item)
+                except BaseException as error:
+                    resume, given = generator.throw, error
+
+        return generate if isgeneratorfunction(function) else call  # type: ignore[return-value]
 
 
-def no_grad() -> _GradSwitch:
+@overload
+def no_grad() -> _GradSwitch: ...
+@overload
+def no_grad(function: _Function, /) -> _Function: ...
+def no_grad(function: Any = None, /) -> Any:
     """Do not tape ops for the backward pass. A context manager or a decorator."""
-    return _GradSwitch(False)
+    return _GradSwitch(False) if function is None else _GradSwitch(False)(function)
 
 
-def enable_grad() -> _GradSwitch:
+@overload
+def enable_grad() -> _GradSwitch: ...
+@overload
+def enable_grad(function: _Function, /) -> _Function: ...
+def enable_grad(function: Any = None, /) -> Any:
     """Tape ops again inside `no_grad`. A context manager or a decorator."""
-    return _GradSwitch(True)
+    return _GradSwitch(True) if function is None else _GradSwitch(True)(function)
+
+
+def inference_mode(mode: Any = True) -> Any:
+    """`no_grad`, or for a `mode` of False, `enable_grad`. Its results are ordinary tensors."""
+    return no_grad(mode) if callable(mode) else _GradSwitch(not mode)
 
 
 class set_grad_enabled(_GradSwitch):  # noqa: N801
@@ -228,4 +259,5 @@ class set_grad_enabled(_GradSwitch):  # noqa: N801
 
 
 def is_grad_enabled() -> bool:
+    """Whether this thread tapes ops for the backward pass."""
     return mode.grad_enabled

@@ -66,6 +66,7 @@ def set_float32_matmul_precision(precision: str) -> None:
 
 
 def get_float32_matmul_precision() -> str:
+    """What `set_float32_matmul_precision` last chose."""
     """What `set_float32_matmul_precision` last chose; at first, "highest"."""
     return _precision
 

@@ -10,6 +10,8 @@ from types import ModuleType
 from typing import Any, ClassVar
 from weakref import ref
 
+from wingrad.core.size import Size
+
 
 class Revision:
     """Counts the changes to one layer's attributes, members and hooks."""
@@ -119,6 +121,6 @@ class Stamp:
 
 
 def _is_plain(value: object) -> bool:
-    if type(value) is tuple:
+    if type(value) in (tuple, Size):
         return all(map(_is_plain, value))
     return isinstance(value, int | float | str | None)

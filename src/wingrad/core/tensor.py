@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 from wingrad.core.device import Device
 from wingrad.core.device_array import device_of, on_host
 from wingrad.core.dtype import DType, as_dtype
+from wingrad.core.keywords import as_method
 from wingrad.core.locks import write_lock
 from wingrad.core.methods import TensorMethods
 from wingrad.core.mode import Symbol, mode, recording
@@ -17,6 +18,7 @@ from wingrad.core.op import Array
 from wingrad.core.outdated import thawed
 from wingrad.core.overriding import RefusesUncalledOverrides
 from wingrad.core.revision import Revision
+from wingrad.core.size import Size
 from wingrad.core.spec import Shape, Spec, canonical_axis
 from wingrad.core.storage import lender_of, stored
 from wingrad.core.strides import Strides, of_elementwise
@@ -38,6 +40,7 @@ class RemovableHandle:
         self._revision.count += 1
 
     def remove(self) -> None:
+        """Stop calling the hook. A second call does nothing."""
         if self._hook is not None:
             self._hooks.remove(self._hook)
             self._hook = None
@@ -70,6 +73,8 @@ class _Retainer:
 class Tensor(TensorMethods, RefusesUncalledOverrides):
     """An array of one dtype on one device. Make one with `wg.tensor`.
 
+    `Tensor(data)` and `Tensor(*sizes)` work too, and give float32.
+
     An array does not change while anything can see it. A write points the tensor and its views at
     a new one, so results, snapshots and what the tape has kept all stay as they were.
     """
@@ -91,30 +96,32 @@ class Tensor(TensorMethods, RefusesUncalledOverrides):
     _uncalled = ("__torch_function__", "__torch_dispatch__")
     __array_ufunc__ = None  # makes `array + tensor` come here, in place of dropping the gradient
 
-    def __init__(self, *_: object, **__: object) -> None:
-        raise DTypeError("make a tensor with wg.tensor(data) or wg.zeros(shape), not wg.Tensor()")
-
     def __hash__(self) -> int:
         return id(self)
 
     @property
     def shape(self) -> Shape:
-        return self._spec.shape
+        """The size along each dimension, as a `Size`."""
+        return Size(self._spec.shape)
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self._spec.dtype
 
     @property
     def device(self) -> Device:
+        """Where the tensor's memory is."""
         return self._spec.device
 
     @property
     def is_cuda(self) -> bool:
+        """Whether the tensor is on a GPU."""
         return self._spec.device.type == "cuda"
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return len(self._spec.shape)
 
     @property
@@ -123,15 +130,19 @@ class Tensor(TensorMethods, RefusesUncalledOverrides):
         return self._data.name if isinstance(self._data, Symbol) else None
 
     def dim(self) -> int:
+        """The number of dimensions, like `ndim`."""
         return len(self._spec.shape)
 
     def numel(self) -> int:
+        """The number of elements."""
         return prod(self._spec.shape)
 
     def element_size(self) -> int:
+        """The bytes of one element."""
         return self._spec.dtype.itemsize
 
     def is_floating_point(self) -> bool:
+        """Whether the dtype is float16, float32 or float64."""
         return self._spec.dtype.is_floating_point
 
     @overload
@@ -139,14 +150,16 @@ class Tensor(TensorMethods, RefusesUncalledOverrides):
     @overload
     def size(self, dim: int) -> int: ...
     def size(self, dim: int | None = None) -> Shape | int:
+        """The shape, or its entry for one dimension."""
         if dim is None:
             return self.shape
-        if not self.shape:
+        if not (shape := self._spec.shape):
             raise ShapeError("a tensor without dimensions has no size along one; use .item()")
-        return self.shape[canonical_axis(dim, self.ndim)]
+        return shape[canonical_axis(dim, len(shape))]
 
     @property
     def requires_grad(self) -> bool:
+        """Whether ops on this tensor are taped for the backward pass."""
         return self._current()._requires_grad
 
     @requires_grad.setter
@@ -154,6 +167,7 @@ class Tensor(TensorMethods, RefusesUncalledOverrides):
         self.requires_grad_(requires_grad)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Set `requires_grad`, and return the tensor. Only a leaf can turn it off."""
         if requires_grad and not self.dtype.is_floating_point:
             raise DTypeError(f"only floating-point tensors can require gradients, not {self._spec}")
         if not requires_grad and not self.is_leaf:
@@ -169,15 +183,18 @@ class Tensor(TensorMethods, RefusesUncalledOverrides):
 
     @property
     def is_leaf(self) -> bool:
+        """Whether no taped op made this tensor. Only leaves get a `.grad` unasked."""
         return self._current()._edge is None
 
     @property
     def grad_fn(self) -> Step | None:
+        """The step on the tape that made this tensor, or None for a leaf."""
         edge = self._current()._edge
         return None if edge is None or isinstance(edge[0], Tensor) else edge[0]
 
     @property
     def grad(self) -> Tensor | None:
+        """The sum of the gradients that backward passes have left here, or None."""
         return self._grad if mode.recorder is None else mode.recorder.grad_of(self._current())
 
     @grad.setter
@@ -308,8 +325,9 @@ def register_method(*names: str) -> Callable[[_Function], _Function]:
     """Make a function a Tensor method under each of `names`, which `core/methods` declares."""
 
     def register(function: _Function) -> _Function:
+        method = as_method(function)
         for name in names:
-            setattr(Tensor, name, function)
+            setattr(Tensor, name, method)
         return function
 
     return register

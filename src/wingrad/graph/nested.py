@@ -7,6 +7,10 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from wingrad.core.size import Size
+
+_SEQUENCES = (tuple, list, Size)
+
 
 class Structure(NamedTuple):
     """The containers around some leaves. None stands for a leaf."""
@@ -23,7 +27,7 @@ def flatten(tree: Any) -> tuple[list[Any], Structure | None]:
 
 def _flatten(tree: Any, leaves: list[Any]) -> Structure | None:
     kind, keys = type(tree), None
-    if kind in (tuple, list) or (isinstance(tree, tuple) and hasattr(tree, "_fields")):
+    if kind in _SEQUENCES or (isinstance(tree, tuple) and hasattr(tree, "_fields")):
         items = tree
     elif kind in (dict, OrderedDict):
         keys, items = tuple(tree), tree.values()
@@ -47,7 +51,7 @@ def _unflatten(structure: Structure | None, leaves: Iterator[Any]) -> Any:
     kind, keys, children = structure
     items = [_unflatten(child, leaves) for child in children]
     if keys is None:
-        return kind(items) if kind in (tuple, list) else kind(*items)
+        return kind(items) if kind in _SEQUENCES else kind(*items)
     if kind in (dict, OrderedDict):
         return kind(zip(keys, items, strict=True))
     instance: Any = object.__new__(kind)  # its `__post_init__` has had its turn

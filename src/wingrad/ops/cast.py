@@ -11,6 +11,7 @@ from wingrad.core.device import CPU, Device, DeviceLike, as_device, backend
 from wingrad.core.device_array import on_host
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import DType, as_dtype
+from wingrad.core.formats import MemoryFormat, lies_in, strides_in
 from wingrad.core.mode import mode
 from wingrad.core.op import Array, Elementwise, Op
 from wingrad.core.outdated import Outdated
@@ -68,8 +69,10 @@ REINTERPRET = Op("reinterpret", _infer_reinterpret, _reinterpret, outdated="carr
 
 
 @register_method("clone")
-def clone(input: Tensor) -> Tensor:
+def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """The same values in a tensor that can be written to without regard to `input`."""
+    if memory_format is not None:
+        return _in_format(clone(input), memory_format)
     is_plain = isinstance(input, Tensor) and type(input._data) is np.ndarray and not input._strides
     if is_plain and mode.recorder is None and not (input._requires_grad and mode.grad_enabled):
         return wrap(_clone(input._data), input._spec)
@@ -77,9 +80,19 @@ def clone(input: Tensor) -> Tensor:
 
 
 @register_method("contiguous")
-def contiguous(input: Tensor) -> Tensor:
+def contiguous(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
     """The tensor itself, or a clone where PyTorch would copy. No op minds the strides."""
-    return input if input._current()._strides is None else row_major_copy(input)
+    strides = input._current()._strides
+    if memory_format is None:
+        return input if strides is None else row_major_copy(input)
+    if lies_in(memory_format, input._spec.shape, strides):
+        return input
+    return _in_format(row_major_copy(input), memory_format)
+
+
+def _in_format(fresh: Tensor, memory_format: MemoryFormat) -> Tensor:
+    fresh._strides = strides_in(memory_format, fresh._spec.shape, fresh._strides)
+    return fresh
 
 
 def row_major_copy(input: Tensor) -> Tensor:
@@ -120,14 +133,17 @@ def to(
     dtype: DType | None = None,
     non_blocking: bool = False,
     copy: bool = False,
+    memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """`to(dtype)`, `to(device)`, `to(device, dtype)` or `to(other)`.
 
     `non_blocking` permits a transfer to return early, and does not require it.
     """
+    if flags := [target for target in targets if type(target) is bool]:  # non_blocking, copy
+        copy, targets = copy or flags[1:] == [True], targets[: -len(flags)]
     for target in targets:
-        if isinstance(target, DType):
-            dtype = target
+        if isinstance(target, DType) or any(target is kind for kind in (bool, int, float)):
+            dtype = as_dtype(target)
         elif isinstance(target, Tensor):
             device, dtype = target.device, target.dtype
         elif isinstance(target, Device | str) or type(target) is int:
@@ -136,29 +152,41 @@ def to(
             raise ArgumentError(f"to() takes a Wingrad dtype, a device or a tensor, not {target!r}")
     result = input if device is None else moved(input, as_device(device))
     result = result if dtype is None else cast(result, as_dtype(dtype))
-    return clone(input) if copy and result is input else result
+    result = clone(input) if copy and result is input else result
+    if memory_format in (None, MemoryFormat.preserve_format):
+        return result
+    return contiguous(result, memory_format)
 
 
 @register_method("type_as")
 def type_as(input: Tensor, other: Tensor) -> Tensor:
+    """The values with the dtype and on the device of `other`."""
     return to(input, other)
 
 
 @register_method("cpu")
-def cpu(input: Tensor) -> Tensor:
-    return to(input, "cpu")
+def cpu(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
+    """The values in the host's memory; the tensor itself if they are there."""
+    return to(input, "cpu", memory_format=memory_format)
 
 
 @register_method("cuda")
 def cuda(input: Tensor, device: DeviceLike = None, non_blocking: bool = False) -> Tensor:
+    """The values on a GPU, by default the current one."""
     target = as_device("cuda" if device is None else device)
     if target == CPU:
         raise DeviceError("cuda() takes a GPU; for any device, use .to(device)")
     return moved(input, target)
 
 
-def _cast_to(dtype: DType) -> Callable[[Tensor], Tensor]:
-    return lambda input: cast(input, dtype)
+def _cast_to(name: str, dtype: DType) -> Callable[..., Tensor]:
+    def method(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
+        if memory_format is None:
+            return cast(input, dtype)
+        return to(input, dtype, memory_format=memory_format)
+
+    method.__name__, method.__doc__ = name, f"The values as {dtype.name}."
+    return method
 
 
 for _name, _dtype in {
@@ -172,4 +200,4 @@ for _name, _dtype in {
     "long": dtypes.int64,
     "bool": dtypes.bool_,
 }.items():
-    register_method(_name)(_cast_to(_dtype))
+    register_method(_name)(_cast_to(_name, _dtype))

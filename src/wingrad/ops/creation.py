@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
@@ -24,8 +24,10 @@ from wingrad.core.dtype import (
     int64,
     kind_of_number,
 )
+from wingrad.core.formats import Layout, MemoryFormat, strides_in
 from wingrad.core.mode import Symbol, mode, recording
 from wingrad.core.op import Array, Op
+from wingrad.core.size import Size
 from wingrad.core.spec import Shape, Spec
 from wingrad.core.tensor import Tensor, from_array, register_method, wrap
 from wingrad.errors import ArgumentError, DeviceError, DTypeError, ShapeError
@@ -86,6 +88,22 @@ ARANGE = Op("arange", _infer_filled, _arange)
 LINSPACE = Op("linspace", _infer_filled, _linspace)
 
 
+class Hints(TypedDict, total=False):
+    """PyTorch's keywords about storage, which change no value."""
+
+    layout: Layout | None
+    pin_memory: bool | None
+
+
+def require_hints(
+    layout: Layout | None = None, pin_memory: bool | None = None, **unknown: object
+) -> None:
+    if unknown:
+        raise DTypeError(f"the argument {next(iter(unknown))}= is not supported in making a tensor")
+    if layout not in (None, Layout.strided):
+        raise ArgumentError(f"the layout {layout!r} is not supported; all tensors are strided")
+
+
 def _create(
     op: Op,
     shape: Shape,
@@ -132,9 +150,15 @@ def scalar(number: Any, dtype: DType, beside: Tensor) -> Tensor:
 
 
 def tensor(
-    data: Any, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
+    data: Any,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+    **hints: Unpack[Hints],
 ) -> Tensor:
     """A copy of `data`. Python floats give float32; an array keeps its dtype."""
+    require_hints(**hints)
     if isinstance(data, Tensor):
         result = data._snapshot().clone().to(device=device, dtype=dtype)
     elif not known(data):
@@ -189,24 +213,42 @@ def full(
     dtype: DType | None = None,
     device: DeviceLike = None,
     requires_grad: bool = False,
+    **hints: Unpack[Hints],
 ) -> Tensor:
+    """One number throughout. Without `dtype`, the number's kind decides it."""
+    require_hints(**hints)
     value = _number(fill_value)
     dtype = dtype or DEFAULT_OF_KIND[kind_of_number(value)]
     return _create(FULL, as_sizes(size), dtype, device, requires_grad, value=as_fill(value))
 
 
 def zeros(*size: Sizes, dtype: DType | None = None, **options: Any) -> Tensor:
-    """`options` are `device` and `requires_grad`, here and in the functions like it."""
+    """Zeros, by default in float32. `options` are `device` and `requires_grad`."""
     return full(options.pop("size", as_sizes(*size)), 0.0, dtype=dtype, **options)
 
 
 def ones(*size: Sizes, dtype: DType | None = None, **options: Any) -> Tensor:
+    """Ones, by default in float32. `options` are `device` and `requires_grad`."""
     return full(options.pop("size", as_sizes(*size)), 1.0, dtype=dtype, **options)
 
 
 def empty(*size: Sizes, dtype: DType | None = None, **options: Any) -> Tensor:
     """Zeros: a tensor never exposes stale memory."""
-    return zeros(*size, dtype=dtype, **options)
+    memory_format = options.pop("memory_format", None)
+    fresh = zeros(*size, dtype=dtype, **options)
+    return laid_out_like(fresh, fresh, memory_format)
+
+
+def from_data_or_size(given: tuple[Any, ...], dtype: DType, device: DeviceLike) -> Tensor:
+    """What `Tensor(...)` and its kin make: a sequence is data, and integers or a `Size` a shape."""
+    first = given[0] if given else 0
+    if len(given) != 1 or isinstance(first, Size | int | np.integer):
+        return zeros(*(given or [0]), dtype=dtype, device=device)
+    if isinstance(first, float | np.floating):
+        raise DTypeError(f"{first} is neither a size nor a sequence; use wg.tensor({first})")
+    if isinstance(first, Tensor):
+        return first.to(device, dtype)
+    return tensor(first, dtype=dtype, device=device)
 
 
 @register_method("new_full")
@@ -218,7 +260,10 @@ def new_full(
     dtype: DType | None = None,
     device: DeviceLike = None,
     requires_grad: bool = False,
+    **hints: Unpack[Hints],
 ) -> Tensor:
+    """`full`, by default with this tensor's dtype and device."""
+    require_hints(**hints)
     shape, dtype, value = as_sizes(size), dtype or input.dtype, as_fill(_number(fill_value))
     device = input.device if device is None else device
     with graph_of(input):
@@ -227,12 +272,14 @@ def new_full(
 
 @register_method("new_zeros", "new_empty")
 def new_zeros(input: Tensor, *size: Sizes, **options: Any) -> Tensor:
-    return new_full(input, as_sizes(*size), 0, **options)
+    """`zeros`, by default with this tensor's dtype and device."""
+    return new_full(input, options.pop("size", as_sizes(*size)), 0, **options)
 
 
 @register_method("new_ones")
 def new_ones(input: Tensor, *size: Sizes, **options: Any) -> Tensor:
-    return new_full(input, as_sizes(*size), 1, **options)
+    """`ones`, by default with this tensor's dtype and device."""
+    return new_full(input, options.pop("size", as_sizes(*size)), 1, **options)
 
 
 @register_method("new_tensor")
@@ -243,27 +290,39 @@ def new_tensor(
     dtype: DType | None = None,
     device: DeviceLike = None,
     requires_grad: bool = False,
+    **hints: Unpack[Hints],
 ) -> Tensor:
+    """A copy of `data`, by default with this tensor's dtype and device."""
+    require_hints(**hints)
     dtype, device = dtype or input.dtype, input.device if device is None else device
     return tensor(data, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
-def full_like(input: Tensor, fill_value: float, **options: Any) -> Tensor:
-    return laid_out_like(input, new_full(input, input.shape, fill_value, **options))
+def full_like(
+    input: Tensor, fill_value: float, *, memory_format: MemoryFormat | None = None, **options: Any
+) -> Tensor:
+    """One number, in the shape of `input` and by default with its dtype and device."""
+    return laid_out_like(input, new_full(input, input.shape, fill_value, **options), memory_format)
 
 
-def laid_out_like(input: Tensor, fresh: Tensor) -> Tensor:
-    """`fresh`, with the order of axes that `input` has in memory."""
-    if input._strides:
+def laid_out_like(
+    input: Tensor, fresh: Tensor, memory_format: MemoryFormat | None = None
+) -> Tensor:
+    """`fresh`, by default with the order of axes that `input` has in memory."""
+    if memory_format is not None:
+        fresh._strides = strides_in(memory_format, input._spec.shape, input._strides)
+    elif input._strides:
         fresh._strides = input._dense_strides()
     return fresh
 
 
 def zeros_like(input: Tensor, **options: Any) -> Tensor:
+    """Zeros, in the shape of `input` and by default with its dtype and device."""
     return full_like(input, 0, **options)
 
 
 def ones_like(input: Tensor, **options: Any) -> Tensor:
+    """Ones, in the shape of `input` and by default with its dtype and device."""
     return full_like(input, 1, **options)
 
 
@@ -278,11 +337,15 @@ def arange(
     dtype: DType | None = None,
     device: DeviceLike = None,
     requires_grad: bool = False,
+    **hints: Unpack[Hints],
 ) -> Tensor:
     """`start`, `start + step`, ... short of `end`. One argument alone is the end."""
+    require_hints(**hints)
     start, end, step = map(_number, (0, start, step) if end is None else (start, end, step))
     default = float32 if any(isinstance(bound, float) for bound in (start, end, step)) else int64
     counts_up = (start, step) == (0, 1) and isinstance(end, Dim)
+    if dtype is int64:  # PyTorch counts this one dtype in integers
+        start, end, step = map(_whole, (start, end, step))
     length: Any = end if counts_up else deferred(_range_length, start, end, step)
     if dtype and as_dtype(dtype).kind is Kind.INTEGER:
         start, step = _whole(start), _whole(step)  # after the length, as in PyTorch
@@ -312,7 +375,10 @@ def linspace(
     dtype: DType | None = None,
     device: DeviceLike = None,
     requires_grad: bool = False,
+    **hints: Unpack[Hints],
 ) -> Tensor:
+    """`steps` evenly spaced numbers from `start` to `end`, with both."""
+    require_hints(**hints)
     bounds = {"start": _number(start), "end": _number(end)}
     if dtype and as_dtype(dtype).kind is Kind.INTEGER:
         bounds = {name: _whole(bound) for name, bound in bounds.items()}
@@ -326,7 +392,10 @@ def eye(
     dtype: DType | None = None,
     device: DeviceLike = None,
     requires_grad: bool = False,
+    **hints: Unpack[Hints],
 ) -> Tensor:
+    """A matrix of `n` rows and `m` columns, with ones on the diagonal and zeros elsewhere."""
+    require_hints(**hints)
     rows, columns = as_sizes(n, n if m is None else m)
     on_diagonal = arange(rows, device=device).unsqueeze(1) == arange(columns, device=device)
     return on_diagonal.to(dtype or float32).requires_grad_(requires_grad)

@@ -9,7 +9,7 @@ import numpy as np
 
 from wingrad.core.device import CPU, DeviceLike, backend
 from wingrad.core.device_array import DLPACK_CUDA, DeviceArray, on_host
-from wingrad.core.dtype import DEFAULT_OF_KIND, DType
+from wingrad.core.dtype import DEFAULT_OF_KIND, DType, float32
 from wingrad.core.locks import write_lock
 from wingrad.core.mode import Symbol, mode, recording
 from wingrad.core.op import Array
@@ -26,7 +26,7 @@ from wingrad.errors import (
     ShapeError,
     WingradError,
 )
-from wingrad.ops.creation import tensor
+from wingrad.ops.creation import from_data_or_size, tensor
 
 
 def _is_writable(array: Array) -> bool:
@@ -76,6 +76,7 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) 
 
 
 def is_tensor(obj: object) -> bool:
+    """Whether `obj` is a Wingrad tensor."""
     return isinstance(obj, Tensor)
 
 
@@ -128,6 +129,7 @@ def _export_device(self: Tensor) -> tuple[int, int]:
 
 @register_method("item")
 def _item(self: Tensor) -> Any:
+    """The only element, as a Python number."""
     array = self._array()
     if array.size != 1:
         raise ShapeError(
@@ -144,7 +146,12 @@ def _index(self: Tensor) -> int:
     return int(self.item())
 
 
-register_method("tolist")(lambda self: self._host_array().tolist())
+@register_method("tolist")
+def _tolist(self: Tensor) -> Any:
+    """The values as nested lists of Python's numbers."""
+    return self._host_array().tolist()
+
+
 register_method("__bool__")(lambda self: bool(self.item()))
 register_method("__int__")(lambda self: int(self.item()))
 register_method("__float__")(lambda self: float(self.item()))
@@ -214,6 +221,14 @@ def initialize(leaf: Tensor, data: Tensor, requires_grad: bool) -> None:
         if recorder is not None and is_recorded:
             recorder.adopt(leaf)
         leaf.requires_grad_(requires_grad)
+
+
+@register_method("__init__")
+def _init(self: Tensor, *data_or_size: Any, device: DeviceLike = None) -> None:
+    is_tensor = len(data_or_size) == 1 and isinstance(data_or_size[0], Tensor)
+    source = data_or_size[0] if is_tensor else from_data_or_size(data_or_size, float32, device)
+    initialize(self, source, requires_grad=False)
+    self._current()._take_history(source._current())
 
 
 def _copy_tie(result: Tensor, source: Tensor, alias: Alias, memo: dict[int, Any]) -> None:

@@ -60,6 +60,7 @@ class Generator:
         return seed
 
     def initial_seed(self) -> int:
+        """The seed that started this stream."""
         with recording(None):
             return int(self._state._array()[0]) % 2**64
 
@@ -68,6 +69,7 @@ class Generator:
         return self._state._snapshot()
 
     def set_state(self, new_state: Tensor) -> Self:
+        """Put the stream back to where `get_state` found it."""
         if not isinstance(new_state, Tensor) or new_state._spec != STATE:
             raise ArgumentError(f"a generator's state is the {STATE} that get_state() returns")
         with _lock:

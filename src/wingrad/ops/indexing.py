@@ -180,7 +180,7 @@ def _plain_key(x: Spec, key: Any) -> Key | None:
     if type(key) is int and x.shape:
         return (key,)
     items: list[Any] = []
-    for item in key if type(key) is tuple else (key,):
+    for item in key if isinstance(key, tuple) else (key,):
         if type(item) is slice:
             items.append(_span(item))
         elif type(item) is int or item is None or item is ...:

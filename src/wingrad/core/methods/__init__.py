@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
+    from wingrad.core.device import DeviceLike
     from wingrad.core.methods.algebra import AlgebraMethods
     from wingrad.core.methods.arithmetic import ArithmeticMethods
+    from wingrad.core.methods.conversions import ConversionMethods
     from wingrad.core.methods.shapes import ShapeMethods
     from wingrad.core.methods.structure import StructureMethods
     from wingrad.core.tensor import Tensor
@@ -16,8 +18,12 @@ if TYPE_CHECKING:
         AlgebraMethods,
         ArithmeticMethods,
         ShapeMethods,
+        ConversionMethods,
         StructureMethods,
     ):
+        # ops/exchange.py
+        def __init__(self, *data_or_size: object, device: DeviceLike = None) -> None: ...
+
         # core/views.py
         def detach(self) -> Tensor: ...
         @property

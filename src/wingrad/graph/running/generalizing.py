@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from wingrad.core.device_array import on_host
 from wingrad.core.dim import Sizes, known, named_dim
 from wingrad.core.op import Array
+from wingrad.core.size import Size
 from wingrad.errors import GraphError
 from wingrad.graph.ir import Constant, Input, Node, Operation, Value
 from wingrad.graph.program import Program
@@ -70,7 +71,7 @@ def _blanked(value: Any, is_sized: bool, sizes: list[int]) -> Any:
     if is_sized and _could_be_size(value):
         sizes.append(value)
         return int
-    if kind is tuple:
+    if kind in (tuple, Size):
         return tuple([_blanked(item, is_sized, sizes) for item in value])
     if isinstance(value, tuple):
         pairs = zip(getattr(value, "_fields"), value, strict=True)  # noqa: B009
@@ -155,7 +156,7 @@ class Generalizer:
         if is_sized and _could_be_size(value):
             self.pattern.sizes.append(self._size(len(self.pattern.sizes), shapes))
             return self.pattern.sizes[-1]
-        if type(value) is tuple:
+        if type(value) in (tuple, Size):
             return tuple([self._filled(item, is_sized, shapes) for item in value])
         if isinstance(value, tuple):
             pairs = zip(getattr(value, "_fields"), value, strict=True)  # noqa: B009
