@@ -1,12 +1,14 @@
 """Wingrad: deep learning on Winograd convolution."""
 
+# ruff: noqa: F401
+
 from importlib import import_module
 from inspect import ismodule
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
-from wingrad import autograd, ops  # noqa: F401  # `ops` gives Tensor its methods
-from wingrad.autograd import gradient_function as grad
+from wingrad import autograd, ops, pytorch  # `ops` gives Tensor its methods
+from wingrad.autograd.functional import gradient_function as grad
 from wingrad.core.device import Device as device  # noqa: N813
 from wingrad.core.dtype import DType as dtype  # noqa: N813
 from wingrad.core.dtype import (
@@ -27,6 +29,7 @@ from wingrad.core.dtype import (
 from wingrad.core.dtype import bool_ as bool
 from wingrad.core.formats import Layout as layout  # noqa: N813
 from wingrad.core.formats import MemoryFormat as memory_format  # noqa: N813
+from wingrad.core.keywords import publish
 from wingrad.core.mode import (
     enable_grad,
     inference_mode,
@@ -271,44 +274,55 @@ legacy_contiguous_format, strided = contiguous_format, layout.strided
 
 # These are imported on first use, so that `import wingrad` stays quick.
 _LAZY_PACKAGES = (
-    "amp", "cuda", "data", "distribute", "distributions", "fft", "interop", "io", "linalg",
-    "models", "nn", "onnx", "optim", "plan", "profiler", "signal", "special", "train", "utils",
+    "accelerator", "amp", "backends", "compiler", "cuda", "data", "distribute", "distributed",
+    "distributions", "fft", "fx", "interop", "io", "jit", "linalg", "models", "nn", "onnx", "optim",
+    "plan", "profiler", "random", "signal", "special", "train", "utils",
 )  # fmt: skip
-_LAZY_FUNCTIONS = {
-    "get_num_threads": "backends.cpu.runtime",
-    "set_num_threads": "backends.cpu.runtime",
-    **dict.fromkeys(("Graph", "Session", "Variable", "constant", "function"), "graph"),
-    **dict.fromkeys(("gradients", "identity", "name_scope", "placeholder"), "graph"),
-    **dict.fromkeys(("cond", "while_loop"), "graph"),
-    "Trainer": "train",
-    "quantize": "quantization",
-    "load": "io",
-    "save": "io",
+_LAZY_NAMES = {
+    name: home
+    for home, names in {
+        "amp": "GradScaler autocast get_autocast_dtype is_autocast_enabled",
+        "backends.cpu.runtime": "get_num_threads set_num_threads",
+        "compiler": "_assert _check",
+        "graph": "Graph Session Variable compile cond constant function gradients identity "
+        "name_scope placeholder while_loop",
+        "io": "load save",
+        "quantization": "quantize",
+        "train": "Trainer",
+    }.items()
+    for name in names.split()
 }
 
 
+def _load_compositions() -> list[str]:
+    found = vars(import_module("wingrad.compositions")).copy()
+    found = {name: x for name, x in found.items() if name[0] != "_" and not ismodule(x)}
+    ready = {**found, "__name__": __name__}
+    publish(ready, [*found])
+    globals().update(ready | globals())
+    return [*found]
+
+
 def __getattr__(name: str) -> Any:
-    if name in _LAZY_PACKAGES:
-        return import_module(f"wingrad.{name}")
-    if name in _LAZY_FUNCTIONS:
-        return getattr(import_module(f"wingrad.{_LAZY_FUNCTIONS[name]}"), name)
-    if not name.startswith("__") and name in _composed():
-        globals()[name] = getattr(import_module("wingrad.compositions"), name)
+    if name in _LAZY_NAMES:
+        return getattr(import_module(f"wingrad.{_LAZY_NAMES[name]}"), name)
+    if name == "__all__":
+        lazy = [*_LAZY_PACKAGES, *_LAZY_NAMES, *_load_compositions()]
+        return sorted({each for each in (*_EAGER, *lazy) if each[0] != "_"})
+    is_composed = name in pytorch.names_in("torch") and name not in _LAZY_PACKAGES
+    if is_composed and name in _load_compositions():
         return globals()[name]
-    raise AttributeError(f"module 'wingrad' has no attribute {name!r}")
-
-
-def _composed() -> list[str]:
-    families = vars(import_module("wingrad.compositions")).copy()
-    return [name for name, value in families.items() if name[0] != "_" and not ismodule(value)]
+    return pytorch.member(__name__, name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return __getattr__("__all__")  # type: ignore[no-any-return]
 
 
 # fmt: off
-__all__ = [
+_EAGER = [
+    "Size", "bfloat16", "channels_last", "channels_last_3d", "contiguous_format", "e", "layout",
+    "legacy_contiguous_format", "memory_format", "newaxis", "preserve_format", "strided",
     "ArgumentError",
     "AutogradError",
     "DTypeError",
@@ -566,3 +580,11 @@ __all__ = [
     "zeros_like",
 ]
 # fmt: on
+publish(
+    globals(),
+    [
+        name
+        for name in _EAGER
+        if getattr(globals().get(name), "__module__", "").startswith("wingrad.ops")
+    ],
+)  # noqa: E501

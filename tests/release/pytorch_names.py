@@ -12,7 +12,8 @@ import torch
 
 LIST = Path(__file__).parents[2] / "src" / "wingrad" / "pytorch" / "names.txt"
 MODULES = """accelerator amp autograd backends backends.cuda backends.cudnn compiler cuda
-    distributions fft fx jit linalg nn nn.functional nn.init nn.utils nn.utils.rnn onnx optim
+    distributed distributions fft fx jit linalg nn nn.functional nn.init nn.parallel nn.utils
+    nn.utils.rnn onnx optim
     optim.lr_scheduler optim.swa_utils profiler signal.windows special utils utils.data"""
 
 
@@ -29,7 +30,9 @@ def public(owner):
 
 if __name__ == "__main__":
     owners = {f"torch.{name}": import_module(f"torch.{name}") for name in MODULES.split()}
-    owners |= {"torch": torch, "torch.Tensor": torch.Tensor}
+    owners |= {"torch": torch, "torch.Tensor": torch.Tensor, "torch.nn.Module": torch.nn.Module}
+    for name in "torchvision.transforms", "torchvision.transforms.functional":
+        owners[name] = import_module(name)
     known = {line.split()[0]: line.split()[1:] for line in LIST.read_text().splitlines()}
     rows = [[path, *sorted({*known.get(path, ()), *public(owners[path])})] for path in owners]
     LIST.write_text("".join(" ".join(row) + "\n" for row in sorted(rows)))

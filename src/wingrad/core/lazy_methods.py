@@ -19,7 +19,7 @@ class _LazyMethod:
         import_module("wingrad.compositions")
         method = next(vars(kind)[self.name] for kind in owner.__mro__ if self.name in vars(kind))
         if method is self:
-            raise AttributeError(f"'Tensor' object has no attribute {self.name!r}")
+            raise AttributeError(pytorch.explanation("torch.Tensor", self.name), name=None)
         return method.__get__(tensor, owner)
 
 

@@ -32,7 +32,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class RemovableHandle:
-    """Undoes the registration of a hook."""
+    """Undoes the registration of a hook, also at the end of a `with` block."""
+
+    partner: RemovableHandle | None = None  # removed with it
 
     def __init__(self, hooks: list[Any], hook: Any, revision: Revision | None = None) -> None:
         hooks.append(hook)
@@ -45,6 +47,14 @@ class RemovableHandle:
             self._hooks.remove(self._hook)
             self._hook = None
             self._revision.count += 1
+        if self.partner is not None:
+            self.partner.remove()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.remove()
 
 
 class _Behind:

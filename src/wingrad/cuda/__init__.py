@@ -5,23 +5,32 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from wingrad import pytorch
+from wingrad.compositions.constructors import TENSOR_TYPES
 from wingrad.core.device import Device, DeviceLike, as_device, backend
+from wingrad.core.tensor import Tensor
 from wingrad.errors import DeviceError, OutOfMemoryError
-from wingrad.ops.generator import manual_seed as _seed_default_generator
+from wingrad.ops import generator
 
 __all__ = [
+    "FloatTensor",
+    "LongTensor",
     "OutOfMemoryError",
     "current_device",
     "device",
     "device_count",
     "empty_cache",
     "get_device_name",
+    "get_rng_state",
     "is_available",
+    "is_bf16_supported",
+    "is_initialized",
     "manual_seed",
     "manual_seed_all",
     "memory_allocated",
     "memory_reserved",
     "set_device",
+    "set_rng_state",
     "synchronize",
 ]
 
@@ -42,6 +51,7 @@ def device_count() -> int:
 
 
 def is_available() -> bool:
+    """Whether there is a GPU that Wingrad can use."""
     return device_count() > 0
 
 
@@ -51,6 +61,7 @@ def current_device() -> int:
 
 
 def set_device(device: DeviceLike) -> None:
+    """Make a GPU the one that "cuda" stands for in this thread."""
     backend("cuda").gpu_at(_gpu_named(device)).select()
 
 
@@ -69,6 +80,7 @@ def device(device: DeviceLike) -> Iterator[None]:
 
 
 def get_device_name(device: DeviceLike = None) -> str:
+    """The maker's name for a GPU, by default the current one."""
     return str(backend("cuda").driver.gpu_name(_gpu_named(device).index))
 
 
@@ -95,7 +107,31 @@ def memory_reserved(device: DeviceLike = None) -> int:
 
 def manual_seed(seed: int) -> None:
     """One generator serves all devices, so this is `wg.manual_seed`."""
-    _seed_default_generator(seed)
+    generator.manual_seed(seed)
+
+
+def get_rng_state(device: DeviceLike = None) -> Tensor:
+    """`wg.get_rng_state`, for any device."""
+    return generator.get_rng_state()
+
+
+def set_rng_state(new_state: Tensor, device: DeviceLike = None) -> None:
+    """`wg.set_rng_state`, for any device."""
+    generator.set_rng_state(new_state)
+
+
+def is_initialized() -> bool:
+    """Whether any GPU has been used."""
+    return bool(backend("cuda").gpus_in_use())
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    """False: there are no bfloat16 tensors."""
+    return False
 
 
 manual_seed_all = manual_seed
+FloatTensor = TENSOR_TYPES["torch.cuda.FloatTensor"]
+LongTensor = TENSOR_TYPES["torch.cuda.LongTensor"]
+
+pytorch.mirror(__name__)

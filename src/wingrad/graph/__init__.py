@@ -27,3 +27,5 @@ __all__ = [
     "placeholder",
     "while_loop",
 ]
+
+compile = function

@@ -1,7 +1,8 @@
 """Modules, layers and losses, under PyTorch's names."""
 
+from wingrad import pytorch
 from wingrad.nn import functional, init, utils
-from wingrad.nn.containers import ModuleDict, ModuleList, ParameterList, Sequential
+from wingrad.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from wingrad.nn.layers.activation import (
     CELU,
     ELU,
@@ -99,7 +100,8 @@ from wingrad.nn.layers.reshaping import (
 )
 from wingrad.nn.layers.transformer import TransformerEncoder, TransformerEncoderLayer
 from wingrad.nn.module import Module
-from wingrad.nn.parameter import Parameter
+from wingrad.nn.parallel import DataParallel
+from wingrad.nn.parameter import Buffer, Parameter
 
 __all__ = [
     "CELU",
@@ -123,6 +125,7 @@ __all__ = [
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
+    "Buffer",
     "CircularPad1d",
     "CircularPad2d",
     "CircularPad3d",
@@ -136,6 +139,7 @@ __all__ = [
     "ConvTranspose2d",
     "ConvTranspose3d",
     "CrossEntropyLoss",
+    "DataParallel",
     "Dropout",
     "Dropout1d",
     "Dropout2d",
@@ -172,6 +176,7 @@ __all__ = [
     "NLLLoss",
     "PReLU",
     "Parameter",
+    "ParameterDict",
     "ParameterList",
     "PixelShuffle",
     "RMSNorm",
@@ -202,3 +207,5 @@ __all__ = [
     "init",
     "utils",
 ]
+
+pytorch.mirror(__name__)

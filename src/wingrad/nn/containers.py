@@ -12,6 +12,7 @@ from wingrad.nn.module import Module
 from wingrad.nn.parameter import Parameter
 
 _Item = TypeVar("_Item")
+_Named = Mapping[str, _Item] | Iterable[tuple[str, _Item]]
 
 
 class _List(Module, Generic[_Item]):
@@ -69,6 +70,7 @@ class _List(Module, Generic[_Item]):
         return type(self)().extend(self).extend(items)
 
     def append(self, item: _Item) -> Self:
+        """Add a member at the end."""
         number = len(self)
         while str(number) in self._members():  # a slice of a Sequential keeps its numbers
             number += 1
@@ -76,17 +78,20 @@ class _List(Module, Generic[_Item]):
         return self
 
     def extend(self, items: Iterable[_Item]) -> Self:
+        """Add several members at the end."""
         for item in list(items):
             self.append(item)
         return self
 
     def insert(self, index: int, item: _Item) -> Self:
+        """Add a member before `index`. All are numbered afresh."""
         *items, checked = self.append(item)
         items.insert(index, checked)
         self._renumber(items)
         return self
 
     def pop(self, index: int = -1) -> _Item:
+        """Remove a member, and return it. The rest are numbered afresh."""
         item = self[index]
         del self[index]
         return item
@@ -129,54 +134,96 @@ class ParameterList(_List[Tensor]):
         return self._parameters
 
     def _put(self, name: str, item: Any) -> None:
-        self.register_parameter(name, item if isinstance(item, Parameter) else Parameter(item))
+        self.register_parameter(name, _as_parameter(item))
 
     def extra_repr(self) -> str:
-        return "\n".join(f"({index}): {item._spec}" for index, item in enumerate(self))
+        return "\n".join(
+            f"({index}): {item._spec}" for index, item in enumerate(self) if item is not None
+        )
 
 
-_Named = Mapping[str, Module] | Iterable[tuple[str, Module]]
+class _Dict(Module, Generic[_Item]):
+    """A module whose members act as a dict."""
 
-
-class ModuleDict(Module):
-    """A dict whose modules are registered."""
-
-    _modules: dict[str, Module]  # type: ignore[assignment]
-
-    def __init__(self, modules: _Named | None = None) -> None:
+    def __init__(self, items: _Named[_Item] | None) -> None:
         super().__init__()
-        self.update(() if modules is None else modules)
+        self.update(() if items is None else items)
 
-    def __getitem__(self, key: str) -> Module:
-        return self._modules[key]
+    def _members(self) -> dict[str, Any]:
+        return self._modules
 
-    def __setitem__(self, key: str, module: Module) -> None:
-        self.add_module(key, module)
+    def __getitem__(self, key: str) -> _Item:
+        return self._members()[key]  # type: ignore[no-any-return]
+
+    def __setitem__(self, key: str, item: Any) -> None:
+        self.add_module(key, item)
 
     def __delitem__(self, key: str) -> None:
-        del self._modules[key]
+        del self._members()[key]
 
     def __len__(self) -> int:
-        return len(self._modules)
+        return len(self._members())
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._modules)
+        return iter(self._members())
 
     def keys(self) -> KeysView[str]:
-        return self._modules.keys()
+        """The members' names, in the order in which they were added."""
+        return self._members().keys()
 
-    def values(self) -> ValuesView[Module]:
-        return self._modules.values()
+    def values(self) -> ValuesView[_Item]:
+        """The members, in the order in which they were added."""
+        return self._members().values()
 
-    def items(self) -> ItemsView[str, Module]:
-        return self._modules.items()
+    def items(self) -> ItemsView[str, _Item]:
+        """The members, each with its name."""
+        return self._members().items()
 
-    def pop(self, key: str) -> Module:
-        return self._modules.pop(key)
+    def pop(self, key: str) -> _Item:
+        """Remove a member, and return it."""
+        return self._members().pop(key)  # type: ignore[no-any-return]
 
     def clear(self) -> None:
-        self._modules.clear()
+        """Remove all members."""
+        self._members().clear()
 
-    def update(self, modules: _Named) -> None:
-        for key, module in dict(modules).items():
-            self[key] = module
+    def update(self, modules: _Named[_Item]) -> None:
+        """Add the members of a dict, or of pairs of a name and a member."""
+        for key, item in dict(modules).items():
+            self[key] = item
+
+
+class ModuleDict(_Dict[Module]):
+    """A dict whose modules are registered."""
+
+    def __init__(self, modules: _Named[Module] | None = None) -> None:
+        super().__init__(modules)
+
+
+class ParameterDict(_Dict[Tensor]):
+    """A dict whose tensors are registered as parameters."""
+
+    def __init__(self, parameters: _Named[Tensor] | None = None) -> None:
+        super().__init__(parameters)
+
+    def update(self, parameters: _Named[Tensor]) -> None:
+        """Add parameters. As in PyTorch, those of a plain dict are sorted by name first."""
+        is_plain = type(parameters) is dict
+        super().update(sorted(dict(parameters).items()) if is_plain else parameters)
+
+    def _members(self) -> dict[str, Any]:
+        return self._parameters
+
+    def __setitem__(self, key: str, item: Any) -> None:
+        self.register_parameter(key, _as_parameter(item))
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """The parameter of that name, or `default`."""
+        return self._parameters.get(key, default)
+
+    def extra_repr(self) -> str:
+        return "\n".join(f"({key}): {item._spec}" for key, item in self.items() if item is not None)
+
+
+def _as_parameter(item: Tensor | None) -> Parameter | None:
+    return item if isinstance(item, Parameter | None) else Parameter(item)

@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
+import builtins
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import wraps
 from textwrap import indent
 from time import perf_counter
 from typing import Any, ClassVar, Self
 
+from wingrad import pytorch
 from wingrad.core import observation
 from wingrad.core.device import DeviceLike
-from wingrad.core.dtype import DType, float16, float32, float64
+from wingrad.core.dtype import DType, bfloat16, float16, float32, float64
 from wingrad.core.mode import mode, no_grad, recording
 from wingrad.core.overriding import RefusesUncalledOverrides
 from wingrad.core.revision import Registry, Revision
-from wingrad.core.tensor import RemovableHandle, Tensor
+from wingrad.core.tensor import Tensor
 from wingrad.core.views import Cell, is_entry_of, state_entry
 from wingrad.errors import ArgumentError, DTypeError
 from wingrad.graph.tracing.built_in import is_wingrads
 from wingrad.graph.tracing.function import Function
-from wingrad.nn.parameter import Parameter
+from wingrad.nn.hooks import _Hooks, run_state_hooks
+from wingrad.nn.parameter import Buffer, Parameter
 from wingrad.nn.rollback import rollback_on_error
 from wingrad.nn.state import (
+    ASSIGN,
     EXTRA_STATE,
     IncompatibleKeys,
     conformed,
@@ -36,21 +39,10 @@ from wingrad.ops.creation import zeros
 from wingrad.ops.writes import clear_grad, load
 
 _REGISTRIES = {"_parameters": "parameter", "_modules": "module", "_buffers": "buffer"}
+_PYTORCH_NAMES = frozenset(pytorch.names_in("torch.nn.Module"))
 
 # While `state_dict` walks a tree: the cells that it has met, so that tied entries stay tied.
 _entry_cells: ContextVar[dict[Cell, Cell] | None] = ContextVar("entry_cells", default=None)
-
-
-@dataclass(eq=False)
-class _Hook:
-    function: Callable[..., Any]
-    with_kwargs: bool
-
-    def add_to(self, hooks: list[_Hook], prepend: bool, revision: Revision) -> RemovableHandle:
-        handle = RemovableHandle(hooks, self, revision)
-        if prepend:
-            hooks.insert(0, hooks.pop())
-        return handle
 
 
 def _with_real_weights(init: Callable[..., None]) -> Callable[..., None]:
@@ -64,7 +56,7 @@ def _with_real_weights(init: Callable[..., None]) -> Callable[..., None]:
     return initialize
 
 
-class Module(RefusesUncalledOverrides):
+class Module(_Hooks, RefusesUncalledOverrides):
     """Base of all layers and models.
 
     A subclass calls `super().__init__()`, assigns its parameters and submodules to attributes,
@@ -93,8 +85,8 @@ class Module(RefusesUncalledOverrides):
         self._modules: dict[str, Module | None] = Registry.of(self._revision)
         self._buffers: dict[str, Tensor | None] = Registry.of(self._revision)
         self._non_persistent_buffers_set: set[str] = set()
-        self._forward_pre_hooks: list[_Hook] = []
-        self._forward_hooks: list[_Hook] = []
+        self._forward_pre_hooks = []
+        self._forward_hooks = []
         self.training = True
 
     # Calling
@@ -125,21 +117,10 @@ class Module(RefusesUncalledOverrides):
                 output = changed
         return output
 
-    def register_forward_pre_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
-    ) -> RemovableHandle:
-        """Call `hook(module, args)` before `forward`. What it returns replaces the arguments."""
-        return _Hook(hook, with_kwargs).add_to(self._forward_pre_hooks, prepend, self._revision)
-
-    def register_forward_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
-    ) -> RemovableHandle:
-        """Call `hook(module, args, output)` after `forward`. What it returns is the output."""
-        return _Hook(hook, with_kwargs).add_to(self._forward_hooks, prepend, self._revision)
-
     # Registering members
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Add a tensor that is trained, as assigning a `Parameter` to an attribute does."""
         self._register("_parameters", name, param, Parameter)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
@@ -151,12 +132,14 @@ class Module(RefusesUncalledOverrides):
             self._non_persistent_buffers_set.add(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
+        """Add a child, as assigning it to an attribute does."""
         self._register("_modules", name, module, Module)
 
     def register_module(self, name: str, module: Module | None) -> None:
+        """Another name for `add_module`."""
         self.add_module(name, module)
 
-    def _register(self, registry: str, name: str, member: object, kind: type) -> None:
+    def _register(self, registry: str, name: str, member: object, kind: builtins.type) -> None:
         members = getattr(self, registry)
         role = _REGISTRIES[registry]
         if not isinstance(name, str) or not name or "." in name:
@@ -195,6 +178,10 @@ class Module(RefusesUncalledOverrides):
             if registry != "_modules":
                 self._forget(name)
             self.add_module(name, value)
+        elif isinstance(value, Buffer):
+            if registry != "_buffers":
+                self._forget(name)
+            self.register_buffer(name, value, persistent=value.persistent)
         elif registry == "_buffers":
             if name in self._non_persistent_buffers_set:
                 self.register_buffer(name, value, persistent=False)
@@ -215,6 +202,8 @@ class Module(RefusesUncalledOverrides):
         owner = type(self).__name__
         if name in _REGISTRIES or name in ("_forward_pre_hooks", "_forward_hooks"):
             raise ArgumentError(f"{owner}.__init__ must call super().__init__() first")
+        if name in _PYTORCH_NAMES and not hasattr(Module, name):
+            raise AttributeError(pytorch.explanation("torch.nn.Module", name), name=None)
         raise AttributeError(f"{owner!r} object has no attribute {name!r}", name=name, obj=self)
 
     def __delattr__(self, name: str) -> None:
@@ -235,6 +224,7 @@ class Module(RefusesUncalledOverrides):
     # Walking the tree. A member that is registered twice comes once, unless asked otherwise.
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
+        """The direct submodules, each with its name."""
         seen = set()
         for name, child in self._modules.items():
             if child is not None and id(child) not in seen:
@@ -244,6 +234,7 @@ class Module(RefusesUncalledOverrides):
     def named_modules(
         self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Module]]:
+        """This module and all beneath it, parents first, each with its dotted path."""
         memo = set() if memo is None else memo
         if self in memo:
             return
@@ -257,6 +248,7 @@ class Module(RefusesUncalledOverrides):
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
+        """The tree's parameters, each with its key in the state dict."""
         return self._named_members(
             lambda module: module._parameters.items(), prefix, recurse, remove_duplicate
         )
@@ -264,6 +256,7 @@ class Module(RefusesUncalledOverrides):
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
+        """The tree's buffers, each with its dotted path."""
         return self._named_members(
             lambda module: module._buffers.items(), prefix, recurse, remove_duplicate
         )
@@ -284,15 +277,19 @@ class Module(RefusesUncalledOverrides):
                     yield _joined(path, name), tensor
 
     def children(self) -> Iterator[Module]:
+        """The direct submodules."""
         return (child for _, child in self.named_children())
 
     def modules(self) -> Iterator[Module]:
+        """This module and all beneath it, parents first."""
         return (module for _, module in self.named_modules())
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """The tree's parameters, as an optimiser takes them. A tied one comes once."""
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """The tree's buffers, persistent or not."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def get_submodule(self, target: str) -> Module:
@@ -306,6 +303,26 @@ class Module(RefusesUncalledOverrides):
                 )
             module = child
         return module
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put `module` at a dotted path. With `strict`, one must be there already."""
+        self.get_submodule(target if strict else "")
+        path, _, name = target.rpartition(".")
+        self.get_submodule(path).add_module(name, module)
+
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter at a dotted path such as "layer1.0.conv1.weight"."""
+        return self._member_at(target, "_parameters")  # type: ignore[no-any-return]
+
+    def get_buffer(self, target: str) -> Tensor:
+        """The buffer at a dotted path such as "bn1.running_mean"."""
+        return self._member_at(target, "_buffers")  # type: ignore[no-any-return]
+
+    def _member_at(self, target: str, registry: str) -> Any:
+        path, _, name = target.rpartition(".")
+        if (member := getattr(self.get_submodule(path), registry).get(name)) is None:
+            raise AttributeError(f"there is no {_REGISTRIES[registry]} {target!r}")
+        return member
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Call `fn` on every module of the tree, children first."""
@@ -329,8 +346,10 @@ class Module(RefusesUncalledOverrides):
         if destination is None:
             destination = OrderedDict()
             vars(destination)["_metadata"] = {}
+        local_metadata = {"version": self._version}
         if hasattr(destination, "_metadata"):
-            destination._metadata[prefix[:-1]] = {"version": self._version}
+            destination._metadata[prefix[:-1]] = local_metadata
+        run_state_hooks(self, "before save", prefix, keep_vars)
         cells = _entry_cells.get()
         token = _entry_cells.set({} if cells is None else cells)
         try:
@@ -341,6 +360,7 @@ class Module(RefusesUncalledOverrides):
                     child.state_dict(destination=destination, prefix=within, keep_vars=keep_vars)
         finally:
             _entry_cells.reset(token)
+        run_state_hooks(self, "after save", destination, prefix, local_metadata)
         return destination
 
     def _save_to_state_dict(
@@ -363,11 +383,14 @@ class Module(RefusesUncalledOverrides):
         }
 
     def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
-        """Restore what `state_dict` returned. If this raises, nothing has changed."""
+        """Restore what `state_dict` returned. If this raises, nothing has changed.
+
+        With `assign`, the module's tensors also take the dtype and the device of the entries.
+        """
         with rollback_on_error(self):
-            return load_state(self, state_dict, strict)
+            return load_state(self, state_dict, strict, assign)
 
     def _load_from_state_dict(
         self,
@@ -380,6 +403,9 @@ class Module(RefusesUncalledOverrides):
         error_msgs: list[str],
     ) -> None:
         """Load this module's own entries. An override may edit `state_dict`, which is a copy."""
+        lists = missing_keys, unexpected_keys, error_msgs
+        run_state_hooks(self, "before load", state_dict, prefix, local_metadata, strict, *lists)
+        assigns = local_metadata.get(ASSIGN, False)
         targets = {prefix + name: tensor for name, tensor in self._own_state().items()}
         for key, target in targets.items():
             if key not in state_dict:
@@ -387,7 +413,7 @@ class Module(RefusesUncalledOverrides):
             if fault := value_fault(key, state_dict[key], target):
                 error_msgs.append(fault)
             elif not is_entry_of(state_dict[key], target):
-                load(target, conformed(state_dict[key], target))
+                load(target, conformed(state_dict[key], target, assigns))
         expected = dict.fromkeys(targets)
         if self._overrides("set_extra_state"):
             expected[key := prefix + EXTRA_STATE] = None
@@ -415,6 +441,7 @@ class Module(RefusesUncalledOverrides):
     # Changing the whole tree
 
     def train(self, mode: bool = True) -> Self:
+        """Set `training` throughout the tree, which dropout and batch norms heed."""
         if not isinstance(mode, bool):
             raise ArgumentError(
                 f"train() takes True or False, not {type(mode).__name__}: it only sets the mode"
@@ -425,19 +452,23 @@ class Module(RefusesUncalledOverrides):
         return self
 
     def eval(self) -> Self:
+        """`train(False)`. Gradients are still taped, unless under `no_grad`."""
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Unfreeze all parameters, or with False freeze them."""
         for parameter in self.parameters():
             parameter.requires_grad_(requires_grad)
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop the parameters' gradients, or with `set_to_none=False` fill them with zeros."""
         for parameter in self.parameters():
             clear_grad(parameter, set_to_none)
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """Move and cast as `Tensor.to` does, but in place. Integer buffers keep their dtype."""
+        kwargs.pop("memory_format", None)  # kernels lay their weights out themselves
         probe = zeros((), dtype=float32).to(*args, **kwargs)
         if not probe.is_floating_point():
             raise DTypeError(f"a module's weights must be floating-point, not {probe.dtype.name}")
@@ -466,18 +497,35 @@ class Module(RefusesUncalledOverrides):
         return self
 
     def half(self) -> Self:
+        """Cast the floating-point parameters and buffers to float16."""
         return self._apply(_floats_to(float16))
 
     def float(self) -> Self:
+        """Cast the floating-point parameters and buffers to float32."""
         return self._apply(_floats_to(float32))
 
     def double(self) -> Self:
+        """Cast the floating-point parameters and buffers to float64."""
         return self._apply(_floats_to(float64))
 
+    def bfloat16(self) -> Self:
+        """Raises, and names the way to multiply in bfloat16."""
+        return self.to(bfloat16)
+
+    def type(self, dst_type: Any) -> Self:
+        """Cast all parameters and buffers, the integer ones too."""
+        return self._apply(lambda tensor: tensor.type(dst_type))
+
+    def to_empty(self, *, device: DeviceLike, recurse: bool = True) -> Self:
+        """Put zeros on `device` in the place of all parameters and buffers."""
+        return self._apply(lambda tensor: tensor.new_zeros(tensor.shape, device=device), recurse)
+
     def cpu(self) -> Self:
+        """Move all parameters and buffers to the host's memory."""
         return self._apply(Tensor.cpu)
 
     def cuda(self, device: DeviceLike = None) -> Self:
+        """Move all parameters and buffers to a GPU, by default the current one."""
         target = zeros(()).cuda(device).device  # raises without a GPU, even for an empty module
         return self._apply(lambda tensor: tensor.to(target))
 

@@ -1,21 +1,38 @@
-"""The tensors that a module trains."""
+"""The tensors that register themselves when they are assigned to a module's attribute."""
 
 from __future__ import annotations
 
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DTypeError
+from wingrad.ops.creation import zeros
 from wingrad.ops.exchange import initialize
+
+__all__ = ["Buffer", "Parameter"]
+
+
+def _checked(data: Tensor | None, owner: Tensor) -> Tensor:
+    if not isinstance(data, Tensor | None):
+        raise DTypeError(
+            f"{type(owner).__name__} takes a tensor, not {type(data).__name__}; "
+            "convert with wg.tensor()"
+        )
+    return zeros(0) if data is None else data
 
 
 class Parameter(Tensor):
     """A leaf on the memory of `data`. Assigning it to a Module's attribute registers it there."""
 
-    def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
-        if not isinstance(data, Tensor):
-            raise DTypeError(
-                f"Parameter takes a tensor, not {type(data).__name__}; convert with wg.tensor()"
-            )
-        initialize(self, data, requires_grad)
+    def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
+        initialize(self, _checked(data, self), requires_grad)
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
+
+
+class Buffer(Tensor):
+    """Like a `Parameter`, but not trained. It is in the state dict if it is `persistent`."""
+
+    def __init__(self, data: Tensor | None = None, *, persistent: bool = True) -> None:
+        data = _checked(data, self)
+        initialize(self, data, data.requires_grad)
+        self.persistent = persistent

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError
+from wingrad.nn.hooks import run_state_hooks
 
 if TYPE_CHECKING:
     from wingrad.nn.module import Module
 
 EXTRA_STATE = "_extra_state"  # the key, after a module's prefix
+ASSIGN = "assign_to_params_buffers"  # in the metadata that a module loads with
 _KEYS_SHOWN = 8
 
 
@@ -28,7 +30,9 @@ class IncompatibleKeys(NamedTuple):
         return f"IncompatibleKeys(missing_keys={self[0]}, unexpected_keys={self[1]})"
 
 
-def load_state(root: Module, state: Mapping[str, Any], strict: bool) -> IncompatibleKeys:
+def load_state(
+    root: Module, state: Mapping[str, Any], strict: bool, assign: bool
+) -> IncompatibleKeys:
     """Hand each module its part of `state`, parents first. Then raise if anything did not fit."""
     if not isinstance(state, Mapping):
         raise DTypeError(
@@ -38,13 +42,19 @@ def load_state(root: Module, state: Mapping[str, Any], strict: bool) -> Incompat
     metadata = getattr(state, "_metadata", None) or {}
     left_out = IncompatibleKeys([], [key for key in state if not isinstance(key, str)])
     faults: list[str] = []
-    pending = [(root, "", {key: value for key, value in state.items() if isinstance(key, str)})]
+    named = {key: value for key, value in state.items() if isinstance(key, str)}
+    # A module comes again, without entries, once its children are loaded.
+    pending: list[tuple[Module, str, dict[str, Any] | None]] = [(root, "", named)]
     while pending:
         module, prefix, offered = pending.pop()
+        if offered is None:
+            run_state_hooks(module, "after load", left_out)
+            continue
         own = {key: value for key, value in offered.items() if key.startswith(prefix)}
-        local_metadata = dict(metadata.get(prefix[:-1], {}))
+        local_metadata = dict(metadata.get(prefix[:-1], {})) | ({ASSIGN: True} if assign else {})
         # As in PyTorch, modules are always asked to list the keys, whatever `strict` is.
         module._load_from_state_dict(own, prefix, local_metadata, True, *left_out, faults)
+        pending.append((module, prefix, None))
         for name, child in reversed(module._modules.items()):
             if child is not None:
                 pending.append((child, f"{prefix}{name}.", own))
@@ -117,5 +127,5 @@ def value_fault(key: str, value: object, target: Tensor) -> str | None:
     )
 
 
-def conformed(value: Tensor, target: Tensor) -> Tensor:
-    return value._snapshot().to(target.device, target.dtype).reshape(target.shape)
+def conformed(value: Tensor, target: Tensor, keeps_its_type: bool = False) -> Tensor:
+    return value._snapshot().to(value if keeps_its_type else target).reshape(target.shape)

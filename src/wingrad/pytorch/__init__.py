@@ -2,16 +2,80 @@
 
 from __future__ import annotations
 
-from functools import cache
+import sys
+from collections.abc import Sequence
+from functools import cache, partial
+from importlib import import_module
+from importlib.machinery import PathFinder
 from pathlib import Path
+from typing import Any
+
+_FOLDER = Path(__file__).parent
 
 
 @cache
 def _lines() -> dict[str, str]:
-    text = Path(__file__).with_name("names.txt").read_text(encoding="utf-8")
+    text = (_FOLDER / "names.txt").read_text(encoding="utf-8")
     return dict(line.split(" ", 1) for line in text.splitlines())
 
 
 def names_in(owner: str) -> list[str]:
     """The public names of a module or class, such as "torch.nn" or "torch.Tensor"."""
     return _lines().get(owner, "").split()
+
+
+def _counterpart(module: str) -> str:
+    if module.startswith("wingrad.data.transforms"):
+        return module.replace("wingrad.data", "torchvision", 1)
+    return module.replace("wingrad.data", "wingrad.utils.data", 1).replace("wingrad", "torch", 1)
+
+
+@cache
+def _advice() -> dict[str, str]:
+    import tomllib
+
+    return tomllib.loads((_FOLDER / "advice.toml").read_text(encoding="utf-8"))
+
+
+def explanation(owner: str, name: str) -> str | None:
+    """Why Wingrad's counterpart of `owner` has no `name`, if PyTorch has it."""
+    from fnmatch import fnmatchcase
+
+    if name not in names_in(owner):
+        return None
+    path = f"{owner}.{name}"
+    remedy = next(
+        remedy
+        for patterns, remedy in _advice().items()
+        if any(fnmatchcase(path.removeprefix("torch."), each) for each in patterns.split())
+    )
+    return f"PyTorch has {path}, and Wingrad does not: {remedy}"
+
+
+def member(module: str, name: str) -> Any:
+    """A module's `__getattr__`. It imports a submodule, or says what to use in a name's place."""
+    found = sys.modules[module]
+    if name.isidentifier() and PathFinder.find_spec(name, vars(found).get("__path__", [])):
+        return import_module(f"{module}.{name}")
+    if message := explanation(_counterpart(module), name):
+        raise AttributeError(message, name=None)
+    raise AttributeError(f"module {module!r} has no attribute {name!r}", name=name, obj=found)
+
+
+def mirror(module: str) -> None:
+    """For a module that stands where one of PyTorch's does."""
+    vars(sys.modules[module])["__getattr__"] = partial(member, module)
+
+
+class _ExplainsImports:
+    """The last finder to be asked. An import statement drops the message of an AttributeError."""
+
+    @staticmethod
+    def find_spec(module: str, path: Sequence[str] | None, target: object = None) -> None:
+        package, _, name = module.rpartition(".")
+        is_ours = module.startswith("wingrad.")
+        if is_ours and (message := explanation(_counterpart(package), name)):
+            raise ModuleNotFoundError(message)
+
+
+sys.meta_path.append(_ExplainsImports)

@@ -33,6 +33,7 @@ from wingrad.graph.tracing.trace import Call, program_of, stable_positions
 from wingrad.graph.tracing.tracer import Tracer
 
 _SUSPICIOUS = 10  # calls in a row that each needed a new program
+_HINTS = frozenset({"backend", "disable", "dynamic", "fullgraph", "mode", "options"})
 # These return their module, and `wg.function(model).eval()` must stay traced.
 _CHAINED = frozenset(
     {"cpu", "cuda", "double", "eval", "float", "half", "requires_grad_", "to", "train"}
@@ -187,10 +188,11 @@ def function(
     pure: bool = False,
     optimize: bool = True,
     check_nan: bool = False,
+    **hints: Any,
 ) -> Function: ...
 @overload
 def function(
-    *, pure: bool = False, optimize: bool = True, check_nan: bool = False
+    *, pure: bool = False, optimize: bool = True, check_nan: bool = False, **hints: Any
 ) -> Callable[[Callable[..., Any]], Function]: ...
 def function(
     function: Callable[..., Any] | None = None,
@@ -199,6 +201,7 @@ def function(
     pure: bool = False,
     optimize: bool = True,
     check_nan: bool = False,
+    **hints: Any,
 ) -> Any:
     """Run a module or a function as an optimised graph. Also a decorator.
 
@@ -209,6 +212,8 @@ def function(
     pure: skip the Python once it has run with such arguments. You vouch that it would do the same.
     optimize: False runs the nodes as they were traced.
     check_nan: stop at the first node that makes a NaN, and name it and its source line.
+    hints: `torch.compile`'s `backend`, `dynamic`, `fullgraph`, `mode` and `options` change nothing,
+        and `disable=True` returns the function as it is. `wg.compile` is another name for this one.
 
     ```python
     model = nn.Linear(4, 1)
@@ -227,6 +232,10 @@ def function(
     assert losses[-1] < losses[0]
     ```
     """
+    if unknown := hints.keys() - _HINTS:
+        raise ArgumentError(f"wg.function has no option {min(unknown)!r}")
+    if hints.get("disable"):
+        return (lambda function: function) if function is None else function
     options = Options(optimize, check_nan)
     if function is None:
         return partial(Function, options=options, pure=pure)

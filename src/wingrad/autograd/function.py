@@ -1,4 +1,4 @@
-"""Gradients: of tensors, of functions, and of operations that users define."""
+"""Operations with a gradient that users define."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Any
 
-from wingrad.core.backward import backward, grad, leaves_of
 from wingrad.core.dim import differ
 from wingrad.core.mode import grad_mode, mode
 from wingrad.core.op import Call, Gradients, Keeps
@@ -15,12 +14,12 @@ from wingrad.core.spec import Spec
 from wingrad.core.tape import tape
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, AutogradError, ShapeError
-from wingrad.ops.creation import tensor, zeros_like
+from wingrad.ops.creation import zeros_like
 
-__all__ = ["Function", "backward", "grad"]
+__all__ = ["Function", "FunctionCtx", "once_differentiable"]
 
 
-class FunctionContext:
+class FunctionCtx:
     """What a Function's `forward` leaves for its `backward`. It takes attributes of any name."""
 
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
@@ -28,18 +27,26 @@ class FunctionContext:
         self._saved: Sequence[Tensor | None] = ()
         self._constant_outputs: Sequence[Tensor] = ()
         self._materialize_grads = True
+        self._written: Sequence[Tensor] = ()
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `backward`, which finds them in `saved_tensors`."""
         if not all(saved is None or isinstance(saved, Tensor) for saved in tensors):
             raise ArgumentError("save_for_backward takes tensors; keep other things as ctx.name")
         self._saved = tensors
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
+        """What `save_for_backward` was given, with the values that it had then."""
         return tuple(self._saved)
 
     def mark_non_differentiable(self, *outputs: Tensor) -> None:
+        """Name the outputs that have no gradient."""
         self._constant_outputs = outputs
+
+    def mark_dirty(self, *tensors: Tensor) -> None:
+        """Name the arguments that `forward` wrote to and returned. They take the new history."""
+        self._written = tensors
 
     def set_materialize_grads(self, value: bool) -> None:
         """Whether the gradient of an unused output reaches `backward` as zeros, or as None."""
@@ -61,13 +68,14 @@ class Function:
 
     @classmethod
     def apply(cls, *arguments: Any) -> Any:
+        """Run `forward`, and put the call on the tape."""
         if not hasattr(cls, "forward") or hasattr(cls, "backward") == hasattr(cls, "vjp"):
             raise AutogradError(
                 f"{cls.__name__} must define the static methods forward and backward, "
                 "or vjp in place of backward"
             )
         needs = tuple(isinstance(value, Tensor) and value.requires_grad for value in arguments)
-        ctx = FunctionContext(needs)
+        ctx = FunctionCtx(needs)
         with grad_mode(False):
             if cls.setup_context is None:
                 returned = cls.forward(ctx, *arguments)
@@ -78,7 +86,23 @@ class Function:
         results = [value._snapshot() if isinstance(value, Tensor) else value for value in computed]
         if mode.grad_enabled and any(needs):
             _tape_function(cls, ctx, arguments, computed, results)
+        written, ctx._written = ctx._written, ()
+        for position, value in enumerate(computed):
+            if _find(value, written) is not None:
+                results[position] = value._assign(results[position])
         return tuple(results) if isinstance(returned, tuple) else results[0]
+
+
+def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Marks a `backward` that cannot be differentiated itself, so that `create_graph` raises."""
+
+    @wraps(backward)
+    def checked(ctx: FunctionCtx, *gradients: Any) -> Any:
+        if mode.grad_enabled:
+            raise AutogradError(f"{backward.__qualname__} is marked as once differentiable")
+        return backward(ctx, *gradients)
+
+    return checked
 
 
 def _tensor_positions(values: Sequence[Any]) -> list[int]:
@@ -91,7 +115,7 @@ def _find(wanted: Tensor, values: Sequence[Any]) -> int | None:
 
 def _tape_function(
     function: type[Function],
-    ctx: FunctionContext,
+    ctx: FunctionCtx,
     arguments: Sequence[Any],
     computed: Sequence[Any],
     results: Sequence[Any],
@@ -172,72 +196,3 @@ def _check_gradient(function: type[Function], gradient: object, spec: Spec) -> N
         raise ShapeError(
             f"{function.__name__}.backward returned a {gradient._spec} as the gradient of a {spec}"
         )
-
-
-def _map_nested(function: Callable[[Any], Tensor], value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _map_nested(function, item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        items = [_map_nested(function, item) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return function(value)
-
-
-def gradient_function(
-    function: Callable[..., Tensor], argnums: int | Sequence[int] = 0
-) -> Callable[..., Any]:
-    """The function that gives the gradient of `function` with respect to the arguments `argnums`.
-
-    `function` returns a scalar. Those arguments are tensors or numbers, or lists, tuples and dicts
-    of them, and the result has their structure. It nests: `wg.grad(wg.grad(f))`.
-
-    ```python
-    slope = wg.grad(lambda x: x**3)
-    assert slope(2.0).item() == 12
-    assert wg.grad(slope)(1.0).item() == 6
-    ```
-    """
-    positions = [argnums] if isinstance(argnums, int) else list(argnums)
-
-    @wraps(function)
-    def gradient(*given: Any, **options: Any) -> Any:
-        count = len(given)
-        chosen = [position % count for position in positions if -count <= position < count]
-        if len(set(chosen)) != len(positions):
-            raise ArgumentError(f"argnums={argnums} must name distinct ones of {count} arguments")
-        arguments, may_tape = list(given), mode.grad_enabled
-        variables: list[Tensor] = []
-
-        def track(value: Any) -> Tensor:
-            variable = value.clone() if isinstance(value, Tensor) else tensor(value)
-            variables.append(variable.requires_grad_())
-            with grad_mode(True):
-                return variable.clone()  # which `function` may write to
-
-        for position in chosen:
-            arguments[position] = _map_nested(track, given[position])
-        with grad_mode(True):
-            output = function(*arguments, **options)
-        found = iter(_gradients(output, variables, may_tape))
-        results = [_map_nested(lambda _: next(found), given[position]) for position in chosen]
-        return results[0] if isinstance(argnums, int) else tuple(results)
-
-    return gradient
-
-
-def _gradients(output: object, variables: list[Tensor], may_tape: bool) -> list[Tensor]:
-    if not isinstance(output, Tensor) or output.shape:
-        returned = output._spec if isinstance(output, Tensor) else type(output).__name__
-        raise AutogradError(
-            f"wg.grad needs a function that returns a scalar tensor, not {returned}; use .sum()"
-        )
-    if not output.requires_grad:
-        return list(map(zeros_like, variables))
-    # The result goes on the tape only if something outside this call could differentiate it.
-    own = {id(variable._current()) for variable in variables}
-    create_graph = may_tape and any(id(leaf) not in own for leaf in leaves_of(output))
-    found = grad(output, variables, create_graph=create_graph, allow_unused=True)
-    return [
-        zeros_like(variable) if gradient is None else gradient
-        for variable, gradient in zip(variables, found, strict=True)
-    ]
