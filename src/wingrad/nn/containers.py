@@ -203,6 +203,8 @@ class ModuleDict(_Dict[Module]):
 class ParameterDict(_Dict[Tensor]):
     """A dict whose tensors are registered as parameters."""
 
+    _uncalled = ("_key_to_attr",)
+
     def __init__(self, parameters: _Named[Tensor] | None = None) -> None:
         super().__init__(parameters)
 

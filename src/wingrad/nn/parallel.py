@@ -21,6 +21,8 @@ class DataParallel(Module):
     Without `device_ids`, that is where the weights are. To use several GPUs, see `wg.distribute`.
     """
 
+    _uncalled = ("gather", "parallel_apply", "replicate", "scatter")
+
     def __init__(
         self,
         module: Module,
