@@ -175,7 +175,7 @@ def last_chunk_size(total: int, chunks: int) -> int:
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """Cut along `dim` into at most `chunks` pieces of one size and a shorter last one."""
     total = input.shape[existing_axis("chunk", dim, input.ndim)]
-    if as_size(chunks) < 1:
+    if (chunks := as_size(chunks)) < 1:
         raise ArgumentError(f"chunk: the number of chunks must be positive, not {chunks}")
     size = (total + chunks - 1) // chunks
     if size * chunks == total:
