@@ -10,7 +10,12 @@ class Difference(NamedTuple):
 
 
 # Each of these is a row in docs/pytorch.md.
-DIFFERENCES = {}
+DIFFERENCES = {
+    "as_strided": Difference(
+        "a view reaches only the elements of its input",
+        lambda input, size, stride, storage_offset=None: (storage_offset or 0) >= input.numel(),
+    ),
+}
 
 
 def _picked(indices, input, dim):

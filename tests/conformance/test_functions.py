@@ -114,6 +114,11 @@ def check(entry, variant, sample, tally):
     given = (sample.input, *sample.args), sample.kwargs
     given = copied(given, gradients=variant.gradients and entry.supports_autograd)
     state = torch.get_rng_state()
+    difference = allowances.DIFFERENCES.get(entry.name)
+    if difference and difference.applies(*given[0], **given[1]):
+        with tally.sample(lambda: variant.name):
+            raise InexpressibleError(difference.reason)
+        return
     try:
         theirs = copied(given)
         expected, invariant = run(variant.theirs, entry, sample, theirs)
@@ -129,9 +134,6 @@ def check(entry, variant, sample, tally):
         wanted = None
 
     with tally.sample(lambda: f"{variant.name} of {mapped(described, given)}"):
-        difference = allowances.DIFFERENCES.get(entry.name)
-        if difference and difference.applies(*given[0], **given[1]):
-            raise InexpressibleError(difference.reason)
         ours = to_wingrad(given)
         to_wingrad([part.dtype for part in tensors_in(expected)])
         result, got = run(variant.ours, entry, sample, ours)
