@@ -42,6 +42,8 @@ class Composite(Op):
     does not compute the expansion again. Only a given `gradient` uses `keeps` and `keeps_outputs`.
     """
 
+    stays_whole = False  # in a graph, as its expansion is a long loop
+
     def __init__(
         self,
         name: str,

@@ -18,7 +18,7 @@ from wingrad.distribute.sharding import Shard, shards
 from wingrad.errors import ArgumentError, DistributedError, ShapeError
 from wingrad.nn import Module
 from wingrad.nn.functional import averaging
-from wingrad.nn.layers.normalization import _BatchNorm
+from wingrad.nn.layers.batch_norm import _BatchNorm
 from wingrad.ops.collectives import all_reduce
 from wingrad.ops.creation import tensor
 from wingrad.ops.joining import stack
@@ -83,7 +83,7 @@ class Strategy:
         self._weights.update({f"{name} of model {self._models}": w for name, w in weights.items()})
         for layer in model.modules():
             if isinstance(layer, _BatchNorm):
-                layer._replicas = self._group if self._sync_batch_norm else None
+                layer._replicas, layer._is_synchronized = self._group, self._sync_batch_norm
         return model
 
     def share_buffers(self, model: Module) -> None:

@@ -121,6 +121,7 @@ tanh = unary_function(TANH)
 
 @register_method("relu")
 def relu(input: Tensor) -> Tensor:
+    """`max(x, 0)`."""
     return apply(RELU, input)
 
 
@@ -129,6 +130,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01) -> Tensor:
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """`x` times the normal distribution's CDF at `x`, or with "tanh" an approximation of it."""
     if approximate not in ("none", "tanh"):
         raise ArgumentError(f"approximate is 'none' or 'tanh', not {approximate!r}")
     return apply(GELU, input, approximate=approximate)
@@ -175,13 +177,15 @@ def celu(input: Tensor, alpha: float = 1.0) -> Tensor:
 
 
 def logsigmoid(input: Tensor) -> Tensor:
-    """`min(x, 0) - log(1 + exp(-|x|))`, with 0 on one side of both, for the right slope there."""
+    """`log(sigmoid(x))`, which stays finite for a very negative `x`."""
+    # min(x, 0) - log(1 + exp(-|x|)), with 0 on one side of both, for the right slope there.
     input = as_float(input)  # negating an integer may wrap
     is_negative = input < 0
     return where(is_negative, input, 0) - where(is_negative, input, -input).exp().log1p()
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, and simply `x` where `beta * x` exceeds `threshold`."""
     input = as_float(input)
     scaled = input * beta
     return where(scaled > threshold, input, logsigmoid(-scaled) / -beta)
@@ -263,9 +267,11 @@ def _normalize(op: Op, input: Tensor, dim: int | None, dtype: DType | None) -> T
 
 @register_method("softmax")
 def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
+    """`exp(x)`, scaled to add up to 1 along `dim`, without overflow. `dtype` casts `x` first."""
     return _normalize(SOFTMAX, input, dim, dtype)
 
 
 @register_method("log_softmax")
 def log_softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
+    """`log(softmax(x))` along `dim`, which stays finite where the softmax rounds to 0."""
     return _normalize(LOG_SOFTMAX, input, dim, dtype)

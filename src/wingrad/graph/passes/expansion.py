@@ -38,6 +38,8 @@ def expand_composites(program: Program) -> bool:
 def _expand(node: Operation, rewriter: Rewriter) -> list[Value] | None:
     if not isinstance(node.op, Composite) or node.is_stable or node.output.spec.device != CPU:
         return None
+    if node.op.stays_whole:
+        return None
     if node.defines or is_native(node.op, [value.spec for value in node.inputs], node.attrs):
         return None
     return inlined(partial(node.op.expand, **node.attrs), node.inputs, rewriter)

@@ -9,10 +9,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from math import prod
 from typing import NamedTuple
 
 from wingrad.core.mode import mode
 from wingrad.core.tensor import Tensor
+from wingrad.errors import ArgumentError
 
 
 class Reduction(NamedTuple):
@@ -40,6 +42,30 @@ def noted(loss: Tensor, divisor: Tensor | int | None, ignore_index: int | None =
     if (found := _noted.get()) is not None:
         found.append((mode.recorder, Reduction(loss._data, divisor, ignore_index)))
     return loss
+
+
+def reduced(losses: Tensor, reduction: str) -> Tensor:
+    if reduction == "mean":
+        return noted(losses.mean(), prod(losses.shape))
+    if reduction == "sum":
+        return noted(losses.sum(), None)
+    if reduction == "none":
+        return losses
+    raise ArgumentError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+
+
+def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    """PyTorch's two older switches, where one is given, overrule `reduction`."""
+    if size_average is None and reduce is None:
+        return reduction
+    if {size_average, reduce} - {None, True, False}:
+        raise ArgumentError(
+            f"size_average and reduce are True, False or None, not {size_average!r} and "
+            f"{reduce!r}; pass the loss's other settings by name"
+        )
+    if reduce not in (None, True):
+        return "none"
+    return "mean" if size_average in (None, True) else "sum"
 
 
 def reductions() -> list[Reduction]:

@@ -1,13 +1,14 @@
-"""Linear maps, table look-ups and attention."""
+"""Linear maps and attention."""
 
 from __future__ import annotations
 
 from wingrad.core.dim import differ
-from wingrad.core.dtype import DType, Kind, bool_
+from wingrad.core.dtype import DType, bool_
 from wingrad.core.spec import Shape, broadcast_shapes
 from wingrad.core.tensor import Tensor
-from wingrad.errors import ArgumentError, DTypeError, IndexingError, ShapeError
+from wingrad.errors import DTypeError, ShapeError
 from wingrad.nn.functional.dropping import check_probability
+from wingrad.nn.functional.support import alike
 from wingrad.ops.attention import CAUSAL, EVERY_KEY, attention, grouped_attention
 from wingrad.ops.promotion import require_tensor
 
@@ -30,32 +31,19 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return output if bias is None else output + bias
 
 
-def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
-    """The rows of `weight` that `input` numbers. The row `padding_idx` gets no gradient."""
-    require_tensor(input, "embedding")
-    require_tensor(weight, "embedding")
-    if input.dtype.kind is not Kind.INTEGER:
-        raise DTypeError(f"embedding takes integer indices, not {input._spec}; use .long()")
-    if weight.ndim != 2:
-        raise ShapeError(f"embedding takes a weight (rows, features), not {weight._spec}")
-    indices = input.long().reshape(input.numel())
-    try:
-        rows = weight.index_select(0, indices)
-    except IndexingError as error:
-        raise IndexingError(
-            f"embedding of {input._spec}, {weight._spec}: {error}; number the tokens from 0, "
-            "and make num_embeddings greater than the largest"
-        ) from None
-    if padding_idx is not None:
-        is_trained = indices != padding_row(padding_idx, weight.shape[0])
-        rows = rows.where(is_trained.unsqueeze(1), rows.detach())
-    return rows.reshape(*input.shape, weight.shape[1])
-
-
-def padding_row(padding_idx: int, rows: int) -> int:
-    if not -rows <= padding_idx < rows:
-        raise ArgumentError(f"padding_idx must be in [{-rows}, {rows - 1}], not {padding_idx}")
-    return padding_idx % rows
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input1 @ weight[k] @ input2` for each output k, with a weight (outputs, in1, in2)."""
+    first, second, sizes = (require_tensor(x, "bilinear").shape for x in (input1, input2, weight))
+    if len(sizes) != 3 or not alike(
+        (*first, *second), (*second[:-1], sizes[1], *first[:-1], sizes[2])
+    ):
+        raise ShapeError(
+            f"bilinear of {input1._spec}, {input2._spec}, {weight._spec}: inputs (..., in1) and "
+            "(..., in2) need a weight (out_features, in1, in2)"
+        )
+    halfway = linear(input2, weight.flatten(0, 1)).unflatten(-1, sizes[:2])
+    output = (halfway * input1.unsqueeze(-2)).sum(-1)
+    return output if bias is None else output + bias
 
 
 def scaled_dot_product_attention(

@@ -10,6 +10,8 @@ from wingrad.ops.inplace import deliver
 from wingrad.ops.promotion import require_tensor
 from wingrad.ops.random import rand
 
+_SELU_FLOOR = -1.7580993408473766
+
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """Zero each element with probability `p`, and scale the others by 1 / (1 - p)."""
@@ -49,12 +51,32 @@ def dropout3d(
     return _drop(input, (*input.shape[:-3], 1, 1, 1), p, training, inplace)
 
 
+def alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """Dropout for `selu`: it drops to that function's floor, and keeps the mean and variance."""
+    require_tensor(input, "alpha_dropout")
+    return _drop(input, input.shape, p, training, inplace, _SELU_FLOOR)
+
+
+def feature_alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """`alpha_dropout` of whole channels of (N, C, ...)."""
+    require_tensor(input, "feature_alpha_dropout")
+    return _drop(
+        input, input.shape[:2] + (1,) * (input.ndim - 2), p, training, inplace, _SELU_FLOOR
+    )
+
+
 def check_probability(p: float) -> None:
     if not 0 <= p <= 1:
         raise ArgumentError(f"the dropout probability must be between 0 and 1, not {p}")
 
 
-def _drop(input: Tensor, mask_shape: Shape, p: float, training: bool, inplace: bool) -> Tensor:
+def _drop(
+    input: Tensor, mask_shape: Shape, p: float, training: bool, inplace: bool, floor: float = 0.0
+) -> Tensor:
     check_probability(p)
     if not training or p == 0:
         return input
@@ -62,4 +84,7 @@ def _drop(input: Tensor, mask_shape: Shape, p: float, training: bool, inplace: b
         raise DTypeError(f"dropout needs a floating-point input, not {input._spec}; use .float()")
     with graph_of(input):
         kept = (rand(mask_shape, device=input.device) >= p).to(input.dtype)
+    if floor and p < 1:
+        scale = ((1 - p) * (1 + p * floor**2)) ** -0.5
+        return deliver(input, (input * kept + (1 - p - kept) * floor) * scale, inplace)
     return deliver(input, input * (kept * (1 / (1 - p)) if p < 1 else kept), inplace)

@@ -9,7 +9,7 @@ from wingrad.core.dim import differ, known
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import float64
 from wingrad.core.mode import no_grad, with_updates
-from wingrad.core.spec import Shape, broadcast_shapes
+from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
 from wingrad.ops import normalization
@@ -20,6 +20,8 @@ from wingrad.ops.batch_norm import (
     moments_over_replicas,
 )
 from wingrad.ops.collectives import Replicas
+from wingrad.ops.padding import pad
+from wingrad.ops.pooling import avg_pool2d
 from wingrad.ops.promotion import require_tensor
 
 
@@ -35,6 +37,8 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalise each channel of (N, C, ...). In training, also update the running statistics."""
+    if require_tensor(input, "batch_norm").shape == (0,):
+        return input.clone()
     channels = _channels("batch_norm", input, running_mean, running_var)
     weight, bias = _affine(input, channels, weight, bias)
     if not training:
@@ -152,10 +156,16 @@ def normalize(
     return input / input.norm(p, dim, keepdim=True).clamp(min=eps)
 
 
-def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
-    shape = broadcast_shapes(x1.shape, x2.shape)
-    first, second = (normalize(x.expand(shape), 2.0, dim, eps) for x in (x1, x2))
-    return (first * second).sum(dim)
+def local_response_norm(
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """Divide (N, C, ...) by `(k + alpha * m) ** beta`, for the mean square m of `size` channels."""
+    if require_tensor(input, "local_response_norm").ndim < 3:
+        raise ShapeError(f"local_response_norm takes (N, C, L) or more dimensions: {input._spec}")
+    if input.numel() == 0:
+        return input.clone()
+    squares = pad((input * input).flatten(2).unsqueeze(1), (0, 0, size // 2, (size - 1) // 2))
+    return input / (avg_pool2d(squares, (size, 1), 1).reshape(input.shape) * alpha + k) ** beta
 
 
 def _channels(name: str, input: Tensor, *statistics: Tensor | None) -> Shape:

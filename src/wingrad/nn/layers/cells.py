@@ -28,7 +28,7 @@ class Gated(Module):
     """The weights and the checks of a recurrent cell or layer."""
 
     _shown_first = ("input_size", "hidden_size")
-    _gates: ClassVar[int]
+    _gates: int
 
     def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
         super().__init__()
@@ -39,6 +39,7 @@ class Gated(Module):
         self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
 
     def reset_parameters(self) -> None:
+        """Draw every weight and bias uniformly, within `1 / sqrt(hidden_size)`."""
         bound = self.hidden_size**-0.5
         for parameter in self.parameters():
             init.uniform_(parameter, -bound, bound)
@@ -100,18 +101,22 @@ class Gated(Module):
         return state
 
 
-class _Cell(Gated):
+class RNNCellBase(Gated):
+    """The weights and biases of a cell with `num_chunks` gates. Subclasses define `forward`."""
+
     _shown: ClassVar[tuple[str, ...]] = ("bias",)
 
     def __init__(
         self,
         input_size: int,
         hidden_size: int,
-        bias: bool = True,
+        bias: bool,
+        num_chunks: int,
         device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
         super().__init__(input_size, hidden_size, bias)
+        self._gates = num_chunks
         self._add_weights("", input_size, hidden_size, device, dtype)
         self.reset_parameters()
 
@@ -122,6 +127,18 @@ class _Cell(Gated):
         if input.ndim == 2:
             return take_step(cell, input, state, weights)
         return [x[0] for x in take_step(cell, input[None], [x[None] for x in state], weights)]
+
+
+class _Cell(RNNCellBase):
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias, self._gates, device, dtype)
 
 
 class RNNCell(_Cell):

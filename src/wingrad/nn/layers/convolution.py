@@ -17,13 +17,84 @@ from wingrad.nn.parameter import Parameter
 from wingrad.ops.padding import pad
 
 
-class _ConvBase(Module):
-    """The settings and weights that a convolution and its transpose share."""
+class _ConvNd(Module):
+    """The settings and weights of a convolution or its transpose. Subclasses define `forward`."""
 
-    _rank: ClassVar[int]
-    _padding_modes: ClassVar[tuple[str, ...]]
-    transposed: ClassVar[bool]
+    _padding_modes: ClassVar[tuple[str, ...]] = ("zeros", "reflect", "replicate", "circular")
     bias: Parameter | None
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: tuple[int, ...],
+        stride: Sizes,
+        padding: Sizes | str,
+        dilation: Sizes,
+        transposed: bool,
+        output_padding: Sizes,
+        groups: int,
+        bias: bool,
+        padding_mode: str,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        if groups < 1 or in_channels % groups or out_channels % groups:
+            raise ArgumentError(
+                f"groups must be positive and divide in_channels and out_channels; "
+                f"{groups} does not divide both {in_channels} and {out_channels}"
+            )
+        if padding_mode not in self._padding_modes:
+            raise ArgumentError(
+                f"padding_mode must be one of {self._padding_modes}, not {padding_mode!r}"
+            )
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.transposed, rank = transposed, len(kernel_size)
+        self.kernel_size = per_axis("kernel_size", kernel_size, rank)
+        self.stride = per_axis("stride", stride, rank)
+        self.dilation = per_axis("dilation", dilation, rank)
+        self.output_padding = per_axis("output_padding", output_padding, rank, least=0)
+        self.padding_mode = padding_mode
+        self.padding: tuple[int, ...] | str
+        if isinstance(padding, str) and not self.transposed:
+            margins(padding, self.kernel_size, self.stride, self.dilation)  # raises if it is wrong
+            self.padding = padding
+        else:
+            self.padding = per_axis("padding", padding, rank, least=0)
+
+        outer, inner = (
+            (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
+        )
+        self.weight = blank((outer, inner // groups, *self.kernel_size), device, dtype)
+        self.register_parameter("bias", blank((out_channels,), device, dtype) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw the weight and the bias uniformly, within `1 / sqrt(fan_in)`."""
+        init._reset_layer(self.weight, self.bias)
+
+    @property
+    def _reversed_padding_repeated_twice(self) -> list[int]:
+        """The padding as `pad` takes it, with the last axis first."""
+        sides = margins(self.padding, self.kernel_size, self.stride, self.dilation)
+        return [size for pair in sides[::-1] for size in pair]
+
+    def extra_repr(self) -> str:
+        none, unit = (0,) * len(self.stride), (1,) * len(self.stride)
+        defaults = {"kernel_size": None, "stride": None, "padding": none, "dilation": unit}
+        extra = {"output_padding": none} if self.transposed else {}
+        others = {"groups": 1, "bias": True, "padding_mode": "zeros"}
+        changed = [
+            f"{name}={self._setting(name)}"
+            for name, default in {**defaults, **extra, **others}.items()
+            if self._setting(name) != default
+        ]
+        return ", ".join([str(self.in_channels), str(self.out_channels), *changed])
+
+
+class _Conv(_ConvNd):
+    _rank: ClassVar[int]
 
     def __init__(
         self,
@@ -39,54 +110,9 @@ class _ConvBase(Module):
         device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
-        super().__init__()
-        if groups < 1 or in_channels % groups or out_channels % groups:
-            raise ArgumentError(
-                f"groups must be positive and divide in_channels and out_channels; "
-                f"{groups} does not divide both {in_channels} and {out_channels}"
-            )
-        if padding_mode not in self._padding_modes:
-            raise ArgumentError(
-                f"padding_mode must be one of {self._padding_modes}, not {padding_mode!r}"
-            )
-        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        self.kernel_size = per_axis("kernel_size", kernel_size, self._rank)
-        self.stride = per_axis("stride", stride, self._rank)
-        self.dilation = per_axis("dilation", dilation, self._rank)
-        self.padding_mode = padding_mode
-        self.padding: tuple[int, ...] | str
-        if isinstance(padding, str) and not self.transposed:
-            margins(padding, self.kernel_size, self.stride, self.dilation)  # raises if it is wrong
-            self.padding = padding
-        else:
-            self.padding = per_axis("padding", padding, self._rank, least=0)
-
-        outer, inner = (
-            (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
-        )
-        self.weight = blank((outer, inner // groups, *self.kernel_size), device, dtype)
-        self.register_parameter("bias", blank((out_channels,), device, dtype) if bias else None)
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        init._reset_layer(self.weight, self.bias)
-
-    def extra_repr(self) -> str:
-        none, unit = (0,) * self._rank, (1,) * self._rank
-        defaults = {"kernel_size": None, "stride": None, "padding": none, "dilation": unit}
-        extra = {"output_padding": none} if self.transposed else {}
-        others = {"groups": 1, "bias": True, "padding_mode": "zeros"}
-        changed = [
-            f"{name}={self._setting(name)}"
-            for name, default in {**defaults, **extra, **others}.items()
-            if self._setting(name) != default
-        ]
-        return ", ".join([str(self.in_channels), str(self.out_channels), *changed])
-
-
-class _Conv(_ConvBase):
-    _padding_modes = ("zeros", "reflect", "replicate", "circular")
-    transposed = False
+        window = per_axis("kernel_size", kernel_size, self._rank), stride, padding, dilation
+        options = groups, bias, padding_mode, device, dtype
+        super().__init__(in_channels, out_channels, *window, False, 0, *options)
 
     def forward(self, input: Tensor) -> Tensor:
         return self._conv_forward(input, self.weight, self.bias)
@@ -95,9 +121,7 @@ class _Conv(_ConvBase):
         padding: Sizes | str = self.padding
         if self.padding_mode != "zeros":
             check_ranks(f"conv{self._rank}d", self._rank, input, weight)
-            sides = margins(padding, self.kernel_size, self.stride, self.dilation)
-            # `pad` lists the last axis first.
-            input = pad(input, [size for pair in sides[::-1] for size in pair], self.padding_mode)
+            input = pad(input, self._reversed_padding_repeated_twice, self.padding_mode)
             padding = 0
         convolve = (F.conv1d, F.conv2d, F.conv3d)[self._rank - 1]
         return convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups)
@@ -121,10 +145,10 @@ class Conv3d(_Conv):
     _rank = 3
 
 
-class _ConvTranspose(_ConvBase):
+class _ConvTransposeNd(_ConvNd):
+    _rank: ClassVar[int]
     _padding_modes = ("zeros",)
     _uncalled = ("_output_padding",)
-    transposed = True
     padding: tuple[int, ...]
 
     def __init__(
@@ -142,11 +166,9 @@ class _ConvTranspose(_ConvBase):
         device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
-        window = kernel_size, stride, padding, dilation
-        super().__init__(
-            in_channels, out_channels, *window, groups, bias, padding_mode, device, dtype
-        )
-        self.output_padding = per_axis("output_padding", output_padding, self._rank, least=0)
+        window = per_axis("kernel_size", kernel_size, self._rank), stride, padding, dilation
+        options = groups, bias, padding_mode, device, dtype
+        super().__init__(in_channels, out_channels, *window, True, output_padding, *options)
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         """`output_size` chooses among the sizes that a stride leaves open."""
@@ -172,19 +194,19 @@ class _ConvTranspose(_ConvBase):
         return tuple(extra)
 
 
-class ConvTranspose1d(_ConvTranspose):
+class ConvTranspose1d(_ConvTransposeNd):
     """The transpose of Conv1d, which upsamples by `stride`."""
 
     _rank = 1
 
 
-class ConvTranspose2d(_ConvTranspose):
+class ConvTranspose2d(_ConvTransposeNd):
     """The transpose of Conv2d, which upsamples by `stride`."""
 
     _rank = 2
 
 
-class ConvTranspose3d(_ConvTranspose):
+class ConvTranspose3d(_ConvTransposeNd):
     """The transpose of Conv3d, which upsamples by `stride`."""
 
     _rank = 3

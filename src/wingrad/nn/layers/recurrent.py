@@ -20,7 +20,9 @@ from wingrad.ops.recurrent import recur
 _Batch = TypeVar("_Batch", Tensor, PackedSequence)
 
 
-class _Recurrent(Gated):
+class RNNBase(Gated):
+    """What `RNN`, `LSTM` and `GRU` are instances of. Unlike PyTorch's, it takes no `mode`."""
+
     _shown: ClassVar[tuple[str, ...]] = (
         "num_layers",
         "bias",
@@ -69,6 +71,18 @@ class _Recurrent(Gated):
                     projection = blank((proj_size, hidden_size), device, dtype)
                     self.register_parameter(f"weight_hr{suffix}", projection)
         self.reset_parameters()
+
+    @property
+    def all_weights(self) -> list[list[Tensor]]:
+        """The parameters of each layer and direction, in the order in which they run."""
+        return [[getattr(self, name) for name in names] for names in self._all_weights]
+
+    @property
+    def _all_weights(self) -> list[list[str]]:
+        suffixes = [each for layer in range(self.num_layers) for each in self._suffixes(layer)]
+        kinds = ["weight_ih", "weight_hh", *["bias_ih", "bias_hh"] * bool(self.bias)]
+        kinds += ["weight_hr"] * bool(self.proj_size)
+        return [[kind + suffix for kind in kinds] for suffix in suffixes]
 
     def flatten_parameters(self) -> None:
         """Nothing to do: PyTorch code calls this to lay the weights out for cuDNN."""
@@ -139,7 +153,7 @@ def stacked(
     return sequence, [*map(cat, zip(*ends, strict=True))] if is_deep else ends[0]
 
 
-class RNN(_Recurrent):
+class RNN(RNNBase):
     """Elman's network, with a tanh or a ReLU: (steps, batch, input_size) to `output, h`.
 
     The output is (steps, batch, directions * hidden_size), and h is
@@ -147,7 +161,7 @@ class RNN(_Recurrent):
     """
 
     _gates = 1
-    _shown = (*_Recurrent._shown, "nonlinearity")
+    _shown = (*RNNBase._shown, "nonlinearity")
 
     def __init__(
         self,
@@ -165,7 +179,7 @@ class RNN(_Recurrent):
         rnn_kind(nonlinearity)
         options = num_layers, bias, batch_first, dropout, bidirectional
         super().__init__(input_size, hidden_size, *options, device=device, dtype=dtype)
-        self.nonlinearity = nonlinearity
+        self.nonlinearity, self.mode = nonlinearity, f"RNN_{nonlinearity.upper()}"
 
     def forward(self, input: _Batch, hx: Tensor | None = None) -> tuple[_Batch, Tensor]:
         output, (hidden,) = self._run(input, hx, self.hidden_size)
@@ -175,15 +189,15 @@ class RNN(_Recurrent):
         return rnn_kind(self.nonlinearity)
 
 
-class LSTM(_Recurrent):
+class LSTM(RNNBase):
     """Long short-term memory: (steps, batch, input_size) to `output, (h, c)`.
 
     With H = `proj_size or hidden_size`, the output is (steps, batch, directions * H), h is
     (num_layers * directions, batch, H), and c is like h with hidden_size in place of H.
     """
 
-    _gates = 4
-    _shown = (*_Recurrent._shown, "proj_size")
+    _gates, mode = 4, "LSTM"
+    _shown = (*RNNBase._shown, "proj_size")
 
     def forward(
         self, input: _Batch, hx: tuple[Tensor, Tensor] | None = None
@@ -196,14 +210,14 @@ class LSTM(_Recurrent):
         return ProjectedLstm if self.proj_size else Lstm
 
 
-class GRU(_Recurrent):
+class GRU(RNNBase):
     """Gated recurrent units: (steps, batch, input_size) to `output, h`.
 
     The output is (steps, batch, directions * hidden_size), and h is
     (num_layers * directions, batch, hidden_size).
     """
 
-    _gates = 3
+    _gates, mode = 3, "GRU"
 
     def forward(self, input: _Batch, hx: Tensor | None = None) -> tuple[_Batch, Tensor]:
         output, (hidden,) = self._run(input, hx, self.hidden_size)

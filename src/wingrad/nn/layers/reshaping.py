@@ -1,13 +1,12 @@
-"""Layers that rearrange, resize or pad their input."""
+"""Layers that rearrange or resize their input."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar, TypeVar
+from typing import TypeVar
 
 import wingrad.nn.functional as F
 from wingrad.core.tensor import Tensor
-from wingrad.errors import ArgumentError
 from wingrad.nn.functional.convolution import Sizes
 from wingrad.nn.layers.wrapper import Wrapper
 from wingrad.nn.module import Module
@@ -27,6 +26,8 @@ class Identity(Module):
 
 
 class Flatten(Wrapper):
+    """Joins the dimensions from `start_dim` to `end_dim`: by default (N, ...) to (N, features)."""
+
     _shown = ("start_dim", "end_dim")
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
@@ -37,6 +38,8 @@ class Flatten(Wrapper):
 
 
 class Unflatten(Wrapper):
+    """Splits the dimension `dim` into `unflattened_size`."""
+
     _shown = ("dim", "unflattened_size")
     _uncalled = ("_require_tuple_int",)
 
@@ -48,6 +51,8 @@ class Unflatten(Wrapper):
 
 
 class PixelShuffle(Wrapper):
+    """(..., C * r * r, H, W) to (..., C, H * r, W * r), where r is `upscale_factor`."""
+
     _function = staticmethod(F.pixel_shuffle)
     _shown = ("upscale_factor",)
 
@@ -56,6 +61,8 @@ class PixelShuffle(Wrapper):
 
 
 class Upsample(Wrapper):
+    """Resizes the dimensions after (N, C) to `size`, or by `scale_factor`. See `F.interpolate`."""
+
     _function = staticmethod(F.interpolate)
     _shown = ("size", "scale_factor", "mode", "align_corners", "recompute_scale_factor")
 
@@ -70,90 +77,68 @@ class Upsample(Wrapper):
         super().__init__(size, scale_factor, mode, align_corners, recompute_scale_factor)
 
 
-class _Pad(Module):
-    """Takes one size for all sides, or (left, right), then any (top, bottom) and (front, back)."""
+class UpsamplingNearest2d(Upsample):
+    """`Upsample` of (N, C, H, W) in the mode "nearest"."""
 
-    _shown: ClassVar[tuple[str, ...]] = ("padding",)
-    _sides: ClassVar[int]
-    _mode: ClassVar[str] = "constant"
-    value: float | None = None
-
-    def __init__(self, padding: Sizes) -> None:
-        super().__init__()
-        self.padding = tuple(padding) if isinstance(padding, Sequence) else (padding,) * self._sides
-        if len(self.padding) % 2:
-            raise ArgumentError(f"padding takes one size or {self._sides}, not {padding}")
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.pad(input, self.padding, self._mode, self.value)
+    def __init__(
+        self, size: Sizes | None = None, scale_factor: float | Sequence[float] | None = None
+    ) -> None:
+        super().__init__(size, scale_factor)
 
 
-class _ConstantPad(_Pad):
-    _shown = ("padding", "value")
+class UpsamplingBilinear2d(Upsample):
+    """`Upsample` of (N, C, H, W) in the mode "bilinear", with `align_corners=True`."""
 
-    def __init__(self, padding: Sizes, value: float) -> None:
-        super().__init__(padding)
-        self.value = value
-
-
-class ConstantPad1d(_ConstantPad):
-    _sides = 2
+    def __init__(
+        self, size: Sizes | None = None, scale_factor: float | Sequence[float] | None = None
+    ) -> None:
+        super().__init__(size, scale_factor, "bilinear", align_corners=True)
 
 
-class ConstantPad2d(_ConstantPad):
-    _sides = 4
+class PixelUnshuffle(Wrapper):
+    """(..., C, H * r, W * r) to (..., C * r * r, H, W), where r is `downscale_factor`."""
+
+    _function = staticmethod(F.pixel_unshuffle)
+    _shown = ("downscale_factor",)
+
+    def __init__(self, downscale_factor: int) -> None:
+        super().__init__(downscale_factor)
 
 
-class ConstantPad3d(_ConstantPad):
-    _sides = 6
+class ChannelShuffle(Wrapper):
+    """Interleaves the `groups` equal blocks of the channels of (N, C, ...)."""
+
+    _function = staticmethod(F.channel_shuffle)
+    _shown = ("groups",)
+
+    def __init__(self, groups: int) -> None:
+        super().__init__(groups)
 
 
-class ZeroPad1d(_Pad):
-    _sides = 2
+class Unfold(Wrapper):
+    """The patches of (N, C, H, W), as columns (N, C * prod(kernel_size), patches)."""
+
+    _function = staticmethod(F.unfold)
+    _shown = ("kernel_size", "dilation", "padding", "stride")
+
+    def __init__(
+        self, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+    ) -> None:
+        super().__init__(kernel_size, dilation, padding, stride)
 
 
-class ZeroPad2d(_Pad):
-    _sides = 4
+class Fold(Wrapper):
+    """The columns of `Unfold` back into (N, C, *output_size). Overlapping patches add up."""
 
+    _function = staticmethod(F.fold)
+    _shown = ("output_size", "kernel_size", "dilation", "padding", "stride")
 
-class ZeroPad3d(_Pad):
-    _sides = 6
-
-
-class ReflectionPad1d(_Pad):
-    _sides, _mode = 2, "reflect"
-
-
-class ReflectionPad2d(_Pad):
-    _sides, _mode = 4, "reflect"
-
-
-class ReflectionPad3d(_Pad):
-    _sides, _mode = 6, "reflect"
-
-
-class ReplicationPad1d(_Pad):
-    _sides, _mode = 2, "replicate"
-
-
-class ReplicationPad2d(_Pad):
-    _sides, _mode = 4, "replicate"
-
-
-class ReplicationPad3d(_Pad):
-    _sides, _mode = 6, "replicate"
-
-
-class CircularPad1d(_Pad):
-    _sides, _mode = 2, "circular"
-    _uncalled = ("_check_input_dim",)
-
-
-class CircularPad2d(_Pad):
-    _sides, _mode = 4, "circular"
-    _uncalled = ("_check_input_dim",)
-
-
-class CircularPad3d(_Pad):
-    _sides, _mode = 6, "circular"
-    _uncalled = ("_check_input_dim",)
+    def __init__(
+        self,
+        output_size: Sizes,
+        kernel_size: Sizes,
+        dilation: Sizes = 1,
+        padding: Sizes = 0,
+        stride: Sizes = 1,
+    ) -> None:
+        super().__init__(output_size, kernel_size, dilation, padding, stride)

@@ -11,15 +11,30 @@ from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError
 from wingrad.nn import functional as F
 from wingrad.nn.containers import ModuleList
-from wingrad.nn.layers.activation import Dropout
 from wingrad.nn.layers.attention import MultiheadAttention
 from wingrad.nn.layers.dense import Linear
+from wingrad.nn.layers.dropout import Dropout
 from wingrad.nn.layers.normalization import LayerNorm
 from wingrad.nn.layers.weights import DeviceLike
 from wingrad.nn.module import Module
 
-_Activation = Callable[[Tensor], Tensor]
-_ACTIVATIONS: dict[str, _Activation] = {"relu": F.relu, "gelu": F.gelu}
+Activation = Callable[[Tensor], Tensor]
+_ACTIVATIONS: dict[str, Activation] = {"relu": F.relu, "gelu": F.gelu}
+
+
+def _get_activation_fn(activation: str | Activation) -> Activation:
+    function = _ACTIVATIONS.get(activation) if isinstance(activation, str) else activation
+    if not callable(function):
+        raise ArgumentError(
+            f"the activation must be 'relu', 'gelu' or a function, not {activation!r}"
+        )
+    return function
+
+
+def _get_clones(module: Module, count: int) -> ModuleList:
+    if count < 1:
+        raise ArgumentError(f"num_layers must be positive, not {count}")
+    return ModuleList(deepcopy(module) for _ in range(count))
 
 
 def _as_addend(mask: Tensor | None, like: Tensor) -> Tensor | None:
@@ -40,7 +55,7 @@ class TransformerEncoderLayer(Module):
         nhead: int,
         dim_feedforward: int = 2048,
         dropout: float = 0.1,
-        activation: str | _Activation = F.relu,
+        activation: str | Activation = F.relu,
         layer_norm_eps: float = 1e-5,
         batch_first: bool = False,
         norm_first: bool = False,
@@ -49,11 +64,6 @@ class TransformerEncoderLayer(Module):
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
-        function = _ACTIVATIONS.get(activation) if isinstance(activation, str) else activation
-        if not callable(function):
-            raise ArgumentError(
-                f"the activation must be 'relu', 'gelu' or a function, not {activation!r}"
-            )
         self.self_attn = MultiheadAttention(
             d_model, nhead, dropout, bias, batch_first=batch_first, device=device, dtype=dtype
         )
@@ -63,7 +73,7 @@ class TransformerEncoderLayer(Module):
         self.norm1 = LayerNorm(d_model, layer_norm_eps, bias=bias, device=device, dtype=dtype)
         self.norm2 = LayerNorm(d_model, layer_norm_eps, bias=bias, device=device, dtype=dtype)
         self.dropout1, self.dropout2 = Dropout(dropout), Dropout(dropout)
-        self.norm_first, self.activation = norm_first, function
+        self.norm_first, self.activation = norm_first, _get_activation_fn(activation)
 
     def forward(
         self,
@@ -117,10 +127,9 @@ class TransformerEncoder(Module):
         mask_check: bool = True,
     ) -> None:
         super().__init__()
-        if num_layers < 1:
-            raise ArgumentError(f"num_layers must be positive, not {num_layers}")
-        self.layers = ModuleList(deepcopy(encoder_layer) for _ in range(num_layers))
+        self.layers = _get_clones(encoder_layer, num_layers)
         self.num_layers, self.norm = num_layers, norm
+        self.enable_nested_tensor, self.mask_check = enable_nested_tensor, mask_check
 
     def forward(
         self,

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from math import prod
 
-import numpy as np
-
 from wingrad.core.dim import deferred
 from wingrad.core.spec import Shape
-from wingrad.core.tensor import Tensor, from_array
+from wingrad.core.tensor import Tensor
 from wingrad.errors import ShapeError
+from wingrad.nn.functional.spatial import folded
 from wingrad.onnx.numbers import numbers
 from wingrad.onnx.registry import importer
 from wingrad.onnx.tensors import require_size
@@ -20,7 +19,6 @@ from wingrad.onnx.windows import (
     reaches,
     sliding_window,
     spatial_size,
-    tap_positions,
 )
 from wingrad.ops import windows
 from wingrad.ops.convolution import Geometry, convolution, convolution_transpose
@@ -95,13 +93,8 @@ def columns_to_image(
 ) -> Tensor:
     size, kernel = numbers(image_shape), numbers(block_shape)
     window = sliding_window(size, kernel, strides, dilations, pads)
-    counts = windows.output_shape(window, size)
-    if columns.ndim != 3 or columns.shape[1] % prod(kernel) or columns.shape[2] != prod(counts):
-        raise ShapeError(f"{columns._spec} does not hold {prod(counts)} blocks of {kernel}")
-    planes = (columns.shape[0], columns.shape[1] // prod(kernel))
-    require_size((*planes, *size), columns.dtype)
-    positions = tap_positions(window, counts).reshape(len(size), -1)
-    inside = np.flatnonzero(((positions.T >= 0) & (size > positions.T)).all(1))
-    places = from_array(np.asarray(np.ravel_multi_index(tuple(positions[:, inside]), size)))
-    values = columns.reshape(*planes, positions.shape[1]).index_select(2, from_array(inside))
-    return columns.new_zeros(*planes, prod(size)).index_add(2, places, values).unflatten(2, size)
+    if columns.ndim != 3:
+        raise ShapeError(f"{columns._spec} does not hold a batch of blocks of {kernel}")
+    windows.output_shape(window, size)  # raises for a kernel that is empty or does not fit
+    require_size((columns.shape[0], columns.shape[1] // prod(kernel), *size), columns.dtype)
+    return folded(columns, size, window)
