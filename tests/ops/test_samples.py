@@ -18,6 +18,7 @@ from wingrad.core.op import OPS
 SAMPLES = all_samples()
 # These need a second device or process, and are tested in tests/cuda and tests/distribute.
 NEED_ANOTHER = {"transfer", "all_reduce", "start_all_reduce", "finish_all_reduce"}
+NEED_ANOTHER |= {"barrier"}  # only a traced checkpoint has it, and is tested in tests/pytorch
 NEED_ANOTHER |= {"cond", "loop"}  # they exist only in graphs, and are tested in tests/graph
 # Of several bad values, a GPU names the one whose thread came first.
 ON_A_GPU = {"indexing.select_negative": "index -[23] .* size 4"}

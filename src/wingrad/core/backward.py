@@ -54,12 +54,18 @@ def backward(
     if inputs is not None:
         receivers = list({id(tensor): tensor for tensor in _listed(inputs)}.values())
         targets = [_required_edge(tensor, "input") for tensor in receivers]
-    with within("backward"):
-        gradients = _propagate(roots, steps, targets, retain_graph, create_graph)
+    by_edge = dict(zip(map(edge_key, targets), receivers, strict=True))
     with grad_mode(create_graph):
-        for receiver, gradient in zip(receivers, gradients, strict=True):
+        arrivals: Iterable[tuple[Edge, Tensor | None]]
+        arrivals = _arrivals(roots, steps, targets, retain_graph, create_graph)
+        # A pass that fails must change no `.grad`. A recorded one cannot, and adds each at once:
+        # a product that is fused with a later sum would keep its factors until then.
+        if mode.recorder is None:
+            with within("backward"):
+                arrivals = list(arrivals)
+        for edge, gradient in arrivals:
             if gradient is not None:
-                receiver._accumulate_grad(gradient)
+                by_edge[edge_key(edge)]._accumulate_grad(gradient)
 
 
 def grad(

@@ -74,6 +74,8 @@ def dispatch(op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> list[
         outputs = [*map(wrap, map(as_array, result), output_specs)]
     if is_strided and op.is_elementwise:
         _follow_order(outputs[0], inputs)
+    if mode.journal is not None:
+        mode.journal.note_op(op, inputs, attrs, outputs)
     if requires_grad and op.gradient and mode.grad_enabled:
         tape(op, inputs, outputs, attrs)
     return outputs
@@ -125,6 +127,8 @@ def _record(
         raise
     if is_strided and op.is_elementwise:
         _follow_order(outputs[0], twins)
+    if mode.journal is not None:
+        mode.journal.note_op(op, twins, attrs, outputs)
     if requires_grad and op.gradient and mode.grad_enabled:
         tape(op, twins, outputs, attrs)
     return outputs

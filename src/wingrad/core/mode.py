@@ -7,12 +7,13 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
 from inspect import isgeneratorfunction
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from wingrad.errors import GraphError
 
 if TYPE_CHECKING:
     from wingrad.core.op import Op
+    from wingrad.core.tape import Step
     from wingrad.core.tensor import Tensor
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -130,10 +131,21 @@ class Recorder:
         return self.call(lambda: layer._call_impl(*args, **kwargs), layer)
 
 
+class Journal(Protocol):
+    """Listens to ops, in order to repeat them later."""
+
+    def note_op(
+        self, op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any], outputs: Sequence[Tensor]
+    ) -> None: ...
+
+    def note_step(self, step: Step) -> None: ...
+
+
 class _Mode(threading.local):
     grad_enabled = True
     recorder: Recorder | None = None
     uploads = False
+    journal: Journal | None = None
 
 
 mode = _Mode()
@@ -156,6 +168,11 @@ class _Setting(AbstractContextManager[None]):
 def recording(recorder: Recorder | None) -> _Setting:
     """Send this thread's ops to `recorder`; with None, run them even inside a recording."""
     return _Setting("recorder", recorder)
+
+
+def journaling(journal: Journal | None) -> _Setting:
+    """Tell `journal` of this thread's ops and of the steps that they tape."""
+    return _Setting("journal", journal)
 
 
 def uploading() -> _Setting:

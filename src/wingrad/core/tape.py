@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import Any, NoReturn, Protocol
 
@@ -29,6 +29,14 @@ class Differentiable(Protocol):
     keeps_outputs: tuple[int, ...] | bool
 
 
+class Restorable(Protocol):
+    """In the place of what a step keeps, until its rule needs that. It iterates what it holds."""
+
+    def restored(self) -> list[Any]: ...
+
+    def __iter__(self) -> Iterator[Any]: ...
+
+
 class _NotKept(Symbol):
     def read(self) -> NoReturn:
         raise AutogradError("a gradient rule read a tensor that its op does not list in `keeps`")
@@ -48,7 +56,7 @@ class Step:
     attrs: dict[str, Any]
     edges: list[Edge | None]  # one for each input
     specs: list[Spec]  # of the inputs, then of the outputs
-    kept: list[Any] | None  # likewise; None once a backward pass has freed them
+    kept: list[Any] | Restorable | None  # likewise; None once a backward pass has freed them
     hooks: dict[int, list[Hook]] | None  # by output
     time: float  # every step is later than the steps that feed it
 
@@ -64,7 +72,8 @@ class Step:
                 "pass retain_graph=True to that one"
             )
         edges = [*self.edges, *((self, index) for index in range(self.output_count))]
-        tensors = list(map(wrap if mode.recorder is None else placed, self.kept, self.specs))
+        kept = self.kept if isinstance(self.kept, list) else self.kept.restored()
+        tensors = list(map(wrap if mode.recorder is None else placed, kept, self.specs))
         for tensor, edge in zip(tensors, edges, strict=True):
             if edge is not None and tensor.dtype.is_floating_point:
                 tensor._edge, tensor._requires_grad = edge, True
@@ -120,3 +129,5 @@ def tape(
         if spec.dtype.is_floating_point:
             tensor._edge, tensor._requires_grad = (step, index), True
     step.edges, step.specs, step.kept = edges, specs, kept
+    if mode.journal is not None:
+        mode.journal.note_step(step)

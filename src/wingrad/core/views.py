@@ -293,7 +293,8 @@ class Viewing:
 def view_of(source: Tensor, viewing: Viewing) -> Tensor:
     """`apply` for such an op."""
     op, attrs, data = viewing.op, viewing.attrs, source._data
-    if mode.recorder is None and type(data) is ndarray and observation.observer is None:
+    is_unheard = mode.recorder is mode.journal is observation.observer is None
+    if is_unheard and type(data) is ndarray:
         result = _new_object(Tensor)
         result._data, result._spec = asarray(viewing.kernel(data)), viewing.spec
         if source._requires_grad and op.gradient and mode.grad_enabled:

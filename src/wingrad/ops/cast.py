@@ -32,6 +32,8 @@ def _clone(array: Array) -> Array:
 CLONE = Op(
     "clone", Elementwise(lambda spec: spec), _clone, lambda call, grad: [grad], outdated="read"
 )
+# An identity that no pass looks through, so that work which is repeated on purpose is not merged.
+BARRIER = Op("barrier", lambda spec: spec, lambda array: array, lambda call, grad: [grad])
 CAST = Op(
     "cast",
     Elementwise(lambda spec, *, dtype: spec.with_dtype(dtype)),

@@ -21,12 +21,12 @@ from wingrad.core.dim import Sizes
 from wingrad.core.op import Array, Kernel, Op, Plan
 from wingrad.core.spec import Spec
 from wingrad.errors import ArgumentError
-from wingrad.ops.cast import CAST, CLONE
+from wingrad.ops.cast import BARRIER, CAST, CLONE
 from wingrad.ops.movement import RESHAPE
 from wingrad.profiler.work import Signature
 
 # Whether these copy depends on their input's strides, which no signature tells.
-_MAY_NOT_COPY = frozenset({CAST, CLONE, RESHAPE})
+_MAY_NOT_COPY = frozenset({BARRIER, CAST, CLONE, RESHAPE})
 
 _CUDA = "wingrad.backends.cuda"  # no GPU is in use until it has been imported
 

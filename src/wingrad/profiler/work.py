@@ -21,7 +21,7 @@ _TILES = {str(tile): tile for tile in COMPILED_TILES}
 # FLOPs for each element of an op's largest tensor, where that is not 1. They are rough, and need
 # be no better: at a few for each byte, memory binds first. A function such as exp counts as one.
 _FLOPS = {
-    **dict.fromkeys(("arange", "cast", "cat", "clone"), 0),
+    **dict.fromkeys(("arange", "barrier", "cast", "cat", "clone"), 0),
     **dict.fromkeys(("full", "index", "one_hot", "pad", "reinterpret", "reshape"), 0),
     **dict.fromkeys(("slice_put", "transfer", "unslice"), 0),
     **dict.fromkeys(

@@ -13,7 +13,7 @@ from wingrad.core.dim import Dim, equal, known
 from wingrad.core.dtype import DType, bool_, float16
 from wingrad.core.spec import Shape
 from wingrad.errors import ShapeError
-from wingrad.ops.cast import CLONE
+from wingrad.ops.cast import BARRIER, CLONE
 from wingrad.ops.creation import ARANGE, FULL, fits, require_fit
 from wingrad.ops.joining import CAT, SPLIT
 from wingrad.ops.movement import EXPAND, PERMUTE, RESHAPE
@@ -21,6 +21,11 @@ from wingrad.ops.slicing import SLICE, SLICE_PUT, UNSLICE, Key
 
 # NumPy's own views and copies serve eager mode.
 _any_dtype: dict[str, Any] = {"accepts": always, "takes_empty": True, "eager_from": NEVER}
+
+
+@native(BARRIER, **_any_dtype)
+def _barrier(launches: Launches, x: View) -> View:
+    return x
 
 
 @native(CLONE, **_any_dtype)

@@ -90,7 +90,8 @@ class Function:
             return result
         is_built_in = self._is_built_in(self.__wrapped__)
         arguments = Arguments(args, kwargs, may_borrow=is_built_in and not mode.grad_enabled)
-        if any(isinstance(each._data, Symbol) for each in arguments.tensors):  # of a Graph
+        # A Graph's tensors are recorded there, and a checkpoint has to hear of each op.
+        if mode.journal or any(isinstance(each._data, Symbol) for each in arguments.tensors):
             return Arguments(args, kwargs, may_borrow=False).call(self.__wrapped__)
         is_built_in = is_built_in and arguments.are_plain
         if is_built_in and hasattr(self.__wrapped__, "_free_sizes"):

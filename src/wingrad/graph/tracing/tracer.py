@@ -37,7 +37,7 @@ class Tracer(Capturer):
     def call_layer(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not layer._is_built_in:
             self._unskippable += 1
-        elif self.repeats_python and not (kwargs or self.changed_twins):
+        elif self.repeats_python and not (kwargs or self.changed_twins or mode.journal):
             key: list[Any] = [current_conv_algorithm()]
             edges = []
             for each in args:

@@ -12,11 +12,11 @@ from wingrad.core.dtype import DType, float64, int64
 from wingrad.core.spec import Shape
 from wingrad.onnx.exporters.draft import Draft, Wire, exporter
 from wingrad.onnx.exporters.sizes import count_to, scalar, vector
-from wingrad.ops.cast import CAST, CLONE, TRANSFER
+from wingrad.ops.cast import BARRIER, CAST, CLONE, TRANSFER
 from wingrad.ops.creation import ARANGE, FULL, LINSPACE
 
 
-@exporter(CLONE)
+@exporter(BARRIER, CLONE)
 def _clone(g: Draft, x: Wire) -> Wire:
     return x
 

@@ -10,14 +10,14 @@ from wingrad.backends.cuda.arrays import GpuArray
 from wingrad.backends.cuda.ops.registry import implements
 from wingrad.core.spec import Shape
 from wingrad.core.storage import writable
-from wingrad.ops.cast import CLONE, TRANSFER
+from wingrad.ops.cast import BARRIER, CLONE, TRANSFER
 from wingrad.ops.collectives import ALL_REDUCE, FINISH_ALL_REDUCE, START_ALL_REDUCE
 from wingrad.ops.joining import CAT, SPLIT
 from wingrad.ops.movement import EXPAND, PERMUTE, RESHAPE
 from wingrad.ops.sizes import replaced
 from wingrad.ops.slicing import SLICE, SLICE_PUT, UNSLICE, Key, numpy_key
 
-for _op in (CLONE, PERMUTE, RESHAPE, SLICE, TRANSFER):
+for _op in (BARRIER, CLONE, PERMUTE, RESHAPE, SLICE, TRANSFER):
     implements(_op)(_op.reference)
 
 for _op in (ALL_REDUCE, START_ALL_REDUCE, FINISH_ALL_REDUCE):  # the group knows NCCL
