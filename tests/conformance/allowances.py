@@ -37,12 +37,17 @@ def _rank(result, input, k, dim=-1, *_, **__):
     return result.values, _picked(result.indices, input, dim)
 
 
+def _mode(result, input, dim=-1, keepdim=False):
+    return _rank(result, input, 1, dim)
+
+
 # Results that are defined only up to a choice. Each function takes a result of either framework,
 # and the sample's input, arguments and keywords, and gives what does not depend on the choice.
 INVARIANTS = {
     # Equal elements may come in any order.
     "argsort": _argsort,
     "kthvalue": _rank,
+    "mode": _mode,
     "sort": _sort,
     "topk": _rank,
 }

@@ -25,6 +25,8 @@ DRAWS = {
     "multinomial": lambda **options: wg.multinomial(wg.ones(64), 32, **options),
     "uniform_": lambda **options: wg.zeros(64).uniform_(**options),
     "normal_": lambda **options: wg.zeros(64).normal_(**options),
+    "exponential_": lambda **options: wg.zeros(64).exponential_(**options),
+    "poisson": lambda **options: wg.poisson(wg.full((64,), 9.0), **options),
     "bernoulli_": lambda **options: wg.zeros(64).bernoulli_(**options),
 }
 each_draw = pytest.mark.parametrize("draw", DRAWS.values(), ids=DRAWS)
@@ -185,3 +187,46 @@ def test_shapes_and_options(shape):
 def test_bad_input(call, message):
     with pytest.raises(wg.WingradError, match=message):
         call()
+
+
+FILLS = {
+    "exponential_": ((2.5,), lambda x: -math.expm1(-2.5 * x)),
+    "cauchy_": ((1, 3), lambda x: 0.5 + math.atan((x - 1) / 3) / math.pi),
+    "log_normal_": ((0.5, 2), lambda x: math.erfc((0.5 - math.log(x)) / math.sqrt(8)) / 2),
+}
+
+
+@pytest.mark.parametrize("name", FILLS)
+def test_other_continuous_fills(name, device):
+    parameters, cdf = FILLS[name]
+    assert_distributed(getattr(wg.empty(COUNT), name)(*parameters), cdf)
+    with pytest.raises(wg.ArgumentError, match="must be positive, not 0"):
+        getattr(wg.empty(1), name)(*parameters[:-1], 0)
+    with pytest.raises(wg.DTypeError, match="floating-point"):
+        getattr(wg.empty(1).long(), name)()
+
+
+def test_geometric_counts_trials(device):
+    trials = wg.empty(COUNT, dtype=wg.int32).geometric_(0.5).clamp(max=4)
+    assert_frequencies(trials, [0, 0.5, 0.25, 0.125, 0.125])
+
+
+def test_random_fills_with_integers(device):
+    assert_frequencies(wg.empty(COUNT).random_(3), [1 / 3] * 3)
+    assert_frequencies(wg.empty(COUNT).random_(1, to=3), [0, 0.5, 0.5])
+    assert_frequencies(wg.empty(COUNT, dtype=wg.bool).random_(), [0.5, 0.5])
+    assert_frequencies(wg.empty(COUNT, dtype=wg.int8).random_(126, None) - 126, [0.5, 0.5])
+    assert_frequencies(wg.empty(COUNT, dtype=wg.int64).random_() >> 62, [0.5, 0.5])
+    with pytest.raises(wg.ArgumentError, match="from and to"):
+        wg.empty(1).random_(high=3)
+
+
+@pytest.mark.parametrize("rate", [0.3, 4.5, 200, 1e8])
+def test_poisson(rate, device):
+    counts = wg.poisson(wg.full((COUNT,), rate, dtype=wg.float64))
+    assert counts.equal(counts.round()) and not wg.poisson(wg.zeros(9)).any()
+    assert abs(counts.mean().item() - rate) < 4 * math.sqrt(rate / COUNT)
+    assert abs(counts.var().item() - rate) < 4 * math.sqrt((rate + 2 * rate**2) / COUNT)
+    if rate < 10:
+        head = [math.exp(-rate) * rate**k / math.factorial(k) for k in range(3)]
+        assert_frequencies(counts.clamp(max=3), [*head, 1 - sum(head)])

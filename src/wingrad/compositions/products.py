@@ -12,7 +12,7 @@ from wingrad.core.spec import broadcast_shapes, require_float, require_same_dtyp
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
 from wingrad.linalg.factorizations import as_matrices, require_choice
-from wingrad.ops.inplace import _register_in_place
+from wingrad.ops.inplace import register_in_place
 from wingrad.ops.joining import cat
 from wingrad.ops.linalg import bmm, dot, mm, outer
 from wingrad.ops.promotion import promote, require_tensor
@@ -110,7 +110,7 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float = 1, alpha: f
 
 
 for _function in (addmm, addmv, baddbmm, addbmm, addr):
-    _register_in_place(f"{_function.__name__}_", _function)
+    register_in_place(f"{_function.__name__}_", _function)
 
 
 @register_method("vdot")

@@ -52,8 +52,16 @@ DIV = Op(
 
 _add = register_operator("add", binary_function(ADD, Promotion.WRAP))
 _sub = register_operator("sub", binary_function(SUB, Promotion.WRAP))
-mul = register_operator("mul", binary_function(MUL, Promotion.WRAP), "mul")
-true_divide = register_operator("truediv", binary_function(DIV, Promotion.FLOAT), "true_divide")
+mul = register_operator(
+    "mul", binary_function(MUL, Promotion.WRAP, doc="`input * other`, element by element."), "mul"
+)
+true_divide = register_operator(
+    "truediv",
+    binary_function(
+        DIV, Promotion.FLOAT, doc="`input / other`, in floating point for integers too."
+    ),
+    "true_divide",
+)
 
 
 def _scaled(input: Operand, other: Operand, alpha: Operand) -> Operand:
@@ -79,12 +87,14 @@ def sub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
 
 @register_method("addcmul")
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    """`input + value * tensor1 * tensor2`."""
     input, tensor1, tensor2 = promote(input, tensor1, tensor2)  # or the product may overflow
     return add(input, mul(tensor1, tensor2), alpha=value)
 
 
 @register_method("addcdiv")
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    """`input + value * tensor1 / tensor2`."""
     input, tensor1, tensor2 = promote(input, tensor1, tensor2, rule=Promotion.FLOAT)
     return add(input, true_divide(tensor1, tensor2), alpha=value)
 
@@ -137,14 +147,23 @@ TRUNC_DIVIDE = _division("trunc_divide", _trunc_divide)
 REMAINDER = _remainder("remainder", np.remainder, FLOOR_DIVIDE)
 FMOD = _remainder("fmod", np.fmod, TRUNC_DIVIDE)
 
-floor_divide = register_operator("floordiv", binary_function(FLOOR_DIVIDE), "floor_divide")
-remainder = register_operator("mod", binary_function(REMAINDER), "remainder")
-fmod = register_method("fmod")(binary_function(FMOD))
+floor_divide = register_operator(
+    "floordiv",
+    binary_function(FLOOR_DIVIDE, doc="`input // other`, which rounds down as Python does."),
+    "floor_divide",
+)
+remainder = register_operator(
+    "mod", binary_function(REMAINDER, doc="`input % other`, with the sign of `other`."), "remainder"
+)
+fmod = register_method("fmod")(
+    binary_function(FMOD, doc="The remainder with the sign of `input`, as in C.")
+)
 _DIVISIONS = {None: true_divide, "floor": floor_divide, "trunc": binary_function(TRUNC_DIVIDE)}
 
 
 @register_method("div")
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    """`input / other`, which `rounding_mode` "floor" rounds down and "trunc" towards zero."""
     if rounding_mode not in _DIVISIONS:
         raise ArgumentError(f"rounding_mode is one of {list(_DIVISIONS)}, not {rounding_mode!r}")
     return _DIVISIONS[rounding_mode](input, other)
@@ -184,10 +203,15 @@ POW = Op("pow", pointwise(NUMERIC), _power, _pow_gradient, keeps=True)
 ATAN2 = Op("atan2", pointwise(FLOATING), np.arctan2, _atan2_gradient, keeps=True)
 
 _pow = binary_function(POW)
-atan2 = register_method("atan2")(binary_function(ATAN2, Promotion.FLOAT))
+atan2 = register_method("atan2")(
+    binary_function(
+        ATAN2, Promotion.FLOAT, doc="The angle of the point `(other, input)`, from -pi to pi."
+    )
+)
 
 
 def pow(input: Operand, exponent: Operand) -> Tensor:
+    """`input ** exponent`. Either may be a number."""
     if isinstance(exponent, int) and exponent < 0 and result_type(input).kind is not Kind.FLOAT:
         raise ArgumentError(f"integers cannot be raised to the power {exponent}; use .float()")
     if isinstance(input, Tensor) and isinstance(exponent, float) and abs(exponent) == 0.5:
@@ -227,13 +251,21 @@ MINIMUM = _extremum("minimum", np.minimum, loses="gt")
 CLAMP_MIN = _bound("clamp_min", np.maximum, is_within="ge")
 CLAMP_MAX = _bound("clamp_max", np.minimum, is_within="le")
 
-maximum = register_method("maximum")(binary_function(MAXIMUM))
-minimum = register_method("minimum")(binary_function(MINIMUM))
+maximum = register_method("maximum")(
+    binary_function(
+        MAXIMUM, doc="The larger of each pair. NaN wins, and a tie splits the gradient."
+    )
+)
+minimum = register_method("minimum")(
+    binary_function(
+        MINIMUM, doc="The smaller of each pair. NaN wins, and a tie splits the gradient."
+    )
+)
 
 
 @register_method("clamp", "clip")
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-    """Where `min` exceeds `max`, the result is `max`."""
+    """Limits each element to the range from `min` to `max`. Where these cross, it gives `max`."""
     steps = [(op, bound) for op, bound in ((CLAMP_MIN, min), (CLAMP_MAX, max)) if bound is not None]
     if not steps:
         raise ArgumentError("clamp needs min, max or both")
@@ -245,11 +277,13 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
 
 @register_method("clamp_min")
 def clamp_min(input: Tensor, min: Operand) -> Tensor:
+    """Raises the elements below `min` to it."""
     return clamp(input, min=min)
 
 
 @register_method("clamp_max")
 def clamp_max(input: Tensor, max: Operand) -> Tensor:
+    """Lowers the elements above `max` to it."""
     return clamp(input, max=max)
 
 
@@ -290,11 +324,13 @@ def where(
 
 @register_method("where")
 def _where_method(input: Tensor, condition: Tensor, other: Operand) -> Tensor:
+    """This tensor where `condition` holds, else `other`."""
     return where(condition, input, other)
 
 
 @register_method("masked_fill")
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """`input` with `value` wherever the bool `mask` holds. The dtype stays the same."""
     require_tensor(input, "masked_fill")
     return apply(WHERE, mask, as_operand(value, input.dtype, input), input)
 

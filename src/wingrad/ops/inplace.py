@@ -14,6 +14,7 @@ from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import DeviceError, DTypeError, ShapeError
 from wingrad.ops import activations, elementwise, linalg, logic, unary
 from wingrad.ops.cast import cast, loadable, moved
+from wingrad.ops.pointwise import named
 from wingrad.ops.promotion import as_operand
 
 
@@ -41,10 +42,14 @@ def deliver(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
     return input._assign(result) if inplace else result
 
 
-def _register_in_place(name: str, function: Callable[..., Tensor]) -> None:
-    @register_method(name)
+def register_in_place(name: str, function: Callable[..., Tensor]) -> None:
+    """Add the method `name`, which writes what `function` gives into its first argument."""
+
     def method(self: Tensor, *arguments: Any, **options: Any) -> Tensor:
         return self._assign(_fitted(function(self, *arguments, **options), self, name))
+
+    doc = f"`{name[:-1]}` in place: the tensor keeps its shape and dtype, and is returned."
+    register_method(name)(named(method, name, doc))
 
 
 for _module, _names in {
@@ -56,11 +61,11 @@ for _module, _names in {
     logic: "logical_not",
 }.items():
     for _name in _names.split():
-        _register_in_place(f"{_name}_", getattr(_module, _name))
-_register_in_place("clip_", elementwise.clamp)
+        register_in_place(f"{_name}_", getattr(_module, _name))
+register_in_place("clip_", elementwise.clamp)
 
 for _symbol in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():  # noqa: SIM905
-    _register_in_place(f"__i{_symbol}__", getattr(Tensor, f"__{_symbol}__"))
+    register_in_place(f"__i{_symbol}__", getattr(Tensor, f"__{_symbol}__"))
 
 
 @register_method("copy_")
@@ -83,6 +88,7 @@ def _overwrite(self: Tensor, value: Tensor, may_overlap: bool = False) -> Tensor
 
 @register_method("fill_")
 def _fill(self: Tensor, value: Operand) -> Tensor:
+    """Set every element to `value`, a number or a tensor without dimensions."""
     if not isinstance(value, Tensor):
         filled = self.new_full(self.shape, value)  # type: ignore[arg-type]
         return _overwrite(self, filled, may_overlap=True)
@@ -93,4 +99,5 @@ def _fill(self: Tensor, value: Operand) -> Tensor:
 
 @register_method("zero_")
 def _zero(self: Tensor) -> Tensor:
+    """Set every element to zero."""
     return _fill(self, 0)

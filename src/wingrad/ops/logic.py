@@ -19,6 +19,7 @@ from wingrad.ops.pointwise import (
     INTEGRAL,
     BinaryFunction,
     binary_function,
+    named,
     pointwise,
     register_operator,
     unary_function,
@@ -35,11 +36,14 @@ GT = Op("gt", _predicate, np.greater, outdated="read")
 GE = Op("ge", _predicate, np.greater_equal, outdated="read")
 
 
-def _comparison(op: Op) -> BinaryFunction:
-    return register_method(op.name, f"__{op.name}__")(binary_function(op, Promotion.WIDEN))
+def _comparison(op: Op, symbol: str) -> BinaryFunction:
+    doc = f"Bools that say where `input {symbol} other`. With a NaN, that is {op is NE}."
+    return register_method(op.name, f"__{op.name}__")(binary_function(op, Promotion.WIDEN, doc=doc))
 
 
-eq, ne, lt, le, gt, ge = map(_comparison, (EQ, NE, LT, LE, GT, GE))
+eq, ne = _comparison(EQ, "=="), _comparison(NE, "!=")
+lt, le = _comparison(LT, "<"), _comparison(LE, "<=")
+gt, ge = _comparison(GT, ">"), _comparison(GE, ">=")
 
 
 def _equality_operator(compare: BinaryFunction) -> Callable[[Tensor, Any], Any]:
@@ -57,9 +61,9 @@ ISNAN = Op("isnan", _predicate, np.isnan)
 ISINF = Op("isinf", _predicate, np.isinf)
 ISFINITE = Op("isfinite", _predicate, np.isfinite)
 
-isnan = unary_function(ISNAN, to_float=False)
-isinf = unary_function(ISINF, to_float=False)
-isfinite = unary_function(ISFINITE, to_float=False)
+isnan = unary_function(ISNAN, to_float=False, doc="Bools that mark each NaN.")
+isinf = unary_function(ISINF, to_float=False, doc="Bools that mark the infinities of both signs.")
+isfinite = unary_function(ISFINITE, to_float=False, doc="False at NaN and at the infinities.")
 
 
 def _shift(name: str, kernel: Kernel) -> Op:
@@ -74,37 +78,44 @@ BITWISE_LEFT_SHIFT = _shift("bitwise_left_shift", np.left_shift)
 BITWISE_RIGHT_SHIFT = _shift("bitwise_right_shift", np.right_shift)
 
 
-def _bitwise(symbol: str, op: Op, rule: Promotion = Promotion.WRAP) -> BinaryFunction:
-    return register_operator(symbol, binary_function(op, rule), op.name)
+def _bitwise(symbol: str, op: Op, doc: str, rule: Promotion = Promotion.WRAP) -> BinaryFunction:
+    return register_operator(symbol, binary_function(op, rule, doc=doc), op.name)
 
 
-bitwise_not = unary_function(BITWISE_NOT, "__invert__", to_float=False)
-bitwise_and = _bitwise("and", BITWISE_AND)
-bitwise_or = _bitwise("or", BITWISE_OR)
-bitwise_xor = _bitwise("xor", BITWISE_XOR)
-bitwise_left_shift = _bitwise("lshift", BITWISE_LEFT_SHIFT, Promotion.EXACT)
-bitwise_right_shift = _bitwise("rshift", BITWISE_RIGHT_SHIFT, Promotion.EXACT)
+bitwise_not = unary_function(
+    BITWISE_NOT, "__invert__", to_float=False, doc="`~input`, which flips each bit or bool."
+)
+bitwise_and = _bitwise("and", BITWISE_AND, "`input & other`, for integers and bools.")
+bitwise_or = _bitwise("or", BITWISE_OR, "`input | other`, for integers and bools.")
+bitwise_xor = _bitwise("xor", BITWISE_XOR, "`input ^ other`, for integers and bools.")
+bitwise_left_shift = _bitwise(
+    "lshift", BITWISE_LEFT_SHIFT, "`input << other`, for integers.", Promotion.EXACT
+)
+bitwise_right_shift = _bitwise(
+    "rshift", BITWISE_RIGHT_SHIFT, "`input >> other`, which keeps the sign.", Promotion.EXACT
+)
 
 
 def _truth(input: Operand) -> Tensor:
     return input if isinstance(input, Tensor) and input.dtype is bool_ else ne(input, 0)
 
 
-def _logical(name: str, op: Op) -> BinaryFunction:
+def _logical(name: str, op: Op, which: str) -> BinaryFunction:
     def function(input: Operand, other: Operand) -> Tensor:
         return apply(op, _truth(input), _truth(other))
 
-    function.__name__ = function.__qualname__ = name
-    return register_method(name)(function)
+    doc = f"True where {which} nonzero, in any dtype."
+    return register_method(name)(named(function, name, doc))
 
 
-logical_and = _logical("logical_and", BITWISE_AND)
-logical_or = _logical("logical_or", BITWISE_OR)
-logical_xor = _logical("logical_xor", BITWISE_XOR)
+logical_and = _logical("logical_and", BITWISE_AND, "both are")
+logical_or = _logical("logical_or", BITWISE_OR, "at least one is")
+logical_xor = _logical("logical_xor", BITWISE_XOR, "exactly one is")
 
 
 @register_method("logical_not")
 def logical_not(input: Tensor) -> Tensor:
+    """True where `input` is zero, in any dtype."""
     return ~_truth(input)
 
 
@@ -126,6 +137,7 @@ def isclose(
 def allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
+    """Whether `isclose` holds everywhere, as a Python bool."""
     return bool(isclose(input, other, rtol, atol, equal_nan).all())
 
 

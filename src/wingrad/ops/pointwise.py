@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,8 @@ ANY_KIND = (Kind.BOOL, Kind.INTEGER, Kind.FLOAT)
 NUMERIC = (Kind.INTEGER, Kind.FLOAT)
 INTEGRAL = (Kind.BOOL, Kind.INTEGER)
 FLOATING = (Kind.FLOAT,)
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class UnaryFunction(Protocol):
@@ -73,17 +75,23 @@ def as_float(input: Tensor) -> Tensor:
     return input
 
 
-def unary_function(op: Op, *aliases: str, to_float: bool = True) -> UnaryFunction:
+def named(function: _Function, name: str, doc: str) -> _Function:
+    """A function that a factory has made, with the name and the docstring that a user sees."""
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return function
+
+
+def unary_function(op: Op, *aliases: str, to_float: bool = True, doc: str = "") -> UnaryFunction:
     """The public function of `op`, also registered as a method under its name and `aliases`."""
 
     def function(input: Tensor) -> Tensor:
         return dispatch(op, (as_float(input) if to_float else input,), {})[0]
 
-    function.__name__ = function.__qualname__ = op.name
-    return register_method(op.name, *aliases)(function)
+    return register_method(op.name, *aliases)(named(function, op.name, doc))
 
 
-def binary_function(op: Op, rule: Promotion = Promotion.EXACT) -> BinaryFunction:
+def binary_function(op: Op, rule: Promotion = Promotion.EXACT, *, doc: str = "") -> BinaryFunction:
     """A function that promotes its two operands by `rule` and applies `op`."""
     keeps_integers, compares = rule is not Promotion.FLOAT, rule is Promotion.WIDEN
 
@@ -102,8 +110,7 @@ def binary_function(op: Op, rule: Promotion = Promotion.EXACT) -> BinaryFunction
             return cast(apply(op, *wide), float16)
         return apply(op, *promote(input, other, rule=rule))
 
-    function.__name__ = function.__qualname__ = op.name
-    return function
+    return named(function, op.name, doc)
 
 
 def register_operator(symbol: str, function: BinaryFunction, *names: str) -> BinaryFunction:

@@ -25,6 +25,7 @@ __all__ = [
     "manual_seed",
     "multinomial",
     "normal",
+    "poisson",
     "rand",
     "rand_like",
     "randint",
@@ -128,9 +129,9 @@ def _mask(key: Array, *, shape: Shape, device: Device, probability: float) -> Ar
     return (bits[:count] < round(probability * 2**32)).reshape(shape)
 
 
-def _infer_bernoulli(key: Spec, probabilities: Spec) -> Spec:
-    require_float(probabilities)
-    return probabilities
+def _infer_each(key: Spec, parameters: Spec) -> Spec:
+    require_float(parameters)
+    return parameters
 
 
 def _bernoulli(key: Array, probabilities: Array) -> Array:
@@ -166,12 +167,23 @@ def _multinomial(key: Array, weights: Array, *, count: int, replacement: bool) -
     return draws.astype(np.int64).reshape(*weights.shape[:-1], count)
 
 
+_LARGEST_RATE = 1e18  # NumPy draws counts as int64
+
+
+def _poisson(key: Array, rates: Array) -> Array:
+    invalid = rates[~((rates >= 0) & (rates.astype(np.float64) <= _LARGEST_RATE))]
+    if invalid.size:
+        raise ArgumentError(f"poisson: a rate must be from 0 to 1e18, not {invalid[0]}")
+    return np.asarray(_stream(key).poisson(rates), rates.dtype)
+
+
 UNIFORM = Op("random_uniform", _infer_floats, _uniform)
 NORMAL = Op("random_normal", _infer_floats, _normal)
 INTEGERS = Op("random_integers", _infer_integers, _integers)
 PERMUTATION = Op("random_permutation", _infer_permutation, _permutation)
 MASK = Op("random_mask", _infer_mask, _mask)
-BERNOULLI = Op("bernoulli", _infer_bernoulli, _bernoulli)
+BERNOULLI = Op("bernoulli", _infer_each, _bernoulli)
+POISSON = Op("poisson", _infer_each, _poisson)
 MULTINOMIAL = Op("multinomial", _infer_multinomial, _multinomial)
 
 
@@ -301,6 +313,11 @@ def multinomial(
     """Categories drawn in proportion to the weights in each row of `input`."""
     count, key = as_size(num_samples), _key(generator, input.device)
     return apply(MULTINOMIAL, key, input, count=count, replacement=bool(replacement))
+
+
+def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Counts drawn from Poisson distributions with the rates in `input`, in its dtype."""
+    return apply(POISSON, _key(generator, input.device), input)
 
 
 @register_method("uniform_")

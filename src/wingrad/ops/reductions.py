@@ -119,6 +119,7 @@ def _widened(input: Tensor, function: str) -> Tensor:
 def sum(
     input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
+    """The total over `dim`, or over everything. Integers and bools are summed in int64."""
     attrs = {"axes": _axes(input, dim), "keepdims": bool(keepdim)}
     return dispatch(SUM, (in_total_dtype(input, dtype),), attrs)[0]
 
@@ -127,6 +128,7 @@ def sum(
 def prod(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
+    """The product over `dim`, or over everything. Its gradient is right at zeros too."""
     input = in_total_dtype(require_tensor(input, "prod"), dtype)
     return _along_one_axis(
         lambda x, axis, keep: apply(PROD, x, axes=(axis,), keepdims=keep), input, dim, keepdim
@@ -150,6 +152,7 @@ def _along_one_axis(
 def mean(
     input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
+    """The average over `dim`, or over everything. Integers need a floating-point `dtype`."""
     input = input.to(dtype) if dtype else input
     axes = _axes(input, dim)
     total = apply(SUM, _widened(input, "mean"), axes=axes, keepdims=bool(keepdim))
@@ -164,6 +167,7 @@ def amax(input: Tensor, dim: Axes = (), keepdim: bool = False) -> Tensor:
 
 @register_method("amin")
 def amin(input: Tensor, dim: Axes = (), keepdim: bool = False) -> Tensor:
+    """The smallest values. Ties share the gradient."""
     return _reduce(AMIN, input, dim, keepdim)
 
 
@@ -181,6 +185,7 @@ def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
 
 @register_method("argmin")
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The position of the first smallest value; without `dim`, in the flattened tensor."""
     return _position(ARGMIN, input, dim, keepdim)
 
 
@@ -197,25 +202,42 @@ def _select(op: Op, input: Tensor, dim: int, keepdim: bool) -> Extremum:
 
 
 @overload
-def max(input: Tensor, dim: Tensor | None = None) -> Tensor: ...
+def max(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None) -> Tensor: ...
 @overload
 def max(input: Tensor, dim: int, keepdim: bool = False) -> Extremum: ...
 @register_method("max")
-def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Tensor | Extremum:
+def max(
+    input: Tensor,
+    dim: int | Tensor | None = None,
+    keepdim: bool = False,
+    *,
+    other: Tensor | None = None,
+) -> Tensor | Extremum:
     """The largest element; along `dim`, with its indices; or of two tensors, elementwise."""
     if isinstance(dim, Tensor):
         return maximum(input, dim)
+    if other is not None:
+        return maximum(input, other)
     return amax(input, (), keepdim) if dim is None else _select(ARGMAX, input, dim, keepdim)
 
 
 @overload
-def min(input: Tensor, dim: Tensor | None = None) -> Tensor: ...
+def min(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None) -> Tensor: ...
 @overload
 def min(input: Tensor, dim: int, keepdim: bool = False) -> Extremum: ...
 @register_method("min")
-def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Tensor | Extremum:
+def min(
+    input: Tensor,
+    dim: int | Tensor | None = None,
+    keepdim: bool = False,
+    *,
+    other: Tensor | None = None,
+) -> Tensor | Extremum:
+    """The smallest element; along `dim`, with its indices; or of two tensors, elementwise."""
     if isinstance(dim, Tensor):
         return minimum(input, dim)
+    if other is not None:
+        return minimum(input, other)
     return amin(input, (), keepdim) if dim is None else _select(ARGMIN, input, dim, keepdim)
 
 
@@ -228,16 +250,19 @@ def _quantify(op: Op, input: Tensor, dim: Axes, keepdim: bool) -> Tensor:
 
 @register_method("any")
 def any(input: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
+    """Whether some element along `dim` is nonzero. Of no elements, that is false."""
     return _quantify(ANY, input, dim, keepdim)
 
 
 @register_method("all")
 def all(input: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
+    """Whether every element along `dim` is nonzero. Of no elements, that is true."""
     return _quantify(ALL, input, dim, keepdim)
 
 
 @register_method("count_nonzero")
 def count_nonzero(input: Tensor, dim: Axes = None) -> Tensor:
+    """How many elements along `dim` are not zero. NaN counts."""
     return sum(input != 0, dim)
 
 
@@ -279,6 +304,7 @@ def std(
     *,
     correction: float | None = None,
 ) -> Tensor:
+    """The square root of `var`. Where that is 0, the gradient is 0."""
     return _power(_variance(input, dim, unbiased, keepdim, correction), 0.5).to(input.dtype)
 
 
@@ -323,6 +349,7 @@ def norm(
 
 @register_method("logsumexp")
 def logsumexp(input: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
+    """`log(sum(exp(x)))` over `dim`, without overflow."""
     input = as_float(input)
     wide = _widened(input, "logsumexp")
     if _count(input, dim) == 0:

@@ -54,7 +54,7 @@ def delayed(input: Tensor, axis: int, first: float) -> Tensor:
     return cat([edge, input], axis).narrow(axis, 0, input.shape[axis])
 
 
-def _backward_recurrence(factors: Tensor, terms: Tensor, axis: int) -> Tensor:
+def backward_recurrence(factors: Tensor, terms: Tensor, axis: int) -> Tensor:
     """`s[i] = terms[i] + factors[i + 1] * s[i + 1]`."""
     factors = delayed(factors.flip(axis), axis, 0)
     return apply(RECURRENCE, factors, terms.flip(axis), axis=axis).flip(axis)
@@ -66,11 +66,11 @@ def _cumsum_gradient(call: Call, grad: Tensor, *, axis: int) -> Gradients:
 
 def _cumprod_gradient(call: Call, grad: Tensor, *, axis: int) -> Gradients:
     # y[i] = x[i] * y[i - 1] is a recurrence. Unlike dividing y by x, this holds where x has zeros.
-    return [_backward_recurrence(call.inputs[0], grad, axis) * delayed(call.output, axis, 1)]
+    return [backward_recurrence(call.inputs[0], grad, axis) * delayed(call.output, axis, 1)]
 
 
 def _recurrence_gradient(call: Call, grad: Tensor, *, axis: int) -> Gradients:
-    of_terms = _backward_recurrence(call.inputs[0], grad, axis)
+    of_terms = backward_recurrence(call.inputs[0], grad, axis)
     return of_terms * delayed(call.output, axis, 0), of_terms
 
 
@@ -102,11 +102,13 @@ def _scan(op: Op, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
 
 @register_method("cumsum")
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """The running total along `dim`. Integers and bools are summed in int64."""
     return _scan(CUMSUM, input, dim, dtype)
 
 
 @register_method("cumprod")
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """The running product along `dim`. Its gradient is right at zeros too."""
     return _scan(CUMPROD, input, dim, dtype)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -74,10 +75,27 @@ ERF = _from_input(
     lambda grad, x: grad * (-x * x).exp() * (2 / math.sqrt(math.pi)),
 )
 
-exp, expm1, log, log2, log10, log1p = map(unary_function, (EXP, EXPM1, LOG, LOG2, LOG10, LOG1P))
-sqrt, rsqrt, reciprocal, erf = map(unary_function, (SQRT, RSQRT, RECIPROCAL, ERF))
-sin, cos, tan, asin, acos, atan = map(unary_function, (SIN, COS, TAN, ASIN, ACOS, ATAN))
-sinh, cosh, asinh, acosh, atanh = map(unary_function, (SINH, COSH, ASINH, ACOSH, ATANH))
+exp = unary_function(EXP, doc="e to the power of each element.")
+expm1 = unary_function(EXPM1, doc="`exp(x) - 1`, which keeps its precision near 0.")
+log = unary_function(LOG, doc="The natural logarithm: -inf at 0, and NaN below.")
+log2 = unary_function(LOG2, doc="The logarithm to base 2.")
+log10 = unary_function(LOG10, doc="The logarithm to base 10.")
+log1p = unary_function(LOG1P, doc="`log(1 + x)`, which keeps its precision near 0.")
+sqrt = unary_function(SQRT, doc="The square root, which is NaN for a negative number.")
+rsqrt = unary_function(RSQRT, doc="`1 / sqrt(x)`, as one op.")
+reciprocal = unary_function(RECIPROCAL, doc="`1 / x`, in floating point for integers too.")
+erf = unary_function(ERF, doc="The error function, which rises from -1 to 1.")
+sin = unary_function(SIN, doc="The sine of angles in radians.")
+cos = unary_function(COS, doc="The cosine of angles in radians.")
+tan = unary_function(TAN, doc="The tangent of angles in radians.")
+asin = unary_function(ASIN, doc="The inverse sine, from -pi/2 to pi/2.")
+acos = unary_function(ACOS, doc="The inverse cosine, from 0 to pi.")
+atan = unary_function(ATAN, doc="The inverse tangent, from -pi/2 to pi/2.")
+sinh = unary_function(SINH, doc="The hyperbolic sine, `(exp(x) - exp(-x)) / 2`.")
+cosh = unary_function(COSH, doc="The hyperbolic cosine, `(exp(x) + exp(-x)) / 2`.")
+asinh = unary_function(ASINH, doc="The inverse hyperbolic sine.")
+acosh = unary_function(ACOSH, doc="The inverse hyperbolic cosine, which is NaN below 1.")
+atanh = unary_function(ATANH, doc="The inverse hyperbolic tangent, which is infinite at -1 and 1.")
 
 
 def _sign(x: Array) -> Array:
@@ -96,14 +114,18 @@ CEIL = Op("ceil", pointwise(NUMERIC), np.ceil, zero_gradient)
 TRUNC = Op("trunc", pointwise(NUMERIC), np.trunc, zero_gradient)
 ROUND = Op("round", pointwise(NUMERIC), _round, zero_gradient)
 
-neg = unary_function(NEG, "__neg__", to_float=False)
-abs = unary_function(ABS, "__abs__", to_float=False)
-sign, floor, ceil, trunc = (unary_function(op, to_float=False) for op in (SIGN, FLOOR, CEIL, TRUNC))
+_keeping_dtype = partial(unary_function, to_float=False)
+neg = _keeping_dtype(NEG, "__neg__", doc="`-x`. To negate bools, use `~x`.")
+abs = _keeping_dtype(ABS, "__abs__", doc="The absolute value, whose gradient at 0 is 0.")
+sign = _keeping_dtype(SIGN, doc="-1, 0 or 1 in the dtype of `input`. NaN gives 0.")
+floor = _keeping_dtype(FLOOR, doc="Rounds down to a whole number, in the same dtype.")
+ceil = _keeping_dtype(CEIL, doc="Rounds up to a whole number, in the same dtype.")
+trunc = _keeping_dtype(TRUNC, doc="Rounds towards zero, in the same dtype.")
 
 
 @register_method("round")
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
-    """Halves go to the even neighbour."""
+    """Rounds to `decimals` places, which may be negative. Halves go to the even neighbour."""
     if decimals == 0:
         return apply(ROUND, input)
     if not require_tensor(input, "round").is_floating_point():
@@ -116,11 +138,13 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
 
 @register_method("frac")
 def frac(input: Tensor) -> Tensor:
+    """The part after the point, with the sign of `input`."""
     return input - trunc(input)
 
 
 @register_method("square")
 def square(input: Tensor) -> Tensor:
+    """`x * x`. Integers stay integers."""
     base = input.long() if require_tensor(input, "square").dtype is bool_ else input
     return base * base
 

@@ -10,6 +10,7 @@ DRAWS = {
     "normal": lambda m, x: m.normal(x, x),
     "bernoulli": lambda m, x: (m.bernoulli(x), x.bernoulli_(0.3)),
     "multinomial": lambda m, x: (x.multinomial(2), x.multinomial(9, replacement=True)),
+    "poisson": lambda m, x: m.poisson(x * 9),
     "fill": lambda m, x: (x.clone().uniform_(-1, 2), x.normal_(1, 2)),
 }
 

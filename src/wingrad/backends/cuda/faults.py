@@ -28,6 +28,7 @@ class Fault(Enum):
     )
     TARGET = ArgumentError, _PROBABILITIES + "target holds {0:.7g}; scale the labels to 0 and 1"
     CHANCE = ArgumentError, "bernoulli: a probability must be from 0 to 1, not {0:.7g}"
+    RATE = ArgumentError, "poisson: a rate must be from 0 to 1e18, not {0:.7g}"
     WEIGHTS = ArgumentError, "multinomial: weights must be finite, not negative, and not all zero"
     REPEATS = (
         ArgumentError,

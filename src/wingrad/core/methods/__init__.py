@@ -12,10 +12,12 @@ if TYPE_CHECKING:
     from wingrad.core.methods.conversions import ConversionMethods
     from wingrad.core.methods.shapes import ShapeMethods
     from wingrad.core.methods.structure import StructureMethods
+    from wingrad.core.methods.values import ValueMethods
     from wingrad.core.tensor import Tensor
 
     class TensorMethods(
         AlgebraMethods,
+        ValueMethods,
         ArithmeticMethods,
         ShapeMethods,
         ConversionMethods,

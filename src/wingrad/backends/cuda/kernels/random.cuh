@@ -32,6 +32,24 @@ WG_INLINE T standard_normal(Bits bits) {
   return sqrt(-2 * log(uniform)) * cos(T(6.283185307179586) * fraction<T>(bits.second));
 }
 
+// Inversion, outwards from the mode, in about sqrt(rate) steps. For a large rate it is the normal
+// distribution, corrected for skewness, whose error in probability falls as 1 / rate.
+WG_INLINE double poisson(Bits bits, double rate) {
+  if (rate > 1e6) {
+    const double z = standard_normal<double>(bits);
+    return rint(rate + sqrt(rate) * z + (z * z - 1) / 6);
+  }
+  const double mode = floor(rate);
+  double up = exp((mode ? mode * log(rate) : 0) - rate - lgamma(mode + 1)), down = up;
+  double rest = fraction<double>(bits.first) - up;
+  for (double step = 1; rest >= 0 && up + down > 1e-20; ++step) {
+    if ((rest -= up *= rate / (mode + step)) < 0) return mode + step;
+    down = step <= mode ? down * (mode - step + 1) / rate : 0;
+    if ((rest -= down) < 0) return mode - step;
+  }
+  return mode;
+}
+
 // The 128 bits as a fraction, times `count`, which is 0 for 2**64.
 WG_INLINE uint64 below(Bits bits, uint64 count) {
   if (!count) return bits.first;

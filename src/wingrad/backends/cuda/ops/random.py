@@ -73,6 +73,15 @@ def _bernoulli(key: GpuArray, chances: GpuArray) -> GpuArray:
     return _draw(body, key, chances.shape, chances.dtype, p=chances, fault=Fault.CHANCE)
 
 
+@implements(ops.POISSON)
+def _poisson(key: GpuArray, rates: GpuArray) -> GpuArray:
+    body = """
+      const bool is_valid = rate >= 0 && double(rate) <= 1e18;
+      if (!is_valid) report(fault, rate);
+      y = is_valid ? poisson(bits, rate) : 0;"""
+    return _draw(body, key, rates.shape, rates.dtype, rate=rates, fault=Fault.RATE)
+
+
 @implements(ops.MULTINOMIAL)
 def _multinomial(key: GpuArray, weights: GpuArray, *, count: int, replacement: bool) -> GpuArray:
     last = weights.ndim - 1
