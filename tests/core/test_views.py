@@ -121,9 +121,12 @@ def test_a_tensor_like_a_transposed_one_is_transposed(trace, name):
         assert trace(is_reached)(wg, turn(wg.zeros(3, 4))).item() == expected
 
 
-def test_a_view_as_another_dtype_is_refused():
-    with pytest.raises(DTypeError, match="another dtype"):
-        wg.zeros(2).view(wg.int32)
+def test_a_view_as_another_dtype_shares_the_bits_and_needs_the_same_width():
+    x = wg.zeros(2)
+    x.view(wg.int32)[1] = 0x3F800000
+    assert x.tolist() == [0, 1]
+    with pytest.raises(DTypeError, match="another width"):
+        x.view(wg.uint8)
 
 
 def test_a_tie_survives_loading_but_a_deep_copy_unties_parameters():

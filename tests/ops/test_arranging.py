@@ -47,6 +47,16 @@ def test_views_from_before_a_reshape_in_place_still_share_values_and_gradients()
     agree(program, np.arange(6.0).reshape(2, 3))
 
 
+def test_a_tensor_that_was_reshaped_in_place_serves_the_tape_and_traces():
+    x, weight = wg.arange(6.0).view(2, 3).clone(), wg.ones(2, 3, requires_grad=True)
+    product, row = x * weight, x[0]
+    x.t_()
+    product.sum().backward()
+    assert weight.grad.tolist() == [[0, 1, 2], [3, 4, 5]]
+    wg.function(lambda x: x[0].add_(10))(x)
+    assert x.tolist() == [[10, 13], [1, 4], [2, 5]] and row.tolist() == [10, 1, 2]
+
+
 def test_a_leaf_is_reshaped_in_place_only_without_gradients():
     weight = wg.ones(2, 3, requires_grad=True)
     with pytest.raises(wg.WriteError, match="without the underscore"):

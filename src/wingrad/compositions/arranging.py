@@ -9,7 +9,7 @@ from typing import Any
 from wingrad.core import spec
 from wingrad.core.dim import deferred, differ
 from wingrad.core.dtype import int64
-from wingrad.core.spec import Shape
+from wingrad.core.size import Size
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
 from wingrad.ops.counting import read_sizes
@@ -121,11 +121,11 @@ def constant_pad_nd(input: Tensor, pad: Sequence[int], value: float = 0) -> Tens
     return padded(input, pad, value=value)
 
 
-def broadcast_shapes(*shapes: Sizes) -> Shape:
+def broadcast_shapes(*shapes: Sizes) -> Size:
     """The shape of an elementwise result whose operands have `shapes`."""
     listed = [as_sizes(shape) for shape in shapes]
     require_sizes(sum(listed, ()))
-    return spec.broadcast_shapes((), *listed)
+    return Size(spec.broadcast_shapes((), *listed))
 
 
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
@@ -169,9 +169,9 @@ def atleast_3d(*tensors: Tensor | Sequence[Tensor]) -> Any:
     return _for_each("atleast_3d", _as_3d, tensors)
 
 
-def concatenate(tensors: Iterable[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
+def concatenate(tensors: Iterable[Tensor], dim: int = 0) -> Tensor:
     """NumPy's name for `cat`: join tensors along an existing dimension."""
-    return cat(tensors, dim if axis is None else axis)
+    return cat(tensors, dim)
 
 
 def hstack(tensors: Iterable[Tensor]) -> Tensor:

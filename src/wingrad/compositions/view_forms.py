@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import methodcaller
 from typing import Any
 
 from wingrad.compositions import arranging, strided
@@ -93,16 +94,14 @@ def _become(self: Tensor, view: Callable[[Tensor], Tensor]) -> Tensor:
     return self
 
 
-def _register_in_place(view: Callable[..., Tensor]) -> None:
+def _register_in_place(name: str) -> None:
+    @register_method(f"{name}_")
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return _become(self, lambda x: view(x, *args, **kwargs))
+        return _become(self, methodcaller(name, *args, **kwargs))
 
-    method.__name__ = method.__qualname__ = f"{view.__name__}_"
-    method.__doc__ = f"Give this tensor itself the shape that `{view.__name__}` gives its view."
-    register_method(method.__name__)(method)
+    method.__name__ = method.__qualname__ = f"{name}_"
+    method.__doc__ = f"Give this tensor itself the shape that `{name}` gives its view."
 
 
-for _view in (movement.squeeze, movement.unsqueeze, movement.transpose, movement.t):
-    _register_in_place(_view)
-for _view in (arranging.swapaxes, arranging.swapdims):
-    _register_in_place(_view)
+for _name in ("squeeze", "unsqueeze", "transpose", "t", "swapaxes", "swapdims"):
+    _register_in_place(_name)
