@@ -75,7 +75,8 @@ def test_a_trace_refuses_to_reshape_its_argument():
 def test_as_strided_counts_in_memory_order():
     def program(m, x):
         heads = x.transpose(0, 1)  # as in Longformer, whose chunks overlap by half
-        return [heads.as_strided((2, 3, 4, 5), (5, 20, 10, 1))]
+        head, token, feature = heads.stride()
+        return [heads.as_strided((2, 3, 4, 5), (head, 2 * token, token, feature))]
 
     agree(program, np.arange(80.0).reshape(8, 2, 5))
 

@@ -11,7 +11,7 @@ import numpy as np
 from wingrad.core.dim import differ
 from wingrad.core.mode import Symbol, grad_mode, mode
 from wingrad.core.size import Size
-from wingrad.core.spec import broadcast_shapes
+from wingrad.core.spec import Shape, broadcast_shapes
 from wingrad.core.tensor import Tensor
 from wingrad.distributions import constraints
 from wingrad.errors import ArgumentError, ShapeError
@@ -58,7 +58,7 @@ class Distribution:
         return self._batch_shape
 
     @property
-    def event_shape(self) -> Size:
+    def event_shape(self) -> Shape:
         """The dimensions of one value, which has one probability."""
         return self._event_shape
 
