@@ -274,7 +274,7 @@ legacy_contiguous_format, strided = contiguous_format, layout.strided
 
 # These are imported on first use, so that `import wingrad` stays quick.
 _LAZY_PACKAGES = (
-    "accelerator", "amp", "backends", "compiler", "cuda", "data", "distribute", "distributed",
+    "accelerator", "amp", "ao", "backends", "compiler", "cuda", "data", "distribute", "distributed",
     "distributions", "fft", "fx", "interop", "io", "jit", "linalg", "models", "nn", "onnx", "optim",
     "plan", "profiler", "random", "signal", "special", "train", "utils",
 )  # fmt: skip

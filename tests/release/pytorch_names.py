@@ -11,7 +11,8 @@ from pathlib import Path
 import torch
 
 LIST = Path(__file__).parents[2] / "src" / "wingrad" / "pytorch" / "names.txt"
-MODULES = """accelerator amp autograd backends backends.cuda backends.cudnn compiler cuda
+MODULES = """accelerator amp ao ao.quantization nn.quantized utils.checkpoint
+    autograd backends backends.cuda backends.cudnn compiler cuda
     distributed distributions fft fx jit linalg nn nn.functional nn.init nn.parallel nn.utils
     nn.utils.rnn onnx optim
     optim.lr_scheduler optim.swa_utils profiler signal.windows special utils utils.data"""
