@@ -283,6 +283,7 @@ _LAZY_NAMES = {
     for home, names in {
         "amp": "GradScaler autocast get_autocast_dtype is_autocast_enabled",
         "backends.cpu.runtime": "get_num_threads set_num_threads",
+        "compositions": "ComplexTensor",
         "compiler": "_assert _check",
         "graph": "Graph Session Variable compile cond constant function gradients identity "
         "name_scope placeholder while_loop",
@@ -592,4 +593,4 @@ publish(
         for name in _EAGER
         if getattr(globals().get(name), "__module__", "").startswith("wingrad.ops")
     ],
-)  # noqa: E501
+)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from conformance.conversion import tensors_in, to_wingrad
+from conformance.conversion import OURS, mapped, tensors_in, to_wingrad
 
 import wingrad as wg
 
@@ -28,7 +28,7 @@ def require(condition, message):
 def compare_forms(ours, theirs, what="result"):
     """The nesting, the fields of named tuples, the shapes and the dtypes."""
     if isinstance(theirs, torch.Tensor):
-        require(isinstance(ours, wg.Tensor), f"{what} is a {type(ours).__name__}, not a tensor")
+        require(isinstance(ours, OURS), f"{what} is a {type(ours).__name__}, not a tensor")
         got = ours.dtype.name, tuple(ours.shape)
         wanted = str(theirs.dtype).removeprefix("torch."), tuple(theirs.shape)
         require(got == wanted, f"{what} is {got}, not {wanted}")
@@ -86,6 +86,14 @@ def cotangents_for(result):
     ]
 
 
+def _real(tensor):
+    return tensor.pairs if isinstance(tensor, wg.ComplexTensor) else tensor
+
+
+def _like(leaf, gradient):
+    return wg.view_as_complex(gradient) if isinstance(leaf, wg.ComplexTensor) else gradient
+
+
 def gradients(result, inputs, cotangents):
     """In either framework, the gradient for each input that requires one. An unused one has 0."""
     leaves = [leaf for leaf in tensors_in(inputs) if leaf.requires_grad]
@@ -93,12 +101,13 @@ def gradients(result, inputs, cotangents):
     pairs = [(part, seed) for part, seed in parts if seed is not None and part.requires_grad]
     if not leaves:
         return []
-    framework = wg if isinstance(leaves[0], wg.Tensor) else torch
+    framework = wg if isinstance(leaves[0], OURS) else torch
     found = [None] * len(leaves)
     if pairs:
         seeds = [to_wingrad(s) if framework is wg else s.to(part.dtype) for part, s in pairs]
-        found = framework.autograd.grad([p for p, _ in pairs], leaves, seeds, allow_unused=True)
+        outputs, inputs, seeds = mapped(_real, ([p for p, _ in pairs], leaves, seeds))
+        found = framework.autograd.grad(outputs, inputs, seeds, allow_unused=True)
     return [
-        framework.zeros_like(leaf) if gradient is None else gradient
+        framework.zeros_like(leaf) if gradient is None else _like(leaf, gradient)
         for leaf, gradient in zip(leaves, found, strict=True)
     ]

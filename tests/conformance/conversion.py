@@ -7,6 +7,8 @@ import torch
 
 import wingrad as wg
 
+OURS = wg.Tensor | wg.ComplexTensor
+
 
 class InexpressibleError(Exception):
     """Wingrad has no way to say this argument. The message is the reason, for the tally."""
@@ -26,7 +28,7 @@ def tensors_in(value):
     """The tensors of either framework in a nested value, in order."""
     found = []
     mapped(found.append, value)
-    return [leaf for leaf in found if isinstance(leaf, torch.Tensor | wg.Tensor)]
+    return [leaf for leaf in found if isinstance(leaf, torch.Tensor | OURS)]
 
 
 def resolve(root, dotted_name):
@@ -66,8 +68,6 @@ def _converted(value):
         return wg.Generator()
     if isinstance(value, torch.nn.Module):
         raise InexpressibleError("an argument is a PyTorch module")
-    if isinstance(value, complex):
-        _converted(torch.complex64)
     return rebound(value, wg) if is_test_function(value) else value
 
 

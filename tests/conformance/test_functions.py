@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import wingrad as wg
+from wingrad.core.complexes import FORMS
 
 torch = pytest.importorskip("torch")
 
@@ -38,6 +39,7 @@ from torch.testing._internal.common_modules import module_db  # noqa: E402
 pytestmark = pytest.mark.slow
 
 DTYPES = [torch.float32, torch.float64, torch.int64, torch.bool]
+TAKE_COMPLEX = ("fft.fft", "fft.hfft", "fft.ifft", "fft.irfft", "imag", "real", "view_as_real")
 
 
 class Variant(NamedTuple):
@@ -84,7 +86,9 @@ def variants_of(entry):
 
 
 def dtypes_of(entry):
-    return [dtype for dtype in DTYPES if entry.supports_dtype(dtype, "cpu")]
+    takes_complex = entry.name in FORMS or entry.name.startswith(TAKE_COMPLEX)
+    dtypes = [*DTYPES, torch.complex64] if takes_complex else DTYPES
+    return [dtype for dtype in dtypes if entry.supports_dtype(dtype, "cpu")]
 
 
 ENTRIES = [entry for entry in op_db if variants_of(entry) and dtypes_of(entry)]

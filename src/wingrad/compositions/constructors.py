@@ -151,7 +151,7 @@ def logspace(
     **options: Any,
 ) -> Tensor:
     """`base` to `steps` powers that are evenly spaced from `start` to `end`."""
-    if dtype is not None and not dtype.is_floating_point:
+    if dtype is not None and not dtypes.as_dtype(dtype).is_floating_point:
         start, end = int(start), int(end)
     powers = base ** linspace(start, end, steps, dtype=dtypes.float64, **options)
     return powers.to(dtype or dtypes.float32).requires_grad_(requires_grad)

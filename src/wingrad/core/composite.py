@@ -42,7 +42,7 @@ class Composite(Op):
     does not compute the expansion again. Only a given `gradient` uses `keeps` and `keeps_outputs`.
     """
 
-    stays_whole = False  # in a graph, as its expansion is a long loop
+    stays_whole = False  # in a graph, as its expansion is a long loop, or slower than its kernel
 
     def __init__(
         self,

@@ -8,6 +8,7 @@ from typing import Any
 from numpy import ndarray
 
 from wingrad.core import observation
+from wingrad.core.complexes import Complex, RealOnlyError
 from wingrad.core.device import CPU
 from wingrad.core.device_array import as_array
 from wingrad.core.mode import Recorder, Symbol, mode
@@ -90,6 +91,8 @@ def _on_one_device(inputs: tuple[Tensor, ...]) -> list[Tensor] | None:
 
 
 def _not_a_tensor(op: Op, given: object) -> DTypeError:
+    if isinstance(given, Complex):
+        return RealOnlyError(op.name)
     return DTypeError(
         f"{op.name} takes tensors, not {type(given).__name__}; convert with wg.tensor()"
     )

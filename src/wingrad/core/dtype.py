@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from wingrad.core.complexes import COMPLEX, Complex, RealOnlyError
 from wingrad.core.dim import Dim
 from wingrad.errors import DTypeError
 
@@ -36,6 +37,8 @@ class DType:
         self.itemsize: int = self.numpy.itemsize
         self.is_floating_point = kind is Kind.FLOAT
         _BY_NUMPY[self.numpy] = self
+
+    is_complex = False  # the dtypes of complex tensors are of another class
 
     @property
     def is_signed(self) -> bool:
@@ -91,6 +94,8 @@ def as_dtype(dtype: Any) -> DType:
     try:
         return _BY_NUMPY[np.dtype(dtype).newbyteorder("=")]
     except (KeyError, TypeError):
+        if isinstance(dtype, Complex):
+            raise RealOnlyError("this function") from None
         names = ", ".join(known.name for known in _BY_NUMPY.values())
         raise DTypeError(f"the element type {dtype} is not supported; use one of {names}") from None
 
@@ -115,4 +120,6 @@ def kind_of_number(number: object) -> Kind:
         return Kind.BOOL
     if isinstance(number, int | np.integer | Dim):
         return Kind.INTEGER
+    if isinstance(number, COMPLEX):
+        raise RealOnlyError("this function")
     raise DTypeError(f"expected a tensor or a number, not {type(number).__name__}")

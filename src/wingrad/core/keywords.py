@@ -7,6 +7,7 @@ from functools import wraps
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from wingrad.core.complexes import complex_form, holds_complex
 from wingrad.errors import ArgumentError, AutogradError, DTypeError
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ def as_function(function: _Function, module: str, name: str) -> _Function:
     """`function` as `module.name`, which takes `axis=`, `keepdims=` and `out=`."""
     if not isinstance(function, FunctionType):
         return function
-    public = _with_common_keywords(function)
+    public = _with_common_keywords(function, f"{module}.{name}".removeprefix("wingrad."))
     public.__module__, public.__name__, public.__qualname__ = module, name, name
     return public
 
@@ -50,13 +51,18 @@ def publish(namespace: dict[str, Any], names: list[str]) -> None:
         namespace[name] = made[key][1]
 
 
-def _with_common_keywords(function: _Function) -> _Function:
+def _with_common_keywords(function: _Function, path: str = "") -> _Function:
     @wraps(function)
     def call(*args: Any, **options: Any) -> Any:
-        if not options:
-            return function(*args)
-        if _COMMON.isdisjoint(options):
-            return function(*args, **options)
+        try:
+            if not options:
+                return function(*args)
+            if _COMMON.isdisjoint(options):
+                return function(*args, **options)
+        except (DTypeError, AttributeError):  # which is how a function meets a complex value
+            if not holds_complex([*args, *options.values()]):
+                raise
+            return complex_form(path or f"Tensor.{function.__name__}", *args, **options)
         own = _parameters(function)  # type: ignore[arg-type]
         for theirs, ours in _NUMPY_NAMES.items():
             if theirs in options and theirs not in own:
@@ -64,7 +70,7 @@ def _with_common_keywords(function: _Function) -> _Function:
                     raise ArgumentError(f"{theirs}= is another name for {ours}=; give only one")
                 options[ours] = options.pop(theirs)
         out = None if "out" in own else options.pop("out", None)
-        result = function(*args, **options)
+        result = (call if _COMMON.isdisjoint(options) else function)(*args, **options)
         return result if out is None else _delivered(result, out)
 
     return call  # type: ignore[return-value]

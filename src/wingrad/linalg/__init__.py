@@ -4,6 +4,8 @@ Everything has gradients and traces. Systems and decompositions take float32 or 
 NumPy's LAPACK, on the host for a GPU's tensors too, and have no ONNX form.
 """
 
+from wingrad import pytorch
+from wingrad.core.keywords import publish
 from wingrad.linalg.factorizations import (
     cholesky,
     cholesky_ex,
@@ -74,3 +76,7 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
+
+
+publish(globals(), __all__)
+pytorch.mirror(__name__)

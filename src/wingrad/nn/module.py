@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Self
 
 from wingrad import pytorch
 from wingrad.core import observation
+from wingrad.core.complexes import Complex, complex_form
 from wingrad.core.device import DeviceLike
 from wingrad.core.dtype import DType, bfloat16, float16, float32, float64
 from wingrad.core.mode import mode, no_grad, recording
@@ -45,6 +46,11 @@ _PYTORCH_NAMES = frozenset(pytorch.names_in("torch.nn.Module"))
 _entry_cells: ContextVar[dict[Cell, Cell] | None] = ContextVar("entry_cells", default=None)
 
 
+def _real(value: Any) -> Any:
+    """What is registered for a complex tensor: its pairs."""
+    return value.pairs if isinstance(value, Complex) else value
+
+
 def _with_real_weights(init: Callable[..., None]) -> Callable[..., None]:
     """A layer that is made inside a graph must have values."""
 
@@ -70,6 +76,8 @@ class Module(_Hooks, RefusesUncalledOverrides):
 
     _is_built_in: ClassVar[bool] = True  # the class is Wingrad's own, and so is no subclass of it
     _revision = Revision()  # until `__init__` gives the module its own
+
+    _complex_names: frozenset[str] = frozenset()  # of the parameters and buffers that are pairs
 
     forward: Callable[..., Any]
 
@@ -146,6 +154,8 @@ class Module(_Hooks, RefusesUncalledOverrides):
             raise ArgumentError(f"a {role}'s name must be a string without dots, not {name!r}")
         if name not in members and hasattr(self, name):
             raise ArgumentError(f"{type(self).__name__} already has a {name!r}; use another name")
+        is_complex = isinstance(member, Complex)
+        member = _real(member)
         if member is not None and not isinstance(member, kind):
             remedy = "; wrap it in nn.Parameter(), or write to .data" if kind is Parameter else ""
             raise DTypeError(
@@ -153,6 +163,8 @@ class Module(_Hooks, RefusesUncalledOverrides):
                 f"not {type(member).__name__}{remedy}"
             )
         members[name] = member
+        if is_complex != (name in self._complex_names):
+            self._complex_names = self._complex_names ^ {name}
 
     def _registry_of(self, name: str) -> str | None:
         return next((key for key in _REGISTRIES if name in vars(self).get(key, ())), None)
@@ -168,7 +180,7 @@ class Module(_Hooks, RefusesUncalledOverrides):
             if registry or value.__wrapped__ not in self.modules():
                 setattr(self, name, value.__wrapped__)
             vars(self)[name] = value
-        elif isinstance(value, Parameter):
+        elif isinstance(held := _real(value), Parameter):
             if registry != "_parameters":
                 self._forget(name)
             self.register_parameter(name, value)
@@ -178,10 +190,10 @@ class Module(_Hooks, RefusesUncalledOverrides):
             if registry != "_modules":
                 self._forget(name)
             self.add_module(name, value)
-        elif isinstance(value, Buffer):
+        elif isinstance(held, Buffer):
             if registry != "_buffers":
                 self._forget(name)
-            self.register_buffer(name, value, persistent=value.persistent)
+            self.register_buffer(name, value, persistent=held.persistent)
         elif registry == "_buffers":
             if name in self._non_persistent_buffers_set:
                 self.register_buffer(name, value, persistent=False)
@@ -198,6 +210,8 @@ class Module(_Hooks, RefusesUncalledOverrides):
         attributes = self.__dict__
         for registry in _REGISTRIES:
             if name in (members := attributes.get(registry, ())):
+                if name in self._complex_names:
+                    return complex_form("of_pairs", members[name])
                 return members[name]
         owner = type(self).__name__
         if name in _REGISTRIES or name in ("_forward_pre_hooks", "_forward_hooks"):

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from typing import Any, Self, TypeVar
+
+from wingrad.core.complexes import Complex
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DTypeError
 from wingrad.ops.creation import zeros
 from wingrad.ops.exchange import initialize
 
 __all__ = ["Buffer", "Parameter"]
+
+_Kind = TypeVar("_Kind", bound=Tensor)
 
 
 def _checked(data: Tensor | None, owner: Tensor) -> Tensor:
@@ -19,8 +24,18 @@ def _checked(data: Tensor | None, owner: Tensor) -> Tensor:
     return zeros(0) if data is None else data
 
 
+def _of_pairs(kind: type[_Kind], data: Any, /, *rest: Any, **options: Any) -> _Kind:
+    """A new `kind`. Of a complex tensor it is a complex tensor, whose pairs are of that kind."""
+    if isinstance(data, Complex):
+        return type(data)(kind(data.pairs, *rest, **options))
+    return object.__new__(kind)
+
+
 class Parameter(Tensor):
     """A leaf on the memory of `data`. Assigning it to a Module's attribute registers it there."""
+
+    def __new__(cls, data: Any = None, *rest: Any, **options: Any) -> Self:
+        return _of_pairs(cls, data, *rest, **options)
 
     def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
         initialize(self, _checked(data, self), requires_grad)
@@ -31,6 +46,9 @@ class Parameter(Tensor):
 
 class Buffer(Tensor):
     """Like a `Parameter`, but not trained. It is in the state dict if it is `persistent`."""
+
+    def __new__(cls, data: Any = None, *rest: Any, **options: Any) -> Self:
+        return _of_pairs(cls, data, *rest, **options)
 
     def __init__(self, data: Tensor | None = None, *, persistent: bool = True) -> None:
         data = _checked(data, self)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from wingrad.core import dtype as dtypes
+from wingrad.core.complexes import Complex, complex_form
 from wingrad.core.device import CPU, Device, DeviceLike, as_device, backend
 from wingrad.core.device_array import on_host
 from wingrad.core.dispatch import apply
@@ -150,9 +151,13 @@ def to(
             device, dtype = target.device, target.dtype
         elif isinstance(target, Device | str) or type(target) is int:
             device = target
+        elif isinstance(target, Complex):
+            return complex_form("to", input, *targets, device=device, copy=copy)  # type: ignore[no-any-return]
         elif target is not None:
             raise ArgumentError(f"to() takes a Wingrad dtype, a device or a tensor, not {target!r}")
     result = input if device is None else moved(input, as_device(device))
+    if dtype is not None and isinstance(dtype, Complex):
+        return complex_form("to", result, dtype)
     result = result if dtype is None else cast(result, as_dtype(dtype))
     result = clone(input) if copy and result is input else result
     if memory_format in (None, MemoryFormat.preserve_format):

@@ -20,10 +20,20 @@ def _infer_fourier(x: Spec, *, inverse: bool) -> Spec:
     return x
 
 
+def as_numbers(pairs: Array) -> Array:
+    """(..., 2) as NumPy's complex numbers: a view, where the two parts lie side by side."""
+    if pairs.strides[-1] != pairs.itemsize or pairs.itemsize < 4:
+        pairs = pairs.astype(np.promote_types(pairs.dtype, np.float32), order="C")
+    return pairs.view(f"c{2 * pairs.itemsize}")[..., 0]
+
+
+def as_pairs(numbers: Array) -> Array:
+    return np.asarray(numbers)[..., None].view(numbers.real.dtype)
+
+
 def _fourier(x: Array, *, inverse: bool) -> Array:
-    signal = x[..., 0] + 1j * x[..., 1]
-    result = np.fft.ifft(signal) if inverse else np.fft.fft(signal)
-    return np.stack([result.real, result.imag], -1).astype(x.dtype, copy=False)
+    transform = np.fft.ifft if inverse else np.fft.fft
+    return as_pairs(transform(as_numbers(x))).astype(x.dtype, copy=False)
 
 
 def _fourier_gradient(call: Call, grad: Tensor, *, inverse: bool) -> Gradients:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
+from wingrad.core.complexes import Complex, complex_form
 from wingrad.core.dim import differ
 from wingrad.core.dispatch import apply, dispatch
 from wingrad.core.dtype import bool_
@@ -84,6 +85,8 @@ def matmul(input: Operand, other: Operand) -> Tensor:
         and len(input._spec.shape) == len(other._spec.shape) > 1
     ):
         return dispatch(MATMUL, (input, other), attrs)[0]
+    if isinstance(input, Complex) or isinstance(other, Complex):
+        return complex_form("matmul", input, other)  # type: ignore[no-any-return]
     a = require_tensor(array_as_tensor(input), "matmul")
     b = require_tensor(array_as_tensor(other), "matmul")
     if not (a.ndim and b.ndim):

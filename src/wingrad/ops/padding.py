@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from wingrad.core.complexes import Complex, complex_form
 from wingrad.core.dim import deferred, known
 from wingrad.core.dispatch import apply
 from wingrad.core.op import Array, Call, Gradients, Op
@@ -127,6 +128,8 @@ def pad(
     input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> Tensor:
     """Pad by `(before, after)` pairs that start at the last dimension. Negative amounts crop."""
+    if isinstance(input, Complex):
+        return complex_form("pad", input, pad, mode, value)
     flat = as_sizes(pad)
     if len(flat) % 2 or len(flat) > 2 * input.ndim:
         raise ArgumentError(

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from wingrad.core.complexes import COMPLEX, complex_form
 from wingrad.core.dispatch import apply, dispatch
 from wingrad.core.dtype import DType, Kind, float16, float32
 from wingrad.core.methods.arithmetic import Operand
@@ -103,6 +104,8 @@ def binary_function(op: Op, rule: Promotion = Promotion.EXACT, *, doc: str = "")
                     return dispatch(op, (input, other), {})[0]
             elif type(other) in (float, int) and dtype.is_floating_point and dtype is not float16:
                 return apply(op, input, scalar(other, dtype, input))
+        if isinstance(input, COMPLEX) or isinstance(other, COMPLEX):
+            return complex_form(op.name, input, other)  # type: ignore[no-any-return]
         if not compares and result_type(input, other) is float16:
             # A factor such as 1e5 is no float16, although the product may be.
             beside = promote(input, other)[0]

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from wingrad.core.complexes import Complex, RealOnlyError
 from wingrad.core.dtype import (
     DEFAULT_OF_KIND,
     DType,
@@ -81,6 +82,8 @@ def as_operand(value: Operand, dtype: DType, beside: Tensor) -> Tensor:
 
 def require_tensor(value: object, function: str) -> Tensor:
     if not isinstance(value, Tensor):
+        if isinstance(value, Complex):
+            raise RealOnlyError(function)
         # With its module, since other libraries have a Tensor too.
         kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
         raise DTypeError(f"{function} takes Wingrad tensors, not {kind}; convert with wg.tensor()")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from wingrad.compositions.matrices import SingularValueDecomposition, TriangularSolution
@@ -38,6 +38,31 @@ class AlgebraMethods:
         baddbmm_ = addbmm
         inner = vdot
         kron = vdot
+
+        # compositions/complex_parts.py
+        @property
+        def real(self) -> Tensor: ...
+        @property
+        def imag(self) -> Tensor: ...
+        @property
+        def H(self) -> Tensor: ...
+        @property
+        def mH(self) -> Tensor: ...
+        def adjoint(self) -> Tensor: ...
+        def is_complex(self) -> bool: ...
+
+        angle = adjoint
+        conj = adjoint
+        conj_physical = adjoint
+        isreal = adjoint
+        resolve_conj = adjoint
+        resolve_neg = adjoint
+        is_conj = is_complex
+
+        # compositions/spectrograms.py
+        def stft(self, n_fft: int, *framing: Any, **options: Any) -> Any: ...
+
+        istft = stft
 
         # compositions/matrices.py
         def inverse(self) -> Tensor: ...

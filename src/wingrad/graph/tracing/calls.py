@@ -125,7 +125,7 @@ def _remember(replays: Replays, signature: Hashable, replay: Replay) -> None:
 def _require_steady_memory(tracer: Tracer) -> None:
     """Shared memory is copied when a call first reads it, which serves one op or equal values."""
     for twin, copy in tracer.copied:
-        if not same_bits(twin.real._data, copy):
+        if not same_bits(twin.original._data, copy):
             nodes = [node for entry in tracer.cursor.so_far() for node in entry.nodes]
             readers = [n for n in nodes if isinstance(n, Operation) and twin.first in n.inputs]
             if len(readers) > 1 or any(node.op in VIEWS for node in readers):

@@ -164,7 +164,7 @@ class Capturer(Follower):
     def _twin_of(self, tensor: Tensor, value: Value, position: int) -> Twin:
         twin = self._twins[id(tensor)] = object.__new__(Twin)
         twin._data, twin._spec, twin._call = value, value.spec, self._tag
-        twin.real, twin.position, twin.first = tensor, position, value
+        twin.original, twin.position, twin.first = tensor, position, value
         twin._strides, twin._requires_grad = tensor._strides, tensor._requires_grad
         if tensor._edge is None:
             twin._hooks = tensor._hooks
@@ -202,7 +202,7 @@ class Capturer(Follower):
         return [self._originals.get(at, feed) for at, feed in enumerate(self.feeds)]
 
     def original(self, leaf: Tensor) -> Tensor | None:
-        return leaf.real if isinstance(leaf, Twin) else None
+        return leaf.original if isinstance(leaf, Twin) else None
 
     def changed(self, twin: Tensor) -> None:
         if isinstance(twin, Twin):
@@ -211,9 +211,9 @@ class Capturer(Follower):
     def rebound(self, twin: Tensor) -> None:
         if isinstance(twin, Twin):
             twin.is_rebound = True
-            if twin._spec != twin.real._spec:  # Python reads shapes from the real tensor
-                self._respecced.append((twin.real, twin.real._spec))
-                twin.real._spec = twin._spec
+            if twin._spec != twin.original._spec:  # Python reads shapes from the real tensor
+                self._respecced.append((twin.original, twin.original._spec))
+                twin.original._spec = twin._spec
         self.changed(twin)
 
     def hooked(self) -> None:
@@ -227,7 +227,7 @@ class Capturer(Follower):
     def grad_of(self, twin: Tensor) -> Tensor | None:
         if not isinstance(twin, Twin) or twin.has_own_grad or twin.is_stand_in:
             return twin._grad
-        return self.read_grads.setdefault(twin.position, twin.real._grad)
+        return self.read_grads.setdefault(twin.position, twin.original._grad)
 
     def set_grad(self, twin: Tensor, gradient: Tensor | None) -> None:
         if isinstance(twin, Twin):

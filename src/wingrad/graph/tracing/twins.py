@@ -21,9 +21,9 @@ class _TiedOnDemand:
 
 
 class Twin(Tensor):
-    """Takes the reads and writes of `real`, which stays as it is until the call has run."""
+    """Takes the reads and writes of `original`, which stays as it is until the call has run."""
 
-    real: Tensor
+    original: Tensor
     position: int  # among the call's feeds
     first: Value
     first_edge: Any = None
@@ -36,7 +36,7 @@ class Twin(Tensor):
 
     def forget(self) -> None:
         """The tape of a result holds its leaves, and must not keep real tensors alive by them."""
-        self.real = self.find_cell = self._alias = self._grad = None  # type: ignore[assignment]
+        self.original = self.find_cell = self._alias = self._grad = None  # type: ignore[assignment]
         if self.first_edge:
             self.first_edge[0].forget()
 
