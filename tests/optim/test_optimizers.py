@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from graph.scenarios import count_traces
 from nn.twins import assert_same, assert_same_state, copy_state, normal
 
 import wingrad as wg
@@ -18,8 +19,26 @@ OPTIMIZERS = [
     ("Adam", {"betas": (0.0, 0.9), "eps": 0.1, "weight_decay": 0.1, "maximize": True}),
     ("Adam", {"weight_decay": 0.1, "decoupled_weight_decay": True}),
     ("AdamW", {}),
+    ("AdamW", {"amsgrad": True, "betas": (0.9, 0.5), "foreach": False}),
+    ("Adamax", {"weight_decay": 0.1}),
+    ("NAdam", {"momentum_decay": 0.5, "weight_decay": 0.1, "decoupled_weight_decay": True}),
+    ("RAdam", {"betas": (0.8, 0.95), "weight_decay": 0.1}),
+    ("RMSprop", {"maximize": True}),
+    ("RMSprop", {"momentum": 0.5, "centered": True, "weight_decay": 0.1}),
+    ("Adagrad", {"lr_decay": 0.1, "initial_accumulator_value": 0.5}),
+    ("Adadelta", {"weight_decay": 0.1}),
+    ("ASGD", {"t0": 2, "lambd": 0.1}),
+    ("Rprop", {"step_sizes": (0.02, 0.2)}),
 ]
 SHAPES = [(3, 4), (5,), (), (2, 1, 3)]
+
+
+@pytest.fixture
+def doubles():
+    """PyTorch keeps the scalars of a state in its default dtype."""
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
 
 
 def build(library, name, options):
@@ -34,16 +53,17 @@ def run(parameters, optimizer, steps):
         optimizer.zero_grad()
         for number, parameter in enumerate(parameters):
             if (number, step) not in [(1, 0), (1, 1), (2, 3)]:
-                (parameter * (step + 1)).sin().sum().backward()
+                (parameter * (step % 2 + 1) + step).sin().sum().backward()
         optimizer.step()
         optimizer.param_groups[0]["lr"] *= 0.9
 
 
 @pytest.mark.parametrize(("name", "options"), OPTIMIZERS)
+@pytest.mark.usefixtures("doubles")
 def test_steps_and_state_match_pytorch(name, options):
     (ours, optimizer), (theirs, peer) = build(wg, name, options), build(torch, name, options)
-    run(ours, optimizer, range(6))
-    run(theirs, peer, range(6))
+    run(ours, optimizer, range(12))
+    run(theirs, peer, range(12))
     for mine, expected in zip(ours, theirs, strict=True):
         assert_same(mine, expected)
     state, expected = optimizer.state_dict()["state"], peer.state_dict()["state"]
@@ -51,6 +71,62 @@ def test_steps_and_state_match_pytorch(name, options):
     for number, entries in expected.items():
         for key, value in entries.items():
             assert_same(state[number][key], value.double())
+    assert optimizer.state_dict()["param_groups"] == peer.state_dict()["param_groups"]
+
+    optimizer = build(wg, name, options)[1]
+    for group, parameters in zip(optimizer.param_groups, (ours[:3], ours[3:]), strict=True):
+        group["params"] = parameters
+    state = {
+        n: {key: wg.tensor(x.numpy()) for key, x in each.items()} for n, each in expected.items()
+    }
+    optimizer.load_state_dict(peer.state_dict() | {"state": state})
+    run(ours, optimizer, range(4, 6))
+    run(theirs, peer, range(4, 6))
+    for mine, expected in zip(ours, theirs, strict=True):
+        assert_same(mine, expected)
+
+
+@pytest.mark.parametrize("pure", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("name", "options"), OPTIMIZERS[8:])
+def test_one_trace_serves_every_step_and_rate(name, options, pure):
+    def trained(trace):
+        parameter, counts = nn.Parameter(wg.tensor(normal(3, 4))), []
+        optimizer = getattr(optim, name)([parameter], lr=0.1, **options)
+
+        @trace
+        def step():
+            optimizer.zero_grad()
+            (parameter * 3).sin().sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+        with count_traces() as traces:
+            for _ in range(9):
+                step()
+                optimizer.param_groups[0]["lr"] *= 0.9
+                counts.append(len(traces))
+        assert counts[-1] == counts[1]
+        return parameter
+
+    assert_same(trained(lambda step: wg.function(step, pure=pure)), trained(lambda step: step))
+
+
+def test_a_state_without_the_later_settings_loads():
+    parameters, optimizer = build(wg, "AdamW", {"fused": True})
+    run(parameters, optimizer, range(2))
+    state = optimizer.state_dict()
+    state["state"][0]["step"] = 2
+    for group in state["param_groups"]:
+        del group["fused"], group["foreach"], group["decoupled_weight_decay"]
+    optimizer.load_state_dict(state)
+    run(parameters, optimizer, range(1))
+    assert optimizer.param_groups[1]["decoupled_weight_decay"]
+    assert optimizer.state[parameters[0]]["step"] == 3
+
+
+def test_named_parameters_keep_their_names():
+    optimizer = optim.SGD(nn.Linear(1, 1).named_parameters())
+    assert optimizer.state_dict()["param_groups"][0]["param_names"] == ["weight", "bias"]
 
 
 @pytest.mark.parametrize(("name", "options"), OPTIMIZERS)
@@ -126,7 +202,13 @@ MISTAKES = [
     (lambda: optim.SGD([P], lr="1e-3"), "lr must be"),
     (lambda: optim.SGD([P], nesterov=True), "momentum above 0"),
     (lambda: optim.Adam([{"params": P, "betas": (0.9, 1)}]), "betas"),
-    (lambda: optim.AdamW([P], amsgrad=True), "not supported"),
+    (lambda: optim.AdamW([P], differentiable=True), "not supported"),
+    (lambda: optim.Adadelta([P], rho=2), "rho"),
+    (lambda: optim.RMSprop([P], alpha=-1), "alpha"),
+    (lambda: optim.LBFGS([P]).step(), "closure"),
+    (lambda: optim.LBFGS([P], line_search_fn="armijo"), "strong_wolfe"),
+    (lambda: wg.function(optim.LBFGS([P]).step)(P.sum), "trace the closure"),
+    (lambda: wg.Trainer(nn.Linear(1, 1), optim.LBFGS([P]), nn.MSELoss()), "write the loop"),
     (lambda: optim.Adam([P]).load_state_dict(optim.SGD([P]).state_dict()), "another optimiser"),
     (lambda: build(wg, "SGD", {})[1].load_state_dict(optim.SGD([P]).state_dict()), r"\[3, 1\]"),
 ]

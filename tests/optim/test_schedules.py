@@ -20,6 +20,25 @@ SCHEDULES = [
     [("OneCycleLR", {"max_lr": 1.0, "epochs": 3, "steps_per_epoch": 5, "three_phase": True})],
     [("OneCycleLR", {"max_lr": 1.0, "total_steps": 12, "anneal_strategy": "linear"})],
     [("OneCycleLR", {"max_lr": 1.0, "total_steps": 12, "cycle_momentum": False})],
+    [("ConstantLR", {"factor": 0.5, "total_iters": 3})],
+    [("PolynomialLR", {"total_iters": 9, "power": 0.9})],
+    [("MultiplicativeLR", {"lr_lambda": lambda step: 1 / (step + 1)})],
+    [("CosineAnnealingWarmRestarts", {"T_0": 6, "T_mult": 2, "eta_min": 0.01})],
+    [("CosineAnnealingWarmRestarts", {"T_0": 3})],
+    [("CyclicLR", {"base_lr": 0.1, "max_lr": [1, 2], "step_size_up": 2, "mode": "triangular2"})],
+    [
+        (
+            "CyclicLR",
+            {
+                "base_lr": 0,
+                "max_lr": 1,
+                "step_size_up": 3,
+                "step_size_down": 1,
+                "mode": "exp_range",
+                "gamma": 0.9,
+            },
+        )
+    ],
     [("LinearLR", {}), ("CosineAnnealingLR", {"T_max": 20}), ("StepLR", {"step_size": 5})],
 ]
 
@@ -88,7 +107,68 @@ def test_resuming_a_cosine_schedule():
     assert rates == pytest.approx([0.5, 0.146447], abs=1e-6)
 
 
+def in_sequence(schedules, optimizer):
+    parts = [
+        schedules.LinearLR(optimizer, 0.1, total_iters=2),
+        schedules.ExponentialLR(optimizer, 0.5),
+        schedules.CosineAnnealingLR(optimizer, 3),
+        schedules.CosineAnnealingWarmRestarts(optimizer, 2),
+    ]
+    return schedules.SequentialLR(optimizer, parts, [2, 4, 7])
+
+
+def chained(schedules, optimizer):
+    parts = [schedules.ConstantLR(optimizer, 0.1, 4), schedules.ExponentialLR(optimizer, 0.9)]
+    return schedules.ChainedScheduler(parts)
+
+
+@pytest.mark.parametrize("combine", [in_sequence, chained])
+def test_combined_schedules_match_pytorch_across_a_file(combine, tmp_path):
+    first, resumed = (combine(lr_scheduler, optimizer_of(wg)) for _ in range(2))
+    history = run(first.optimizer, [first], 3)
+    wg.save(first.state_dict(), tmp_path / "schedule")
+    resumed.load_state_dict(wg.load(tmp_path / "schedule"))
+    history += run(resumed.optimizer, [resumed], 9)
+    peer = combine(torch.optim.lr_scheduler, optimizer_of(torch))
+    np.testing.assert_allclose(history, run(peer.optimizer, [peer], 12), atol=1e-15)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("schedule", [each for each in SCHEDULES if len(each) == 1])
+def test_a_jump_to_an_epoch_matches_pytorch(schedule):
+    def history(library):
+        (scheduler,) = attach(library, optimizer_of(library), schedule)
+        fractions = [6.5, 20.25] if "Restarts" in schedule[0][0] else []
+        for epoch in [7, 2, None, 9, *fractions, None]:
+            scheduler.step(epoch)
+            yield scheduler.get_last_lr()
+
+    np.testing.assert_allclose([*history(wg)], [*history(torch)], atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"patience": 1, "cooldown": 2, "min_lr": [0.005, 0.02]},
+        {"mode": "max", "patience": 0, "threshold": 0.3, "threshold_mode": "abs", "eps": 1e-4},
+    ],
+)
+def test_a_plateau_is_found_as_in_pytorch_across_files(options, tmp_path):
+    schedule = [("ReduceLROnPlateau", options)]
+    (ours,), (peer,) = (attach(each, optimizer_of(each), schedule) for each in (wg, torch))
+    for value in [5, 4, 4, 4.2, 4.2, 3, 3, np.nan, 6, 6.1, 3, 3, 3, 3, 2, 2, 2]:
+        wg.save(ours.state_dict(), tmp_path / "schedule")
+        (ours,) = attach(wg, optimizer_of(wg), schedule)
+        ours.load_state_dict(wg.load(tmp_path / "schedule"))
+        ours.step(wg.tensor(value))
+        peer.step(value)
+        assert ours.get_last_lr() == peer.get_last_lr()
+
+
 MISTAKES = [
+    (lambda o: lr_scheduler.SequentialLR(o, [lr_scheduler.StepLR(o, 1)], [3]), "0 milestones"),
+    (lambda o: lr_scheduler.ChainedScheduler([lr_scheduler.ReduceLROnPlateau(o)]), "no metric"),
+    (lambda o: lr_scheduler.ReduceLROnPlateau(o, "least"), "'min' or 'max'"),
     (lambda o: lr_scheduler.StepLR(o, 1).load_state_dict("state.safetensors"), "wg.load"),
     (lambda o: lr_scheduler.StepLR(o, 0), "step_size"),
     (lambda o: lr_scheduler.StepLR(o, 1, last_epoch=3), "load its state dict"),

@@ -10,23 +10,22 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
-from wingrad.core.device import Device
-from wingrad.core.dtype import float64
-from wingrad.core.mode import grad_mode, mode, recording, with_updates
+from wingrad.core.mode import grad_mode, mode, with_updates
 from wingrad.core.overriding import RefusesUncalledOverrides
 from wingrad.core.tensor import Tensor
-from wingrad.core.views import state_entry
-from wingrad.errors import ArgumentError, DTypeError, ShapeError
-from wingrad.ops.creation import graph_of, zeros
+from wingrad.errors import ArgumentError, DTypeError
+from wingrad.ops.creation import graph_of
 from wingrad.ops.writes import clear_grad, load, make_donatable
+from wingrad.optim.state import restored, snapshot
 
 Group = dict[str, Any]
-Params = Iterable[Tensor] | Iterable[Group]
+Params = ParamsT = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
 
-_SWITCHES = ("maximize", "nesterov")
-_SHAPED_LIKE_PARAMETER = ("momentum_buffer", "exp_avg", "exp_avg_sq")
+_SWITCHES = ("maximize", "nesterov", "amsgrad", "centered", "decoupled_weight_decay")
+# Settings that older state dicts lack, ours or PyTorch's.
+_LATER = ("foreach", "fused", "capturable", "differentiable", "maximize", "decoupled_weight_decay")
 
 
 class Optimizer(RefusesUncalledOverrides):
@@ -34,6 +33,8 @@ class Optimizer(RefusesUncalledOverrides):
 
     A subclass defines `step`.
     """
+
+    _shaped_state: ClassVar[tuple[str, ...]] = ()  # the entries that have their parameter's shape
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor | Mapping | set) or not isinstance(params, Iterable):
@@ -54,12 +55,16 @@ class Optimizer(RefusesUncalledOverrides):
             self.add_param_group(group)
 
     def add_param_group(self, param_group: Group) -> None:
+        """Train more parameters, as of an unfrozen layer. Settings left out take the defaults."""
         if not isinstance(param_group, dict) or "params" not in param_group:
             raise ArgumentError('a parameter group must be a dict with the key "params"')
         given = param_group["params"]
         if isinstance(given, set):
             raise DTypeError("a group's parameters need an order: pass a list, not a set")
         parameters = [given] if isinstance(given, Tensor) else list(given)
+        names = None
+        if parameters and all(isinstance(each, tuple) and len(each) == 2 for each in parameters):
+            names, parameters = map(list, zip(*parameters, strict=True))
         seen = {id(parameter) for parameter in self._parameters()}
         for parameter in parameters:
             if not isinstance(parameter, Tensor):
@@ -76,12 +81,15 @@ class Optimizer(RefusesUncalledOverrides):
             seen.add(id(parameter))
         self._check_group(self.defaults | param_group)
         param_group.update(self.defaults | param_group, params=parameters)
+        if names:
+            param_group["param_names"] = names
         self.param_groups.append(param_group)
         for parameter in parameters:
             if parameter.requires_grad:
                 make_donatable(parameter)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop the gradients, to which the next backward pass would otherwise add; or zero them."""
         if mode.recorder is not None:
             mode.recorder.depend_on(self._parameters)
         for parameter in self._parameters():
@@ -127,8 +135,7 @@ class Optimizer(RefusesUncalledOverrides):
     def _move_state_to(self, parameter: Tensor) -> None:
         """The model may have changed its device since the last step."""
         for name, value in self.state.get(parameter, {}).items():
-            is_shaped = name in _SHAPED_LIKE_PARAMETER and value is not None
-            if is_shaped and value.device != parameter.device:
+            if name != "step" and isinstance(value, Tensor) and value.device != parameter.device:
                 value.data = value.to(parameter.device)
 
     def _structure(self) -> list[object]:
@@ -157,7 +164,7 @@ class Optimizer(RefusesUncalledOverrides):
         # A subclass may keep what belongs to no parameter under a name.
         named = {key: value for key, value in self.state.items() if not isinstance(key, Tensor)}
         return {
-            "state": _snapshot(state | named),
+            "state": snapshot(state | named),
             "param_groups": [
                 deepcopy(group | {"params": [numbers[parameter] for parameter in group["params"]]})
                 for group in self.param_groups
@@ -191,6 +198,8 @@ class Optimizer(RefusesUncalledOverrides):
         try:
             self.__setstate__({"state": defaultdict(dict, state), "param_groups": groups})
             for group in self.param_groups:
+                for name in self.defaults.keys() & _LATER:
+                    group.setdefault(name, self.defaults[name])
                 if missing := sorted(self.defaults.keys() - group.keys()):
                     raise ArgumentError(
                         f"the state dict lacks the settings {missing}; was it saved by another "
@@ -213,7 +222,9 @@ class Optimizer(RefusesUncalledOverrides):
         steps: dict[float, Tensor] = {}
         return {
             parameters.get(key, key): (
-                _restored(saved, parameters[key], steps) if key in parameters else deepcopy(saved)
+                restored(saved, parameters[key], self._shaped_state, steps)
+                if key in parameters
+                else deepcopy(saved)
             )
             for key, saved in state_dict["state"].items()
         }
@@ -242,87 +253,17 @@ class Optimizer(RefusesUncalledOverrides):
         return "\n".join([*lines, ")"])
 
 
+def settings_among(arguments: Mapping[str, Any]) -> Group:
+    """The defaults of an optimiser's groups, from the `locals()` of its constructor."""
+    if arguments.get("differentiable"):
+        raise ArgumentError(
+            "differentiable=True is not supported; to differentiate through a step, write it as "
+            "p - lr * g, with g from autograd.grad(..., create_graph=True)"
+        )
+    return {name: x for name, x in arguments.items() if name not in ("self", "params", "__class__")}
+
+
 def require_non_negative(group: Group, *names: str) -> None:
     for name in names:
         if not isinstance(group[name], Real) or not float(group[name]) >= 0:
             raise ArgumentError(f"{name} must be a number of at least 0, not {group[name]!r}")
-
-
-def initial_state(parameter: Tensor) -> Tensor:
-    """Zeros like `parameter`: real ones even while a step is traced, which they must outlast."""
-    with recording(None):
-        state = zeros(parameter.shape, dtype=parameter.dtype, device=parameter.device)
-        return make_donatable(state)
-
-
-class StepCounter:
-    """Advances the step counts of a group, and gives each the coefficients that go with it.
-
-    Each parameter has a count of its own, as one without a gradient sits a step out. Counts that
-    have always moved together hold the very same array, which shows that they are equal without
-    reading them, and the arithmetic is done once for them all.
-    """
-
-    def __init__(self, coefficients_at: Callable[[Tensor], Tensor]) -> None:
-        self._coefficients_at = coefficients_at
-        self._zero: Tensor | None = None
-        # By the id of a count's old array, which is kept so that the id stays unique.
-        self._done: dict[int, tuple[object, Tensor, Tensor]] = {}
-
-    def new_count(self) -> Tensor:
-        with recording(None):
-            if self._zero is None:
-                self._zero = zeros((), dtype=float64)
-            return self._zero._snapshot()
-
-    def advance(self, count: Tensor) -> Tensor:
-        """Add 1 to `count`, and return the coefficients for the new value."""
-        old = count._current()._data
-        if id(old) not in self._done:
-            new = count + 1
-            self._done[id(old)] = old, new, self._coefficients_at(new)
-        _, new, coefficients = self._done[id(old)]
-        count._assign(new)
-        return coefficients
-
-
-class Transfers:
-    """Coefficients are worked out on the CPU. This sends each set to each device once."""
-
-    def __init__(self) -> None:
-        self._done: dict[tuple[int, Device], tuple[Tensor, Tensor]] = {}
-
-    def __call__(self, parameter: Tensor, coefficients: Tensor) -> Tensor:
-        key = id(coefficients), parameter.device
-        if key not in self._done:
-            self._done[key] = coefficients, coefficients.to(parameter.device)
-        return self._done[key][1]
-
-
-def _snapshot(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return state_entry(value, {})
-    if type(value) is dict:
-        return {key: _snapshot(item) for key, item in value.items()}
-    return deepcopy(value)
-
-
-def _restored(
-    saved: Mapping[str, Any], parameter: Tensor, steps: dict[float, Tensor]
-) -> dict[str, Any]:
-    """One parameter's state. Equal step counts come to share their array through `steps`."""
-    state = {}
-    for name, value in saved.items():
-        if not isinstance(value, Tensor):
-            state[name] = deepcopy(value)
-        elif name == "step":
-            state[name] = steps.setdefault(float(value), value.cpu().double().clone())._snapshot()
-        elif name in _SHAPED_LIKE_PARAMETER and value.shape != parameter.shape:
-            raise ShapeError(
-                f"the saved {name} has the shape {value.shape}, but its parameter "
-                f"{parameter.shape}; list the same parameters, in the same order, as when saving"
-            )
-        else:
-            dtype = parameter.dtype if value.is_floating_point() else value.dtype
-            state[name] = value.detach().to(parameter.device, dtype).clone()
-    return state

@@ -10,21 +10,16 @@ from wingrad.errors import ArgumentError
 from wingrad.ops.joining import stack
 from wingrad.ops.optimizer import live_numbers, sgd_update
 from wingrad.ops.writes import update
-from wingrad.optim.optimizer import (
-    Group,
-    Optimizer,
-    Params,
-    StepCounter,
-    Transfers,
-    initial_state,
-    require_non_negative,
-)
+from wingrad.optim.elementwise import ElementwiseOptimizer, Scalars, State
+from wingrad.optim.optimizer import Group, Optimizer, Params, require_non_negative, settings_among
+from wingrad.optim.state import StepCounter, Transfers, initial_state
 
 
 class SGD(Optimizer):
     """v = momentum * v + (1 - dampening) * gradient; parameter -= lr * v."""
 
     _uncalled = ("_init_group",)
+    _shaped_state = ("momentum_buffer",)
 
     def __init__(
         self,
@@ -36,10 +31,11 @@ class SGD(Optimizer):
         nesterov: bool = False,
         *,
         maximize: bool = False,
+        foreach: bool | None = None,
+        differentiable: bool = False,
+        fused: bool | None = None,
     ) -> None:
-        defaults = {"lr": lr, "momentum": momentum, "dampening": dampening}
-        defaults |= {"weight_decay": weight_decay, "nesterov": nesterov, "maximize": maximize}
-        super().__init__(params, defaults)
+        super().__init__(params, settings_among(locals()))
 
     def _check_group(self, group: Group) -> None:
         require_non_negative(group, "lr", "momentum", "weight_decay")
@@ -78,3 +74,45 @@ def _stepped(
 ) -> list[Tensor]:
     results = sgd_update(old, gradient, next(iter(velocity), None), coefficients, nesterov)
     return [each for each in results if each is not None]
+
+
+class ASGD(ElementwiseOptimizer):
+    """SGD at a falling rate. The state's `ax` is the average of the parameter since step `t0`."""
+
+    _shaped_state = ("ax",)
+    _scalar_state = ("eta", "mu")
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-2,
+        lambd: float = 1e-4,
+        alpha: float = 0.75,
+        t0: float = 1e6,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        differentiable: bool = False,
+        capturable: bool = False,
+    ) -> None:
+        super().__init__(params, settings_among(locals()))
+
+    def _check_group(self, group: Group) -> None:
+        require_non_negative(group, "lr", "weight_decay")
+
+    def _initial(self, group: Group) -> dict[str, float]:
+        return {"eta": group["lr"], "mu": 1.0, "ax": 0.0}
+
+    def _numbers(self, group: Group) -> dict[str, float]:
+        return {name: group[name] for name in ("lr", "lambd", "alpha", "t0")}
+
+    def _by_step(self, step: Tensor, c: Scalars) -> dict[str, Tensor]:
+        next_eta = c.lr / (1 + c.lambd * c.lr * step) ** c.alpha
+        return {"next_eta": next_eta, "next_mu": 1 / (step - c.t0).clamp(min=1)}
+
+    def _stepped(self, c: Scalars, x: Tensor, gradient: Tensor, state: State) -> Tensor:
+        eta, mu = state["eta"], state["mu"]
+        x = x * (1 - c.lambd * eta) - gradient * eta
+        average = x.where(mu == 1, state["ax"] + (x - state["ax"]) * mu)
+        state.update(ax=average, eta=c.next_eta, mu=c.next_mu)
+        return x

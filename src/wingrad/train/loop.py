@@ -150,7 +150,7 @@ class Run:
                 position.totals.add(measured)
                 if position.batch == position.batches:  # before a checkpoint would hold it all
                     position.totals.settle(trainer._functions())
-                trainer._advance_schedule("step")
+                trainer._advance_schedule("step", measured.logs)
                 self._tell("on_batch_end", measured.logs)
                 self._display.step(trainer.epoch, position.batch, position.totals.so_far)
                 if trainer.stop_training:
@@ -167,7 +167,7 @@ class Run:
             logs |= {f"val_{name}": x for name, x in self._validate(self.validation_data).items()}
         trainer.epoch += 1
         self._position = position.next_epoch()
-        trainer._advance_schedule("epoch")
+        trainer._advance_schedule("epoch", logs)
         self._display.epoch(trainer.epoch, logs)
         for name, value in logs.items():
             trainer.history.setdefault(name, []).append(value)

@@ -15,10 +15,10 @@ from wingrad.distribute.gathering import Part, gathered
 from wingrad.errors import DistributedError, ShapeError
 from wingrad.graph import function
 from wingrad.graph.nested import flatten, unflatten
-from wingrad.graph.tracing.built_in import BuiltInTest
+from wingrad.graph.tracing.built_in import BuiltInTest, is_wingrads
 from wingrad.nn import Module
 from wingrad.nn.utils import clip_grad_norm_
-from wingrad.optim import SGD, Adam, AdamW, Optimizer
+from wingrad.optim import Optimizer
 from wingrad.train.batches import Batch, everyones
 from wingrad.train.losses import Loss, Score, is_separable, score
 from wingrad.train.metrics import Metric, classes_of
@@ -42,7 +42,7 @@ class TracedDescent:
         is_own = (
             self._is_own_model(model)
             and (self._is_own_loss(loss) or (isfunction(loss) and is_separable(loss)))
-            and type(optimizer) in (SGD, Adam, AdamW)
+            and is_wingrads(type(optimizer))
             and not any(map(callable, vars(optimizer).values()))  # such as a `step` of its own
             and not any(parameter._hooks for parameter in optimizer._parameters())
         )

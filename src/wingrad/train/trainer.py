@@ -21,9 +21,9 @@ from wingrad.graph.nested import flatten, unflatten
 from wingrad.nn import Module
 from wingrad.ops.creation import tensor
 from wingrad.ops.joining import cat
-from wingrad.optim import Optimizer
-from wingrad.optim.lr_scheduler import LRScheduler, OneCycleLR
-from wingrad.train import losses, plots, steps
+from wingrad.optim import LBFGS, Optimizer
+from wingrad.optim.lr_scheduler import LRScheduler
+from wingrad.train import losses, plots, scheduling, steps
 from wingrad.train.batches import Batch, everyones, one_pass, require_batches
 from wingrad.train.callbacks import Callback
 from wingrad.train.checkpoint import settings
@@ -39,7 +39,9 @@ Watch = Callable[[Iterator[Batch]], Iterator[Batch]]
 class Trainer:
     """Trains `model` to lower `loss(model(inputs), targets)`.
 
-    scheduler: stepped after each `schedule_by`; by default each epoch, or each step for OneCycleLR.
+    scheduler: stepped after each `schedule_by`; by default each epoch, or each step for a cycle.
+    schedule_on: the entry of the logs that a ReduceLROnPlateau watches; by default "val_loss", or
+        "loss" without validation data.
     metrics: "accuracy", or functions of (outputs, targets) that give a number, in a list or a
         dict. By default a classification loss brings accuracy along.
     max_grad_norm: clip the gradients to this norm.
@@ -66,6 +68,7 @@ class Trainer:
         *,
         scheduler: LRScheduler | None = None,
         schedule_by: Literal["step", "epoch"] | None = None,
+        schedule_on: str | None = None,
         metrics: Metrics = None,
         max_grad_norm: float | None = None,
         trace: bool = True,
@@ -73,10 +76,14 @@ class Trainer:
     ) -> None:
         if not (hasattr(model, "named_parameters") and isinstance(optimizer, Optimizer)):
             raise ArgumentError("Trainer takes a Wingrad module, its optimiser and a loss")
+        if isinstance(optimizer, LBFGS):
+            raise ArgumentError(
+                "Trainer takes one step for each batch, but LBFGS computes the loss again and "
+                "again; write the loop yourself, with optimizer.step(closure)"
+            )
         if isinstance(loss, type) or not callable(loss):
             raise ArgumentError(f"the loss must be like nn.CrossEntropyLoss(), not {loss!r}")
-        if schedule_by not in (None, "step", "epoch"):
-            raise ArgumentError(f'schedule_by must be "step" or "epoch", not {schedule_by!r}')
+        scheduling.check(scheduler, schedule_by, schedule_on)
         if set(map(id, model.parameters())).isdisjoint(map(id, optimizer._parameters())):
             raise ArgumentError(
                 "the optimiser has none of the model's parameters; make it from model.parameters()"
@@ -100,7 +107,7 @@ class Trainer:
         self.step = 0  # those taken in all runs
         self.history: dict[str, list[float]] = {}
         self.stop_training = False
-        self._schedule_by = schedule_by
+        self._schedule_by, self._schedule_on = schedule_by, schedule_on
         self._settings_left: dict[str, Any] | None = None  # by the last run
         self._descend = steps.TracedDescent() if trace else steps.descend
         self._forward = function(steps.forward) if trace else steps.forward
@@ -210,10 +217,10 @@ class Trainer:
         with no_grad():
             return steps.measure(self, batch, scored, outputs)
 
-    def _advance_schedule(self, unit: str) -> None:
-        usual = "step" if isinstance(self.scheduler, OneCycleLR) else "epoch"
-        if self.scheduler is not None and unit == (self._schedule_by or usual):
-            self.scheduler.step()
+    def _advance_schedule(self, unit: str, logs: Logs) -> None:
+        scheduler = self.scheduler
+        if scheduler is not None and unit == (self._schedule_by or scheduling.unit_of(scheduler)):
+            scheduling.advance(scheduler, logs, self._schedule_on)
 
     def _functions(self) -> dict[str, Metric]:
         return {"loss": self.loss} | {n: x for n, x in self.metrics.items() if callable(x)}
