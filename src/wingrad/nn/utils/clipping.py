@@ -1,4 +1,4 @@
-"""Gradient clipping."""
+"""Gradient clipping. `foreach` chooses among PyTorch's implementations, and changes nothing."""
 
 from __future__ import annotations
 
@@ -11,41 +11,66 @@ from wingrad.ops.creation import zeros
 from wingrad.ops.joining import stack
 from wingrad.ops.writes import load
 
+Tensors = Tensor | Iterable[Tensor]
 
-@no_grad()
+
 def clip_grad_norm_(
-    parameters: Tensor | Iterable[Tensor],
+    parameters: Tensors,
     max_norm: float,
     norm_type: float | str = 2.0,
     error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
 ) -> Tensor:
     """Scale the gradients so that their joint norm is at most `max_norm`; return the norm before.
 
     `error_if_nonfinite` reads the norm in Python, so it cannot be traced.
     """
-    gradients = _gradients(parameters)
-    if not gradients:
+    parameters = _listed(parameters)
+    total = get_total_norm(_gradients(parameters), norm_type, error_if_nonfinite)
+    clip_grads_with_norm_(parameters, max_norm, total)
+    return total
+
+
+@no_grad()
+def get_total_norm(
+    tensors: Tensors,
+    norm_type: float | str = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """The norm of all the tensors' elements as one vector. It has no gradient."""
+    if not (listed := _listed(tensors)):
         return zeros(())
     order = float(norm_type)
-    total = stack([gradient.norm(order) for gradient in gradients]).norm(order)
+    total = stack([each.norm(order) for each in listed]).norm(order)
     if error_if_nonfinite and not total.isfinite():
         raise AutogradError(
             f"the norm of the gradients is {total.item()}, so they cannot be clipped; "
             "skip this step or lower the learning rate"
         )
-    scale = (max_norm / (total + 1e-6)).clamp(max=1.0)
-    for gradient in gradients:
-        load(gradient, gradient * scale.to(gradient.dtype))
     return total
 
 
 @no_grad()
-def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
+def clip_grads_with_norm_(
+    parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
+) -> None:
+    """`clip_grad_norm_` for gradients whose norm is known, as from `get_total_norm`."""
+    scale = (max_norm / (total_norm + 1e-6)).clamp(max=1.0)
+    for gradient in _gradients(parameters):
+        load(gradient, gradient * scale.to(gradient.dtype))
+
+
+@no_grad()
+def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
     """Clamp every element of the gradients to [-clip_value, clip_value]."""
     for gradient in _gradients(parameters):
         load(gradient, gradient.clamp(-clip_value, clip_value))
 
 
-def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
-    listed = [parameters] if isinstance(parameters, Tensor) else parameters
-    return [parameter.grad for parameter in listed if parameter.grad is not None]
+def _listed(tensors: Tensors) -> list[Tensor]:
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def _gradients(parameters: Tensors) -> list[Tensor]:
+    return [parameter.grad for parameter in _listed(parameters) if parameter.grad is not None]
