@@ -21,5 +21,6 @@ def test_a_function_that_is_a_method_in_pytorch_is_one_here():
 
 
 def test_a_method_has_its_form_in_place():
+    """All but `as_strided_`, whose use is to reach storage outside the tensor."""
     pairs = [name for name in METHODS if f"{name}_" in METHODS and hasattr(wg.Tensor, name)]
-    assert [name for name in pairs if not hasattr(wg.Tensor, f"{name}_")] == []
+    assert [name for name in pairs if not hasattr(wg.Tensor, f"{name}_")] == ["as_strided"]

@@ -167,7 +167,7 @@ def test_shapes_and_options(shape):
         (lambda: wg.rand(-1), "negative"),
         (lambda: wg.rand(2.5), "integer"),
         (lambda: wg.rand(2, dtype=wg.int64), "floating-point"),
-        (lambda: wg.rand(2, pin_memory=True), "pin_memory"),
+        (lambda: wg.rand(2, names=["a"]), "names"),
         (lambda: wg.rand(2, generator=3), "Generator"),
         (lambda: wg.randint(3, 3, (1,)), "less than"),
         (lambda: wg.randint(0, 3), "needs a size"),

@@ -136,7 +136,8 @@ def _euclid(a: Tensor, b: Tensor) -> Tensor:
     return a.abs()
 
 
-GCD = Composite("gcd", _euclid, infer=pointwise((Kind.INTEGER,)))
+# Not marked as elementwise, or the CPU's backend would replace the kernel below.
+GCD = Composite("gcd", _euclid, infer=pointwise((Kind.INTEGER,)).func)
 
 
 @GCD.kernel("cpu")

@@ -22,6 +22,7 @@ __all__ = [
     "is_floating_point",
     "is_nonzero",
     "is_same_size",
+    "is_signed",
     "numel",
     "set_default_dtype",
 ]
@@ -112,9 +113,9 @@ def is_same_size(input: Tensor, other: Tensor) -> bool:
 
 
 @register_method("is_signed")
-def _is_signed(self: Tensor) -> bool:
+def is_signed(input: Tensor) -> bool:
     """Whether the dtype holds negative numbers."""
-    return self.dtype.is_signed
+    return input.dtype.is_signed
 
 
 @register_method("is_contiguous")

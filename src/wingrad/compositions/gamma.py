@@ -62,7 +62,7 @@ def _derivative_of_cotangent(x: Tensor, n: int) -> Tensor:
         series = series.deriv() * Polynomial([-math.pi, 0, -math.pi])
     near = x - x.round()
     cotangent = ((0.5 - near.abs()) * math.pi).sin() / (near * math.pi).sin()
-    return polynomial(cotangent, series.coef.tolist())
+    return polynomial(cotangent, series.coef.real.tolist())
 
 
 def _polygamma(x: Tensor, *, n: int) -> Tensor:
@@ -74,7 +74,7 @@ def _polygamma(x: Tensor, *, n: int) -> Tensor:
     return where(x < 0, left, right)
 
 
-LGAMMA = special_op("lgamma", _lgamma, lambda x, y: digamma(x), float64)
+LGAMMA = special_op("lgamma", _lgamma, lambda x, y: polygamma(0, x), float64)
 POLYGAMMA = special_op("polygamma", _polygamma, lambda x, y, n: polygamma(n + 1, x), float64)
 
 

@@ -4,10 +4,12 @@ from wingrad.compositions import (  # noqa: F401  # they give Tensor the methods
     aliases,
     arithmetic,
     bessel,
+    constructors,
     error_functions,
     gamma,
     logarithms,
     moments,
+    products,
 )
 from wingrad.core.methods.arithmetic import Operand
 from wingrad.core.tensor import Tensor
@@ -17,6 +19,7 @@ __all__ = [
     "abs_",
     "acos_",
     "acosh_",
+    "addmv_",
     "arccos_",
     "arccosh_",
     "arcsin_",
@@ -35,6 +38,7 @@ __all__ = [
     "cos_",
     "cosh_",
     "deg2rad_",
+    "detach_",
     "erf_",
     "erfc_",
     "exp2_",
@@ -47,6 +51,7 @@ __all__ = [
     "frac_",
     "gcd_",
     "i0_",
+    "index_put_",
     "lcm_",
     "ldexp_",
     "log1p_",
@@ -96,6 +101,7 @@ def fill(input: Tensor, value: Operand) -> Tensor:
 abs_ = Tensor.abs_
 acos_ = Tensor.acos_
 acosh_ = Tensor.acosh_
+addmv_ = Tensor.addmv_
 arccos_ = Tensor.arccos_
 arccosh_ = Tensor.arccosh_
 arcsin_ = Tensor.arcsin_
@@ -114,6 +120,7 @@ clip_ = Tensor.clip_
 cos_ = Tensor.cos_
 cosh_ = Tensor.cosh_
 deg2rad_ = Tensor.deg2rad_
+detach_ = Tensor.detach_
 erf_ = Tensor.erf_
 erfc_ = Tensor.erfc_
 exp2_ = Tensor.exp2_
@@ -125,6 +132,7 @@ floor_ = Tensor.floor_
 frac_ = Tensor.frac_
 gcd_ = Tensor.gcd_
 i0_ = Tensor.i0_
+index_put_ = Tensor.index_put_
 lcm_ = Tensor.lcm_
 ldexp_ = Tensor.ldexp_
 log10_ = Tensor.log10_

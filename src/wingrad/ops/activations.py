@@ -195,6 +195,13 @@ def mish(input: Tensor) -> Tensor:
     return input * tanh(-logsigmoid(-as_float(input)))
 
 
+@register_method("hardshrink")
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """0 where `|x| <= lambd`, and `x` elsewhere."""
+    return input.masked_fill(require_tensor(input, "hardshrink").abs() <= lambd, 0)
+
+
+@register_method("prelu")
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with one slope for all channels, or one for each."""
     channels = input.shape[1] if input.ndim > 1 else 1

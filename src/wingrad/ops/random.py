@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from math import isfinite, prod
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from wingrad.core.device import Device, as_device
 from wingrad.core.dispatch import apply
 from wingrad.core.dtype import DType, Kind, as_dtype, bool_, float32, int64
+from wingrad.core.formats import MemoryFormat
 from wingrad.core.op import Array, Op
 from wingrad.core.spec import Shape, Spec, broadcast_shapes, require_float
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
 from wingrad.ops.cast import moved
-from wingrad.ops.creation import graph_of, laid_out_like
+from wingrad.ops.creation import Hints, graph_of, laid_out_like, require_hints
 from wingrad.ops.generator import Generator, default_generator, manual_seed
 from wingrad.ops.sizes import Sizes, as_size, as_sizes, below, require_sizes
 
@@ -36,7 +37,7 @@ __all__ = [
 ]
 
 
-class Options(TypedDict, total=False):
+class Options(Hints, total=False):
     """The keyword arguments of the functions that make a random tensor."""
 
     generator: Generator | None
@@ -196,6 +197,7 @@ def _key(generator: Generator | None, device: Device) -> Tensor:
 def _draw(op: Op, shape: Shape, default: DType, options: Options, **attrs: Any) -> Tensor:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise ArgumentError(f"random tensors do not support the arguments {sorted(unknown)}")
+    require_hints(options.get("layout"))
     dtype, device = as_dtype(options.get("dtype") or default), as_device(options.get("device"))
     key = _key(options.get("generator"), device)
     result = apply(op, key, shape=shape, dtype=dtype, device=device, **attrs)
@@ -244,24 +246,35 @@ def randperm(n: int, **options: Unpack[Options]) -> Tensor:
     return _draw(PERMUTATION, (as_size(n),), int64, options)
 
 
-def rand_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
+def rand_like(
+    input: Tensor, *, memory_format: MemoryFormat | None = None, **options: Unpack[Options]
+) -> Tensor:
     """`rand` with the shape, dtype and device of `input`."""
     with graph_of(input):
-        return laid_out_like(input, rand(input.shape, **_like(input, options)))
+        return laid_out_like(input, rand(input.shape, **_like(input, options)), memory_format)
 
 
-def randn_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
+def randn_like(
+    input: Tensor, *, memory_format: MemoryFormat | None = None, **options: Unpack[Options]
+) -> Tensor:
     """`randn` with the shape, dtype and device of `input`."""
     with graph_of(input):
-        return laid_out_like(input, randn(input.shape, **_like(input, options)))
+        return laid_out_like(input, randn(input.shape, **_like(input, options)), memory_format)
 
 
 def randint_like(
-    input: Tensor, low: int | None = None, high: int | None = None, **options: Unpack[Options]
+    input: Tensor,
+    low: int | None = None,
+    high: int | None = None,
+    *,
+    memory_format: MemoryFormat | None = None,
+    **options: Unpack[Options],
 ) -> Tensor:
     """`randint` with the shape, dtype and device of `input`."""
     with graph_of(input):
-        return laid_out_like(input, randint(low, high, input.shape, **_like(input, options)))
+        return laid_out_like(
+            input, randint(low, high, input.shape, **_like(input, options)), memory_format
+        )
 
 
 def normal(

@@ -99,9 +99,7 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
     return deliver(input, input.masked_fill(input <= threshold, value), inplace)
 
 
-def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
-    """0 where `|x| <= lambd`, and `x` elsewhere."""
-    return input.masked_fill(require_tensor(input, "hardshrink").abs() <= lambd, 0)
+hardshrink = activations.hardshrink
 
 
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
