@@ -10,7 +10,7 @@ from wingrad.core.device import DeviceLike
 from wingrad.core.mode import mode, no_grad, with_updates
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
-from wingrad.nn.layers.normalization import _BatchNorm
+from wingrad.nn.layers.batch_norm import _BatchNorm
 from wingrad.nn.module import Module
 from wingrad.ops.creation import tensor
 from wingrad.optim.lr_scheduler.base import LRScheduler, curve_named, groups_of, per_group
