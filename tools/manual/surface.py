@@ -15,6 +15,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, Literal
 
+from wingrad.core import keywords
+
 Kind = Literal["module", "class", "function", "method", "property", "data"]
 TENSOR = "wingrad.Tensor"
 
@@ -31,6 +33,11 @@ class Name:
     original: Name | None = None  # of an alias
     is_override: bool = False
     takes_self: bool = False
+
+    def __post_init__(self) -> None:
+        # A function and its method get `out=` and `axis=` from two wrappers, but are one thing.
+        while getattr(self.value, "__globals__", None) is vars(keywords):
+            self.value = self.value.__wrapped__
 
     @property
     def last(self) -> str:
