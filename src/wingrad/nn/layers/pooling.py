@@ -212,6 +212,7 @@ class MaxUnpool3d(_MaxUnpoolNd):
 
 class _FractionalMaxPoolNd(Wrapper):
     _shown = ("kernel_size", "output_size", "output_ratio", "return_indices")
+    _rank: int
 
     def __init__(
         self,
@@ -221,7 +222,9 @@ class _FractionalMaxPoolNd(Wrapper):
         return_indices: bool = False,
         _random_samples: Tensor | None = None,
     ) -> None:
-        super().__init__(kernel_size, output_size, output_ratio, return_indices)
+        given = kernel_size, output_size, output_ratio
+        spread = (x if isinstance(x, Sequence | None) else (x,) * self._rank for x in given)
+        super().__init__(*spread, return_indices)
         self.register_buffer("_random_samples", _random_samples)
 
     def _settings(self) -> dict[str, Any]:
@@ -232,9 +235,11 @@ class FractionalMaxPool2d(_FractionalMaxPoolNd):
     """Shrinks (N, C, H, W) by any ratio, with the maxima of windows at random steps."""
 
     _function = staticmethod(F.fractional_max_pool2d)
+    _rank = 2
 
 
 class FractionalMaxPool3d(_FractionalMaxPoolNd):
     """Shrinks (N, C, D, H, W) by any ratio, with the maxima of windows at random steps."""
 
     _function = staticmethod(F.fractional_max_pool3d)
+    _rank = 3
