@@ -66,6 +66,8 @@ def _converted(value):
         return str(value)
     if isinstance(value, torch.Generator):
         return wg.Generator()
+    if isinstance(value, torch.nn.PairwiseDistance):
+        return wg.nn.PairwiseDistance(value.norm, value.eps, value.keepdim)
     if isinstance(value, torch.nn.Module):
         raise InexpressibleError("an argument is a PyTorch module")
     return rebound(value, wg) if is_test_function(value) else value

@@ -104,6 +104,16 @@ def loading(strategy, workers):
     return {"samples": wg.cat(shards), "loaded": wg.tensor(loaded)}
 
 
+def converted(strategy):
+    """A `SyncBatchNorm` shares its statistics under a strategy that is not asked to."""
+    strategy = wg.distribute.MirroredStrategy()
+    model, _, loader = parts(strategy, "float64")
+    model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
+    optimizer = optim.SGD(model.parameters(), 0.01)
+    wg.Trainer(model, optimizer, F.cross_entropy, strategy=strategy).fit(loader, verbose=False)
+    return model.state_dict()
+
+
 def branching(strategy):
     """Each sample picks its own layer, so the ranks use different weights."""
     wg.manual_seed(0)
@@ -274,6 +284,7 @@ WORKLOADS = {
     "weightless, eager": partial(weightless, traced=False),
     "weightless, traced": partial(weightless, traced=True),
     "branching": branching,
+    "converted": converted,
     "three samples": three_samples,
 }
 ON_A_GPU = {

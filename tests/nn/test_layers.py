@@ -1,5 +1,7 @@
 """Every layer against PyTorch's: values, gradients and state, in training and outside it."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -108,6 +110,20 @@ LAYERS = [
     layer("AdaptiveAvgPool3d", VOLUMES, (2, None, 1)),
     layer("AdaptiveMaxPool3d", VOLUMES, 3),
     layer("ConstantPad3d", VOLUMES, 1, -1.0),
+    *(layer(name, IMAGES) for name in ("Softsign", "Softmax2d", "Tanhshrink", "GLU")),
+    *(layer(name, IMAGES, 2) for name in ("Hardshrink", "Softshrink", "Softmin", "ChannelShuffle")),
+    *(layer(f"{kind}AlphaDropout", IMAGES, 1.0) for kind in ("", "Feature")),
+    *(layer(f"Upsampling{mode}2d", IMAGES, scale_factor=2) for mode in ("Nearest", "Bilinear")),
+    layer("Threshold", IMAGES, 0.5, -2.0),
+    layer("RReLU", IMAGES, 0.25, 0.25),
+    layer("LocalResponseNorm", IMAGES, 2, 0.5),
+    layer("LPPool1d", SEQUENCES, 2, 4, 3, True),
+    layer("LPPool2d", IMAGES, 4, (2, 3)),
+    layer("LPPool3d", VOLUMES, 2, 2, 1),
+    layer("PixelUnshuffle", (2, 3, 4, 6), 2),
+    layer("Unfold", IMAGES, (2, 3), (2, 1), (1, 2), (1, 2)),
+    layer("Fold", (2, 8, 12), (4, 5), 2),
+    layer("SyncBatchNorm", IMAGES, 4),
 ]
 
 
@@ -141,7 +157,11 @@ def test_the_table_has_every_layer():
     # Layers for sequences have several inputs, and tests of their own.
     others |= {"GRU", "GRUCell", "LSTM", "LSTMCell", "RNN", "RNNCell", "MultiheadAttention"}
     others |= {"TransformerEncoder", "TransformerEncoderLayer"}
-    layers = {name for name in nn.__all__ if name[0].isupper() and not name.endswith("Loss")}
+    others |= {"Transformer", "TransformerDecoder", "TransformerDecoderLayer"}
+    others |= {"Bilinear", "CosineSimilarity", "EmbeddingBag", "PairwiseDistance"}
+    others |= {"Buffer", "DataParallel", "ParameterDict", "RNNBase", "RNNCellBase"}
+    layers = {name for name in nn.__all__ if name[0].isupper()}
+    layers = {name for name in layers if not re.search("Loss$|^Lazy|^Fractional|Unpool", name)}
     assert layers - others - {"Sequential"} == {case.values[0] for case in LAYERS}
 
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 from itertools import accumulate
 
 from wingrad.compositions.arranging import atleast_2d, require_dimensions, unpacked
-from wingrad.compositions.grids import count_beside
 from wingrad.core.dim import deferred, differ
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ShapeError
-from wingrad.ops.creation import zeros
+from wingrad.ops.creation import count_beside, zeros
 from wingrad.ops.joining import cat
 from wingrad.ops.padding import pad
 from wingrad.ops.sizes import as_size

@@ -17,7 +17,7 @@ from wingrad.core.dispatch import apply
 from wingrad.core.dtype import DType, Kind, int64
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
-from wingrad.ops.creation import arange, graph_of
+from wingrad.ops.creation import arange, count_beside
 from wingrad.ops.joining import stack
 from wingrad.ops.sizes import Sizes, as_size, as_sizes, require_sizes
 from wingrad.ops.taking import NONZERO
@@ -30,12 +30,6 @@ __all__ = [
     "triu_indices",
     "unravel_index",
 ]
-
-
-def count_beside(tensor: Tensor, count: int) -> Tensor:
-    """`arange(count)`, on the device of `tensor` and in its graph."""
-    with graph_of(tensor):
-        return arange(count, device=tensor.device)
 
 
 def meshgrid(

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from wingrad.compositions.grids import count_beside
 from wingrad.compositions.logarithms import logaddexp
 from wingrad.core.composite import Composite
 from wingrad.core.dim import known
@@ -21,6 +20,7 @@ from wingrad.core.methods.arithmetic import Extremum
 from wingrad.core.op import Array, Call, Gradients, Kernel
 from wingrad.core.spec import Shape, Spec, canonical_axis
 from wingrad.core.tensor import Tensor, register_method
+from wingrad.ops.creation import count_beside
 from wingrad.ops.elementwise import where
 from wingrad.ops.pointwise import FLOATING, pointwise
 from wingrad.ops.promotion import require_tensor

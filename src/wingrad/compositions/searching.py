@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from wingrad.compositions.arranging import require_dimensions
-from wingrad.compositions.grids import count_beside, unravel_index
+from wingrad.compositions.grids import unravel_index
 from wingrad.core.dim import differ, known
 from wingrad.core.dtype import bool_, int32, int64
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ArgumentError, ShapeError
+from wingrad.ops.creation import count_beside
 from wingrad.ops.joining import cat, stack
 from wingrad.ops.padding import pad
 from wingrad.ops.promotion import Promotion, promote

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from wingrad.compositions.complex_tensor import ComplexTensor, as_complex
-from wingrad.compositions.grids import count_beside
 from wingrad.core.complexes import form
 from wingrad.core.dim import deferred, differ
 from wingrad.core.dispatch import apply
@@ -13,6 +12,7 @@ from wingrad.core.mode import Symbol
 from wingrad.core.spec import require_float
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
+from wingrad.ops.creation import count_beside
 from wingrad.ops.fourier import FOURIER
 from wingrad.ops.padding import pad
 from wingrad.ops.pairs import REAL_FOURIER, REAL_INVERSE

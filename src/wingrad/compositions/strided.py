@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from wingrad.compositions.grids import count_beside
 from wingrad.core.dispatch import apply
 from wingrad.core.spec import canonical_axis
 from wingrad.core.strides import canonical, spelt_out, typical
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.core.views import path, tie
 from wingrad.errors import ArgumentError, ShapeError
+from wingrad.ops.creation import count_beside
 from wingrad.ops.sizes import as_size, as_sizes, below, replaced, require_sizes
 from wingrad.ops.slicing import SLICE
 from wingrad.ops.taking import TAKE, Lookup

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wingrad.compositions.grids import count_beside
 from wingrad.compositions.searching import diff, searchsorted
 from wingrad.core.dim import differ
 from wingrad.core.dtype import Kind, float32, float64, int64
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from wingrad.ops.counting import read_sizes
+from wingrad.ops.creation import count_beside
 from wingrad.ops.joining import cat
 from wingrad.ops.padding import pad
 from wingrad.ops.sizes import as_size, below, existing_axis

@@ -33,6 +33,7 @@ from wingrad.nn.layers.activation import (
     Tanhshrink,
     Threshold,
 )
+from wingrad.nn.layers.adaptive import AdaptiveLogSoftmaxWithLoss
 from wingrad.nn.layers.attention import MultiheadAttention
 from wingrad.nn.layers.batch_norm import (
     BatchNorm1d,
@@ -173,6 +174,7 @@ __all__ = [
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
     "AdaptiveAvgPool3d",
+    "AdaptiveLogSoftmaxWithLoss",
     "AdaptiveMaxPool1d",
     "AdaptiveMaxPool2d",
     "AdaptiveMaxPool3d",

@@ -115,8 +115,8 @@ HARDSWISH, HARDSWISH_GRAD = _activation(
     "hardswish", widened(lambda x: x * np.clip(x + 3, 0, 6) / 6), _hardswish_chain
 )
 
-sigmoid = unary_function(SIGMOID)
-tanh = unary_function(TANH)
+sigmoid = unary_function(SIGMOID, doc="`1 / (1 + exp(-x))`, which goes from 0 to 1.")
+tanh = unary_function(TANH, doc="The hyperbolic tangent, which goes from -1 to 1.")
 
 
 @register_method("relu")
@@ -143,6 +143,8 @@ def silu(input: Tensor) -> Tensor:
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
     if min_val > max_val:
         raise ArgumentError(f"min_val={min_val} cannot exceed max_val={max_val}")
+    if require_tensor(input, "hardtanh").dtype.kind is Kind.INTEGER:
+        return input.clamp(int(min_val), int(max_val))
     return apply(HARDTANH, input, min_val=float(min_val), max_val=float(max_val))
 
 
@@ -151,7 +153,7 @@ def relu6(input: Tensor) -> Tensor:
 
 
 def hardsigmoid(input: Tensor) -> Tensor:
-    return (hardtanh(input, -3, 3) + 3) / 6
+    return (apply(HARDTANH, input, min_val=-3.0, max_val=3.0) + 3) / 6
 
 
 def hardswish(input: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from wingrad.core.composite import Composite
 from wingrad.core.dispatch import apply
 from wingrad.core.op import Call, Gradients
 from wingrad.core.tensor import Tensor
-from wingrad.ops.creation import arange, graph_of
+from wingrad.ops.creation import count_beside
 from wingrad.ops.joining import cat, stack
 from wingrad.ops.padding import pad
 
@@ -42,8 +42,7 @@ ALIGNMENT_SWEEP.stays_whole = True
 
 def _backwards(lengths: Tensor, size: int) -> Tensor:
     """For each sample, `length - 1` down to 0, and then negative numbers: (N, size)."""
-    with graph_of(lengths):
-        return lengths.unsqueeze(1) - 1 - arange(size, device=lengths.device)
+    return lengths.unsqueeze(1) - 1 - count_beside(lengths, size)
 
 
 def _likelihood(scores: Tensor, skips: Tensor, steps: Tensor, states: Tensor) -> Tensor:

@@ -354,6 +354,12 @@ def arange(
     )
 
 
+def count_beside(tensor: Tensor, count: int) -> Tensor:
+    """`arange(count)`, on the device of `tensor` and in its graph."""
+    with graph_of(tensor):
+        return arange(count, device=tensor.device)
+
+
 def _whole(bound: Any) -> Any:
     """A range of integers drops the fractions of its bounds, and not those of its values."""
     return int(bound) if isinstance(bound, float) and math.isfinite(bound) else bound

@@ -57,7 +57,7 @@ def _inside(position: Tensor, size: int, padding_mode: str, align_corners: bool)
         return position
     start, span = (0.0, size - 1) if align_corners else (-0.5, size)
     if padding_mode == "reflection" and span != 0:
-        position = start + span - ((position - start) % (2 * span) - span).abs()
+        position = span - ((position - start) % (2 * span) - span).abs() + start
     # As in PyTorch, a point on the edge counts as outside, and so has no gradient.
     return where(position <= 0, 0, where(position >= size - 1, size - 1, position))
 

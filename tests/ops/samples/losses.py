@@ -1,5 +1,5 @@
 import numpy as np
-from ops.samples import Sample, uniform
+from ops.samples import Sample, normal, uniform
 
 import wingrad as wg
 
@@ -12,7 +12,13 @@ def binary_with_fixed_target(m, p, target):
     return binary(m, p, target.to(p.dtype))
 
 
+def ctc(m, x, *targets_and_lengths):
+    log_probs = x.transpose(0, 1).log_softmax(2)
+    return m.nn.functional.ctc_loss(log_probs, *targets_and_lengths, reduction="none")
+
+
 SAMPLES = [
+    Sample("ctc", ctc, normal(2, 4, 3), [[1, 1], [2, 0]], [4, 3], [2, 1], symbolic=range(4)),
     Sample("binary", binary, uniform(0.1, 0.9, 3, 4), uniform(0, 1, 3, 4)),
     Sample("binary_scalar", binary, 0.3, 0.8),
     Sample("binary_empty", binary, uniform(0, 1, 0, 2), uniform(0, 1, 0, 2)),

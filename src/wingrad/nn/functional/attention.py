@@ -136,7 +136,9 @@ def extra_keys(
 ) -> list[tuple[Tensor, Tensor]]:
     """The learnt key and the key of zeros, each with its value. No mask hides them."""
     *batch, heads, _, width = queries.shape
-    pairs = [] if bias_k is None or bias_v is None else [(bias_k[0], bias_v[0])]
+    pairs = (
+        [] if bias_k is None or bias_v is None else [(bias_k.reshape(1, -1), bias_v.reshape(1, -1))]
+    )
     if add_zero_attn:
         pairs.append((zeros := queries.new_zeros(1, heads * width), zeros))
     shape = (*batch, heads, 1, width)

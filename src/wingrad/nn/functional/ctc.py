@@ -10,9 +10,10 @@ from wingrad.core.dtype import float32, int64, promote_types
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from wingrad.nn.functional.averaging import reduced
-from wingrad.nn.functional.support import alike, count_to, refuse_any, with_gradient_of
+from wingrad.nn.functional.support import alike, refuse_any, with_gradient_of
 from wingrad.ops.alignment import ALIGNMENT, IMPOSSIBLE
 from wingrad.ops.counting import read_sizes
+from wingrad.ops.creation import count_beside
 from wingrad.ops.joining import stack
 from wingrad.ops.padding import pad
 from wingrad.ops.promotion import require_tensor
@@ -61,7 +62,7 @@ def ctc_loss(
     losses = -apply(ALIGNMENT, scores.clamp(min=IMPOSSIBLE), skips, steps, 2 * sizes + 1)
     if losses.requires_grad:
         # PyTorch's gradient has this term too, which `log_softmax` then takes out again.
-        is_read = count_to(shape[0], x).unsqueeze(1) < steps
+        is_read = count_beside(x, shape[0]).unsqueeze(1) < steps
         mass = x.where(is_read.unsqueeze(2), -inf).exp().sum((0, 2))
         losses = with_gradient_of(losses, losses + mass)
     losses = losses.masked_fill(losses > -IMPOSSIBLE / 2, 0 if zero_infinity else inf)
@@ -85,10 +86,10 @@ def _labels(targets: Tensor, sizes: Tensor, blank: int) -> Tensor:
         total = targets.shape[0]
         refuse_any(sizes.sum() > total, f"ctc_loss: target_lengths exceed the {total} targets")
         (longest,) = read_sizes(sizes.max())
-        places = (sizes.cumsum(0) - sizes).unsqueeze(1) + count_to(longest, sizes)
+        places = (sizes.cumsum(0) - sizes).unsqueeze(1) + count_beside(sizes, longest)
         targets = targets[places.clamp(max=total - 1)]
     elif targets.ndim != 2 or not alike(targets.shape[:1], sizes.shape):
         raise ShapeError(f"ctc_loss takes targets ({len(sizes)}, S) or a vector: {targets._spec}")
     width = targets.shape[1]
     refuse_any(sizes > width, f"ctc_loss: target_lengths cannot exceed the {width} columns")
-    return targets.where(count_to(width, sizes) < sizes.unsqueeze(1), blank)
+    return targets.where(count_beside(sizes, width) < sizes.unsqueeze(1), blank)

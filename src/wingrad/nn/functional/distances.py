@@ -10,7 +10,7 @@ from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
 from wingrad.nn.functional.averaging import chosen_reduction, reduced
 from wingrad.nn.functional.normalization import normalize
-from wingrad.nn.functional.support import count_to
+from wingrad.ops.creation import count_beside
 from wingrad.ops.promotion import require_tensor
 
 
@@ -30,16 +30,18 @@ def pairwise_distance(
 
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """The `p`-norm distance of each two rows, in the order (0, 1), (0, 2), ..., (1, 2), ..."""
+    from wingrad.compositions import cdist  # which `import wingrad.nn` need not wait for
+
     if require_tensor(input, "pdist").ndim != 2:
         raise ShapeError(f"pdist takes a matrix (points, features), not {input._spec}")
     if p < 0:
         raise ArgumentError(f"pdist: p must not be negative, and is {p}")
     points = input.shape[0]
-    pairs, rows = points * (points - 1) // 2, count_to(points, input)
+    pairs, rows = points * (points - 1) // 2, count_beside(input, points)
     first = rows.repeat_interleave(points - 1 - rows, output_size=pairs)
     earlier = first * (2 * points - 1 - first) // 2  # the pairs of the rows before `first`
-    second = count_to(pairs, input) - earlier + first + 1
-    return (input.index_select(0, first) - input.index_select(0, second)).norm(p, 1)
+    second = count_beside(input, pairs) - earlier + first + 1
+    return cdist(input, input, p).flatten().index_select(0, first * points + second)
 
 
 def cosine_embedding_loss(

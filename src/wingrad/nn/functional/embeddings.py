@@ -8,7 +8,8 @@ from wingrad.core.dtype import Kind
 from wingrad.core.mode import no_grad, with_updates
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError, IndexingError, ShapeError
-from wingrad.nn.functional.support import alike, count_to, refuse_any, with_gradient_of
+from wingrad.nn.functional.support import alike, refuse_any, with_gradient_of
+from wingrad.ops.creation import count_beside
 from wingrad.ops.joining import cat
 from wingrad.ops.promotion import require_tensor
 
@@ -118,7 +119,7 @@ def _bag_of_each(input: Tensor, offsets: Tensor | None, has_end: bool) -> tuple[
     """The bag that each index is in, and how many bags there are."""
     if input.ndim == 2 and offsets is None:
         bags = input.shape[0]
-        return count_to(bags, input).unsqueeze(1).expand(input.shape).flatten(), bags
+        return count_beside(input, bags).unsqueeze(1).expand(input.shape).flatten(), bags
     if input.ndim != 1 or offsets is None or require_tensor(offsets, "offsets").ndim != 1:
         raise ShapeError(
             f"embedding_bag of {input._spec}: pass either a matrix of indices and no offsets, or "
@@ -139,6 +140,6 @@ def _largest(rows: Tensor, bag: Tensor, bags: int) -> Tensor:
     spread = bag.unsqueeze(1).expand(total, width)
     tops = values.new_full((bags, width), -inf).scatter_reduce(0, spread, values, "amax")
     is_top = (values == tops.index_select(0, bag)) | values.isnan()
-    places = count_to(total, rows).unsqueeze(1).where(is_top, total)
+    places = count_beside(rows, total).unsqueeze(1).where(is_top, total)
     firsts = places.new_full((bags, width), total).scatter_reduce(0, spread, places, "amin")
     return cat([rows, rows.new_zeros(1, width)]).gather(0, firsts)

@@ -8,8 +8,9 @@ from wingrad.core.dtype import Kind
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from wingrad.nn.functional.averaging import chosen_reduction, reduced
-from wingrad.nn.functional.support import alike, count_to, refuse_any, with_gradient_of
+from wingrad.nn.functional.support import alike, refuse_any, with_gradient_of
 from wingrad.ops.activations import logsigmoid
+from wingrad.ops.creation import count_beside
 from wingrad.ops.promotion import require_tensor
 
 
@@ -63,7 +64,7 @@ def multi_margin_loss(
         raise ShapeError(f"{call}: the weight needs one value for each class, not {weight.shape}")
     labels = target.long().reshape(samples, 1)
     shortfalls = (margin - _scores_of(call, scores, labels) + scores).relu() ** p
-    losses = shortfalls.where(count_to(classes, scores) != labels, 0.0).mean(1)
+    losses = shortfalls.where(count_beside(scores, classes) != labels, 0.0).mean(1)
     losses = losses if weight is None else losses * weight[labels[:, 0]]
     return reduced(losses.reshape(target.shape), chosen_reduction(size_average, reduce, reduction))
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, IndexingError, ShapeError
-from wingrad.nn.functional.support import alike, count_to, with_gradient_of
+from wingrad.nn.functional.support import alike, with_gradient_of
 from wingrad.ops import pooling
-from wingrad.ops.creation import graph_of
+from wingrad.ops.creation import count_beside, graph_of
 from wingrad.ops.promotion import require_tensor
 from wingrad.ops.random import rand
 from wingrad.ops.sizes import Sizes, as_sizes, below, size_per_axis
@@ -130,9 +130,12 @@ def _fractional_max_pool(rank: int) -> Callable[..., Any]:
         if _random_samples is None:
             with graph_of(input):
                 _random_samples = rand(*planes, rank, dtype=input.dtype, device=input.device)
-        phases = _random_samples.detach().reshape(*planes, rank)
+        phases = _random_samples.detach()
+        phases = phases[0] if phases.ndim > len(planes) + 1 else phases  # for an input without N
+        if not alike(phases.shape, (*planes, rank)):
+            raise ShapeError(f"{name}: _random_samples must be {(*planes, rank)}: {phases.shape}")
         phases = phases.flip(-1) if rank == 2 else phases  # PyTorch's order of the axes
-        corners = count_to(1, input)
+        corners = count_beside(input, 1)
         for axis, (size, width, count) in enumerate(zip(sizes, kernel, counts, strict=True)):
             if below(count, 1) or below(size, count + width - 1):
                 raise ShapeError(f"{name}: {counts} windows of {kernel} do not fit into {sizes}")
@@ -150,7 +153,7 @@ def _fractional_max_pool(rank: int) -> Callable[..., Any]:
 
 
 def _fractional_starts(phase: Tensor, last: int, count: int) -> Tensor:
-    steps, step = count_to(count, phase), last / max(count - 1, 1)
+    steps, step = count_beside(phase, count), last / max(count - 1, 1)
     starts = ((steps + phase) * step).long() - (phase * step).long()
     return starts.where(steps < count - 1, last)
 

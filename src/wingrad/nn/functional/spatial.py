@@ -10,8 +10,9 @@ from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
 from wingrad.nn.functional.convolution import Sizes, per_axis
-from wingrad.nn.functional.support import alike, count_to
+from wingrad.nn.functional.support import alike
 from wingrad.ops import sampling
+from wingrad.ops.creation import count_beside
 from wingrad.ops.padding import pad
 from wingrad.ops.promotion import require_tensor
 from wingrad.ops.resize import interpolate
@@ -71,12 +72,12 @@ def _window(kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes) -> Wi
 
 def _places(window: Window, size: Shape, beside: Tensor) -> Tensor:
     """For each tap and then each patch, a pixel in a flat image. All padding is one more pixel."""
-    places = count_to(1, beside)
+    places = count_beside(beside, 1)
     is_outside = places < 0
     for axis, count in enumerate(output_shape(window, size)):
         later = (1,) * (window.rank - 1 - axis)
-        taps = count_to(window.kernel[axis], beside) * window.dilation[axis]
-        starts = count_to(count, beside) * window.stride[axis] - window.padding[axis][0]
+        taps = count_beside(beside, window.kernel[axis]) * window.dilation[axis]
+        starts = count_beside(beside, count) * window.stride[axis] - window.padding[axis][0]
         at = taps.reshape(-1, *later, *[1] * window.rank) + starts.reshape(count, *later)
         places, is_outside = places * size[axis] + at, is_outside | (at < 0) | (at >= size[axis])
     return places.where(~is_outside, prod(size)).flatten()
@@ -132,7 +133,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
     *slopes, grid = theta.reshape(shape[0], *[1] * rank, rank, rank + 1).unbind(-1)
     for axis, (slope, length) in enumerate(zip(slopes, reversed(shape[2:]), strict=True)):
         span = deferred(max, length - 1, 1) if align_corners else length
-        line = (count_to(length, theta) * 2 + (1 - length)).to(theta.dtype) / span
+        line = (count_beside(theta, length) * 2 + (1 - length)).to(theta.dtype) / span
         grid = grid + slope * line.reshape(length, *[1] * (axis + 1))
     return grid
 

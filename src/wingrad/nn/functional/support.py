@@ -7,18 +7,11 @@ from wingrad.core.mode import Symbol
 from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError
-from wingrad.ops.creation import arange, graph_of
 
 
 def alike(first: Shape, second: Shape) -> bool:
     """Whether two shapes may be equal."""
     return len(first) == len(second) and not any(map(differ, first, second))
-
-
-def count_to(size: int, beside: Tensor) -> Tensor:
-    """`arange(size)` on the device, and in the graph, of `beside`."""
-    with graph_of(beside):
-        return arange(size, device=beside.device)
 
 
 def refuse_any(faults: Tensor, message: str) -> None:

@@ -48,6 +48,8 @@ class _Lazy(Module):
             if input.ndim < -(axis := self._axis_of_features(input)):
                 raise ShapeError(f"{name} of {input._spec}: the input has too few dimensions")
             self._take_size(input.shape[axis])
+        if self.cls_to_become is not None:
+            self.__class__ = self.cls_to_become  # type: ignore[assignment]
         return Module.__call__(self, *args, **kwargs)
 
     def _axis_of_features(self, input: Tensor) -> int:
@@ -69,13 +71,10 @@ class _Lazy(Module):
                 tensor.data = tensor.new_zeros(shape)
         setattr(self, self._size_name, size)
         self.reset_parameters()
-        if self.cls_to_become is not None:
-            self.__class__ = self.cls_to_become  # type: ignore[assignment]
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
     ) -> None:
-        load = super()._load_from_state_dict
         for name, own in self._own_state().items():
             given = state_dict.get(prefix + name)
             if (
@@ -85,7 +84,7 @@ class _Lazy(Module):
                 and given.numel()
             ):
                 self._take_size(given.shape[own.shape.index(0)] * self._features_per_entry())
-        load(state_dict, prefix, *args, **kwargs)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
 class LazyLinear(_Lazy, Linear):

@@ -5,7 +5,7 @@ from types import ModuleType
 from typing import Any
 
 from wingrad import nn
-from wingrad.nn import containers, module
+from wingrad.nn import containers, module, state
 from wingrad.nn.layers import (
     activation,
     batch_norm,
@@ -58,3 +58,4 @@ def _alias(name: str, home: ModuleType) -> ModuleType:
 
 
 globals().update(_layers() | {name: _alias(name, home) for name, home in _HOMES.items()})
+vars(sys.modules[f"{__name__}.module"])["_IncompatibleKeys"] = state.IncompatibleKeys
