@@ -1,11 +1,13 @@
 """Input pipelines: from files to tensors."""
 
 from wingrad.data import transforms
-from wingrad.data.collate import default_collate
+from wingrad.data.collate import default_collate, default_convert
 from wingrad.data.datasets import (
+    ChainDataset,
     ConcatDataset,
     Dataset,
     IterableDataset,
+    StackDataset,
     Subset,
     TensorDataset,
     random_split,
@@ -29,6 +31,7 @@ __all__ = [
     "KMNIST",
     "MNIST",
     "BatchSampler",
+    "ChainDataset",
     "ConcatDataset",
     "DataLoader",
     "Dataset",
@@ -39,12 +42,14 @@ __all__ = [
     "RandomSampler",
     "Sampler",
     "SequentialSampler",
+    "StackDataset",
     "Subset",
     "SubsetRandomSampler",
     "TensorDataset",
     "TextTable",
     "WeightedRandomSampler",
     "default_collate",
+    "default_convert",
     "get_worker_info",
     "random_split",
     "read_image",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from numbers import Integral
 from typing import Any, Generic, TypeVar
 
@@ -32,6 +32,9 @@ class IterableDataset(Dataset[T_co]):
 
     def __iter__(self) -> Iterator[T_co]:
         raise NotImplementedError(f"{type(self).__name__} must define __iter__")
+
+    def __add__(self, other: Dataset[T_co]) -> ChainDataset[T_co]:  # type: ignore[override]
+        return ChainDataset([self, other])
 
 
 def size_of(dataset: Any) -> int:
@@ -93,6 +96,41 @@ class ConcatDataset(Dataset[T_co]):
 
     def __len__(self) -> int:
         return self.cumulative_sizes[-1]
+
+
+class ChainDataset(IterableDataset[T_co]):
+    """One stream after another."""
+
+    def __init__(self, datasets: Iterable[Dataset[T_co]]) -> None:
+        self.datasets: list[Any] = list(datasets)
+        if not all(isinstance(each, IterableDataset) for each in self.datasets):
+            raise ArgumentError("ChainDataset takes IterableDatasets; for others use ConcatDataset")
+
+    def __iter__(self) -> Iterator[T_co]:
+        return chain.from_iterable(self.datasets)
+
+    def __len__(self) -> int:
+        return sum(map(size_of, self.datasets))
+
+
+class StackDataset(Dataset[Any]):
+    """Datasets side by side. Sample `i` holds that of each: in a tuple, or by name in a dict."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if bool(args) == bool(kwargs):
+            raise ArgumentError("StackDataset takes its datasets all by position, or all by name")
+        self.datasets = args or kwargs
+        if len(set(sizes := [size_of(each) for each in args or kwargs.values()])) > 1:
+            raise ShapeError(f"the datasets must be equally long, but have the lengths {sizes}")
+        self._length = sizes[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(self.datasets, dict):
+            return {name: dataset[index] for name, dataset in self.datasets.items()}
+        return tuple(dataset[index] for dataset in self.datasets)
+
+    def __len__(self) -> int:
+        return self._length
 
 
 class SplitIndices(list[int]):

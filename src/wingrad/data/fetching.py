@@ -14,7 +14,7 @@ from wingrad.data.datasets import Subset, TensorDataset
 from wingrad.data.randomness import keyed_streams, reseed
 from wingrad.data.samplers import in_batches
 from wingrad.data.tables import TextTable
-from wingrad.data.workers import get_worker_info
+from wingrad.data.workers import Key, get_worker_info
 from wingrad.ops.creation import tensor
 
 
@@ -32,7 +32,8 @@ class Task(NamedTuple):
 class IndexedFetcher:
     dataset: Any
     collate: Callable[[list[Any]], Any]
-    key: tuple[int, int]  # the seed and the epoch
+    is_batched: bool
+    key: Key
 
     def __call__(self, task: Task) -> Any:
         dataset, indices = self.dataset, task.indices
@@ -46,6 +47,9 @@ class IndexedFetcher:
         with keyed_streams():
             if getter in (TensorDataset.__getitem__, TextTable.__getitem__):  # they draw nothing
                 samples = [dataset[index] for index in indices]
+            elif self.is_batched and (read := getattr(type(dataset), "__getitems__", None)):
+                reseed(*self.key, "sample", task.position)
+                samples = read(dataset, indices)
             else:
                 samples = []
                 for position, index in enumerate(indices, task.position):
@@ -82,9 +86,9 @@ class StreamFetcher:
 
     dataset: Any
     collate: Callable[[list[Any]], Any]
-    key: tuple[int, int]
     batch_size: int
     drop_last: bool
+    key: Key
     _batches: Iterator[list[Any]] | None = None
 
     def __call__(self, _: None) -> Any:

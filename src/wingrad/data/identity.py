@@ -19,6 +19,7 @@ from wingrad.data.datasets import (
     IterableDataset,
     Split,
     SplitIndices,
+    StackDataset,
     Subset,
     TensorDataset,
 )
@@ -107,6 +108,9 @@ def _inner(dataset: Any) -> list[Any]:
         return [dataset.dataset]
     if isinstance(dataset, ConcatDataset):
         return dataset.datasets
+    if isinstance(dataset, StackDataset):
+        parts = dataset.datasets
+        return list(parts.values() if isinstance(parts, dict) else parts)
     return [each for each in getattr(dataset, "__dict__", {}).values() if isinstance(each, Dataset)]
 
 

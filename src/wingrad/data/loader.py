@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from itertools import count, islice, repeat
-from operator import index
+from multiprocessing.context import BaseContext
+from operator import index, is_
 from typing import Any, Generic, TypeVar
 
 from wingrad.data.arguments import whole_number
@@ -16,7 +17,7 @@ from wingrad.data.datasets import IterableDataset, size_of
 from wingrad.data.fetching import IndexedFetcher, Stream, StreamFetcher, Task
 from wingrad.data.randomness import keyed_streams, reseed, stream
 from wingrad.data.samplers import BatchSampler, RandomSampler, SequentialSampler, count_batches
-from wingrad.data.workers import WorkerInfo, Workers
+from wingrad.data.workers import Fetch, Key, WorkerInfo, Workers
 from wingrad.errors import ArgumentError, DTypeError
 from wingrad.ops import generator as generators
 
@@ -44,11 +45,13 @@ class DataLoader(Generic[T_co]):
         drop_last: bool = False,
         timeout: float = 0,
         worker_init_fn: Callable[[int], None] | None = None,
-        multiprocessing_context: str | None = None,
+        multiprocessing_context: str | BaseContext | None = None,
         generator: generators.Generator | None = None,
         *,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,  # False only allows another order
     ) -> None:
         is_stream = isinstance(dataset, IterableDataset)
         has_order = bool(shuffle) or sampler is not None
@@ -67,12 +70,9 @@ class DataLoader(Generic[T_co]):
             )
         if batch_size is None and drop_last:
             raise ArgumentError("drop_last needs a batch_size")
-        if persistent_workers:
-            raise ArgumentError("persistent_workers=True is not supported; leave it out")
-        if multiprocessing_context not in (None, "fork", "spawn"):
-            raise ArgumentError(
-                f"multiprocessing_context is 'fork' or 'spawn', not {multiprocessing_context!r}"
-            )
+        if persistent_workers and not num_workers:
+            raise ArgumentError("persistent_workers needs num_workers of 1 or more")
+        _start_method(multiprocessing_context)
         if timeout < 0:
             raise ArgumentError(f"the timeout must be 0 (none) or more seconds, not {timeout}")
         if not num_workers and (timeout or prefetch_factor is not None):
@@ -97,6 +97,10 @@ class DataLoader(Generic[T_co]):
         )
         self.timeout, self.worker_init_fn = timeout, worker_init_fn
         self.multiprocessing_context = multiprocessing_context
+        self.pin_memory, self.pin_memory_device = pin_memory, pin_memory_device
+        self.persistent_workers, self.in_order = persistent_workers, in_order
+        # Persistent workers between two passes, with the settings for which they were started.
+        self._idle: tuple[Workers, tuple[Any, ...]] | None = None
 
         order = getattr(batch_sampler, "sampler", sampler)
         self.generator = generator or _generator_of(order)
@@ -115,7 +119,7 @@ class DataLoader(Generic[T_co]):
         """Pass number `epoch`, from batch number `start`. The call itself adds 1 to `epoch`.
 
         The batches before `start` are not loaded, except from an IterableDataset. The workers end
-        when the result is used up, closed or dropped.
+        when the result is used up, closed or dropped, unless they are persistent.
         """
         return self._iterate(start, iter)
 
@@ -123,17 +127,11 @@ class DataLoader(Generic[T_co]):
         start = whole_number("start", start)
         key = (index(self.seed), whole_number("epoch", self.epoch))
         self.epoch += 1
-        collate = self.collate_fn if self._is_batched else self._collate_one
         if isinstance(self.dataset, IterableDataset):
-            fetch = StreamFetcher(self.dataset, collate, key, self.batch_size or 1, self.drop_last)
-            return _after(start, self._load(fetch, repeat(None), key))
-        tasks = choose(islice(self._tasks(key), start, None))
-        return self._load(IndexedFetcher(self.dataset, collate, key), tasks, key)
+            return _after(start, self._load(repeat(None), key))
+        return self._load(choose(islice(self._tasks(key), start, None)), key)
 
-    def _collate_one(self, samples: list[Any]) -> Any:
-        return self.collate_fn(samples[0])
-
-    def _tasks(self, key: tuple[int, int]) -> Iterator[Task]:
+    def _tasks(self, key: Key) -> Iterator[Task]:
         order: Any = self.batch_sampler
         if order is None:
             order = BatchSampler(self.sampler or (), 1, drop_last=False)
@@ -149,40 +147,84 @@ class DataLoader(Generic[T_co]):
             yield Task(position, indices)
             position += len(indices)
 
-    def _load(
-        self, fetch: Callable[[Any], Any], tasks: Iterator[Any], key: tuple[int, int]
-    ) -> Batches:
+    def _load(self, tasks: Iterator[Any], key: Key) -> Batches:
         if self.num_workers:
-            yield from self._load_in_workers(fetch, tasks, key)
+            yield from self._load_in_workers(tasks, key)
             return
+        fetch = self._fetcher()(key)
         for task in tasks:
             if (batch := fetch(task)) is Stream.ENDED:
                 return
             yield batch
 
-    def _load_in_workers(
-        self, fetch: Callable[[Any], Any], tasks: Iterator[Any], key: tuple[int, int]
-    ) -> Batches:
-        method = self.multiprocessing_context or ("fork" if sys.platform == "linux" else "spawn")
-        owing: deque[int] = deque()  # the workers that have a task, in the order of the tasks
+    def _fetcher(self) -> Callable[[Key], Fetch]:
+        collate = self.collate_fn if self._is_batched else partial(_collate_one, self.collate_fn)
+        if isinstance(self.dataset, IterableDataset):
+            sizes = self.batch_size or 1, self.drop_last
+            return partial(StreamFetcher, self.dataset, collate, *sizes)
+        return partial(IndexedFetcher, self.dataset, collate, self._is_batched)
 
+    def _load_in_workers(self, tasks: Iterator[Any], key: Key) -> Batches:
         def assign(worker: int) -> None:
             for task in islice(tasks, 1):
-                workers.send(worker, task)
-                owing.append(worker)
+                workers.assign(worker, task)
 
-        with closing(Workers(method, self.timeout)) as workers:
-            for worker in range(self.num_workers):
-                seed = hash(key) % 2**62 + worker
-                info = WorkerInfo(worker, self.num_workers, seed, self.dataset)
-                workers.start(info, fetch, self.worker_init_fn)
+        with self._workers() as workers:
+            workers.begin(key)
             for worker in [*range(self.num_workers)] * self.prefetch_factor:
                 assign(worker)
-            while owing:
-                worker = owing.popleft()
-                if (batch := workers.receive(worker)) is not Stream.ENDED:
+            while workers.owing:
+                worker, batch = workers.receive()
+                if batch is not Stream.ENDED:
                     assign(worker)
                     yield batch
+
+    @contextmanager
+    def _workers(self) -> Iterator[Workers]:
+        """A pass has them to itself. Persistent ones then wait for the next, unless it failed."""
+        setup = self.dataset, self.collate_fn, self.num_workers, self.batch_size, self.timeout
+        idle, self._idle = self._idle, None
+        if idle and idle[0].are_ours() and all(map(is_, idle[1], setup)):
+            workers = idle[0]
+        else:
+            workers = self._new_workers()
+        del idle
+        try:
+            with suppress(GeneratorExit):  # the loop was left, which is no failure
+                yield workers
+        except BaseException:
+            workers.close()
+            raise
+        if self.persistent_workers and self._idle is None:
+            self._idle = workers, setup
+        else:
+            workers.close()
+
+    def _new_workers(self) -> Workers:
+        workers = Workers(_start_method(self.multiprocessing_context), self.timeout)
+        try:
+            for number in range(self.num_workers):
+                info = WorkerInfo(number, self.num_workers, 0, self.dataset)
+                workers.start(info, self._fetcher(), self.worker_init_fn)
+        except BaseException:
+            workers.close()
+            raise
+        return workers
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_idle": None}
+
+
+def _collate_one(convert: Callable[[Any], Any], samples: list[Any]) -> Any:
+    return convert(samples[0])
+
+
+def _start_method(context: str | BaseContext | None) -> str:
+    name = context.get_start_method() if isinstance(context, BaseContext) else context
+    if name not in (None, "fork", "spawn", "forkserver"):
+        raise ArgumentError(f"multiprocessing_context is 'fork' or 'spawn', not {context!r}")
+    # A worker watches its parent, so it cannot be a server's child. Spawning is as clean.
+    return "fork" if name == "fork" or (name is None and sys.platform == "linux") else "spawn"
 
 
 def _generator_of(sampler: object) -> generators.Generator | None:
@@ -190,7 +232,7 @@ def _generator_of(sampler: object) -> generators.Generator | None:
     return generator if isinstance(generator, generators.Generator) else None
 
 
-def _drawn_under(key: tuple[int, int], batches: Iterator[Any]) -> Iterator[Any]:
+def _drawn_under(key: Key, batches: Iterator[Any]) -> Iterator[Any]:
     for number in count():
         with keyed_streams():
             reseed(*key, "order", number)

@@ -10,20 +10,31 @@ import signal
 import sys
 import time
 import traceback
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from queue import SimpleQueue
 from threading import Thread
 from typing import Any, NoReturn
+from weakref import finalize
 
 from wingrad.data.randomness import reseed
 from wingrad.errors import WingradError
 
 _POLL_SECONDS = 0.1
 _STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
+
+
+Key = tuple[int, int]  # of a pass: the seed and the epoch
+Fetch = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class _NewPass:
+    key: Key
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,7 @@ class Workers:
     """Each worker answers its tasks in order, over a pipe of its own.
 
     They share no queue or lock, so one that is killed cannot leave the others or the parent stuck.
+    They serve one pass after another, until they are closed or dropped.
     """
 
     def __init__(self, start_method: str, timeout: float) -> None:
@@ -53,23 +65,48 @@ class Workers:
         self._timeout, self._owner = timeout, os.getpid()
         self._processes: list[BaseProcess] = []
         self._pipes: list[Connection] = []
+        self.owing: deque[int] = deque()  # the workers that have a task, in the order of the tasks
+        self.close = finalize(self, _end, self._owner, self._processes, self._pipes)
+
+    def are_ours(self) -> bool:
+        """Not so in a process that has been forked since they started."""
+        return os.getpid() == self._owner
 
     def start(
-        self, info: WorkerInfo, fetch: Callable[[Any], Any], init: Callable[[int], None] | None
+        self, info: WorkerInfo, fetcher: Callable[[Key], Fetch], init: Callable[[int], None] | None
     ) -> None:
         ours, theirs = self._context.Pipe()
         self._pipes.append(ours)
-        arguments = (theirs, self._owner, info, fetch, init)
+        arguments = (theirs, self._owner, info, fetcher, init)
         process = self._context.Process(target=_work, args=arguments, daemon=True)
         with theirs, _stop_signals_held():
             process.start()
             self._processes.append(process)
 
-    def send(self, worker: int, task: Any) -> None:
-        with suppress(ConnectionError):  # `receive` says how it died
-            self._pipes[worker].send(task)
+    def begin(self, key: Key) -> None:
+        """Start a pass, and drop what was loaded ahead for one that was left unfinished."""
+        while self.owing:
+            self._answer(self.owing.popleft())
+        for worker in range(len(self._pipes)):
+            self._send(worker, _NewPass(key))
 
-    def receive(self, worker: int) -> Any:
+    def assign(self, worker: int, task: Any) -> None:
+        self._send(worker, task)
+        self.owing.append(worker)
+
+    def receive(self) -> tuple[int, Any]:
+        """The worker that had the oldest task, and its batch."""
+        worker = self.owing.popleft()
+        batch, error = pickle.loads(self._answer(worker))
+        if error is not None:
+            raise error
+        return worker, batch
+
+    def _send(self, worker: int, message: Any) -> None:
+        with suppress(ConnectionError):  # `receive` says how it died
+            self._pipes[worker].send(message)
+
+    def _answer(self, worker: int) -> bytes:
         pipe, began = self._pipes[worker], time.monotonic()
         while not pipe.poll(_POLL_SECONDS):
             for number, process in enumerate(self._processes):
@@ -81,24 +118,9 @@ class Workers:
                     "raise the timeout, or use num_workers=0 to see where it waits"
                 )
         try:
-            answer = pipe.recv_bytes()
+            return pipe.recv_bytes()
         except (EOFError, OSError):
             self._report_death(worker)
-        batch, error = pickle.loads(answer)
-        if error is not None:
-            raise error
-        return batch
-
-    def close(self) -> None:
-        if os.getpid() != self._owner:  # a forked child that collects its copy of a pass
-            return
-        with _stop_signals_held():
-            for process in self._processes:
-                process.kill()
-            for process in self._processes:
-                process.join()
-            for pipe in self._pipes:
-                pipe.close()
 
     def _report_death(self, worker: int) -> NoReturn:
         process = self._processes[worker]
@@ -112,6 +134,18 @@ class Workers:
         raise WingradError(
             f"data worker {worker} (process {process.pid}) {how}; {advice}"
         ) from None
+
+
+def _end(owner: int, processes: list[BaseProcess], pipes: list[Connection]) -> None:
+    if os.getpid() != owner:  # a forked child that collects its copy of them
+        return
+    with _stop_signals_held():
+        for process in processes:
+            process.kill()
+        for process in processes:
+            process.join()
+        for pipe in pipes:
+            pipe.close()
 
 
 @contextmanager
@@ -128,7 +162,7 @@ def _work(
     pipe: Connection,
     parent: int,
     info: WorkerInfo,
-    fetch: Callable[[Any], Any],
+    fetcher: Callable[[Key], Fetch],
     init: Callable[[int], None] | None,
 ) -> None:
     from wingrad.backends.cpu.runtime import set_num_threads
@@ -148,9 +182,12 @@ def _work(
     Thread(target=_relay, args=(pipe.recv, tasks.put), daemon=True).start()
     Thread(target=_relay, args=(answers.get, pipe.send_bytes), daemon=True).start()
     Thread(target=_exit_after, args=(parent,), daemon=True).start()
-    reseed(info.seed)
     while True:
-        task = tasks.get()
+        if isinstance(task := tasks.get(), _NewPass):
+            _this_worker = replace(info, seed=hash(task.key) % 2**62 + info.id)
+            reseed(_this_worker.seed)
+            fetch = fetcher(task.key)
+            continue
         try:
             if init is not None:
                 init(info.id)

@@ -70,6 +70,11 @@ def shards(
 
 def agree_on(loader: DataLoader[Any], group: Group) -> None:
     """Refuse ranks whose data differ, and give all the seed and the epoch of rank 0."""
+    if getattr(identity.sampler_of(loader), "num_replicas", 1) > 1:
+        raise DistributedError(
+            "the strategy splits each batch among the ranks itself; drop the DistributedSampler, "
+            "and give each rank the whole dataset and the global batch"
+        )
     count = None if identity.is_stream(loader) else (len(loader.dataset), len(loader))
     content = [] if loader in group.compared else identity.content(loader)
     own = count, identity.selection(loader), content, loader.seed, loader.epoch
