@@ -159,7 +159,6 @@ def test_to_tensor_and_normalize_by_hand():
         (lambda: tf.Resize(0), "at least 1"),
         (lambda: tf.Resize(4)(PIXELS), "not ndarray"),
         (lambda: tf.Resize(4, "cubic"), "none of nearest"),
-        (lambda: tf.Resize(4, antialias=False), "antialias"),
         (lambda: tf.RandomCrop(12)(IMAGE), "pad_if_needed"),
         (lambda: tf.RandomRotation(-5), "degrees"),
         (lambda: tf.ColorJitter(hue=0.6), "hue"),

@@ -1,42 +1,47 @@
-"""Changes of colour."""
+"""Changes of colour, which leave masks as they are."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
-from PIL import Image, ImageEnhance
-
-from wingrad.core.op import Array
-from wingrad.core.tensor import Tensor
 from wingrad.data.randomness import stream
-from wingrad.data.transforms.basic import Transform
-from wingrad.data.transforms.geometry import interval
-from wingrad.data.transforms.pixels import Picture, like, size_of
-from wingrad.errors import ArgumentError, ShapeError
+from wingrad.data.transforms import functional
+from wingrad.data.transforms.base import Params, Sometimes, Transform, interval
+from wingrad.data.transforms.functional.colour import require_grey_channels
+from wingrad.data.transforms.functional.pixels import size_of
 
-Amount = float | Sequence[float]
-_ENHANCERS = {
-    "brightness": ImageEnhance.Brightness,
-    "contrast": ImageEnhance.Contrast,
-    "saturation": ImageEnhance.Color,
-}
+Amount = float | Sequence[float] | None
+Range = Sequence[float] | None
+# Each with the amount that changes nothing.
+_JITTERS = (
+    (functional.adjust_brightness, 1),
+    (functional.adjust_contrast, 1),
+    (functional.adjust_saturation, 1),
+    (functional.adjust_hue, 0),
+)
 
 
 class Grayscale(Transform):
     """The luma of ITU-R 601, in one channel or in three equal ones."""
 
     def __init__(self, num_output_channels: int = 1) -> None:
-        if num_output_channels not in (1, 3):
-            raise ArgumentError(f"num_output_channels is 1 or 3, not {num_output_channels}")
+        require_grey_channels(num_output_channels)
         self.num_output_channels = num_output_channels
 
-    def __call__(self, img: Picture) -> Picture:
-        size_of(img)
-        if isinstance(img, Tensor):
-            return like(img, _luma(_channels(img)).repeat(self.num_output_channels, -3))
-        return img.convert("L").convert("L" if self.num_output_channels == 1 else "RGB")
+    def transform(self, inpt: Any, params: Params) -> Any:
+        return functional.rgb_to_grayscale(inpt, self.num_output_channels)
+
+
+class RandomGrayscale(Sometimes):
+    """With probability `p`, the luma in each of the image's channels."""
+
+    def __init__(self, p: float = 0.1) -> None:
+        super().__init__(p)
+
+    def transform(self, inpt: Any, params: Params) -> Any:
+        return functional.rgb_to_grayscale(inpt, functional.get_image_num_channels(inpt))
 
 
 class ColorJitter(Transform):
@@ -52,81 +57,86 @@ class ColorJitter(Transform):
         self.brightness = _factors("brightness", brightness)
         self.contrast = _factors("contrast", contrast)
         self.saturation = _factors("saturation", saturation)
-        self.hue = interval("hue", hue if isinstance(hue, Sequence) else (-hue, hue), -0.5, 0.5)
+        self.hue = interval("hue", hue or 0, -0.5, 0.5)
 
-    def __call__(self, img: Picture) -> Picture:
-        size_of(img)
-        random, names = stream(), [*_ENHANCERS, "hue"]
-        random.shuffle(names)
-        for name in names:
-            amount = random.uniform(*getattr(self, name))
-            if amount == (0 if name == "hue" else 1):
-                continue
-            if isinstance(img, Tensor):
-                img = _adjust_tensor(img, name, amount)
-            else:
-                img = _adjust_image(img, name, amount)
-        return img
+    @staticmethod
+    def get_params(
+        brightness: Range, contrast: Range, saturation: Range, hue: Range
+    ) -> tuple[Any, ...]:
+        """An order of the numbers 0 to 3, and an amount from each range, or None for None."""
+        random, order, ranges = stream(), [0, 1, 2, 3], (brightness, contrast, saturation, hue)
+        random.shuffle(order)
+        amounts = {n: random.uniform(*bounds) for n in order if (bounds := ranges[n]) is not None}
+        return order, *map(amounts.get, range(4))
+
+    def make_params(self, flat_inputs: list[Any]) -> Params:
+        order, *amounts = self.get_params(self.brightness, self.contrast, self.saturation, self.hue)
+        return {"order": order, "amounts": amounts}
+
+    def transform(self, inpt: Any, params: Params) -> Any:
+        size_of(inpt)
+        for number in params["order"]:
+            adjust, neutral = _JITTERS[number]
+            if (amount := params["amounts"][number]) not in (None, neutral):
+                inpt = adjust(inpt, amount)
+        return inpt
 
 
 def _factors(name: str, amount: Amount) -> tuple[float, float]:
+    amount = amount or 0
     bounds = amount if isinstance(amount, Sequence) else (max(0, 1 - amount), 1 + amount)
     return interval(name, bounds, 0, math.inf)
 
 
-def _adjust_image(image: Image.Image, name: str, amount: float) -> Image.Image:
-    if image.mode == "P":
-        image = image.convert("RGB")
-    if name != "hue":
-        return _ENHANCERS[name](image).enhance(amount)
-    if len(image.getbands()) < 3:
-        return image
-    hue, *others = image.convert("RGB").convert("HSV").split()
-    shift = round(amount * 255)  # Pillow's hues 0 and 255 are both red
-    hue = hue.point([(level + shift) % 255 for level in range(256)])
-    turned = Image.merge("HSV", (hue, *others)).convert("RGB")
-    if image.mode == "RGBA":
-        turned.putalpha(image.getchannel("A"))
-    return turned.convert(image.mode)
+class RandomInvert(Sometimes):
+    """With probability `p`, the negative."""
+
+    def transform(self, inpt: Any, params: Params) -> Any:
+        return functional.invert(inpt)
 
 
-def _adjust_tensor(image: Tensor, name: str, amount: float) -> Tensor:
-    values = _channels(image)
-    if name == "hue":
-        return like(image, _turn_hue(values, amount)) if values.shape[-3] == 3 else image
-    # A factor of 0 leaves black, the mean grey, or each pixel's own grey.
-    base = 0 if name == "brightness" else _luma(values)
-    if name == "contrast":
-        base = np.mean(base, (-2, -1), keepdims=True)
-    white = 1 if image.is_floating_point() else 255
-    return like(image, (amount * values + (1 - amount) * base).clip(0, white))
+class RandomPosterize(Sometimes):
+    """With probability `p`, leaves `2 ** bits` levels in each channel."""
+
+    def __init__(self, bits: int, p: float = 0.5) -> None:
+        super().__init__(p)
+        self.bits = bits
+
+    def transform(self, inpt: Any, params: Params) -> Any:
+        return functional.posterize(inpt, self.bits)
 
 
-def _channels(image: Tensor) -> Array:
-    if image.ndim < 3 or image.shape[-3] not in (1, 3):
-        raise ShapeError(f"colours need the shape (..., 1 or 3, height, width), not {image.shape}")
-    return image.numpy().astype(np.promote_types(image.dtype.numpy, np.float32), copy=False)
+class RandomSolarize(Sometimes):
+    """With probability `p`, inverts the values that reach `threshold`."""
+
+    def __init__(self, threshold: float, p: float = 0.5) -> None:
+        super().__init__(p)
+        self.threshold = threshold
+
+    def transform(self, inpt: Any, params: Params) -> Any:
+        return functional.solarize(inpt, self.threshold)
 
 
-def _luma(values: Array) -> Array:
-    if values.shape[-3] == 1:
-        return values
-    red, green, blue = np.split(values, 3, -3)
-    luma: Array = 0.299 * red + 0.587 * green + 0.114 * blue
-    return luma
+class RandomAdjustSharpness(Sometimes):
+    """With probability `p`, blurs by a factor below 1, or sharpens by one above."""
+
+    def __init__(self, sharpness_factor: float, p: float = 0.5) -> None:
+        super().__init__(p)
+        self.sharpness_factor = sharpness_factor
+
+    def transform(self, inpt: Any, params: Params) -> Any:
+        return functional.adjust_sharpness(inpt, self.sharpness_factor)
 
 
-def _turn_hue(values: Array, turns: float) -> Array:
-    """Through HSV, with the hue in sixths of a turn. Value and chroma stay as they are."""
-    red, green, blue = np.split(values, 3, -3)
-    value = values.max(-3, keepdims=True)
-    chroma = value - values.min(-3, keepdims=True)
-    scale = np.where(chroma == 0, 1, chroma)
-    hue = 6 * turns + np.select(
-        [value == red, value == green],
-        [(green - blue) / scale, 2 + (blue - red) / scale],
-        4 + (red - green) / scale,
-    )
-    phase = (hue + np.array([5, 3, 1], values.dtype).reshape(3, 1, 1)) % 6
-    turned: Array = value - chroma * np.minimum(phase, 4 - phase).clip(0, 1)
-    return turned
+class RandomAutocontrast(Sometimes):
+    """With probability `p`, stretches each channel from black to white."""
+
+    def transform(self, inpt: Any, params: Params) -> Any:
+        return functional.autocontrast(inpt)
+
+
+class RandomEqualize(Sometimes):
+    """With probability `p`, flattens each channel's histogram."""
+
+    def transform(self, inpt: Any, params: Params) -> Any:
+        return functional.equalize(inpt)

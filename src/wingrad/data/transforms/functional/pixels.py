@@ -4,22 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from enum import StrEnum
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
 
 from wingrad.core.op import Array
 from wingrad.core.tensor import Tensor, from_array
+from wingrad.data.arguments import whole_number
 from wingrad.data.images import cropped
+from wingrad.data.transforms.tv_tensors import Marked, Mask
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
 
 Picture = Image.Image | Tensor
-Fill = float | Sequence[float]
+Fill = float | Sequence[float] | None
+Size = int | Sequence[int]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class InterpolationMode(StrEnum):
+    """Pillow's filters. Both kinds of nearest take the pixel under each new pixel's centre."""
+
     NEAREST = "nearest"
+    NEAREST_EXACT = "nearest-exact"
     BILINEAR = "bilinear"
     BICUBIC = "bicubic"
     BOX = "box"
@@ -31,7 +39,7 @@ def resampling(interpolation: str | int) -> Image.Resampling:
     """Pillow's filter for an InterpolationMode, its name, or Pillow's own constant."""
     try:
         if isinstance(interpolation, str):
-            return Image.Resampling[interpolation.upper()]
+            return Image.Resampling[interpolation.upper().removesuffix("-EXACT")]
         return Image.Resampling(interpolation)
     except (KeyError, ValueError):
         raise ArgumentError(
@@ -53,6 +61,50 @@ def size_of(picture: Picture) -> tuple[int, int]:
     return picture.shape[-2], picture.shape[-1]
 
 
+def keeps_mark(function: _Function) -> _Function:
+    """An `Image` or a `Mask` comes back as one."""
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        picture, result = _first(function, args, kwargs), function(*args, **kwargs)
+        return type(picture)(result) if isinstance(picture, Marked) else result
+
+    return call  # type: ignore[return-value]
+
+
+def spares_masks(function: _Function) -> _Function:
+    """For a change of colours."""
+    marking = keeps_mark(function)
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        picture = _first(function, args, kwargs)
+        return picture if isinstance(picture, Mask) else marking(*args, **kwargs)
+
+    return call  # type: ignore[return-value]
+
+
+def _first(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    return args[0] if args else kwargs.get(function.__code__.co_varnames[0])
+
+
+def numbers(name: str, value: Size, counts: tuple[int, ...], least: int) -> tuple[int, ...]:
+    values = value if isinstance(value, Sequence) else [value]
+    if len(values) not in counts:
+        raise ArgumentError(f"{name} takes {' or '.join(map(str, counts))} numbers, not {value}")
+    return tuple(whole_number(name, each, least) for each in values)
+
+
+def pair(size: Size, name: str = "size") -> tuple[int, int]:
+    sides = numbers(name, size, (1, 2), least=1)
+    return sides[0], sides[-1]
+
+
+def white_of(image: Tensor) -> float:
+    is_integer = image.dtype.numpy.kind in "iu"
+    return int(np.iinfo(image.dtype.numpy).max) if is_integer else 1
+
+
 def like(original: Tensor, values: Array) -> Tensor:
     """`values` in the dtype of `original`, rounded and clipped if that holds integers."""
     dtype = original.dtype.numpy
@@ -61,25 +113,29 @@ def like(original: Tensor, values: Array) -> Tensor:
     return from_array(values.astype(dtype, copy=False))
 
 
-def resize(picture: Picture, height: int, width: int, method: Image.Resampling) -> Picture:
-    if size_of(picture) == (height, width):
-        return picture
-    if isinstance(picture, Tensor):
-        return _by_plane(picture, lambda plane, _: plane.resize((width, height), method))
-    return picture.resize((width, height), method)
-
-
-def crop(picture: Picture, top: int, left: int, height: int, width: int) -> Picture:
-    if isinstance(picture, Tensor):
-        return picture[..., top : top + height, left : left + width].clone()
-    return cropped(picture, (left, top, left + width, top + height))
-
-
-def flip(picture: Picture, axis: int) -> Picture:
-    if isinstance(picture, Tensor):
-        return picture.flip(axis)
-    turn = Image.Transpose.FLIP_LEFT_RIGHT if axis == -1 else Image.Transpose.FLIP_TOP_BOTTOM
-    return picture.transpose(turn)
+def resampled(
+    picture: Picture,
+    change: Callable[[Image.Image, Image.Resampling, Any], Image.Image],
+    interpolation: str | int,
+    fill: Fill = None,
+) -> Picture:
+    """`change(image, filter, colour)`, which is Pillow's, so tensors get the images' geometry."""
+    size, method = size_of(picture), resampling(interpolation)
+    if not isinstance(picture, Tensor):
+        return change(picture, method, colour_of(picture, fill))
+    values, fills = picture.numpy(), _fills(picture, fill)
+    if method is Image.Resampling.NEAREST or isinstance(picture, Mask):
+        # Pillow moves the pixels' numbers, so labels of any dtype stay exact.
+        places = np.arange(size[0] * size[1], dtype=np.int32).reshape(size)
+        sources = np.asarray(change(Image.fromarray(places), Image.Resampling.NEAREST, -1))
+        moved = values.reshape(*values.shape[:-2], places.size).take(sources, -1)
+        np.copyto(moved, _by_channel(fills), "unsafe", sources < 0)
+        return from_array(moved)
+    planes = values.reshape(-1, *size).astype(np.float32)
+    changed = np.array(
+        [change(Image.fromarray(x), method, fills[n % len(fills)]) for n, x in enumerate(planes)]
+    )
+    return like(picture, changed.reshape(*picture.shape[:-2], *changed.shape[1:]))
 
 
 def pad(picture: Picture, sides: Sequence[int], fill: Fill = 0, mode: Any = "constant") -> Picture:
@@ -94,13 +150,13 @@ def pad(picture: Picture, sides: Sequence[int], fill: Fill = 0, mode: Any = "con
             return from_array(np.pad(values, [(0, 0)] * (values.ndim - 2) + widths, mode))
         shape = (*values.shape[:-2], top + height + bottom, left + width + right)
         padded = np.empty(shape, values.dtype)
-        padded[...] = np.reshape(_fills(picture, fill), (-1, 1, 1))
+        padded[...] = _by_channel(_fills(picture, fill))
         padded[..., top : top + height, left : left + width] = values
         return from_array(padded)
     # Cropping beyond the edges keeps the mode and the palette.
     canvas = cropped(picture, (-left, -top, width + right, height + bottom))
     if mode == "constant":
-        canvas.paste(_colour(picture, fill), (0, 0, *canvas.size))
+        canvas.paste(colour_of(picture, fill), (0, 0, *canvas.size))
         canvas.paste(picture, (left, top))
     else:
         values = np.asarray(picture)
@@ -109,23 +165,8 @@ def pad(picture: Picture, sides: Sequence[int], fill: Fill = 0, mode: Any = "con
     return canvas
 
 
-def rotate(picture: Picture, angle: float, fill: Fill, **options: Any) -> Picture:
-    if isinstance(picture, Tensor):
-        fills = _fills(picture, fill)
-        return _by_plane(
-            picture,
-            lambda plane, number: plane.rotate(
-                angle, fillcolor=fills[number % len(fills)], **options
-            ),
-        )
-    return picture.rotate(angle, fillcolor=_colour(picture, fill), **options)
-
-
-def _by_plane(picture: Tensor, change: Callable[[Image.Image, int], Image.Image]) -> Tensor:
-    """Run Pillow on each channel in float32, so that tensors and images get the same geometry."""
-    planes = picture.numpy().reshape(-1, *size_of(picture)).astype(np.float32)
-    changed = np.array([change(Image.fromarray(plane), n) for n, plane in enumerate(planes)])
-    return like(picture, changed.reshape(*picture.shape[:-2], *changed.shape[1:]))
+def _by_channel(fills: list[float]) -> Array:
+    return np.reshape(fills, (-1, 1, 1) if len(fills) > 1 else ())
 
 
 def _fills(picture: Picture, fill: Fill) -> list[float]:
@@ -134,12 +175,12 @@ def _fills(picture: Picture, fill: Fill) -> list[float]:
         channels = picture.shape[-3] if picture.ndim > 2 else 1
     else:
         channels = len(picture.getbands())
-    fills = list(fill) if isinstance(fill, Sequence) else [fill]
+    fills = list(fill) if isinstance(fill, Sequence) else [fill or 0]
     if len(fills) not in (1, channels):
         raise ShapeError(f"the fill {fill} must be one value, or one each for {channels} channels")
     return fills * (channels // len(fills))
 
 
-def _colour(image: Image.Image, fill: Fill) -> Any:
+def colour_of(image: Image.Image, fill: Fill) -> Any:
     values = [value if image.mode == "F" else int(value) for value in _fills(image, fill)]
     return values[0] if len(values) == 1 else tuple(values)
