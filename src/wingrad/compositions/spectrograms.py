@@ -14,6 +14,7 @@ from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
 from wingrad.ops.creation import count_beside
 from wingrad.ops.fourier import FOURIER
+from wingrad.ops.joining import cat
 from wingrad.ops.padding import pad
 from wingrad.ops.pairs import REAL_FOURIER, REAL_INVERSE
 from wingrad.ops.promotion import require_tensor
@@ -86,9 +87,22 @@ def _framing(
     return hop, pad(window, (margin // 2, margin - margin // 2)) if margin else window
 
 
-def _places(beside: Tensor, count: int, hop: int, n_fft: int) -> Tensor:
-    """The sample for each entry of each frame, in one vector."""
-    return (count_beside(beside, count).unsqueeze(1) * hop + count_beside(beside, n_fft)).flatten()
+def _framed(x: Tensor, n_fft: int, hop: int) -> Tensor:
+    """(..., count, n_fft). With the signal in rows of `hop`, a frame is a few rows side by side."""
+    count, span = (x.shape[-1] - n_fft) // hop + 1, -(-n_fft // hop)
+    height = count + span - 1
+    rows = pad(x, (0, height * hop - x.shape[-1])).unflatten(-1, (height, hop))
+    return cat([rows.narrow(-2, i, count)[..., : n_fft - i * hop] for i in range(span)], -1)
+
+
+def _overlapped(frames: Tensor, hop: int) -> Tensor:
+    """The sum of (..., count, n_fft) frames, each `hop` later than the last."""
+    count, n_fft = frames.shape[-2:]
+    first, *others = (
+        pad(piece, (0, hop - piece.shape[-1], i, (n_fft - 1) // hop - i))
+        for i, piece in enumerate(frames.split(hop, -1))
+    )
+    return sum(others, first).flatten(-2).narrow(-1, 0, (count - 1) * hop + n_fft)
 
 
 @form("stft")
@@ -130,9 +144,7 @@ def stft(
         x = pad(x, ((n_fft - (win_length or n_fft)) // 2,) * 2)
     if below(x.shape[-1], n_fft):
         raise ShapeError(f"stft: {x.shape[-1]} samples do not fill one frame of {n_fft}")
-    count = (x.shape[-1] - n_fft) // hop + 1
-    frames = x.index_select(-1, _places(x, count, hop, n_fft)).unflatten(-1, (count, n_fft))
-    frames = frames * (window * n_fft**-0.5 if normalized else window)
+    frames = _framed(x, n_fft, hop) * (window * n_fft**-0.5 if normalized else window)
     if is_complex:
         pairs = apply(FOURIER, frames.movedim(0, -1), inverse=False)
     elif onesided is None or onesided:
@@ -141,13 +153,6 @@ def stft(
         pairs = apply(FOURIER, as_complex(frames, frames.dtype, frames).pairs, inverse=False)
     pairs = pairs.transpose(-3, -2)
     return pairs if return_complex is False else ComplexTensor(pairs)
-
-
-def _overlapped(frames: Tensor, hop: int) -> Tensor:
-    """The sum of (..., count, n_fft) frames, each `hop` later than the last."""
-    *batch, count, n_fft = frames.shape
-    total = frames.new_zeros((*batch, (count - 1) * hop + n_fft))
-    return total.index_add(-1, _places(frames, count, hop, n_fft), frames.flatten(-2))
 
 
 @form("istft")

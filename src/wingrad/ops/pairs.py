@@ -19,7 +19,7 @@ from wingrad.core.op import QUIET, Array, Call, Gradients, Kernel, other_factor
 from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor
 from wingrad.ops.creation import arange, graph_of
-from wingrad.ops.fourier import FOURIER, as_numbers, as_pairs
+from wingrad.ops.fourier import FOURIER, as_numbers, as_pairs, spectrum_by
 from wingrad.ops.joining import stack
 from wingrad.ops.padding import pad
 
@@ -107,5 +107,5 @@ REAL_FOURIER: Composite = Composite("real_fourier", _real_fourier, gradient=_rea
 REAL_INVERSE: Composite = Composite(
     "real_inverse_fourier", _real_inverse, gradient=_real_inverse_gradient
 )
-_on_cpu(REAL_FOURIER, lambda x: as_pairs(np.fft.rfft(x)))
+_on_cpu(REAL_FOURIER, partial(spectrum_by, np.fft.rfft))
 _on_cpu(REAL_INVERSE, lambda z, length: np.fft.irfft(as_numbers(z), length))
