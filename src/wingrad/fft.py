@@ -22,7 +22,7 @@ from wingrad.errors import ArgumentError, DTypeError
 from wingrad.ops.creation import arange, scalar
 from wingrad.ops.fourier import FOURIER
 from wingrad.ops.padding import pad
-from wingrad.ops.pairs import REAL_FOURIER, REAL_INVERSE
+from wingrad.ops.pairs import REAL_FOURIER, REAL_INVERSE, conjugated
 from wingrad.ops.pointwise import as_float
 from wingrad.ops.promotion import require_tensor
 from wingrad.ops.sizes import Sizes, as_sizes, below, distinct_axes
@@ -194,7 +194,7 @@ def hfft2(input: Signal, s: _Sizes = None, dim: _Sizes = (-2, -1), norm: _Norm =
 
 def hfftn(input: Signal, s: _Sizes = None, dim: _Sizes = None, norm: _Norm = None) -> Tensor:
     """`hfft` along the last of `dim`, and `fft` along the others."""
-    return _from_half(conj(input), s, dim, 1 - _power(norm))
+    return _from_half(ComplexTensor(conjugated(_pairs(input))), s, dim, 1 - _power(norm))
 
 
 def ihfft(input: Tensor, n: int | None = None, dim: int = -1, norm: _Norm = None) -> ComplexTensor:

@@ -41,6 +41,7 @@ EXPRESSIONS = {
     "indexing": lambda m, z, x: z[..., None, [2, 0]][1, :-1] + z[x > 0].sum(),
     "padding": lambda m, z, x: m.nn.functional.pad(z, (1, 2), "reflect"),
     "polar": lambda m, z, x: m.polar(m.abs(z) ** 0.3, z.angle()),
+    "aliases": lambda m, z, x: m.concatenate([m.absolute(z), m.negative(z), x.cfloat()]),
     "writes": written,
 }
 
@@ -121,6 +122,7 @@ def test_complex_parameters_train_as_in_pytorch(wrap, tmp_path):
         wg.sort,
         wg.linalg.inv,
         nn.Linear(4, 2),
+        lambda z: nn.ParameterList([z]),
         lambda z: z.max(),
         lambda z: z.view(wg.float32),
         lambda z: z.real < z,

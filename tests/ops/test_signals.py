@@ -66,6 +66,14 @@ def test_an_onnx_file_serves_other_sizes(program, tmp_path):
         np.testing.assert_allclose(found, expected, 1e-3, 1e-4 * np.abs(expected).max())
 
 
+@pytest.mark.parametrize("length", [1, 13, 64, 286, 400])
+def test_any_factors_of_the_length_give_numpys_transform(length, device):
+    signal = RNG.standard_normal((length, 3))
+    spectrum = wg.fft.fft(wg.tensor(signal), dim=0)
+    np.testing.assert_allclose(spectrum.numpy(force=True), np.fft.fft(signal, axis=0), 0, 1e-11)
+    np.testing.assert_allclose(wg.fft.ifft(spectrum, dim=0).numpy(force=True), signal, 0, 1e-12)
+
+
 def test_a_network_learns_pitch_from_spectrograms():
     wg.manual_seed(0)
 

@@ -16,6 +16,8 @@ from wingrad.compositions.complex_tensor import (
     ComplexTensor,
     as_complex,
     complex,
+    complex64,
+    complex128,
     parts_of,
     view_as_complex,
     view_as_real,
@@ -23,7 +25,7 @@ from wingrad.compositions.complex_tensor import (
 from wingrad.core.complexes import FORMS, RealOnlyError, form
 from wingrad.core.dtype import DType, float32, float64
 from wingrad.core.spec import canonical_axis
-from wingrad.core.tensor import Tensor
+from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ShapeError
 from wingrad.ops import creation, random
 from wingrad.ops.exchange import from_numpy
@@ -123,7 +125,7 @@ def _on_pairs(name: str, input: ComplexTensor, /, *arguments: Any, **options: An
     return input if result is input.pairs else ComplexTensor(result)
 
 
-for _name in ("clone", "contiguous", "cpu", "cuda", "detach", "uniform_", "zero_"):
+for _name in ("clone", "contiguous", "cpu", "cuda", "detach", "nan_to_num", "uniform_", "zero_"):
     FORMS[_name] = partial(_on_pairs, _name)
 
 
@@ -209,6 +211,25 @@ for _name in ("add", "sub", "mul", "div", "pow", "masked_fill"):
     FORMS[f"{_name}_"] = partial(_in_place, _name)
 
 
+@form("normal_")
+def _normal(input: ComplexTensor, mean: float = 0.0, std: float = 1.0, **options: Any) -> Any:
+    return _on_pairs("normal_", input, mean, std * sqrt(0.5), **options)
+
+
+@form("cfloat")
+@register_method("cfloat")
+def _cfloat(input: _Either) -> Any:
+    """The values as a complex tensor with parts of float32."""
+    return _to(input, complex64)
+
+
+@form("cdouble")
+@register_method("cdouble")
+def _cdouble(input: _Either) -> Any:
+    """The values as a complex tensor with parts of float64."""
+    return _to(input, complex128)
+
+
 @form("backward")
 def _backward(input: ComplexTensor, gradient: Any = None, *rest: Any, **options: Any) -> None:
     if gradient is None:
@@ -218,6 +239,7 @@ def _backward(input: ComplexTensor, gradient: Any = None, *rest: Any, **options:
 
 FORMS.update(
     of_pairs=ComplexTensor,
+    is_contiguous=lambda input: input.pairs.is_contiguous(),
     fill_=lambda input, value: _copy(input, value),
     float=lambda input: _to(input, float32),
     double=lambda input: _to(input, float64),
@@ -244,3 +266,16 @@ FORMS.update(
 def _pad(input: ComplexTensor, amounts: Sequence[int], mode: str, value: float | None) -> Any:
     real, imag = parts_of(value)
     return complex(pad(input.real, amounts, mode, real), pad(input.imag, amounts, mode, imag))
+
+
+for _alias, _name in {
+    "absolute": "abs",
+    "concatenate": "cat",
+    "divide": "div",
+    "moveaxis": "movedim",
+    "multiply": "mul",
+    "negative": "neg",
+    "subtract": "sub",
+    "swapaxes": "transpose",
+}.items():
+    FORMS[_alias] = FORMS[_name]

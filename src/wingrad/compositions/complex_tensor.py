@@ -182,7 +182,7 @@ class ComplexTensor(Complex):
         return len(self.real)
 
     def __iter__(self) -> Iterator[ComplexTensor]:
-        return iter(self.unbind())
+        yield from self.unbind()
 
     def is_complex(self) -> bool:
         """True, where a `Tensor` says False."""
@@ -209,6 +209,9 @@ class ComplexTensor(Complex):
 
     def __bool__(self) -> bool:
         return bool(self.item())
+
+    def __format__(self, format_spec: str) -> str:
+        return format(self.item(), format_spec) if format_spec else repr(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype=dtype, copy=copy)

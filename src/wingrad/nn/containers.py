@@ -6,6 +6,7 @@ import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Generic, Self, TypeVar, overload
 
+from wingrad.core.complexes import Complex, RealOnlyError
 from wingrad.core.tensor import Tensor
 from wingrad.errors import IndexingError
 from wingrad.nn.module import Module
@@ -228,4 +229,6 @@ class ParameterDict(_Dict[Tensor]):
 
 
 def _as_parameter(item: Tensor | None) -> Parameter | None:
+    if isinstance(item, Complex):
+        raise RealOnlyError("a list or dict of parameters")
     return item if isinstance(item, Parameter | None) else Parameter(item)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Self, TypeVar
 
-from wingrad.core.complexes import Complex
+from wingrad.core.complexes import Complex, complex_form
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DTypeError
 from wingrad.ops.creation import zeros
@@ -27,7 +27,7 @@ def _checked(data: Tensor | None, owner: Tensor) -> Tensor:
 def _of_pairs(kind: type[_Kind], data: Any, /, *rest: Any, **options: Any) -> _Kind:
     """A new `kind`. Of a complex tensor it is a complex tensor, whose pairs are of that kind."""
     if isinstance(data, Complex):
-        return type(data)(kind(data.pairs, *rest, **options))
+        return complex_form("of_pairs", kind(data.pairs, *rest, **options))  # type: ignore[no-any-return]
     return object.__new__(kind)
 
 

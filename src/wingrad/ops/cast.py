@@ -152,12 +152,12 @@ def to(
         elif isinstance(target, Device | str) or type(target) is int:
             device = target
         elif isinstance(target, Complex):
-            return complex_form("to", input, *targets, device=device, copy=copy)  # type: ignore[no-any-return]
+            return complex_form("to", input, *targets, device=device, copy=copy)
         elif target is not None:
             raise ArgumentError(f"to() takes a Wingrad dtype, a device or a tensor, not {target!r}")
     result = input if device is None else moved(input, as_device(device))
     if dtype is not None and isinstance(dtype, Complex):
-        return complex_form("to", result, dtype)
+        return complex_form("to", result, dtype)  # type: ignore[no-any-return]
     result = result if dtype is None else cast(result, as_dtype(dtype))
     result = clone(input) if copy and result is input else result
     if memory_format in (None, MemoryFormat.preserve_format):

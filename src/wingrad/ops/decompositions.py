@@ -195,8 +195,7 @@ _PADE = [comb(7, k) / perm(14, k) for k in range(8)]
 
 
 def _combination(weights: Sequence[float], matrices: Sequence[Array]) -> Array:
-    total: Array = sum(weight * matrix for weight, matrix in zip(weights, matrices, strict=True))
-    return total
+    return np.asarray(sum(weight * each for weight, each in zip(weights, matrices, strict=True)))
 
 
 def _matrix_exp(a: Array) -> Array:

@@ -340,7 +340,7 @@ def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     """Replace NaN and the infinities; by default with 0 and the dtype's finite extremes."""
-    if not input.is_floating_point():
+    if not require_tensor(input, "nan_to_num").is_floating_point():
         return input.clone()
     largest = float(np.finfo(input.dtype.numpy).max)
     return (

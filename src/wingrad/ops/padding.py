@@ -129,7 +129,7 @@ def pad(
 ) -> Tensor:
     """Pad by `(before, after)` pairs that start at the last dimension. Negative amounts crop."""
     if isinstance(input, Complex):
-        return complex_form("pad", input, pad, mode, value)
+        return complex_form("pad", input, pad, mode, value)  # type: ignore[no-any-return]
     flat = as_sizes(pad)
     if len(flat) % 2 or len(flat) > 2 * input.ndim:
         raise ArgumentError(

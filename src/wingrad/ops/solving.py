@@ -214,7 +214,7 @@ def _cofactors(a: Array) -> Array:
         u, values, vh = np.linalg.svd(wide[is_singular])
         others = np.where(np.eye(a.shape[-1]), 1, values[:, None]).prod(-1)
         result[is_singular] = u * (others * np.linalg.det(u @ vh)[:, None])[:, None] @ vh
-    return result.astype(a.dtype)
+    return np.asarray(result, a.dtype)
 
 
 def _cofactors_gradient(call: Call, grad: Tensor) -> Gradients:

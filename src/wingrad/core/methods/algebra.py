@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from wingrad.compositions.complex_tensor import ComplexTensor
     from wingrad.compositions.matrices import SingularValueDecomposition, TriangularSolution
     from wingrad.core.tensor import Tensor
     from wingrad.linalg.factorizations import QRResult, SlogdetResult
@@ -58,6 +59,11 @@ class AlgebraMethods:
         resolve_conj = adjoint
         resolve_neg = adjoint
         is_conj = is_complex
+
+        # compositions/complex_structure.py
+        def cfloat(self) -> ComplexTensor: ...
+
+        cdouble = cfloat
 
         # compositions/spectrograms.py
         def stft(self, n_fft: int, *framing: Any, **options: Any) -> Any: ...

@@ -70,17 +70,18 @@ WG_INLINE Wide<T> sparse_product(const T* line, Index stride, Index begin, Index
   return total;
 }
 
-// One frequency of a line of (real, imaginary) pairs, and of that the real or the imaginary part.
+// The real or the imaginary part of one frequency of a transform of `length` samples, from a line
+// of `terms` (real, imaginary) pairs: the samples, or the transforms of every `terms`th sample.
 template <class T>
-WG_INLINE double fourier_part(const T* line, Index stride, Index part_stride, Index length,
-                              Index frequency, bool is_imaginary, bool is_inverse) {
+WG_INLINE double fourier_part(const T* line, Index stride, Index part_stride, Index terms,
+                              Index length, Index frequency, bool is_imaginary, bool is_inverse) {
   double total = 0;
-  for (Index at = 0, turn = 0; at < length; ++at, turn = (turn + frequency) % length) {
+  for (Index at = 0, turn = 0; at < terms; ++at, turn = (turn + frequency) % length) {
     double sine, cosine;
     sincospi((is_inverse ? 2.0 : -2.0) * turn / length, &sine, &cosine);
     const double real = widen(line[at * stride]),
                  imaginary = widen(line[at * stride + part_stride]);
     total += is_imaginary ? real * sine + imaginary * cosine : real * cosine - imaginary * sine;
   }
-  return is_inverse ? total / length : total;
+  return is_inverse ? total / terms : total;
 }

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from itertools import chain
+from math import isqrt, prod
+
 import numpy as np
 
 from wingrad.backends.cuda import layouts, maps
@@ -73,20 +76,32 @@ def _recurrence(factors: GpuArray, terms: GpuArray, *, axis: int) -> GpuArray:
     return y
 
 
+def _radix(length: int) -> int:
+    """The largest factor up to 8, or else the smallest prime one."""
+    candidates = chain(range(8, 1, -1), range(11, isqrt(length) + 1, 2))
+    return next((factor for factor in candidates if length % factor == 0), length)
+
+
 @implements(FOURIER)
 def _fourier(x: GpuArray, *, inverse: bool) -> GpuArray:
-    """The direct sum, which suits the short frames of a spectrogram."""
-    y, length = x.new_like(), x.shape[-2]
+    """Cooley and Tukey's: a launch for each factor of the length, which sums that many terms."""
+    count, length = prod(x.shape[:-2]), x.shape[-2]
+    radix = _radix(length)
+    lines = x.reshape((count, length // radix, radix, 2)).transpose((0, 2, 1, 3))
+    if radix < length:
+        lines = _fourier(lines.astype(x.wide_dtype), inverse=inverse)
+    y = lines.new(layouts.dense(lines.shape))
     maps.run(
-        "y = fourier_part(line, step, part_step, length, frequency, part, inverse);",
+        "y = fourier_part(line, step, part_step, terms, length, frequency, part, inverse);",
         "lines.cuh",
         y=Out(y),
-        line=Cursor(x.along(x.ndim - 2, slice(1)).along(x.ndim - 1, slice(1))),
-        step=x.strides[-2],
-        part_step=x.strides[-1],
+        line=Cursor(lines[:, :1, :, :1]),
+        step=lines.strides[1],
+        part_step=lines.strides[3],
+        terms=radix,
         length=length,
-        frequency=Count((length, 1)),
+        frequency=Count((*lines.shape[1:3], 1)),
         part=Count((2,)),
         inverse=inverse,
     )
-    return y
+    return y.reshape(x.shape).astype(x.dtype)
