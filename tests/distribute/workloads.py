@@ -82,6 +82,21 @@ def by_trainer(strategy, loss, trace=True, as_list=False, epochs=10):
     }
 
 
+def on_a_plateau(strategy):
+    """An optimiser that is a formula, under a schedule that all ranks must step alike."""
+    wg.manual_seed(strategy.rank)
+    model, (x, y) = nn.Linear(6, 1).double(), arrays("float64")
+    batches = [(x[:, 0, 0], y[:, None] * 1.0)]
+    optimizer = optim.NAdam(model.parameters(), 0.01)
+    schedule = optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=0, threshold=0.9)
+    trainer = wg.Trainer(model, optimizer, F.mse_loss, scheduler=schedule, strategy=strategy)
+    trainer.fit(batches, 3, validation_data=batches, verbose=False)
+    sampler = wg.utils.data.DistributedSampler(range(6))
+    shares = sorted(index for each in strategy.gather(list(sampler)) for index in each)
+    rates = wg.tensor(schedule.get_last_lr())
+    return {"rates": rates, "shares": wg.tensor(shares), **model.state_dict()}
+
+
 class Augmented(data.Dataset):
     def __init__(self):
         self.loaded = []
@@ -273,6 +288,7 @@ WORKLOADS = {
             ("a sum", lambda outputs, y: (outputs[:, 0] - y).square().sum(), {"trace": False}),
         ]
     },
+    "plateau": on_a_plateau,
     "padded": padded,
     "padded mean": partial(padded_mean, batch_first=True),
     "padded mean, time-major": partial(padded_mean, batch_first=False),

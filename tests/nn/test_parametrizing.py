@@ -115,6 +115,12 @@ def test_a_fused_layer_computes_what_the_pair_does(transpose):
     assert_same(utils.fuse_conv_bn_eval(*pair.eval(), transpose)(x), pair(x))
 
 
+def test_sequences_come_back_out_of_their_packing():
+    sequences = [wg.randn(length, 2) for length in (1, 3, 2)]
+    unpacked = utils.rnn.unpack_sequence(utils.rnn.pack_sequence(sequences, enforce_sorted=False))
+    assert [x.tolist() for x in unpacked] == [x.tolist() for x in sequences]
+
+
 def test_skipping_an_initialiser_draws_nothing():
     wg.manual_seed(1)
     expected = wg.rand(1)

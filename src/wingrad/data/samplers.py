@@ -55,6 +55,7 @@ class RandomSampler(Sampler[int]):
 
     @property
     def num_samples(self) -> int:
+        """The length of a pass: the number that was given, or else the dataset's present length."""
         return self._count or len(self.data_source)
 
     def __iter__(self) -> Iterator[int]:

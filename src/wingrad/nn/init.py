@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -79,7 +80,7 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
         )
     outputs, inputs, *kernel = tensor.shape
     values = np.zeros(tensor.shape, np.float32)
-    middle = (..., *(size // 2 for size in kernel))
+    middle: Any = (..., *(size // 2 for size in kernel))
     values[middle] = np.tile(np.eye(outputs // groups, inputs), (groups, 1))
     return _fill(tensor, from_array(values))
 

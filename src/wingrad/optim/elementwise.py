@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cache
 from types import SimpleNamespace
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from wingrad.core.device import Device
 from wingrad.core.dtype import DType, float16, float32
@@ -16,8 +16,15 @@ from wingrad.ops.optimizer import live_numbers
 from wingrad.optim.optimizer import Group, Optimizer
 from wingrad.optim.state import StepCounter, initial_state
 
-Scalars = SimpleNamespace  # tensors of no dimensions, by name
 State = dict[str, Tensor]
+
+
+class Scalars(SimpleNamespace):
+    """Tensors of no dimensions, by name."""
+
+    if TYPE_CHECKING:
+
+        def __getattribute__(self, name: str) -> Tensor: ...
 
 
 class ElementwiseOptimizer(Optimizer):

@@ -105,11 +105,12 @@ class LBFGS(Optimizer):
                 if len(state[name]) > self.param_groups[0]["history_size"]:
                     del state[name][0]
         history = list(zip(state["old_dirs"], state["old_stps"], state["ro"], strict=True))
-        direction, shares = -gradient, []
+        direction: Tensor = -gradient
+        shares = []
         for change, move, weight in reversed(history):
             shares.append(weight * _dot(move, direction))
             direction = direction - shares[-1] * change
-        direction = direction * state["H_diag"]
+        direction = direction * float(state["H_diag"])
         for change, move, weight in history:
             direction = direction + (shares.pop() - weight * _dot(change, direction)) * move
         return direction

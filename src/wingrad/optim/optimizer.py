@@ -21,7 +21,8 @@ from wingrad.ops.writes import clear_grad, load, make_donatable
 from wingrad.optim.state import restored, snapshot
 
 Group = dict[str, Any]
-Params = ParamsT = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
+Params = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
+ParamsT = Params  # PyTorch's name, which users' optimisers import
 
 _SWITCHES = ("maximize", "nesterov", "amsgrad", "centered", "decoupled_weight_decay")
 # Settings that older state dicts lack, ours or PyTorch's.

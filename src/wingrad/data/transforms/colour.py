@@ -66,7 +66,7 @@ class ColorJitter(Transform):
         """An order of the numbers 0 to 3, and an amount from each range, or None for None."""
         random, order, ranges = stream(), [0, 1, 2, 3], (brightness, contrast, saturation, hue)
         random.shuffle(order)
-        amounts = {n: random.uniform(*bounds) for n in order if (bounds := ranges[n]) is not None}
+        amounts = {n: random.uniform(ends[0], ends[1]) for n in order if (ends := ranges[n])}
         return order, *map(amounts.get, range(4))
 
     def make_params(self, flat_inputs: list[Any]) -> Params:

@@ -175,7 +175,7 @@ class RandomResizedCrop(Transform):
         """A random (top, left, height, width), for `functional.resized_crop`."""
         random, (height, width), (narrowest, widest) = stream(), size_of(img), ratio
         for _ in range(_CROP_ATTEMPTS):
-            area = height * width * random.uniform(*scale)
+            area = height * width * random.uniform(scale[0], scale[1])
             aspect = math.exp(random.uniform(math.log(narrowest), math.log(widest)))
             rows, columns = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
             if 0 < rows <= height and 0 < columns <= width:

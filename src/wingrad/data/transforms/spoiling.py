@@ -74,7 +74,7 @@ class RandomErasing(Sometimes):
                 f"the value {value} must be one number, or one each for {channels} channels"
             )
         for _ in range(_ATTEMPTS):
-            area = height * width * random.uniform(*scale)
+            area = height * width * random.uniform(scale[0], scale[1])
             aspect = math.exp(random.uniform(math.log(ratio[0]), math.log(ratio[1])))
             rows, columns = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
             if rows < height and columns < width:

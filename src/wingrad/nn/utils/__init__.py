@@ -2,7 +2,7 @@
 
 from wingrad import pytorch
 from wingrad.nn.utils import parametrizations, parametrize, rnn
-from wingrad.nn.utils.clipping import (
+from wingrad.nn.utils.clip_grad import (
     clip_grad_norm_,
     clip_grad_value_,
     clip_grads_with_norm_,

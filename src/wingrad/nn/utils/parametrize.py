@@ -183,12 +183,13 @@ class _Parametrized:
 
 
 def _update_class(module: Module) -> None:
-    kind, names = type_before_parametrizations(module), tuple(module.parametrizations)
+    kind: type = type_before_parametrizations(module)
+    names = tuple(module.parametrizations)
     module.__class__ = _with_properties(kind, names) if names else kind
 
 
 @cache
-def _with_properties(kind: type[Module], names: tuple[str, ...]) -> type[Module]:
+def _with_properties(kind: type, names: tuple[str, ...]) -> type[Module]:
     """Such a class never changes, so a module and its deep copies can share it."""
     members = {name: _property(name) for name in names} | {"__module__": kind.__module__}
     return type(f"Parametrized{kind.__name__}", (_Parametrized, kind), members)

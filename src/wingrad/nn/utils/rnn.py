@@ -21,6 +21,8 @@ __all__ = [
     "pack_sequence",
     "pad_packed_sequence",
     "pad_sequence",
+    "unpack_sequence",
+    "unpad_sequence",
 ]
 
 
@@ -146,6 +148,21 @@ def pad_packed_sequence(
             raise ArgumentError(f"total_length must be at least {steps}, not {total_length}")
         padded = _extended(padded, total_length, padding_value, "right")
     return padded.transpose(0, 1) if batch_first else padded, sequence.lengths.clone()
+
+
+def unpad_sequence(
+    padded_sequences: Tensor, lengths: Tensor | Sequence[int], batch_first: bool = False
+) -> list[Tensor]:
+    """Undo `pad_sequence`, in views. The lengths are read in Python, so they cannot be traced."""
+    rows = padded_sequences.unbind(0 if batch_first else 1)
+    if len(rows) != len(lengths):
+        raise ShapeError(f"there are {len(rows)} sequences, but {len(lengths)} lengths")
+    return [row[: int(length)] for row, length in zip(rows, lengths, strict=True)]
+
+
+def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
+    """Undo `pack_sequence`: each sequence as a tensor (length, ...), in the order of the batch."""
+    return unpad_sequence(*pad_packed_sequence(packed_sequences))
 
 
 def _check_lengths(lengths: list[int], steps: int, enforce_sorted: bool) -> None:
