@@ -157,7 +157,8 @@ def unpad_sequence(
     rows = padded_sequences.unbind(0 if batch_first else 1)
     if len(rows) != len(lengths):
         raise ShapeError(f"there are {len(rows)} sequences, but {len(lengths)} lengths")
-    return [row[: int(length)] for row, length in zip(rows, lengths, strict=True)]
+    counts = lengths.tolist() if isinstance(lengths, Tensor) else lengths
+    return [row[:count] for row, count in zip(rows, counts, strict=True)]
 
 
 def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
