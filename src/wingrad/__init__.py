@@ -276,7 +276,7 @@ legacy_contiguous_format, strided = contiguous_format, layout.strided
 _LAZY_PACKAGES = (
     "accelerator", "amp", "ao", "backends", "compiler", "cuda", "data", "distribute", "distributed",
     "distributions", "fft", "fx", "interop", "io", "jit", "linalg", "models", "nn", "onnx", "optim",
-    "plan", "profiler", "random", "signal", "special", "train", "utils",
+    "plan", "profiler", "random", "signal", "special", "testing", "train", "utils",
 )  # fmt: skip
 _LAZY_NAMES = {
     name: home

@@ -56,7 +56,9 @@ def compare(model):
     ours, theirs, x = model.build(rebound), model.build(), torch.randn(model.shape)
     assert isinstance(ours, wg.nn.Module)
     stir(theirs, x)
-    ours.load_state_dict({key: wg.tensor(t.numpy()) for key, t in theirs.state_dict().items()})
+    state = theirs.state_dict()  # it carries the layers' versions too
+    state.update({key: wg.tensor(entry.numpy()) for key, entry in state.items()})
+    ours.load_state_dict(state)
     output, *gradients = errors(theirs, ours, x.numpy())
     report = f"output {output:.0e}, gradients {max(gradients):.0e}"
     assert output < OUTPUT_LIMIT and all(each < FLIPPED_LIMIT for each in gradients), report

@@ -209,3 +209,21 @@ def test_the_choice_of_an_accelerator_follows_the_gpus():
     chosen = wg.accelerator.current_accelerator() if wg.accelerator.is_available() else "cpu"
     assert wg.ones(1).to(chosen).is_cuda == wg.cuda.is_available()
     assert importlib.import_module("wingrad.backends.cudnn").version() is None
+
+
+@pytest.mark.parametrize("m", [torch, wg])
+def test_gradcheck_finds_a_wrong_gradient(m):
+    x, layer = m.randn(2, 3, dtype=m.double, requires_grad=True), m.nn.Linear(3, 2).double()
+    before = x.tolist()
+    assert m.autograd.gradcheck(lambda x, _, n: (layer(x).sin(), x**n), (x, layer.weight, 2))
+    assert not m.autograd.gradcheck(lambda x: x * x.detach(), x, raise_exception=False)
+    assert x.tolist() == before
+
+
+@pytest.mark.parametrize("m", [torch, wg])
+def test_assert_close_minds_values_shapes_dtypes_and_keys(m):
+    x = m.ones(2)
+    m.testing.assert_close({"a": [x, 1.0]}, {"a": [x + 1e-6, 1.0]})
+    for other in [x + 1e-4], [x[:1]], [x.double()], [x, x], [x * float("nan")]:
+        with pytest.raises(AssertionError):
+            m.testing.assert_close([x], other)

@@ -5,17 +5,18 @@ Run it beside the newest PyTorch and torchvision. It keeps the names that the li
 
 import inspect
 import pkgutil
+import re
 from importlib import import_module
 from pathlib import Path
 
 import torch
 
 LIST = Path(__file__).parents[2] / "src" / "wingrad" / "pytorch" / "names.txt"
-MODULES = """accelerator amp ao ao.quantization nn.quantized utils.checkpoint
-    autograd backends backends.cuda backends.cudnn compiler cuda
-    distributed distributions fft fx jit linalg nn nn.functional nn.init nn.parallel nn.utils
-    nn.utils.rnn onnx optim
-    optim.lr_scheduler optim.swa_utils profiler signal.windows special utils utils.data"""
+MODULES = """accelerator amp ao ao.quantization autograd backends backends.cuda backends.cudnn
+    compiler cuda distributed distributions fft fx jit linalg nn nn.attention nn.functional nn.init
+    nn.parallel nn.quantized nn.utils nn.utils.rnn onnx optim optim.lr_scheduler optim.swa_utils
+    profiler signal.windows special testing utils utils.checkpoint utils.data"""
+NO_INTERFACE = re.compile("_.*|[A-Z_]{5,}|.*_notes|.*common_args|torch|forward")
 
 
 def public(owner):
@@ -26,7 +27,7 @@ def public(owner):
         home = member.__name__ if inspect.ismodule(member) else getattr(member, "__module__", None)
         if (home or "torch").startswith("torch"):
             found.add(name)
-    return {name for name in found if not name.startswith("_")}
+    return {name for name in found if not NO_INTERFACE.fullmatch(name)}
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from wingrad import pytorch
 from wingrad.autograd import function
+from wingrad.autograd.checking import gradcheck
 from wingrad.autograd.function import Function
 from wingrad.core.backward import backward, grad
 from wingrad.core.mode import enable_grad, no_grad, set_grad_enabled
@@ -16,6 +17,7 @@ __all__ = [
     "enable_grad",
     "function",
     "grad",
+    "gradcheck",
     "no_grad",
     "set_grad_enabled",
 ]

@@ -14,6 +14,7 @@ from wingrad.compositions.complex_parts import *
 from wingrad.compositions.complex_tensor import *
 from wingrad.compositions.constructors import *
 from wingrad.compositions.descriptions import *
+from wingrad.compositions.determinism import *
 from wingrad.compositions.diagonals import *
 from wingrad.compositions.error_functions import *
 from wingrad.compositions.gamma import *

@@ -23,7 +23,14 @@ class _LazyMethod:
         return method.__get__(tensor, owner)
 
 
-# Tensor derives from this, so whatever it defines or is given comes first.
-LazyMethods = type(
-    "LazyMethods", (), {name: _LazyMethod(name) for name in pytorch.names_in("torch.Tensor")}
-)
+class LazyMethods:
+    """Tensor derives from this, so whatever it defines or is given comes first."""
+
+    def __dir__(self) -> list[str]:
+        return [
+            name for name in super().__dir__() if hasattr(type(self), name) or name in vars(self)
+        ]
+
+
+for _name in pytorch.names_in("torch.Tensor"):
+    setattr(LazyMethods, _name, _LazyMethod(_name))

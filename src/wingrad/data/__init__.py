@@ -1,5 +1,6 @@
 """Input pipelines: from files to tensors."""
 
+from wingrad import pytorch
 from wingrad.data import transforms
 from wingrad.data.collate import default_collate, default_convert
 from wingrad.data.datasets import (
@@ -55,3 +56,6 @@ __all__ = [
     "read_image",
     "transforms",
 ]
+
+
+pytorch.mirror(__name__)

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum
 
+from wingrad import pytorch
+
 __all__ = ["SDPBackend", "sdpa_kernel"]
 
 
@@ -24,3 +26,6 @@ def sdpa_kernel(
 ) -> Iterator[None]:
     """Changes nothing: one op takes every mask and dtype, and has gradients of any order."""
     yield
+
+
+pytorch.mirror(__name__)

@@ -204,7 +204,7 @@ class ModuleDict(_Dict[Module]):
 class ParameterDict(_Dict[Tensor]):
     """A dict whose tensors are registered as parameters."""
 
-    _uncalled = ("_key_to_attr",)
+    _uncalled = ("_key_to_attr", "copy")
 
     def __init__(self, parameters: _Named[Tensor] | None = None) -> None:
         super().__init__(parameters)

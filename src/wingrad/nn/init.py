@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from wingrad import pytorch
 from wingrad.core.mode import no_grad
 from wingrad.core.tensor import Tensor, from_array
 from wingrad.errors import ArgumentError, ShapeError
@@ -241,3 +242,6 @@ _no_grad_uniform_ = uniform = uniform_
 constant, dirac, eye, orthogonal, sparse = constant_, dirac_, eye_, orthogonal_, sparse_
 kaiming_normal, kaiming_uniform = kaiming_normal_, kaiming_uniform_
 xavier_normal, xavier_uniform = xavier_normal_, xavier_uniform_
+
+
+pytorch.mirror(__name__)

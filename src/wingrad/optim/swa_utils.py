@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from typing import Any
 
+from wingrad import pytorch
 from wingrad.core.device import DeviceLike
 from wingrad.core.mode import mode, no_grad, with_updates
 from wingrad.core.tensor import Tensor
@@ -168,3 +169,6 @@ class SWALR(LRScheduler):
             before, now = (curve(1, 0, max(0, at) / self.anneal_epochs) for at in (step - 1, step))
             kept = now / before
         return [g["swa_lr"] + (g["lr"] - g["swa_lr"]) * kept for g in self.optimizer.param_groups]
+
+
+pytorch.mirror(__name__)

@@ -64,7 +64,9 @@ def member(module: str, name: str) -> Any:
 
 def mirror(module: str) -> None:
     """For a module that stands where one of PyTorch's does."""
-    vars(sys.modules[module])["__getattr__"] = partial(member, module)
+    namespace = vars(sys.modules[module])
+    namespace["__getattr__"] = partial(member, module)
+    namespace.setdefault("__path__", [])  # `from module import x` asks the finders only of packages
 
 
 class _ExplainsImports:

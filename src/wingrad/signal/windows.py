@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from wingrad import pytorch
 from wingrad.core.dtype import DType, float32
 from wingrad.core.op import Array
 from wingrad.core.tensor import Tensor
@@ -125,3 +126,6 @@ def kaiser(M: int, *, beta: float = 12.0, sym: bool = True, **options: Any) -> T
     if beta < 0:
         raise ArgumentError(f"a window's beta cannot be negative, as {beta} is")
     return _window(np.i0(beta * np.sqrt(1 - _positions(M, sym) ** 2)) / np.i0(beta), **options)
+
+
+pytorch.mirror(__name__)

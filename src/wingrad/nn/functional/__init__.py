@@ -2,6 +2,7 @@
 
 import sys as _sys
 
+from wingrad import pytorch
 from wingrad.core.revision import Watched as _Watched
 from wingrad.nn.functional.activation import (
     celu,
@@ -262,3 +263,6 @@ __all__ = [
 ]
 
 _sys.modules[__name__].__class__ = _Watched
+
+
+pytorch.mirror(__name__)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from wingrad import pytorch
 from wingrad.core.dim import differ, known
 from wingrad.core.dtype import Kind
 from wingrad.core.mode import Symbol
@@ -180,3 +181,6 @@ def _check_lengths(lengths: list[int], steps: int, enforce_sorted: bool) -> None
 def _extended(sequence: Tensor, length: int, value: float, side: str) -> Tensor:
     padding = sequence.new_full((length - sequence.shape[0], *sequence.shape[1:]), value)
     return cat([sequence, padding] if side == "right" else [padding, sequence])
+
+
+pytorch.mirror(__name__)
