@@ -49,3 +49,20 @@ def test_import_loads_nothing_heavy():
 def test_the_usual_choice_of_a_device_works():
     device = wg.device("cuda" if wg.cuda.is_available() else "cpu")
     assert wg.ones(1).to(device).device == device
+
+
+def test_the_stub_names_all_that_is_loaded_on_first_use():
+    stub = ast.parse(Path(wg.__file__).with_suffix(".pyi").read_text())
+    imports = [node for node in stub.body if isinstance(node, ast.ImportFrom)]
+    declared = {"grad"} | {each.asname for node in imports for each in node.names if each.asname}
+    for node in imports:
+        if node.names[0].name == "*":
+            exec(f"from {node.module} import *", starred := {})
+            declared |= starred.keys() & set(wg.__all__)
+    assert declared == set(wg.__all__)
+
+
+def test_every_composition_is_found_without_being_listed_first():
+    from wingrad import lazy, pytorch
+
+    assert lazy._compositions().keys() - pytorch.names_in("torch") <= lazy._NAMES.keys()

@@ -12,6 +12,7 @@ from wingrad.core.views import alias_of
 from wingrad.errors import ArgumentError, WriteError
 from wingrad.ops.creation import from_data_or_size, full, linspace, tensor
 from wingrad.ops.exchange import as_tensor
+from wingrad.ops.tensor_types import TENSOR_TYPES, TensorType, type_name
 
 __all__ = [
     "BoolTensor",
@@ -29,64 +30,22 @@ __all__ = [
     "scalar_tensor",
 ]
 
-_PREFIXES = {
-    dtypes.bool_: "Bool",
-    dtypes.uint8: "Byte",
-    dtypes.int8: "Char",
-    dtypes.int16: "Short",
-    dtypes.int32: "Int",
-    dtypes.int64: "Long",
-    dtypes.float16: "Half",
-    dtypes.float32: "Float",
-    dtypes.float64: "Double",
-}
-
-
-class TensorType(type):
-    """A class that stands for the tensors of one dtype on one kind of device."""
-
-    dtype: DType
-    device_type: str
-
-    def __call__(cls, *data_or_size: Any, device: DeviceLike = None) -> Tensor:
-        place = cls.device_type if device is None else device
-        return from_data_or_size(data_or_size, cls.dtype, place)
-
-    def __instancecheck__(cls, instance: object) -> bool:
-        is_tensor = isinstance(instance, Tensor)
-        return is_tensor and (instance.dtype, instance.device.type) == (cls.dtype, cls.device_type)  # type: ignore[attr-defined]
-
-
-def _type_name(dtype: DType, device_type: str) -> str:
-    """As PyTorch spells it, since programs compare it with such text."""
-    package = "torch" if device_type == "cpu" else f"torch.{device_type}"
-    return f"{package}.{_PREFIXES.get(dtype, dtype.name.replace('uint', 'UInt'))}Tensor"
-
-
-def _tensor_type(dtype: DType, device_type: str) -> TensorType:
-    package, _, name = _type_name(dtype, device_type).replace("torch", "wingrad").rpartition(".")
-    place = "the CPU" if device_type == "cpu" else "a GPU"
-    meaning = f"Makes {dtype.name} tensors on {place}, from data or sizes; also for `isinstance`."
-    members = {"dtype": dtype, "device_type": device_type, "__module__": package}
-    return TensorType(name, (), members | {"__doc__": meaning})
-
-
-TENSOR_TYPES = {
-    _type_name(dtype, device_type): _tensor_type(dtype, device_type)
-    for device_type in ("cpu", "cuda")
-    for dtype in _PREFIXES
-}
-(
-    BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor,
-    HalfTensor, FloatTensor, DoubleTensor,
-) = (TENSOR_TYPES[_type_name(dtype, "cpu")] for dtype in _PREFIXES)  # fmt: skip
+BoolTensor = TENSOR_TYPES["torch.BoolTensor"]
+ByteTensor = TENSOR_TYPES["torch.ByteTensor"]
+CharTensor = TENSOR_TYPES["torch.CharTensor"]
+DoubleTensor = TENSOR_TYPES["torch.DoubleTensor"]
+FloatTensor = TENSOR_TYPES["torch.FloatTensor"]
+HalfTensor = TENSOR_TYPES["torch.HalfTensor"]
+IntTensor = TENSOR_TYPES["torch.IntTensor"]
+LongTensor = TENSOR_TYPES["torch.LongTensor"]
+ShortTensor = TENSOR_TYPES["torch.ShortTensor"]
 
 
 @register_method("type")
 def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Tensor | str:
     """Cast to a dtype, or to a type such as `LongTensor` or its name. Without one, that name."""
     if dtype is None:
-        return _type_name(self.dtype, self.device.type)
+        return type_name(self.dtype, self.device.type)
     kind = FloatTensor if dtype is Tensor else TENSOR_TYPES.get(dtype, dtype)
     if isinstance(kind, str):
         raise ArgumentError(f"there is no tensor type {kind!r}; pass a dtype, such as wg.float32")

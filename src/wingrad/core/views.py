@@ -293,8 +293,7 @@ class Viewing:
 def view_of(source: Tensor, viewing: Viewing) -> Tensor:
     """`apply` for such an op."""
     op, attrs, data = viewing.op, viewing.attrs, source._data
-    is_unheard = mode.recorder is mode.journal is observation.observer is None
-    if is_unheard and type(data) is ndarray:
+    if type(data) is ndarray and not (mode.recorder or mode.journal or observation.observer):
         result = _new_object(Tensor)
         result._data, result._spec = asarray(viewing.kernel(data)), viewing.spec
         if source._requires_grad and op.gradient and mode.grad_enabled:

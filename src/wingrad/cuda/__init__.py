@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from wingrad import pytorch
-from wingrad.compositions.constructors import TENSOR_TYPES
 from wingrad.core.device import Device, DeviceLike, as_device, backend
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DeviceError, OutOfMemoryError
 from wingrad.ops import generator
+from wingrad.ops.tensor_types import TENSOR_TYPES
 
 __all__ = [
     "FloatTensor",

@@ -18,6 +18,7 @@ __all__ = [
     "Graph",
     "Session",
     "Variable",
+    "compile",
     "cond",
     "constant",
     "function",

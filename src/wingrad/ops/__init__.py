@@ -1,49 +1,7 @@
 """One file for each family of ops: shape rule, reference kernel and gradient rule side by side.
 
-Importing a family defines its ops and gives Tensor its methods.
+Importing a family defines its ops. These give Tensor its methods too; the others, such as
+convolution, are imported by what uses them.
 """
 
-from wingrad.ops import (  # noqa: F401
-    activations,
-    attention,
-    batch_norm,
-    cast,
-    collectives,
-    convolution,
-    counting,
-    creation,
-    detection,
-    einsum,
-    elementwise,
-    exchange,
-    fourier,
-    fused,
-    fused_integer,
-    gathering,
-    generator,
-    grouped,
-    indexing,
-    inplace,
-    joining,
-    linalg,
-    logic,
-    losses,
-    movement,
-    normalization,
-    optimizer,
-    padding,
-    pooling,
-    quantization,
-    random,
-    recurrent,
-    reductions,
-    resize,
-    scans,
-    sizes,
-    slicing,
-    sorting,
-    taking,
-    unary,
-    windows,
-    writes,
-)
+from wingrad.ops import inplace, public  # noqa: F401
