@@ -35,7 +35,7 @@ def resolve(root, dotted_name):
     """The attribute at a dotted path, or None."""
     try:
         return operator.attrgetter(dotted_name)(root)
-    except (AttributeError, ModuleNotFoundError):
+    except AttributeError:
         return None
 
 

@@ -4,6 +4,7 @@ from wingrad.compositions import (  # noqa: F401  # they give Tensor the methods
     aliases,
     arithmetic,
     bessel,
+    complex_parts,
     constructors,
     error_functions,
     gamma,
@@ -35,6 +36,7 @@ __all__ = [
     "clamp_max_",
     "clamp_min_",
     "clip_",
+    "conj_physical_",
     "cos_",
     "cosh_",
     "deg2rad_",
@@ -81,13 +83,12 @@ __all__ = [
 ]  # fmt: skip
 
 _METHODS = """
-    absolute acos acosh arccos arccosh arcsin arcsinh arctan arctan2 arctanh asin asinh atan
-    atan2 atanh bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift
-    bitwise_xor copysign cosh cumprod cumsum deg2rad digamma divide eq erf erfc erfinv exp2
-    expm1 fix float_power frac gcd ge greater greater_equal gt heaviside hypot i0 lcm ldexp le
-    less less_equal lgamma log10 log2 logical_and logical_or logical_xor logit lt multiply
-    mvlgamma ne negative not_equal polygamma rad2deg renorm sgn sinc sinh subtract tan
-    true_divide xlogy
+    absolute acos acosh arccos arccosh arcsin arcsinh arctan arctan2 arctanh asin asinh atan atan2
+    atanh bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor
+    conj_physical copysign cosh cumprod cumsum deg2rad digamma divide eq erf erfc erfinv exp2 expm1
+    fix float_power frac gcd ge greater greater_equal gt heaviside hypot i0 lcm ldexp le less
+    less_equal lgamma log10 log2 logical_and logical_or logical_xor logit lt multiply mvlgamma ne
+    negative not_equal polygamma rad2deg renorm sgn sinc sinh subtract tan true_divide xlogy
 """
 for _name in _METHODS.split():
     register_in_place(f"{_name}_", getattr(Tensor, _name))
@@ -117,6 +118,7 @@ clamp_ = Tensor.clamp_
 clamp_max_ = Tensor.clamp_max_
 clamp_min_ = Tensor.clamp_min_
 clip_ = Tensor.clip_
+conj_physical_ = Tensor.conj_physical_
 cos_ = Tensor.cos_
 cosh_ = Tensor.cosh_
 deg2rad_ = Tensor.deg2rad_

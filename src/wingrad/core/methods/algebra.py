@@ -55,6 +55,7 @@ class AlgebraMethods:
         angle = adjoint
         conj = adjoint
         conj_physical = adjoint
+        conj_physical_ = adjoint
         isreal = adjoint
         resolve_conj = adjoint
         resolve_neg = adjoint
