@@ -8,18 +8,20 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import cache
 
+from manual.families import family_of
 from manual.surface import TENSOR, Name, surface
 
 FENCE = re.compile(r"(^ *```.*?^ *```$)", re.DOTALL | re.MULTILINE)
 # Code in a line, unless it is in a heading or in the text of a link.
 CODE = re.compile(r"^#.*|\[[^\]\n]*\]\(|`([^`]+)`", re.MULTILINE)
 SHORT_PREFIXES = {"wg": "wingrad", "F": "wingrad.nn.functional", "nn": "wingrad.nn"}
-FEW_NAMES = 24  # a page with no more is not divided into families
+FEW_NAMES = 40  # a page with no more is not divided into families
 
 INTRODUCTION = """# Python API
 
 What PyTorch has takes PyTorch's name and arguments, and [Moving from PyTorch](../docs/pytorch.md)
-lists the differences. The examples take these imports for granted:
+lists the differences. Beside the arguments shown, a tensor function takes `out=`, and `axis=` and
+`keepdims=` for `dim=` and `keepdim=`. The examples take these imports for granted:
 
 ```python
 import wingrad as wg
@@ -27,18 +29,6 @@ import wingrad.nn.functional as F
 from wingrad import nn, optim
 ```
 """
-
-# A family is the file that defines a name. These files' names would tell a reader too little.
-TITLES = {
-    "backends": "Threads",
-    "cast": "Casts",
-    "exchange": "NumPy and DLPack",
-    "inplace": "In place",
-    "io": "Files",
-    "linalg": "Linear algebra",
-    "mode": "Gradient modes",
-    "unary": "Mathematical functions",
-}
 
 
 def pages() -> dict[str, str]:
@@ -88,25 +78,21 @@ def _link(name: Name, text: str = "") -> str:
     return f"{{py:obj}}`{text or _short(name)} <{_short(name)}>`"
 
 
-def _family(name: Name) -> str:
-    if name.kind in ("module", "data"):
-        return "Modules" if name.kind == "module" else "Constants"
-    *packages, file = (name.original or name).home.split(".")
-    is_top = name.path.count(".") == 1
-    if is_top and len(packages) > 1 and packages[1] not in ("compositions", "core", "ops"):
-        file = packages[1]
-    return TITLES.get(file, file.strip("_").replace("_", " ").capitalize())
-
-
 def _index(owners: list[Name]) -> Iterator[str]:
     yield INTRODUCTION
     yield "| page | what it holds |\n|---|---|"
     for owner in owners:
         summary = _summary(owner).replace("|", r"\|")
         yield f"| [{owner.path}]({owner.path}.md) | {summary} |"
-    yield "\n```{toctree}\n:hidden:\n"
-    yield from (f"{_short(owner)} <{owner.path}.md>" for owner in owners)
-    yield "```"
+    yield from _sidebar([surface(), *surface().members])
+
+
+def _sidebar(names: list[Name]) -> Iterator[str]:
+    if owners := sorted(filter(_has_page, names), key=lambda name: name.path):
+        yield "\n```{toctree}\n:hidden:\n"
+        for owner in owners:
+            yield f"{_short(owner) if owner.path.count('.') < 2 else owner.last} <{owner.path}.md>"
+        yield "```"
 
 
 def _page(owner: Name) -> Iterator[str]:
@@ -119,7 +105,7 @@ def _page(owner: Name) -> Iterator[str]:
     names = sorted(filter(_is_shown, owner.members), key=lambda name: name.last.lower())
     families = defaultdict(list)
     for name in names:
-        families[_family(name) if len(names) > FEW_NAMES else ""].append(name)
+        families[family_of(name) if len(names) > FEW_NAMES else ""].append(name)
 
     if len(names) > FEW_NAMES:
         yield "| family | names |\n|---|---|"
@@ -131,6 +117,8 @@ def _page(owner: Name) -> Iterator[str]:
         entries = [line for name in members if not _has_page(name) for line in _entry(name)]
         yield f"\n## {family}\n" if family and entries else ""
         yield from entries
+    if owner is not surface():  # whose pages are listed beside it, not beneath it
+        yield from _sidebar(owner.members)
 
 
 def _entry(name: Name, *, with_members: bool = True, depth: int = 0) -> Iterator[str]:
@@ -145,7 +133,7 @@ def _entry(name: Name, *, with_members: bool = True, depth: int = 0) -> Iterator
     elif name.kind == "method" and name.original.kind == "function":
         yield f"{_link(name.original)} of this tensor. {_summary(name.original)}"
     else:
-        yield f"Another name for {_link(name.original)}."
+        yield f"Another name for {_link(name.original)}. {_summary(name.original)}"
     if name.kind == "class" and not name.original and name.bases:
         yield f"Its base class is {_link(name.bases[0])}.\n"
     for member in filter(_is_shown, name.members if with_members else []):

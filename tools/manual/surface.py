@@ -143,8 +143,15 @@ def _mark_aliases(root: Name, *kinds: Kind) -> None:
             alias.original, alias.members = original, []
 
 
-def _rank(name: Name) -> tuple[bool, bool, int]:
-    """Of an object's spellings, the original is the one that it was defined as, or the shortest."""
-    defined = name.value.__name__ if name.kind == "module" else ""
-    defined = defined.rpartition(".")[2] or _bindings().get(id(name.value), ("", name.last))[1]
-    return name.kind == "method", name.last != defined, name.path.count(".")
+def _rank(name: Name) -> tuple[int, ...]:
+    """Of an object's spellings, the lowest is the original."""
+    parent = name.path.rpartition(".")[0]
+    if name.kind == "module":
+        return (name.path != name.home,)
+    return (
+        name.kind == "method",
+        name.last != _bindings().get(id(name.value), ("", name.last))[1],
+        parent != "wingrad.nn.functional",  # where programs find `conv2d`, which `wg` has too
+        parent.count("."),
+        not name.home.startswith(parent),
+    )

@@ -3,7 +3,7 @@
 // `torch.stft`, `wg.stft` and `stft` are one query.
 var splitQuery = (query) =>
   query
-    .replace(/\b(torch|wingrad|wg)\.(?=\w)/gi, "")
+    .replace(/\b(torch|wingrad|wg|F)\.(?=\w)/gi, "")
     .split(/[^\p{Letter}\p{Number}_]+/u)
     .filter(Boolean);
 
