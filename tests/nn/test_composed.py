@@ -56,6 +56,7 @@ def warped(mode, padding):
 CASES = {
     "unfold": (lambda f, x: f.unfold(x, (2, 3), (2, 1), 1, (1, 2)), images),
     "fold": (lambda f, x: f.fold(f.unfold(x, 3, 1, 1, 2), x.shape[2:], 3, 1, 1, 2), images),
+    "lanczos": (lambda f, x: f.interpolate(x, (4, 9), mode="lanczos", antialias=True), images),
     "glu": (lambda f, x: f.glu(x, 1), images),
     "channel_shuffle": (lambda f, x: f.channel_shuffle(x, 2), images),
     "local_response_norm": (lambda f, x: f.local_response_norm(x, 2, 0.5), images),

@@ -8,17 +8,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from math import ceil, floor, inf
+from math import ceil, floor, inf, pi
 from typing import NamedTuple
 
 import numpy as np
 
 from wingrad.core.dim import deferred
 from wingrad.core.dispatch import apply
+from wingrad.core.dtype import float64
 from wingrad.core.op import Array, Call, Gradients, Op
 from wingrad.core.spec import Shape, Spec, require_float
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
+from wingrad.ops.creation import count_beside
 from wingrad.ops.sizes import Sizes, as_sizes, below
 
 __all__ = ["interpolate"]
@@ -42,6 +44,7 @@ _MODES = {
     "bilinear": ("linear", 2),
     "trilinear": ("linear", 3),
     "bicubic": ("cubic", 2),
+    "lanczos": ("lanczos", 2),
 }
 
 
@@ -230,6 +233,21 @@ def _one_per_axis(name: str, value: float | Sequence[float], input: Tensor) -> t
     return values
 
 
+def _lanczos(x: Tensor, new: int, scale: float | None) -> Tensor:
+    """Resample the last axis with Lanczos's filter of three lobes, as a dense product."""
+    old = x.shape[-1]
+    if below(old, 1) or below(new, 1):
+        raise ShapeError(f"interpolate: sizes must be positive to resize {old} to {new}")
+    if old == new:
+        return x.clone()
+    step = x.new_full((), 1 / scale if scale else old, dtype=float64) / (1 if scale else new)
+    centres = (count_beside(x, new).double() + 0.5) * step - 0.5
+    angles = (count_beside(x, old).unsqueeze(1) - centres) * pi / step.clamp(min=1)
+    weights = (3 * angles.sin() * (angles / 3).sin() / angles.square()).where(angles != 0, 1.0)
+    weights = weights.where(angles.abs() < 3 * pi, 0.0)
+    return x @ (weights / weights.sum(0)).to(x.dtype)
+
+
 def interpolate(
     input: Tensor,
     size: Sizes | None = None,
@@ -239,7 +257,11 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
-    """Resize the dimensions after (batch, channels) to `size`, or by `scale_factor`."""
+    """Resize the dimensions after (batch, channels) to `size`, or by `scale_factor`.
+
+    The modes "nearest", "nearest-exact" and "area" take any number of them, "linear" one,
+    "bilinear", "bicubic" and "lanczos" two, and "trilinear" three.
+    """
     if mode not in _MODES:
         raise ArgumentError(f"interpolate: the mode must be one of {list(_MODES)}, not {mode!r}")
     family, rank = _MODES[mode]
@@ -251,7 +273,9 @@ def interpolate(
     if align_corners is not None and rank is None:
         raise ArgumentError(f"interpolate: align_corners has no meaning for the mode {mode!r}")
     if antialias and rank != 2:
-        raise ArgumentError(f"interpolate: antialias is for 'bilinear' and 'bicubic', not {mode!r}")
+        raise ArgumentError(f"interpolate: antialias has no meaning for the mode {mode!r}")
+    if family == "lanczos" and (align_corners or not antialias):
+        raise ArgumentError("interpolate: 'lanczos' needs antialias=True, and no align_corners")
 
     scales = None
     if size is not None and scale_factor is None and not recompute_scale_factor:
@@ -267,5 +291,10 @@ def interpolate(
             "interpolate needs either size or scale_factor; recompute_scale_factor goes with "
             "the second"
         )
+    if family == "lanczos":
+        require_float(input._spec)
+        for new, scale in zip(shape, scales or (None, None), strict=True):
+            input = _lanczos(input.transpose(2, 3), new, scale)
+        return input.contiguous()
     sampling = Sampling(family, scales, bool(align_corners), bool(antialias))
     return apply(RESIZE, input, size=shape, sampling=sampling)

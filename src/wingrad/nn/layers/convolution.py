@@ -111,8 +111,8 @@ class _Conv(_ConvNd):
         dtype: DType | None = None,
     ) -> None:
         window = per_axis("kernel_size", kernel_size, self._rank), stride, padding, dilation
-        options = groups, bias, padding_mode, device, dtype
-        super().__init__(in_channels, out_channels, *window, False, 0, *options)
+        options = *window, False, 0, groups, bias, padding_mode, device, dtype
+        super().__init__(in_channels, out_channels, *options)
 
     def forward(self, input: Tensor) -> Tensor:
         return self._conv_forward(input, self.weight, self.bias)
@@ -148,7 +148,7 @@ class Conv3d(_Conv):
 class _ConvTransposeNd(_ConvNd):
     _rank: ClassVar[int]
     _padding_modes = ("zeros",)
-    _uncalled = ("_output_padding",)
+    _uncalled: ClassVar[tuple[str, ...]] = ("_output_padding",)
     padding: tuple[int, ...]
 
     def __init__(
@@ -167,8 +167,8 @@ class _ConvTransposeNd(_ConvNd):
         dtype: DType | None = None,
     ) -> None:
         window = per_axis("kernel_size", kernel_size, self._rank), stride, padding, dilation
-        options = groups, bias, padding_mode, device, dtype
-        super().__init__(in_channels, out_channels, *window, True, output_padding, *options)
+        options = *window, True, output_padding, groups, bias, padding_mode, device, dtype
+        super().__init__(in_channels, out_channels, *options)
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         """`output_size` chooses among the sizes that a stride leaves open."""

@@ -18,13 +18,14 @@ from wingrad.nn.layers.transformer import (
     TransformerEncoderLayer,
     _get_activation_fn,
     _get_clones,
+    _SelfAttending,
 )
 from wingrad.nn.layers.weights import DeviceLike
 from wingrad.nn.module import Module
 from wingrad.ops.creation import full
 
 
-class TransformerDecoderLayer(Module):
+class TransformerDecoderLayer(_SelfAttending):
     """Self-attention, attention to `memory` and a two-layer network, each with residual and norm.
 
     It keeps the shape (steps, batch, d_model) of `tgt`. The masks are `MultiheadAttention`'s.
@@ -82,8 +83,6 @@ class TransformerDecoderLayer(Module):
         for block, norm in (attend, self.norm1), (recall, self.norm2), (self._ff_block, self.norm3):
             x = x + block(norm(x)) if self.norm_first else norm(x + block(x))
         return x
-
-    _sa_block = TransformerEncoderLayer._sa_block
 
     def _mha_block(
         self,

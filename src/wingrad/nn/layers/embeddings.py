@@ -75,8 +75,8 @@ class Embedding(_Table):
         sparse: bool = False,
     ) -> Self:
         """A layer on the memory of the table `embeddings`, which it trains unless `freeze`."""
-        options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
-        return cls(*_size_of(embeddings), *options, _weight=embeddings).requires_grad_(not freeze)
+        options = *_size_of(embeddings), padding_idx, max_norm, norm_type, scale_grad_by_freq
+        return cls(*options, sparse, _weight=embeddings).requires_grad_(not freeze)
 
     def forward(self, input: Tensor) -> Tensor:
         options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
@@ -124,8 +124,8 @@ class EmbeddingBag(_Table):
         padding_idx: int | None = None,
     ) -> Self:
         """A layer on the memory of the table `embeddings`, which it trains unless `freeze`."""
-        options = max_norm, norm_type, scale_grad_by_freq, mode, sparse
-        layer = cls(*_size_of(embeddings), *options, embeddings, include_last_offset, padding_idx)
+        options = *_size_of(embeddings), max_norm, norm_type, scale_grad_by_freq, mode, sparse
+        layer = cls(*options, embeddings, include_last_offset, padding_idx)
         return layer.requires_grad_(not freeze)
 
     def forward(

@@ -18,11 +18,16 @@ class _Lazy(Module):
     """Starts as the plain layer for 0 features, whose tensors are empty, and later becomes it.
 
     The tensors stay the same objects, so an optimiser may be made before they have their sizes.
+    Weights are drawn when the size arrives, so initialise them your own way only after that.
     """
 
     cls_to_become: ClassVar[type[Module] | None]
     _size_name: ClassVar[str]  # of the plain layer's first argument
-    _uncalled = ("initialize_parameters", "_get_in_channels", "_get_num_spatial_dims")
+    _uncalled: ClassVar[tuple[str, ...]] = (
+        "initialize_parameters",
+        "_get_in_channels",
+        "_get_num_spatial_dims",
+    )
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -30,7 +35,7 @@ class _Lazy(Module):
             cls.cls_to_become = None
             return
         cls.cls_to_become = cls.__bases__[1]
-        _, cls._size_name, *_ = signature(cls.__bases__[1].__init__).parameters
+        cls._size_name, *_ = signature(cls.__bases__[1]).parameters
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(0, *args, **kwargs)  # type: ignore[call-arg]

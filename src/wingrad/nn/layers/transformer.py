@@ -32,8 +32,8 @@ def _get_activation_fn(activation: str | Activation) -> Activation:
 
 
 def _get_clones(module: Module, count: int) -> ModuleList:
-    if count < 1:
-        raise ArgumentError(f"num_layers must be positive, not {count}")
+    if count < 0:
+        raise ArgumentError(f"num_layers must not be negative, and is {count}")
     return ModuleList(deepcopy(module) for _ in range(count))
 
 
@@ -43,7 +43,21 @@ def _as_addend(mask: Tensor | None, like: Tensor) -> Tensor | None:
     return mask
 
 
-class TransformerEncoderLayer(Module):
+class _SelfAttending(Module):
+    def _sa_block(
+        self,
+        x: Tensor,
+        attn_mask: Tensor | None,
+        key_padding_mask: Tensor | None,
+        is_causal: bool = False,
+    ) -> Tensor:
+        masks = {"attn_mask": attn_mask, "key_padding_mask": key_padding_mask}
+        attended = self.self_attn(x, x, x, **masks, need_weights=False, is_causal=is_causal)[0]
+        output: Tensor = self.dropout1(attended)
+        return output
+
+
+class TransformerEncoderLayer(_SelfAttending):
     """Self-attention, then a two-layer network, each with a residual and a layer norm.
 
     It keeps the shape (steps, batch, d_model). The masks are those of `MultiheadAttention`.
@@ -94,18 +108,6 @@ class TransformerEncoderLayer(Module):
         for block, norm in (attend, self.norm1), (self._ff_block, self.norm2):
             x = x + block(norm(x)) if self.norm_first else norm(x + block(x))
         return x
-
-    def _sa_block(
-        self,
-        x: Tensor,
-        attn_mask: Tensor | None,
-        key_padding_mask: Tensor | None,
-        is_causal: bool = False,
-    ) -> Tensor:
-        masks = {"attn_mask": attn_mask, "key_padding_mask": key_padding_mask}
-        attended = self.self_attn(x, x, x, **masks, need_weights=False, is_causal=is_causal)[0]
-        output: Tensor = self.dropout1(attended)
-        return output
 
     def _ff_block(self, x: Tensor) -> Tensor:
         output: Tensor = self.dropout2(self.linear2(self.dropout(self.activation(self.linear1(x)))))
