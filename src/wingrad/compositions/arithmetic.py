@@ -137,7 +137,7 @@ def _euclid(a: Tensor, b: Tensor) -> Tensor:
 
 
 # Not marked as elementwise, or the CPU's backend would replace the kernel below.
-GCD = Composite("gcd", _euclid, infer=pointwise((Kind.INTEGER,)).func)
+GCD = Composite("gcd", _euclid, infer=lambda a, b: pointwise((Kind.INTEGER,))(a, b))
 
 
 @GCD.kernel("cpu")
