@@ -16,7 +16,7 @@ KERNEL_SOURCES := CMakeLists.txt $(wildcard src/wingrad/winograd/*.py) \
 
 .PHONY: help install demo test test-full lint docs peers onnx-coverage
 .PHONY: test-sanitized-gcc test-sanitized-clang test-neon test-packages test-floors test-latest
-.PHONY: test-architectures
+.PHONY: test-architectures test-libraries
 
 help:
 	@echo "make install    build Wingrad and install it into $(VENV)"
@@ -32,6 +32,7 @@ help:
 	@echo "make test-floors     the tests with each dependency at its lowest declared version"
 	@echo "make test-latest     the tests beside the newest transformers and timm; takes 7 GB"
 	@echo "make test-architectures SEED=0 COUNT=60   torch.compile on drawn models; takes 7 GB"
+	@echo "make test-libraries FILES=vit   torchvision's and timm's files on Wingrad; the same 7 GB"
 
 install: $(INSTALLED)/wingrad
 
@@ -63,6 +64,11 @@ COUNT ?= 60
 test-architectures:
 	$(MAKE) install VENV=build/architectures INSTALL_OPTIONS="--group architectures"
 	build/architectures/bin/python tests/interop/architectures --seed $(SEED) --count $(COUNT)
+
+FILES ?=
+test-libraries:
+	$(MAKE) install VENV=build/architectures INSTALL_OPTIONS="--group architectures"
+	build/architectures/bin/python tests/libraries $(FILES)
 
 test-sanitized-gcc: install $(INSTALLED)/group-test
 	tests/release/builds.sh $(VENV) sanitized g++

@@ -50,7 +50,8 @@ def assert_close(
                 require_equal(what, getattr(a, what), getattr(b, what), path)
         relative, absolute = max(_TOLERANCES.get(x.dtype.name, (0.0, 0.0)) for x in (a, b))
         np.testing.assert_allclose(
-            *(x.numpy(force=True) for x in (a, b)),
+            a.numpy(force=True),
+            b.numpy(force=True),
             rtol=relative if rtol is None else rtol,
             atol=absolute if atol is None else atol,
             equal_nan=equal_nan,

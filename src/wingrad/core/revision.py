@@ -120,7 +120,7 @@ class Stamp:
             return False
 
 
-def _is_plain(value: object) -> bool:
+def _is_plain(value: Any) -> bool:
     if type(value) in (tuple, Size):
         return all(map(_is_plain, value))
     return isinstance(value, int | float | str | None)

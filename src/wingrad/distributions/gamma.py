@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
+from wingrad.autograd.function import Function, once_differentiable
 from wingrad.core.spec import Shape
 from wingrad.core.tensor import Tensor
 from wingrad.distributions import constraints
@@ -28,11 +29,25 @@ _DECAY = 25  # an integral ends where its weight has fallen by this many nats
 def log_gamma_draws(concentration: Tensor, shape: Shape) -> Tensor:
     """The logarithms of draws with the rate 1, in float64. The draws themselves may underflow."""
     a = concentration.double().expand(shape)
-    raised = (a + 1).detach()
-    logs = _marsaglia_tsang(raised)
+    logs = _marsaglia_tsang(a.detach() + 1)
     if a.requires_grad:
-        logs = logs + _slope(raised, logs) * (a - a.detach())
+        logs = _FollowsConcentration.apply(a, logs)
     return logs + (-rand_like(a)).log1p() / a  # Gamma(a) is Gamma(a + 1) * U ** (1 / a)
+
+
+class _FollowsConcentration(Function):
+    """Gives draws of Gamma(a + 1) their first derivative. As in PyTorch, they have no second."""
+
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, logs: Tensor) -> Tensor:
+        ctx.save_for_backward(a, logs)
+        return logs
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        a, logs = ctx.saved_tensors
+        return grad * _slope(a + 1, logs), None
 
 
 def _marsaglia_tsang(a: Tensor) -> Tensor:

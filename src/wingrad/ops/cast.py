@@ -145,7 +145,7 @@ def to(
     if flags := [target for target in targets if type(target) is bool]:  # non_blocking, copy
         copy, targets = copy or flags[1:] == [True], targets[: -len(flags)]
     for target in targets:
-        if isinstance(target, DType) or any(target is kind for kind in (bool, int, float)):
+        if isinstance(target, DType | type):
             dtype = as_dtype(target)
         elif isinstance(target, Tensor):
             device, dtype = target.device, target.dtype
