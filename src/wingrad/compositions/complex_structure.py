@@ -43,7 +43,7 @@ def _real(value: Any) -> Any:
 
 
 @form("to", "type_as")
-def _to(input: _Either, *targets: Any, **options: Any) -> _Either:
+def _to(input: _Either, *targets: Any, memory_format: Any = None, **options: Any) -> _Either:
     dtype = options.get("dtype") or input.dtype
     for target in targets:
         dtype = (
@@ -121,6 +121,7 @@ def _full(size: Sequence[int], fill_value: Any, *, dtype: Any = None, **options:
 
 
 def _on_pairs(name: str, input: ComplexTensor, /, *arguments: Any, **options: Any) -> ComplexTensor:
+    options.pop("memory_format", None)  # here and in `_to`: it changes no value
     result = getattr(input.pairs, name)(*arguments, **options)
     return input if result is input.pairs else ComplexTensor(result)
 
@@ -218,16 +219,16 @@ def _normal(input: ComplexTensor, mean: float = 0.0, std: float = 1.0, **options
 
 @form("cfloat")
 @register_method("cfloat")
-def _cfloat(input: _Either) -> Any:
+def _cfloat(input: _Either, **options: Any) -> Any:
     """The values as a complex tensor with parts of float32."""
-    return _to(input, complex64)
+    return _to(input, complex64, **options)
 
 
 @form("cdouble")
 @register_method("cdouble")
-def _cdouble(input: _Either) -> Any:
+def _cdouble(input: _Either, **options: Any) -> Any:
     """The values as a complex tensor with parts of float64."""
-    return _to(input, complex128)
+    return _to(input, complex128, **options)
 
 
 @form("backward")
@@ -241,8 +242,8 @@ FORMS.update(
     of_pairs=ComplexTensor,
     is_contiguous=lambda input: input.pairs.is_contiguous(),
     fill_=lambda input, value: _copy(input, value),
-    float=lambda input: _to(input, float32),
-    double=lambda input: _to(input, float64),
+    float=lambda input, **options: _to(input, float32, **options),
+    double=lambda input, **options: _to(input, float64, **options),
     size=lambda input, dim=None: input.shape if dim is None else input.real.size(dim),
     dim=lambda input: input.ndim,
     numel=lambda input: prod(input.shape),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from math import prod
+from math import log2, prod
 from typing import Any, NamedTuple
 
 from wingrad.core.device import Device
@@ -33,6 +33,15 @@ _FLOPS = {
     **dict.fromkeys(("group_norm_grad", "layer_norm_grad"), 12),
     "adam_update": 14,
     "moving_average": 3,
+    "complex_product": 3,
+}
+
+# The same for a matrix, times the smaller of its two sizes: the textbook counts, rounded.
+_CUBIC_FLOPS = {
+    **dict.fromkeys(("cholesky", "det", "eigenvalues", "slogdet", "solve", "solve_triangular"), 1),
+    **dict.fromkeys(("cofactors", "qr", "singular_values"), 3),
+    "eigh": 9,
+    **dict.fromkeys(("matrix_exp", "pseudo_inverse", "svd"), 20),
 }
 
 
@@ -92,6 +101,12 @@ def work_of(signature: Signature, is_native: bool = False) -> Work:
         flops = _recurrent(specs, attrs["cells"], is_forward=kind == "recurrent")
     elif kind == "recurrent_step":
         flops = _recurrent(specs, (attrs["cell"],), is_forward=True)
+    elif kind in _CUBIC_FLOPS:
+        largest = max(prod(spec.shape) for spec in (*specs, *outputs))
+        flops = _CUBIC_FLOPS[kind] * largest * min(specs[0].shape[-2:])
+    elif kind.endswith("fourier"):  # 5 n log2(n) for n complex samples, and half for real ones
+        length = attrs.get("length") or specs[0].shape[-1 if kind == "real_fourier" else -2]
+        flops = int(2.5 * size * log2(length))
     elif kind in ("avg_pool", "max_pool"):
         flops = size * prod(attrs["window"].kernel)
     else:
