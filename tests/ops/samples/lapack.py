@@ -24,10 +24,20 @@ def substitute(m, a, b):
     return solve(a, b, upper=True), solve(a, b.mT, upper=False, left=False, unitriangular=True)
 
 
-SQUARE, TALL = normal(2, 3, 3) + 3 * np.eye(3), normal(2, 4, 3) + 3 * np.eye(4, 3) * [1, 2, 3]
+def well_posed(call):
+    """With full rank and distinct values, also where a test tiles the input to other sizes."""
+
+    def shifted(m, a, *others):
+        steps = m.arange(1, a.shape[-1] + 1, dtype=a.dtype)
+        return call(m, a / 4 + m.eye(*a.shape[-2:], dtype=a.dtype) * steps.sqrt(), *others)
+
+    return shifted
+
+
+SQUARE, TALL = normal(2, 3, 3), normal(2, 4, 3)
 SINGULAR = np.array([[1.0, 2], [2, 4]])
 SAMPLES = [
-    Sample(name, call, *inputs, tolerance=2e-5)
+    Sample(name, well_posed(call), *inputs, tolerance=2e-5)
     for name, call, *inputs in [
         ("solve", named("solve"), SQUARE, normal(2, 3, 2)),
         ("solve_triangular", substitute, SQUARE, normal(2, 3, 2)),
@@ -43,7 +53,7 @@ SAMPLES = [
 
 for name, call, inputs, error, match in [
     ("singular", named("inv"), (SINGULAR,), wg.linalg.LinAlgError, "singular: column 2"),
-    ("indefinite", named("cholesky"), (-SQUARE,), wg.linalg.LinAlgError, r"matrix \[0\]"),
+    ("indefinite", named("cholesky"), (-np.abs(SQUARE),), wg.linalg.LinAlgError, r"matrix \[0\]"),
     ("nan", named("svd"), (SQUARE * np.nan,), wg.linalg.LinAlgError, "NaN"),
     ("oblong", named("det"), (TALL,), wg.ShapeError, "square, not 4 by 3"),
     ("vector", named("qr"), (normal(3),), wg.ShapeError, "matrix"),
