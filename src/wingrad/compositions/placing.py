@@ -26,7 +26,6 @@ from wingrad.ops.taking import PUT, TAKE, Lookup
 
 __all__ = [
     "diagonal_scatter",
-    "fill",
     "index_copy",
     "index_fill",
     "index_reduce",
@@ -38,11 +37,6 @@ __all__ = [
 ]
 
 _FLAT = Lookup((0,), 0, from_end=True)
-
-
-def fill(input: Tensor, value: Tensor | float) -> Tensor:
-    """A tensor like `input` in which every element is `value`."""
-    return input.clone().fill_(value)
 
 
 @register_method("masked_scatter")
