@@ -65,7 +65,8 @@ class Watched(ModuleType):
 
 def methods_of(kind: type) -> list[str]:
     """The names of the methods that a call of such a layer may run."""
-    own = [base for base in kind.__mro__ if "_call_impl" not in vars(base)]
+    module = [base for base in kind.__mro__ if "_call_impl" in vars(base)][-1]
+    own = [base for base in kind.__mro__ if base not in module.__mro__]
     names = {name for base in own for name, value in vars(base).items() if isfunction(value)}
     helpers = [name for name in names if name.startswith("_") and not name.endswith("__")]
     return ["__call__", "_call_impl", *helpers, *(names & {"forward"})]

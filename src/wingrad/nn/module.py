@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import builtins
-from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from textwrap import indent
 from time import perf_counter
@@ -14,36 +11,20 @@ from typing import Any, ClassVar, Self
 from wingrad import pytorch
 from wingrad.core import observation
 from wingrad.core.complexes import Complex, complex_form
-from wingrad.core.device import DeviceLike
-from wingrad.core.dtype import DType, bfloat16, float16, float32, float64
-from wingrad.core.mode import mode, no_grad, recording
+from wingrad.core.mode import mode, recording
 from wingrad.core.overriding import RefusesUncalledOverrides
 from wingrad.core.revision import Registry, Revision
 from wingrad.core.tensor import Tensor
-from wingrad.core.views import Cell, is_entry_of, state_entry
 from wingrad.errors import ArgumentError, DTypeError
 from wingrad.graph.tracing.built_in import is_wingrads
 from wingrad.graph.tracing.function import Function
-from wingrad.nn.hooks import _Hooks, run_state_hooks
+from wingrad.nn.casting import _Casting
 from wingrad.nn.parameter import Buffer, Parameter
-from wingrad.nn.rollback import rollback_on_error
-from wingrad.nn.state import (
-    ASSIGN,
-    EXTRA_STATE,
-    IncompatibleKeys,
-    conformed,
-    extra_state_copy,
-    load_state,
-    value_fault,
-)
-from wingrad.ops.creation import zeros
-from wingrad.ops.writes import clear_grad, load
+from wingrad.nn.saving import _Saving
+from wingrad.ops.writes import clear_grad
 
 _REGISTRIES = {"_parameters": "parameter", "_modules": "module", "_buffers": "buffer"}
 _PYTORCH_NAMES = frozenset(pytorch.names_in("torch.nn.Module"))
-
-# While `state_dict` walks a tree: the cells that it has met, so that tied entries stay tied.
-_entry_cells: ContextVar[dict[Cell, Cell] | None] = ContextVar("entry_cells", default=None)
 
 
 def _real(value: Any) -> Any:
@@ -62,7 +43,7 @@ def _with_real_weights(init: Callable[..., None]) -> Callable[..., None]:
     return initialize
 
 
-class Module(_Hooks, RefusesUncalledOverrides):
+class Module(_Saving, _Casting, RefusesUncalledOverrides):
     """Base of all layers and models.
 
     A subclass calls `super().__init__()`, assigns its parameters and submodules to attributes,
@@ -72,7 +53,6 @@ class Module(_Hooks, RefusesUncalledOverrides):
     _shown: ClassVar[tuple[str, ...]] = ()  # the attributes that `repr` lists
     _shown_first: ClassVar[tuple[str, ...]] = ()  # and those before them, without their names
     _uncalled: ClassVar[tuple[str, ...]] = ("_get_backward_hooks", "_get_backward_pre_hooks")
-    _version = 1  # of the class's entries in a state dict, for its `_load_from_state_dict`
 
     _is_built_in: ClassVar[bool] = True  # the class is Wingrad's own, and so is no subclass of it
     _revision = Revision()  # until `__init__` gives the module its own
@@ -147,7 +127,7 @@ class Module(_Hooks, RefusesUncalledOverrides):
         """Another name for `add_module`."""
         self.add_module(name, module)
 
-    def _register(self, registry: str, name: str, member: object, kind: builtins.type) -> None:
+    def _register(self, registry: str, name: str, member: object, kind: type) -> None:
         members = getattr(self, registry)
         role = _REGISTRIES[registry]
         if not isinstance(name, str) or not name or "." in name:
@@ -345,113 +325,6 @@ class Module(_Hooks, RefusesUncalledOverrides):
         fn(self)
         return self
 
-    # Saving and loading
-
-    def state_dict(
-        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
-    ) -> dict[str, Any]:
-        """The present parameters, persistent buffers and extra state.
-
-        A write to an entry reaches the model. Once the model's tensor has changed, the entry keeps
-        the old values, to be loaded, saved, copied, printed and compared.
-
-        The result's attribute `_metadata` has each module's `_version`.
-        """
-        if destination is None:
-            destination = OrderedDict()
-            vars(destination)["_metadata"] = {}
-        local_metadata = {"version": self._version}
-        if hasattr(destination, "_metadata"):
-            destination._metadata[prefix[:-1]] = local_metadata
-        run_state_hooks(self, "before save", prefix, keep_vars)
-        cells = _entry_cells.get()
-        token = _entry_cells.set({} if cells is None else cells)
-        try:
-            self._save_to_state_dict(destination, prefix, keep_vars)
-            for name, child in self._modules.items():
-                if child is not None:
-                    within = f"{prefix}{name}."
-                    child.state_dict(destination=destination, prefix=within, keep_vars=keep_vars)
-        finally:
-            _entry_cells.reset(token)
-        run_state_hooks(self, "after save", destination, prefix, local_metadata)
-        return destination
-
-    def _save_to_state_dict(
-        self, destination: dict[str, Any], prefix: str, keep_vars: bool
-    ) -> None:
-        """Add this module's own entries, without its children's."""
-        cells = _entry_cells.get()
-        for name, tensor in self._own_state().items():
-            entry = tensor if keep_vars else state_entry(tensor, {} if cells is None else cells)
-            destination[prefix + name] = entry
-        if self._overrides("get_extra_state"):
-            state = self.get_extra_state()
-            destination[prefix + EXTRA_STATE] = state if keep_vars else extra_state_copy(state)
-
-    def _own_state(self) -> dict[str, Tensor]:
-        return {
-            name: tensor
-            for name, tensor in (*self._parameters.items(), *self._buffers.items())
-            if tensor is not None and name not in self._non_persistent_buffers_set
-        }
-
-    def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
-    ) -> IncompatibleKeys:
-        """Restore what `state_dict` returned. If this raises, nothing has changed.
-
-        With `assign`, the module's tensors also take the dtype and the device of the entries.
-        """
-        with rollback_on_error(self):
-            return load_state(self, state_dict, strict, assign)
-
-    def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: dict[str, Any],
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
-    ) -> None:
-        """Load this module's own entries. An override may edit `state_dict`, which is a copy."""
-        lists = missing_keys, unexpected_keys, error_msgs
-        run_state_hooks(self, "before load", state_dict, prefix, local_metadata, strict, *lists)
-        assigns = local_metadata.get(ASSIGN, False)
-        targets = {prefix + name: tensor for name, tensor in self._own_state().items()}
-        for key, target in targets.items():
-            if key not in state_dict:
-                continue
-            if fault := value_fault(key, state_dict[key], target):
-                error_msgs.append(fault)
-            elif not is_entry_of(state_dict[key], target):
-                load(target, conformed(state_dict[key], target, assigns))
-        expected = dict.fromkeys(targets)
-        if self._overrides("set_extra_state"):
-            expected[key := prefix + EXTRA_STATE] = None
-            if key in state_dict:
-                self.set_extra_state(extra_state_copy(state_dict[key]))
-        if strict:
-            missing_keys += [key for key in expected if key not in state_dict]
-            for key in state_dict:
-                if key.startswith(prefix) and key not in expected:
-                    name, dot, _ = key.removeprefix(prefix).partition(".")
-                    if not dot or self._modules.get(name) is None:
-                        unexpected_keys.append(key)
-
-    def get_extra_state(self) -> Any:
-        """Override this and `set_extra_state` to keep more than tensors in the state dict."""
-        raise NotImplementedError(f"{type(self).__name__} must define get_extra_state()")
-
-    def set_extra_state(self, state: Any) -> None:
-        """Take back what `get_extra_state` returned."""
-        raise NotImplementedError(f"{type(self).__name__} must define set_extra_state()")
-
-    def _overrides(self, method: str) -> bool:
-        return getattr(type(self), method) is not getattr(Module, method)
-
     # Changing the whole tree
 
     def train(self, mode: bool = True) -> Self:
@@ -480,69 +353,6 @@ class Module(_Hooks, RefusesUncalledOverrides):
         for parameter in self.parameters():
             clear_grad(parameter, set_to_none)
 
-    def to(self, *args: Any, **kwargs: Any) -> Self:
-        """Move and cast as `Tensor.to` does, but in place. Integer buffers keep their dtype."""
-        kwargs.pop("memory_format", None)  # kernels lay their weights out themselves
-        probe = zeros((), dtype=float32).to(*args, **kwargs)
-        if not probe.is_floating_point():
-            raise DTypeError(f"a module's weights must be floating-point, not {probe.dtype.name}")
-
-        def convert(tensor: Tensor) -> Tensor:
-            converted = tensor.to(*args, **kwargs)
-            return converted if tensor.is_floating_point() else tensor.to(converted.device)
-
-        return self._apply(convert)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Put each parameter, gradient and buffer through `fn`. Every move and cast ends here."""
-        for child in self.children() if recurse else ():
-            child._apply(fn)
-        with no_grad():
-            for parameter in self._parameters.values():
-                if parameter is not None:
-                    gradient = parameter.grad
-                    parameter.data = fn(parameter)
-                    parameter.grad = None if gradient is None else fn(gradient)
-            for name, buffer in self._buffers.items():
-                if buffer is not None and mode.recorder is not None:
-                    buffer.data = fn(buffer)  # a new tensor would live only in the graph
-                elif buffer is not None:
-                    self._buffers[name] = fn(buffer)
-        return self
-
-    def half(self) -> Self:
-        """Cast the floating-point parameters and buffers to float16."""
-        return self._apply(_floats_to(float16))
-
-    def float(self) -> Self:
-        """Cast the floating-point parameters and buffers to float32."""
-        return self._apply(_floats_to(float32))
-
-    def double(self) -> Self:
-        """Cast the floating-point parameters and buffers to float64."""
-        return self._apply(_floats_to(float64))
-
-    def bfloat16(self) -> Self:
-        """Raises, and names the way to multiply in bfloat16."""
-        return self.to(bfloat16)
-
-    def type(self, dst_type: Any) -> Self:
-        """Cast all parameters and buffers, the integer ones too."""
-        return self._apply(lambda tensor: tensor.type(dst_type))
-
-    def to_empty(self, *, device: DeviceLike, recurse: bool = True) -> Self:
-        """Put zeros on `device` in the place of all parameters and buffers."""
-        return self._apply(lambda tensor: tensor.new_zeros(tensor.shape, device=device), recurse)
-
-    def cpu(self) -> Self:
-        """Move all parameters and buffers to the host's memory."""
-        return self._apply(Tensor.cpu)
-
-    def cuda(self, device: DeviceLike = None) -> Self:
-        """Move all parameters and buffers to a GPU, by default the current one."""
-        target = zeros(()).cuda(device).device  # raises without a GPU, even for an empty module
-        return self._apply(lambda tensor: tensor.to(target))
-
     # Printing
 
     def extra_repr(self) -> str:
@@ -563,10 +373,6 @@ class Module(_Hooks, RefusesUncalledOverrides):
         lines += [f"({name}): {child!r}" for name, child in self._modules.items()]
         body = indent("\n".join(lines), "  ")
         return f"{self._get_name()}(\n{body}\n)"
-
-
-def _floats_to(dtype: DType) -> Callable[[Tensor], Tensor]:
-    return lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor
 
 
 def _traces_module(value: object) -> bool:
