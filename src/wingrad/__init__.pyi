@@ -71,7 +71,6 @@ from wingrad.nn.functional import max_pool3d as max_pool3d
 from wingrad.nn.functional import pairwise_distance as pairwise_distance
 from wingrad.nn.functional import pdist as pdist
 from wingrad.nn.functional import prelu as prelu
-from wingrad.nn.functional import relu_ as relu_
 from wingrad.nn.functional import rms_norm as rms_norm
 from wingrad.nn.functional import selu as selu
 from wingrad.nn.functional import threshold as threshold

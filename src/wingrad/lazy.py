@@ -30,7 +30,7 @@ _NAMES = {
         "io": "load save",
         "nn.functional": "adaptive_avg_pool1d avg_pool1d bilinear celu channel_shuffle conv1d "
         "conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d cosine_similarity "
-        "hardshrink max_pool1d max_pool2d max_pool3d pairwise_distance pdist prelu relu_ rms_norm "
+        "hardshrink max_pool1d max_pool2d max_pool3d pairwise_distance pdist prelu rms_norm "
         "selu threshold",
         "nn.functional.twins": "batch_norm dropout embedding group_norm instance_norm layer_norm",
         "quantization": "quantize",

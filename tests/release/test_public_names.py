@@ -35,8 +35,9 @@ def signature(function):
 
 
 def members_of(kind):
-    """With those of its private bases."""
-    bases = [base for base in kind.__mro__[1:] if base.__name__.startswith("_")]
+    """With those of its private bases, unless a public base has them too."""
+    public = [base for base in kind.__mro__[1:] if not base.__name__.startswith("_")]
+    bases = [base for base in kind.__mro__[1:] if not any(base in x.__mro__ for x in public)]
     keys = {key for each in (kind, *bases) for key in vars(each) if not key.startswith("_")}
     return {key: getattr(kind, key) for key in keys - {"forward", "extra_repr"}}
 
