@@ -26,7 +26,8 @@ def grid(m, *shape):
 
 def sizes(m):
     shape = grid(m, 2, 3, 4).shape
-    is_size = [isinstance(each, m.Size) for each in (shape, shape[1:], grid(m, 2).size(), (2,))]
+    derived = shape[1:], shape[:1] + (4,), (4,) + shape, shape * 2  # noqa: RUF005
+    is_size = [isinstance(each, m.Size) for each in (shape, *derived, grid(m, 2).size(), (2,))]
     return is_size, shape.numel(), shape[:-1].numel(), shape == m.Size([2, 3, 4]), m.zeros(shape)
 
 
@@ -73,6 +74,8 @@ def keywords(m):
         *(x.sum(axis=1, keepdims=True), m.mean(x, axis=0), m.cat([x, x], axis=1), x.max(axis=1)),
         *(m.stack([x, x], axis=-1), x.unsqueeze(axis=0), x.cumsum(axis=1), m.diff(x, axis=0)),
         *(m.add(x, 1, out=out) is out, out, m.max(x, 1, out=pair).values is pair[0], pair),
+        m.linspace(0, 0.1, 2, out=m.empty(2, dtype=m.float64)).tolist(),
+        m.ones(2, out=m.empty(2, dtype=m.long)),
         m.zeros(2, layout=m.strided, pin_memory=False),
     ]
 

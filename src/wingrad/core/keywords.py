@@ -8,6 +8,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from wingrad.core.complexes import complex_form, holds_complex
+from wingrad.core.dtype import DType
 from wingrad.errors import ArgumentError, AutogradError, DTypeError
 
 if TYPE_CHECKING:
@@ -70,6 +71,8 @@ def _with_common_keywords(function: _Function, path: str = "") -> _Function:
                     raise ArgumentError(f"{theirs}= is another name for {ours}=; give only one")
                 options[ours] = options.pop(theirs)
         out = None if "out" in own else options.pop("out", None)
+        if "dtype" in own and hasattr(out, "_spec") and not any(type(x) is DType for x in args):
+            options["dtype"] = options.get("dtype") or out.dtype  # so that it is not rounded first
         result = (call if _COMMON.isdisjoint(options) else function)(*args, **options)
         return result if out is None else _delivered(result, out)
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from wingrad.core.size import Size
 from wingrad.core.tensor import Tensor
 from wingrad.data.randomness import is_generator, set_state, state_of
 from wingrad.errors import DTypeError, FileError
@@ -20,7 +21,7 @@ from wingrad.ops.writes import load
 
 PLAIN = frozenset({type(None), bool, int, float, str})
 _NUMBERS = "?bBhHiIlLqQefd"  # the types of NumPy that a tensor has too
-_COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque)}
+_COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, Size, set, frozenset, deque)}
 _DICTS: dict[str, Callable[[], dict[Any, Any]]] = {
     "Counter": Counter,
     "OrderedDict": OrderedDict,
