@@ -29,6 +29,19 @@ def backward_hooks(m):
     return seen, [weight.grad for weight in model.parameters()]
 
 
+def backward_hooks_among_others(m):
+    layer, x, seen = counted(m, m.nn.Linear(2, 2)), grid(m, 2, 2).requires_grad_(), []
+    layer.register_full_backward_pre_hook(lambda _, outputs: (outputs[0] + 1,))
+    layer.register_full_backward_hook(lambda _, *gradients: seen.append(gradients))
+    layer.register_full_backward_pre_hook(lambda _, outputs: (outputs[0] * 3,))
+    layer.register_full_backward_pre_hook(lambda _, outputs: (outputs[0] * 5,), prepend=True)
+    layer.register_full_backward_hook(lambda _, inputs, outputs: (inputs[0] - 1,), prepend=True)
+    layer.register_forward_hook(lambda _, inputs, output: output * 2)
+    layer.register_forward_pre_hook(lambda _, inputs: inputs[0] * 7)
+    layer(x).sum().backward()
+    return seen, x.grad
+
+
 def state_hooks(m):
     model, seen = counted(m, m.nn.Sequential(m.nn.Linear(1, 1))), []
 
@@ -72,7 +85,9 @@ def wrappers(m):
 
 
 @pytest.mark.filterwarnings("ignore:Full backward hook")
-@pytest.mark.parametrize("case", [backward_hooks, state_hooks, members, assigning, wrappers])
+@pytest.mark.parametrize(
+    "case", [backward_hooks, backward_hooks_among_others, state_hooks, members, assigning, wrappers]
+)
 def test_it_means_what_it_means_in_pytorch(case):
     assert plain(case(wg)) == plain(case(torch))
 

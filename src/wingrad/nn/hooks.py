@@ -22,6 +22,7 @@ class Hook:
     function: Callback
     with_kwargs: bool = False
     takes_module: bool = True
+    stage: int = 0  # a list is in this order; the taps of backward hooks follow users' own hooks
 
 
 class _Tap(Function):
@@ -111,19 +112,20 @@ class _Hooks:
         """Call `hook(module, args, output)` after `forward`. What it returns is the output."""
         return _add(self, self._forward_hooks, Hook(hook, with_kwargs), prepend)
 
-    def register_full_backward_hook(self, hook: Callback) -> RemovableHandle:
+    def register_full_backward_hook(self, hook: Callback, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_input, grad_output)`. What it returns replaces `grad_input`."""
         taps = _BackwardHook(hook)
         # The first hook's tap lies nearest to `forward`, where the gradient arrives first.
-        at = sum(not _is_tap(each) for each in self._forward_pre_hooks)
-        handle = self.register_forward_pre_hook(taps.before)
-        self._forward_pre_hooks.insert(at, self._forward_pre_hooks.pop())
-        handle.partner = self.register_forward_hook(taps.after)
+        handle = _add(self, self._forward_pre_hooks, Hook(taps.before, stage=1), not prepend)
+        handle.partner = _add(self, self._forward_hooks, Hook(taps.after, stage=1))
         return handle
 
-    def register_full_backward_pre_hook(self, hook: Callback) -> RemovableHandle:
+    def register_full_backward_pre_hook(
+        self, hook: Callback, prepend: bool = False
+    ) -> RemovableHandle:
         """Call `hook(module, grad_output)`. What it returns replaces `grad_output`."""
-        return self.register_forward_hook(partial(_tap_outputs, hook))
+        tap = Hook(partial(_tap_outputs, hook), stage=2)
+        return _add(self, self._forward_hooks, tap, not prepend)
 
     def register_state_dict_pre_hook(self, hook: Callback) -> RemovableHandle:
         """Call `hook(module, prefix, keep_vars)` before the module's entries are taken."""
@@ -149,14 +151,11 @@ class _Hooks:
     _register_state_dict_hook = register_state_dict_post_hook
 
 
-def _is_tap(hook: Hook) -> bool:
-    return isinstance(getattr(hook.function, "__self__", None), _BackwardHook)
-
-
 def _add(module: _Hooks, hooks: list[Hook], hook: Hook, prepend: bool = False) -> RemovableHandle:
     handle = RemovableHandle(hooks, hook, module._revision)
     if prepend:
         hooks.insert(0, hooks.pop())
+    hooks.sort(key=lambda each: each.stage)
     return handle
 
 
