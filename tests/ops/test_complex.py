@@ -115,6 +115,22 @@ def test_complex_parameters_train_as_in_pytorch(wrap, tmp_path):
     assert not fresh.turn.is_complex()
 
 
+def test_complex_values_are_saved_batched_loaded_and_optimised(tmp_path):
+    wg.save({"z": [wg.tensor(Z)]}, tmp_path / "z.safetensors")
+    (z,) = wg.load(tmp_path / "z.safetensors")["z"]
+    for dataset in wg.data.TensorDataset(z), [(row,) for row in Z]:
+        [(batch,)] = wg.data.DataLoader(dataset, len(Z))
+        np.testing.assert_array_equal(batch.numpy(), Z, strict=True)
+    layer = spectral_layer(wg)
+    layer.load_state_dict({"turn": wg.tensor([1j, 2])}, strict=False)
+    assert layer.turn.tolist() == [1j, 2]
+    weight = nn.Parameter(wg.tensor([3 + 4j]))
+    (10 * weight.abs()).sum().backward()
+    assert nn.utils.clip_grad_norm_(weight, 5).item() == pytest.approx(10)
+    wg.optim.SGD([weight], 0.5).step()
+    assert weight.item() == pytest.approx(1.5 + 2j)
+
+
 @pytest.mark.parametrize(
     "call",
     [

@@ -43,6 +43,11 @@ def holds_complex(value: object) -> bool:
     return isinstance(value, COMPLEX) or (isinstance(value, np.ndarray) and value.dtype.kind == "c")
 
 
+def pairs_of(value: Any) -> Any:
+    """The real tensor that stands for a complex one in modules and optimisers, or else `value`."""
+    return value.pairs if isinstance(value, Complex) else value
+
+
 def form(*names: str) -> Callable[[_Function], _Function]:
     """Register what `wg.<name>`, and any method of that name, do with complex values."""
 

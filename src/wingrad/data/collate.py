@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from wingrad.core.complexes import Complex, complex_form, holds_complex, pairs_of
 from wingrad.core.tensor import Tensor, from_array
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
 from wingrad.ops.creation import tensor
@@ -27,6 +28,9 @@ def default_collate(batch: Sequence[Any]) -> Any:
         return batch
     if all(isinstance(sample, _NUMBERS) for sample in batch):
         return tensor(np.array(batch))
+    if not isinstance(first, Sequence) and holds_complex(first):
+        pairs = [pairs_of(each if isinstance(each, Complex) else tensor(each)) for each in batch]
+        return complex_form("of_pairs", _stack(pairs))
     if all(isinstance(sample, (Tensor, np.ndarray, *_NUMBERS)) for sample in batch):
         return _stack([each if isinstance(each, Tensor) else tensor(each) for each in batch])
     if all(isinstance(sample, Mapping) for sample in batch):
@@ -45,7 +49,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
 
 def default_convert(sample: Any) -> Any:
     """One sample with tensors in place of its arrays, for a loader that makes no batches."""
-    if isinstance(sample, np.ndarray | np.generic) and sample.dtype.kind in "biuf":
+    if isinstance(sample, np.ndarray | np.generic) and sample.dtype.kind in "biufc":
         return tensor(sample)
     if isinstance(sample, Mapping):
         return {key: default_convert(value) for key, value in sample.items()}
@@ -55,14 +59,16 @@ def default_convert(sample: Any) -> Any:
     return sample
 
 
-def row_major(batch: Tensor) -> Tensor:
+def row_major(batch: Tensor | Complex) -> Any:
     """The layout in which a batch comes from a worker. Another could round later sums otherwise."""
+    if isinstance(batch, Complex):
+        return complex_form("of_pairs", row_major(batch.pairs))
     if batch.requires_grad or batch.is_cuda or batch._array().flags.c_contiguous:
         return batch
     return from_array(batch._array().copy(order="C"))
 
 
-def _stack(samples: list[Tensor]) -> Tensor:
+def _stack(samples: list[Tensor]) -> Any:
     _require_alike("shape", [sample.shape for sample in samples])
     return row_major(stack(samples))
 

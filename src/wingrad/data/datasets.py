@@ -9,6 +9,7 @@ from itertools import accumulate, chain, pairwise
 from numbers import Integral
 from typing import Any, Generic, TypeVar
 
+from wingrad.core.complexes import Complex
 from wingrad.core.tensor import Tensor
 from wingrad.data.randomness import stream_at
 from wingrad.errors import ArgumentError, DTypeError, IndexingError, ShapeError
@@ -47,7 +48,7 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
     """Sample `i` holds row `i` of each tensor."""
 
     def __init__(self, *tensors: Tensor) -> None:
-        if not tensors or not all(isinstance(tensor, Tensor) for tensor in tensors):
+        if not tensors or not all(isinstance(tensor, Tensor | Complex) for tensor in tensors):
             kinds = ", ".join(type(tensor).__name__ for tensor in tensors) or "nothing"
             raise DTypeError(f"TensorDataset takes tensors, not {kinds}; use wg.tensor(data)")
         if any(not each.shape or each.shape[:1] != tensors[0].shape[:1] for each in tensors):

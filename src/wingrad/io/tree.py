@@ -2,7 +2,8 @@
 
 None, bools, numbers, strings and lists stand for themselves. Every JSON object has one key, which
 says what it is: {"tensor": name}, {"tuple": [...]} or {"dict": [[key, value], ...]}. A module's
-state dict has a second, "metadata", for its attribute `_metadata`.
+state dict has a second, "metadata", for its attribute `_metadata`. A complex tensor is
+{"complex": its pairs}.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from wingrad.core.complexes import Complex, complex_form
 from wingrad.core.tensor import Tensor
 from wingrad.errors import DTypeError
 
@@ -36,6 +38,8 @@ def flatten(value: object) -> tuple[Any, dict[str, Tensor]]:
         if isinstance(node, list | tuple):
             items = [encode(item, (*path, index)) for index, item in enumerate(node)]
             return items if isinstance(node, list) else {"tuple": items}
+        if isinstance(node, Complex) and hasattr(node, "pairs"):
+            return {"complex": encode(node.pairs, path)}
         name = ".".join(map(str, path)) if path else "tensor"
         if not isinstance(node, Tensor):
             place = f" at {name!r}" if path else ""
@@ -61,6 +65,8 @@ def unflatten(structure: Any, tensors: dict[str, Tensor]) -> Any:
     match structure:
         case {"tensor": name}:
             return tensors.pop(name)
+        case {"complex": {"tensor": name}} if tensors[name].shape[-1:] == (2,):
+            return complex_form("of_pairs", tensors.pop(name))
         case {"tuple": items}:
             return tuple(unflatten(item, tensors) for item in items)
         case {"dict": pairs, "metadata": metadata}:

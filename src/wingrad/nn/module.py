@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 from wingrad import pytorch
 from wingrad.core import observation
-from wingrad.core.complexes import Complex, complex_form
+from wingrad.core.complexes import Complex, complex_form, pairs_of
 from wingrad.core.mode import mode, recording
 from wingrad.core.overriding import RefusesUncalledOverrides
 from wingrad.core.revision import Registry, Revision
@@ -25,11 +25,6 @@ from wingrad.ops.writes import clear_grad
 
 _REGISTRIES = {"_parameters": "parameter", "_modules": "module", "_buffers": "buffer"}
 _PYTORCH_NAMES = frozenset(pytorch.names_in("torch.nn.Module"))
-
-
-def _real(value: Any) -> Any:
-    """What is registered for a complex tensor: its pairs."""
-    return value.pairs if isinstance(value, Complex) else value
 
 
 def _with_real_weights(init: Callable[..., None]) -> Callable[..., None]:
@@ -135,7 +130,7 @@ class Module(_Saving, _Casting, RefusesUncalledOverrides):
         if name not in members and hasattr(self, name):
             raise ArgumentError(f"{type(self).__name__} already has a {name!r}; use another name")
         is_complex = isinstance(member, Complex)
-        member = _real(member)
+        member = pairs_of(member)
         if member is not None and not isinstance(member, kind):
             remedy = "; wrap it in nn.Parameter(), or write to .data" if kind is Parameter else ""
             raise DTypeError(
@@ -160,7 +155,7 @@ class Module(_Saving, _Casting, RefusesUncalledOverrides):
             if registry or value.__wrapped__ not in self.modules():
                 setattr(self, name, value.__wrapped__)
             vars(self)[name] = value
-        elif isinstance(held := _real(value), Parameter):
+        elif isinstance(held := pairs_of(value), Parameter):
             if registry != "_parameters":
                 self._forget(name)
             self.register_parameter(name, value)

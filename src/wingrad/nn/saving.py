@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, cast
 
+from wingrad.core.complexes import pairs_of
 from wingrad.core.tensor import Tensor
 from wingrad.core.views import Cell, is_entry_of, state_entry
 from wingrad.nn.hooks import _Hooks, run_state_hooks
@@ -117,10 +118,10 @@ class _Saving(_Hooks):
         for key, target in targets.items():
             if key not in state_dict:
                 continue
-            if fault := value_fault(key, state_dict[key], target):
+            if fault := value_fault(key, value := pairs_of(state_dict[key]), target):
                 error_msgs.append(fault)
-            elif not is_entry_of(state_dict[key], target):
-                load(target, conformed(state_dict[key], target, assigns))
+            elif not is_entry_of(value, target):
+                load(target, conformed(value, target, assigns))
         expected = dict.fromkeys(targets)
         if self._overrides("set_extra_state"):
             expected[key := prefix + EXTRA_STATE] = None

@@ -12,6 +12,7 @@ from copy import deepcopy
 from numbers import Real
 from typing import Any, ClassVar
 
+from wingrad.core.complexes import Complex, pairs_of
 from wingrad.core.mode import grad_mode, mode, with_updates
 from wingrad.core.overriding import RefusesUncalledOverrides
 from wingrad.core.tensor import Tensor
@@ -38,7 +39,7 @@ class Optimizer(RefusesUncalledOverrides):
     _shaped_state: ClassVar[tuple[str, ...]] = ()  # the entries that have their parameter's shape
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
-        if isinstance(params, Tensor | Mapping | set) or not isinstance(params, Iterable):
+        if isinstance(params, Tensor | Complex | Mapping | set) or not isinstance(params, Iterable):
             raise DTypeError(
                 f"an optimiser takes model.parameters(), or a list of tensors or of groups, "
                 f"not a {type(params).__name__}"
@@ -62,10 +63,11 @@ class Optimizer(RefusesUncalledOverrides):
         given = param_group["params"]
         if isinstance(given, set):
             raise DTypeError("a group's parameters need an order: pass a list, not a set")
-        parameters = [given] if isinstance(given, Tensor) else list(given)
+        parameters = [given] if isinstance(given, Tensor | Complex) else list(given)
         names = None
         if parameters and all(isinstance(each, tuple) and len(each) == 2 for each in parameters):
             names, parameters = map(list, zip(*parameters, strict=True))
+        parameters = [*map(pairs_of, parameters)]
         seen = {id(parameter) for parameter in self._parameters()}
         for parameter in parameters:
             if not isinstance(parameter, Tensor):

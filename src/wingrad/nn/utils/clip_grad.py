@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from wingrad.core.complexes import Complex, pairs_of
 from wingrad.core.mode import no_grad
 from wingrad.core.tensor import Tensor
 from wingrad.errors import AutogradError
@@ -69,7 +70,7 @@ def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | Non
 
 
 def _listed(tensors: Tensors) -> list[Tensor]:
-    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    return [*map(pairs_of, [tensors] if isinstance(tensors, Tensor | Complex) else tensors)]
 
 
 def _gradients(parameters: Tensors) -> list[Tensor]:
