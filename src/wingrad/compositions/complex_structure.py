@@ -208,8 +208,18 @@ def _in_place(name: str, input: ComplexTensor, /, *arguments: Any, **options: An
     return _copy(input, FORMS[name](input, *arguments, **options))
 
 
-for _name in ("add", "sub", "mul", "div", "pow", "masked_fill"):
+def _reshaped_in_place(name: str, input: ComplexTensor, /, *arguments: Any, **options: Any) -> Any:
+    input.pairs = FORMS[name](input, *arguments, **options).pairs
+    return input
+
+
+for _name in (
+    "add", "conj_physical", "cos", "cumsum", "div", "exp", "log", "masked_fill", "mul", "neg",
+    "pow", "reciprocal", "sgn", "sin", "sqrt", "square", "sub", "tril", "triu", "true_divide",
+):  # fmt: skip
     FORMS[f"{_name}_"] = partial(_in_place, _name)
+for _name in ("squeeze", "t", "transpose", "unsqueeze"):
+    FORMS[f"{_name}_"] = partial(_reshaped_in_place, _name)
 
 
 @form("normal_")

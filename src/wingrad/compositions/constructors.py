@@ -61,9 +61,9 @@ def _new(self: Tensor, *data_or_size: Any, device: DeviceLike = None) -> Tensor:
 
 
 @register_method("bfloat16")
-def _bfloat16(self: Tensor) -> Tensor:
+def _bfloat16(self: Tensor, **options: Any) -> Tensor:
     """Raises, and names the way to multiply in bfloat16."""
-    return self.to(dtypes.bfloat16)
+    return self.to(dtypes.bfloat16, **options)
 
 
 def detach(input: Tensor) -> Tensor:

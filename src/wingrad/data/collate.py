@@ -27,9 +27,9 @@ def default_collate(batch: Sequence[Any]) -> Any:
     if isinstance(first, str | bytes):
         return batch
     if all(isinstance(sample, _NUMBERS) for sample in batch):
-        return tensor(np.array(batch))
+        return _as_tensor(np.array(batch))
     if not isinstance(first, Sequence) and holds_complex(first):
-        pairs = [pairs_of(each if isinstance(each, Complex) else tensor(each)) for each in batch]
+        pairs = [pairs_of(_as_tensor(each)) for each in batch]
         return complex_form("of_pairs", _stack(pairs))
     if all(isinstance(sample, (Tensor, np.ndarray, *_NUMBERS)) for sample in batch):
         return _stack([each if isinstance(each, Tensor) else tensor(each) for each in batch])
@@ -50,7 +50,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
 def default_convert(sample: Any) -> Any:
     """One sample with tensors in place of its arrays, for a loader that makes no batches."""
     if isinstance(sample, np.ndarray | np.generic) and sample.dtype.kind in "biufc":
-        return tensor(sample)
+        return _as_tensor(sample)
     if isinstance(sample, Mapping):
         return {key: default_convert(value) for key, value in sample.items()}
     if isinstance(sample, list | tuple):
@@ -66,6 +66,12 @@ def row_major(batch: Tensor | Complex) -> Any:
     if batch.requires_grad or batch.is_cuda or batch._array().flags.c_contiguous:
         return batch
     return from_array(batch._array().copy(order="C"))
+
+
+def _as_tensor(value: Any) -> Any:
+    if isinstance(value, Complex):
+        return value
+    return complex_form("tensor", value) if holds_complex(value) else tensor(value)
 
 
 def _stack(samples: list[Tensor]) -> Any:
