@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import sys
 from functools import cache
-from importlib import import_module
 from inspect import ismodule
 from typing import Any
 
 from wingrad import pytorch
 from wingrad.core import public as core
 from wingrad.core.keywords import publish
+from wingrad.importing import import_in_turn
 from wingrad.ops import public as ops
 
 _PACKAGES = (
@@ -50,7 +50,7 @@ def publish_ops() -> None:
 
 @cache
 def _compositions() -> dict[str, Any]:
-    found = vars(import_module("wingrad.compositions")) | {"__name__": "wingrad"}
+    found = vars(import_in_turn("wingrad.compositions")) | {"__name__": "wingrad"}
     publish(found, names := _names_in(found))
     return {name: found[name] for name in names}
 
@@ -65,7 +65,7 @@ def member(name: str) -> Any:
     if name == "__all__":
         return public_names()
     if name in _NAMES:
-        return getattr(import_module(f"wingrad.{_NAMES[name]}"), name)
+        return getattr(import_in_turn(f"wingrad.{_NAMES[name]}"), name)
     if name in pytorch.names_in("torch") and name not in _PACKAGES and name in _compositions():
         return vars(sys.modules["wingrad"]).setdefault(name, _compositions()[name])
     return pytorch.member("wingrad", name)

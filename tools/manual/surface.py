@@ -58,6 +58,8 @@ class Name:
         if self.kind == "module":
             return str(self.value.__name__)
         defined = self.value.fget if isinstance(self.value, property) else self.value
+        if self.kind == "method":
+            defined = inspect.unwrap(defined)
         named = getattr(defined, "__module__", None) or self.path.rpartition(".")[0]
         return _bindings().get(id(self.value), (named,))[0]
 

@@ -7,12 +7,12 @@ out on their slow or failing paths that they were given one.
 from __future__ import annotations
 
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
 
 from wingrad.errors import DTypeError
+from wingrad.importing import import_in_turn
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -59,7 +59,7 @@ def form(*names: str) -> Callable[[_Function], _Function]:
 
 
 def complex_form(name: str, /, *arguments: Any, **options: Any) -> Any:
-    import_module("wingrad.compositions")
+    import_in_turn("wingrad.compositions")
     if name not in FORMS:
         raise RealOnlyError(name)
     return FORMS[name](*arguments, **options)

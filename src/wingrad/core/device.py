@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from functools import cache
-from importlib import import_module
 from typing import Any, NamedTuple
 
 from wingrad.errors import DeviceError
+from wingrad.importing import import_in_turn
 
 
 class _Place(NamedTuple):
@@ -45,7 +45,7 @@ DeviceLike = Device | str | int | None
 @cache
 def backend(device_type: str) -> Any:
     """Imported on first use, so that `import wingrad` stays quick."""
-    return import_module(f"wingrad.backends.{device_type}")
+    return import_in_turn(f"wingrad.backends.{device_type}")
 
 
 def as_device(name: DeviceLike) -> Device:

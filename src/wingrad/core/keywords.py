@@ -28,10 +28,13 @@ def _parameters(function: FunctionType) -> tuple[str, ...]:
     return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
 
-def as_method(function: _Function) -> _Function:
+def as_method(function: _Function, name: str) -> _Function:
     """`function`, which takes NumPy's `axis=` and `keepdims=` too if it has a `dim`."""
-    has_dim = isinstance(function, FunctionType) and "dim" in _parameters(function)
-    return _with_common_keywords(function) if has_dim else function
+    if not (isinstance(function, FunctionType) and "dim" in _parameters(function)):
+        return function
+    method = _with_common_keywords(function)
+    method.__module__, method.__qualname__ = "wingrad", f"Tensor.{name}"  # where pickle looks
+    return method
 
 
 def as_function(function: _Function, module: str, name: str) -> _Function:

@@ -5,10 +5,10 @@
 
 from __future__ import annotations
 
-from importlib import import_module
 from typing import Any
 
 from wingrad import pytorch
+from wingrad.importing import import_in_turn
 
 
 class _LazyMethod:
@@ -16,7 +16,7 @@ class _LazyMethod:
         self.name = name
 
     def __get__(self, tensor: object, owner: type) -> Any:
-        import_module("wingrad.compositions")
+        import_in_turn("wingrad.compositions")
         method = next(vars(kind)[self.name] for kind in owner.__mro__ if self.name in vars(kind))
         if method is self:
             raise AttributeError(pytorch.explanation("torch.Tensor", self.name), name=None)

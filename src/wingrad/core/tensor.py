@@ -335,7 +335,7 @@ def register_method(*names: str) -> Callable[[_Function], _Function]:
     """Make a function a Tensor method under each of `names`, which `core/methods` declares."""
 
     def register(function: _Function) -> _Function:
-        method = as_method(function)
+        method = as_method(function, names[0])
         for name in names:
             setattr(Tensor, name, method)
         return function

@@ -5,10 +5,11 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from functools import cache, partial
-from importlib import import_module
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
+
+from wingrad.importing import import_in_turn
 
 _FOLDER = Path(__file__).parent
 
@@ -56,7 +57,7 @@ def member(module: str, name: str) -> Any:
     """A module's `__getattr__`. It imports a submodule, or says what to use in a name's place."""
     found = sys.modules[module]
     if name.isidentifier() and PathFinder.find_spec(name, vars(found).get("__path__", [])):
-        return import_module(f"{module}.{name}")
+        return import_in_turn(f"{module}.{name}")
     if message := explanation(_counterpart(module), name):
         raise AttributeError(message, name=None)
     raise AttributeError(f"module {module!r} has no attribute {name!r}", name=name, obj=found)

@@ -116,7 +116,7 @@ def _eager_from(op: Op) -> int:
     return 8 if is_activation or op is unary.ERF else SMALL
 
 
-for _op in OPS.values():
+for _op in list(OPS.values()):  # another thread may be defining more
     if _op.is_elementwise:
         _register = native(
             _op, accepts=partial(can_map, _op), takes_empty=True, eager_from=_eager_from(_op)
