@@ -59,7 +59,7 @@ class Name:
             return str(self.value.__name__)
         defined = self.value.fget if isinstance(self.value, property) else self.value
         if self.kind == "method":
-            defined = inspect.unwrap(defined)
+            defined = inspect.unwrap(self.value)
         named = getattr(defined, "__module__", None) or self.path.rpartition(".")[0]
         return _bindings().get(id(self.value), (named,))[0]
 

@@ -73,7 +73,7 @@ def _with_common_keywords(function: _Function, path: str = "") -> _Function:
                 if ours in options:
                     raise ArgumentError(f"{theirs}= is another name for {ours}=; give only one")
                 options[ours] = options.pop(theirs)
-        out = None if "out" in own else options.pop("out", None)
+        out: Any = None if "out" in own else options.pop("out", None)
         if "dtype" in own and hasattr(out, "_spec") and not any(type(x) is DType for x in args):
             options["dtype"] = options.get("dtype") or out.dtype  # so that it is not rounded first
         result = (call if _COMMON.isdisjoint(options) else function)(*args, **options)

@@ -63,7 +63,7 @@ class Optimizer(RefusesUncalledOverrides):
         given = param_group["params"]
         if isinstance(given, set):
             raise DTypeError("a group's parameters need an order: pass a list, not a set")
-        parameters = [given] if isinstance(given, Tensor | Complex) else list(given)
+        parameters: list[Any] = [given] if isinstance(given, Tensor | Complex) else list(given)
         names = None
         if parameters and all(isinstance(each, tuple) and len(each) == 2 for each in parameters):
             names, parameters = map(list, zip(*parameters, strict=True))

@@ -47,7 +47,7 @@ class ToPureTensor(Transform):
     """Takes the marks off each `tv_tensors.Image` and `Mask`."""
 
     def transform(self, inpt: Any, params: Params) -> Any:
-        return inpt.detach() if isinstance(inpt, Marked) else inpt
+        return Tensor.detach(inpt) if isinstance(inpt, Marked) else inpt
 
 
 class ToPILImage(Transform):

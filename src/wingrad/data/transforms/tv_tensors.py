@@ -1,4 +1,4 @@
-"""Tensors that tell a transform what they hold. Any op on one gives a plain tensor."""
+"""Tensors that tell a transform what they hold. Ops but `to`, `clone` and `detach` drop that."""
 
 from __future__ import annotations
 
@@ -31,7 +31,20 @@ class Marked(Tensor):
             data = tensor(planes_of(data) if isinstance(data, PIL.Image.Image) else data)
         if data.ndim < 2:
             raise ShapeError(f"an image has a height and a width, unlike the shape {data.shape}")
-        initialize(self, data.detach().to(dtype or data.dtype), requires_grad=False)
+        initialize(self, Tensor.detach(data).to(dtype or data.dtype), requires_grad=False)
+
+    def _marked(self, result: Any) -> Any:
+        is_plain = type(result) is Tensor and not result.requires_grad
+        return type(self)(result) if is_plain else result
+
+    def to(self, *args: Any, **options: Any) -> Any:
+        return self._marked(super().to(*args, **options))
+
+    def clone(self, **options: Any) -> Any:
+        return self._marked(super().clone(**options))
+
+    def detach(self) -> Any:
+        return self._marked(super().detach())
 
 
 class Image(Marked):

@@ -12,7 +12,16 @@ from wingrad.core.dtype import uint8
 from wingrad.core.op import Array
 from wingrad.core.tensor import Tensor, from_array
 from wingrad.data.transforms.functional.conversion import convert_image_dtype, get_dimensions
-from wingrad.data.transforms.functional.pixels import Picture, like, size_of, spares_masks, white_of
+from wingrad.data.transforms.functional.pixels import (
+    Picture,
+    as_floats,
+    like,
+    needs_ops,
+    size_of,
+    spares_masks,
+    values_of,
+    white_of,
+)
 from wingrad.errors import ArgumentError, ShapeError
 
 
@@ -21,7 +30,7 @@ def rgb_to_grayscale(img: Picture, num_output_channels: int = 1) -> Picture:
     """The luma of ITU-R 601, in one channel or in three equal ones."""
     require_grey_channels(num_output_channels)
     if isinstance(img, Tensor):
-        return like(img, _luma(_channels(img)).repeat(num_output_channels, -3))
+        return like(img, _luma(_channels(img))[..., [0] * num_output_channels, :, :])
     return _coloured(img).convert("L").convert("L" if num_output_channels == 1 else "RGB")
 
 
@@ -74,7 +83,7 @@ def adjust_hue(img: Picture, hue_factor: float) -> Picture:
     if not -0.5 <= hue_factor <= 0.5:
         raise ArgumentError(f"hue_factor must be from -0.5 to 0.5, not {hue_factor}")
     if isinstance(img, Tensor):
-        values = _channels(img)
+        values = _channels(img, "adjust_hue")
         return like(img, _turn_hue(values, hue_factor)) if values.shape[-3] == 3 else img
     if len((img := _coloured(img)).getbands()) < 3:
         return img
@@ -132,7 +141,7 @@ def autocontrast(img: Picture) -> Picture:
     """Stretches each channel so that its darkest value is black and its lightest white."""
     if not isinstance(img, Tensor):
         return ImageOps.autocontrast(_coloured(img))
-    values = _channels(img)
+    values = _channels(img, "autocontrast")
     low, spread = values.min((-2, -1), keepdims=True), np.ptp(values, (-2, -1), keepdims=True)
     stretched = (values - low) / np.where(spread == 0, 1, spread) * white_of(img)
     return like(img, np.where(spread == 0, values, stretched))
@@ -143,7 +152,7 @@ def equalize(img: Picture) -> Picture:
     """Maps each channel's 256 levels so that its histogram is about flat."""
     if not isinstance(img, Tensor):
         return ImageOps.equalize(_coloured(img))
-    planes = convert_image_dtype(img, uint8).numpy().reshape(-1, *size_of(img))
+    planes = values_of(convert_image_dtype(img, uint8), "equalize").reshape(-1, *size_of(img))
     levelled = np.array([ImageOps.equalize(Image.fromarray(plane)) for plane in planes])
     return convert_image_dtype(from_array(levelled.reshape(img.shape)), img.dtype)
 
@@ -156,21 +165,25 @@ def _coloured(image: Image.Image) -> Image.Image:
 def _smoothed(values: Array) -> Array:
     """Pillow's SMOOTH: a box of 3 by 3 whose middle counts five times. The border stays."""
     rows = values[..., :-2, :] + values[..., 1:-1, :] + values[..., 2:, :]
-    box, result = rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:], values.copy()
+    box, result = rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:], values * 1
     result[..., 1:-1, 1:-1] = (box + 4 * values[..., 1:-1, 1:-1]) / 13
     return result
 
 
-def _channels(image: Tensor) -> Array:
+def _channels(image: Tensor, numpy_only: str = "") -> Any:
+    """As floats. Inside a model they stay a tensor, unless for a change that is `numpy_only`."""
     if image.ndim < 3 or image.shape[-3] not in (1, 3):
         raise ShapeError(f"colours need the shape (..., 1 or 3, height, width), not {image.shape}")
-    return image.numpy().astype(np.promote_types(image.dtype.numpy, np.float32), copy=False)
+    if needs_ops(image) and not numpy_only:
+        return as_floats(image)
+    values = values_of(image, numpy_only)
+    return values.astype(np.promote_types(values.dtype, np.float32), copy=False)
 
 
 def _luma(values: Array) -> Array:
     if values.shape[-3] == 1:
         return values
-    red, green, blue = np.split(values, 3, -3)
+    red, green, blue = (values[..., at : at + 1, :, :] for at in range(3))
     luma: Array = 0.299 * red + 0.587 * green + 0.114 * blue
     return luma
 

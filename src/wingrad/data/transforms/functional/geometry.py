@@ -42,12 +42,14 @@ def resize(
     height, width = _target(present, checked_size(size, max_size), max_size)
     if (height, width) == present:
         return img
-    if not antialias and method in _SMOOTH and isinstance(img, Tensor) and type(img) is not Mask:
+    is_blended = method in _SMOOTH and type(img) is not Mask
+    if is_blended and isinstance(img, Tensor) and (pixels.needs_ops(img) or not antialias):
         from wingrad.nn.functional import interpolate
 
-        planes = img.reshape(1, -1, *present).float()
-        resized = interpolate(planes, (height, width), mode=method.name.lower())
-        return pixels.like(img, resized.reshape(*img.shape[:-2], height, width).numpy())
+        planes = pixels.as_floats(img).reshape(1, -1, *present)
+        way = method.name.lower()
+        resized = interpolate(planes, (height, width), mode=way, antialias=bool(antialias))
+        return pixels.like(img, resized.reshape(*img.shape[:-2], height, width))
     return pixels.resampled(img, lambda image, way, _: image.resize((width, height), way), method)
 
 

@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from enum import StrEnum
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 from PIL import Image
 
+from wingrad.core.dtype import float64
+from wingrad.core.mode import mode
 from wingrad.core.op import Array
 from wingrad.core.tensor import Tensor, from_array
 from wingrad.data.arguments import whole_number
 from wingrad.data.images import cropped
 from wingrad.data.transforms.tv_tensors import Marked, Mask
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
+from wingrad.ops.creation import tensor
 
 Picture = Image.Image | Tensor
 Fill = float | Sequence[float] | None
@@ -105,11 +108,30 @@ def white_of(image: Tensor) -> float:
     return int(np.iinfo(image.dtype.numpy).max) if is_integer else 1
 
 
-def like(original: Tensor, values: Array) -> Tensor:
+def needs_ops(picture: Picture) -> TypeGuard[Tensor]:
+    """Whether it is inside a model, where Pillow and NumPy cannot have it."""
+    if not isinstance(picture, Tensor):
+        return False
+    is_taped = picture.requires_grad and mode.grad_enabled
+    return is_taped or picture.is_cuda or mode.recorder is not None
+
+
+def values_of(picture: Tensor, change: str) -> Array:
+    if needs_ops(picture):
+        raise ArgumentError(
+            f"{change} has no gradient, and runs neither in a trace nor on a GPU; apply it in the "
+            "dataset, or write it in tensor operations"
+        )
+    return picture.numpy()
+
+
+def like(original: Tensor, values: Array | Tensor) -> Tensor:
     """`values` in the dtype of `original`, rounded and clipped if that holds integers."""
     dtype = original.dtype.numpy
-    if dtype.kind in "iu" and values.dtype.kind == "f":
+    if dtype.kind in "iu" and (isinstance(values, Tensor) or values.dtype.kind == "f"):
         values = values.round().clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if isinstance(values, Tensor):
+        return values.to(original.dtype)
     return from_array(values.astype(dtype, copy=False))
 
 
@@ -120,22 +142,66 @@ def resampled(
     fill: Fill = None,
 ) -> Picture:
     """`change(image, filter, colour)`, which is Pillow's, so tensors get the images' geometry."""
-    size, method = size_of(picture), resampling(interpolation)
+    size, method = tuple(map(int, size_of(picture))), resampling(interpolation)
     if not isinstance(picture, Tensor):
         return change(picture, method, colour_of(picture, fill))
-    values, fills = picture.numpy(), _fills(picture, fill)
+    fills = _fills(picture, fill)
     if method is Image.Resampling.NEAREST or isinstance(picture, Mask):
         # Pillow moves the pixels' numbers, so labels of any dtype stay exact.
         places = np.arange(size[0] * size[1], dtype=np.int32).reshape(size)
         sources = np.asarray(change(Image.fromarray(places), Image.Resampling.NEAREST, -1))
-        moved = values.reshape(*values.shape[:-2], places.size).take(sources, -1)
+        if needs_ops(picture):
+            taken = picture.flatten(-2)[..., tensor(sources, device=picture.device)]
+            return _filled(taken, sources < 0, fills)
+        moved = picture.numpy().reshape(*picture.shape[:-2], places.size).take(sources, -1)
         np.copyto(moved, _by_channel(fills), "unsafe", sources < 0)
         return from_array(moved)
-    planes = values.reshape(-1, *size).astype(np.float32)
+    if needs_ops(picture) and method is Image.Resampling.BILINEAR:
+        return _blended(picture, lambda ramp: change(ramp, method, -2), fills)
+    planes = (
+        values_of(picture, f"this {method.name} resampling").reshape(-1, *size).astype(np.float32)
+    )
     changed = np.array(
         [change(Image.fromarray(x), method, fills[n % len(fills)]) for n, x in enumerate(planes)]
     )
     return like(picture, changed.reshape(*picture.shape[:-2], *changed.shape[1:]))
+
+
+def _blended(
+    picture: Tensor, warp: Callable[[Image.Image], Image.Image], fills: list[float]
+) -> Tensor:
+    """A bilinear warp of the pixels' coordinates tells where it takes each new pixel from."""
+    from wingrad.nn.functional import grid_sample
+
+    height, width = map(int, size_of(picture))
+    ramps = np.meshgrid(*(np.linspace(-1, 1, side, dtype=np.float32) for side in (width, height)))
+    grid = np.stack([np.asarray(warp(Image.fromarray(ramp))) for ramp in ramps], -1)
+    planes = as_floats(picture).reshape(1, -1, height, width)
+    warped = grid_sample(planes, planes.new_tensor(grid[None]), "bilinear", "border", True)
+    warped = warped.reshape(*picture.shape[:-2], *grid.shape[:2])
+    return like(picture, _filled(warped, grid[..., 0] == -2, fills))
+
+
+def as_floats(picture: Tensor) -> Tensor:
+    return picture if picture.dtype is float64 else picture.float()
+
+
+def _filled(picture: Tensor, is_outside: Array, fills: list[float]) -> Tensor:
+    if not is_outside.any():
+        return picture
+    is_inside = tensor(~is_outside, device=picture.device)
+    return picture.where(is_inside, picture.new_tensor(_by_channel(fills)))
+
+
+def _padded_by_ops(picture: Tensor, widths: list[tuple[int, int]], fill: Fill, way: Any) -> Tensor:
+    options = {"constant_values": -1} if way == "constant" else {}
+    rows, columns = (
+        np.pad(np.arange(int(side)), width, way, **options)
+        for side, width in zip(size_of(picture), widths, strict=True)
+    )
+    taken = picture[..., tensor(rows, device=picture.device), :]
+    taken = taken[..., tensor(columns, device=picture.device)]
+    return _filled(taken, (rows[:, None] < 0) | (columns < 0), _fills(picture, fill))
 
 
 def pad(picture: Picture, sides: Sequence[int], fill: Fill = 0, mode: Any = "constant") -> Picture:
@@ -144,6 +210,8 @@ def pad(picture: Picture, sides: Sequence[int], fill: Fill = 0, mode: Any = "con
         return picture
     (left, top, right, bottom), (height, width) = sides, size_of(picture)
     widths = [(top, bottom), (left, right)]
+    if needs_ops(picture):
+        return _padded_by_ops(picture, widths, fill, mode)
     if isinstance(picture, Tensor):
         values = picture.numpy()
         if mode != "constant":

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 from PIL import Image
 
+from wingrad.core.op import Array
 from wingrad.core.tensor import Tensor
 from wingrad.data.transforms.functional.conversion import pil_to_tensor, to_pil_image
 from wingrad.data.transforms.functional.pixels import (
     Picture,
     Size,
+    as_floats,
     like,
+    needs_ops,
+    pad,
     pair,
     size_of,
     spares_masks,
@@ -33,14 +38,28 @@ def gaussian_blur(
     sigmas = np.broadcast_to(0.15 * np.array(sizes) + 0.35 if sigma is None else sigma, 2)
     if not (sigmas > 0).all():
         raise ArgumentError(f"sigma must be above 0, not {sigma}")
+    kernels = [*map(_bell, sizes, sigmas)]  # along the rows, then transposed
+    if needs_ops(img):
+        return like(img, reduce(_blurred_rows, kernels, as_floats(img)))
     values = img.numpy().astype(np.promote_types(img.dtype.numpy, np.float32))
-    for size, deviation in zip(sizes, sigmas, strict=True):  # along the rows, then transposed
-        weights = np.exp(-(((np.arange(size) - size // 2) / deviation) ** 2) / 2)
-        weights = (weights / weights.sum()).astype(values.dtype)
+    for size, kernel in zip(sizes, kernels, strict=True):
+        weights = kernel.astype(values.dtype)
         padded = np.pad(values, [(0, 0)] * (values.ndim - 1) + [(size // 2,) * 2], "reflect")
         windows = np.lib.stride_tricks.sliding_window_view(padded, size, -1)
         values = np.einsum("...k,k", windows, weights).swapaxes(-1, -2)
     return like(img, np.ascontiguousarray(values))
+
+
+def _bell(size: int, deviation: float) -> Array:
+    weights = np.exp(-(((np.arange(size) - size // 2) / deviation) ** 2) / 2)
+    bell: Array = weights / weights.sum()
+    return bell
+
+
+def _blurred_rows(image: Tensor, kernel: Array) -> Tensor:
+    padded = pad(image, (len(kernel) // 2, 0) * 2, mode="reflect")
+    assert isinstance(padded, Tensor)
+    return (padded.unfold(-1, len(kernel), 1) @ image.new_tensor(kernel)).mT
 
 
 def checked_kernel(kernel_size: Size) -> tuple[int, int]:
