@@ -7,7 +7,8 @@ from rebinding import rebound
 import wingrad as wg
 
 # Relative, in the 2-norm. Rounding flips a few ReLUs, which moves a deep network's gradients by up
-# to a percent. A model between the two limits must therefore agree in float64.
+# to a percent. A model between the two limits must therefore agree in float64. Its output
+# may be further off than the limit only where PyTorch's own float32 is at least half as far.
 OUTPUT_LIMIT, GRADIENT_LIMIT, FLIPPED_LIMIT, FLOAT64_LIMIT = 1e-4, 1e-3, 5e-2, 1e-6
 
 
@@ -45,9 +46,23 @@ def passes(library, model, x):
     ]
 
 
-def errors(theirs, ours, x):
-    pairs = zip(passes(torch, theirs, x), passes(wg, ours, x), strict=True)
-    return [float(np.linalg.norm(a - b) / np.linalg.norm(a)) for a, b in pairs]
+def errors(found, expected):
+    pairs = zip(found, expected, strict=True)
+    return [float(np.linalg.norm(a - b) / np.linalg.norm(b)) for a, b in pairs]
+
+
+def check_numbers(ours, theirs, x):
+    found, expected = passes(wg, ours, x), passes(torch, theirs, x)
+    output, *gradients = errors(found, expected)
+    report = f"output {output:.0e}, gradients {max(gradients):.0e}"
+    assert all(each < FLIPPED_LIMIT for each in (output, *gradients)), report
+    if output >= OUTPUT_LIMIT or max(gradients) >= GRADIENT_LIMIT:
+        exact = passes(torch, theirs.double(), x := x.astype(np.float64))
+        wide = errors(passes(wg, ours.double(), x), exact)
+        report += f", in float64 {max(wide):.0e}"
+        assert all(each < FLOAT64_LIMIT for each in wide), report
+        assert errors(found, exact)[0] < max(OUTPUT_LIMIT, 2 * errors(expected, exact)[0]), report
+    return report
 
 
 def compare(model):
@@ -59,13 +74,7 @@ def compare(model):
     state = theirs.state_dict()  # it carries the layers' versions too
     state.update({key: wg.tensor(entry.numpy()) for key, entry in state.items()})
     ours.load_state_dict(state)
-    output, *gradients = errors(theirs, ours, x.numpy())
-    report = f"output {output:.0e}, gradients {max(gradients):.0e}"
-    assert output < OUTPUT_LIMIT and all(each < FLIPPED_LIMIT for each in gradients), report
-    if max(gradients) >= GRADIENT_LIMIT:
-        exact = errors(theirs.double(), ours.double(), x.double().numpy())
-        report += f", in float64 {max(exact):.0e}"
-        assert all(each < FLOAT64_LIMIT for each in exact), report
+    report = check_numbers(ours, theirs, x.numpy())
     # Dropout draws other numbers here, so training is only run.
     ours.float().train().zero_grad()
     sum(y.square().mean() for y in tensors_in(ours(wg.tensor(x.numpy())))).backward()
