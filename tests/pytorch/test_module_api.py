@@ -92,6 +92,16 @@ def test_it_means_what_it_means_in_pytorch(case):
     assert plain(case(wg)) == plain(case(torch))
 
 
+def test_a_backward_hook_that_cannot_work_says_why():
+    layer, x = wg.nn.LSTM(1, 1), wg.ones(2, 1, requires_grad=True)
+    layer.register_full_backward_hook(lambda _, inputs, outputs: inputs[0])
+    with pytest.warns(UserWarning, match="is not called"):
+        layer(x)[1][0].sum().backward()
+    assert x.grad is not None
+    with pytest.raises(wg.AutogradError, match="a tuple of 1 gradients"):
+        layer(x)[0].sum().backward()
+
+
 @pytest.mark.parametrize(
     ("layer", "norm", "shape"),
     [

@@ -32,6 +32,7 @@ class finfo:  # noqa: N801
     """A floating-point dtype's `bits`, `eps`, `max`, `min`, `tiny` and `resolution`."""
 
     def __init__(self, type: DType = float32) -> None:
+        type = getattr(type, "real", type)  # a complex dtype has the limits of its parts
         if not (isinstance(type, DType) and type.is_floating_point):
             raise DTypeError(f"finfo takes a floating-point dtype, not {type!r}; or use iinfo")
         # bfloat16 is float32 without the last 16 bits of the fraction.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +13,7 @@ from wingrad.autograd import Function
 from wingrad.core.mode import mode
 from wingrad.core.revision import Revision
 from wingrad.core.tensor import RemovableHandle, Tensor
+from wingrad.errors import AutogradError
 
 Callback = Callable[..., Any]
 Gradients = tuple[Tensor | None, ...]
@@ -46,7 +48,12 @@ def _tapped(values: Sequence[Any], visit: Callable[[Gradients], Gradients | None
 
     def visit_all(arrived: Gradients) -> Gradients:
         given = tuple(map(dict(zip(places, arrived, strict=True)).get, range(count)))
-        returned = visit(given) or given
+        if (returned := visit(given)) is None:
+            return arrived
+        if not isinstance(returned, tuple | list) or len(returned) != count:
+            raise AutogradError(
+                f"a backward hook returns None, or a tuple of {count} gradients like the one it got"
+            )
         return tuple(returned[at] for at in places)
 
     if not (places and mode.grad_enabled):
@@ -71,7 +78,18 @@ class _BackwardHook:
 
     def before(self, module: object, args: tuple[Any, ...]) -> tuple[Any, ...]:
         of_outputs: list[Gradients] = []
-        tapped = _tapped(args, lambda own: self._hook(module, own, of_outputs.pop()))
+
+        def visit(gradients: Gradients) -> Any:
+            if of_outputs:
+                return self._hook(module, gradients, of_outputs.pop())
+            warnings.warn(
+                f"a backward hook of {type(module).__name__} is not called, as the gradient came "
+                "through no tensor that the module returns alone or directly in a tuple",
+                stacklevel=1,
+            )
+            return None
+
+        tapped = _tapped(args, visit)
         is_tapped = any(new is not old for new, old in zip(tapped, args, strict=True))
         self._open_calls.append(of_outputs if is_tapped else None)
         return tuple(tapped)
