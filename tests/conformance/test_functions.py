@@ -91,7 +91,8 @@ def dtypes_of(entry):
     return [dtype for dtype in dtypes if entry.supports_dtype(dtype, "cpu")]
 
 
-ENTRIES = [entry for entry in op_db if variants_of(entry) and dtypes_of(entry)]
+# `Tensor.bfloat16` exists only to raise.
+ENTRIES = [e for e in op_db if e.name != "bfloat16" and variants_of(e) and dtypes_of(e)]
 
 
 def run(function, entry, sample, arguments):
