@@ -1,5 +1,7 @@
 """Saving and loading, with PyTorch's side of the safetensors library as the other party."""
 
+import argparse
+import io
 import math
 import os
 import pickle
@@ -148,6 +150,31 @@ def test_saving_treats_permissions_and_links_as_open_does(path, tmp_path):
     assert link.is_symlink()
     assert wg.load(path) == [1]
     assert stat.S_IMODE(path.stat().st_mode) == 0o640
+
+
+def test_a_checkpoint_holds_arrays_paths_devices_and_arguments(path):
+    arguments = argparse.Namespace(lr=0.1, out=path.parent, device=wg.device("cuda", 1))
+    numbers = np.random.RandomState(0)
+    wg.save({"arguments": arguments, "numbers": numbers.get_state()}, path)
+    expected, loaded = numbers.rand(), wg.load(path, weights_only=False, mmap=True)
+    numbers.set_state(loaded["numbers"])
+    assert loaded["arguments"] == arguments and numbers.rand() == expected
+    assert loaded["numbers"][1].flags.writeable
+    with pytest.raises(wg.DTypeError, match="ndarray at 'names'"):
+        wg.save({"names": np.array(["cat"])}, path)
+
+
+def test_an_open_file_serves_in_place_of_a_path(path):
+    wg.save({"x": wg.ones(2)}, buffer := io.BytesIO())
+    wg.save({"x": wg.ones(2)}, path)
+    assert buffer.getvalue() == path.read_bytes()
+    for where in ("cpu", {"cuda:0": "cpu"}, lambda storage, location: storage):
+        with open(path, "rb") as file:
+            assert wg.load(file, where)["x"].tolist() == [1, 1]
+    with open(path) as file, pytest.raises(wg.DTypeError, match="binary file"):
+        wg.load(file)
+    with pytest.raises(FileError, match=r"BytesIO.*pickle"):
+        wg.load(io.BytesIO(pickle.dumps([1] * 9)), weights_only=False)
 
 
 def test_a_bad_destination_is_named(tmp_path):

@@ -8,15 +8,19 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Mapping
+from io import TextIOBase
 from itertools import count
-from typing import Any
+from shutil import copyfileobj
+from tempfile import TemporaryDirectory
+from typing import IO, Any
 
 import numpy as np
 
 from wingrad.atomic import FileKind, atomic_write
-from wingrad.core.device import Device, as_device
+from wingrad.core.device import CPU, Device, as_device
 from wingrad.core.tensor import Tensor, from_array
-from wingrad.errors import ArgumentError, DTypeError, FileError
+from wingrad.errors import DeviceError, DTypeError, FileError
 from wingrad.io.tree import flatten, unflatten
 
 FORMAT_VERSION = 1
@@ -42,11 +46,14 @@ CHECKPOINT = FileKind.matching("a checkpoint of a Trainer", _SAVED + _OF_TRAINER
 WEIGHTS = FileKind.matching("a file that wg.save wrote", rb"%s(?!%s)" % (_SAVED, _OF_TRAINER))
 
 
-def save(obj: object, f: Path) -> None:
+def save(obj: object, f: Path | IO[bytes], *, _use_new_zipfile_serialization: bool = True) -> None:
     """Write a state dict, or any dicts, lists and tuples of tensors, numbers, strings and None.
 
-    If this fails, a file that was at `f` is still whole. One that `save` did not write is never
-    replaced: `obj` is then saved beside it, and the error says where.
+    NumPy's arrays, paths, devices and an `argparse.Namespace` may be among them too.
+
+    `f` is a path or a binary file. If this fails, a file that was at the path is still whole. One
+    that `save` did not write is never replaced: `obj` is then saved beside it, and the error says
+    where.
 
     ```python
     model = nn.Linear(4, 2)
@@ -56,8 +63,15 @@ def save(obj: object, f: Path) -> None:
     assert wg.load("run.safetensors")["epoch"] == 3
     ```
     """
-    _require_path(f)
     kind = CHECKPOINT if isinstance(obj, dict) and CHECKPOINT_KEY in obj else WEIGHTS
+    if not isinstance(f, str | os.PathLike):
+        _require_binary_file(f, "write")
+        with TemporaryDirectory() as folder:
+            write(obj, path := os.path.join(folder, "state"), kind)
+            with open(path, "rb") as written:
+                copyfileobj(written, f)
+        f.flush()
+        return
     if not kind.may_replace(f):
         # A script that ends here would otherwise lose all that it has trained.
         stem, suffix = os.path.splitext(f)
@@ -104,10 +118,18 @@ def _sort_metadata(path: Path) -> None:
         file.write(text.ljust(size))
 
 
-def load(f: Path, map_location: Device | str | None = None, *, weights_only: bool = True) -> Any:
+def load(
+    f: Path | IO[bytes],
+    map_location: Any = None,
+    *,
+    weights_only: bool | None = True,
+    mmap: bool | None = None,
+) -> Any:
     """Read what `save` wrote, or any safetensors file as a dict. bfloat16 becomes float32.
 
-    Nothing is ever unpickled, so PyTorch's `weights_only=False` is refused.
+    Files name no device, so tensors come to the CPU, or where `map_location` sends the CPU's: it is
+    a device, a dict of devices or a function of a tensor and "cpu". Nothing is ever unpickled or
+    mapped, whatever `weights_only` and `mmap` say.
 
     ```python
     trained, fresh = nn.Linear(4, 2), nn.Linear(4, 2)
@@ -118,12 +140,13 @@ def load(f: Path, map_location: Device | str | None = None, *, weights_only: boo
     """
     from safetensors import SafetensorError, deserialize
 
-    _require_path(f)
-    if not weights_only:
-        raise ArgumentError("Wingrad never unpickles a file; leave out weights_only=False")
-    device = as_device(map_location)
+    device = _destination(map_location)
     # One read, in place of a mapping, so that no tensor depends on the file afterwards.
-    content = _read(f)
+    if isinstance(f, str | os.PathLike):
+        content = _read(f)
+    else:
+        _require_binary_file(f, "read")
+        content, f = f.read(), str(getattr(f, "name", f"the {type(f).__name__}"))
     try:
         entries = dict(deserialize(content))  # type: ignore[no-untyped-call]
     except SafetensorError as error:
@@ -145,7 +168,7 @@ def load(f: Path, map_location: Device | str | None = None, *, weights_only: boo
         value = unflatten(json.loads(metadata[_STRUCTURE_KEY]), tensors)
         if tensors:
             raise KeyError(*tensors)
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError, DeviceError) as error:
         raise FileError(
             f"cannot load {f}: its metadata does not describe its tensors ({error!r}); "
             "save it again"
@@ -153,10 +176,19 @@ def load(f: Path, map_location: Device | str | None = None, *, weights_only: boo
     return value
 
 
-def _require_path(path: object) -> None:
-    if not isinstance(path, str | os.PathLike):
+def _destination(map_location: Any) -> Device:
+    if isinstance(map_location, Mapping):
+        return as_device(map_location.get("cpu"))
+    if callable(map_location):
+        moved = map_location(from_array(np.zeros(0, np.uint8)), "cpu")
+        return CPU if moved is None else as_device(moved.device)
+    return as_device(map_location)
+
+
+def _require_binary_file(file: object, method: str) -> None:
+    if isinstance(file, TextIOBase) or not hasattr(file, method):
         raise DTypeError(
-            f"expected the path of a file, not {type(path).__name__}: "
+            f"expected a path or a binary file, not {type(file).__name__}: "
             "the calls are wg.save(state, path) and wg.load(path)"
         )
 
