@@ -47,8 +47,70 @@ def test_imported_memory_is_shared_but_its_copies_are_not(share):
     assert x.tolist() == [1] * 4
     assert not any(other.any() for other in copies)
     assert np.shares_memory(torch.from_dlpack(x[1:]).numpy(), array)
-    with pytest.raises(wg.WriteError, match="another library"):
-        x += 1
+    x += 1
+    assert array.tolist() == [2] * 4 and not any(other.any() for other in copies)
+
+
+WRITES = [
+    "x.float().div_(2).sub_(1)",
+    "x[1] = x[0]",
+    "x[:, 1:] += 1",
+    "x[x > 2] = -1",
+    "x[[1, 0], [0, 2]] = 9",
+    "x.T[1].zero_()",
+    "x.view(-1)[::2].neg_()",
+    "m.nn.functional.relu(x.sub_(2), inplace=True)",
+]
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_a_write_to_imported_memory_reaches_its_owner(write):
+    seen = []
+    for m in (torch, wg):
+        array = np.arange(6, dtype=np.float32).reshape(2, 3)
+        x = m.from_numpy(array)
+        row = x[1]
+        exec(write, {"m": m, "x": x})
+        array[1, 0] += 10  # they still share it
+        seen.append([array.tolist(), x.tolist(), row.tolist()])
+    assert seen[0] == seen[1]
+
+
+def test_a_gradient_follows_a_write_to_imported_memory():
+    array, weight = np.ones(3, np.float32), wg.ones(2, requires_grad=True)
+    x = wg.from_numpy(array)
+    x[1:] = weight * 3
+    x.sum().backward()
+    assert array.tolist() == [1, 3, 3] and weight.grad.tolist() == [3, 3]
+
+
+def test_imported_memory_refuses_a_write_that_would_change_other_results():
+    array, weight = np.ones(2, np.float32), wg.ones(2, requires_grad=True)
+    x = wg.from_numpy(array)
+    loss = (x * weight).sum()
+    with pytest.raises(wg.WriteError, match="backward pass"):
+        x.mul_(2)
+    loss.backward()
+    for write in (
+        lambda: x.mul_(weight),
+        lambda: wg.function(lambda: x.mul_(2))(),
+        lambda: wg.from_numpy(weight.detach().numpy()).zero_(),
+    ):
+        with pytest.raises(wg.WriteError, match="another library"):
+            write()
+    assert array.tolist() == weight.tolist() == weight.grad.tolist() == [1, 1]
+    assert x.mul_(2).tolist() == array.tolist() == [2, 2]
+
+
+def test_numpys_functions_take_tensors_and_its_operators_keep_gradients():
+    x = wg.tensor([1.0, 4.0])
+    assert wg.equal(np.sqrt(x), wg.tensor([1.0, 2.0])) and not np.isnan(x.sum())
+    assert np.maximum(x, 2).tolist() == [2, 4]
+    x.requires_grad_()
+    (np.float32(2) * x + np.ones(2, np.float32) * x).sum().backward()
+    assert x.grad.tolist() == [3, 3]
+    with pytest.raises(wg.AutogradError, match="detach"):
+        np.sqrt(x)
 
 
 def test_a_consumer_writes_to_the_exported_tensor_and_to_no_other():

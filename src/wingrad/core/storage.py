@@ -47,9 +47,12 @@ class Storage:
             self._lease = weakref.ref(lease)
         return lease  # type: ignore[no-any-return]
 
+    def is_lent(self) -> bool:
+        return self._lease() is not None
+
     def donate(self) -> Array:
         """`lend`, and if no earlier lease is alive, let the next op write over the memory."""
-        if self.is_exclusive and self._lease() is None:
+        if self.is_exclusive and not self.is_lent():
             self.is_donated = True
             self.derived.clear()
         return self.lend()

@@ -147,6 +147,18 @@ class Cell:
                 entry.origin = None
                 entry.replace(Outdated(thawed(entry.data)))
 
+    def unwatched_storage(self) -> Storage | None:
+        """The storage of another library's memory, if a write to it can surprise no one here."""
+        storage = lender_of(self.data) if type(self.data) is ndarray else None
+        if storage is None or not (storage.is_shared and storage.memory.flags.writeable):
+            return None
+        self._leave_members_behind()
+        try:
+            self.data = None  # the lease lives on only if something else holds it
+            return None if storage.is_lent() else storage
+        finally:
+            self.data = storage.lend()
+
     def _donate(self, donors: list[Storage], may_copy: bool) -> Tensor:
         storage = lender_of(self.data)
         if storage is not None and storage.is_exclusive:
@@ -193,7 +205,11 @@ def overwrite(
 class Limit(Enum):
     """Why a write to a tensor may be refused."""
 
-    FOREIGN = "memory that another library owns; write through that library, or .clone() it first"
+    FOREIGN = (
+        "memory that another library owns, which takes no write if it is read-only or on a GPU, in "
+        "a traced function, or while a backward pass or .numpy() holds its values; "
+        ".clone() it first"
+    )
     PIECE = "one of several views from split, chunk or unbind; use indexing, or .clone() it first"
     UNTAPED = "a view that was made under no_grad(); write under no_grad() too, or .clone() it"
 

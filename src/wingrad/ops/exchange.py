@@ -34,7 +34,10 @@ def _is_writable(array: Array) -> bool:
 
 
 def from_numpy(array: Array) -> Tensor:
-    """A tensor on the memory of `array`. It sees writes to the array, and refuses its own."""
+    """A tensor on the memory of `array`, so that a write to either changes both.
+
+    It refuses a write in a traced function, and one while a backward pass needs the old values.
+    """
     if not isinstance(array, np.ndarray):
         raise DTypeError(f"from_numpy takes an array, not {type(array).__name__}; use wg.tensor()")
     if not (array.dtype.isnative and array.flags.aligned):
@@ -100,6 +103,12 @@ def _numpy(self: Tensor, *, force: bool = False) -> Array:
 @register_method("__array__")
 def _as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
     return np.array(self.numpy(), dtype=dtype, copy=copy)
+
+
+@register_method("__array_wrap__")
+def _wrap(self: Tensor, array: Array, context: Any = None, return_scalar: bool = False) -> Any:
+    """As in PyTorch, `np.exp(x)` and its kin give a tensor."""
+    return tensor(array) if array.dtype.kind in "biuf" else array
 
 
 @register_method("__dlpack__")

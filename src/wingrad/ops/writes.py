@@ -7,6 +7,8 @@ from functools import lru_cache
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from wingrad.core.device import CPU, backend
 from wingrad.core.dim import known
 from wingrad.core.dispatch import apply
@@ -14,7 +16,7 @@ from wingrad.core.locks import write_lock
 from wingrad.core.mode import Symbol, grad_mode, mode
 from wingrad.core.op import Op
 from wingrad.core.outdated import Outdated, outdated_error
-from wingrad.core.storage import LEAST_DONATED, apart_from, storage_of
+from wingrad.core.storage import LEAST_DONATED, Storage, apart_from, storage_of
 from wingrad.core.strides import overlaps
 from wingrad.core.tensor import Tensor, placed, register_method, wrap
 from wingrad.core.views import Alias, Cell, Limit, View, alias_of, follow, overwrite, path
@@ -89,7 +91,7 @@ def assign(self: Tensor, value: Tensor, *, may_overlap: bool = False) -> Tensor:
     if tensor._strides and not may_overlap:
         require_no_overlap(tensor.shape, tensor._strides)
     alias = tensor._alias
-    if alias is not None and (alias.view or alias.base is not None):
+    if alias is not None and (alias.view or alias.base is not None or alias.limit):
         _write(tensor, alias, alias.view, value)
         return self
     is_taped = _require_writable(tensor, tensor, value)
@@ -158,10 +160,25 @@ def _require_writable(tensor: Tensor, base: Tensor, value: Tensor) -> bool:
             "written in place; write under wg.no_grad() or through .data"
         )
     limit = tensor._alias and tensor._alias.limit
-    if limit and (is_taped or limit is Limit.FOREIGN):
-        gradient = "" if limit is Limit.FOREIGN else "a gradient cannot follow this write: "
-        raise WriteError(f"{gradient}the tensor is {limit.value}")
+    if limit and is_taped and limit is not Limit.FOREIGN:
+        raise WriteError(f"a gradient cannot follow this write: the tensor is {limit.value}")
     return is_taped
+
+
+def _foreign_storage(cell: Cell) -> Storage:
+    storage = None if mode.recorder is not None else cell.unwatched_storage()
+    if storage is None:
+        raise WriteError(f"the tensor is {Limit.FOREIGN.value}")
+    return storage
+
+
+def _write_in_storage(cell: Cell, storage: Storage, view: View | None, value: Tensor) -> bool:
+    """Write to the part alone, where it is a view for NumPy too."""
+    part = follow(cell.whole(), path(view))._data
+    if is_view := storage_of(part) is storage:
+        np.copyto(part, value._data)
+        cell.move(cell.data)
+    return is_view
 
 
 def _write(tensor: Tensor, alias: Alias, view: View | None, value: Tensor) -> None:
@@ -174,10 +191,16 @@ def _write(tensor: Tensor, alias: Alias, view: View | None, value: Tensor) -> No
     if _is_there_already(value, base, view):
         return
     with write_lock:
+        foreign = _foreign_storage(alias.cell) if alias.limit is Limit.FOREIGN else None
+        if foreign and not is_taped and _write_in_storage(alias.cell, foreign, view, value):
+            return
         if view is None:
             alias.cell.replace(value._data)
         else:
             value = _replace_part(alias.cell, view, base if is_taped else None, base_view, value)
+        if foreign:
+            np.copyto(foreign.memory, alias.cell.data)
+            alias.cell.move(foreign.lend())
         if is_taped:
             base._take_history(value)
             if mode.recorder is not None:
