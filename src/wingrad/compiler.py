@@ -1,7 +1,4 @@
-"""What model code says to `torch.compile`, with the meaning that it has in eager mode.
-
-`wg.compile` runs the Python at every call, so code need not take another way for it.
-"""
+"""What model code says to `torch.compile`, and what it asks."""
 
 from __future__ import annotations
 
@@ -9,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from wingrad import pytorch
+from wingrad.core.mode import mode
 
 __all__ = [
     "allow_in_graph",
@@ -23,7 +21,15 @@ _Value = TypeVar("_Value")
 
 
 def is_compiling() -> bool:
-    """False, even inside `wg.compile` and `wg.onnx.export`."""
+    """Whether ops are being recorded, as by `wg.compile` or `wg.onnx.export`.
+
+    Models then leave out their shortcuts that read a tensor's values.
+    """
+    return mode.recorder is not None
+
+
+def is_exporting() -> bool:
+    """False: `wg.onnx.export` needs no other code than `wg.compile` does."""
     return False
 
 
@@ -47,7 +53,7 @@ def _check(cond: object, message: Callable[[], str] | None = None) -> None:
         raise RuntimeError(message() if message else "the condition of _check is false")
 
 
-is_dynamo_compiling = is_exporting = is_compiling
+is_dynamo_compiling = is_compiling
 assume_constant_result = allow_in_graph
 
 pytorch.mirror(__name__)

@@ -66,6 +66,8 @@ def member(name: str) -> Any:
         return public_names()
     if name in _NAMES:
         return getattr(import_in_turn(f"wingrad.{_NAMES[name]}"), name)
+    if name.startswith("_foreach_"):
+        return import_in_turn("wingrad.foreach").function(name)
     if name in pytorch.names_in("torch") and name not in _PACKAGES and name in _compositions():
         return vars(sys.modules["wingrad"]).setdefault(name, _compositions()[name])
     return pytorch.member("wingrad", name)

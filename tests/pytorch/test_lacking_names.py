@@ -39,7 +39,7 @@ def test_each_lacking_name_is_explained(owner):
         ("from wingrad import vmap", "wg.grad"),
         ("import wingrad.hub", "from_pretrained"),
         ("from wingrad.utils.tensorboard import SummaryWriter", "tensorboardX"),
-        ("from wingrad.nn.parallel import DistributedDataParallel", "wingrad distribute"),
+        ("from wingrad.distributed import all_reduce", "wingrad distribute"),
         ("from wingrad.optim import Adafactor", "subclass optim.Optimizer"),
     ],
 )

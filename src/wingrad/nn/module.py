@@ -116,6 +116,10 @@ class Module(_Saving, _Casting, RefusesUncalledOverrides):
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Add a child, as assigning it to an attribute does."""
+        if _traces_module(module):
+            from wingrad.nn.compiled import CompiledModule
+
+            module = CompiledModule(module)  # type: ignore[arg-type]
         self._register("_modules", name, module, Module)
 
     def register_module(self, name: str, module: Module | None) -> None:

@@ -12,7 +12,7 @@ from wingrad.errors import ArgumentError
 from wingrad.graph.nested import flatten, unflatten
 from wingrad.nn.module import Module
 
-__all__ = ["DataParallel"]
+__all__ = ["DataParallel", "DistributedDataParallel"]
 
 
 class DataParallel(Module):
@@ -45,6 +45,13 @@ class DataParallel(Module):
             moved = [x.to(weight.device) if isinstance(x, Tensor) else x for x in leaves]
             args, kwargs = unflatten(structure, moved)
         return self.module(*args, **kwargs)
+
+
+class DistributedDataParallel(Module):
+    """Cannot be made. Scripts import it, and test for it, even when they run as one process."""
+
+    def __init__(self, module: Module, *args: Any, **options: Any) -> None:
+        raise ArgumentError(pytorch.explanation("torch.nn.parallel", "DistributedDataParallel"))
 
 
 pytorch.mirror(__name__)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import UserList, deque
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypedDict, Unpack
@@ -169,6 +170,10 @@ def tensor(
 
 
 def _copy(data: Any, dtype: DType | None) -> Array:
+    if isinstance(data, deque | UserList):
+        data = list(data)
+    if isinstance(data, list | tuple) and _starts_with_lone_element(data):
+        data = _with_lone_elements_bare(data)
     try:
         array = np.array(data)
     except DeviceError:  # such as a list of losses
@@ -190,6 +195,20 @@ def _copy(data: Any, dtype: DType | None) -> Array:
         return array.astype(dtype.numpy, copy=False)
 
 
+def _starts_with_lone_element(data: Any) -> bool:
+    while isinstance(data, list | tuple) and data:
+        data = data[0]
+    return isinstance(data, Tensor) and data.numel() == 1
+
+
+def _with_lone_elements_bare(data: Any) -> Any:
+    """As in PyTorch, a listed tensor of one element counts as a number, whatever its shape."""
+    if isinstance(data, list | tuple):
+        return list(map(_with_lone_elements_bare, data))
+    is_lone = isinstance(data, Tensor) and data.numel() == 1
+    return data._host_array().reshape(()) if is_lone else data
+
+
 def _on_cpu(data: Any) -> Any:
     if isinstance(data, list | tuple):
         return list(map(_on_cpu, data))
@@ -198,7 +217,7 @@ def _on_cpu(data: Any) -> Any:
 
 def _float64_leaves(data: Any) -> Iterator[bool]:
     """For each item of nested `data` that has a dtype of its own, whether that is float64."""
-    if isinstance(data, list | tuple):
+    if isinstance(data, list | tuple | deque):
         for item in data:
             if type(item) is not float:
                 yield from _float64_leaves(item)

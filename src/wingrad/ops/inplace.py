@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 from wingrad.core.dim import differ
@@ -66,6 +67,25 @@ register_in_place("clip_", elementwise.clamp)
 
 for _symbol in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():  # noqa: SIM905
     register_in_place(f"__i{_symbol}__", getattr(Tensor, f"__{_symbol}__"))
+
+
+def _accept_leading_factor(name: str, keyword: str, operands: int) -> None:
+    """Older optimisers write `p.add_(-lr, grad)`, which PyTorch still accepts."""
+    method = getattr(Tensor, name)
+
+    @wraps(method)
+    def either(self: Tensor, *arguments: Any, **options: Any) -> Any:
+        if len(arguments) == operands + 1 and isinstance(arguments[-1], Tensor):
+            return method(self, *arguments[1:], **{keyword: arguments[0]}, **options)
+        return method(self, *arguments, **options)
+
+    setattr(Tensor, name, either)
+
+
+for _name in ("add_", "sub_"):
+    _accept_leading_factor(_name, "alpha", 1)
+for _name in ("addcmul_", "addcdiv_"):
+    _accept_leading_factor(_name, "value", 2)
 
 
 @register_method("copy_")

@@ -25,6 +25,8 @@ Group = dict[str, Any]
 Params = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
 ParamsT = Params  # PyTorch's name, which users' optimisers import
 
+required = object()  # older optimisers' default for a setting that must be given
+
 _SWITCHES = ("maximize", "nesterov", "amsgrad", "centered", "decoupled_weight_decay")
 # Settings that older state dicts lack, ours or PyTorch's.
 _LATER = ("foreach", "fused", "capturable", "differentiable", "maximize", "decoupled_weight_decay")
@@ -82,6 +84,9 @@ class Optimizer(RefusesUncalledOverrides):
                     f"the parameter {parameter._spec} is listed twice, and would be updated twice"
                 )
             seen.add(id(parameter))
+        for name, value in (self.defaults | param_group).items():
+            if value is required:
+                raise ArgumentError(f"{name} has no default, and this group does not give it")
         self._check_group(self.defaults | param_group)
         param_group.update(self.defaults | param_group, params=parameters)
         if names:

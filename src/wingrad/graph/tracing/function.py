@@ -72,6 +72,11 @@ class Function:
         else:
             setattr(self.__wrapped__, name, value)
 
+    @property
+    def _orig_mod(self) -> Any:
+        """Where programs look for the model that `torch.compile` was given."""
+        return self.__wrapped__
+
     def _chain(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         result = method(*args, **kwargs)
         return self if result is self.__wrapped__ else result
