@@ -7,11 +7,11 @@ from importlib.util import find_spec, resolve_name
 from types import ModuleType, SimpleNamespace
 
 REBOUND = """timm.layers timm.layers.* timm.models.* torchvision.models.* torchvision.ops.misc
-    torchvision.ops.stochastic_depth""".split()
+    torchvision.ops.stochastic_depth"""
 # Registries and tables of weights, and packages that only gather their files' names.
 ON_PYTORCH = """timm.models._builder timm.models._helpers timm.models._hub timm.models._pretrained
     timm.models._registry timm.models._features_fx torchvision.models._api torchvision.models._meta
-    torchvision.models.segmentation torchvision.models.video""".split()
+    torchvision.models.segmentation torchvision.models.video"""
 
 # The registries hold PyTorch's models under these names already.
 UNREGISTERED = {
@@ -24,7 +24,8 @@ _modules = {}
 
 
 def is_rebound(name):
-    return name not in ON_PYTORCH and any(fnmatchcase(name, pattern) for pattern in REBOUND)
+    is_chosen = any(fnmatchcase(name, pattern) for pattern in REBOUND.split())
+    return is_chosen and name not in ON_PYTORCH.split()
 
 
 def rebound(name):

@@ -6,6 +6,7 @@ import sys
 import weakref
 from copy import deepcopy
 
+import numpy as np
 import pytest
 
 import wingrad as wg
@@ -94,6 +95,14 @@ def test_rows_that_are_written_in_place_are_not_written_twice():
 
     x = wg.randn(1 << 15, requires_grad=True)
     assert wg.equal(*(wg.autograd.grad(run(accumulate, x), x)[0] for run in (plain, checkpoint)))
+
+
+def test_an_array_that_is_refilled_before_the_backward_pass_changes_nothing():
+    array, w = np.ones(3, np.float32), wg.zeros(3, requires_grad=True)
+    y = checkpoint(lambda x: (x + w).exp().sum(), wg.from_numpy(array))
+    array[:] = 5
+    y.backward()
+    np.testing.assert_allclose(w.grad, np.e, rtol=1e-6)
 
 
 def layers(count=8):

@@ -42,6 +42,15 @@ def backward_hooks_among_others(m):
     return seen, x.grad
 
 
+def failing_forward(m):
+    layer, seen = m.nn.Linear(2, 2), []
+    layer.register_forward_hook(lambda *_: seen.append("skipped"))
+    layer.register_forward_hook(lambda _, args, output: seen.append(output), always_call=True)
+    with pytest.raises(RuntimeError):
+        layer(m.ones(3))
+    return seen
+
+
 def state_hooks(m):
     model, seen = counted(m, m.nn.Sequential(m.nn.Linear(1, 1))), []
 
@@ -86,7 +95,16 @@ def wrappers(m):
 
 @pytest.mark.filterwarnings("ignore:Full backward hook")
 @pytest.mark.parametrize(
-    "case", [backward_hooks, backward_hooks_among_others, state_hooks, members, assigning, wrappers]
+    "case",
+    [
+        backward_hooks,
+        backward_hooks_among_others,
+        failing_forward,
+        state_hooks,
+        members,
+        assigning,
+        wrappers,
+    ],
 )
 def test_it_means_what_it_means_in_pytorch(case):
     assert plain(case(wg)) == plain(case(torch))

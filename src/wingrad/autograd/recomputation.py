@@ -16,7 +16,7 @@ from wingrad.core.dispatch import apply, apply_multi
 from wingrad.core.mode import Symbol, grad_mode, journaling, mode
 from wingrad.core.op import Op
 from wingrad.core.spec import Spec
-from wingrad.core.storage import is_donated, lender_of
+from wingrad.core.storage import is_donated, lender_of, private
 from wingrad.core.tape import Step
 from wingrad.core.tensor import Tensor, placed
 from wingrad.ops.cast import BARRIER
@@ -59,7 +59,8 @@ class Journal:
         first = self._entries[-1].results.stop if self._entries else 0
         results = range(first, first + len(outputs))
         specs = [x._spec for x in inputs]
-        self._entries.append(_Entry(op, attrs, [*map(self._source, held)], specs, results))
+        sources = [_lasting(self._source(data)) for data in held]
+        self._entries.append(_Entry(op, attrs, sources, specs, results))
         for number, output in zip(results, outputs, strict=True):
             self._results[id(output._data)] = _reference(output._data), number
 
@@ -82,6 +83,11 @@ class Journal:
             if type(step.kept) is list and _numbers(sources := [*map(self._source, step.kept)]):
                 step.kept = Dropped(segment, sources)
         segment.entries = segment.needed()
+
+
+def _lasting(source: _Source) -> _Source:
+    """Another library may write to shared memory before the backward pass."""
+    return source if isinstance(source, int | Symbol) else private(source)
 
 
 def _reference(data: Any) -> Callable[[], object]:

@@ -12,7 +12,6 @@ from wingrad.core.mode import Symbol
 from wingrad.core.spec import require_float
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.errors import ArgumentError, DTypeError, ShapeError
-from wingrad.ops.creation import count_beside
 from wingrad.ops.fourier import FOURIER
 from wingrad.ops.joining import cat
 from wingrad.ops.padding import pad

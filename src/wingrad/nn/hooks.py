@@ -25,6 +25,10 @@ class Hook:
     with_kwargs: bool = False
     takes_module: bool = True
     stage: int = 0  # a list is in this order; the taps of backward hooks follow users' own hooks
+    always_call: bool = False
+
+    def after(self, module: object, args: object, kwargs: object, output: object) -> Any:
+        return self.function(module, *((args, kwargs) if self.with_kwargs else (args,)), output)
 
 
 class _Tap(Function):
@@ -125,10 +129,19 @@ class _Hooks:
         return _add(self, self._forward_pre_hooks, Hook(hook, with_kwargs), prepend)
 
     def register_forward_hook(
-        self, hook: Callback, *, prepend: bool = False, with_kwargs: bool = False
+        self,
+        hook: Callback,
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
     ) -> RemovableHandle:
-        """Call `hook(module, args, output)` after `forward`. What it returns is the output."""
-        return _add(self, self._forward_hooks, Hook(hook, with_kwargs), prepend)
+        """Call `hook(module, args, output)` after `forward`. What it returns is the output.
+
+        With `always_call` it is also called if `forward` raises, and gets None.
+        """
+        entry = Hook(hook, with_kwargs, always_call=always_call)
+        return _add(self, self._forward_hooks, entry, prepend)
 
     def register_full_backward_hook(self, hook: Callback, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_input, grad_output)`. What it returns replaces `grad_input`."""

@@ -93,10 +93,14 @@ class Module(_Saving, _Casting, RefusesUncalledOverrides):
                 args, kwargs = hook.function(self, args, kwargs) or (args, kwargs)
             elif (changed := hook.function(self, args)) is not None:
                 args = changed if isinstance(changed, tuple) else (changed,)
-        output = self.forward(*args, **kwargs)
+        try:
+            output = self.forward(*args, **kwargs)
+        except Exception:
+            for hook in [each for each in self._forward_hooks if each.always_call]:
+                hook.after(self, args, kwargs, None)
+            raise
         for hook in tuple(self._forward_hooks):
-            inputs = (args, kwargs) if hook.with_kwargs else (args,)
-            if (changed := hook.function(self, *inputs, output)) is not None:
+            if (changed := hook.after(self, args, kwargs, output)) is not None:
                 output = changed
         return output
 

@@ -20,7 +20,7 @@ def matmul_n_bits(
     bias: Tensor | None = None,
     *,
     K: int,  # noqa: N803
-    N: int,  # noqa: N803
+    N: int,
     block_size: int,
     accuracy_level: int = 0,  # the least that will do; float32 is the most
     bits: int = 4,
