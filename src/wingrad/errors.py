@@ -58,3 +58,10 @@ class FileError(WingradError):
 
 class MissingDependencyError(WingradError):
     """An optional package or program is not installed."""
+
+
+def type_name(value: object) -> str:
+    """For a message. PyTorch's classes have the names of Wingrad's, so they are told apart."""
+    kind = type(value)
+    is_pytorch = any(base.__module__.partition(".")[0] == "torch" for base in kind.__mro__)
+    return f"PyTorch's {kind.__name__}" if is_pytorch else kind.__name__

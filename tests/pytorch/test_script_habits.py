@@ -91,3 +91,47 @@ def test_a_container_holds_a_compiled_layer():
     assert [*model.state_dict()] == ["0._orig_mod.weight", "0._orig_mod.bias"]
     assert model[0].bias.grad.tolist() == [1, 1, 1] and wg.compile(layer)._orig_mod is layer
     assert len([*wg.nn.ModuleList([wg.compile(layer)]).parameters()]) == 2
+
+
+class Augmented:
+    """Like a dataset of torchvision's, it gives PyTorch's tensors and draws from its stream."""
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return torch.rand(2), index
+
+
+def test_a_loader_batches_pytorchs_tensors_and_seeds_its_stream():
+    def two_epochs(workers):
+        wg.manual_seed(0)
+        loader = wg.utils.data.DataLoader(Augmented(), batch_size=2, num_workers=workers)
+        return wg.cat([images for _ in range(2) for images, _ in loader])
+
+    before = torch.get_rng_state()
+    drawn = two_epochs(2)
+    assert len(drawn.unique()) == 16 and wg.equal(drawn, two_epochs(0))
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.parametrize(
+    "mix",
+    [
+        lambda: wg.ones(1) + torch.ones(1),
+        lambda: wg.stack([torch.ones(1)]),
+        lambda: wg.utils.data.TensorDataset(torch.ones(1)),
+        lambda: wg.nn.Sequential(torch.nn.ReLU()),
+        lambda: wg.optim.SGD(torch.nn.Linear(1, 1).parameters()),
+    ],
+)
+def test_an_error_tells_pytorchs_classes_from_those_of_the_same_name(mix):
+    with pytest.raises(wg.DTypeError, match="PyTorch's"):
+        mix()
+
+
+def test_only_the_cpu_can_be_a_blocks_default_device():
+    with wg.device("cpu"):
+        assert wg.ones(1).device.type == "cpu"
+    with pytest.raises(wg.DeviceError, match="pass device="), wg.device("meta"):
+        pass

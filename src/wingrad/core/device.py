@@ -29,6 +29,16 @@ class Device(_Place):
             return tuple.__new__(cls, (match[1], int(match[2]) if match[2] else None))
         raise DeviceError(f"there is no device {name!r}; use 'cpu', 'cuda' or 'cuda:N'")
 
+    def __enter__(self) -> Device:
+        if self is not CPU:
+            raise DeviceError(
+                f"a block cannot make {self} the default device; pass device=, or use model.to(...)"
+            )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
     def __str__(self) -> str:
         return self.type if self.index is None else f"{self.type}:{self.index}"
 

@@ -18,7 +18,7 @@ from wingrad.core.spec import Spec
 from wingrad.core.strides import of_elementwise
 from wingrad.core.tape import tape
 from wingrad.core.tensor import Tensor, wrap
-from wingrad.errors import DeviceError, DTypeError
+from wingrad.errors import DeviceError, DTypeError, type_name
 
 _new_object = object.__new__
 
@@ -93,9 +93,7 @@ def _on_one_device(inputs: tuple[Tensor, ...]) -> list[Tensor] | None:
 def _not_a_tensor(op: Op, given: object) -> DTypeError:
     if isinstance(given, Complex):
         return RealOnlyError(op.name)
-    return DTypeError(
-        f"{op.name} takes tensors, not {type(given).__name__}; convert with wg.tensor()"
-    )
+    return DTypeError(f"{op.name} takes tensors, not {type_name(given)}; convert with wg.tensor()")
 
 
 def _follow_order(output: Tensor, inputs: Sequence[Tensor]) -> None:

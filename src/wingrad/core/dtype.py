@@ -9,7 +9,7 @@ import numpy as np
 
 from wingrad.core.complexes import COMPLEX, Complex, RealOnlyError
 from wingrad.core.dim import Dim
-from wingrad.errors import DTypeError
+from wingrad.errors import DTypeError, type_name
 
 
 class Kind(IntEnum):
@@ -122,4 +122,4 @@ def kind_of_number(number: object) -> Kind:
         return Kind.INTEGER
     if isinstance(number, COMPLEX):
         raise RealOnlyError("this function")
-    raise DTypeError(f"expected a tensor or a number, not {type(number).__name__}")
+    raise DTypeError(f"expected a tensor or a number, not {type_name(number)}")

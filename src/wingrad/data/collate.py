@@ -20,6 +20,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
     """Stack tensors, arrays and numbers, field by field through tuples, lists and mappings.
 
     As in PyTorch, strings stay strings, Python floats give float64, and a tuple gives a list.
+    Another library's tensors count as arrays, so torchvision's datasets and transforms serve.
     """
     if not len(batch):
         raise ArgumentError("a batch needs at least one sample")
@@ -31,7 +32,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
     if not isinstance(first, Sequence) and holds_complex(first):
         pairs = [pairs_of(_as_tensor(each)) for each in batch]
         return complex_form("of_pairs", _stack(pairs))
-    if all(isinstance(sample, (Tensor, np.ndarray, *_NUMBERS)) for sample in batch):
+    if all(isinstance(sample, _NUMBERS) or hasattr(sample, "__dlpack__") for sample in batch):
         return _stack([each if isinstance(each, Tensor) else tensor(each) for each in batch])
     if all(isinstance(sample, Mapping) for sample in batch):
         _require_alike("keys", [sorted(map(str, sample)) for sample in batch])

@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 from wingrad.core.complexes import Complex
 from wingrad.core.tensor import Tensor
 from wingrad.data.randomness import stream_at
-from wingrad.errors import ArgumentError, DTypeError, IndexingError, ShapeError
+from wingrad.errors import ArgumentError, DTypeError, IndexingError, ShapeError, type_name
 from wingrad.ops.generator import Generator, default_generator
 
 T_co = TypeVar("T_co", covariant=True)
@@ -49,7 +49,7 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
 
     def __init__(self, *tensors: Tensor) -> None:
         if not tensors or not all(isinstance(tensor, Tensor | Complex) for tensor in tensors):
-            kinds = ", ".join(type(tensor).__name__ for tensor in tensors) or "nothing"
+            kinds = ", ".join(type_name(tensor) for tensor in tensors) or "nothing"
             raise DTypeError(f"TensorDataset takes tensors, not {kinds}; use wg.tensor(data)")
         if any(not each.shape or each.shape[:1] != tensors[0].shape[:1] for each in tensors):
             shapes = ", ".join(str(tensor.shape) for tensor in tensors)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -18,20 +19,29 @@ from wingrad.ops.writes import store
 _is_keyed = ContextVar("is_keyed", default=False)
 
 
+def loaded_pytorch() -> Any:
+    """PyTorch, if the program has imported it. torchvision's transforms draw from its stream."""
+    module: Any = sys.modules.get("torch")  # which may also be half imported, or stand for Wingrad
+    return module if hasattr(module, "set_rng_state") and module.__name__ == "torch" else None
+
+
 def reseed(*key: int | str) -> None:
-    """Start the global streams of Wingrad, NumPy and Python at places that `key` alone decides."""
+    """Start the libraries' and Python's global streams at places that `key` alone decides."""
     digest = blake2b(repr(key).encode(), digest_size=40).digest()
     # Each gets bytes of its own: NumPy and Python would make the same numbers of the same seed.
     np.random.seed(np.frombuffer(digest[:16], "<u4"))
     random.seed(int.from_bytes(digest[16:32]))
     # `manual_seed` would also mark the generator as seeded by the user.
     store(default_generator._state, np.array([int.from_bytes(digest[32:], signed=True), 0]))
+    if pytorch := loaded_pytorch():
+        pytorch.default_generator.manual_seed(int.from_bytes(digest[32:]))
 
 
 @contextmanager
 def keyed_streams() -> Iterator[None]:
     """A block that may call `reseed`. Afterwards the caller's streams go on where they were."""
     python, numpy = random.getstate(), np.random.get_state(legacy=False)
+    theirs = (pytorch := loaded_pytorch()) and pytorch.get_rng_state()
     wingrad, token = default_generator._state._data, _is_keyed.set(True)
     try:
         yield
@@ -40,6 +50,8 @@ def keyed_streams() -> Iterator[None]:
         random.setstate(python)
         np.random.set_state(numpy)
         store(default_generator._state, wingrad)
+        if pytorch:
+            pytorch.set_rng_state(theirs)
 
 
 def stream(generator: Generator | None = None) -> np.random.Generator:

@@ -21,7 +21,7 @@ from threading import Thread
 from typing import Any, NoReturn
 from weakref import finalize
 
-from wingrad.data.randomness import reseed
+from wingrad.data.randomness import loaded_pytorch, reseed
 from wingrad.errors import WingradError
 
 _POLL_SECONDS = 0.1
@@ -175,6 +175,8 @@ def _work(
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
     gc.freeze()  # or the collector would write to, and so copy, every page of the parent's objects
     set_num_threads(1)
+    if pytorch := loaded_pytorch():
+        pytorch.set_num_threads(1)  # its pool of threads does not survive a fork
 
     # With a thread at each end of the pipe, loading never waits for the parent, nor it for loading.
     tasks: SimpleQueue[Any] = SimpleQueue()

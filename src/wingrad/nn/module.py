@@ -15,7 +15,7 @@ from wingrad.core.mode import mode, recording
 from wingrad.core.overriding import RefusesUncalledOverrides
 from wingrad.core.revision import Registry, Revision
 from wingrad.core.tensor import Tensor
-from wingrad.errors import ArgumentError, DTypeError
+from wingrad.errors import ArgumentError, DTypeError, type_name
 from wingrad.graph.tracing.built_in import is_wingrads
 from wingrad.graph.tracing.function import Function
 from wingrad.nn.casting import _Casting
@@ -143,7 +143,7 @@ class Module(_Saving, _Casting, RefusesUncalledOverrides):
             remedy = "; wrap it in nn.Parameter(), or write to .data" if kind is Parameter else ""
             raise DTypeError(
                 f"the {role} {name!r} must be a {kind.__name__} or None, "
-                f"not {type(member).__name__}{remedy}"
+                f"not {type_name(member)}{remedy}"
             )
         members[name] = member
         if is_complex != (name in self._complex_names):

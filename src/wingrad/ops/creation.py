@@ -175,7 +175,8 @@ def _copy(data: Any, dtype: DType | None) -> Array:
     if isinstance(data, list | tuple) and _starts_with_lone_element(data):
         data = _with_lone_elements_bare(data)
     try:
-        array = np.array(data)
+        # Asked for a copy, the `__array__` of PyTorch's tensors makes NumPy warn.
+        array = np.array(np.asarray(data) if hasattr(data, "__array__") else data)
     except DeviceError:  # such as a list of losses
         return _copy(_on_cpu(data), dtype)
     except ValueError as error:

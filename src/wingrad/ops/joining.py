@@ -15,7 +15,7 @@ from wingrad.core.op import Array, Call, Gradients, Kernel, Op
 from wingrad.core.spec import Shape, Spec, canonical_axis, require_same_dtype
 from wingrad.core.tensor import Tensor, register_method
 from wingrad.core.views import Limit, tie
-from wingrad.errors import ArgumentError, DTypeError, ShapeError
+from wingrad.errors import ArgumentError, DTypeError, ShapeError, type_name
 from wingrad.ops.cast import cast
 from wingrad.ops.movement import EXPAND, PERMUTE, RESHAPE
 from wingrad.ops.sizes import Sizes, as_size, as_sizes, existing_axis, replaced, require_sizes
@@ -88,7 +88,7 @@ def listed_tensors(name: str, tensors: Iterable[Tensor]) -> list[Tensor]:
     for item in listed:
         if not isinstance(item, Tensor):
             raise DTypeError(
-                f"{name} takes tensors, not {type(item).__name__}; convert with wg.tensor()"
+                f"{name} takes tensors, not {type_name(item)}; convert with wg.tensor()"
             )
     return listed
 

@@ -16,7 +16,7 @@ from wingrad.core.complexes import Complex, pairs_of
 from wingrad.core.mode import grad_mode, mode, with_updates
 from wingrad.core.overriding import RefusesUncalledOverrides
 from wingrad.core.tensor import Tensor
-from wingrad.errors import ArgumentError, DTypeError
+from wingrad.errors import ArgumentError, DTypeError, type_name
 from wingrad.ops.creation import graph_of
 from wingrad.ops.writes import clear_grad, load, make_donatable
 from wingrad.optim.state import restored, snapshot
@@ -73,7 +73,7 @@ class Optimizer(RefusesUncalledOverrides):
         seen = {id(parameter) for parameter in self._parameters()}
         for parameter in parameters:
             if not isinstance(parameter, Tensor):
-                raise DTypeError(f"only tensors can be optimised, not {type(parameter).__name__}")
+                raise DTypeError(f"only tensors can be optimised, not {type_name(parameter)}")
             if not parameter.is_leaf:
                 raise ArgumentError(
                     f"the {parameter._spec} was computed from other tensors, so it cannot be "
