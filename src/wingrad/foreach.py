@@ -33,7 +33,7 @@ def function(name: str) -> Callable[..., Any]:
             operands = (*operands, options.pop("scalar"))
         options = {_KEYWORDS.get(key, key): option for key, option in options.items()}
         if stem.startswith("addc") and len(operands) == 3:
-            operands, options["value"] = operands[:2], operands[2]
+            options["value"], operands = operands[-1], operands[:-1]
         if isinstance(factors := options.get("value"), Tensor) and factors.ndim:
             options["value"] = factors.unbind()
         given = (*operands, *options.values())

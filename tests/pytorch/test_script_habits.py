@@ -135,3 +135,12 @@ def test_only_the_cpu_can_be_a_blocks_default_device():
         assert wg.ones(1).device.type == "cpu"
     with pytest.raises(wg.DeviceError, match="pass device="), wg.device("meta"):
         pass
+
+
+def test_free_sizes_that_differ_by_a_number_can_be_compared():
+    with wg.Graph():
+        x = wg.placeholder(("length",))
+        length, padded = x.shape[0], wg.nn.functional.pad(x, (0, 2)).shape[0]
+        assert padded > length >= x.shape[0] and not length > x.shape[0]
+        with pytest.raises(wg.GraphError, match="not known"):
+            length > 1  # noqa: B015

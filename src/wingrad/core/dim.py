@@ -152,6 +152,8 @@ class Dim:
     def _compare(self, relation: Callable[[Any, Any], int], other: Any) -> Any:
         if not isinstance(other, int | float | Dim):
             return NotImplemented
+        if isinstance(other, Dim) and known(gap := self - other):
+            return bool(relation(gap, 0))
         return bool(_assume(deferred(relation, self, other), self))
 
     def __bool__(self) -> bool:
