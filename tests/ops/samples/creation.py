@@ -44,7 +44,7 @@ SAMPLES = [
 for name, call, error, match in [
     ("ragged", each_tensor([[1], [1, 2]]), wg.ShapeError, "rectangular"),
     ("text", each_tensor(["1"]), wg.DTypeError, "real numbers"),
-    ("complex", each_tensor(np.array([1j])), wg.DTypeError, "complex"),
+    ("dates", each_tensor(np.array([1], "datetime64[s]")), wg.DTypeError, "datetime"),
     ("range", lambda m: m.tensor([300], dtype=m.uint8), wg.ArgumentError, "out of range"),
     ("fill", lambda m: m.full((1,), np.nan, dtype=m.long), wg.ArgumentError, "out of range"),
     ("negative", calls("zeros", (2, -1)), wg.ShapeError, "negative"),
