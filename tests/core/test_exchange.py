@@ -105,7 +105,10 @@ def test_imported_memory_refuses_a_write_that_would_change_other_results():
 def test_numpys_functions_take_tensors_and_its_operators_keep_gradients():
     x = wg.tensor([1.0, 4.0])
     assert wg.equal(np.sqrt(x), wg.tensor([1.0, 2.0])) and not np.isnan(x.sum())
-    assert np.maximum(x, 2).tolist() == [2, 4]
+    assert np.maximum(x, 2).tolist() == [2, 4] and np.add(x, [1, 1]).tolist() == [2, 5]
+    total = same = np.ones(2)
+    total += x
+    assert total is same and same.tolist() == [2, 5] and (np.float64(2) < x).tolist() == [0, 1]
     x.requires_grad_()
     (np.float32(2) * x + np.ones(2, np.float32) * x).sum().backward()
     assert x.grad.tolist() == [3, 3]

@@ -205,3 +205,10 @@ def test_equal_states_give_equal_bytes(tmp_path):
         contents.add((tmp_path / "state.safetensors").read_bytes())
     assert len(contents) == 1
     assert wg.load(tmp_path / "state.safetensors").keys() == state.keys()
+
+
+@pytest.mark.parametrize(("extra", "version"), [({"array": 1}, "1"), ([np.ones(1)], "1.1")])
+def test_only_a_file_with_a_newer_kind_of_value_has_the_newer_version(tmp_path, extra, version):
+    wg.save({"weight": wg.ones(1), "extra": extra}, path := tmp_path / "state")
+    assert f'"wingrad.format":"{version}"'.encode() in path.read_bytes()
+    assert wg.load(path)["extra"] == extra

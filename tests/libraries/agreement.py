@@ -7,8 +7,7 @@ from rebinding import rebound
 import wingrad as wg
 
 # Relative, in the 2-norm. Rounding flips a few ReLUs, which moves a deep network's gradients by up
-# to a percent. A model between the two limits must therefore agree in float64. Its output
-# may be further off than the limit only where PyTorch's own float32 is at least half as far.
+# to a percent. A model between the two limits must therefore agree in float64.
 OUTPUT_LIMIT, GRADIENT_LIMIT, FLIPPED_LIMIT, FLOAT64_LIMIT = 1e-4, 1e-3, 5e-2, 1e-6
 
 
@@ -58,10 +57,11 @@ def check_numbers(ours, theirs, x):
     assert all(each < FLIPPED_LIMIT for each in (output, *gradients)), report
     if output >= OUTPUT_LIMIT or max(gradients) >= GRADIENT_LIMIT:
         exact = passes(torch, theirs.double(), x := x.astype(np.float64))
+        if (own := errors(expected, exact)[0]) >= OUTPUT_LIMIT > output / 2:
+            raise ArithmeticError(f"{report}; undecided, as PyTorch's own error is {own:.0e}")
         wide = errors(passes(wg, ours.double(), x), exact)
         report += f", in float64 {max(wide):.0e}"
-        assert all(each < FLOAT64_LIMIT for each in wide), report
-        assert errors(found, exact)[0] < max(OUTPUT_LIMIT, 2 * errors(expected, exact)[0]), report
+        assert output < OUTPUT_LIMIT and all(each < FLOAT64_LIMIT for each in wide), report
     return report
 
 

@@ -104,7 +104,6 @@ class Tensor(TensorMethods, RefusesUncalledOverrides):
     _spec: Spec
 
     _uncalled = ("__torch_function__", "__torch_dispatch__")
-    __array_priority__ = 1000  # makes `array + tensor` come here, which keeps the gradient
 
     def __hash__(self) -> int:
         return id(self)

@@ -72,6 +72,14 @@ def flatten(value: object) -> tuple[Any, dict[str, Tensor]]:
     return encode(value, ()), tensors
 
 
+def is_extended(structure: Any) -> bool:
+    """Whether it holds more than tensors and Python's own values."""
+    if isinstance(structure, dict):
+        is_basic = structure.keys() <= {"tensor", "tuple", "dict", "metadata"}
+        return not is_basic or is_extended([*structure.values()])
+    return isinstance(structure, list) and any(map(is_extended, structure))
+
+
 def unflatten(structure: Any, tensors: dict[str, Tensor]) -> Any:
     """The inverse of `flatten`. It takes the tensors that it uses out of `tensors`.
 

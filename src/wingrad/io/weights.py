@@ -21,9 +21,10 @@ from wingrad.atomic import FileKind, atomic_write
 from wingrad.core.device import CPU, Device, as_device
 from wingrad.core.tensor import Tensor, from_array
 from wingrad.errors import DeviceError, DTypeError, FileError
-from wingrad.io.tree import flatten, unflatten
+from wingrad.io.tree import flatten, is_extended, unflatten
 
-FORMAT_VERSION = 1
+# The second adds kinds of values. A file that has none of them stays readable to older releases.
+FIRST_VERSION, EXTENDED_VERSION = "1", "1.1"
 _VERSION_KEY = "wingrad.format"
 _STRUCTURE_KEY = "wingrad.structure"
 
@@ -95,7 +96,7 @@ def write(obj: object, f: Path, kind: FileKind) -> None:
     }
     metadata = {
         "format": "pt",  # PyTorch's layouts, which Hugging Face's loaders ask for
-        _VERSION_KEY: str(FORMAT_VERSION),
+        _VERSION_KEY: EXTENDED_VERSION if is_extended(structure) else FIRST_VERSION,
         _STRUCTURE_KEY: json.dumps(structure, separators=(",", ":")),
     }
     with atomic_write(f, kind) as temporary:
@@ -155,11 +156,11 @@ def load(
     del content
     metadata = header.pop("__metadata__", None) or {}
 
-    version = metadata.get(_VERSION_KEY, str(FORMAT_VERSION))
-    if version != str(FORMAT_VERSION):
+    version = metadata.get(_VERSION_KEY, FIRST_VERSION)
+    if version not in (FIRST_VERSION, EXTENDED_VERSION):
         raise FileError(
-            f"cannot load {f}: it has format version {version}, and this Wingrad reads version "
-            f"{FORMAT_VERSION}; upgrade Wingrad"
+            f"cannot load {f}: it has format version {version}, and this Wingrad reads up to "
+            f"{EXTENDED_VERSION}; upgrade Wingrad"
         )
     tensors = {name: _tensor(f, name, entries.pop(name)).to(device) for name in header}
     if _STRUCTURE_KEY not in metadata:

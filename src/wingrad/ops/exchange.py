@@ -105,10 +105,31 @@ def _as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Arra
     return np.array(self.numpy(), dtype=dtype, copy=copy)
 
 
-@register_method("__array_wrap__")
-def _wrap(self: Tensor, array: Array, context: Any = None, return_scalar: bool = False) -> Any:
-    """As in PyTorch, `np.exp(x)` and its kin give a tensor."""
-    return tensor(array) if array.dtype.kind in "biuf" else array
+# NumPy turns `array + tensor` into these calls. The tensor's own operator keeps the gradient.
+_REFLECTED = {
+    "add": "radd", "subtract": "rsub", "multiply": "rmul", "divide": "rtruediv", "power": "rpow",
+    "floor_divide": "rfloordiv", "remainder": "rmod", "matmul": "rmatmul", "bitwise_and": "rand",
+    "bitwise_or": "ror", "bitwise_xor": "rxor", "left_shift": "rlshift", "right_shift": "rrshift",
+    "equal": "eq", "not_equal": "ne", "less": "gt", "less_equal": "ge", "greater": "lt",
+    "greater_equal": "le",
+}  # fmt: skip
+
+
+@register_method("__array_ufunc__")
+def _ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    """`np.exp(x)` and its kin give a tensor, as in PyTorch, and `array += x` writes the array."""
+    if method == "__call__" and not options and ufunc.__name__ in _REFLECTED and self is inputs[1]:
+        return getattr(self, f"__{_REFLECTED[ufunc.__name__]}__")(inputs[0])
+
+    def for_numpy(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(for_numpy, value))
+        return value.numpy() if isinstance(value, Tensor) else value
+
+    options = {name: for_numpy(value) for name, value in options.items()}
+    result = getattr(ufunc, method)(*for_numpy(inputs), **options)
+    is_new = isinstance(result, np.ndarray | np.generic) and "out" not in options
+    return tensor(result) if is_new and result.dtype.kind in "biuf" else result
 
 
 @register_method("__dlpack__")
