@@ -16,7 +16,7 @@ INITIALISERS = [
     ("trunc_normal_", (0, 0.02)),
     ("trunc_normal_", (1, 2, -2, 4)),
     ("trunc_normal_", (0, 1, -0.5, 1)),
-    ("trunc_normal_", (0, 1, 2, 100)),
+    pytest.param("trunc_normal_", (0, 1, 2, 100), marks=pytest.mark.slow),
     ("xavier_uniform_", (2,)),
     ("xavier_normal_", ()),
     ("kaiming_uniform_", (0.5,)),

@@ -99,7 +99,7 @@ def test_functions_of_a_tensor_and_a_number(dtype):
         calls = {
             name: call
             for name, call in WITH_A_NUMBER.items()
-            if not (wraps and name.split()[0] in ORDERINGS)
+            if not (wraps and name.split()[0].rstrip("_") in ORDERINGS)
         }
         assert count_agreements(calls, [extreme(dtype), number]) > 10
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from wingrad.core.dim import differ
@@ -33,20 +31,9 @@ def as_pairs(numbers: Array) -> Array:
     return np.asarray(numbers)[..., None].view(numbers.real.dtype)
 
 
-def spectrum_by(transform: Callable[..., Array], signal: Array) -> Array:
-    """The pairs that NumPy's `fft` or `rfft` gives."""
-    if signal.real.dtype == np.float64:
-        return as_pairs(transform(signal))
-    # Unless NumPy is to scale the result, it computes in float64, which takes twice as long.
-    pairs = as_pairs(transform(signal, norm="forward"))
-    pairs *= signal.shape[-1]
-    return pairs
-
-
 def _fourier(x: Array, *, inverse: bool) -> Array:
-    signal = as_numbers(x)
-    pairs = as_pairs(np.fft.ifft(signal)) if inverse else spectrum_by(np.fft.fft, signal)
-    return pairs.astype(x.dtype, copy=False)
+    transform = np.fft.ifft if inverse else np.fft.fft
+    return as_pairs(transform(as_numbers(x))).astype(x.dtype, copy=False)
 
 
 def _fourier_gradient(call: Call, grad: Tensor, *, inverse: bool) -> Gradients:

@@ -19,7 +19,7 @@ from wingrad.core.op import QUIET, Array, Call, Gradients, Kernel, other_factor
 from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor
 from wingrad.ops.creation import arange, graph_of
-from wingrad.ops.fourier import FOURIER, as_numbers, as_pairs, spectrum_by
+from wingrad.ops.fourier import FOURIER, as_numbers, as_pairs
 from wingrad.ops.joining import stack
 from wingrad.ops.padding import pad
 
@@ -33,6 +33,15 @@ def _on_cpu(op: Composite, function: Callable[..., Array]) -> None:
     @op.kernel("cpu")
     def factory(first: Spec, *_: Spec, **attrs: Any) -> Kernel | None:
         return None if first.dtype is float16 else partial(kernel, **attrs)
+
+
+def _real_spectrum(signal: Array) -> Array:
+    if signal.dtype == np.float64:
+        return as_pairs(np.fft.rfft(signal))
+    # Unless NumPy is to scale the result, it computes in float64, which takes twice as long.
+    pairs = as_pairs(np.fft.rfft(signal, norm="forward"))
+    pairs *= signal.shape[-1]
+    return pairs
 
 
 def conjugated(z: Tensor) -> Tensor:
@@ -107,5 +116,5 @@ REAL_FOURIER: Composite = Composite("real_fourier", _real_fourier, gradient=_rea
 REAL_INVERSE: Composite = Composite(
     "real_inverse_fourier", _real_inverse, gradient=_real_inverse_gradient
 )
-_on_cpu(REAL_FOURIER, partial(spectrum_by, np.fft.rfft))
+_on_cpu(REAL_FOURIER, _real_spectrum)
 _on_cpu(REAL_INVERSE, lambda z, length: np.fft.irfft(as_numbers(z), length))
