@@ -65,6 +65,7 @@ def from_timm(module):
             return sum(each.numel() for each in timm.create_model(name).parameters())
 
     names = timm.list_models(module=module.rpartition(".")[2], exclude_filters="test_*")
+    names = [name for name in names if timm.get_pretrained_cfg(name).input_size[1] < 1024] or names
     name = min(sorted(names, key=rank)[:3], key=size)
     channels, *sides = (settings := timm.get_pretrained_cfg(name)).input_size
     return Model(module, name, (2, channels, *(sides if settings.fixed_input_size else IMAGE[2:])))
