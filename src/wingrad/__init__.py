@@ -1,7 +1,6 @@
 """Wingrad: deep learning on Winograd convolution."""
 
-from wingrad import autograd, lazy  # noqa: F401
-from wingrad.autograd.functional import gradient_function as grad  # noqa: F401
+from wingrad import lazy
 from wingrad.core.public import *
 from wingrad.ops.public import *
 

@@ -33,7 +33,7 @@ from wingrad.amp import GradScaler as GradScaler
 from wingrad.amp import autocast as autocast
 from wingrad.amp import get_autocast_dtype as get_autocast_dtype
 from wingrad.amp import is_autocast_enabled as is_autocast_enabled
-from wingrad.autograd.functional import gradient_function
+from wingrad.autograd.functional import grad as grad
 from wingrad.backends.cpu.runtime import get_num_threads as get_num_threads
 from wingrad.backends.cpu.runtime import set_num_threads as set_num_threads
 from wingrad.compositions import *
@@ -85,4 +85,3 @@ from wingrad.quantization import quantize as quantize
 from wingrad.train import Trainer as Trainer
 
 __version__: str
-grad = gradient_function

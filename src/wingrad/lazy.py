@@ -14,14 +14,15 @@ from wingrad.importing import import_in_turn
 from wingrad.ops import public as ops
 
 _PACKAGES = (
-    "accelerator", "amp", "ao", "backends", "compiler", "cuda", "data", "distribute", "distributed",
-    "distributions", "fft", "fx", "interop", "io", "jit", "linalg", "models", "nn", "onnx", "optim",
-    "plan", "profiler", "random", "signal", "special", "testing", "train", "utils",
+    "accelerator", "amp", "ao", "autograd", "backends", "compiler", "cuda", "data", "distribute",
+    "distributed", "distributions", "fft", "fx", "interop", "io", "jit", "linalg", "models", "nn",
+    "onnx", "optim", "plan", "profiler", "random", "signal", "special", "testing", "train", "utils",
 )  # fmt: skip
 _NAMES = {
     name: home
     for home, names in {
         "amp": "GradScaler autocast get_autocast_dtype is_autocast_enabled",
+        "autograd.functional": "grad",
         "backends.cpu.runtime": "get_num_threads set_num_threads",
         "compositions": "ComplexTensor",
         "compiler": "_assert _check",
@@ -56,8 +57,7 @@ def _compositions() -> dict[str, Any]:
 
 
 def public_names() -> list[str]:
-    eager = ["autograd", "grad", *core.__all__, *_names_in(vars(ops))]
-    names = {*eager, *_PACKAGES, *_NAMES, *_compositions()}
+    names = {*core.__all__, *_names_in(vars(ops)), *_PACKAGES, *_NAMES, *_compositions()}
     return sorted(name for name in names if name[0] != "_")
 
 

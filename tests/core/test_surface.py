@@ -54,7 +54,7 @@ def test_the_usual_choice_of_a_device_works():
 def test_the_stub_names_all_that_is_loaded_on_first_use():
     stub = ast.parse(Path(wg.__file__).with_suffix(".pyi").read_text())
     imports = [node for node in stub.body if isinstance(node, ast.ImportFrom)]
-    declared = {"grad"} | {each.asname for node in imports for each in node.names if each.asname}
+    declared = {each.asname for node in imports for each in node.names if each.asname}
     for node in imports:
         if node.names[0].name == "*":
             exec(f"from {node.module} import *", starred := {})

@@ -12,10 +12,11 @@ from pathlib import Path
 import torch
 
 LIST = Path(__file__).parents[2] / "src" / "wingrad" / "pytorch" / "names.txt"
-MODULES = """accelerator amp ao ao.quantization autograd backends backends.cuda backends.cudnn
-    compiler cuda distributed distributions fft fx jit linalg nn nn.attention nn.functional nn.init
-    nn.parallel nn.quantized nn.utils nn.utils.rnn onnx optim optim.lr_scheduler optim.swa_utils
-    profiler signal.windows special testing utils utils.checkpoint utils.data"""
+MODULES = """accelerator amp ao ao.quantization autograd autograd.functional backends backends.cuda
+    backends.cudnn compiler cuda distributed distributions fft fx jit linalg nn nn.attention
+    nn.functional nn.init nn.parallel nn.quantized nn.utils nn.utils.rnn onnx optim
+    optim.lr_scheduler optim.swa_utils profiler signal.windows special testing utils
+    utils.checkpoint utils.data"""
 NO_INTERFACE = re.compile("_.*|[A-Z_]{5,}|.*_notes|.*common_args|torch|forward")
 
 

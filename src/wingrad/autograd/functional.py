@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
 
-from wingrad.core.backward import grad, leaves_of
+from wingrad import pytorch
+from wingrad.core import backward
 from wingrad.core.mode import grad_mode, mode
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, AutogradError
@@ -22,9 +23,7 @@ def _map_nested(function: Callable[[Any], Tensor], value: Any) -> Any:
     return function(value)
 
 
-def gradient_function(
-    function: Callable[..., Tensor], argnums: int | Sequence[int] = 0
-) -> Callable[..., Any]:
+def grad(function: Callable[..., Tensor], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
     """The function that gives the gradient of `function` with respect to the arguments `argnums`.
 
     `function` returns a scalar. Those arguments are tensors or numbers, or lists, tuples and dicts
@@ -74,9 +73,12 @@ def _gradients(output: object, variables: list[Tensor], may_tape: bool) -> list[
         return list(map(zeros_like, variables))
     # The result goes on the tape only if something outside this call could differentiate it.
     own = {id(variable._current()) for variable in variables}
-    create_graph = may_tape and any(id(leaf) not in own for leaf in leaves_of(output))
-    found = grad(output, variables, create_graph=create_graph, allow_unused=True)
+    create_graph = may_tape and any(id(leaf) not in own for leaf in backward.leaves_of(output))
+    found = backward.grad(output, variables, create_graph=create_graph, allow_unused=True)
     return [
         zeros_like(variable) if gradient is None else gradient
         for variable, gradient in zip(variables, found, strict=True)
     ]
+
+
+pytorch.mirror(__name__)

@@ -4,4 +4,5 @@ Importing a family defines its ops. These give Tensor its methods too; the other
 convolution, are imported by what uses them.
 """
 
+from wingrad.core import backward  # noqa: F401
 from wingrad.ops import inplace, public  # noqa: F401

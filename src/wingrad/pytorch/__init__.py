@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Sequence
 from functools import cache, partial
 from importlib.machinery import PathFinder
-from pathlib import Path
 from typing import Any
 
 from wingrad.importing import import_in_turn
 
-_FOLDER = Path(__file__).parent
+
+def _read(name: str) -> str:
+    # pathlib would add a tenth to the time of `import wingrad`.
+    with open(os.path.join(os.path.dirname(__file__), name), encoding="utf-8") as file:
+        return file.read()
 
 
 @cache
 def _lines() -> dict[str, str]:
-    text = (_FOLDER / "names.txt").read_text(encoding="utf-8")
-    return dict(line.split(" ", 1) for line in text.splitlines())
+    return dict(line.split(" ", 1) for line in _read("names.txt").splitlines())
 
 
 def names_in(owner: str) -> list[str]:
@@ -35,7 +38,7 @@ def _counterpart(module: str) -> str:
 def _advice() -> dict[str, str]:
     import tomllib
 
-    return tomllib.loads((_FOLDER / "advice.toml").read_text(encoding="utf-8"))
+    return tomllib.loads(_read("advice.toml"))
 
 
 def explanation(owner: str, name: str) -> str | None:
