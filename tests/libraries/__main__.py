@@ -6,32 +6,41 @@ The arguments are parts of the names of the files to run. Without any, all run a
 import sys
 import traceback
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 from agreement import compare
 from models import TIMM_FILES, TORCHVISION, from_timm
 from uses import MODEL_FILES, count_uses, is_in_wingrad
 
 LEAST_FILES, LEAST_SHARE = {"torchvision": 23, "timm": 30}, 0.98
+KNOWN = {model.module: model for model in TORCHVISION}
+
+
+def run_file(file):
+    """Prints and returns "agrees", "wrong" for other numbers, or "fails" if it does not run."""
+    try:
+        model = KNOWN.get(file) or from_timm(file)
+        verdict, report = "agrees", f"{model.builder}, {compare(model)}"
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        verdict = "wrong" if isinstance(error, AssertionError) else "fails"
+        report = f"{error!r:.300}, in {place.name}"
+    print(f"{verdict:7}{file}: {report}", flush=True)
+    return verdict
 
 
 def run_files(parts):
-    """How many files of each library agree, and how many of them ran and gave other numbers."""
-    known = {model.module: model for model in TORCHVISION}
-    tried, agreed, wrong = Counter(), Counter(), 0
-    for file in (file for file in [*known, *TIMM_FILES] if any(part in file for part in parts)):
-        tried[library := file.partition(".")[0]] += 1
-        try:
-            model = known.get(file) or from_timm(file)
-            print(f"ok      {file} ({model.builder}): {compare(model)}", flush=True)
-            agreed[library] += 1
-        except Exception as error:
-            wrong += isinstance(error, AssertionError)
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            print(f"FAILED  {file}: {error!r:.300}, in {place.name}", flush=True)
-    for library, count in tried.items():
-        print(f"{library}: {agreed[library]} of {count} files agree")
-    return agreed, wrong
+    """The verdicts, counted for each library."""
+    verdicts = defaultdict(Counter)
+    for file in (file for file in [*KNOWN, *TIMM_FILES] if any(part in file for part in parts)):
+        # In a process of its own, which gives all its memory back.
+        with ProcessPoolExecutor(1, get_context("fork")) as process:
+            verdicts[file.partition(".")[0]][process.submit(run_file, file).result()] += 1
+    for library, counts in verdicts.items():
+        print(f"{library}: {counts['agrees']} of {counts.total()} files agree")
+    return verdicts
 
 
 def count_names():
@@ -48,6 +57,9 @@ def count_names():
 
 
 warnings.simplefilter("ignore", FutureWarning)
-agreed, wrong = run_files(sys.argv[1:] or [""])
-is_enough = sys.argv[1:] or (count_names() >= LEAST_SHARE and agreed >= Counter(LEAST_FILES))
-sys.exit(1 if wrong or not is_enough else 0)
+verdicts = run_files(sys.argv[1:] or [""])
+passes = not any(counts["wrong"] for counts in verdicts.values())
+if not sys.argv[1:]:
+    passes &= count_names() >= LEAST_SHARE
+    passes &= all(verdicts[name]["agrees"] >= least for name, least in LEAST_FILES.items())
+sys.exit(0 if passes else 1)
