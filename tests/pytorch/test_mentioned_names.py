@@ -94,6 +94,7 @@ def scripting(m):
     def double(x: m.LongTensor | None) -> m.jit.Final[int]:
         return m.jit.annotate(int, x) * 2
 
+    assert m.jit.annotations.List[int]
     marks = m.jit.unused, m.jit.ignore, m.jit.ignore(), m.jit.export, m.compiler.disable
     asked = m.jit.is_scripting, m.jit.is_tracing, m.compiler.is_compiling, m.compiler.is_exporting
     with pytest.raises(AssertionError, match="too small"):

@@ -3,8 +3,7 @@
 To run a model as a graph, use `wg.function`, which needs none of them.
 """
 
-from __future__ import annotations
-
+# A future import would take the name of the submodule `annotations`.
 from collections.abc import Callable
 from typing import Any, Final, TypeVar
 
