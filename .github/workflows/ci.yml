@@ -23,9 +23,6 @@ jobs:
     name: Lint, tests and manual
     runs-on: ubuntu-24.04
     timeout-minutes: 60
-    env:
-      # PyPI's torch for Linux brings several GB of CUDA libraries, which the tests do not use.
-      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
       - uses: actions/checkout@v5
         with:
