@@ -133,9 +133,10 @@ def _limits(
     else:
         low, high = (values.new_full((), each, dtype=float64) for each in given or (0, 1))
     width = high - low
-    is_at_hand = isinstance(width._current()._data, np.ndarray)
-    if is_at_hand and not 0 <= width.item() < np.inf:
-        raise ArgumentError(f"{name} needs a finite, rising range, not {low.item(), high.item()}")
+    if given is None and isinstance(width._current()._data, np.ndarray):
+        given = low.item(), high.item()
+    if given is not None and not 0 <= given[1] - given[0] < np.inf:
+        raise ArgumentError(f"{name} needs a finite, rising range, not {tuple(given)}")
     widening = (width == 0) * margin
     return low - widening, high + widening
 
