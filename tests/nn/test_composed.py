@@ -230,7 +230,7 @@ def ones(*shape):
 )
 def test_bad_input_is_refused(call, message, device):
     if device == "cuda":  # a GPU reports a bad index later, in the words of the op that met it
-        message += "|out of range .* an earlier op on the GPU"
+        message += "|out of range .*an earlier op on the GPU"
     with pytest.raises(wg.WingradError, match=message):
         call(wg.zeros(2, 3, 4, 5))
         if device == "cuda":
