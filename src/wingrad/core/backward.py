@@ -90,7 +90,10 @@ def grad(
         (source.time if isinstance(source, Step) else 0 for source, _ in targets), default=0
     )
     steps, _ = ancestors((edge for edge, _ in roots), since)
-    gradients = _propagate(roots, steps, targets, retain_graph, create_graph)
+    with grad_mode(create_graph):
+        arrivals = _arrivals(roots, steps, targets, retain_graph, create_graph)
+        results = {edge_key(edge): gradient for edge, gradient in arrivals}
+    gradients = [results.get(edge_key(target)) for target in targets]
     for position, gradient in enumerate(gradients):
         if gradient is None and not allow_unused:
             raise AutogradError(
@@ -199,19 +202,6 @@ def ancestors(
                     source.op.unfold(source)
                 pending += source.edges
     return sorted(steps, key=attrgetter("time")), list(leaves.values())
-
-
-def _propagate(
-    roots: Sequence[tuple[Edge, Tensor]],
-    steps: Sequence[Step],
-    targets: Sequence[Edge],
-    retain_graph: bool | None,
-    create_graph: bool,
-) -> list[Tensor | None]:
-    with grad_mode(create_graph):
-        arrivals = _arrivals(roots, steps, targets, retain_graph, create_graph)
-        results = {edge_key(edge): gradient for edge, gradient in arrivals}
-    return [results.get(edge_key(target)) for target in targets]
 
 
 def _arrivals(

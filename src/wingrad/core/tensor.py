@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 from wingrad.core.device import Device
 from wingrad.core.device_array import device_of, on_host
 from wingrad.core.dtype import DType, as_dtype
+from wingrad.core.formats import MemoryFormat, strides_in
 from wingrad.core.keywords import as_method
 from wingrad.core.locks import write_lock
 from wingrad.core.methods import TensorMethods
@@ -21,7 +22,7 @@ from wingrad.core.revision import Revision
 from wingrad.core.size import Size
 from wingrad.core.spec import Shape, Spec, canonical_axis
 from wingrad.core.storage import lender_of, stored
-from wingrad.core.strides import Strides, of_elementwise
+from wingrad.core.strides import Strides
 from wingrad.errors import AutogradError, DTypeError, GraphError, ShapeError
 
 if TYPE_CHECKING:
@@ -228,7 +229,7 @@ class Tensor(TensorMethods, RefusesUncalledOverrides):
                 total._assign(total + gradient)
 
     def _dense_strides(self) -> Strides:
-        return self._strides and of_elementwise(self.shape, (self.shape, self._strides))
+        return strides_in(MemoryFormat.preserve_format, self._spec.shape, self._strides)
 
     def register_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(gradient)` in the backward pass. A tensor that it returns takes its place."""
