@@ -14,9 +14,10 @@ from wingrad.data.datasets import (
     random_split,
 )
 from wingrad.data.folders import ImageFolder
-from wingrad.data.images import Preprocessing, read_image
+from wingrad.data.images import read_image
 from wingrad.data.loader import DataLoader
 from wingrad.data.mnist import KMNIST, MNIST, FashionMNIST
+from wingrad.data.preprocessing import Preprocessing
 from wingrad.data.samplers import (
     BatchSampler,
     RandomSampler,

@@ -1,17 +1,15 @@
-"""From a photo on disk to a network's input."""
+"""Reading a photo as a viewer shows it."""
 
 from __future__ import annotations
 
 import os
 import struct
 import warnings
-from dataclasses import dataclass
 from io import BytesIO
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from wingrad.core.tensor import Tensor, from_array
 from wingrad.data.decoding import decode, opened
 from wingrad.data.formats import PHOTO, format_of
 from wingrad.errors import ArgumentError, DTypeError, FileError
@@ -20,8 +18,6 @@ if TYPE_CHECKING:
     from PIL.Image import Image
     from PIL.ImageFile import ImageFile
 
-_INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "box", "hamming", "lanczos")
-_MAX_ASPECT = 16
 _ORIENTATION_TAG = 0x0112
 _TURNS = {
     2: "FLIP_LEFT_RIGHT",
@@ -93,7 +89,7 @@ def _upright(stored: ImageFile) -> Image:
     from PIL.Image import Transpose
 
     decode(stored)
-    image, turn = _to_rgb(stored), _turn(stored)
+    image, turn = to_rgb(stored), _turn(stored)
     image.info.pop("exif", None)  # or saving the result would have it turned again
     return image if turn is None else image.transpose(Transpose[turn])
 
@@ -114,7 +110,7 @@ def _turn(stored: Image) -> str | None:
         return None
 
 
-def _to_rgb(image: Image) -> Image:
+def to_rgb(image: Image) -> Image:
     from PIL import Image
 
     # Of the formats that Pillow reads as 32-bit integers, only these two fix the range at 16 bits.
@@ -132,55 +128,6 @@ def _to_rgb(image: Image) -> Image:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return image.convert("RGB")
-
-
-@dataclass(frozen=True)
-class Preprocessing:
-    """Resizes the short side to `size / crop_pct`, crops the centre to `size`, and normalises."""
-
-    size: int = 224
-    crop_pct: float = 0.875
-    interpolation: str = "bilinear"
-    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
-    std: tuple[float, ...] = (0.229, 0.224, 0.225)
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.size, int) or self.size < 1:
-            raise ArgumentError(f"the size must be a positive integer, not {self.size!r}")
-        if not 0 < self.crop_pct <= 1:
-            raise ArgumentError(f"crop_pct must be above 0 and at most 1, not {self.crop_pct}")
-        if self.interpolation not in _INTERPOLATIONS:
-            raise ArgumentError(
-                f"the interpolation {self.interpolation!r} is none of {', '.join(_INTERPOLATIONS)}"
-            )
-        if len(self.mean) != 3 or len(self.std) != 3 or min(self.std) <= 0:
-            raise ArgumentError(
-                f"mean and std need three values each, std above 0, not {self.mean} and {self.std}"
-            )
-
-    def __call__(self, image: Image) -> Tensor:
-        """A float32 tensor of shape (3, size, size)."""
-        from PIL.Image import Image, Resampling
-
-        if not isinstance(image, Image):
-            raise DTypeError(
-                f"preprocessing takes a Pillow image, not {type(image).__name__}; "
-                "use wg.data.read_image(path), or PIL.Image.fromarray(array)"
-            )
-        image = _to_rgb(image)
-        short, target = min(image.size), int(self.size / self.crop_pct)
-        # Enlarging the whole of a thin strip could take gigabytes, for pixels that the crop drops.
-        image = _crop_centre(image, *(min(side, _MAX_ASPECT * short) for side in image.size))
-        width, height = (target * side // short for side in image.size)
-        image = image.resize((width, height), Resampling[self.interpolation.upper()])
-        pixels = np.asarray(_crop_centre(image, self.size, self.size), np.float32) / 255
-        pixels = (pixels - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
-        return from_array(pixels.transpose(2, 0, 1))
-
-
-def _crop_centre(image: Image, width: int, height: int) -> Image:
-    left, top = round((image.width - width) / 2), round((image.height - height) / 2)
-    return cropped(image, (left, top, left + width, top + height))
 
 
 def cropped(image: Image, box: tuple[int, int, int, int]) -> Image:

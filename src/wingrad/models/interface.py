@@ -14,7 +14,8 @@ from onnx import ModelProto, helper
 
 from wingrad.atomic import FileKind
 from wingrad.core.op import Array
-from wingrad.data.images import Preprocessing, read_image
+from wingrad.data.images import read_image
+from wingrad.data.preprocessing import Preprocessing
 from wingrad.errors import ArgumentError, FileError
 from wingrad.models.hub import Source, locate, read_config, trained_folder_of
 from wingrad.models.pretrained import Pretrained

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from wingrad import io, nn
-from wingrad.data.images import Preprocessing
+from wingrad.data.preprocessing import Preprocessing
 from wingrad.errors import ArgumentError, FileError, WingradError
 from wingrad.models.hub import Source, locate, read_config
 from wingrad.models.resnet import ARCHITECTURES, ResNet

@@ -8,7 +8,8 @@ import numpy as np
 from PIL.Image import Resampling
 
 from wingrad.core.op import Array
-from wingrad.data.images import Preprocessing, read_image
+from wingrad.data.images import read_image
+from wingrad.data.preprocessing import Preprocessing
 from wingrad.errors import ArgumentError
 from wingrad.onnx.signature import Port
 

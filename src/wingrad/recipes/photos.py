@@ -17,7 +17,7 @@ from wingrad.backends.cpu.runtime import available_cores
 from wingrad.data import ImageFolder, read_image, transforms
 from wingrad.data.fingerprints import fingerprint
 from wingrad.data.folders import Transform, class_folders
-from wingrad.data.images import Preprocessing
+from wingrad.data.preprocessing import Preprocessing
 from wingrad.data.scanning import holds_photos, listed, looks_like_photo, some_of
 from wingrad.data.splits import named_splits
 from wingrad.errors import FileError
