@@ -1,47 +1,48 @@
-"""Models as timm publishes them: a config.json beside a model.safetensors."""
+"""The one door to a model by hub name or folder. Each layout of its files is a subclass."""
 
+from __future__ import annotations
+
+import json
 import os
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
-from wingrad import io, nn
 from wingrad.data.preprocessing import Preprocessing
-from wingrad.errors import ArgumentError, FileError, WingradError
-from wingrad.models.hub import Source, locate, read_config
-from wingrad.models.resnet import ARCHITECTURES, ResNet
+from wingrad.errors import ArgumentError, FileError
+from wingrad.models.hub import Source, read_config
+from wingrad.nn import Module
 
-# timm's configs name no ImageNet classes. This model's config does.
-_IMAGENET_NAMES = "microsoft/resnet-50"
-_IMAGENET_CLASSES = 1000
+if TYPE_CHECKING:
+    from wingrad.models.text.inputs import TextInputs
 
-# The arguments of timm's ResNet, each with the one value that ours has. Most of the others would
-# change the answers without changing the weights' names.
-_TIMM_DEFAULTS: dict[str, object] = {
-    "aa_layer": None,
-    "act_layer": "relu",
-    "avg_down": False,
-    "block_args": {},
-    "block_reduce_first": 1,
-    "channels": [64, 128, 256, 512],
-    "down_kernel_size": 1,
-    "features_only": False,
-    "global_pool": "avg",
-    "in_chans": 3,
-    "norm_layer": "batchnorm2d",
-    "output_stride": 32,
-    "replace_stem_pool": False,
-    "stem_type": "",
-    "stem_width": 64,
+# For each "architecture" of our own, its module and its class.
+_TRAINED = {
+    "onnx": ("trained.graph", "TunedGraph"),
+    "textcnn": ("trained.textcnn", "TrainedTextCNN"),
+    "unet": ("trained.unet", "TrainedUNet"),
 }
-# These say how the weights were trained, not what they compute.
-_TIMM_RECIPE = ("drop_block_rate", "drop_path_rate", "drop_rate", "zero_init_last")
 
 
-def from_pretrained(source: Source, *, num_classes: int | None = None) -> ResNet:
-    """A timm ResNet with its weights, in eval mode, from a hub name or a folder.
+class Tuning(NamedTuple):
+    """How a network is best fine-tuned with AdamW."""
 
-    With `num_classes`, a new untrained head takes the place of the published one. Without it, a
-    model that was published with no head gives its pooled features.
-    `Pretrained(source)` has the preprocessing and the class names.
+    lr: float = 1e-3
+    weight_decay: float = 0.01
+    max_grad_norm: float | None = None
+    head: tuple[
+        str, ...
+    ] = ()  # the names of the new layers, which learn `head_factor` times faster
+    head_factor: float = 1.0
+
+
+def from_pretrained(source: Source, *, num_classes: int | None = None) -> Module:
+    """A published or tuned network with its weights, in eval mode, from a hub name or a folder.
+
+    It maps `(images)` or `(input_ids, attention_mask)` to logits. With `num_classes`, a new
+    untrained head takes the place of the published one. Without it, a model that was published
+    with no head gives its features. `Pretrained(source)` has the preprocessing and the class names.
 
     ```python
     model = wg.models.from_pretrained("timm/resnet18.a1_in1k")  # in eval mode
@@ -53,117 +54,94 @@ def from_pretrained(source: Source, *, num_classes: int | None = None) -> ResNet
     return Pretrained(source).model(num_classes=num_classes)
 
 
-class Pretrained:
-    """What a published model says about itself. Only `model()` fetches the weights."""
+class Pretrained(ABC):
+    """What a published or tuned model says about itself. Only `model()` fetches the weights.
+
+    `takes` is "photos", which `preprocessing` prepares, or "texts". `gives` is "classes",
+    "features" or "masks".
+    """
 
     architecture: str
-    num_classes: int
+    num_classes: int  # 0 without a head
+    takes: Literal["photos", "texts"] = "photos"
     preprocessing: Preprocessing
+    size_step = 32  # of the sides that suit it
+    tuning = Tuning()
+    _config: dict[str, Any]
+    _names: list[str] | None = None
+
+    def __new__(cls, source: Source) -> Self:
+        config = read_config(source)
+        module, name = _layout_of(config)
+        self: Self = super().__new__(getattr(import_module(f"wingrad.models.{module}"), name))
+        self._config = config
+        return self
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        config = read_config(source)
         try:
-            # Older configs keep everything at the top level.
-            config = {**config.get("pretrained_cfg", {}), **config}
-            self.architecture = _architecture(config)
-            self.num_classes = _class_count(config.get("num_classes", _IMAGENET_CLASSES), least=0)
-            _require_buildable(config.get("model_args"), self.architecture, self.num_classes)
-            self.preprocessing = _preprocessing(config)
-            self._names = _label_names(config, self.num_classes)
+            self._read(self._config)
+        except KeyError as error:
+            raise FileError(f"the config.json of {os.fspath(source)} lacks {error}") from None
         except (AttributeError, TypeError, ValueError) as error:
             raise FileError(f"cannot use the config.json of {os.fspath(source)}: {error}") from None
 
-    def model(self, *, num_classes: int | None = None) -> ResNet:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object.__new__, (type(self),), self.__dict__  # a copy reads no files
+
+    @property
+    def gives(self) -> Literal["classes", "features", "masks"]:
+        """What the network's output is."""
+        return "classes" if self.num_classes else "features"
+
+    def model(self, *, num_classes: int | None = None) -> Module:
         """The network with its weights, in eval mode; `num_classes` gives it a new head."""
         if num_classes is not None:
-            _class_count(num_classes, least=1)
-        path = locate(self.source, "model.safetensors")
-        weights = io.load(path)
-        model = ARCHITECTURES[self.architecture](num_classes=self.num_classes)
-        try:
-            model.load_state_dict(weights)
-        except WingradError as error:
-            raise FileError(
-                f"{path} does not hold the {self.architecture} with {self.num_classes} classes "
-                f"that its config.json describes: {error}"
-            ) from None
-        if num_classes is not None:
-            model.fc = nn.Linear(model.num_features, num_classes)
-        return model.float().eval()
+            class_count(num_classes, least=1)
+        return self._load(num_classes).float().eval()
 
     def class_names(self) -> list[str] | None:
-        """The config's names, or else ImageNet's for 1,000 classes (as timm assumes), or None."""
+        """The names of its classes, or None if it does not say."""
         if not self.num_classes:
             raise ArgumentError(
                 f"{os.fspath(self.source)} has no head, so it gives features and no classes; train "
                 "one with wingrad train, or from_pretrained(source, num_classes=...)"
             )
-        if self._names is not None or self.num_classes != _IMAGENET_CLASSES:
-            return self._names
-        names = read_config(_IMAGENET_NAMES)["id2label"]
-        return [names[str(index)] for index in range(_IMAGENET_CLASSES)]
+        return self._names
+
+    def tokenizer(self) -> TextInputs:
+        """What turns texts into the network's inputs."""
+        raise ArgumentError(f"{os.fspath(self.source)} takes photos, so it has no tokenizer")
+
+    def resized(self, size: int) -> Self:
+        """The same model for photos of this side, with no margin cropped from them."""
+        raise ArgumentError(f"{os.fspath(self.source)} cannot take photos of another size")
+
+    def tuned_files(self, classes: Sequence[str]) -> dict[str, str]:
+        """The texts, by file name, that make a folder with the tuned weights a model like this."""
+        raise ArgumentError(f"{os.fspath(self.source)} cannot be fine-tuned")
+
+    @abstractmethod
+    def _read(self, config: dict[str, Any]) -> None:
+        """Set the attributes. An ArgumentError refuses what cannot be built exactly."""
+
+    @abstractmethod
+    def _load(self, num_classes: int | None) -> Module: ...
 
 
-def _architecture(config: dict[str, Any]) -> str:
-    name = config.get("architecture")
-    if not isinstance(name, str) or name not in ARCHITECTURES:
-        found = "it names no timm architecture" if name is None else f"it describes a {name}"
-        raise ArgumentError(
-            f"{found}, and only these of timm's are supported: {', '.join(ARCHITECTURES)}; "
-            "try timm/resnet18.a1_in1k or timm/resnet50.a1_in1k"
-        )
-    # Each of these changes the answers without changing the weights' names.
-    for key, supported in (("global_pool", "avg"), ("crop_mode", "center")):
-        if config.get(key, supported) != supported:
-            raise ArgumentError(f"{key} = {config[key]!r} is not supported, only {supported!r}")
-    return name
+def _layout_of(config: Mapping[str, Any]) -> tuple[str, str]:
+    if "model_type" in config and "architecture" not in config:
+        return "transformers.layout", "TransformersModel"
+    return _TRAINED.get(str(config.get("architecture")), ("timm.layout", "TimmModel"))
 
 
-def _require_buildable(model_args: object, architecture: str, num_classes: int) -> None:
-    """timm records how it built a model, even where that was as usual. It ignores a null."""
-    if not isinstance(model_args, dict | None):
-        raise ArgumentError(f"model_args must be a JSON object, not {model_args!r}")
-    build = ARCHITECTURES[architecture]
-    ours = _TIMM_DEFAULTS | {
-        "base_width": build.keywords.get("width_per_group", 64),
-        "cardinality": build.keywords.get("groups", 1),
-        "layers": list(build.args[1]),
-        "num_classes": num_classes,
-    }
-    for key, value in (model_args or {}).items():
-        if value is not None and key not in _TIMM_RECIPE and value != ours.get(key):
-            only = f", only {ours[key]!r}" if ours.get(key) is not None else ""
-            raise ArgumentError(f"model_args has {key} = {value!r}, which is not supported{only}")
-
-
-def _class_count(count: object, least: int) -> int:
+def class_count(count: object, least: int) -> int:
     if not isinstance(count, int) or count < least:
         raise ArgumentError(f"num_classes must be an integer of at least {least}, not {count!r}")
     return count
 
 
-def _preprocessing(config: dict[str, Any]) -> Preprocessing:
-    default = Preprocessing()
-    shape = list(config.get("input_size", (3, default.size, default.size)))
-    if len(shape) != 3 or shape[0] != 3 or shape[1] != shape[2]:
-        raise ArgumentError(f"input_size must be [3, side, side], not {shape}")
-    return Preprocessing(
-        shape[1],
-        config.get("crop_pct", default.crop_pct),
-        config.get("interpolation", default.interpolation),
-        tuple(map(float, config.get("mean", default.mean))),
-        tuple(map(float, config.get("std", default.std))),
-    )
-
-
-def _label_names(config: dict[str, Any], count: int) -> list[str] | None:
-    labels = config.get("label_names")
-    if labels is None or not count:
-        return None
-    if isinstance(labels, dict):  # by index, and perhaps with gaps
-        labels = [labels.get(str(index), index) for index in range(count)]
-    if not isinstance(labels, list) or len(labels) != count:
-        raise ArgumentError(f"label_names must list a name for each of the {count} classes")
-    descriptions = config.get("label_descriptions") or {}
-    return [str(descriptions.get(label, label)) for label in labels]
+def config_text(config: Mapping[str, Any], classes: Sequence[str]) -> str:
+    """The config.json of a trained folder."""
+    names = {"num_classes": len(classes), "label_names": list(classes)}
+    return json.dumps({"format": 1, **config, **names}, indent=2) + "\n"

@@ -21,6 +21,7 @@ from wingrad.recipes.task import Settings, Task, arguments, flag
 FORMAT_VERSION = 2  # of the record
 RECORD, CHECKPOINT, CONFIG = "run.json", "checkpoint.safetensors", "config.json"
 WEIGHTS, LABELS, PLOT = "model.safetensors", "labels.txt", "training.png"
+EXPORT = "model.onnx"
 _PATHS = ("validation", "model")  # the same folder may be spelt in another way
 
 
@@ -34,7 +35,8 @@ class Record(NamedTuple):
 
 
 def write_record(out: Path, settings: Settings, task: Task, data: str, split: Split) -> None:
-    used = {"epochs": task.epochs, "batch_size": task.batch_size, "lr": task.lr, "seed": 0}
+    lr = task.tuning.lr
+    used = {"epochs": task.epochs, "batch_size": task.batch_size, "lr": lr, "seed": 0}
     content = {"format": FORMAT_VERSION, "settings": settings.chosen(), "used": used, "data": data}
     kind = FileKind("a record of wingrad train", lambda path: _parsed(path) is not None)
     with atomic_write(out / RECORD, kind) as temporary:
@@ -83,7 +85,7 @@ def kept_files(out: Path, task: Task) -> list[str]:
     None is ever replaced, as the user may have edited it. While epochs are still to come, it
     cannot be this run's and would not fit its model, so it is refused.
     """
-    names = [WEIGHTS, PLOT, *task.exports, LABELS, CONFIG]
+    names = [WEIGHTS, PLOT, EXPORT, LABELS, *task.pictures, *task.files]
     present = [name for name in names if os.path.lexists(out / name)]
     if present and _is_over(out, task.epochs):
         return present

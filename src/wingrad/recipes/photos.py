@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
-from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -24,7 +23,7 @@ from wingrad.errors import FileError
 from wingrad.models import Pretrained
 from wingrad.ops.creation import zeros
 from wingrad.recipes.splitting import Split
-from wingrad.recipes.task import Samples, Settings, Task, epochs_for, require_classes
+from wingrad.recipes.task import Samples, Settings, Task, epochs_for, picked, require_classes
 
 DEFAULT_MODEL = "timm/resnet18.a1_in1k"
 _MOST_DAMAGED_NAMED = 20
@@ -54,8 +53,9 @@ def prepare(samples: Samples[ImageFolder], split: Split, settings: Settings) -> 
     photos, given = samples.data, samples.validation
     source = settings.model or DEFAULT_MODEL
     pretrained = Pretrained(source)
-    size = settings.size or _size_for(photos, pretrained.preprocessing.size)
-    plain = replace(pretrained.preprocessing, size=size, crop_pct=1.0)
+    size = settings.size or _size_for(photos, pretrained)
+    pretrained = pretrained.resized(size)
+    plain, judged = pretrained.preprocessing, given or photos
     training = split.training(_through(_augmented(plain, bool(settings.flip)), photos))
     validation = split.validation(_through(plain, photos), given and _through(plain, given))
     model = pretrained.model(num_classes=len(photos.classes))
@@ -73,19 +73,12 @@ def prepare(samples: Samples[ImageFolder], split: Split, settings: Settings) -> 
         model=model,
         epochs=settings.epochs or epochs_for(len(training), batch_size, usual=5),
         batch_size=batch_size,
-        lr=settings.lr or 1e-3,
-        weight_decay=0.01,
-        config={  # timm's form, so that `from_pretrained` reads the folder
-            "architecture": pretrained.architecture,
-            "pretrained_cfg": {
-                "input_size": [3, size, size],
-                "crop_pct": plain.crop_pct,
-                "interpolation": plain.interpolation,
-                "mean": plain.mean,
-                "std": plain.std,
-            },
-        },
-        exports={"model.onnx": export},
+        tuning=settings.tuning(pretrained.tuning),
+        files=pretrained.tuned_files(photos.classes),
+        export=export,
+        judged=validation
+        and (picked(validation, _paths([judged])), picked(validation, judged.targets)),
+        targets=picked(training, photos.targets),
         workers=min(available_cores() // 4, 8),
     )
 
@@ -146,11 +139,12 @@ def pixel_digests(paths: Sequence[str]) -> list[bytes]:
     return [each for each in results if isinstance(each, bytes)]
 
 
-def _size_for(photos: ImageFolder, native: int) -> int:
+def _size_for(photos: ImageFolder, pretrained: Pretrained) -> int:
     """Enlarging thumbnails helps a pretrained network, but past four times it only costs time."""
     sample = photos.samples[:: max(1, len(photos) // 9)]
     side = median(min(read_image(path).size) for path, _ in sample)
-    return min(native, max(64, 32 * round(4 * side / 32)))
+    step = pretrained.size_step
+    return min(pretrained.preprocessing.size, step * round(max(64, 4 * side) / step))
 
 
 def _augmented(plain: Preprocessing, flip: bool) -> transforms.Compose:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import warnings
 from collections.abc import Callable, Collection, Hashable, Sequence
@@ -14,10 +13,10 @@ from typing import Any, NamedTuple
 
 from wingrad import io
 from wingrad.core.device import DeviceLike, as_device
-from wingrad.data import DataLoader
+from wingrad.data import DataLoader, Subset
 from wingrad.distribute import MultiWorkerMirroredStrategy, Strategy
 from wingrad.errors import ArgumentError, FileError, MissingDependencyError, TrainingError
-from wingrad.nn import CrossEntropyLoss
+from wingrad.nn import CrossEntropyLoss, Parameter
 from wingrad.ops.generator import manual_seed
 from wingrad.optim import AdamW
 from wingrad.optim.lr_scheduler import OneCycleLR
@@ -108,23 +107,39 @@ def _new_split(samples: Samples[Any], identities: Sequence[Hashable], settings: 
 
 
 def loaders_for(task: Task, workers: int | None) -> tuple[DataLoader[Any], DataLoader[Any] | None]:
-    options: dict[str, Any] = {
-        "batch_size": task.batch_size,
-        "num_workers": task.workers if workers is None else workers,
-        "collate_fn": task.collate,
-    }
-    # Batch norm cannot learn from a last batch of one.
-    leaves_one = len(task.training) % task.batch_size == 1 < len(task.training)
-    training: DataLoader[Any] = DataLoader(
-        task.training, shuffle=True, drop_last=leaves_one, **options
-    )
-    return training, None if task.validation is None else DataLoader(task.validation, **options)
+    def loader(samples: Subset[Any], is_training: bool) -> DataLoader[Any]:
+        options: dict[str, Any] = {
+            "num_workers": task.workers if workers is None else workers,
+            "collate_fn": task.collate,
+        }
+        if task.batches is not None:
+            return DataLoader(samples, batch_sampler=task.batches(samples, is_training), **options)
+        # Batch norm cannot learn from a last batch of one.
+        drop_last = is_training and len(samples) % task.batch_size == 1 < len(samples)
+        return DataLoader(samples, task.batch_size, is_training, drop_last=drop_last, **options)
+
+    return loader(task.training, True), task.validation and loader(task.validation, False)
 
 
 def trainer_for(task: Task, steps: int, strategy: Strategy) -> Trainer:
-    optimizer = AdamW(task.model.parameters(), task.lr, weight_decay=task.weight_decay)
-    schedule = OneCycleLR(optimizer, task.lr, total_steps=max(steps, 4))
-    return Trainer(task.model, optimizer, CrossEntropyLoss(), scheduler=schedule, strategy=strategy)
+    tuning = task.tuning
+    groups: dict[float, list[Parameter]] = {}
+    for name, weight in task.model.named_parameters():
+        is_new = name.startswith(tuple(f"{layer}." for layer in tuning.head))
+        groups.setdefault(tuning.lr * (tuning.head_factor if is_new else 1), []).append(weight)
+    optimizer = AdamW(
+        [{"params": weights, "lr": lr} for lr, weights in groups.items()],
+        tuning.lr,
+        weight_decay=tuning.weight_decay,
+    )
+    return Trainer(
+        task.model,
+        optimizer,
+        task.loss or CrossEntropyLoss(),
+        scheduler=OneCycleLR(optimizer, list(groups), total_steps=max(steps, 4)),
+        max_grad_norm=tuning.max_grad_norm,
+        strategy=strategy,
+    )
 
 
 def _train(
@@ -161,14 +176,14 @@ def _train(
 def write_model(task: Task, out: Path, kept: Collection[str] = ()) -> None:
     task.model.eval().cpu()
     labels = "".join(f"{' '.join(name.splitlines())}\n" for name in task.classes)
-    classes = {"num_classes": len(task.classes), "label_names": task.classes}
-    config = json.dumps({"format": 1, **task.config, **classes}, indent=2) + "\n"
+    texts = {folder.LABELS: labels, **task.files}
     writers: dict[str, Callable[[Path], object]] = {
         folder.WEIGHTS: partial(io.save, task.model.state_dict()),
-        **task.exports,
-        folder.LABELS: partial(folder.write_new, text=labels),
-        folder.CONFIG: partial(folder.write_new, text=config),  # last: it makes the folder a model
+        folder.EXPORT: task.export,
+        **task.pictures,
+        **{name: partial(folder.write_new, text=text) for name, text in texts.items()},
     }
+    writers[folder.CONFIG] = writers.pop(folder.CONFIG)  # last: it makes the folder a model
     for name, write in writers.items():
         if name not in kept:
             write(out / name)

@@ -14,9 +14,10 @@ from wingrad.data.fingerprints import fingerprint
 from wingrad.data.labels import canonical, listing
 from wingrad.errors import ArgumentError
 from wingrad.models import TextCNN, Tokenizer
+from wingrad.models.pretrained import Tuning, config_text
 from wingrad.ops.creation import tensor
 from wingrad.recipes.splitting import Split
-from wingrad.recipes.task import Samples, Settings, Task, epochs_for, require_classes
+from wingrad.recipes.task import Samples, Settings, Task, epochs_for, picked, require_classes
 
 
 def read(path: Path, settings: Settings) -> Samples[TextTable]:
@@ -67,18 +68,25 @@ def prepare(samples: Samples[TextTable], split: Split, settings: Settings) -> Ta
             output_names=["logits"],
         )
 
+    validation, judged = split.validation(table, given), given or table
+    config = {"architecture": "textcnn", "vocabulary_size": tokenizer.vocabulary_size}
     batch_size = settings.batch_size or min(50, max(4, len(training) // 8))
     return Task(
         summary=f"training a TextCNN on {len(training):,} sentences",
         classes=table.classes,
         training=training,
-        validation=split.validation(table, given),
+        validation=validation,
         model=model,
         epochs=settings.epochs or epochs_for(len(training), batch_size, usual=3),
         batch_size=batch_size,
-        lr=settings.lr or 1.5e-3,
-        weight_decay=0.0,
-        config={"architecture": "textcnn", "vocabulary_size": tokenizer.vocabulary_size},
-        exports={"tokenizer.json": tokenizer.save, "model.onnx": export},
+        tuning=settings.tuning(Tuning(lr=1.5e-3, weight_decay=0.0)),
+        files={
+            "tokenizer.json": tokenizer._specification,
+            "config.json": config_text(config, table.classes),
+        },
+        export=export,
+        judged=validation
+        and (picked(validation, judged.texts), picked(validation, judged.targets)),
+        targets=picked(training, table.targets),
         collate=collate,
     )

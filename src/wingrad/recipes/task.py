@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Sequence, Sized
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from wingrad.data import ImageFolder, Subset, TextTable
+from wingrad.data import Subset
 from wingrad.errors import ArgumentError
+from wingrad.models.pretrained import Tuning
 from wingrad.nn import Module
+from wingrad.train.losses import Loss
 
-Labelled = TypeVar("Labelled", ImageFolder, TextTable)
+Labelled = TypeVar("Labelled", bound=Sized)
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,9 @@ class Settings:
         for name in names:
             if getattr(self, name) is not None:
                 raise ArgumentError(f"{flag(name)} does not apply to {kind}")
+
+    def tuning(self, usual: Tuning) -> Tuning:
+        return usual._replace(lr=self.lr or usual.lr)
 
     def chosen(self) -> dict[str, Any]:
         pairs = ((each.name, getattr(self, each.name)) for each in fields(self))
@@ -77,12 +82,25 @@ class Task:
     model: Module
     epochs: int
     batch_size: int
-    lr: float
-    weight_decay: float
-    config: dict[str, Any]  # for the folder's config.json
-    exports: dict[str, Callable[[Path], object]]  # what writes model.onnx and the like, by name
+    tuning: Tuning  # with the user's learning rate, if there is one
+    files: dict[str, str]  # the texts of config.json and the like, by name
+    export: Callable[[Path], object]  # writes model.onnx
+    # The samples to validate on, as a user gives them to a model, and their targets.
+    judged: tuple[Sequence[Any], Sequence[Any]] | None
+    targets: Sequence[int] | None  # the class of each sample of `training`, if it has just one
+    loss: Loss | None = None  # by default a cross-entropy, which balances the `targets`
+    metrics: tuple[str, ...] = ("accuracy", "balanced_accuracy")  # the last picks the best epoch
+    # Makes the batches of indices of `training` or `validation`, given whether to shuffle.
+    batches: Callable[[Subset[Any], bool], Iterable[list[int]]] | None = None
     collate: Callable[[Any], Any] | None = None
+    pictures: dict[str, Callable[[Path], object]] = field(default_factory=dict)  # drawn last
+    notes: Sequence[str] = ()  # for the user, before training
     workers: int = 0
+
+
+def picked(part: Subset[Any], values: Sequence[Any]) -> list[Any]:
+    """Those of the values, one for each sample of the whole set, that belong to this part."""
+    return [values[index] for index in part.indices]
 
 
 def epochs_for(samples: int, batch_size: int, usual: int) -> int:

@@ -1,0 +1,1 @@
+"""From texts to the inputs of a network."""

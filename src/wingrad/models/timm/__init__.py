@@ -1,0 +1,1 @@
+"""The networks of timm, and how it publishes them."""

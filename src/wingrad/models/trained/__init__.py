@@ -1,0 +1,1 @@
+"""The folders that only `wingrad train` writes."""

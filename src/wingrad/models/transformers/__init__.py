@@ -1,0 +1,1 @@
+"""The networks of transformers, and how it publishes them."""
