@@ -20,7 +20,7 @@ def _level(inputs: int, outputs: int) -> nn.Sequential:
 class UNet(nn.Module):
     """Maps (batch, in_channels, height, width) to logits (batch, num_classes, height, width).
 
-    Each level after the first halves the image, so five need sides that are multiples of 16.
+    The image may have any size. Each level after the first halves it, rounding an odd side up.
     """
 
     def __init__(
@@ -32,7 +32,7 @@ class UNet(nn.Module):
         super().__init__()
         descent, ascent = pairwise((in_channels, *widths)), list(pairwise(reversed(widths)))
         self.encoders = nn.ModuleList([_level(inputs, outputs) for inputs, outputs in descent])
-        self.pool = nn.MaxPool2d(2)
+        self.pool = nn.MaxPool2d(2, ceil_mode=True)
         self.ups = nn.ModuleList([nn.ConvTranspose2d(wide, thin, 2, 2) for wide, thin in ascent])
         self.decoders = nn.ModuleList([_level(2 * thin, thin) for _, thin in ascent])
         self.head = nn.Conv2d(widths[0], num_classes, 1)
@@ -45,5 +45,6 @@ class UNet(nn.Module):
             x = self.pool(skips[-1])
         x = bottom(x)
         for up, decoder in zip(self.ups, self.decoders, strict=True):
-            x = decoder(cat([skips.pop(), up(x)], 1))
+            skip = skips.pop()
+            x = decoder(cat([skip, up(x)[:, :, : skip.shape[2], : skip.shape[3]]], 1))
         return self.head(x)
