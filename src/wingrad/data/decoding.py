@@ -7,10 +7,11 @@ import struct
 from threading import Lock
 from typing import IO, TYPE_CHECKING
 
-from wingrad.data.formats import RAW, format_of
+from wingrad.data.formats import RAW, format_of_bytes
 from wingrad.errors import ArgumentError
 
 if TYPE_CHECKING:
+    from PIL import Image
     from PIL.ImageFile import ImageFile
 
 MOST_PIXELS = 500_000_000
@@ -33,8 +34,8 @@ def opened(file: IO[bytes], path: str | os.PathLike[str]) -> ImageFile | None:
             verdict = accepts is None or accepts(head)
             if name in _NO_PHOTOS or not verdict or isinstance(verdict, str):  # a text says why not
                 continue
-            if name == "TIFF" and format_of(path) == RAW:  # Pillow would give its thumbnail
-                return None
+            if name == "TIFF" and format_of_bytes(head, os.path.splitext(path)[1]) == RAW:
+                return None  # Pillow would give its thumbnail
             file.seek(0)
             return factory(file, "")
         except (SyntaxError, IndexError, TypeError, struct.error):  # how a format declines
@@ -42,8 +43,8 @@ def opened(file: IO[bytes], path: str | os.PathLike[str]) -> ImageFile | None:
     return None
 
 
-def decode(stored: ImageFile) -> None:
-    from PIL import Image
+def decode(stored: Image.Image) -> None:
+    from PIL import Image, TiffImagePlugin
 
     with _limit_lock:
         pixels, theirs = stored.width * stored.height, Image.MAX_IMAGE_PIXELS
@@ -53,7 +54,7 @@ def decode(stored: ImageFile) -> None:
                 f"its {stored.width}x{stored.height} pixels are more than the limit of {most:,}; "
                 "scale it down, or set PIL.Image.MAX_IMAGE_PIXELS = None"
             )
-        if stored.format == "TIFF" and theirs and pixels > theirs:
+        if isinstance(stored, TiffImagePlugin.TiffImageFile) and theirs and pixels > theirs:
             # This decoder asks Pillow's limit again, at the moment when it allocates.
             Image.MAX_IMAGE_PIXELS = None
             try:

@@ -7,7 +7,7 @@ import re
 
 PHOTO, HEIC, RAW, UTF16 = "a photo", "a HEIC photo", "a camera's RAW file", "UTF-16 text"
 
-_HEAD = 4096
+HEAD = 4096
 # Most RAW files are TIFF files to look at, with a thumbnail as their first page.
 _RAW_SUFFIXES = (".3fr", ".arw", ".cr2", ".dng", ".erf", ".nef", ".nrw", ".pef", ".sr2", ".srw")
 _TEXT = rb"(\xef\xbb\xbf)?\s*"
@@ -55,10 +55,14 @@ def format_of(path: str | os.PathLike[str]) -> str | None:
         return None
     try:
         with open(path, "rb") as file:
-            head = file.read(_HEAD)
+            head = file.read(HEAD)
     except OSError:
         return None
+    return format_of_bytes(head, os.path.splitext(path)[1])
+
+
+def format_of_bytes(content: bytes, suffix: str = "") -> str | None:
     for name, signature in _SIGNATURES.items():
-        if re.match(signature, head, re.DOTALL):
-            return _BY_SUFFIX.get(name, {}).get(os.path.splitext(path)[1].lower(), name)
+        if re.match(signature, content[:HEAD], re.DOTALL):
+            return _BY_SUFFIX.get(name, {}).get(suffix.lower(), name)
     return None

@@ -5,19 +5,28 @@ from __future__ import annotations
 import os
 import struct
 import warnings
-from io import BytesIO
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO, TextIOBase
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from wingrad.core.locks import ForkSafeLock
 from wingrad.data.decoding import decode, opened
-from wingrad.data.formats import PHOTO, format_of
-from wingrad.errors import ArgumentError, DTypeError, FileError
+from wingrad.data.formats import HEAD, PHOTO, format_of_bytes
+from wingrad.errors import ArgumentError, DTypeError, FileError, ShapeError, type_name
 
 if TYPE_CHECKING:
     from PIL.Image import Image
     from PIL.ImageFile import ImageFile
 
+Photo: TypeAlias = Any  # whatever `read_image` takes
+_Path = str | os.PathLike
+_Bytes = bytes | bytearray | memoryview
+
+_CHANNELS = (1, 3, 4)
+_ORIENTED_BY = ("exif", "xmp", "XML:com.adobe.xmp", "Raw profile type exif")
 _ORIENTATION_TAG = 0x0112
 _TURNS = {
     2: "FLIP_LEFT_RIGHT",
@@ -28,26 +37,35 @@ _TURNS = {
     7: "TRANSVERSE",
     8: "ROTATE_90",
 }
+# A caller's file, and a Pillow image that has yet to read its own, may be in two threads at once.
+_shared = ForkSafeLock()
 
 
-def read_image(path: str | os.PathLike[str]) -> Image:
-    """The photo as a viewer shows it: upright, in 8-bit RGB, and white where it is transparent."""
-    from PIL.Image import DecompressionBombError
+def read_image(photo: Photo) -> Image:
+    """The photo as a viewer shows it: upright, in 8-bit RGB, and white where it is transparent.
 
-    if not isinstance(path, str | os.PathLike):
-        raise DTypeError(f"expected the path of a photo, not {type(path).__name__}")
+    It takes a path, a file's bytes, an open binary file, a Pillow image, or an array or a tensor
+    of uint8 pixels: height x width, with 1, 3 (RGB) or 4 (RGBA) channels or none.
+    """
+    from PIL.Image import DecompressionBombError, Image
+
+    if not isinstance(photo, Image | _Path | _Bytes) and not hasattr(photo, "read"):
+        return to_rgb(_of_pixels(photo))
     try:
-        with open(path, "rb") as file:
-            stored = opened(file if file.seekable() else BytesIO(file.read()), path)
+        if isinstance(photo, Image):
+            with _shared.lock:
+                return _upright(photo)
+        with _file_of(photo) as file:
+            stored = opened(file, photo if isinstance(photo, _Path) else "")
             if stored is None:
-                raise ArgumentError(_why_no_photo(path))
+                raise ArgumentError(_why_no_photo(photo, file))
             image, has_more = _upright(stored), _has_more_frames(stored)
     except FileNotFoundError:
         problem = "there is no such file; check the path"
-        if os.path.islink(path):
-            problem = f"it is a link to {os.readlink(path)}, which is not there"
+        if os.path.islink(photo):
+            problem = f"it is a link to {os.readlink(photo)}, which is not there"
     except IsADirectoryError:
-        problem = f"it is a folder; name the photos in it, as in {os.path.join(path, '*.jpg')}"
+        problem = f"it is a folder; name the photos in it, as in {os.path.join(photo, '*.jpg')}"
     except PermissionError:
         problem = "reading it is not permitted; check the file's permissions"
     except ArgumentError as error:
@@ -60,10 +78,15 @@ def read_image(path: str | os.PathLike[str]) -> Image:
         problem = f"{error}; copy it again from its source, or save it anew as JPEG or PNG"
     else:
         if has_more:
-            message = f"{os.fspath(path)} has several frames or pages, and only the first is read"
+            message = f"{name_of(photo)} has several frames or pages, and only the first is read"
             warnings.warn(message, stacklevel=2)
         return image
-    raise FileError(f"cannot read the photo {os.fspath(path)}: {problem}")
+    raise FileError(f"cannot read {name_of(photo)}: {problem}")
+
+
+def name_of(photo: Photo) -> str:
+    """For a message."""
+    return f"the photo {os.fspath(photo)}" if isinstance(photo, _Path) else "the photo"
 
 
 def is_image(path: str) -> bool:
@@ -75,22 +98,77 @@ def is_image(path: str) -> bool:
         return False
 
 
-def _why_no_photo(path: str | os.PathLike[str]) -> str:
-    found = format_of(path)
+@contextmanager
+def _file_of(photo: Photo) -> Iterator[IO[bytes]]:
+    """One that can be read from any place, and in this thread alone."""
+    if isinstance(photo, _Path):
+        with open(photo, "rb") as file:
+            yield file if file.seekable() else BytesIO(file.read())
+    elif isinstance(photo, _Bytes):
+        yield BytesIO(photo)
+    elif isinstance(photo, TextIOBase):
+        raise ArgumentError("its file is open as text; open it with the mode 'rb'")
+    elif getattr(photo, "closed", False):
+        raise ArgumentError("its file is closed; give its path or its bytes")
+    elif hasattr(photo, "seekable") and photo.seekable():
+        with _shared.lock:
+            photo.seek(0)  # as Pillow does, for a photo that was just saved into it
+            content = photo.read()
+        yield BytesIO(content)
+    else:
+        yield BytesIO(photo.read())
+
+
+def _of_pixels(given: Any) -> Image:
+    from PIL import Image
+
+    if not hasattr(given, "__array__"):
+        raise DTypeError(
+            "a photo is a path, bytes, an open file, a Pillow image or an array of pixels, "
+            f"not {type_name(given)}"
+        )
+    pixels = np.asarray(given.detach().cpu() if hasattr(given, "detach") else given)
+    if pixels.dtype != np.uint8:
+        raise DTypeError(
+            f"{pixels.dtype} pixels do not say which value is white; give uint8 from 0 to 255, "
+            "before any normalising, as (pixels * 255).round().astype('uint8') does for 0 to 1"
+        )
+    shape = pixels.shape
+    if len(shape) == 3 and (shape[0] in _CHANNELS) == (shape[2] in _CHANNELS):
+        either = "either end" if shape[0] in _CHANNELS else "neither end"
+        raise ShapeError(
+            f"{either} of the shape {shape} can be a photo's 1, 3 or 4 channels; give height x "
+            "width x channels, or a Pillow image"
+        )
+    if len(shape) not in (2, 3) or not pixels.size:
+        advice = "; give several photos as a list, as in list(array)" * (len(shape) == 4)
+        raise ShapeError(f"a photo is height x width x channels, not {shape}{advice}")
+    if len(shape) == 3:
+        pixels = pixels if shape[2] in _CHANNELS else pixels.transpose(1, 2, 0)
+        pixels = pixels[..., 0] if pixels.shape[2] == 1 else pixels
+    return Image.fromarray(np.ascontiguousarray(pixels))
+
+
+def _why_no_photo(photo: Photo, file: IO[bytes]) -> str:
+    file.seek(0)
+    head = file.read(HEAD)
+    found = format_of_bytes(head, os.path.splitext(photo)[1] if isinstance(photo, _Path) else "")
     if found == PHOTO:
         return "it is damaged or cut off; copy it again from its source"
-    if found is None and not os.path.getsize(path):
-        found = "an empty file"
+    found = found if head else "an empty file"
     what = f"{found}, not an image that Pillow reads" if found else "not an image in a known format"
     return f"it is {what}; give a JPEG or PNG in its place"
 
 
-def _upright(stored: ImageFile) -> Image:
+def _upright(stored: Image) -> Image:
     from PIL.Image import Transpose
 
+    if not all(stored.size):
+        raise ArgumentError("it has no pixels")
     decode(stored)
     image, turn = to_rgb(stored), _turn(stored)
-    image.info.pop("exif", None)  # or saving the result would have it turned again
+    for key in _ORIENTED_BY:  # or saving or reading the result would have it turned again
+        image.info.pop(key, None)
     return image if turn is None else image.transpose(Transpose[turn])
 
 
@@ -125,6 +203,7 @@ def to_rgb(image: Image) -> Image:
         levels = np.asarray(image).clip(0, 65535) / 257
         image = Image.fromarray(levels.round().astype(np.uint8))
     if image.has_transparency_data:
+        image = image.convert("LA") if image.mode == "La" else image  # it converts to no other
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return image.convert("RGB")

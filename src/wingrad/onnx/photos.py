@@ -8,7 +8,7 @@ import numpy as np
 from PIL.Image import Resampling
 
 from wingrad.core.op import Array
-from wingrad.data.images import read_image
+from wingrad.data.images import Photo, read_image
 from wingrad.data.preprocessing import Preprocessing
 from wingrad.errors import ArgumentError
 from wingrad.onnx.signature import Port
@@ -55,8 +55,8 @@ class PhotoInput:
         part = " from the centre" if is_cropped else ""
         return f"{colours}, {size}{part}, {_DESCRIPTIONS[self._pixels]}"
 
-    def __call__(self, path: str) -> Array:
-        image, size = read_image(path), self._size
+    def __call__(self, photo: Photo) -> Array:
+        image, size = read_image(photo), self._size
         if self._pixels == "imagenet" and size and size[0] == size[1]:
             pixels = Preprocessing(size[0])(image).numpy().transpose(1, 2, 0)
         else:

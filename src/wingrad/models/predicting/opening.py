@@ -1,0 +1,106 @@
+"""The predictor for a folder, a hub name or an ONNX file."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from wingrad.core.device import DeviceLike
+from wingrad.data.images import read_image
+from wingrad.errors import ArgumentError, FileError, WingradError
+from wingrad.models.hub import Source
+from wingrad.models.predicting.network import Network, OnnxNetwork
+from wingrad.models.predicting.photos import PhotoPredictor
+from wingrad.models.predicting.predictor import Predictor
+from wingrad.models.predicting.texts import TextPredictor
+from wingrad.models.pretrained import Pretrained
+
+if TYPE_CHECKING:
+    from wingrad.models.interface import Interface
+
+_NAME_OF_FEATURES = re.compile("embed|feature|pool", re.IGNORECASE)
+_BLANKS = {"photos": np.zeros((224, 224), np.uint8), "texts": "a"}
+
+
+def open_predictor(model: Source, device: DeviceLike = None) -> Predictor:
+    """For a folder, a hub name, or an ONNX file such as an export or an int8 file."""
+    path = os.fspath(model)
+    if path.lower().endswith(".onnx") and not os.path.isdir(path):
+        from wingrad.models.interface import Interface
+
+        return of_onnx(OnnxNetwork(path, device), Interface.of_file(path))
+    return of_pretrained(Pretrained(model), device)
+
+
+def of_pretrained(pretrained: Pretrained, device: DeviceLike = None) -> Predictor:
+    network, names = Network(pretrained.model(), device), _class_names(pretrained)
+    if pretrained.takes == "texts":
+        return TextPredictor(network, pretrained.gives, names, pretrained.tokenizer())
+    steps = pretrained.preprocessing
+    return PhotoPredictor(
+        network, pretrained.gives, names, lambda photo: steps(read_image(photo)).numpy()[None]
+    )
+
+
+def of_onnx(network: OnnxNetwork, interface: Interface) -> Predictor:
+    """A file that gives one row of scores is taken for a classifier, unless its name says not."""
+    predictor: Predictor
+    if interface.tokenizer is None:
+        predictor = PhotoPredictor(network, "arrays", [], interface.photo_reader(network.inputs))
+    else:
+        from wingrad.models.text.inputs import TextInputs
+
+        tokenizer = TextInputs(interface.tokenizer, network.inputs)
+        predictor = TextPredictor(network, "arrays", [], tokenizer, tokenizer.has_mask)
+
+    names, width = interface.label_names, _width_of_row(predictor, network)
+    if width is None:
+        network.take_one_at_a_time()  # nothing says which axis of its outputs is the batch
+    elif not names and _NAME_OF_FEATURES.search(network.output_names[0]):
+        predictor.gives = "features"
+    elif names and len(names) != width:
+        raise ArgumentError(
+            f"the list of classes has {len(names)} names, but the model has {width} classes"
+        )
+    else:
+        predictor.gives, predictor.class_names = "classes", names or _numbered(width)
+    return predictor
+
+
+def _width_of_row(predictor: Predictor, network: OnnxNetwork) -> int | None:
+    """If all that it gives for a sample is one row of several floats."""
+    if len(network.outputs) != 1:
+        return None
+    _, dtype, shape = network.outputs[0]
+    if dtype is None or not dtype.is_floating_point:
+        return None
+    if shape is None or not all(isinstance(size, int) for size in shape[1:]):
+        (result,) = predictor.results([_BLANKS[predictor.takes]])
+        if isinstance(result, WingradError):
+            return None
+        (output,) = result.outputs.values()
+        shape = (None, *output.shape[1:]) if output.shape[:1] == (1,) else ()
+    is_row = len(shape) > 1 and shape[1] != 1 and all(size == 1 for size in shape[2:])
+    if not is_row or (shape[0] not in (1, network.batch_size) and isinstance(shape[0], int)):
+        return None
+    if shape[0] == 1:
+        network.take_one_at_a_time()
+    assert isinstance(shape[1], int)
+    return shape[1]
+
+
+def _class_names(pretrained: Pretrained) -> list[str]:
+    try:
+        names = pretrained.class_names() if pretrained.num_classes else None
+    except FileError as error:
+        warnings.warn(f"the classes get numbers in place of names: {error}", stacklevel=2)
+        names = None
+    return names or _numbered(pretrained.num_classes)
+
+
+def _numbered(count: int) -> list[str]:
+    return [f"class {label}" for label in range(count)]
