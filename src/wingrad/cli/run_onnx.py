@@ -23,7 +23,7 @@ from wingrad.core.op import Array
 from wingrad.errors import ArgumentError, FileError, ShapeError
 from wingrad.models.classifier import likeliest
 from wingrad.models.interface import Interface
-from wingrad.models.text_input import TextInput
+from wingrad.models.text.inputs import TextInputs
 from wingrad.onnx.arrays import OUTPUTS, read_inputs, write_outputs
 from wingrad.onnx.photos import PhotoInput
 
@@ -88,7 +88,7 @@ class OnnxRun:
             raise typer.Exit(BAD_INPUT)
 
     def on_sentences(self, sentences: list[str], tokenizer: str) -> None:
-        encode, results, kept = TextInput(self._module.inputs, tokenizer), [], list[Outputs]()
+        encode, results, kept = TextInputs(tokenizer, self._module.inputs), [], list[Outputs]()
         for sentence in sentences:
             outputs = self._compute(*encode([sentence]))
             results.append({"text": sentence, **self._report(sentence, outputs)})

@@ -20,7 +20,7 @@ from wingrad.errors import ArgumentError, FileError
 from wingrad.models.hub import Source, locate, read_config, trained_folder_of
 from wingrad.models.pretrained import Pretrained
 from wingrad.models.sentences import is_for_sentences
-from wingrad.models.text_input import read_tokenizer
+from wingrad.models.text.published import read_tokenizer
 from wingrad.onnx.files import read_model
 from wingrad.onnx.photos import PhotoInput
 from wingrad.onnx.signature import Port

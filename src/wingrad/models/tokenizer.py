@@ -12,12 +12,10 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from wingrad.atomic import FileKind, atomic_write
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, FileError
-from wingrad.extras import require
+from wingrad.models.text.inputs import TextInputs, checked_texts, encoder_of
 from wingrad.ops.creation import tensor
 
 # No text can spell these, since punctuation is split from words.
@@ -43,8 +41,7 @@ class Tokenizer:
     """
 
     def __init__(self, specification: str) -> None:
-        self._specification = specification
-        self._encoder = encoder_of(specification)
+        self._inputs = TextInputs(specification, has_mask=False)
         self._padding: dict[str, Any] = json.loads(specification).get("padding") or {}
 
     @classmethod
@@ -97,7 +94,7 @@ class Tokenizer:
 
         It replaces only a tokenizer that Wingrad trained, or a copy of this one.
         """
-        content = self._specification.encode()
+        content = self._inputs.specification.encode()
         kind = TOKENIZER._replace(
             recognises=lambda old: TOKENIZER.recognises(old) or old.read_bytes() == content
         )
@@ -107,42 +104,11 @@ class Tokenizer:
     @property
     def vocabulary_size(self) -> int:
         """How many tokens there are, with those for padding and for unknown words."""
-        return int(self._encoder.get_vocab_size())
+        return self._inputs.vocabulary_size
 
     def __call__(self, texts: Iterable[str]) -> Tensor:
         """One row for each text, padded to one of at most eight lengths."""
-        rows = [encoding.ids for encoding in self._encoder.encode_batch(checked_texts(texts))]
-        if not any(rows):  # other runtimes refuse a tensor of length 0
-            length = self._padding.get("pad_to_multiple_of") or 1
-            return tensor(np.zeros((len(rows), length), np.int64))
-        return tensor(np.array(rows, np.int64))
-
-
-def encoder_of(specification: str) -> Any:
-    """The library's tokenizer, before its version 1.0, which transformers needs, or after."""
-    library = require("tokenizers", "train", "a Tokenizer")
-    try:
-        parsed = library.Tokenizer.from_str(specification)
-    except Exception as error:  # before 1.0 it raises this very class
-        raise ArgumentError(str(error)) from None
-    return parsed.compile() if hasattr(library, "CompiledTokenizer") else parsed
-
-
-def checked_texts(texts: Iterable[str]) -> list[str]:
-    if isinstance(texts, str):
-        raise ArgumentError("a tokenizer takes a list of texts, not one text; write [text]")
-    listed = list(texts)
-    for index, text in enumerate(listed):
-        if not isinstance(text, str):
-            raise ArgumentError(f"text {index} is a {type(text).__name__}; give each as a str")
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise ArgumentError(
-                f"text {index} holds {text[error.start]!a}, which is not a character; "
-                "decode it with the encoding that it was written in"
-            ) from None
-    return listed
+        return tensor(self._inputs(texts)[0])
 
 
 def _numbered(tokens: Iterable[str]) -> dict[str, int]:

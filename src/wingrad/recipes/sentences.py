@@ -81,7 +81,7 @@ def prepare(samples: Samples[TextTable], split: Split, settings: Settings) -> Ta
         batch_size=batch_size,
         tuning=settings.tuning(Tuning(lr=1.5e-3, weight_decay=0.0)),
         files={
-            "tokenizer.json": tokenizer._specification,
+            "tokenizer.json": tokenizer._inputs.specification,
             "config.json": config_text(config, table.classes),
         },
         export=export,

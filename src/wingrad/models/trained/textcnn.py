@@ -8,6 +8,7 @@ from wingrad import io
 from wingrad.errors import FileError, WingradError
 from wingrad.models.hub import locate
 from wingrad.models.pretrained import Pretrained
+from wingrad.models.text.inputs import TextInputs
 from wingrad.models.textcnn import TextCNN
 from wingrad.models.tokenizer import Tokenizer
 
@@ -19,12 +20,14 @@ class TrainedTextCNN(Pretrained):
         self._names = list(map(str, config["label_names"]))
         self.num_classes = len(self._names)
 
+    def tokenizer(self) -> TextInputs:
+        return Tokenizer.load(locate(self.source, "tokenizer.json"))._inputs
+
     def _load(self, num_classes: int | None) -> TextCNN:
         if num_classes is not None:
             raise FileError(f"{self.source} is a TextCNN, which cannot be fine-tuned")
         weights = io.load(locate(self.source, "model.safetensors"))
-        tokenizer = Tokenizer.load(locate(self.source, "tokenizer.json"))
-        model = TextCNN(tokenizer.vocabulary_size, self.num_classes)
+        model = TextCNN(self.tokenizer().vocabulary_size, self.num_classes)
         try:
             model.load_state_dict(weights)
         except WingradError as error:

@@ -22,7 +22,7 @@ from wingrad.data.splits import named_splits
 from wingrad.data.tables import read_texts
 from wingrad.errors import ArgumentError, FileError, ShapeError
 from wingrad.models.interface import Interface
-from wingrad.models.text_input import TextInput, takes_tokens
+from wingrad.models.text.inputs import TextInputs, takes_tokens
 from wingrad.onnx.arrays import is_array_file, read_inputs
 from wingrad.onnx.photos import PhotoInput
 from wingrad.onnx.signature import Port
@@ -117,7 +117,7 @@ def _sentences(path: str, ports: Sequence[Port], interface: Interface, options: 
             "sentences need the model's tokenizer, and there is none beside it; give --tokenizer a "
             "tokenizer.json, its folder, or the hub name of the model"
         )
-    encode, encoding = TextInput(ports, interface.tokenizer), options.encoding or "utf-8"
+    encode, encoding = TextInputs(interface.tokenizer, ports), options.encoding or "utf-8"
     targets, classes = None, None
     texts = read_texts(path, options.text_column, options.label_column, encoding)
     if texts is None:
@@ -129,7 +129,7 @@ def _sentences(path: str, ports: Sequence[Port], interface: Interface, options: 
     return Samples(
         "sentences",
         len(texts),
-        lambda chosen: encode([texts[index] for index in chosen]),
+        lambda chosen: list(encode([texts[index] for index in chosen])),
         lambda index: " ".join(texts[index].casefold().split()),
         targets,
         classes,

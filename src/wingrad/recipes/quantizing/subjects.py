@@ -18,7 +18,8 @@ from wingrad.models.distilbert import is_distilbert, load_distilbert
 from wingrad.models.hub import locate, read_config
 from wingrad.models.interface import Interface
 from wingrad.models.resnet import ARCHITECTURES
-from wingrad.models.text_input import read_tokenizer, takes_tokens
+from wingrad.models.text.inputs import takes_tokens
+from wingrad.models.text.published import read_tokenizer
 from wingrad.nn import Module
 from wingrad.onnx.module import OnnxModule
 from wingrad.quantization import sources
