@@ -186,7 +186,7 @@ def test_the_plot_takes_any_class_names(tmp_path):
         (lambda t: t.fit(loader(), callbacks=[EarlyStopping()]), "validation_data"),
         (lambda t: EarlyStopping("val_f1"), "mode="),
         (lambda t: wg.Trainer(t.model, t.optimizer, nn.MSELoss), "must be like"),
-        (lambda t: trainer_of(metrics=["f1"]), "accuracy"),
+        (lambda t: trainer_of(metrics=["f2"]), "accuracy"),
     ],
 )
 def test_mistakes_are_named(call, message):

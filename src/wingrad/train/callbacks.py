@@ -11,7 +11,7 @@ from wingrad.atomic import remove_leftovers, require_writable
 from wingrad.data.fingerprints import file_digest
 from wingrad.errors import ArgumentError, FileError
 from wingrad.io.weights import WEIGHTS
-from wingrad.train.metrics import Logs
+from wingrad.train.metrics import NAMED, Logs
 
 if TYPE_CHECKING:
     from wingrad.train.trainer import Trainer
@@ -76,12 +76,12 @@ class _Monitor(Callback):
     """Follows the best value so far of one entry of the logs."""
 
     def __init__(self, monitor: str, mode: str | None, min_delta: float = 0.0) -> None:
-        if mode is None and not monitor.endswith(("loss", "error", "accuracy")):
+        if mode is None and not monitor.endswith(("loss", "error", *NAMED)):
             raise ArgumentError(f'is a lower {monitor!r} better? Give mode="min" or mode="max"')
         if mode not in (None, "min", "max"):
             raise ArgumentError(f'mode must be "min" or "max", not {mode!r}')
         self.monitor, self._min_delta = monitor, min_delta
-        self._sign = -1 if mode == "max" or (not mode and monitor.endswith("accuracy")) else 1
+        self._sign = -1 if mode == "max" or (not mode and monitor.endswith((*NAMED,))) else 1
         self.best, self.best_epoch = self._sign * inf, 0
 
     def on_train_begin(self, trainer: Trainer) -> None:

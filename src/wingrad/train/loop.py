@@ -22,8 +22,9 @@ from wingrad.train.checkpoint import settings
 from wingrad.train.divergence import Divergence
 from wingrad.train.interrupts import Interrupts
 from wingrad.train.memory import afresh
-from wingrad.train.metrics import Logs
+from wingrad.train.metrics import Logs, values_of
 from wingrad.train.progress import Display
+from wingrad.train.statistics import only_sums
 
 if TYPE_CHECKING:
     from wingrad.train.trainer import Trainer
@@ -149,15 +150,19 @@ class Run:
                 position.batch += 1
                 position.totals.add(measured)
                 if position.batch == position.batches:  # before a checkpoint would hold it all
-                    position.totals.settle(trainer._functions())
-                trainer._advance_schedule("step", measured.logs)
-                self._tell("on_batch_end", measured.logs)
-                self._display.step(trainer.epoch, position.batch, position.totals.so_far)
+                    position.totals.settle(trainer._reported())
+                logs = measured.logs | values_of(trainer.metrics, only_sums(measured.statistics))
+                trainer._advance_schedule("step", logs)
+                self._tell("on_batch_end", logs)
+                self._display.step(trainer.epoch, position.batch, self._so_far)
                 if trainer.stop_training:
                     break
                 is_due = self.every_steps and trainer.step % self.every_steps == 0
                 if is_due or monotonic() - self._saved_at >= self.every_seconds:
                     self._save()
+
+    def _so_far(self) -> Logs:
+        return self._position.totals.so_far(self.trainer.metrics)
 
     def _end_epoch(self) -> None:
         trainer, position = self.trainer, self._position

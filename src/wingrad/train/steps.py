@@ -19,9 +19,12 @@ from wingrad.graph.tracing.built_in import BuiltInTest, is_wingrads
 from wingrad.nn import Module
 from wingrad.nn.utils import clip_grad_norm_
 from wingrad.optim import Optimizer
+from wingrad.train import statistics
 from wingrad.train.batches import Batch, everyones
 from wingrad.train.losses import Loss, Score, is_separable, score
-from wingrad.train.metrics import Metric, classes_of
+from wingrad.train.metrics import Function, Metric
+from wingrad.train.outcome import Outcome
+from wingrad.train.statistics import Statistics
 from wingrad.train.totals import Means, Measured
 from wingrad.train.whole_set import Rows
 
@@ -107,39 +110,49 @@ def kept(batch: Any) -> Any:
 def measure(trainer: Trainer, batch: Batch, scored: Score, outputs: Any) -> Measured:
     """The loss and the metrics of the global batch."""
     strategy, part = trainer.strategy, batch.part
-    functions: dict[str, Metric] = {n: f for n, f in trainer.metrics.items() if callable(f)}
-
     value = scored.value.item()
     weight = float(scored.divisor) if scored.reduction == "mean" else batch.samples
     if not batch.samples or (isnan(value) and scored.is_empty()):
         weight = 0
     total = value if scored.reduction == "sum" else value * weight
-    sums = [batch.samples, total if weight else 0, weight, 0, 0]
-    if batch.samples and len(functions) < len(trainer.metrics):
-        predicted, true = classes_of(outputs, batch.targets, trainer.loss, scored.ignored)
-        sums[3:] = float((predicted == true).sum()), len(true)
-    if part is not None:  # all have the whole, but a loss may add a term of the rank's own
-        sums[1] = sums[1] * part.own / batch.samples if part.own else 0
-        sums[1] = strategy._group.sum(np.array([sums[1]], float), "the loss").item()
-    elif strategy.num_replicas_in_sync > 1:
-        sums = strategy._group.sum(np.array(sums, float), "the metrics").tolist()
-    samples, total, weight, right, counted = sums
+    samples, total = batch.samples, total if weight else 0
+    outcome = Outcome(outputs, batch.targets, trainer.loss, scored.ignored)
+    found = {
+        name: metric._measure(outcome)
+        for name, metric in trainer.metrics.items()
+        if samples and isinstance(metric, Metric)
+    }
+    is_shard = part is None and strategy.num_replicas_in_sync > 1
+    if is_shard:
+        (samples, total, weight), found = _summed(strategy, [samples, total, weight], found)
+    elif part is not None:  # all have the whole, but a loss may add a term of the rank's own
+        total = total * part.own / samples if part.own else 0
+        total = strategy._group.sum(np.array([total], float), "the loss").item()
 
     logs, weights = {"loss": total / weight if weight else nan}, {"loss": weight}
+    functions: dict[str, Function] = {n: f for n, f in trainer.metrics.items() if callable(f)}
     rows = [Rows(kept((outputs, batch.targets)), batch.samples)]
-    if functions and part is None and strategy.num_replicas_in_sync > 1:
+    if functions and is_shard:
         rows = _from_all_ranks(strategy, rows[0])
-    for name in trainer.metrics:
-        if name in functions:
-            means = Means()
-            for pair, count in rows:
-                means.add(name, float(functions[name](*pair)), count)
-            logs[name], weights[name] = means.result()[name], samples
-        else:
-            logs[name], weights[name] = right / counted if counted else nan, counted
+    for name, each in functions.items():
+        means = Means()
+        for pair, count in rows:
+            means.add(name, float(each(*pair)), count)
+        logs[name], weights[name] = means.result()[name], samples
     if scored.reduction is None:
         functions["loss"] = trainer.loss
-    return Measured(logs, weights, int(samples), functions, rows, scored.ignored)
+    return Measured(logs, weights, samples, functions, rows, scored.ignored, found)
+
+
+def _summed(
+    strategy: Strategy, numbers: list[float], own: dict[str, Statistics]
+) -> tuple[list[Any], dict[str, Statistics]]:
+    """Over the ranks, in one exchange and in their order, so that all get the same bits."""
+    everyone = strategy._group.gather((numbers, own), "the metrics")
+    totals: dict[str, Statistics] = {}
+    for _, theirs in everyone:
+        statistics.add(totals, theirs)
+    return [sum(column) for column in zip(*(x for x, _ in everyone), strict=True)], totals
 
 
 def _from_all_ranks(strategy: Strategy, own: Rows) -> list[Rows]:

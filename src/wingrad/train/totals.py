@@ -1,8 +1,8 @@
 """The loss and the metrics of a whole set, from those of its batches.
 
-A built-in loss and accuracy are means whose divisors are known, so sums suffice. Of a user's
-function nothing is known: F1 or Dice of a set is no mean of its batches'. Its outputs and targets
-are kept, and it is called on them all at once.
+A built-in loss is a mean whose divisor is known, and a `Metric` has statistics that add up, so sums
+suffice. Of a plain function nothing is known: Dice of a set is no mean of its batches'. Its outputs
+and targets are kept, and it is called on them all at once.
 """
 
 from __future__ import annotations
@@ -16,7 +16,9 @@ from typing import Any, NamedTuple, Self
 from wingrad.core.tensor import Tensor
 from wingrad.data.columns import is_column, joined, mapped, outline
 from wingrad.errors import ArgumentError
-from wingrad.train.metrics import Logs, Metric
+from wingrad.train import statistics
+from wingrad.train.metrics import Function, Logs, Metric, values_of
+from wingrad.train.statistics import Statistics
 from wingrad.train.whole_set import OnlyForBatchesError, Rows, bytes_of, value_on
 
 # Of the outputs and targets that are kept. In training they also go into each checkpoint.
@@ -27,12 +29,13 @@ _MOST_UNJOINED = 256  # batches, each of which is several objects
 class Measured(NamedTuple):
     """What one batch adds. It is the global batch, and the same on all ranks."""
 
-    logs: Logs
+    logs: Logs  # of the loss and the plain functions
     weights: Logs  # what each of the logs is a mean over; the samples where that is unknown
     samples: int
-    functions: Mapping[str, Metric]  # those for which it is unknown
+    functions: Mapping[str, Function]  # those for which it is unknown
     rows: list[Rows]  # their arguments; several where the ranks' parts differ in shape
     ignored: tuple[int, ...]
+    statistics: dict[str, Statistics]  # of each `Metric`
 
 
 @dataclass
@@ -74,7 +77,7 @@ class _Kept:
             self.bytes += bytes_of(rows.pair)
         self.ignored = batch.ignored
 
-    def result(self, functions: Mapping[str, Metric]) -> Logs:
+    def result(self, functions: Mapping[str, Function]) -> Logs:
         logs = self.means.result()
         if self.batches < 2:
             return logs
@@ -138,9 +141,11 @@ class Totals:
     samples: int = 0
     means: Means = field(default_factory=Means)
     _kept: _Kept | None = field(default_factory=_Kept)
+    statistics: dict[str, Statistics] = field(default_factory=dict)
 
     def add(self, batch: Measured) -> None:
         self.samples += batch.samples
+        statistics.add(self.statistics, batch.statistics)
         kept = self._kept if batch.functions else None
         for name, value in batch.logs.items():
             is_pending = kept is not None and name in batch.functions
@@ -153,22 +158,26 @@ class Totals:
         elif kept.bytes > MOST_BYTES:
             self.settle(batch.functions)
 
-    def settle(self, functions: Mapping[str, Metric]) -> None:
-        """Call the functions on all that is kept, and let go of it."""
+    def settle(self, metrics: Mapping[str, Metric | Function]) -> None:
+        """Call the plain functions on all that is kept, and let go of it."""
         if self._kept:
+            functions = {name: each for name, each in metrics.items() if callable(each)}
             self.means, self._kept = self._with(self._kept.result(functions)), _Kept()
 
-    def result(self, functions: Mapping[str, Metric]) -> Logs:
+    def result(self, metrics: Mapping[str, Metric | Function]) -> Logs:
+        """metrics: with the loss among them."""
         if not self.samples:
             raise ArgumentError("the data gave no samples; is it empty, or smaller than one batch?")
-        self.settle(functions)
+        self.settle(metrics)
         if not self.means.weights["loss"]:
             raise ArgumentError("no target counts: each is ignored, or of a class without weight")
-        return self.means.result()
+        logs = self.means.result() | values_of(metrics, self.statistics)
+        return {name: logs[name] for name in metrics if name in logs}
 
-    def so_far(self) -> Logs:
-        """What is kept counts by its batches' values."""
-        return self._with(self._kept.means.result() if self._kept else {}).result()
+    def so_far(self, metrics: Mapping[str, Metric | Function]) -> Logs:
+        """A plain function counts by its batches' values."""
+        means = self._with(self._kept.means.result() if self._kept else {})
+        return means.result() | values_of(metrics, statistics.only_sums(self.statistics))
 
     def _with(self, values_of_kept: Logs) -> Means:
         means = Means(dict(self.means.sums), dict(self.means.weights))
@@ -178,9 +187,12 @@ class Totals:
 
     def state_dict(self) -> dict[str, Any]:
         kept = self._kept and self._kept.state_dict()
-        return {"samples": self.samples, "means": asdict(self.means), "kept": kept}
+        saved = {name: statistics.savable(each) for name, each in self.statistics.items()}
+        means = asdict(self.means)
+        return {"samples": self.samples, "means": means, "kept": kept, "statistics": saved}
 
     @classmethod
     def from_state_dict(cls, state: Mapping[str, Any]) -> Self:
         kept = state["kept"] and _Kept.from_state_dict(state["kept"])
-        return cls(True, state["samples"], Means(**state["means"]), kept)
+        saved = {n: statistics.statistics_from(tuple(x)) for n, x in state["statistics"].items()}
+        return cls(True, state["samples"], Means(**state["means"]), kept, saved)

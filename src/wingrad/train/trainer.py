@@ -29,7 +29,8 @@ from wingrad.train.callbacks import Callback
 from wingrad.train.checkpoint import settings
 from wingrad.train.loop import Run
 from wingrad.train.losses import Loss, Score
-from wingrad.train.metrics import Logs, Metric, Metrics, class_count, classes_of, named_metrics
+from wingrad.train.metrics import Function, Logs, Metric, Metrics, named_metrics
+from wingrad.train.outcome import Outcome
 from wingrad.train.totals import Measured, Totals
 
 Data = Iterable[Any]
@@ -42,8 +43,9 @@ class Trainer:
     scheduler: stepped after each `schedule_by`; by default each epoch, or each step for a cycle.
     schedule_on: the entry of the logs that a ReduceLROnPlateau watches; by default "val_loss", or
         "loss" without validation data.
-    metrics: "accuracy", or functions of (outputs, targets) that give a number, in a list or a
-        dict. By default a classification loss brings accuracy along.
+    metrics: "accuracy", "balanced_accuracy", "f1", "iou", "auc", a `wg.train.Metric`, or functions
+        of (outputs, targets) that give a number, in a list or a dict. By default a classification
+        loss brings accuracy along.
     max_grad_norm: clip the gradients to this norm.
     trace: False runs the model eagerly, as one that branches on its data needs.
     strategy: trains on all its ranks. They must all make the same calls, and all get the results.
@@ -160,7 +162,7 @@ class Trainer:
 
     def _result(self, totals: Totals) -> Logs:
         """That of rank 0, so that all ranks' callbacks decide alike."""
-        return self.strategy._group.broadcast(totals.result(self._functions()), "the results")
+        return self.strategy._group.broadcast(totals.result(self._reported()), "the results")
 
     def _judge(self, outputs: Any, batch: Batch) -> tuple[Score, Any]:
         return steps.judge(self.loss, self.strategy, outputs, batch.targets, batch.part)
@@ -187,11 +189,12 @@ class Trainer:
         with self._outputs(data) as results:
             for batch, own in results:
                 scored, outputs = self._judge(own, batch)  # the loss knows which targets count
-                predicted, true = classes_of(outputs, batch.targets, self.loss, scored.ignored)
+                outcome = Outcome(outputs, batch.targets, self.loss, scored.ignored)
+                predicted, true = outcome.classes
                 if counts is None:
-                    counts = np.zeros([class_count(outputs, self.loss)] * 2, np.int64)
+                    counts = np.zeros([outcome.class_count] * 2, np.int64)
                 if batch.samples and (batch.part is None or self.strategy.is_chief):
-                    np.add.at(counts, (true.cpu().numpy(), predicted.cpu().numpy()), 1)
+                    np.add.at(counts, (true, predicted), 1)
         if counts is None:
             raise ArgumentError("the data gave no samples to count")
         return self.strategy.sum(tensor(counts)).numpy().copy()
@@ -220,10 +223,10 @@ class Trainer:
     def _advance_schedule(self, unit: str, logs: Logs) -> None:
         scheduler = self.scheduler
         if scheduler is not None and unit == (self._schedule_by or scheduling.unit_of(scheduler)):
-            scheduling.advance(scheduler, logs, self._schedule_on)
+            scheduling.advance(scheduler, logs, self._schedule_on, self.metrics)
 
-    def _functions(self) -> dict[str, Metric]:
-        return {"loss": self.loss} | {n: x for n, x in self.metrics.items() if callable(x)}
+    def _reported(self) -> dict[str, Metric | Function]:
+        return {"loss": self.loss, **self.metrics}
 
     def _one_pass(
         self, data: Data, start: int = 0, needs_targets: bool = True

@@ -22,7 +22,7 @@ from wingrad.data.columns import has_rows, joined, leaves, mapped
 from wingrad.data.randomness import keyed_streams
 from wingrad.nn import Module
 from wingrad.ops.joining import cat
-from wingrad.train.metrics import Metric
+from wingrad.train.metrics import Function
 
 _MOST_BYTES = 512 << 20  # of one result of an op
 
@@ -37,7 +37,7 @@ class OnlyForBatchesError(Exception):
 
 
 def value_on(
-    function: Metric,
+    function: Function,
     parts: Sequence[Rows],
     witness: tuple[Rows, float] | None,
     fills: Sequence[int],
@@ -61,7 +61,7 @@ def value_on(
 
 
 @contextmanager
-def _harmlessly(function: Metric) -> Iterator[None]:
+def _harmlessly(function: Function) -> Iterator[None]:
     """A report must neither change the training nor end it."""
     state = function.state_dict() if isinstance(function, Module) else None
     try:
@@ -76,7 +76,7 @@ def _harmlessly(function: Metric) -> Iterator[None]:
             function.load_state_dict(state)
 
 
-def _call(function: Metric, rows: Rows) -> float:
+def _call(function: Function, rows: Rows) -> float:
     given = {size for x in leaves(rows.pair) if isinstance(x, Tensor) for size in x.shape[1:]}
     # Below a few samples, any other axis may have their number by chance.
     samples = {rows.samples, 2 * rows.samples} - given if rows.samples > 8 else set()
@@ -108,7 +108,7 @@ def _shuffled(rows: Rows) -> Rows:
     return Rows(mapped(of, rows.pair), rows.samples)
 
 
-def _padded_alike(function: Metric, parts: Sequence[Rows], fills: Sequence[int]) -> list[Rows]:
+def _padded_alike(function: Function, parts: Sequence[Rows], fills: Sequence[int]) -> list[Rows]:
     """With the first fill under which each part keeps its value."""
     values = [_call(function, part) for part in parts]
     pairs = [part.pair for part in parts]

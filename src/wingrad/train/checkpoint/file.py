@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections import OrderedDict
+from collections.abc import Mapping
 from typing import Any
 
 from wingrad.errors import FileError
 from wingrad.io import weights
 from wingrad.nn.state import EXTRA_STATE
 from wingrad.train.checkpoint import settings
+from wingrad.train.metrics import NAMED
 
 FORMAT_VERSION = 2
 _VERSION_KEY = weights.CHECKPOINT_KEY
@@ -40,6 +42,18 @@ def completed(saved: dict[str, Any], present: dict[str, Any]) -> dict[str, Any]:
     if hasattr(present, "_metadata"):
         vars(state)["_metadata"] = present._metadata
     return state
+
+
+def position_in(state: dict[str, Any], metrics: Mapping[str, object]) -> dict[str, Any]:
+    """Before metrics had statistics, those of accuracy were the sum and the weight of a mean."""
+    position: dict[str, Any] = state["position"]
+    if "statistics" in (totals := position["totals"]):
+        return position
+    sums, weights = dict(totals["means"]["sums"]), dict(totals["means"]["weights"])
+    accuracies = [name for name in sums if metrics.get(name) is NAMED["accuracy"]]
+    statistics = {name: (sums.pop(name), weights.pop(name)) for name in accuracies}
+    means = {"sums": sums, "weights": weights}
+    return position | {"totals": totals | {"means": means, "statistics": statistics}}
 
 
 def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:

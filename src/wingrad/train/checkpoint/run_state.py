@@ -87,7 +87,7 @@ class RunState:
         trainer = self._trainer
         # The other ranks need not see the file.
         state = self._saved = trainer.strategy.on_chief(lambda: file.read(self._path))
-        position = Position.from_state_dict(state["position"])
+        position = Position.from_state_dict(file.position_in(state, trainer.metrics))
         with self._all_or_nothing():
             if position.batches != batches:
                 raise FileError(
