@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from wingrad import extras
+from wingrad import extras, pages
 from wingrad.atomic import FileKind, atomic_write, require_writable
 from wingrad.errors import ArgumentError
 from wingrad.plan import summary
@@ -19,8 +19,8 @@ from wingrad.text import printable
 
 _CHART = FileKind.matching(
     "a chart of a plan that Wingrad drew",
-    rb'<!doctype html>.{,300}"wingrad\.format".{,300}<title>wingrad plan</title>'
-    rb"|(\x89PNG|<\?xml).{,1000}[Dd]escription[\0>]wingrad plan, format ",
+    pages.pattern("wingrad plan</title>")
+    + rb"|(\x89PNG|<\?xml).{,1000}[Dd]escription[\0>]wingrad plan, format ",
 )
 _SUFFIXES = (".html", ".png", ".svg")
 _COLOURS = ("#8fb4e3", "#f2bf7b", "#93d0a9", "#d7a6d4", "#e9a09a", "#c9c58a")
@@ -54,17 +54,14 @@ def write_chart(path: str, plan: Plan, front: Sequence[Plan]) -> None:
 
 
 def _page(plan: Plan, front: Sequence[Plan], picture: bytes) -> bytes:
-    jinja2 = extras.require("jinja2", "plan", "--chart")
-    template = jinja2.Template(Path(__file__).with_name("page.html").read_text(), autoescape=True)
     tables = {
         "Leases": summary.lease_table(plan),
         "The front": summary.front_table(front),
         "Jobs": summary.job_table(plan),
     }
     fields = {"format": FORMAT_VERSION, "verdict": summary.verdict(plan), "tables": tables}
-    return str(
-        template.render(fields, picture=b64encode(picture).decode(), printable=printable)
-    ).encode()
+    image = b64encode(picture).decode()
+    return pages.render(__package__, "plan", "--chart", **fields, picture=image).encode()
 
 
 def _figure(plan: Plan, front: Sequence[Plan]) -> Any:

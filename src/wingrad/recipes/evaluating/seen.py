@@ -1,0 +1,54 @@
+"""Which samples a trained model has seen, so that they never pass for a test of it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from wingrad.atomic import FileKind, atomic_write
+from wingrad.errors import FileError
+from wingrad.recipes.splitting import Split
+
+FORMAT_VERSION = 1
+SAMPLES = "samples.json"
+_KIND = FileKind.matching("the list of a run's samples", rb'\{"format": \d+, "trained"')
+
+
+class Seen(NamedTuple):
+    """A digest of each sample, which finds it again in a folder that has grown, shrunk or moved."""
+
+    trained: frozenset[str]
+    validated: frozenset[str]
+
+    @classmethod
+    def of(cls, identities: Sequence[Hashable], own: int, split: Split) -> Seen:
+        """Identities after the first `own` are those of the user's validation set."""
+        held_out = {*split.held_out, *range(own, len(identities))}
+        digests = list(map(digest, identities))
+        trained = frozenset(each for index, each in enumerate(digests) if index not in held_out)
+        return cls(trained, frozenset(digests) - trained)
+
+    def save(self, folder: Path) -> None:
+        lists = {name: sorted(digests) for name, digests in self._asdict().items()}
+        with atomic_write(folder / SAMPLES, _KIND) as temporary:
+            temporary.write_text(json.dumps({"format": FORMAT_VERSION, **lists}) + "\n")
+
+    @classmethod
+    def load(cls, folder: Path) -> Seen | None:
+        path = folder / SAMPLES
+        try:
+            content = json.loads(path.read_bytes())
+            if (version := content["format"]) != FORMAT_VERSION:
+                raise FileError(f"{path} has the format {version}; upgrade Wingrad to read it")
+            return cls(*(frozenset(content[name]) for name in cls._fields))
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise FileError(f"cannot read {path}: {error!r}; restore it, or remove it") from None
+
+
+def digest(identity: Hashable) -> str:
+    return hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]
