@@ -14,7 +14,6 @@ import numpy as np
 
 from wingrad.errors import FileError
 from wingrad.models import Pretrained, SentenceClassifier
-from wingrad.models.distilbert import is_distilbert, load_distilbert
 from wingrad.models.hub import locate, read_config
 from wingrad.models.interface import Interface
 from wingrad.models.resnet import ARCHITECTURES
@@ -65,8 +64,10 @@ def _found(model: str, options: Options) -> Subject:
         except FileError:
             continue
         return _from_file(path, model)
-    if is_distilbert(config):
-        return _exported(load_distilbert(model), _tokens(2), _published(model, Interface(), True))
+    if config.get("architectures") == ["DistilBertForSequenceClassification"]:
+        return _exported(
+            Pretrained(model).model(), _tokens(2), _published(model, Interface(), True)
+        )
     kind = config.get("architecture") or config.get("model_type") or "model"
     raise FileError(
         f"{model} is a {kind}, which is not built in, and it has no {' or '.join(_EXPORTS)}; "
