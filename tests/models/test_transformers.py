@@ -8,11 +8,15 @@ import pytest
 from models.tiny_transformers import (
     CONFIGS,
     FAMILIES,
+    PROCESSORS,
     RECORD,
     answer,
     inputs,
+    photo,
+    some_pixels,
     takes_texts,
     write,
+    write_processor,
 )
 from safetensors.numpy import load_file, save_file
 
@@ -170,6 +174,37 @@ def test_a_tuned_folder_loads_and_is_tuned_again(tmp_path, case):
         assert tuned.class_names() == classes
         assert takes_texts(case) or tuned.preprocessing == pretrained.preprocessing
         assert np.array_equal(answer(tuned.model(), inputs(case)), answer(model, inputs(case)))
+
+
+@pytest.mark.parametrize("name", PROCESSORS)
+def test_the_pixels_of_a_processor(tmp_path, name):
+    preprocessing = Pretrained(write_processor(tmp_path, PROCESSORS[name])).preprocessing
+    assert_close(some_pixels(preprocessing(photo()).numpy()), EXPECTED[name], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("steps", "cause"),
+    [
+        ({"image_processor_type": "BeitImageProcessor"}, "BeitImageProcessor"),
+        ({"size": {"height": 12, "width": 16}}, "only a square"),
+        ({"size": {"shortest_edge": 12}}, "not square"),
+        ({"size": {"shortest_edge": 12, "longest_edge": 20}}, "longest_edge"),
+        ({"size": 12, "do_center_crop": True, "crop_size": 16}, "crop_size"),
+        ({"do_resize": False}, "do_resize"),
+        ({"rescale_factor": 1 / 127.5}, "rescale_factor"),
+        ({"resample": -1}, "resample"),
+    ],
+)
+def test_other_processors_are_refused(tmp_path, steps, cause):
+    with pytest.raises(FileError, match=cause):
+        open_predictor(write_processor(tmp_path, steps), "cpu")
+
+
+def test_a_network_needs_no_processor(tmp_path):
+    (write(tmp_path, "vit") / "preprocessor_config.json").unlink()
+    assert_close(answer(from_pretrained(tmp_path), inputs("vit")), EXPECTED["vit"]["logits"])
+    with pytest.raises(FileError, match="how to prepare its photos"):
+        open_predictor(tmp_path, "cpu")
 
 
 def test_a_size_holds_at_least_one_patch(tmp_path):

@@ -8,6 +8,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 from safetensors.numpy import save_file
 
 import wingrad as wg
@@ -40,6 +41,17 @@ CONFIGS = {
     "registers": {"model_type": "dinov2_with_registers", **_VIT, "num_register_tokens": 2},
 }
 FAMILIES = ["bert", "distilbert", "roberta", "mpnet", "resnet", "vit", "dinov2", "registers"]
+
+# The contents of a preprocessor_config.json, as old and new versions write them.
+PROCESSORS = {
+    "no type": {"size": 21},
+    "ViT": {"image_processor_type": "ViTImageProcessorFast", "do_normalize": False},
+    "ViT, nearest": {"size": {"height": 30, "width": 30}, "resample": 0, "image_std": 0.25},
+    "DeiT": {"feature_extractor_type": "DeiTFeatureExtractor", "size": 27, "crop_size": 24},
+    "Bit": {"image_processor_type": "BitImageProcessor", "size": 31, "crop_size": 28},
+    "ConvNext": {"feature_extractor_type": "ConvNextFeatureExtractor", "size": 30, "resample": 1},
+    "ConvNext, large": {"image_processor_type": "ConvNextImageProcessor"},
+}
 
 
 def takes_texts(case):
@@ -84,6 +96,26 @@ def write(folder, case, edit=dict, **changes):
     return folder
 
 
+def write_processor(folder, steps):
+    (write(folder, "vit") / "preprocessor_config.json").write_text(json.dumps(steps))
+    return folder
+
+
+def photo(height=47, width=68):
+    return Image.fromarray(np.random.RandomState(0).randint(0, 256, (height, width, 3), np.uint8))
+
+
+def some_pixels(planes):
+    return planes[[0, 1, 2, 0], [0, 7, -1, -5], [0, 11, -1, 3]]
+
+
+def pixels_in_transformers(folder, image):
+    from transformers import AutoImageProcessor
+
+    processor = AutoImageProcessor.from_pretrained(folder, backend="pil")
+    return processor(image, return_tensors="np").pixel_values[0]
+
+
 def answer(model, arrays):
     return model(*map(wg.tensor, arrays)).detach().numpy()
 
@@ -119,4 +151,7 @@ if __name__ == "__main__":
 
     with TemporaryDirectory() as root:
         lines = [f'"{x}": {json.dumps(record(Path(root, x), x))}' for x in CONFIGS]
+        for name, steps in PROCESSORS.items():
+            pixels = pixels_in_transformers(write_processor(Path(root, name), steps), photo())
+            lines.append(f'"{name}": {some_pixels(pixels).astype(float).round(7).tolist()}')
     RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")
