@@ -105,6 +105,10 @@ def train(
             rich_help_panel="For tables",
         ),
     ] = None,
+    max_length: Annotated[
+        int | None,
+        _option("The tokens of a text that count.", "by the model", "For tables", min=1, max=65536),
+    ] = None,
     workers: Annotated[
         int | None, _option("Processes that load samples.", "by the cores", min=0, max=256)
     ] = None,
@@ -126,6 +130,7 @@ def train(
     settings = recipes.Settings(
         *(validation, validation_split, epochs, batch_size, lr, patience, seed),
         *(model, size, flip or None, nested or None, text_column, label_column, encoding),
+        max_length=max_length,
         literal_labels=sorted(set(classes)) if classes else None,
     )
     if estimate:

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from wingrad.core.op import Array
 from wingrad.core.tensor import Tensor
 from wingrad.data.arguments import whole_number
 from wingrad.data.datasets import size_of
@@ -130,6 +131,36 @@ class BatchSampler(Sampler[list[int]]):
 
     def __len__(self) -> int:
         return count_batches(size_of(self.sampler), self.batch_size, self.drop_last)
+
+
+class LengthBatchSampler(Sampler[list[int]]):
+    """Batches of samples of like lengths, which need little padding.
+
+    With `shuffle`, only each random pool of a few batches is sorted, so that a sample meets other
+    samples in every pass, and the batches come in random order.
+    """
+
+    _POOL = 16  # batches
+
+    def __init__(self, lengths: Sequence[int], batch_size: int, shuffle: bool) -> None:
+        self.lengths, self.shuffle = np.array(lengths, np.int64), shuffle
+        self.batch_size = whole_number("batch_size", batch_size, 1)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        if not self.shuffle:
+            return iter(self._sorted_batches(np.arange(len(self.lengths))))
+        random, size = sampler_stream(None), self._POOL * self.batch_size
+        order = random.permutation(len(self.lengths))
+        pools = np.split(order, range(size, len(order), size))
+        batches = [batch for pool in pools for batch in self._sorted_batches(pool)]
+        return (batches[place] for place in random.permutation(len(batches)))
+
+    def __len__(self) -> int:
+        return count_batches(len(self.lengths), self.batch_size, drop_last=False)
+
+    def _sorted_batches(self, pool: Array) -> list[list[int]]:
+        by_length = pool[np.argsort(self.lengths[pool], kind="stable")]
+        return list(in_batches(iter(by_length.tolist()), self.batch_size, drop_last=False))
 
 
 def in_batches(items: Iterator[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:

@@ -19,6 +19,7 @@ from wingrad.models.vgg import VGG, vgg16
 
 if TYPE_CHECKING:
     from wingrad.models.classifier import Classifier
+    from wingrad.models.encoder import Encoder
     from wingrad.models.pretrained import Pretrained, from_pretrained
     from wingrad.models.sentences import SentenceClassifier
     from wingrad.models.tokenizer import Tokenizer
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 # These read files, and so import packages that the networks themselves can do without.
 _LAZY = {
     "Classifier": "classifier",
+    "Encoder": "encoder",
     "Pretrained": "pretrained",
     "SentenceClassifier": "sentences",
     "Tokenizer": "tokenizer",
@@ -48,6 +50,7 @@ __all__ = [
     "BasicBlock",
     "Bottleneck",
     "Classifier",
+    "Encoder",
     "Pretrained",
     "ResNet",
     "SentenceClassifier",

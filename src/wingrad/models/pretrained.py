@@ -100,6 +100,10 @@ class Pretrained(ABC):
             class_count(num_classes, least=1)
         return self._load(num_classes).float().eval()
 
+    def encoder(self) -> Module:
+        """Of a model that gives features, the network that makes one vector of each input."""
+        return self.model()
+
     def class_names(self) -> list[str] | None:
         """The names of its classes, or None if it does not say."""
         if not self.num_classes:

@@ -31,7 +31,9 @@ _CHUNK = 256  # photos that wait for a thread at once
 
 
 def read(folder: Path, settings: Settings) -> Samples[ImageFolder]:
-    settings.refuse("photos", "text_column", "label_column", "encoding", "literal_labels")
+    settings.refuse(
+        "photos", "max_length", "text_column", "label_column", "encoding", "literal_labels"
+    )
     folder, held_out = _find_splits(folder, settings)
     photos = ImageFolder(folder, classes=class_folders(folder) if settings.nested else None)
     require_classes(photos.classes, folder, "put each class's photos in a folder of its own")

@@ -37,7 +37,8 @@ def open_predictor(model: Source, device: DeviceLike = None) -> Predictor:
 
 
 def of_pretrained(pretrained: Pretrained, device: DeviceLike = None) -> Predictor:
-    network, names = Network(pretrained.model(), device), _class_names(pretrained)
+    module = pretrained.encoder() if pretrained.gives == "features" else pretrained.model()
+    network, names = Network(module, device), _class_names(pretrained)
     if pretrained.takes == "texts":
         return TextPredictor(network, pretrained.gives, names, pretrained.tokenizer())
     steps = pretrained.preprocessing

@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
-from typing import Any, Protocol
+from typing import Any
 
-from wingrad.core.op import Array
 from wingrad.errors import ArgumentError, DTypeError, WingradError, type_name
 from wingrad.models.predicting.network import Network
 from wingrad.models.predicting.predictor import Gives, Predictor, Result
+from wingrad.models.text.inputs import TextInputs
 
 _WINDOW = 2048  # texts that are sorted together
 _TOKENS = {"cpu": 2048, "cuda": 16384}  # in a batch, with its padding
-
-
-class Tokenizing(Protocol):
-    max_length: int
-
-    def encode(self, texts: Sequence[str]) -> Sequence[Any]: ...
-    def batch(self, encoded: Sequence[Any]) -> Sequence[Array]: ...
 
 
 class TextPredictor(Predictor):
@@ -32,7 +25,7 @@ class TextPredictor(Predictor):
         network: Network,
         gives: Gives,
         class_names: list[str],
-        tokenizer: Tokenizing,
+        tokenizer: TextInputs,
         ignores_padding: bool = True,
     ) -> None:
         super().__init__(network, gives, class_names)

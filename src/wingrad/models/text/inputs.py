@@ -21,7 +21,7 @@ _ROLES = {"mask": "mask", "type": "types", "segment": "types", "position": "posi
 _CHUNK = 256  # texts whose offsets and spellings the library holds at once
 # Of a long text, only so many characters for each token are read at first.
 _CHARACTERS_A_TOKEN = 12
-_TOKENS_A_WORD = 128  # at most, so that cutting a word in two changes no earlier ones
+_MARGIN = 16  # tokens beside a cut, whose spaces a tokenizer may group in another way
 
 
 class Encoded(NamedTuple):
@@ -93,10 +93,10 @@ class TextInputs:
         chunks = in_batches((prompt + text for text in checked_texts(texts)), _CHUNK, False)
         return [self._cut(ids) for chunk in chunks for ids in self._enough_ids(chunk)]
 
-    def batch(self, encoded: Sequence[Encoded]) -> tuple[Array, ...]:
-        """The network's inputs, each (batch, length), padded on the right."""
+    def batch(self, encoded: Sequence[Encoded], length: int = 1) -> tuple[Array, ...]:
+        """The network's inputs, each a row for a text, padded on the right to at least `length`."""
         lengths = np.array([len(each.ids) for each in encoded], np.int64)
-        steps = -(-int(lengths.max(initial=1)) // self._length_step)
+        steps = -(-int(lengths.max(initial=length)) // self._length_step)
         shape = len(encoded), self._fixed_length or steps * self._length_step
         positions = np.broadcast_to(np.arange(shape[1]), shape)
         mask = positions < lengths[:, None]
@@ -111,13 +111,19 @@ class TextInputs:
 
     def _enough_ids(self, texts: list[str]) -> list[list[int]]:
         """All that will be kept of each text and some more, without reading all of a long one."""
-        enough = self.max_length + _TOKENS_A_WORD
-        reach = enough * _CHARACTERS_A_TOKEN
-        rows = self._ids([text[-reach:] if self._keeps_end else text[:reach] for text in texts])
+        enough = self.max_length + _MARGIN
+        parts = [self._words_within(text, enough * _CHARACTERS_A_TOKEN) for text in texts]
         return [
-            self._ids([text])[0] if len(text) > reach and len(row) <= enough else row
-            for text, row in zip(texts, rows, strict=True)
+            row if len(part) == len(text) or len(row) > enough else self._ids([text])[0]
+            for text, part, row in zip(texts, parts, self._ids(parts), strict=True)
         ]
+
+    def _words_within(self, text: str, reach: int) -> str:
+        if len(text) <= reach:
+            return text
+        return (
+            text[-reach:].partition(" ")[2] if self._keeps_end else text[:reach].rpartition(" ")[0]
+        )
 
     def _cut(self, ids: list[int]) -> Encoded:
         if (excess := len(ids) - self.max_length) > 0:

@@ -28,7 +28,7 @@ def read_tokenizer(source: Source) -> str:
     if os.path.isfile(source):
         return _text(Path(source))
     parts, _ = _resolved(source, None)
-    sentences = optional_json(source, "config_sentence_transformers.json")
+    sentences = sentence_settings(source)
     if prompt := (sentences.get("prompts") or {}).get(sentences.get("default_prompt_name")):
         parts["prompt"] = prompt
     return json.dumps(parts, ensure_ascii=False)
@@ -41,6 +41,11 @@ def tokenizer_files(source: Source, max_length: int | None = None) -> dict[str, 
         "tokenizer.json": json.dumps(parts, ensure_ascii=False),
         "tokenizer_config.json": json.dumps(settings, ensure_ascii=False, indent=2) + "\n",
     }
+
+
+def sentence_settings(source: Source) -> Json:
+    """What sentence-transformers says of the whole model, such as its prompts."""
+    return dict(optional_json(source, "config_sentence_transformers.json"))
 
 
 def optional_json(source: Source, name: str) -> Any:

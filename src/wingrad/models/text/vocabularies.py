@@ -12,8 +12,13 @@ _LIKE_BERT = ("bert", "distilbert", "electra", "mobilebert", "squeezebert")
 _SPECIAL_TOKENS = {
     "bert": {"unk": "[UNK]", "sep": "[SEP]", "pad": "[PAD]", "cls": "[CLS]", "mask": "[MASK]"},
     "roberta": {
-        "bos": "<s>", "eos": "</s>", "unk": "<unk>", "sep": "</s>",
-        "pad": "<pad>", "cls": "<s>", "mask": "<mask>",
+        "bos": "<s>",
+        "eos": "</s>",
+        "unk": "<unk>",
+        "sep": "</s>",
+        "pad": "<pad>",
+        "cls": "<s>",
+        "mask": "<mask>",
     },
 }
 
