@@ -125,7 +125,7 @@ def _encoder(
     sets = [list(zip(inputs.encode(x.texts), x.targets, strict=True)) for x in samples.sets]
     training = split.training(sets[0])
     longest = max(len(encoded.ids) for encoded, _ in sets[0])
-    usual_size = min(16, len(training) // 8, _MOST_TOKENS // longest)
+    usual_size = min(16 if len(training) < 4000 else 32, len(training) // 8, _MOST_TOKENS // longest)
     batch_size = settings.batch_size or max(4, usual_size)
 
     def batches(part: Subset[Any], shuffle: bool) -> LengthBatchSampler:

@@ -104,10 +104,8 @@ def has_modules(source: Source) -> bool:
 
 
 def sentence_embedding(source: Source, transformer: nn.Module) -> SentenceEmbedding:
-    """The transformer with what its modules.json puts after it, or else with mean pooling."""
+    """The transformer with what its modules.json puts after it."""
     modules = optional_json(source, "modules.json")
-    if not modules:
-        return SentenceEmbedding(transformer).eval()
     try:
         kinds = [_kind(module) for module in modules]
         if kinds[:2] != ["Transformer", "Pooling"] or modules[0]["path"]:
@@ -118,7 +116,7 @@ def sentence_embedding(source: Source, transformer: nn.Module) -> SentenceEmbedd
         layers = [_layer(source, module) for module in modules[2:]]
         if dim := settings.get("truncate_dim"):
             layers.append(Truncate(dim))
-        return SentenceEmbedding(transformer, _modes(source, modules[1]), layers).float().eval()
+        return SentenceEmbedding(transformer, _modes(source, modules[1]), layers)
     except ArgumentError as error:
         raise FileError(
             f"cannot build the embeddings of {os.fspath(source)} exactly, as {error}; choose a "

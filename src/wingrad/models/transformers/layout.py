@@ -14,6 +14,7 @@ from wingrad.data.preprocessing import Preprocessing
 from wingrad.errors import ArgumentError
 from wingrad.models.pretrained import Pretrained, class_count, config_text
 from wingrad.models.text.inputs import TextInputs
+from wingrad.models.text.pooling import SentenceEmbedding, has_modules, sentence_embedding
 from wingrad.models.text.published import read_tokenizer, tokenizer_files
 from wingrad.models.transformers import bert, processor, resnet, vit
 from wingrad.models.transformers.architecture import Architecture
@@ -95,7 +96,14 @@ class TransformersModel(Pretrained):
             backbone: Any = model.get_submodule(network.prefix) if classes else model
             side = self._new_size // self.size_step
             backbone["positions"] = nn.Parameter(backbone.positions(side, side).detach())
+        if not classes and self.takes == "texts" and has_modules(self.source):
+            return sentence_embedding(self.source, model)
         return model
+
+    def encoder(self) -> nn.Module:
+        model = self.model()
+        gives_tokens = isinstance(model, bert.TextEncoder)
+        return SentenceEmbedding(model).eval() if gives_tokens else model
 
     def resized(self, size: int) -> Self:
         if self.takes != "photos":
