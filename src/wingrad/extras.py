@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
 # The packages that pip knows by another name.
-_DISTRIBUTIONS = {"cupy": "cupy-cuda13x", "yaml": "PyYAML"}
+_DISTRIBUTIONS = {"cupy": "cupy-cuda13x", "python_calamine": "python-calamine", "yaml": "PyYAML"}
 
 
 def require(module: str, extra: str, purpose: str) -> Any:

@@ -13,7 +13,10 @@ from typing import Any
 from wingrad.data import ImageFolder, TextTable
 from wingrad.data.fingerprints import fingerprint
 from wingrad.data.folders import class_folders
-from wingrad.data.tables import Example, Table
+from wingrad.data.tables.columns import Columns
+from wingrad.data.tables.delimited import Delimited
+from wingrad.data.tables.lines import Lines
+from wingrad.data.tables.source import Row
 from wingrad.recipes.splitting import Split, choose_split
 from wingrad.recipes.task import Samples, Settings
 
@@ -84,19 +87,22 @@ def _sentences(path: Path, settings: Settings) -> Samples[TextTable]:
 class _TextTable(TextTable):
     """Every label is a class, and only an exact copy of the header is no row."""
 
-    def _examples(self, content: str, text: str | None, label: str | None) -> list[Example]:
-        return list(_Table(self.path, content, text, label).examples())
+    def _open(self, columns: Columns, encoding: str) -> Delimited:
+        lines = list(Lines(self.path, encoding, keeps_later_boms=True))
+        return _Delimited(self.path, _Columns(*columns.wanted.values()), lines)
 
     def _require_labels(self, *_: object) -> None:
         pass
 
 
-class _Table(Table):
-    def _is_header(self, cells: list[str], header: list[str], *_: object) -> bool:
-        return cells == header
-
-    def _names_both(self, *_: object) -> bool:
+class _Columns(Columns):
+    def are_both_in(self, *_: object) -> bool:
         return False
+
+
+class _Delimited(Delimited):
+    def _is_header(self, row: Row, header: Row, *_: object) -> bool:
+        return row.cells == header.cells
 
     def _check_around(self, *_: object) -> None:
         pass
