@@ -93,6 +93,15 @@ def train(
             rich_help_panel="For photos",
         ),
     ] = False,
+    void: Annotated[
+        str | None,
+        _option(
+            "The value of pixels that do not count, or none.",
+            "255, beside class numbers",
+            "For masks",
+            metavar="N",
+        ),
+    ] = None,
     text_column: Annotated[str | None, _option("Its header.", "text", "For tables")] = None,
     label_column: Annotated[str | None, _option("Its header.", "label", "For tables")] = None,
     encoding: Annotated[str | None, _option("Such as cp1252.", "utf-8", "For tables")] = None,
@@ -132,6 +141,7 @@ def train(
         *(model, size, flip or None, nested or None, text_column, label_column, encoding),
         max_length=max_length,
         literal_labels=sorted(set(classes)) if classes else None,
+        void=void,
     )
     if estimate:
         return _print_job(data, out, settings, workers, device, as_json)

@@ -166,7 +166,7 @@ def _upright(stored: Image) -> Image:
     if not all(stored.size):
         raise ArgumentError("it has no pixels")
     decode(stored)
-    image, turn = to_rgb(stored), _turn(stored)
+    image, turn = to_rgb(stored), turn_of(stored)
     for key in _ORIENTED_BY:  # or saving or reading the result would have it turned again
         image.info.pop(key, None)
     return image if turn is None else image.transpose(Transpose[turn])
@@ -180,7 +180,7 @@ def _has_more_frames(stored: ImageFile) -> bool:
         return True
 
 
-def _turn(stored: Image) -> str | None:
+def turn_of(stored: Image) -> str | None:
     """What sets the photo upright. Pillow's `exif_transpose` fails on a fault in any other tag."""
     try:
         return _TURNS.get(stored.getexif().get(_ORIENTATION_TAG, 1))

@@ -35,17 +35,23 @@ class Splits(NamedTuple):
 
 def named_splits(folders: Sequence[str]) -> Splits | None:
     """The parts that these sibling folders play, if their names and contents leave no doubt."""
-    training = [folder for folder in folders if _role(folder) in _TRAINING]
-    if len(training) != 1 or not (classes := _classes(training[0])):
+    training, held_out = by_role(folders)
+    if training is None or not (classes := _classes(training)):
         return None
-    held_out = [each for role in _HELD_OUT for each in folders if _role(each) == role]
     labelled = [each for each in held_out if _classes(each, classes)]
     # A class of steam trains may have sub-folders too, and lie beside one of test tubes.
-    is_plain = _is_plain(training[0]) and (len(folders) == 1 or any(map(_is_plain, held_out)))
+    is_plain = _is_plain(training) and (len(folders) == 1 or any(map(_is_plain, held_out)))
     if not is_plain and not any(_classes(each, classes) & classes for each in labelled):
         return None
     validation = _unwrapped(labelled[0], classes) if labelled else None
-    return Splits(_unwrapped(training[0]), validation, is_plain)
+    return Splits(_unwrapped(training), validation, is_plain)
+
+
+def by_role(folders: Sequence[str]) -> tuple[str | None, list[str]]:
+    """By their names alone: the one to train on, and those to validate on, the likeliest first."""
+    training = [folder for folder in folders if _role(folder) in _TRAINING]
+    held_out = [each for role in _HELD_OUT for each in folders if _role(each) == role]
+    return training[0] if len(training) == 1 else None, held_out
 
 
 def named_as_splits(folders: Sequence[str]) -> list[str]:

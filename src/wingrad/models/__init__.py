@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from wingrad.models.classifier import Classifier
     from wingrad.models.encoder import Encoder
     from wingrad.models.pretrained import Pretrained, from_pretrained
+    from wingrad.models.segmenter import Segmenter
     from wingrad.models.sentences import SentenceClassifier
     from wingrad.models.tokenizer import Tokenizer
 
@@ -29,6 +30,7 @@ _LAZY = {
     "Classifier": "classifier",
     "Encoder": "encoder",
     "Pretrained": "pretrained",
+    "Segmenter": "segmenter",
     "SentenceClassifier": "sentences",
     "Tokenizer": "tokenizer",
     "from_pretrained": "pretrained",
@@ -53,6 +55,7 @@ __all__ = [
     "Encoder",
     "Pretrained",
     "ResNet",
+    "Segmenter",
     "SentenceClassifier",
     "TextCNN",
     "Tokenizer",

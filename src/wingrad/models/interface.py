@@ -44,6 +44,7 @@ class Interface:
     bgr: bool = False
     size: tuple[int, int] | None = None
     tokenizer: str | None = None  # the text of a tokenizer.json
+    masks: dict[str, Any] | None = None  # that entry of a U-Net's config.json
 
     @classmethod
     def of_model(cls, source: Source) -> Interface:
@@ -56,7 +57,7 @@ class Interface:
             names = pretrained.class_names() if pretrained.num_classes else None
         except FileError as error:
             warnings.warn(f"the classes get numbers in place of names: {error}", stacklevel=2)
-        return cls(names, pretrained.preprocessing)
+        return cls(names, pretrained.preprocessing, masks=pretrained.masks)
 
     @classmethod
     def of_file(cls, path: Source) -> Interface:

@@ -67,6 +67,7 @@ class Pretrained(ABC):
     preprocessing: Preprocessing
     size_step = 32  # of the sides that suit it
     tuning = Tuning()
+    masks: dict[str, Any] | None = None  # how they are stored, for a model that gives them
     _config: dict[str, Any]
     _names: list[str] | None = None
 

@@ -20,7 +20,7 @@ from wingrad.nn import CrossEntropyLoss, Parameter
 from wingrad.ops.generator import manual_seed
 from wingrad.optim import AdamW
 from wingrad.optim.lr_scheduler import OneCycleLR
-from wingrad.recipes import folder, format1, photos, sentences
+from wingrad.recipes import folder, format1, masks, photos, sentences
 from wingrad.recipes.splitting import Split, choose_split
 from wingrad.recipes.task import Samples, Settings, Task
 from wingrad.train import Callback, EarlyStopping, SaveBest, TensorBoard, Trainer
@@ -59,7 +59,7 @@ def train(
     )
     if not strategy.is_chief:
         return train()
-    held_out = f"{len(task.validation):,}" if task.validation is not None else "none"
+    held_out = f"{len(task.judged[0]):,}" if task.judged else "none"
     announce(f"{task.summary}, in {len(task.classes)} classes; {held_out} held out for validation")
     with folder.claimed(out):
         if folder.settings_for(out, given, resume) != (settings, earlier):
@@ -83,7 +83,9 @@ def task_for(
     if settings.validation is not None:
         settings.refuse("a run with --validation", "validation_split")
     manual_seed(settings.seed or 0)
-    recipe = photos if data.is_dir() else sentences
+    recipe = masks if masks.is_for(data, settings) else photos if data.is_dir() else sentences
+    if recipe is not masks:
+        settings.refuse("data without folders of `images` and `masks`", "void")
     is_format1 = earlier is not None and earlier.split is None
     samples = (format1 if is_format1 else recipe).read(data, settings)
     if earlier is not None and earlier.data != samples.fingerprint:

@@ -35,6 +35,7 @@ class Settings:
     label_column: str | None = None
     encoding: str | None = None
     literal_labels: list[str] | None = None
+    void: str | None = None
     max_length: int | None = None
 
     def refuse(self, kind: str, *names: str) -> None:

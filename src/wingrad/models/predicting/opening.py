@@ -13,6 +13,7 @@ from wingrad.core.device import DeviceLike
 from wingrad.data.images import read_image
 from wingrad.errors import ArgumentError, FileError, WingradError
 from wingrad.models.hub import Source
+from wingrad.models.predicting.masks import MaskPredictor
 from wingrad.models.predicting.network import Network, OnnxNetwork
 from wingrad.models.predicting.photos import PhotoPredictor
 from wingrad.models.predicting.predictor import Predictor
@@ -42,6 +43,8 @@ def of_pretrained(pretrained: Pretrained, device: DeviceLike = None) -> Predicto
     if pretrained.takes == "texts":
         return TextPredictor(network, pretrained.gives, names, pretrained.tokenizer())
     steps = pretrained.preprocessing
+    if pretrained.masks is not None:
+        return MaskPredictor(network, names, steps, pretrained.masks)
     return PhotoPredictor(
         network, pretrained.gives, names, lambda photo: steps(read_image(photo)).numpy()[None]
     )
@@ -49,6 +52,10 @@ def of_pretrained(pretrained: Pretrained, device: DeviceLike = None) -> Predicto
 
 def of_onnx(network: OnnxNetwork, interface: Interface) -> Predictor:
     """A file that gives one row of scores is taken for a classifier, unless its name says not."""
+    if interface.masks and interface.preprocessing and interface.label_names:
+        return MaskPredictor(
+            network, interface.label_names, interface.preprocessing, interface.masks
+        )
     predictor: Predictor
     if interface.tokenizer is None:
         predictor = PhotoPredictor(network, "arrays", [], interface.photo_reader(network.inputs))

@@ -1,0 +1,1 @@
+"""Photos with masks, which give a class to each pixel: finding, pairing, reading and drawing."""
