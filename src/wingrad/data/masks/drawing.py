@@ -34,7 +34,7 @@ def colour_of(label: int) -> Colour | None:
 
 
 def overlay(photo: Image.Image, classes: Array, longest: int = 320) -> Image.Image:
-    """The photo in grey, with each pixel in the colour of its class, and its long side `longest`."""
+    """The photo in grey, with each pixel in its class's colour, and a long side of `longest`."""
     size = fitted(photo.size, longest)
     labels = resampled(classes, size)
     pixels = np.asarray(photo.resize(size).convert("L").convert("RGB"), np.float32) * 0.75

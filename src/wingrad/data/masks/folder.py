@@ -19,7 +19,7 @@ _MOST_THREADS = 8
 
 
 class Masks(Sequence[Array]):
-    """The (height, width) classes of each pair, with -1 for void. Each is read when it is needed."""
+    """The (height, width) classes of each pair, with -1 for void. Each is read when needed."""
 
     def __init__(self, pairs: Sequence[Pair], coding: MaskCoding) -> None:
         self.pairs, self.coding = pairs, coding

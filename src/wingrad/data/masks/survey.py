@@ -75,12 +75,14 @@ def understand(surveys: Sequence[Survey], void: tuple[int, ...] | None) -> Under
     if len(values) > MOST_CLASSES:
         raise FileError(
             f"the masks, such as {surveys[0].path}, have {len(values):,} different values, and at "
-            f"most {MOST_CLASSES} can be classes; give all objects of a class one value, and {_SHARP}"
+            f"most {MOST_CLASSES} can be classes; give all objects of a class one value, "
+            f"and {_SHARP}"
         )
     if coding.kind == "grey" and (odd := {x for x in values if not 0 <= x < 2**16}):
         raise FileError(
             f"{_named(surveys, pixels, lambda own: not odd.isdisjoint(own))} hold "
-            f"{coding.listing(odd)}, and a class is from 0 to 65535; name what does not count with --void"
+            f"{coding.listing(odd)}, and a class is from 0 to 65535; name what does not count "
+            "with --void"
         )
     last = max((x for x in (*values, *void) if x < 256), default=0)
     palette = coding.palette[: last + 1]

@@ -67,7 +67,8 @@ def read(folder: Path, settings: Settings) -> Samples[SurveyedMasks]:
         voided = f" besides the void {coding.listing(coding.void)}" * bool(coding.void)
         remedy = "add --void none" if coding.void else "give masks that mark something"
         raise ArgumentError(
-            f"the masks in {training.masks} have {found}{voided}, and it takes two classes; {remedy}"
+            f"the masks in {training.masks} have {found}{voided}, and it takes two classes; "
+            f"{remedy}"
         )
     classes = class_names(coding, [folder, os.path.dirname(training.masks), training.masks])
     data = SurveyedMasks(own, coding, classes, pixels[: len(own)], is_thresholded)
