@@ -10,6 +10,7 @@ from wingrad import io, nn
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, FileError, WingradError
 from wingrad.models.hub import Source, locate
+from wingrad.models.text.network import TakesTokens
 from wingrad.models.text.published import Json, optional_json, sentence_settings
 from wingrad.nn import functional as F
 from wingrad.ops.joining import cat
@@ -49,7 +50,7 @@ _ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "Sigmoid", "SiLU")
 _POOLED = "sentence_embedding"
 
 
-class SentenceEmbedding(nn.Module):
+class SentenceEmbedding(TakesTokens):
     """Maps tokens and their mask, each (batch, length), to vectors (batch, dim)."""
 
     def __init__(

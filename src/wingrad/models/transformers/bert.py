@@ -11,6 +11,7 @@ from wingrad import nn
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
 from wingrad.models.pretrained import Tuning
+from wingrad.models.text.network import TakesTokens
 from wingrad.models.transformers.architecture import ACTIVATIONS, Index, Probability
 from wingrad.models.transformers.blocks import Block, Parts, Transformer
 from wingrad.ops.creation import arange, tensor, zeros
@@ -201,7 +202,7 @@ def _bucket(offset: int) -> int:
     return bucket + 16 * (offset > 0)
 
 
-class TextEncoder(Parts):
+class TextEncoder(Parts, TakesTokens):
     """Maps tokens and their mask, each (batch, length), to features (batch, length, width)."""
 
     def __init__(self, config: Bert) -> None:
@@ -259,7 +260,7 @@ def _table(rows: int, width: int, padding: int | None = None) -> nn.Embedding:
     return nn.Embedding(rows, width, padding, _weight=zeros(rows, width))
 
 
-class TextClassifier(Parts):
+class TextClassifier(Parts, TakesTokens):
     """Maps tokens and their mask, each (batch, length), to logits (batch, num_classes)."""
 
     def __init__(self, config: Bert, num_classes: int) -> None:

@@ -23,19 +23,23 @@ class Parts(nn.Module):
 
     def __init__(self, names: Mapping[str, str]) -> None:
         super().__init__()
-        self._paths = {role: tuple(name.split(".")) for role, name in names.items()}
+        # With an attribute that could change in place, a traced call would have to run its Python.
+        self._names = tuple(names.items())
 
     def __getitem__(self, role: str) -> Any:
-        return reduce(getattr, self._paths[role], self)
+        return reduce(getattr, self._path(role), self)
 
     def __setitem__(self, role: str, part: nn.Module | Tensor) -> None:
-        *parents, name = self._paths[role]
+        *parents, name = self._path(role)
         owner: Any = self
         for parent in parents:
             if not hasattr(owner, parent):
                 owner.add_module(parent, nn.Module())
             owner = getattr(owner, parent)
         setattr(owner, name, part)
+
+    def _path(self, role: str) -> list[str]:
+        return dict(self._names)[role].split(".")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,27 @@
+"""What all networks of tokens share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from wingrad import nn
+from wingrad.core.dim import Sizes, named_dim
+from wingrad.core.spec import Spec
+from wingrad.core.tensor import Tensor
+from wingrad.graph.tracing.arguments import is_anonymous
+
+
+class TakesTokens(nn.Module):
+    """Its inputs are each (batch, length), and `wg.function` traces it once for all such sizes."""
+
+    def _free_sizes(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[dict[int, Spec], Sizes]:
+        inputs = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
+        shapes = {x.shape for x in inputs}
+        if len(shapes) != 1 or inputs[0].ndim != 2 or not all(map(is_anonymous, inputs)):
+            return {}, Sizes()
+        batch, length = shapes.pop()
+        sizes = Sizes({"batch": batch, "length": length} if batch > 1 else {"length": length})
+        shape = named_dim("batch") if batch > 1 else batch, named_dim("length")
+        return {id(x): x._spec.with_shape(shape) for x in inputs}, sizes
