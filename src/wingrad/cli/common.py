@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
@@ -14,8 +14,6 @@ from wingrad.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
-
-    from wingrad.models.classifier import Prediction
 
 FINDING = 1
 BAD_INPUT = 2
@@ -143,13 +141,6 @@ def print_table(rows: Sequence[Mapping[str, str]], left: int = 1) -> None:
 
 def print_json(**fields: object) -> None:
     print(json.dumps({"format": 1, **fields}, indent=2, allow_nan=False))
-
-
-def print_predictions(photo: str, predictions: Iterable["Prediction"]) -> None:
-    out = console()
-    out.print(photo, style="bold")
-    for each in predictions:
-        out.print(f"  {each.probability:6.1%}  {each.name}")
 
 
 def print_error(error: object) -> None:

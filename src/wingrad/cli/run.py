@@ -1,28 +1,18 @@
 """`wingrad run`"""
 
+import os
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
 
-from wingrad.cli.common import (
-    BAD_INPUT,
-    Device,
-    Json,
-    Size,
-    Threads,
-    is_onnx,
-    print_error,
-    print_json,
-    print_predictions,
-    sides_of,
-    use_threads,
-)
-from wingrad.cli.sentences import sentences_of
+from wingrad.cli.common import Device, Json, Size, Threads, is_onnx, sides_of, use_threads
 from wingrad.errors import ArgumentError, FileError
 
 EXAMPLE = (
     "Example: wingrad run timm/resnet18.a1_in1k holiday/*.jpg --top 3\n\n"
+    "Example: wingrad run sentiment reviews.csv -o predictions.csv\n\n"
     "Example: wingrad run model.onnx inputs.npz -o outputs.npz"
 )
 
@@ -38,25 +28,44 @@ def _for_onnx(*names: str, help: str, **options: Any) -> Any:
     return typer.Option(*names, help=help, rich_help_panel="For ONNX files", **options)
 
 
+def _for_tables(help: str, default: str) -> Any:
+    return typer.Option(help=help, show_default=default, rich_help_panel="For tables")
+
+
 def run(
     model: Annotated[
         str,
         typer.Argument(
-            metavar="MODEL",
-            help="A folder of wingrad train's, an .onnx file, or a timm ResNet by name or folder.",
+            metavar="MODEL", help="A folder of wingrad train's, a hub name, or an .onnx file."
         ),
     ],
     inputs: Annotated[
         list[str],
         typer.Argument(
             metavar="INPUT",
-            help="Photos; sentences or a .txt of them; or, for ONNX, .npy and .npz files.",
+            help="Photos or their folders; sentences, a table or a .txt; for ONNX, .npy or .npz.",
         ),
     ],
-    top: Annotated[int, typer.Option(min=1, help="Classes to print for each photo.")] = 5,
     output: Annotated[
-        str | None, _for_onnx("--output", "-o", metavar="FILE", help="An .npz for the outputs.")
+        str | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="A .csv of predictions, an .npy of embeddings, an .npz of raw outputs, or a "
+            "folder for masks.",
+        ),
     ] = None,
+    top: Annotated[
+        int | None,
+        typer.Option(min=1, help="Classes for each sample.", show_default="5; 1 in a .csv"),
+    ] = None,
+    batch_size: Annotated[
+        int | None,
+        typer.Option(min=1, max=4096, help="Samples in a batch.", show_default="by their size"),
+    ] = None,
+    text_column: Annotated[str | None, _for_tables("Its header.", "text")] = None,
+    encoding: Annotated[str | None, _for_tables("Such as cp1252.", "utf-8")] = None,
     labels: Annotated[
         str | None, _for_onnx(metavar="FILE", help="The names of the classes, one on each line.")
     ] = None,
@@ -73,78 +82,52 @@ def run(
     as_json: Json = False,
     threads: Threads = None,
 ) -> None:
-    """Classify photos or sentences, or run an ONNX model on photos or arrays.
+    """Predict classes, embeddings or masks for photos or texts, or run an ONNX model on arrays.
 
-    A photo that cannot be read is reported and skipped, and makes the exit status 2.
+    A sample that cannot be read is reported, the run goes on, and the exit status is 2.
     """
+    from wingrad.cli.running import files, samples
+    from wingrad.cli.running.loop import run_on_samples
+    from wingrad.models.predicting import open_predictor
+
     use_threads(threads)
-    for_photos: dict[str, object] = {
-        "--labels": labels,
-        "--pixels": pixels,
-        "--bgr": bgr,
-        "--size": size,
-    }
-    if not is_onnx(model):
-        _refuse({"--output": output, **for_photos}, "ONNX files")
-        return _classify(model, inputs, top, as_json, device)
+    for_photos = {"--pixels": pixels, "--bgr": bgr, "--size": size}
+    for_tables = {"--text-column": text_column, "--encoding": encoding}
+    sources = [model, *inputs, *filter(None, [labels])]
+    # Only the model says whether any other name is a folder for masks.
+    if output is not None and files.suffix_of(output) in (".csv", ".npy", ".npz"):
+        files.check_output(output, sources)
 
-    from wingrad.cli.run_onnx import OnnxRun, check_output
-    from wingrad.onnx.arrays import is_array_file
+    if is_onnx(model):
+        from wingrad.cli.running.onnx import open_with_options, run_on_arrays
+        from wingrad.onnx.arrays import is_array_file
 
-    if output is not None:
-        check_output(output, inputs)
-    runner = OnnxRun(model, output, labels, top, as_json, device)
-    if any(map(is_array_file, inputs)):
+        if any(map(is_array_file, inputs)):
+            _refuse({"--labels": labels, **for_photos}, "photos")
+            _refuse(for_tables, "tables")
+            if output is not None and files.suffix_of(output) != ".npz":
+                raise ArgumentError(f"the outputs are written as .npz, so -o cannot be {output}")
+            return run_on_arrays(model, inputs, output, as_json, device)
+        predictor = open_with_options(model, device, labels, pixels, bgr, sides_of(size))
+    else:
+        _refuse({"--labels": labels, **for_photos}, "ONNX files")
+        predictor = open_predictor(model, device)
+
+    if output is not None and predictor.gives != "masks":
+        files.check_output(output, sources)
+    if predictor.takes == "texts":
         _refuse(for_photos, "photos")
-        return runner.on_arrays(inputs)
-    if (tokenizer := runner.interface.tokenizer) is None:
-        return runner.on_photos(inputs, pixels, bgr, sides_of(size))
-    _refuse(for_photos | {"--labels": None}, "photos")
-    return runner.on_sentences([line for each in inputs for line in sentences_of(each)], tokenizer)
+        as_one_table = files.suffix_of(output) == ".csv"
+        found = samples.of_texts(inputs, text_column, encoding or "utf-8", as_one_table)
+    else:
+        _refuse(for_tables, "tables")
+        if output is not None and not any(map(os.path.lexists, inputs)):
+            raise FileError(f"there is no such file or folder as {inputs[0]}; check the path")
+        found = samples.of_photos(samples.photos_in(inputs))
+    return run_on_samples(predictor, model, found, output, top, batch_size, as_json)
 
 
-def _refuse(options: dict[str, object], purpose: str) -> None:
+def _refuse(options: Mapping[str, object], purpose: str) -> None:
     for flag, value in options.items():
         if value:
             raise ArgumentError(f"{flag} is only for {purpose}")
-
-
-def _classify(model: str, photos: list[str], top: int, as_json: bool, device: str) -> None:
-    from wingrad.models import Classifier
-    from wingrad.models.sentences import is_for_sentences
-
-    if is_for_sentences(model):
-        return _classify_sentences(model, photos, top, as_json, device)
-    classify = Classifier(model, device)
-    results: list[dict[str, Any]] = []
-    for photo in photos:
-        try:
-            predictions = classify(photo, top)
-        except FileError as error:
-            print_error(error)
-            results.append({"file": photo, "error": str(error)})
-            continue
-        results.append({"file": photo, "predictions": [each._asdict() for each in predictions]})
-        if not as_json:
-            print_predictions(photo, predictions)
-    if as_json:
-        print_json(model=model, photos=results)
-    if any("error" in result for result in results):
-        raise typer.Exit(BAD_INPUT)
-    return None
-
-
-def _classify_sentences(
-    model: str, inputs: list[str], top: int, as_json: bool, device: str
-) -> None:
-    from wingrad.models import SentenceClassifier
-
-    sentences = [line for given in inputs for line in sentences_of(given)]
-    classify, results = SentenceClassifier(model, device), []
-    for sentence in sentences:
-        predictions = classify(sentence, top)
-        results.append({"text": sentence, "predictions": [p._asdict() for p in predictions]})
-        if not as_json:
-            print_predictions(sentence, predictions)
-    if as_json:
-        print_json(model=model, sentences=results)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from io import BytesIO, TextIOBase
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
@@ -78,14 +78,22 @@ def read_image(photo: Photo) -> Image:
         problem = f"{error}; copy it again from its source, or save it anew as JPEG or PNG"
     else:
         if has_more:
-            message = f"{name_of(photo)} has several frames or pages, and only the first is read"
+            message = f"{_name_of(photo)} has several frames or pages, and only the first is read"
             warnings.warn(message, stacklevel=2)
         return image
-    raise FileError(f"cannot read {name_of(photo)}: {problem}")
+    raise FileError(f"cannot read {_name_of(photo)}: {problem}")
 
 
-def name_of(photo: Photo) -> str:
-    """For a message."""
+def is_one_photo(given: object) -> bool:
+    """As opposed to a list of them, a generator, or a column of paths."""
+    if isinstance(given, _Path | _Bytes) or hasattr(given, "read"):
+        return True
+    if hasattr(given, "dtype"):
+        return getattr(given.dtype, "kind", None) not in ("O", "U")
+    return not isinstance(given, Iterable)
+
+
+def _name_of(photo: Photo) -> str:
     return f"the photo {os.fspath(photo)}" if isinstance(photo, _Path) else "the photo"
 
 

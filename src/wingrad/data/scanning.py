@@ -36,14 +36,16 @@ def listed(folder: str | os.PathLike[str]) -> tuple[list[str], list[str]]:
     return folders, files
 
 
-def files_under(folder: str, ancestors: tuple[str, ...] = ()) -> Iterator[str]:
-    """At any depth, sorted by code point."""
-    ancestors = ancestors or (os.path.realpath(os.path.dirname(folder)),)
+def files_under(
+    folder: str, ancestors: tuple[str, ...] = (), *, lists_closed: bool = False
+) -> Iterator[str]:
+    """At any depth, sorted by code point. `lists_closed` gives a folder that cannot be read too."""
+    ancestors = ancestors or (os.path.realpath(os.path.dirname(os.path.abspath(folder))),)
     if (real := os.path.realpath(folder)) in ancestors:  # a link that leads back up
         return
     for entry in _visible(folder):
-        if _is_folder(entry):
-            yield from files_under(entry.path, (*ancestors, real))
+        if _is_folder(entry) and (not lists_closed or os.access(entry, os.R_OK | os.X_OK)):
+            yield from files_under(entry.path, (*ancestors, real), lists_closed=lists_closed)
         else:
             yield entry.path
 

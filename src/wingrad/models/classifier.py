@@ -1,17 +1,26 @@
-"""From a photo's path to class names and probabilities."""
+"""From photos to class names and probabilities."""
+
+from __future__ import annotations
 
 import os
-import warnings
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import IO, Any, NamedTuple, overload
 
-from wingrad.core.device import DeviceLike, as_device
-from wingrad.core.mode import no_grad
+import numpy as np
+from PIL.Image import Image
+
+from wingrad.core.device import DeviceLike
+from wingrad.core.op import Array
 from wingrad.core.tensor import Tensor
-from wingrad.data.images import read_image
-from wingrad.errors import ArgumentError, FileError
-from wingrad.graph import function
+from wingrad.data.images import is_one_photo
+from wingrad.data.preprocessing import Preprocessing
+from wingrad.errors import ArgumentError, WingradError
 from wingrad.models.hub import Source
-from wingrad.models.pretrained import Pretrained
+from wingrad.models.predicting import open_predictor
+from wingrad.nn import Module
+
+_Photo = str | os.PathLike[str] | bytes | IO[bytes] | Image | Array | Tensor
+_FOR = {"photos": "wg.models.Classifier", "texts": "wg.models.SentenceClassifier"}
 
 
 class Prediction(NamedTuple):
@@ -20,39 +29,78 @@ class Prediction(NamedTuple):
     probability: float
 
 
-class Classifier:
-    """A pretrained model together with its preprocessing and its class names."""
+class Classifying:
+    """What the classifiers of photos and of texts share."""
+
+    def __init__(self, source: Source, device: DeviceLike, takes: str) -> None:
+        predictor, name = open_predictor(source, device), os.fspath(source)
+        if predictor.gives == "features":
+            raise ArgumentError(
+                f"{name} has no head, so it gives features and no classes; train one with "
+                "wingrad train, or from_pretrained(source, num_classes=...)"
+            )
+        if predictor.gives != "classes":
+            other = "wg.models.Segmenter" if predictor.gives == "masks" else "wg.onnx.load"
+            raise ArgumentError(f"{name} gives {predictor.gives}, not classes; use {other}")
+        if predictor.takes != takes:
+            raise ArgumentError(f"{name} takes {predictor.takes}; use {_FOR[predictor.takes]}")
+        self._predictor, self.class_names = predictor, predictor.class_names
+
+    @property
+    def model(self) -> Module:
+        """The network."""
+        return self._predictor.network.module
+
+    def _of_one(self, sample: object, top: int) -> list[Prediction]:
+        (logits,) = self._predictor.stream([sample])
+        if isinstance(logits, WingradError):
+            raise logits
+        return likeliest(logits, self.class_names, top)
+
+    def _of_each(self, samples: Iterable[object], top: int) -> list[list[Prediction]]:
+        answers = []
+        for index, logits in enumerate(self._predictor.stream(samples)):
+            if isinstance(logits, WingradError):
+                raise type(logits)(f"at index {index} of the list: {logits}")
+            answers.append(likeliest(logits, self.class_names, top))
+        return answers
+
+
+class Classifier(Classifying):
+    """A model of photos with its preprocessing and class names. Several threads may share one.
+
+    `source` is a hub name, a trained folder, or an ONNX file such as an int8 one.
+    """
 
     def __init__(self, source: Source, device: DeviceLike = None) -> None:
-        self._device = as_device(device)
-        pretrained = Pretrained(source)
-        self.model = pretrained.model().to(self._device)
-        self._logits = function(lambda model, photos: model(photos))
-        self.preprocessing = pretrained.preprocessing
-        self.class_names = [f"class {label}" for label in range(pretrained.num_classes)]
-        try:
-            self.class_names = pretrained.class_names() or self.class_names
-        except FileError as error:
-            warnings.warn(f"the classes get numbers in place of names: {error}", stacklevel=2)
+        super().__init__(source, device, "photos")
 
-    def __call__(self, photo: str | os.PathLike[str], top: int = 5) -> list[Prediction]:
-        """The `top` likeliest classes, the likeliest first."""
-        pixels = self.preprocessing(read_image(photo))[None].to(self._device)
-        with no_grad():
-            logits = self._logits(self.model, pixels)[0].cpu()
-        if not logits.isfinite().all():
-            raise FileError(
-                f"the model's output for {os.fspath(photo)} is not finite; its weights are damaged "
-                "or come from a training run that diverged"
-            )
-        return likeliest(logits.softmax(0), self.class_names, top)
+    @property
+    def preprocessing(self) -> Preprocessing | None:
+        """What makes the network's input, unless it is an ONNX file that does not say."""
+        return self._predictor.preprocessing
+
+    @overload
+    def __call__(self, photo: _Photo, top: int = 5) -> list[Prediction]: ...
+    @overload
+    def __call__(self, photo: Iterable[_Photo], top: int = 5) -> list[list[Prediction]]: ...
+    def __call__(self, photo: Any, top: int = 5) -> Any:
+        """The `top` likeliest classes, the likeliest first. A list of photos gives a list of those.
+
+        A photo is a path, a file's bytes, an open binary file, a Pillow image, or an array or a
+        tensor of uint8 pixels. One that cannot be read raises a `FileError`.
+        """
+        return self._of_one(photo, top) if is_one_photo(photo) else self._of_each(photo, top)
 
 
-def likeliest(probabilities: Tensor, names: list[str], top: int) -> list[Prediction]:
+def likeliest(logits: Array, names: Sequence[str], top: int) -> list[Prediction]:
     if top < 1:
         raise ArgumentError(f"top must be at least 1, not {top}")
-    values, labels = probabilities.topk(min(top, len(names)))
+    odds = np.exp(logits.astype(np.float64) - logits.max())
+    labels = np.argsort(-logits, kind="stable")[:top]
     return [
         Prediction(label, names[label], probability)
-        for label, probability in zip(labels.tolist(), values.tolist(), strict=True)
+        for label, probability in zip(
+            labels.tolist(), (odds[labels] / odds.sum()).tolist(), strict=True
+        )
     ]

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from wingrad.core.device import DeviceLike
-from wingrad.data.images import read_image
 from wingrad.errors import ArgumentError, FileError, WingradError
 from wingrad.models.hub import Source
 from wingrad.models.predicting.masks import MaskPredictor
@@ -19,11 +18,12 @@ from wingrad.models.predicting.photos import PhotoPredictor
 from wingrad.models.predicting.predictor import Predictor
 from wingrad.models.predicting.texts import TextPredictor
 from wingrad.models.pretrained import Pretrained
+from wingrad.models.text.inputs import TextInputs
 
 if TYPE_CHECKING:
     from wingrad.models.interface import Interface
 
-_NAME_OF_FEATURES = re.compile("embed|feature|pool", re.IGNORECASE)
+_NAME_OF_FEATURES = re.compile(r"(embed\w*|features?|poole[rd]\w*)$", re.IGNORECASE)
 _BLANKS = {"photos": np.zeros((224, 224), np.uint8), "texts": "a"}
 
 
@@ -42,12 +42,9 @@ def of_pretrained(pretrained: Pretrained, device: DeviceLike = None) -> Predicto
     network, names = Network(module, device), _class_names(pretrained)
     if pretrained.takes == "texts":
         return TextPredictor(network, pretrained.gives, names, pretrained.tokenizer())
-    steps = pretrained.preprocessing
     if pretrained.masks is not None:
-        return MaskPredictor(network, names, steps, pretrained.masks)
-    return PhotoPredictor(
-        network, pretrained.gives, names, lambda photo: steps(read_image(photo)).numpy()[None]
-    )
+        return MaskPredictor(network, names, pretrained.preprocessing, pretrained.masks)
+    return PhotoPredictor(network, pretrained.gives, names, pretrained.preprocessing)
 
 
 def of_onnx(network: OnnxNetwork, interface: Interface) -> Predictor:
@@ -58,10 +55,9 @@ def of_onnx(network: OnnxNetwork, interface: Interface) -> Predictor:
         )
     predictor: Predictor
     if interface.tokenizer is None:
-        predictor = PhotoPredictor(network, "arrays", [], interface.photo_reader(network.inputs))
+        read = interface.photo_reader(network.inputs)  # which checks the ports
+        predictor = PhotoPredictor(network, "arrays", [], interface.preprocessing or read)
     else:
-        from wingrad.models.text.inputs import TextInputs
-
         tokenizer = TextInputs(interface.tokenizer, network.inputs)
         predictor = TextPredictor(network, "arrays", [], tokenizer, tokenizer.has_mask)
 

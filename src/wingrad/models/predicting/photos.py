@@ -12,7 +12,8 @@ import numpy as np
 
 from wingrad.backends.cpu.runtime import get_num_threads
 from wingrad.core.op import Array
-from wingrad.data.images import Photo
+from wingrad.data.images import Photo, read_image
+from wingrad.data.preprocessing import Preprocessing
 from wingrad.errors import ShapeError, WingradError
 from wingrad.models.predicting.network import Network
 from wingrad.models.predicting.predictor import Gives, Predictor, Result
@@ -25,15 +26,25 @@ _MOST_THREADS = 16
 
 
 class PhotoPredictor(Predictor):
-    """`read` turns a photo into a batch of one."""
+    """`read` is a `Preprocessing`, or else turns a photo into a batch of one."""
 
     takes = "photos"
 
     def __init__(
-        self, network: Network, gives: Gives, class_names: list[str], read: Callable[[Photo], Array]
+        self,
+        network: Network,
+        gives: Gives,
+        class_names: list[str],
+        read: Preprocessing | Callable[[Photo], Array],
     ) -> None:
         super().__init__(network, gives, class_names)
         self.read = read
+        self.preprocessing = read if isinstance(read, Preprocessing) else None
+
+    def _prepared(self, photo: Photo) -> Array:
+        if isinstance(self.read, Preprocessing):
+            return self.read(read_image(photo)).numpy()[None]
+        return self.read(photo)
 
     def _results(
         self, inputs: Iterator[Any], batch_size: int | None
@@ -41,7 +52,7 @@ class PhotoPredictor(Predictor):
         most = batch_size or _BATCH_SIZES[self.network.device.type]
         waiting: list[Array | WingradError] = []
         shape = None
-        for each in prefetched(self.read, inputs, most):
+        for each in prefetched(self._prepared, inputs, most):
             if not isinstance(each, WingradError) and each.shape != shape:
                 yield from self._run(waiting)
                 waiting, shape = [], each.shape

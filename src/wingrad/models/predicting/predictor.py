@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from wingrad.core.op import Array
+from wingrad.data.preprocessing import Preprocessing
 from wingrad.errors import ArgumentError, FileError, WingradError
 from wingrad.models.predicting.network import Network, Outputs
 
@@ -25,6 +26,7 @@ class Predictor(ABC):
     """A network together with what makes its inputs. Several threads may use one at once."""
 
     takes: Literal["photos", "texts"]
+    preprocessing: Preprocessing | None = None
 
     def __init__(self, network: Network, gives: Gives, class_names: list[str]) -> None:
         self.network, self.gives, self.class_names = network, gives, class_names
@@ -47,7 +49,7 @@ class Predictor(ABC):
         if isinstance(result, WingradError):
             return result
         output = next(iter(result.outputs.values()))
-        if not np.isfinite(output).all():
+        if self.gives != "arrays" and not np.isfinite(output).all():
             return FileError(
                 "the model's output is not finite; its weights are damaged or come from a "
                 "training run that diverged"

@@ -1,0 +1,117 @@
+"""The INPUTs of `wingrad run` as rows, each with the photo or the text that the model gets."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+from wingrad.cli.common import read_lines
+from wingrad.cli.running.paths import is_meant_as_path
+from wingrad.data.labels import listing
+from wingrad.data.scanning import described, files_under, looks_like_photo, may_be_sample
+from wingrad.data.tables import TextRows, is_table
+from wingrad.errors import ArgumentError, FileError
+
+_WANTED = "give sentences, a table, or a .txt with one on each line"
+
+
+class Row(NamedTuple):
+    cells: list[str]  # the user's own, for a table of predictions
+    given: str  # the photo's path, or the text
+    fault: FileError | None = None
+
+
+class Samples(NamedTuple):
+    header: list[str]
+    given_at: int
+    total: int
+    rows: Callable[[], Iterator[Row]]
+
+
+def photos_in(inputs: list[str]) -> list[str]:
+    """With each folder replaced by the photos under it."""
+    if all(os.path.isfile(each) and is_table(each) for each in inputs):
+        raise ArgumentError(f"{inputs[0]} is a table, but the model takes photos or their folder")
+    return [path for each in inputs for path in (_under(each) if os.path.isdir(each) else [each])]
+
+
+def _under(folder: str) -> list[str]:
+    photos, others = list[str](), list[str]()
+    for path in files_under(folder, lists_closed=True):
+        if os.path.isdir(path) or (
+            looks_like_photo(path) and (os.path.isfile(path) or not os.path.exists(path))
+        ):  # its row will say that it cannot be read
+            photos.append(path)
+        elif may_be_sample(path) and not path.lower().endswith((".npy", ".npz")):
+            others.append(path)
+    if not photos:
+        raise FileError(f"the folder {folder} has no photos, at any depth{described(others)}")
+    if others:
+        warnings.warn(f"files that are no photos are left out:{described(others)}", stacklevel=2)
+    return photos
+
+
+def of_photos(paths: list[str]) -> Samples:
+    return Samples(["file"], 0, len(paths), lambda: (Row([path], path) for path in paths))
+
+
+def of_texts(inputs: list[str], column: str | None, encoding: str, as_one_table: bool) -> Samples:
+    """Each file is read through once here, so that a fault in its last row shows before the work."""
+    parts = [_texts(each, column, encoding) for each in inputs]
+    first = parts[0]
+    for given, part in zip(inputs, parts, strict=True):
+        if as_one_table and part.header != first.header:
+            raise ArgumentError(
+                f"{inputs[0]} has the columns {listing(first.header)}, and {given} has "
+                f"{listing(part.header)}; write the predictions for each into a file of its own"
+            )
+    return first._replace(
+        total=sum(part.total for part in parts),
+        rows=lambda: chain.from_iterable(part.rows() for part in parts),
+    )
+
+
+def _texts(given: str, column: str | None, encoding: str) -> Samples:
+    if os.path.isdir(given):
+        raise ArgumentError(f"{given} is a folder, but the model takes texts; {_WANTED}")
+    if not os.path.exists(given):
+        if is_meant_as_path(given):
+            raise FileError(
+                f"cannot read {given}: there is no such file; check the path, or if that is "
+                "the sentence, put it in a .txt"
+            )
+        return Samples(["text"], 0, 1, lambda: iter([Row([given], given)]))
+    if not os.path.isfile(given):  # a pipe has no suffix, and can be read only once
+        lines = read_lines(given)
+        samples = _counted(["text"], 0, lambda: _of_lines(lines))
+    elif is_table(given):
+        table = TextRows(given, column, encoding)
+        samples = _counted(table.header, table.text_at, lambda: _of_table(given, column, encoding))
+    elif given.lower().endswith(".txt"):
+        samples = _counted(
+            ["text"], 0, lambda: _of_lines(line for (line,) in TextRows(given, None, encoding))
+        )
+    else:
+        raise ArgumentError(f"{given} is a file, but the model takes texts; {_WANTED}")
+    if not samples.total:
+        raise FileError(f"{given} is empty; {_WANTED}")
+    return samples
+
+
+def _counted(header: list[str], text_at: int, rows: Callable[[], Iterator[Row]]) -> Samples:
+    return Samples(header, text_at, sum(1 for _ in rows()), rows)
+
+
+def _of_lines(lines: Iterable[str]) -> Iterator[Row]:
+    return (Row([text], text) for text in map(str.strip, lines) if text)
+
+
+def _of_table(path: str, column: str | None, encoding: str) -> Iterator[Row]:
+    table = TextRows(path, column, encoding)
+    for number, cells in enumerate(table, 1):
+        text = cells[table.text_at]
+        fault = None if text.strip() else FileError(f"row {number} of {path} has no text")
+        yield Row(cells, text, fault)
