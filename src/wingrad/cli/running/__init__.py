@@ -1,1 +1,1 @@
-"""The parts of `wingrad run`: its samples, and the screen and the files that their answers go to."""
+"""The parts of `wingrad run`: its samples, and the screen and files that their answers go to."""

@@ -41,9 +41,8 @@ def photos_in(inputs: list[str]) -> list[str]:
 def _under(folder: str) -> list[str]:
     photos, others = list[str](), list[str]()
     for path in files_under(folder, lists_closed=True):
-        if os.path.isdir(path) or (
-            looks_like_photo(path) and (os.path.isfile(path) or not os.path.exists(path))
-        ):  # its row will say that it cannot be read
+        # A closed folder gets a row that says so. Opening a pipe would wait.
+        if os.path.isdir(path) or (looks_like_photo(path) and not _is_special(path)):
             photos.append(path)
         elif may_be_sample(path) and not path.lower().endswith((".npy", ".npz")):
             others.append(path)
@@ -54,12 +53,16 @@ def _under(folder: str) -> list[str]:
     return photos
 
 
+def _is_special(path: str) -> bool:
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
 def of_photos(paths: list[str]) -> Samples:
     return Samples(["file"], 0, len(paths), lambda: (Row([path], path) for path in paths))
 
 
 def of_texts(inputs: list[str], column: str | None, encoding: str, as_one_table: bool) -> Samples:
-    """Each file is read through once here, so that a fault in its last row shows before the work."""
+    """Each file is read through here, so that a fault in its last row shows before the work."""
     parts = [_texts(each, column, encoding) for each in inputs]
     first = parts[0]
     for given, part in zip(inputs, parts, strict=True):

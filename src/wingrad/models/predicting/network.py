@@ -11,10 +11,11 @@ import numpy as np
 from wingrad.core.device import DeviceLike, as_device
 from wingrad.core.mode import no_grad
 from wingrad.core.op import Array
-from wingrad.core.tensor import Tensor, from_array
+from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
 from wingrad.graph import function
 from wingrad.nn import Module
+from wingrad.ops.creation import tensor
 
 if TYPE_CHECKING:
     from onnx import GraphProto
@@ -37,9 +38,8 @@ class Network:
         self._traced = function(self.module)
 
     def __call__(self, *inputs: Array) -> Outputs:
-        """Nothing may write to the inputs afterwards."""
         with no_grad():
-            results = self._traced(*(from_array(x).to(self.device) for x in inputs))
+            results = self._traced(*(tensor(x, device=self.device) for x in inputs))
         results = results if len(self.output_names) > 1 else [results]
         if not all(isinstance(result, Tensor) for result in results):
             raise ArgumentError("the model returns a sequence; run it from Python, by wg.onnx.load")
