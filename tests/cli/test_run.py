@@ -108,7 +108,7 @@ def test_a_table_keeps_its_columns_and_its_rows(wingrad):
 
 def test_no_cell_is_a_formula_and_numbers_stay_numbers(wingrad):
     write(Path("named"), "bert", id2label=NAMES)
-    texts = ["=1+1", "+a", "-5", "@SUM(A1)", "\u00a0=a", "\n=a", "\t=a", "＝a"]
+    texts = ["=1+1", "+a", "-5", "@SUM(A1)", "\u00a0=a", "\n=a", "\t=a", "\uff1da"]
     write_table("in.csv", [["=head", "text"], *(["-2.5e3", text] for text in texts), ["-1+1", "a"]])
     assert wingrad("run", "named", "in.csv", "-o", "out.csv", "--top", 3)[0] == 0
     header, *rows, last = rows_of("out.csv")

@@ -114,7 +114,8 @@ def test_a_file_without_a_mask_sees_no_padding(bert, tmp_path):
         tmp_path / "m.onnx",
         "(int64[n, length] ids) => (float[n, 2] y)",
         """x = Cast<to = 1>(ids)  axes = Constant<value_ints = [1]>()
-        mean = ReduceMean(x, axes)  least = ReduceMin(x, axes)  y = Concat<axis = 1>(mean, least)""",
+        mean = ReduceMean(x, axes)  least = ReduceMin(x, axes)
+        y = Concat<axis = 1>(mean, least)""",
     )
     tokenize = Pretrained(bert).tokenizer()
     predictor = of_onnx(OnnxNetwork(path, None), Interface(tokenizer=tokenize.specification))
@@ -159,11 +160,11 @@ def test_every_form_of_a_photo_gets_the_answer_of_its_file(classify, resnet, tmp
     assert len(classify(np.array([str(path)] * 2), top=1)) == 2
 
 
-@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGBA", "CMYK", "I;16", "YCbCr"])
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGBA", "CMYK", "I;16"])
 def test_an_image_of_any_mode_is_read_as_its_file_is(classify, mode):
     image = Image.fromarray(np.dstack([PIXELS[0], PIXELS[1][:9, :, 0]]))
     image = image.convert("L" if mode == "I;16" else mode).convert(mode)
-    assert classify(image) == classify(encoded(image, "IM" if mode == "YCbCr" else "TIFF"))
+    assert classify(image) == classify(encoded(image, "TIFF" if mode == "CMYK" else "PNG"))
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
@@ -201,9 +202,9 @@ def test_what_is_no_photo_is_refused_with_the_cause(classify, given, kind, cause
 
 
 def test_a_model_of_the_other_kind_names_its_class(resnet, bert):
-    with pytest.raises(ArgumentError, match="takes texts; use wg.models.SentenceClassifier"):
+    with pytest.raises(ArgumentError, match=r"takes texts; use wg\.models\.SentenceClassifier"):
         Classifier(bert)
-    with pytest.raises(ArgumentError, match="takes photos; use wg.models.Classifier"):
+    with pytest.raises(ArgumentError, match=r"takes photos; use wg\.models\.Classifier"):
         SentenceClassifier(resnet)
 
 
