@@ -89,32 +89,27 @@ def _texts(given: str, column: str | None, encoding: str) -> Samples:
         return Samples(["text"], 0, 1, lambda: iter([Row([given], given)]))
     if not os.path.isfile(given):  # a pipe has no suffix, and can be read only once
         lines = read_lines(given)
-        samples = _counted(["text"], 0, lambda: _of_lines(lines))
-    elif is_table(given):
-        table = TextRows(given, column, encoding)
-        samples = _counted(table.header, table.text_at, lambda: _of_table(given, column, encoding))
-    elif given.lower().endswith(".txt"):
-        samples = _counted(
-            ["text"], 0, lambda: _of_lines(line for (line,) in TextRows(given, None, encoding))
-        )
-    else:
+        samples = _of_lines(lambda: lines)
+    elif not (is_table(given) or given.lower().endswith(".txt")):
         raise ArgumentError(f"{given} is a file, but the model takes texts; {_WANTED}")
+    elif len((table := TextRows(given, column, encoding)).header) > 1 or is_table(given):
+        samples = Samples(table.header, table.text_at, table.count, lambda: _of_table(table))
+    else:
+        samples = _of_lines(lambda: (line for (line,) in table))
     if not samples.total:
         raise FileError(f"{given} is empty; {_WANTED}")
     return samples
 
 
-def _counted(header: list[str], text_at: int, rows: Callable[[], Iterator[Row]]) -> Samples:
-    return Samples(header, text_at, sum(1 for _ in rows()), rows)
+def _of_lines(lines: Callable[[], Iterable[str]]) -> Samples:
+    def rows() -> Iterator[Row]:
+        return (Row([text], text) for text in map(str.strip, lines()) if text)
+
+    return Samples(["text"], 0, sum(1 for _ in rows()), rows)
 
 
-def _of_lines(lines: Iterable[str]) -> Iterator[Row]:
-    return (Row([text], text) for text in map(str.strip, lines) if text)
-
-
-def _of_table(path: str, column: str | None, encoding: str) -> Iterator[Row]:
-    table = TextRows(path, column, encoding)
+def _of_table(table: TextRows) -> Iterator[Row]:
     for number, cells in enumerate(table, 1):
         text = cells[table.text_at]
-        fault = None if text.strip() else FileError(f"row {number} of {path} has no text")
+        fault = None if text.strip() else FileError(f"row {number} of {table.path} has no text")
         yield Row(cells, text, fault)

@@ -38,8 +38,9 @@ def open_predictor(model: Source, device: DeviceLike = None) -> Predictor:
 
 
 def of_pretrained(pretrained: Pretrained, device: DeviceLike = None) -> Predictor:
+    names = _class_names(pretrained)
     module = pretrained.encoder() if pretrained.gives == "features" else pretrained.model()
-    network, names = Network(module, device), _class_names(pretrained)
+    network = Network(module, device)
     if pretrained.takes == "texts":
         return TextPredictor(network, pretrained.gives, names, pretrained.tokenizer())
     if pretrained.masks is not None:
