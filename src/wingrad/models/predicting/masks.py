@@ -51,6 +51,7 @@ class MaskPredictor(Predictor):
     """`masks` is that entry of a config.json. Photos are shrunk to a short side of `short`."""
 
     takes = "photos"
+    preprocessing: Preprocessing
 
     def __init__(
         self, network: Network, names: list[str], steps: Preprocessing, masks: Mapping[str, Any]
