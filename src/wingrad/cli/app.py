@@ -9,6 +9,7 @@ from wingrad.cli import (
     bench,
     check,
     distribute,
+    eval,
     graph,
     info,
     launch,
@@ -28,6 +29,7 @@ app = typer.Typer(
 )
 app.command(epilog=run.EXAMPLE)(run.run)
 app.command(epilog=train.EXAMPLE)(train.train)
+app.command("eval", epilog=eval.EXAMPLE)(eval.evaluate)
 app.command(epilog=quantize.EXAMPLE)(quantize.quantize)
 app.command(epilog=graph.EXAMPLE)(graph.graph)
 app.command(epilog=profile.EXAMPLE)(profile.profile)

@@ -18,13 +18,15 @@ from wingrad.cli.common import (
     console,
     print_error,
     print_json,
+    say,
     use_threads,
 )
+from wingrad.cli.evaluation import print_evaluation
 from wingrad.errors import ArgumentError, TrainingError
 from wingrad.ranks import end_all
 
 if TYPE_CHECKING:
-    from wingrad.recipes import Settings
+    from wingrad.recipes import Report, Settings
 
 EXAMPLE = (
     "Example: wingrad train photos/ -o pets\n\n"
@@ -127,7 +129,7 @@ def train(
 ) -> None:
     """Fine-tune a pretrained network on photos, or train a TextCNN on sentences.
 
-    OUT gets the weights, the labels, the preprocessing, an ONNX export, logs and a plot.
+    OUT gets the weights, the labels, the preprocessing, an ONNX export, logs and a report.
     `wingrad run OUT ...` predicts from it.
     """
     from wingrad import recipes
@@ -164,13 +166,25 @@ def train(
         raise typer.Exit(INTERRUPTED) from None
     if notes.quiet:
         return None
+    return _print_report(report, out, as_json)
+
+
+def _print_report(report: "Report", out: str, as_json: bool) -> None:
+    from wingrad.recipes.evaluating import summary
+    from wingrad.recipes.folder import REPORT
+
+    evaluation, page = report.evaluation, Path(out, REPORT)
     if as_json:
-        return print_json(output=out, **report._asdict())
-    if report.val_accuracy is not None:
-        console().print(
-            f"validation accuracy {report.val_accuracy:.2%}, at epoch {report.best_epoch}"
-        )
-    return console().print(f"wrote {out}; try it with: wingrad run {shlex.quote(out)} INPUT...")
+        fields = report._asdict() | {"evaluation": evaluation and summary(evaluation)}
+        return print_json(output=out, **fields)
+    if evaluation is None:
+        say(f"the model is untested; judge it on new samples: wingrad eval {shlex.quote(out)} DATA")
+    else:
+        say(f"kept epoch {report.best_epoch}, which scores this in validation:")
+        print_evaluation(evaluation)
+    if page.exists():
+        say(f"the curves and the worst mistakes are in {page}")
+    return say(f"wrote {out}; try it with: wingrad run {shlex.quote(out)} INPUT...")
 
 
 def _print_job(

@@ -30,6 +30,7 @@ _FILLERS = r"(?:set|data|dataset|split|images?|imgs?|photos)"
 class Splits(NamedTuple):
     training: str  # the folder of its class folders
     validation: str | None
+    test: str | None  # that which a run is least likely to have validated on
     is_plain: bool  # their names say nothing but that they are splits
 
 
@@ -43,8 +44,8 @@ def named_splits(folders: Sequence[str]) -> Splits | None:
     is_plain = _is_plain(training) and (len(folders) == 1 or any(map(_is_plain, held_out)))
     if not is_plain and not any(_classes(each, classes) & classes for each in labelled):
         return None
-    validation = _unwrapped(labelled[0], classes) if labelled else None
-    return Splits(_unwrapped(training), validation, is_plain)
+    validation, test = (_unwrapped(labelled[at], classes) if labelled else None for at in (0, -1))
+    return Splits(_unwrapped(training), validation, test, is_plain)
 
 
 def by_role(folders: Sequence[str]) -> tuple[str | None, list[str]]:

@@ -22,6 +22,7 @@ FORMAT_VERSION = 2  # of the record
 RECORD, CHECKPOINT, CONFIG = "run.json", "checkpoint.safetensors", "config.json"
 WEIGHTS, LABELS, PLOT = "model.safetensors", "labels.txt", "training.png"
 EXPORT = "model.onnx"
+REPORT, HISTORY, SAMPLES = "report.html", "history.json", "samples.json"
 _PATHS = ("validation", "model")  # the same folder may be spelt in another way
 
 
@@ -58,7 +59,7 @@ def settings_for(out: Path, given: Settings, resume: bool) -> tuple[Settings, Re
     chosen = given.chosen() | absolute
     if not _is_used(out):
         return Settings(**chosen), None
-    earlier = _read_record(out)
+    earlier = read_record(out)
     has_checkpoint = os.path.lexists(out / CHECKPOINT)
     if (out / CONFIG).exists() and not has_checkpoint:
         raise FileError(f"{out} holds a finished model, and no checkpoint; choose another -o")
@@ -85,7 +86,7 @@ def kept_files(out: Path, task: Task) -> list[str]:
     None is ever replaced, as the user may have edited it. While epochs are still to come, it
     cannot be this run's and would not fit its model, so it is refused.
     """
-    names = [WEIGHTS, PLOT, EXPORT, LABELS, *task.pictures, *task.files]
+    names = [WEIGHTS, PLOT, REPORT, HISTORY, EXPORT, LABELS, *task.pictures, *task.files]
     present = [name for name in names if os.path.lexists(out / name)]
     if present and _is_over(out, task.epochs):
         return present
@@ -128,7 +129,7 @@ def _parsed(path: Path) -> dict[str, Any] | None:
     return None
 
 
-def _read_record(out: Path) -> Record:
+def read_record(out: Path) -> Record:
     content = _parsed(out / RECORD)
     if content is None:
         foreign = f" (its {RECORD} is another program's, or damaged)" * (out / RECORD).exists()

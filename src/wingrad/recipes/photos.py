@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from pathlib import Path
@@ -122,23 +122,25 @@ def pixel_digests(paths: Sequence[str]) -> list[bytes]:
 
     All damaged photos are named here, at the start, as a run that has begun cannot lose a photo.
     """
-
-    def digest(path: str) -> bytes | str:
-        try:
-            image = read_image(path)
-        except FileError as error:
-            return str(error)
-        return b"%d " % image.width + hashlib.sha256(image.tobytes()).digest()
-
-    results: list[bytes | str] = []
-    with ThreadPoolExecutor(min(available_cores(), 8)) as pool:
-        for start in range(0, len(paths), _CHUNK):
-            results += pool.map(digest, paths[start : start + _CHUNK])
-    if problems := [each for each in results if isinstance(each, str)]:
+    results = list(digests_or_errors(paths))
+    if problems := [str(each) for each in results if isinstance(each, FileError)]:
         more = len(problems) - _MOST_DAMAGED_NAMED
         rest = [f"and {more:,} more"] if more > 0 else []
         raise FileError("\n".join(problems[:_MOST_DAMAGED_NAMED] + rest))
     return [each for each in results if isinstance(each, bytes)]
+
+
+def digests_or_errors(paths: Sequence[str]) -> Iterator[bytes | FileError]:
+    def digest(path: str) -> bytes | FileError:
+        try:
+            image = read_image(path)
+        except FileError as error:
+            return error.with_traceback(None)
+        return b"%d " % image.width + hashlib.sha256(image.tobytes()).digest()
+
+    with ThreadPoolExecutor(min(available_cores(), 8)) as pool:
+        for start in range(0, len(paths), _CHUNK):
+            yield from pool.map(digest, paths[start : start + _CHUNK])
 
 
 def _size_for(photos: ImageFolder, pretrained: Pretrained) -> int:

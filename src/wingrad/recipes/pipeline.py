@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from math import isfinite
 from pathlib import Path
@@ -15,15 +16,23 @@ from wingrad import io
 from wingrad.core.device import DeviceLike, as_device
 from wingrad.data import DataLoader, Subset
 from wingrad.distribute import MultiWorkerMirroredStrategy, Strategy
-from wingrad.errors import ArgumentError, FileError, MissingDependencyError, TrainingError
+from wingrad.errors import (
+    ArgumentError,
+    FileError,
+    MissingDependencyError,
+    TrainingError,
+    WingradError,
+)
+from wingrad.models.predicting import open_predictor
 from wingrad.nn import CrossEntropyLoss, Parameter
 from wingrad.ops.generator import manual_seed
 from wingrad.optim import AdamW
 from wingrad.optim.lr_scheduler import OneCycleLR
-from wingrad.recipes import folder, format1, masks, photos, sentences
+from wingrad.recipes import evaluating, folder, format1, masks, photos, sentences
+from wingrad.recipes.evaluating import Evaluation, Examples, Exposure, History, Seen
 from wingrad.recipes.splitting import Split, choose_split
 from wingrad.recipes.task import Samples, Settings, Task
-from wingrad.train import Callback, EarlyStopping, SaveBest, TensorBoard, Trainer
+from wingrad.train import Callback, EarlyStopping, SaveBest, TensorBoard, Trainer, plots
 
 
 class Report(NamedTuple):
@@ -31,6 +40,7 @@ class Report(NamedTuple):
     history: dict[str, list[float]]
     best_epoch: int  # whose weights the folder holds
     val_accuracy: float | None
+    evaluation: Evaluation | None = None  # of the folder, on the samples to validate on
 
 
 def train(
@@ -49,14 +59,12 @@ def train(
         raise ArgumentError(f"{out} lies inside the data, where it would pass for a class")
     given = settings
     settings, earlier = strategy.on_chief(lambda: folder.settings_for(out, given, resume))
-    task, fingerprint, split = task_for(data, settings, strategy, earlier)
+    task, fingerprint, split, seen = task_for(data, settings, strategy, earlier)
     if settings.patience is not None and task.validation is None:
         raise ArgumentError("--patience needs samples to validate on, and there are none")
     kept = strategy.on_chief(lambda: folder.kept_files(out, task))
     task.model.to(device)
-    train = partial(
-        _train, task, out, settings.patience, workers, strategy, folder.PLOT not in kept
-    )
+    train = partial(_train, task, out, settings.patience, workers, strategy)
     if not strategy.is_chief:
         return train()
     held_out = f"{len(task.judged[0]):,}" if task.judged else "none"
@@ -64,20 +72,23 @@ def train(
     with folder.claimed(out):
         if folder.settings_for(out, given, resume) != (settings, earlier):
             raise FileError(f"another run has just written to {out}; choose another -o")
-        if earlier is None:
+        if seen is not None:
             folder.write_record(out, settings, task, fingerprint, split)
+            seen.save(out)
         if kept:
             announce(f"its epochs are over, so these stay as they are: {', '.join(kept)}")
         report = train()
         # With validation, SaveBest has written the weights, and knows that file by its checksum.
         write_model(task, out, kept + [folder.WEIGHTS] * (task.validation is not None))
-        return report
+        evaluation = _judge(task, out, data, device, is_untouched=not kept)
+        _write_reports(out, History(report.history, report.best_epoch), evaluation, kept)
+        return report._replace(evaluation=evaluation)
 
 
 def task_for(
     data: Path, settings: Settings, strategy: Strategy, earlier: folder.Record | None = None
-) -> tuple[Task, str, Split]:
-    """The task, with the fingerprint of its samples and their split."""
+) -> tuple[Task, str, Split, Seen | None]:
+    """The task, with the fingerprint of its samples, their split and, for a new run, their list."""
     if not data.exists():
         raise FileError(f"there is no {data}; give a folder of class folders, or a CSV or TSV file")
     if settings.validation is not None:
@@ -91,13 +102,17 @@ def task_for(
     if earlier is not None and earlier.data != samples.fingerprint:
         raise FileError(f"{data} is not the data that the run began on; choose another -o")
     if earlier is None:
-        split = strategy.on_chief(lambda: _new_split(samples, recipe.identify(samples), settings))
+        split, seen = strategy.on_chief(
+            lambda: _new_split(samples, recipe.identify(samples), settings)
+        )
     else:
-        split = earlier.split or format1.split(samples, settings)
-    return recipe.prepare(samples, split, settings), samples.fingerprint, split
+        split, seen = earlier.split or format1.split(samples, settings), None
+    return recipe.prepare(samples, split, settings), samples.fingerprint, split, seen
 
 
-def _new_split(samples: Samples[Any], identities: Sequence[Hashable], settings: Settings) -> Split:
+def _new_split(
+    samples: Samples[Any], identities: Sequence[Hashable], settings: Settings
+) -> tuple[Split, Seen]:
     split = choose_split(samples.data.targets, identities, settings)
     if split.copies:
         warnings.warn(
@@ -105,7 +120,7 @@ def _new_split(samples: Samples[Any], identities: Sequence[Hashable], settings: 
             "on are copies of samples to train on, and are left out of the validation",
             stacklevel=2,
         )
-    return split
+    return split, Seen.of(identities, len(samples.data), split)
 
 
 def loaders_for(task: Task, workers: int | None) -> tuple[DataLoader[Any], DataLoader[Any] | None]:
@@ -145,7 +160,7 @@ def trainer_for(task: Task, steps: int, strategy: Strategy) -> Trainer:
 
 
 def _train(
-    task: Task, out: Path, patience: int | None, workers: int | None, strategy: Strategy, plot: bool
+    task: Task, out: Path, patience: int | None, workers: int | None, strategy: Strategy
 ) -> Report:
     training, validation = loaders_for(task, workers)
     trainer = trainer_for(task, task.epochs * len(training), strategy)
@@ -167,9 +182,6 @@ def _train(
         with closing(iter(training)) as batches:
             if not isfinite(loss := trainer.evaluate([next(batches)])["loss"]):
                 raise TrainingError(f"training has diverged: the last step left a loss of {loss}.")
-    if plot:
-        shown = training if validation is None else validation
-        _if_installed(lambda: trainer.plot(out / folder.PLOT, shown, task.classes))
     if validation is None:
         return Report(task.classes, history, trainer.epoch, None)
     return Report(task.classes, history, best.best_epoch, best.best)
@@ -191,8 +203,43 @@ def write_model(task: Task, out: Path, kept: Collection[str] = ()) -> None:
             write(out / name)
 
 
+def _judge(
+    task: Task, out: Path, data: Path, device: DeviceLike, is_untouched: bool
+) -> Evaluation | None:
+    """The folder as it was written, so that the figures are those of `wingrad eval`."""
+    if task.judged is None:
+        return None
+    try:
+        predictor = open_predictor(out, device)
+    except WingradError as error:
+        if is_untouched:
+            raise
+        warnings.warn(f"the model is not judged: {error}", stacklevel=2)
+        return None
+    evaluation = evaluating.judge(predictor, Examples(*task.judged, task.classes))
+    return replace(
+        evaluation,
+        model=evaluating.name_of(out),
+        data=f"the validation set of {evaluating.name_of(data)}",
+        exposure=Exposure(validated=evaluation.samples),
+    )
+
+
+def _write_reports(
+    out: Path, history: History, evaluation: Evaluation | None, kept: Collection[str]
+) -> None:
+    if folder.HISTORY not in kept:
+        history.save(out)
+    if folder.PLOT not in kept:
+        counts = evaluation and evaluation.confusion
+        names = evaluation and [each.name for each in evaluation.classes]
+        _if_installed(lambda: plots.plot(out / folder.PLOT, history.curves, counts, names))
+    if folder.REPORT not in kept and evaluation is not None:
+        _if_installed(lambda: evaluating.write_page(out / folder.REPORT, evaluation, history))
+
+
 def _if_installed(action: Callable[[], object]) -> None:
-    """The logs and the plot are worth a warning, but not the loss of the model."""
+    """The logs, the plot and the page are worth a warning, but not the loss of the model."""
     try:
         action()
     except MissingDependencyError as error:

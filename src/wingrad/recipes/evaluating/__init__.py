@@ -1,20 +1,24 @@
 """How good a model is on labelled samples: the scores, their intervals, and the page."""
 
-from wingrad.recipes.evaluating.evaluation import Evaluation, Examples
-from wingrad.recipes.evaluating.findings import CHOSE_THE_EPOCH, TRAINED_ON, as_json
+from wingrad.recipes.evaluating.evaluation import Evaluation, Examples, Exposure
 from wingrad.recipes.evaluating.history import History
 from wingrad.recipes.evaluating.judging import judge
-from wingrad.recipes.evaluating.page import write_page
+from wingrad.recipes.evaluating.page import require_page, write_page
+from wingrad.recipes.evaluating.pipeline import Options, evaluate, name_of
 from wingrad.recipes.evaluating.seen import Seen
+from wingrad.recipes.evaluating.summary import summary
 
 __all__ = [
-    "CHOSE_THE_EPOCH",
-    "TRAINED_ON",
     "Evaluation",
     "Examples",
+    "Exposure",
     "History",
+    "Options",
     "Seen",
-    "as_json",
+    "evaluate",
     "judge",
+    "name_of",
+    "require_page",
+    "summary",
     "write_page",
 ]

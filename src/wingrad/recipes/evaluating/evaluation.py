@@ -45,6 +45,14 @@ class Unreadable(NamedTuple):
     error: str
 
 
+class Exposure(NamedTuple):
+    """How many of the samples the run that made the model has seen."""
+
+    trained: int = 0  # on which it was trained, and which were judged nonetheless
+    validated: int = 0  # which chose its epoch
+    left_out: int = 0  # on which it was trained, and which were therefore not judged
+
+
 @dataclass(frozen=True)
 class Evaluation:
     kind: str  # "photos", "texts" or "masks"
@@ -54,6 +62,7 @@ class Evaluation:
     pairs: dict[tuple[int, int], int]  # how often each (true, predicted) came about, if ever
     mistakes: list[Mistake]  # the worst, from all classes in turn
     unreadable: list[Unreadable]
+    exposure: Exposure | None = None  # None if nothing records the training samples
     # For whoever reads the report. It gets passed on, so these hold no absolute path.
     model: str = ""
     data: str = ""

@@ -1,4 +1,4 @@
-"""An evaluation in words, rows and JSON, for the terminal and the page alike."""
+"""An evaluation in words and rows, for the terminal and the page alike."""
 
 from __future__ import annotations
 
@@ -7,19 +7,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from wingrad.recipes.evaluating.evaluation import ClassScores, Evaluation
-from wingrad.recipes.evaluating.intervals import LEVEL, Score
+from wingrad.recipes.evaluating.intervals import Score
 
-CHOSE_THE_EPOCH = (
-    "these samples were held out of training, but they chose the epoch that was kept, so new data "
-    "may score a little lower"
-)
-TRAINED_ON = (
-    "the model was trained on these samples, so this is no test: new data may score far lower"
-)
 FEWEST = 10  # with fewer samples, even a class that is always right may have a recall under 70%
 _MOST_NAMED = 8
 _LONGEST_NAME = 40
-_MOST_IN_MATRIX = 256
 
 
 class Finding(NamedTuple):
@@ -38,12 +30,15 @@ class Finding(NamedTuple):
 
 
 def findings(evaluation: Evaluation) -> list[Finding]:
-    return list(_findings(evaluation))
+    return sorted(_findings(evaluation), key=lambda each: not each.is_grave)
 
 
 def _findings(evaluation: Evaluation) -> Iterator[Finding]:
-    if TRAINED_ON in evaluation.notes:
-        yield Finding("trained_on", [TRAINED_ON], [])
+    if trained := evaluation.exposure and evaluation.exposure.trained:
+        words = f"the model was trained on {_these(trained, evaluation)}"
+        yield Finding(
+            "trained_on", [f"this is no test, and new data may score far lower: {words}"], []
+        )
     present = [each for each in evaluation.classes if each.samples]
     noun = evaluation.noun
     for kind, verb, words, classes in (
@@ -61,13 +56,10 @@ def _findings(evaluation: Evaluation) -> Iterator[Finding]:
             one, many = ("is", "are") if verb == "be" else ("has", "have")
             subject = f"1 class {one}" if len(names) == 1 else f"{len(names):,} classes {many}"
             yield Finding(kind, _naming(f"{subject} {words}: ", names), names)
-    largest = max(present, key=lambda each: each.support)
-    share = largest.support / evaluation.samples
-    if evaluation.kind != "masks" and evaluation.totals["accuracy"].low <= share < 1:
-        parts = _naming(
-            "the accuracy may be no better than that of always answering ", [largest.name]
-        )
-        yield Finding("no_better_than_guessing", [*parts, f", which is {percent(share)}"], [])
+    balanced = evaluation.totals.get("balanced_accuracy")
+    if balanced and balanced.low <= (chance := 1 / len(present)) < 1:
+        words = f"the model may be no better than guessing, which scores {percent(chance)}"
+        yield Finding("no_better_than_guessing", [f"{words} in balanced accuracy"], [])
     if unreadable := [short_name(evaluation, each.input) for each in evaluation.unreadable]:
         total = evaluation.samples + len(unreadable)
         words = f"{len(unreadable):,} of the {total:,} {noun} could not be judged"
@@ -75,8 +67,24 @@ def _findings(evaluation: Evaluation) -> Iterator[Finding]:
 
 
 def remarks(evaluation: Evaluation) -> list[str]:
-    """The notes that are no finding."""
-    return [note for note in evaluation.notes if note != TRAINED_ON]
+    """How far the samples are a test of the model, and how they were read."""
+    exposure, noun, lines = evaluation.exposure, evaluation.noun, []
+    if exposure is None:
+        lines.append(
+            f"whether the model was trained on these {noun} is unknown; if so, this is no test"
+        )
+    elif not exposure.trained and not exposure.validated:
+        lines.append(f"training has seen none of these {noun}")
+    if exposure and exposure.left_out:
+        lines.append(
+            f"the {noun} that the model was trained on are left out: {exposure.left_out:,}"
+        )
+    if exposure and exposure.validated:
+        lines.append(
+            f"training held out {_these(exposure.validated, evaluation)}, but chose its best epoch "
+            "by them, so new data may score a little lower"
+        )
+    return [*lines, *evaluation.notes]
 
 
 def extent(evaluation: Evaluation) -> str:
@@ -141,47 +149,8 @@ def short_name(evaluation: Evaluation, sample: Any) -> str:
     return os.path.join(os.path.basename(folder), name)
 
 
-def as_json(evaluation: Evaluation) -> dict[str, Any]:
-    names = [each.name for each in evaluation.classes]
-    are_masks = evaluation.kind == "masks"
-
-    def scored(name: str, score: Score | None) -> dict[str, Any]:
-        return {name: score and score.value, f"{name}_interval": score and [score.low, score.high]}
-
-    def of_class(scores: ClassScores) -> dict[str, Any]:
-        fields = scores._asdict()
-        for name in ("score",) if are_masks else ("score", "samples", "iou"):
-            del fields[name]
-        return fields | scored("iou" if are_masks else "recall", scores.score)
-
-    totals = (scored(name, score).items() for name, score in evaluation.totals.items())
-    return {
-        "kind": evaluation.kind,
-        "samples": evaluation.samples,
-        **{name: value for each in totals for name, value in each},
-        "interval_level": LEVEL,
-        "findings": [
-            {"kind": each.kind, "message": each.message, "classes": each.classes}
-            for each in findings(evaluation)
-        ],
-        "notes": remarks(evaluation),
-        "classes": list(map(of_class, evaluation.classes)),
-        "confusion": evaluation.confusion.tolist() if len(names) <= _MOST_IN_MATRIX else None,
-        "confused": [
-            {"true": names[true], "predicted": names[predicted], "count": count}
-            for true, predicted, count in evaluation.confused()
-        ],
-        "mistakes": [
-            {"input": str(each.input), "class": names[each.true]}
-            | (
-                {"confused_with": names[each.predicted], "iou": each.measure}
-                if are_masks
-                else {"predicted": names[each.predicted], "probability": each.measure}
-            )
-            for each in evaluation.mistakes
-        ],
-        "unreadable": [{"input": str(x.input), "error": x.error} for x in evaluation.unreadable],
-    }
+def _these(count: int, evaluation: Evaluation) -> str:
+    return f"{count:,} of " * (count < evaluation.samples) + f"these {evaluation.noun}"
 
 
 def _naming(opening: str, names: Sequence[str]) -> list[str]:

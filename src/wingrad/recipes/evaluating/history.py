@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wingrad.atomic import FileKind, atomic_write
+from wingrad.recipes.folder import HISTORY
 
 FORMAT_VERSION = 1
-HISTORY = "history.json"
 _KIND = FileKind.matching("the history of a run", rb'\{"format": \d+, "kept_epoch"')
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from wingrad.core.op import Array
-from wingrad.errors import FileError, ShapeError, WingradError
+from wingrad.errors import FileError, WingradError
+from wingrad.models.predicting import Predictor
 from wingrad.recipes.evaluating.evaluation import (
     ClassScores,
     Evaluation,
@@ -18,25 +19,28 @@ from wingrad.recipes.evaluating.evaluation import (
     Unreadable,
 )
 from wingrad.recipes.evaluating.intervals import Score, mean_proportion, proportion, ratios
-
-if TYPE_CHECKING:
-    from wingrad.models.predicting import Predictor
+from wingrad.train.class_counts import ClassCounts
 
 _MOST_MISTAKES, _MOST_MASKS = 24, 8
 _MASK_SIDE = 640  # that a mistake's masks are reduced to
 
+Track = Callable[
+    [Iterable[Any], int, str], Iterable[Any]
+]  # shows progress, given a total and a title
 Pairs = Counter[tuple[int, int]]
 Judged = Iterator[tuple[int, Any, Array]]  # each readable sample's index, target and output
 
 
-def judge(
-    predictor: Predictor, examples: Examples, advance: Callable[[], object] = lambda: None
-) -> Evaluation:
-    """`advance` is called after each sample."""
+def untracked(items: Iterable[Any], total: int, title: str) -> Iterable[Any]:
+    return items
+
+
+def judge(predictor: Predictor, examples: Examples, track: Track = untracked) -> Evaluation:
     unreadable: list[Unreadable] = []
 
     def readable() -> Judged:
-        for index, output in enumerate(predictor.stream(examples.inputs)):
+        outputs = track(predictor.stream(examples.inputs), len(examples.inputs), "judging")
+        for index, output in enumerate(outputs):
             try:
                 if isinstance(output, WingradError):
                     raise output
@@ -45,7 +49,6 @@ def judge(
                 unreadable.append(Unreadable(examples.inputs[index], str(error)))
             else:
                 yield index, target, output
-            advance()
         if len(unreadable) == len(examples.inputs):
             first = f"; the first: {unreadable[0].error}" if unreadable else ""
             raise FileError(f"none of the {len(unreadable):,} samples can be judged{first}")
@@ -60,11 +63,6 @@ def _judge_classes(
 ) -> Evaluation:
     pairs, wrong = Pairs(), list[tuple[float, int, int, int]]()
     for index, target, logits in judged:
-        if logits.shape != (len(examples.classes),):
-            raise ShapeError(
-                f"the model gives {logits.size:,} numbers for a sample, not one for each of "
-                f"{len(examples.classes):,} classes; name its classes with --labels"
-            )
         true, predicted = int(target), int(logits.argmax())
         pairs[true, predicted] += 1
         if predicted != true:
@@ -77,7 +75,7 @@ def _judge_classes(
         Mistake(examples.inputs[index], true, predicted, float(1 / (1 + odds)))
         for odds, index, true, predicted in worst
     ]
-    counts = right, support, _ = _class_counts(pairs, len(examples.classes))
+    counts = right, _, support = _class_counts(pairs, len(examples.classes))
     present = np.flatnonzero(support)
     totals = {
         "balanced_accuracy": mean_proportion(right[present], support[present]),
@@ -100,11 +98,11 @@ def _judge_masks(
         elif own := _pixel_pairs(target, predicted, len(examples.classes)):
             pairs.update(own)
             indices.append(index)
-            rows.append(_class_counts(own, len(examples.classes)).astype(np.int32))
+            rows.append(np.array(_class_counts(own, len(examples.classes)), np.int32))
     if not rows:
         cause = unreadable[0].error if unreadable else "all pixels are void; check the void value"
         raise FileError(f"no mask can be judged: {cause}")
-    right, support, predicted = np.stack(rows, axis=1)  # each is (images, classes)
+    right, predicted, support = np.stack(rows, axis=1)  # each is (images, classes)
     unions = support + predicted - right
     present = np.flatnonzero(unions.any(0))
     ious, mean_iou = ratios(right[:, present], unions[:, present])
@@ -149,35 +147,25 @@ def _pixel_pairs(target: Array, predicted: Array, classes: int) -> Pairs:
     return Pairs({divmod(at, classes): int(counts[at]) for at in np.flatnonzero(counts).tolist()})
 
 
-def _class_counts(pairs: Pairs, classes: int) -> Array:
-    """Three rows: how often each class is rightly predicted, is true, and is predicted."""
-    counts = np.zeros((3, classes), np.int64)
+def _class_counts(pairs: Pairs, classes: int) -> ClassCounts:
+    """From the pairs that came about, as the matrix of 21,000 classes would take gigabytes."""
+    counts = ClassCounts(*np.zeros((3, classes), np.int64))
     for (true, predicted), count in pairs.items():
-        counts[0, true] += count * (true == predicted)
-        counts[1, true] += count
-        counts[2, predicted] += count
+        counts.hits[true] += count * (true == predicted)
+        counts.predicted[predicted] += count
+        counts.true[true] += count
     return counts
 
 
 def _class_scores(
-    names: list[str], counts: Array, samples: Array, scores: dict[int, Score]
+    names: list[str], counts: ClassCounts, samples: Array, scores: dict[int, Score]
 ) -> list[ClassScores]:
-    def ratio(part: int, whole: int) -> float | None:
-        return part / whole if whole else None
-
+    sizes = np.column_stack([samples, counts.true, counts.predicted]).tolist()
+    shares = np.column_stack([counts.precision, counts.recall, counts.f1, counts.iou])
+    defined = np.where(np.isnan(shares), np.array(None), shares).tolist()
     return [
-        ClassScores(
-            names[at],
-            int(samples[at]),
-            support,
-            predicted,
-            precision=ratio(right, predicted),
-            recall=ratio(right, support),
-            f1=ratio(2 * right, support + predicted),
-            iou=ratio(right, support + predicted - right),
-            score=scores.get(at),
-        )
-        for at, (right, support, predicted) in enumerate(counts.T.tolist())
+        ClassScores._make([name, *sizes[at], *defined[at], scores.get(at)])
+        for at, name in enumerate(names)
     ]
 
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from wingrad.atomic import FileKind, atomic_write
 from wingrad.errors import FileError
+from wingrad.recipes.folder import SAMPLES
 from wingrad.recipes.splitting import Split
 
 FORMAT_VERSION = 1
-SAMPLES = "samples.json"
 _KIND = FileKind.matching("the list of a run's samples", rb'\{"format": \d+, "trained"')
 
 

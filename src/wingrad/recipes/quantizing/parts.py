@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wingrad.core.op import Array
-from wingrad.data.labels import canonical, listing
 from wingrad.errors import ArgumentError
 from wingrad.quantization.batches import Batch
+from wingrad.recipes.evaluating.matching import match_classes
 from wingrad.recipes.quantizing.samples import Samples
 
 FEWEST_SAMPLES = 48
@@ -108,20 +108,11 @@ def labels_of(
                 "classes; number them from 0"
             )
         return targets, names
-    spellings = [canonical(name) for name in names or ()]
-    for known, wanted in (
-        (spellings, own),
-        ([name.casefold() for name in spellings], [name.casefold() for name in own]),
-        (list(map(str, range(count))), own),
-    ):
-        if set(known).issuperset(wanted):
-            return np.array([known.index(name) for name in wanted])[targets], names
-    if names is None and len(own) == count:
-        return targets, own
-    theirs = f"the model's are {listing(names)}" if names else f"the model has {count}, unnamed"
-    warnings.warn(
-        f"the labels are left out, as the data's classes are {listing(own)} and {theirs}; to judge "
-        "by accuracy, give --labels a file with the data's name for each of the model's classes",
-        stacklevel=2,
-    )
-    return None, names
+    try:
+        match = match_classes(own, names or list(map(str, range(count))))
+    except ArgumentError as error:
+        if names is None and len(own) == count:
+            return targets, own
+        warnings.warn(f"the labels are left out, as {error}", stacklevel=2)
+        return None, names
+    return np.array(match.labels)[targets], names
