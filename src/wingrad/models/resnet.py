@@ -113,19 +113,3 @@ resnet34.__doc__ = "An untrained `ResNet` of 16 basic blocks, with 21.8 million 
 resnet50.__doc__ = "An untrained `ResNet` of 16 bottlenecks, with 25.6 million weights."
 resnet101.__doc__ = "An untrained `ResNet` of 33 bottlenecks, with 44.5 million weights."
 resnet152.__doc__ = "An untrained `ResNet` of 50 bottlenecks, with 60.2 million weights."
-
-# By the name that a timm config gives.
-ARCHITECTURES = {
-    "resnet18": resnet18,
-    "resnet26": partial(ResNet, Bottleneck, (2, 2, 2, 2)),
-    "resnet34": resnet34,
-    "resnet50": resnet50,
-    "resnet101": resnet101,
-    "resnet152": resnet152,
-    "wide_resnet50_2": partial(resnet50, width_per_group=128),
-    "wide_resnet101_2": partial(resnet101, width_per_group=128),
-    "resnext50_32x4d": partial(resnet50, groups=32, width_per_group=4),
-    "resnext101_32x4d": partial(resnet101, groups=32, width_per_group=4),
-    "resnext101_32x8d": partial(resnet101, groups=32, width_per_group=8),
-    "resnext101_64x4d": partial(resnet101, groups=64, width_per_group=4),
-}

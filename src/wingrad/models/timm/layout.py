@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import Any, Self
 
 from wingrad import io, nn
@@ -10,48 +11,48 @@ from wingrad.data.preprocessing import Preprocessing
 from wingrad.errors import ArgumentError, FileError, WingradError
 from wingrad.models.hub import locate, read_config
 from wingrad.models.pretrained import Pretrained, class_count, config_text
-from wingrad.models.resnet import ARCHITECTURES, ResNet
+from wingrad.models.timm import convnext, mobile_designs, resnet, vit_designs
+from wingrad.models.timm.design import Design
+from wingrad.models.timm.vit import ViTDesign
+
+DESIGNS: dict[str, Design] = {
+    **resnet.DESIGNS,
+    **mobile_designs.DESIGNS,
+    **convnext.DESIGNS,
+    **vit_designs.DESIGNS,
+}
 
 # timm's configs name no ImageNet classes. This model's config does.
 _IMAGENET_NAMES = "microsoft/resnet-50"
 _IMAGENET_CLASSES = 1000
 
-# The arguments of timm's ResNet, each with the one value that ours has. Most of the others would
-# change the answers without changing the weights' names.
-_TIMM_DEFAULTS: dict[str, object] = {
-    "aa_layer": None,
-    "act_layer": "relu",
-    "avg_down": False,
-    "block_args": {},
-    "block_reduce_first": 1,
-    "channels": [64, 128, 256, 512],
-    "down_kernel_size": 1,
-    "features_only": False,
-    "global_pool": "avg",
-    "in_chans": 3,
-    "norm_layer": "batchnorm2d",
-    "output_stride": 32,
-    "replace_stem_pool": False,
-    "stem_type": "",
-    "stem_width": 64,
-}
-# These say how the weights were trained, not what they compute.
-_TIMM_RECIPE = ("drop_block_rate", "drop_path_rate", "drop_rate", "zero_init_last")
+# These of the model_args say which sizes a ViT takes, and `Preprocessing` keeps the one we use.
+_OF_SIZE = ("img_size", "dynamic_img_size")
 
 
 class TimmModel(Pretrained):
     def _read(self, config: dict[str, Any]) -> None:
-        config = {**config.get("pretrained_cfg", {}), **config}  # older ones have no such part
+        both = {**config.get("pretrained_cfg", {}), **config}  # older ones have no such part
+        config = {key: value for key, value in both.items() if value is not None}
         self.architecture = _architecture(config)
         self.num_classes = class_count(config.get("num_classes", _IMAGENET_CLASSES), least=0)
-        _require_buildable(config.get("model_args"), self.architecture, self.num_classes)
+        self._arguments = config.get("model_args", {})
+        if not isinstance(self._arguments, dict):
+            raise ArgumentError(f"model_args must be a JSON object, not {self._arguments!r}")
+        design = replace(DESIGNS[self.architecture], num_classes=self.num_classes)
+        if isinstance(design, ViTDesign):
+            config["input_size"] = _vit_input(config, self._arguments)
+            self._arguments = {k: v for k, v in self._arguments.items() if k not in _OF_SIZE}
         self.preprocessing = _preprocessing(config)
+        self._design = design.with_arguments(self._arguments).resized(self.preprocessing.size)
+        _require_agreement(config, self._design)
+        self.size_step, self.tuning = self._design.size_step, self._design.tuning
         self._names = _label_names(config, self.num_classes)
 
-    def _load(self, num_classes: int | None) -> ResNet:
-        path = locate(self.source, "model.safetensors")
-        weights = io.load(path)
-        model = ARCHITECTURES[self.architecture](num_classes=self.num_classes)
+    def _load(self, num_classes: int | None) -> nn.Module:
+        path, design = locate(self.source, "model.safetensors"), self._design
+        weights = design.fitted(io.load(path))
+        model = design.build()
         try:
             model.load_state_dict(weights)
         except WingradError as error:
@@ -60,7 +61,8 @@ class TimmModel(Pretrained):
                 f"that its config.json describes: {error}"
             ) from None
         if num_classes is not None:
-            model.fc = nn.Linear(model.num_features, num_classes)
+            for name in design.heads:
+                model.set_submodule(name, nn.Linear(design.num_features, num_classes))
         return model
 
     def class_names(self) -> list[str] | None:
@@ -73,55 +75,58 @@ class TimmModel(Pretrained):
     def resized(self, size: int) -> Self:
         other = copy(self)
         other.preprocessing = replace(self.preprocessing, size=size, crop_pct=1.0)
+        other._design = self._design.resized(size)
         return other
 
     def tuned_files(self, classes: Sequence[str]) -> dict[str, str]:
-        steps = self.preprocessing
+        steps, design = self.preprocessing, self._design
         recipe = {
             "input_size": [3, steps.size, steps.size],
+            "fixed_input_size": isinstance(design, ViTDesign),  # timm then builds it for that size
             "crop_pct": steps.crop_pct,
+            "crop_mode": steps.crop_mode,
             "interpolation": steps.interpolation,
             "mean": steps.mean,
             "std": steps.std,
+            "classifier": design.heads,  # which timm drops when it is asked for other classes
         }
         config = {"architecture": self.architecture, "pretrained_cfg": recipe}
+        if arguments := {k: v for k, v in self._arguments.items() if k in design.settable}:
+            config["model_args"] = arguments
         return {"config.json": config_text(config, classes)}
 
 
 def _architecture(config: dict[str, Any]) -> str:
     name = config.get("architecture")
-    if not isinstance(name, str) or name not in ARCHITECTURES:
-        found = "it names no timm architecture" if name is None else f"it describes a {name}"
-        raise ArgumentError(
-            f"{found}, and only these of timm's are supported: {', '.join(ARCHITECTURES)}; "
-            "try timm/resnet18.a1_in1k or timm/resnet50.a1_in1k"
-        )
-    # Each of these changes the answers without changing the weights' names.
-    for key, supported in (("global_pool", "avg"), ("crop_mode", "center")):
-        if config.get(key, supported) != supported:
-            raise ArgumentError(f"{key} = {config[key]!r} is not supported, only {supported!r}")
-    return name
+    if isinstance(name, str) and name in DESIGNS:
+        return name
+    found = "it names no timm architecture" if name is None else f"it describes a {name}"
+    near = get_close_matches(str(name), DESIGNS, cutoff=0.75)
+    raise ArgumentError(
+        f"{found}, and these of timm's are supported: most of ResNet, MobileNetV2 and V3, "
+        "EfficientNet, ConvNeXt and ViT"
+        + (f" (the nearest are {', '.join(near)})" if near else "")
+        + "; try timm/convnext_tiny.fb_in1k, or export this one to ONNX and give that file"
+    )
 
 
-def _require_buildable(model_args: object, architecture: str, num_classes: int) -> None:
-    """timm records how it built a model, even where that was as usual. It ignores a null."""
-    if not isinstance(model_args, dict | None):
-        raise ArgumentError(f"model_args must be a JSON object, not {model_args!r}")
-    build = ARCHITECTURES[architecture]
-    ours = _TIMM_DEFAULTS | {
-        "base_width": build.keywords.get("width_per_group", 64),
-        "cardinality": build.keywords.get("groups", 1),
-        "layers": list(build.args[1]),
-        "num_classes": num_classes,
-    }
-    for key, value in (model_args or {}).items():
-        if value is not None and key not in _TIMM_RECIPE and value != ours.get(key):
-            only = f", only {ours[key]!r}" if ours.get(key) is not None else ""
-            raise ArgumentError(f"model_args has {key} = {value!r}, which is not supported{only}")
+def _require_agreement(config: dict[str, Any], design: Design) -> None:
+    """Each of these changes the answers without changing the weights' names."""
+    for key, ours in (("global_pool", design.global_pool), ("label_offset", 0)):
+        if config.get(key, ours) != ours:
+            raise ArgumentError(f"{key} = {config[key]!r} is not supported, only {ours!r}")
+
+
+def _vit_input(config: dict[str, Any], arguments: dict[str, Any]) -> object:
+    """timm's `img_size` overrides the `input_size` of a ViT that takes only one size."""
+    size = arguments.get("img_size")
+    if size is None or (arguments.get("dynamic_img_size") and "input_size" in config):
+        return config.get("input_size", (3, 224, 224))
+    return [3, *size] if isinstance(size, list) else [3, size, size]
 
 
 def _preprocessing(config: dict[str, Any]) -> Preprocessing:
-    default = Preprocessing()
+    default = Preprocessing(interpolation="bicubic")
     shape = list(config.get("input_size", (3, default.size, default.size)))
     if len(shape) != 3 or shape[0] != 3 or shape[1] != shape[2]:
         raise ArgumentError(f"input_size must be [3, side, side], not {shape}")
@@ -131,11 +136,12 @@ def _preprocessing(config: dict[str, Any]) -> Preprocessing:
         config.get("interpolation", default.interpolation),
         tuple(map(float, config.get("mean", default.mean))),
         tuple(map(float, config.get("std", default.std))),
+        config.get("crop_mode", default.crop_mode),
     )
 
 
 def _label_names(config: dict[str, Any], count: int) -> list[str] | None:
-    labels = config.get("label_names")
+    labels = config.get("label_names", config.get("labels"))
     if labels is None or not count:
         return None
     if isinstance(labels, dict):  # by index, and perhaps with gaps
