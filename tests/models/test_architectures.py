@@ -3,6 +3,7 @@ import pytest
 import wingrad as wg
 from wingrad.bench.twins import on_torch
 from wingrad.models import resnet, unet, vgg
+from wingrad.models.timm.resnet import DESIGNS
 
 torch = pytest.importorskip("torch")
 
@@ -28,9 +29,13 @@ def count_parameters(make):
         return sum(parameter.numel() for parameter in make().parameters())
 
 
-@pytest.mark.parametrize("name", resnet.ARCHITECTURES)
+@pytest.mark.parametrize("name", PARAMETER_COUNTS)
 def test_resnets_have_their_published_size(name):
-    assert count_parameters(on_torch(resnet).ARCHITECTURES[name]) == PARAMETER_COUNTS[name]
+    design, twin = DESIGNS[name], on_torch(resnet)
+    block = getattr(twin, design.block.__name__)
+    options = {"groups": design.cardinality, "width_per_group": design.base_width}
+    count = count_parameters(lambda: twin.ResNet(block, design.layers, **options))
+    assert count == PARAMETER_COUNTS[name]
 
 
 def test_vgg16_has_its_published_size_and_names():

@@ -83,7 +83,7 @@ def test_class_names_come_from_the_config(tmp_path, config, names):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"architecture": "resnet50d"}, "resnet50d.*supported: resnet18"),
+        ({"architecture": "resnet50s"}, "resnet50s.*supported: most of ResNet"),
         ({"architecture": None}, "no timm architecture"),
         ({"model_args": {"act_layer": "silu"}}, "model_args"),
         ({"model_args": {"output_stride": 8}}, "output_stride = 8"),
@@ -95,7 +95,7 @@ def test_class_names_come_from_the_config(tmp_path, config, names):
         ({"num_classes": "ten"}, "num_classes"),
         ({"label_names": ["one"]}, "each of the 3 classes"),
         ({"pretrained_cfg": {"input_size": [1, 28, 28]}}, "input_size"),
-        ({"pretrained_cfg": {"crop_mode": "border"}}, "crop_mode"),
+        ({"pretrained_cfg": {"crop_mode": "corner"}}, "crop_mode"),
         ({"pretrained_cfg": {"crop_pct": 0}}, "crop_pct"),
     ],
 )

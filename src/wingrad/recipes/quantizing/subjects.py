@@ -16,9 +16,9 @@ from wingrad.errors import FileError
 from wingrad.models import Pretrained, SentenceClassifier
 from wingrad.models.hub import locate, read_config
 from wingrad.models.interface import Interface
-from wingrad.models.resnet import ARCHITECTURES
 from wingrad.models.text.inputs import takes_tokens
 from wingrad.models.text.published import read_tokenizer
+from wingrad.models.timm.layout import DESIGNS
 from wingrad.nn import Module
 from wingrad.onnx.module import OnnxModule
 from wingrad.quantization import sources
@@ -52,7 +52,7 @@ def _found(model: str, options: Options) -> Subject:
     config = read_config(model)
     if config.get("architecture") == "textcnn":
         return _exported(SentenceClassifier(model).model, _tokens(1), Interface.of_model(model))
-    if str(config.get("architecture")) in ARCHITECTURES:
+    if str(config.get("architecture")) in DESIGNS:
         interface = Interface.of_model(model)
         assert interface.preprocessing
         side = options.size[0] if options.size else interface.preprocessing.size
