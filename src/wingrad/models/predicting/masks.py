@@ -107,7 +107,7 @@ class MaskPredictor(Predictor):
                 if not np.isfinite(logits).all():
                     return [Result(outputs)] * len(batch)  # which `answer` refuses
                 _decide(mask, logits[0], rows, columns)
-        return [Result({"output": mask[None]}) for mask in masks]
+        return [Result({"classes": mask[None]}) for mask in masks]
 
 
 def _joins(photo: Any, batch: list[_Prepared], batch_size: int | None) -> bool:
