@@ -56,13 +56,13 @@ def write(
     (folder / "labels.txt").write_text("\n".join(CLASSES))
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description="Paste shapes on photos.")
     parser.add_argument("folder", type=Path, nargs="?", default=Path("shapes"))
     parser.add_argument("--photos", nargs="+", help="backgrounds; by default scikit-learn's two")
     parser.add_argument("--count", type=int, default=300, help="images to train on")
     parser.add_argument("--size", type=int, nargs=2, default=(100, 75), metavar=("WIDTH", "HEIGHT"))
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
 
     photos = options.photos or load_sample_images().filenames
     own = len(photos) * 3 // 4  # validation gets other backgrounds

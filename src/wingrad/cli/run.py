@@ -89,6 +89,7 @@ def run(
     from wingrad.cli.running import files, samples
     from wingrad.cli.running.loop import run_on_samples
     from wingrad.models.predicting import open_predictor
+    from wingrad.models.predicting.masks import MaskPredictor
 
     use_threads(threads)
     for_photos = {"--pixels": pixels, "--bgr": bgr, "--size": size}
@@ -110,10 +111,20 @@ def run(
             return run_on_arrays(model, inputs, output, as_json, device)
         predictor = open_with_options(model, device, labels, pixels, bgr, sides_of(size))
     else:
-        _refuse({"--labels": labels, **for_photos}, "ONNX files")
+        _refuse({"--labels": labels, "--pixels": pixels, "--bgr": bgr}, "ONNX files")
         predictor = open_predictor(model, device)
 
-    if output is not None and predictor.gives != "masks":
+    if isinstance(predictor, MaskPredictor):
+        from wingrad.cli.running.masks import run_on_photos
+
+        _refuse(for_tables, "tables")
+        _refuse({"--top": top}, "classifiers")
+        if sides := sides_of(size):
+            predictor.shrink_to(min(sides))
+        return run_on_photos(predictor, model, inputs, output, batch_size, as_json)
+    if not is_onnx(model):
+        _refuse({"--size": size}, "ONNX files and models of masks")
+    if output is not None:
         files.check_output(output, sources)
     if predictor.takes == "texts":
         _refuse(for_photos, "photos")

@@ -23,12 +23,15 @@ from wingrad.data.spreadsheet import SpreadsheetWriter, open_spreadsheet
 from wingrad.errors import ArgumentError, FileError, ShapeError, WingradError
 from wingrad.models.classifier import likeliest
 from wingrad.models.predicting import Predictor
+from wingrad.models.predicting.masks import shares
 from wingrad.models.predicting.network import Outputs
 
 # NumPy's own header is half as long, which tells its files from ours.
 _NPY_HEADER = 256
 _NPY_START = b"\x93NUMPY\x01\x00" + struct.pack("<H", _NPY_HEADER - 10)
-_OUR_LAST_COLUMNS = re.compile(r"((?:model_)*)(probability(_\d+)?|embedding_\d+),\1error")
+_OUR_LAST_COLUMNS = re.compile(
+    r"((?:model_)*)(probability(_\d+)?|embedding_\d+|share_.*),\1error", re.DOTALL
+)
 
 
 class Answered(NamedTuple):
@@ -96,6 +99,8 @@ def _table(output: str, predictor: Predictor, samples: Samples, top: int) -> Ite
     def begin(width: int) -> None:
         ranks = ["", *(f"_{rank}" for rank in range(2, min(top, len(names)) + 1))]
         ours = [f"{name}{rank}" for rank in ranks for name in ("prediction", "probability")]
+        if predictor.gives == "masks":
+            ours = [f"share_{name}" for name in names]
         columns.extend(ours if names else (f"embedding_{at}" for at in range(width)))
         writer.write([*samples.header, *_apart_from(samples.header, [*columns, "error"])])
 
@@ -111,7 +116,9 @@ def _table(output: str, predictor: Predictor, samples: Samples, top: int) -> Ite
             begin(answer.size)
             for failed in early:
                 add(failed)
-        if names:
+        if predictor.gives == "masks":
+            cells = [f"{share:.6g}" for share in shares(answer, names).values()]
+        elif names:
             best = likeliest(answer, names, top)
             cells = [cell for _, name, share in best for cell in (name, f"{share:.6g}")]
         else:

@@ -59,7 +59,7 @@ def run_on_samples(
             if isinstance(answer, WingradError):
                 tally["failed"] += 1
                 if suffix != ".csv" or tally["failed"] <= _MOST_ERRORS_SHOWN:
-                    _print_failure(row.given, answer)
+                    print_failure(row.given, answer)
             for add in sinks:
                 add(Answered(row, answer, outputs))
             advance()
@@ -82,6 +82,6 @@ def run_on_samples(
         raise typer.Exit(BAD_INPUT)
 
 
-def _print_failure(given: str, error: WingradError) -> None:
+def print_failure(given: str, error: WingradError) -> None:
     message = str(error)
     print_error(printable(message if given.strip() in message else f"{given[:200]}: {message}"))

@@ -15,6 +15,7 @@ from wingrad.core.op import Array
 from wingrad.errors import WingradError
 from wingrad.models.classifier import likeliest
 from wingrad.models.predicting import Predictor
+from wingrad.models.predicting.masks import shares
 from wingrad.models.predicting.network import Outputs
 from wingrad.text import printable
 
@@ -33,6 +34,9 @@ def as_text(predictor: Predictor, top: int) -> Iterator[Add]:
         if predictor.gives == "classes":
             best = likeliest(answer, predictor.class_names, top)
             lines = [f"{share:6.1%}  {printable(name)}" for _, name, share in best]
+        elif predictor.gives == "masks":
+            found = shares(answer, predictor.class_names).items()
+            lines = [f"{share:7.2%}  {printable(name)}" for name, share in found if share]
         else:
             lines = lines_of(outputs if predictor.gives == "arrays" else {"embedding": answer})
         out.print(printable(row.given), style="bold")
@@ -63,6 +67,8 @@ def _entry(predictor: Predictor, each: Answered, top: int) -> dict[str, object]:
         return {"error": str(answer)}
     if predictor.gives == "classes":
         return {"predictions": [p._asdict() for p in likeliest(answer, predictor.class_names, top)]}
+    if predictor.gives == "masks":
+        return {"shares": shares(answer, predictor.class_names)}
     if predictor.gives == "features":
         return {"embedding": answer.tolist()}
     return {"outputs": described(outputs)}

@@ -13,6 +13,7 @@ from PIL import Image
 from wingrad.core.op import Array
 from wingrad.data.images import Photo, read_image
 from wingrad.data.masks.coding import MaskCoding
+from wingrad.data.masks.files import tally
 from wingrad.data.masks.scaling import normalised, shrunk
 from wingrad.data.preprocessing import Preprocessing
 from wingrad.errors import ArgumentError, WingradError
@@ -108,6 +109,12 @@ class MaskPredictor(Predictor):
                     return [Result(outputs)] * len(batch)  # which `answer` refuses
                 _decide(mask, logits[0], rows, columns)
         return [Result({"classes": mask[None]}) for mask in masks]
+
+
+def shares(classes: Array, names: list[str]) -> dict[str, float]:
+    """Of the pixels of a mask, for each class."""
+    counts = tally(classes)
+    return {name: counts.get(label, 0) / classes.size for label, name in enumerate(names)}
 
 
 def _joins(photo: Any, batch: list[_Prepared], batch_size: int | None) -> bool:
