@@ -139,7 +139,7 @@ def test_a_trained_folder_is_gone_on_from_and_another_model_is_refused(trained, 
     assert other.head.out_channels == 2
     np.testing.assert_array_equal(other.ups[0].weight.detach(), saved["ups.0.weight"])
     (tmp_path / "config.json").write_text('{"architecture": "resnet18"}')
-    with pytest.raises(wg.WingradError, match="resnet18.*masks need a U-Net"):
+    with pytest.raises(wg.WingradError, match=r"resnet18.*masks need a U-Net"):
         prepared(data, model=str(tmp_path))
 
 

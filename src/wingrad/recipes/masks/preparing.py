@@ -26,6 +26,7 @@ from wingrad.models.pretrained import Tuning
 from wingrad.models.trained.unet import TrainedUNet, mask_fields, unet_config
 from wingrad.nn import Module
 from wingrad.ops.creation import tensor, zeros
+from wingrad.ops.random import randn
 from wingrad.recipes.masks.loss import cross_entropy_and_dice
 from wingrad.recipes.masks.picture import draw_predictions, varied
 from wingrad.recipes.masks.reading import SurveyedMasks, earlier_model
@@ -40,6 +41,7 @@ _FAITHFUL = 0.93  # the IoU that each class must keep when masks are shrunk and 
 _PROBES = 24  # masks on which that is measured
 _WINDOW, _VALIDATION_WINDOW = 160, 384  # the longest sides
 _WIDTHS = (16, 32, 64, 128, 256)
+_UP_GAIN = 2.0
 _FROM_SCRATCH = Tuning(lr=5e-3, weight_decay=0.05)
 _WINDOWS_IN_A_RUN, _FEWEST_EPOCHS, _MOST_EPOCHS = 10_000, 10, 150
 _MOST_WINDOWS = 16  # of one photo in an epoch
@@ -164,11 +166,24 @@ def _model(
     if earlier is not None and MaskCoding.from_json(earlier.masks).values == coding.values:
         return earlier.model()
     count = len(coding.values)
-    model = earlier.model(num_classes=count) if earlier else UNet(3, count, widths)
+    model = earlier.model(num_classes=count) if earlier else _new_unet(count, widths)
     # It starts out knowing how rare each class is, which would otherwise take its first epochs.
     shares = np.array([pixels[value] + 1 for value in coding.values]) / pixels.total()
     with no_grad():
         model.get_parameter("head.bias").copy_(tensor(np.log(shares.clip(1e-3))))
+    return model
+
+
+def _new_unet(classes: int, widths: Sequence[int]) -> UNet:
+    """As usually drawn, each way up is a faint checkerboard beside its skip connection.
+
+    The deep levels, which alone see shapes, then learn late. Here they start loud and smooth.
+    """
+    model = UNet(3, classes, widths)
+    with no_grad():
+        for up in model.ups:
+            wide, thin = up.weight.shape[:2]
+            up.weight.copy_(randn(wide, thin, 1, 1) * _UP_GAIN / math.sqrt(wide))
     return model
 
 
