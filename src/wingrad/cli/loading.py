@@ -13,6 +13,7 @@ from wingrad.cli.common import check_inputs, is_onnx, sides_of
 from wingrad.errors import ArgumentError, FileError, ShapeError
 
 if TYPE_CHECKING:
+    from wingrad.models import Pretrained
     from wingrad.nn import Module
     from wingrad.onnx.arrays import Examples
 
@@ -23,6 +24,7 @@ _BUILT_IN = {
     "vgg16": ("vgg16", 224),
     "unet": ("UNet", 256),
 }
+_USUAL_LENGTH = 16  # of a sentence, in tokens
 
 Model = Annotated[
     str,
@@ -67,8 +69,6 @@ class Loaded(NamedTuple):
 
 
 def load(model: str, inputs: list[str] | None, batch: int | None, size: str | None) -> Loaded:
-    from wingrad.models.sentences import is_for_sentences
-
     check_inputs(inputs, is_onnx(model), batch, size)
     sides = sides_of(size)
     if is_onnx(model):
@@ -77,31 +77,35 @@ def load(model: str, inputs: list[str] | None, batch: int | None, size: str | No
         module = wg.onnx.load(model)
         examples = examples_for(model, module.inputs, inputs or (), batch, sides)
         return Loaded(model, module, examples.arrays, examples=examples)
-    if os.path.isdir(model) and is_for_sentences(model):
-        return _for_sentences(model, batch or 1, sides)
-    network, side = _for_images(model)
-    shape = (batch or 1, 3, *(sides or (side, side)))
-    return Loaded(model, network, [wg.zeros(()).expand(shape)], side)
-
-
-def _for_sentences(folder: str, batch: int, sides: tuple[int, int] | None) -> Loaded:
-    from wingrad.models import SentenceClassifier
-
-    if sides and sides[0] != sides[1]:
-        raise ArgumentError("--size is a sentence's length in tokens, such as 32")
-    classifier = SentenceClassifier(folder)
-    length = sides[0] if sides else classifier.tokenizer([""]).shape[1]
-    return Loaded(folder, classifier.model, [wg.zeros((), dtype=wg.int64).expand(batch, length)])
-
-
-def _for_images(model: str) -> tuple["Module", int]:
-    from wingrad import models
-
     if model in _BUILT_IN and not os.path.isdir(model):
         name, side = _BUILT_IN[model]
-        return getattr(models, name)().eval(), side
+        return _for_photos(model, getattr(wg.models, name)().eval(), side, batch or 1, sides)
     try:
-        pretrained = models.Pretrained(model)
+        pretrained = wg.models.Pretrained(model)
     except FileError as error:
         raise FileError(f"{error}. The built-in models are {', '.join(_BUILT_IN)}") from None
-    return pretrained.model(), pretrained.preprocessing.size
+    if pretrained.takes == "texts":
+        return _for_texts(pretrained, batch or 1, sides)
+    side = pretrained.preprocessing.size
+    if sides and sides[0] == sides[1] != side and pretrained.architecture not in ("onnx", "unet"):
+        pretrained = pretrained.resized(sides[0])  # which interpolates a ViT's positions
+    return _for_photos(model, _network(pretrained), side, batch or 1, sides)
+
+
+def _network(pretrained: "Pretrained") -> "Module":
+    return pretrained.encoder() if pretrained.gives == "features" else pretrained.model()
+
+
+def _for_photos(
+    name: str, network: "Module", side: int, batch: int, sides: tuple[int, int] | None
+) -> Loaded:
+    return Loaded(name, network, [wg.zeros(()).expand(batch, 3, *(sides or (side, side)))], side)
+
+
+def _for_texts(pretrained: "Pretrained", batch: int, sides: tuple[int, int] | None) -> Loaded:
+    texts = pretrained.tokenizer()
+    if sides and sides[0] != sides[1]:
+        raise ArgumentError("--size is a sentence's length in tokens, such as 32")
+    length = sides[0] if sides else min(_USUAL_LENGTH, texts.max_length)
+    inputs = [wg.ones((), dtype=wg.int64).expand(batch, length) for _ in range(1 + texts.has_mask)]
+    return Loaded(os.fspath(pretrained.source), _network(pretrained), inputs)

@@ -22,6 +22,7 @@ from wingrad.cli.common import (
     use_threads,
 )
 from wingrad.cli.evaluation import print_evaluation
+from wingrad.cli.run import Pixels
 from wingrad.errors import ArgumentError, TrainingError
 from wingrad.ranks import end_all
 
@@ -32,6 +33,7 @@ EXAMPLE = (
     "Example: wingrad train photos/ -o pets\n\n"
     "Example: wingrad train reviews.csv -o sentiment --text-column review --label-column stars"
 )
+_FOR_ONNX = "For an ONNX backbone"
 
 
 def _option(help: str, default: str | bool = False, panel: str = "Options", **limits: Any) -> Any:
@@ -71,15 +73,21 @@ def train(
     ] = None,
     lr: Annotated[float | None, _option("The highest learning rate.", "by the model")] = None,
     patience: Annotated[
-        int | None, _option("Stop after this many epochs without a better accuracy.", min=1)
+        int | None, _option("Stop after this many epochs without a better score.", min=1)
     ] = None,
     seed: Annotated[
         int | None, _option("Of all that is random.", "0", min=0, max=2**63 - 1)
     ] = None,
     model: Annotated[
         str | None,
-        _option("A timm ResNet: hub name or folder.", "timm/resnet18.a1_in1k", "For photos"),
+        _option(
+            "The backbone: a hub name, a folder or an .onnx file.",
+            "timm/resnet18.a1_in1k; a TextCNN for tables",
+        ),
     ] = None,
+    no_balance: Annotated[
+        bool, typer.Option("--no-balance", help="Let a class count by its number of samples.")
+    ] = False,
     size: Annotated[
         int | None,
         _option("The input's side.", "224; less for thumbnails", "For photos", min=16, max=2048),
@@ -120,6 +128,15 @@ def train(
         int | None,
         _option("The tokens of a text that count.", "by the model", "For tables", min=1, max=65536),
     ] = None,
+    pixels: Annotated[
+        Pixels | None, _option("As for wingrad run.", "imagenet; unit for grey", _FOR_ONNX)
+    ] = None,
+    bgr: Annotated[
+        bool, typer.Option("--bgr", help="As for wingrad run.", rich_help_panel=_FOR_ONNX)
+    ] = False,
+    tokenizer: Annotated[
+        str | None, _option("Its folder or hub name.", "the one beside it", _FOR_ONNX)
+    ] = None,
     workers: Annotated[
         int | None, _option("Processes that load samples.", "by the cores", min=0, max=256)
     ] = None,
@@ -144,6 +161,10 @@ def train(
         max_length=max_length,
         literal_labels=sorted(set(classes)) if classes else None,
         void=void,
+        no_balance=no_balance or None,
+        pixels=pixels and pixels.value,
+        bgr=bgr or None,
+        tokenizer=tokenizer,
     )
     if estimate:
         return _print_job(data, out, settings, workers, device, as_json)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -52,6 +53,11 @@ class Preprocessing:
             raise ArgumentError(
                 f"mean and std need three values each, std above 0, not {self.mean} and {self.std}"
             )
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> Preprocessing:
+        """From its fields as JSON holds them."""
+        return cls(**{**fields, "mean": tuple(fields["mean"]), "std": tuple(fields["std"])})
 
     def __call__(self, image: Image) -> Tensor:
         """A float32 tensor of shape (3, size, size)."""

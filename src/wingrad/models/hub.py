@@ -49,6 +49,17 @@ def read_config(source: Source) -> dict[str, Any]:
     return config
 
 
+def is_onnx_file(source: Source) -> bool:
+    return os.fspath(source).lower().endswith(".onnx") and not os.path.isdir(source)
+
+
+def home_of(file: Source) -> Path:
+    """The hub's models keep their exports in a folder `onnx`, and all else beside that."""
+    folder = Path(os.path.abspath(file)).parent
+    is_nested = folder.name == "onnx" and not (folder / "config.json").exists()
+    return folder.parent if is_nested else folder
+
+
 def trained_folder_of(export: Source) -> Path | None:
     """The folder from `wingrad train` whose ONNX export this is, if it lies in one."""
     folder = Path(export).parent
@@ -56,7 +67,7 @@ def trained_folder_of(export: Source) -> Path | None:
     if Path(export).name != "model.onnx" or not has_files:
         return None
     with suppress(FileError):  # other tools' exports have files of these names too
-        if {"format", "architecture", "label_names"} <= read_config(folder).keys():
+        if {"format", "num_classes", "label_names"} <= read_config(folder).keys():
             return folder
     return None
 

@@ -6,6 +6,7 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,8 @@ from wingrad.core.op import Array
 from wingrad.data.images import read_image
 from wingrad.data.preprocessing import Preprocessing
 from wingrad.errors import ArgumentError, FileError
-from wingrad.models.hub import Source, locate, read_config, trained_folder_of
+from wingrad.models.hub import Source, trained_folder_of
 from wingrad.models.pretrained import Pretrained
-from wingrad.models.sentences import is_for_sentences
-from wingrad.models.text.published import read_tokenizer
 from wingrad.onnx.files import read_model
 from wingrad.onnx.photos import PhotoInput
 from wingrad.onnx.signature import Port
@@ -47,16 +46,15 @@ class Interface:
     masks: dict[str, Any] | None = None  # that entry of a U-Net's config.json
 
     @classmethod
-    def of_model(cls, source: Source) -> Interface:
-        """That of a trained folder or a timm model."""
-        if is_for_sentences(source):
-            names = list(map(str, read_config(source).get("label_names", ()))) or None
-            return cls(names, tokenizer=read_tokenizer(locate(source, "tokenizer.json")))
-        pretrained, names = Pretrained(source), None
+    def of_model(cls, pretrained: Pretrained) -> Interface:
+        names = None
         try:
-            names = pretrained.class_names() if pretrained.num_classes else None
+            with suppress(ArgumentError):  # it gives features or scores
+                names = pretrained.class_names()
         except FileError as error:
             warnings.warn(f"the classes get numbers in place of names: {error}", stacklevel=2)
+        if pretrained.takes == "texts":
+            return cls(names, tokenizer=pretrained.tokenizer().specification)
         return cls(names, pretrained.preprocessing, masks=pretrained.masks)
 
     @classmethod
@@ -65,7 +63,7 @@ class Interface:
         if os.path.isfile(path) and os.path.getsize(path) and QUANTIZED.may_replace(path):
             return cls._parsed(path)
         folder = trained_folder_of(path)
-        return cls() if folder is None else cls.of_model(folder)
+        return cls() if folder is None else cls.of_model(Pretrained(folder))
 
     @classmethod
     def _parsed(cls, path: Source) -> Interface:
@@ -75,8 +73,7 @@ class Interface:
             if (version := fields.pop("format")) != FORMAT_VERSION:
                 raise FileError(f"{path} has the format {version}; upgrade Wingrad to read it")
             if steps := fields.get("preprocessing"):
-                tuples = {name: tuple(steps[name]) for name in ("mean", "std")}
-                fields["preprocessing"] = Preprocessing(**steps | tuples)
+                fields["preprocessing"] = Preprocessing.of(steps)
             fields["size"] = tuple(fields.get("size") or ()) or None
             return cls(**fields, tokenizer=notes.get(_TOKENIZER_KEY))
         except (AttributeError, KeyError, TypeError, ValueError) as error:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from wingrad.data.preprocessing import Preprocessing
 from wingrad.errors import ArgumentError, FileError
-from wingrad.models.hub import Source, read_config
+from wingrad.models.hub import Source, is_onnx_file, read_config
 from wingrad.nn import Module
 
 if TYPE_CHECKING:
@@ -66,14 +66,17 @@ class Pretrained(ABC):
     takes: Literal["photos", "texts"] = "photos"
     preprocessing: Preprocessing
     size_step = 32  # of the sides that suit it
+    max_length: int | None = None  # of texts, in tokens, in place of its own limit
     tuning = Tuning()
     masks: dict[str, Any] | None = None  # how they are stored, for a model that gives them
     _config: dict[str, Any]
     _names: list[str] | None = None
 
     def __new__(cls, source: Source) -> Self:
-        config = read_config(source)
-        module, name = _layout_of(config)
+        if is_onnx_file(source):
+            config, (module, name) = {}, ("onnx_backbone", "OnnxBackbone")
+        else:
+            module, name = _layout_of(config := read_config(source))
         self: Self = super().__new__(getattr(import_module(f"wingrad.models.{module}"), name))
         self._config = config
         return self
@@ -121,6 +124,10 @@ class Pretrained(ABC):
     def resized(self, size: int) -> Self:
         """The same model for photos of this side, with no margin cropped from them."""
         raise ArgumentError(f"{os.fspath(self.source)} cannot take photos of another size")
+
+    def guesses(self) -> list[str]:
+        """What it assumes where its files are silent."""
+        return []
 
     def tuned_files(self, classes: Sequence[str]) -> dict[str, str]:
         """The texts, by file name, that make a folder with the tuned weights a model like this."""

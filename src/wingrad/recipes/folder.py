@@ -23,7 +23,7 @@ RECORD, CHECKPOINT, CONFIG = "run.json", "checkpoint.safetensors", "config.json"
 WEIGHTS, LABELS, PLOT = "model.safetensors", "labels.txt", "training.png"
 EXPORT = "model.onnx"
 REPORT, HISTORY, SAMPLES = "report.html", "history.json", "samples.json"
-_PATHS = ("validation", "model")  # the same folder may be spelt in another way
+_PATHS = ("validation", "model", "tokenizer")  # the same folder may be spelt in another way
 
 
 class Record(NamedTuple):

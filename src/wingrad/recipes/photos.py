@@ -19,26 +19,32 @@ from wingrad.data.folders import Transform, class_folders
 from wingrad.data.preprocessing import Preprocessing
 from wingrad.data.scanning import holds_photos, listed, looks_like_photo, some_of
 from wingrad.data.splits import named_splits
-from wingrad.errors import FileError
+from wingrad.errors import FileError, GraphError
 from wingrad.models import Pretrained
 from wingrad.ops.creation import zeros
+from wingrad.recipes.backbones import backbone_for
 from wingrad.recipes.splitting import Split
-from wingrad.recipes.task import Samples, Settings, Task, epochs_for, picked, require_classes
+from wingrad.recipes.task import (
+    FOR_TEXTS,
+    Samples,
+    Settings,
+    Task,
+    epochs_for,
+    picked,
+    require_classes,
+)
 
-DEFAULT_MODEL = "timm/resnet18.a1_in1k"
 _MOST_DAMAGED_NAMED = 20
 _CHUNK = 256  # photos that wait for a thread at once
 
 
 def read(folder: Path, settings: Settings) -> Samples[ImageFolder]:
-    settings.refuse(
-        "photos", "max_length", "text_column", "label_column", "encoding", "literal_labels"
-    )
+    settings.refuse("photos", *FOR_TEXTS)
     folder, held_out = _find_splits(folder, settings)
     photos = ImageFolder(folder, classes=class_folders(folder) if settings.nested else None)
     require_classes(photos.classes, folder, "put each class's photos in a folder of its own")
     validation = None if held_out is None else ImageFolder(held_out, classes=photos.classes)
-    Pretrained(settings.model or DEFAULT_MODEL)  # a wrong name shows before all photos are read
+    backbone_for("photos", settings)  # a wrong name shows before all photos are read
     sets = list(filter(None, (photos, validation)))
     try:
         return Samples(photos, validation, fingerprint(each._fingerprint() for each in sets))
@@ -53,8 +59,7 @@ def identify(samples: Samples[ImageFolder]) -> list[bytes]:
 
 def prepare(samples: Samples[ImageFolder], split: Split, settings: Settings) -> Task:
     photos, given = samples.data, samples.validation
-    source = settings.model or DEFAULT_MODEL
-    pretrained = Pretrained(source)
+    pretrained = backbone_for("photos", settings)
     size = settings.size or _size_for(photos, pretrained)
     pretrained = pretrained.resized(size)
     plain, judged = pretrained.preprocessing, given or photos
@@ -64,11 +69,14 @@ def prepare(samples: Samples[ImageFolder], split: Split, settings: Settings) -> 
 
     def export(path: Path) -> None:
         names: dict[str, Any] = {"input_names": ["images"], "output_names": ["logits"]}
-        onnx.export(model, (zeros(2, 3, size, size),), path, dynamic_batch=True, **names)
+        try:
+            onnx.export(model, (zeros(2, 3, size, size),), path, dynamic_batch=True, **names)
+        except GraphError:  # an ONNX backbone may count on its batch of one
+            onnx.export(model, (zeros(1, 3, size, size),), path, **names)
 
     batch_size = settings.batch_size or min(32, max(4, len(training) // 8))
     return Task(
-        summary=f"fine-tuning {source} on {len(training):,} photos at {size}x{size}",
+        summary=f"fine-tuning {pretrained.source} on {len(training):,} photos at {size}x{size}",
         classes=photos.classes,
         training=training,
         validation=validation,
@@ -81,6 +89,7 @@ def prepare(samples: Samples[ImageFolder], split: Split, settings: Settings) -> 
         judged=validation
         and (picked(validation, _paths([judged])), picked(validation, judged.targets)),
         targets=picked(training, photos.targets),
+        notes=pretrained.guesses(),
         workers=min(available_cores() // 4, 8),
     )
 
@@ -148,7 +157,7 @@ def _size_for(photos: ImageFolder, pretrained: Pretrained) -> int:
     sample = photos.samples[:: max(1, len(photos) // 9)]
     side = median(min(read_image(path).size) for path, _ in sample)
     step = pretrained.size_step
-    return min(pretrained.preprocessing.size, step * round(max(64, 4 * side) / step))
+    return min(pretrained.preprocessing.size, step * max(1, round(max(64, 4 * side) / step)))
 
 
 def _augmented(plain: Preprocessing, flip: bool) -> transforms.Compose:

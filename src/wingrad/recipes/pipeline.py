@@ -29,6 +29,7 @@ from wingrad.ops.generator import manual_seed
 from wingrad.optim import AdamW
 from wingrad.optim.lr_scheduler import OneCycleLR
 from wingrad.recipes import evaluating, folder, format1, masks, photos, sentences
+from wingrad.recipes.balancing import balanced
 from wingrad.recipes.evaluating import Evaluation, Examples, Exposure, History, Seen
 from wingrad.recipes.splitting import Split, choose_split
 from wingrad.recipes.task import Samples, Settings, Task
@@ -69,6 +70,8 @@ def train(
         return train()
     held_out = f"{len(task.judged[0]):,}" if task.judged else "none"
     announce(f"{task.summary}, in {len(task.classes)} classes; {held_out} held out for validation")
+    for note in task.notes:
+        announce(note)
     with folder.claimed(out):
         if folder.settings_for(out, given, resume) != (settings, earlier):
             raise FileError(f"another run has just written to {out}; choose another -o")
@@ -107,7 +110,12 @@ def task_for(
         )
     else:
         split, seen = earlier.split or format1.split(samples, settings), None
-    return recipe.prepare(samples, split, settings), samples.fingerprint, split, seen
+    task = recipe.prepare(samples, split, settings)
+    if is_format1:  # it goes on as it began
+        task = replace(task, metrics=("accuracy",))
+    elif not settings.no_balance:
+        task = balanced(task)
+    return task, samples.fingerprint, split, seen
 
 
 def _new_split(
@@ -154,6 +162,7 @@ def trainer_for(task: Task, steps: int, strategy: Strategy) -> Trainer:
         optimizer,
         task.loss or CrossEntropyLoss(),
         scheduler=OneCycleLR(optimizer, list(groups), total_steps=max(steps, 4)),
+        metrics=task.metrics,
         max_grad_norm=tuning.max_grad_norm,
         strategy=strategy,
     )
@@ -164,10 +173,11 @@ def _train(
 ) -> Report:
     training, validation = loaders_for(task, workers)
     trainer = trainer_for(task, task.epochs * len(training), strategy)
-    best = SaveBest(out / folder.WEIGHTS, "val_accuracy", restore=True)
+    monitor = f"val_{task.metrics[-1]}"
+    best = SaveBest(out / folder.WEIGHTS, monitor, restore=True)
     callbacks: list[Callback] = [] if validation is None else [best]
     if patience is not None:
-        callbacks.append(EarlyStopping("val_accuracy", patience=patience))
+        callbacks.append(EarlyStopping(monitor, patience=patience))
     _if_installed(lambda: callbacks.append(TensorBoard(out / "logs")))
     history = trainer.fit(
         training,
@@ -184,7 +194,8 @@ def _train(
                 raise TrainingError(f"training has diverged: the last step left a loss of {loss}.")
     if validation is None:
         return Report(task.classes, history, trainer.epoch, None)
-    return Report(task.classes, history, best.best_epoch, best.best)
+    accuracy = history["val_accuracy"][best.best_epoch - 1]
+    return Report(task.classes, history, best.best_epoch, accuracy)
 
 
 def write_model(task: Task, out: Path, kept: Collection[str] = ()) -> None:

@@ -17,20 +17,28 @@ from wingrad.data.labels import canonical, listing
 from wingrad.data.samplers import LengthBatchSampler
 from wingrad.errors import ArgumentError
 from wingrad.models import TextCNN, Tokenizer
-from wingrad.models.pretrained import Pretrained, Tuning, config_text
+from wingrad.models.pretrained import Tuning, config_text
 from wingrad.models.text.inputs import Encoded, TextInputs
-from wingrad.models.text.published import tokenizer_files
 from wingrad.nn import Module
 from wingrad.ops.creation import tensor
+from wingrad.recipes.backbones import backbone_for
 from wingrad.recipes.splitting import Split
-from wingrad.recipes.task import Samples, Settings, Task, epochs_for, picked, require_classes
+from wingrad.recipes.task import (
+    FOR_PHOTOS,
+    Samples,
+    Settings,
+    Task,
+    epochs_for,
+    picked,
+    require_classes,
+)
 
 _TEXTCNN_LENGTH = 128  # words
 _MOST_TOKENS = 4096  # in an encoder's default batch, whose activations are kept for the gradient
 
 
 def read(path: Path, settings: Settings) -> Samples[TextTable]:
-    settings.refuse("a table of sentences", "size", "flip", "nested")
+    settings.refuse("a table of sentences", *FOR_PHOTOS)
     columns = settings.text_column, settings.label_column, settings.encoding or "utf-8"
     literal = settings.literal_labels or []
     table, validation = TextTable(path, *columns, literal_labels=literal), None
@@ -77,6 +85,7 @@ def prepare(samples: Samples[TextTable], split: Split, settings: Settings) -> Ta
 def _textcnn(
     task: partial[Task], samples: Samples[TextTable], split: Split, settings: Settings
 ) -> Task:
+    settings.refuse("a TextCNN, which makes its own", "tokenizer")
     table = samples.data
     training = split.training(table)
     length = settings.max_length or _TEXTCNN_LENGTH
@@ -111,21 +120,16 @@ def _textcnn(
 def _encoder(
     task: partial[Task], samples: Samples[TextTable], split: Split, settings: Settings
 ) -> Task:
-    assert settings.model is not None
-    pretrained, classes = Pretrained(settings.model), samples.data.classes
-    if pretrained.takes != "texts":
-        raise ArgumentError(
-            f"{settings.model} takes photos, so it cannot learn from a table of texts; choose an "
-            "encoder such as sentence-transformers/all-MiniLM-L6-v2, or leave --model out"
-        )
-    files = pretrained.tuned_files(classes) | tokenizer_files(settings.model, settings.max_length)
-    inputs = TextInputs(files["tokenizer.json"])
+    pretrained, classes = backbone_for("texts", settings), samples.data.classes
+    inputs, files = pretrained.tokenizer(), pretrained.tuned_files(classes)
     model = pretrained.model(num_classes=len(classes))
 
     sets = [list(zip(inputs.encode(x.texts), x.targets, strict=True)) for x in samples.sets]
     training = split.training(sets[0])
     longest = max(len(encoded.ids) for encoded, _ in sets[0])
-    usual_size = min(16 if len(training) < 4000 else 32, len(training) // 8, _MOST_TOKENS // longest)
+    usual_size = min(
+        16 if len(training) < 4000 else 32, len(training) // 8, _MOST_TOKENS // longest
+    )
     batch_size = settings.batch_size or max(4, usual_size)
 
     def batches(part: Subset[Any], shuffle: bool) -> LengthBatchSampler:

@@ -15,6 +15,10 @@ from wingrad.train.losses import Loss
 
 Labelled = TypeVar("Labelled", bound=Sized)
 
+# The settings that apply to only one kind of data.
+FOR_PHOTOS = ("size", "flip", "nested", "pixels", "bgr")
+FOR_TEXTS = ("text_column", "label_column", "encoding", "literal_labels", "max_length", "tokenizer")
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -37,6 +41,10 @@ class Settings:
     literal_labels: list[str] | None = None
     void: str | None = None
     max_length: int | None = None
+    no_balance: bool | None = None
+    pixels: str | None = None
+    bgr: bool | None = None
+    tokenizer: str | None = None
 
     def refuse(self, kind: str, *names: str) -> None:
         for name in names:

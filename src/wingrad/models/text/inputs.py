@@ -62,7 +62,7 @@ class TextInputs:
         self._length_step: int = padding.get("pad_to_multiple_of") or 1
         self._fixed_length: int | None = None
         if ports is not None:
-            self._inputs = [(_role(port), port.dtype.numpy) for port in ports if port.dtype]
+            self._inputs = [(role_of(port), port.dtype.numpy) for port in ports if port.dtype]
             lengths = [port.shape[1] for port in ports if port.shape]
             self._fixed_length = next((each for each in lengths if isinstance(each, int)), None)
             self._length_step = 1
@@ -162,9 +162,9 @@ def checked_texts(texts: Iterable[str]) -> list[str]:
 def takes_tokens(ports: Sequence[Port]) -> bool:
     """Whether it has one matrix of tokens, and otherwise only such as a mask."""
     are_matrices = all(port.dtype and port.shape and len(port.shape) == 2 for port in ports)
-    tokens = [port.dtype for port in ports if _role(port) == "tokens"]
+    tokens = [port.dtype for port in ports if role_of(port) == "tokens"]
     return are_matrices and [x is not None and x.numpy.kind in "iu" for x in tokens] == [True]
 
 
-def _role(port: Port) -> str:
+def role_of(port: Port) -> str:
     return next((role for word, role in _ROLES.items() if word in port.name.lower()), "tokens")

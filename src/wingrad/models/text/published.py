@@ -23,11 +23,11 @@ _NO_LIMIT = 10**9  # transformers writes 1e30 for none
 _OFFSET_POSITIONS = ("roberta", "xlm-roberta", "camembert", "mpnet")
 
 
-def read_tokenizer(source: Source) -> str:
+def read_tokenizer(source: Source, max_length: int | None = None) -> str:
     """The specification for `TextInputs`: a tokenizer.json, or that of a folder or a hub name."""
     if os.path.isfile(source):
         return _text(Path(source))
-    parts, _ = _resolved(source, None)
+    parts, _ = _resolved(source, max_length)
     sentences = sentence_settings(source)
     if prompt := (sentences.get("prompts") or {}).get(sentences.get("default_prompt_name")):
         parts["prompt"] = prompt
@@ -123,7 +123,7 @@ def _from_vocabulary(source: Source, family: str | None, settings: Json) -> tupl
     if family in (None, "bert", "roberta"):
         raise FileError(
             f"found no tokenizer.json or vocab.txt in {os.fspath(source)}; put the model's "
-            "tokenizer there, or give wingrad quantize a --tokenizer"
+            "tokenizer there, or give an ONNX file a --tokenizer"
         )
     raise FileError(
         f"{os.fspath(source)} has no tokenizer.json, and its kind of tokenizer ({family}) cannot "

@@ -74,7 +74,7 @@ class TransformersModel(Pretrained):
     def tokenizer(self) -> TextInputs:
         if self.takes != "texts":
             return super().tokenizer()
-        return TextInputs(read_tokenizer(self.source))
+        return TextInputs(read_tokenizer(self.source, self.max_length))
 
     def class_names(self) -> list[str] | None:
         """Refuses a head that does not choose one class, whose softmax would mislead."""
@@ -132,7 +132,7 @@ class TransformersModel(Pretrained):
         files = {"config.json": config_text(config, classes)}
         if self.takes == "photos":
             return files | {processor.FILE: processor.processor_text(self.preprocessing)}
-        return files | tokenizer_files(self.source)
+        return files | tokenizer_files(self.source, self.max_length)
 
 
 def _labels(config: Mapping[str, Any]) -> tuple[int, list[str] | None]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -13,13 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wingrad.errors import FileError
-from wingrad.models import Pretrained, SentenceClassifier
-from wingrad.models.hub import locate, read_config
+from wingrad.models import Pretrained
+from wingrad.models.hub import home_of, is_onnx_file, locate, read_config
 from wingrad.models.interface import Interface
 from wingrad.models.text.inputs import takes_tokens
 from wingrad.models.text.published import read_tokenizer
-from wingrad.models.timm.layout import DESIGNS
-from wingrad.nn import Module
 from wingrad.onnx.module import OnnxModule
 from wingrad.quantization import sources
 from wingrad.quantization.batches import Batch
@@ -47,43 +44,54 @@ def load(model: str, options: Options) -> Subject:
 
 
 def _found(model: str, options: Options) -> Subject:
-    if model.lower().endswith(".onnx") and not os.path.isdir(model):
-        return _from_file(Path(model), _folder_with_config(Path(model)))
+    if is_onnx_file(model):
+        return _from_file(Path(model), str(home_of(model)))
     config = read_config(model)
-    if config.get("architecture") == "textcnn":
-        return _exported(SentenceClassifier(model).model, _tokens(1), Interface.of_model(model))
-    if str(config.get("architecture")) in DESIGNS:
-        interface = Interface.of_model(model)
-        assert interface.preprocessing
-        side = options.size[0] if options.size else interface.preprocessing.size
-        photos = [Batch([np.zeros((2, 3, side, side), np.float32)])]
-        return _exported(Pretrained(model).model(), photos, interface, input_names=["images"])
+    try:
+        pretrained = Pretrained(model)
+        if _is_told_by_export(pretrained, config) and (path := _export_of(model)):
+            return _from_file(path, model)
+        return _exported(pretrained, options)
+    except FileError as error:
+        if path := _export_of(model):
+            return _from_file(path, model)
+        tokenizer = f", with --tokenizer {model} for sentences" * ("vocab_size" in config)
+        raise FileError(
+            f"{error}. Nor has it {' or '.join(_EXPORTS)}; an export can be quantised{tokenizer}"
+        ) from None
+
+
+def _is_told_by_export(pretrained: Pretrained, config: dict[str, Any]) -> bool:
+    """Such as a head that tags tokens, which our network would leave out."""
+    has_other_head = not pretrained.num_classes and "For" in str(config.get("architectures"))
+    return has_other_head or pretrained.architecture == "onnx"
+
+
+def _export_of(model: str) -> Path | None:
     for name in _EXPORTS:
-        try:
-            path = locate(model, name)
-        except FileError:
-            continue
-        return _from_file(path, model)
-    if config.get("architectures") == ["DistilBertForSequenceClassification"]:
-        return _exported(
-            Pretrained(model).model(), _tokens(2), _published(model, Interface(), True)
-        )
-    kind = config.get("architecture") or config.get("model_type") or "model"
-    raise FileError(
-        f"{model} is a {kind}, which is not built in, and it has no {' or '.join(_EXPORTS)}; "
-        "export it with torch.onnx.export or `optimum-cli export onnx`, and quantise that file"
-        + f", with --tokenizer {model} for sentences"
-        * ("vocab_size" in config)
+        with suppress(FileError):
+            return locate(model, name)
+    return None
+
+
+def _exported(pretrained: Pretrained, options: Options) -> Subject:
+    if pretrained.takes == "texts":
+        interface, texts = Interface.of_model(pretrained), pretrained.tokenizer()
+        # Of two lengths, so that the length is dynamic.
+        examples = [Batch([np.ones((2, n), np.int64)] * (1 + texts.has_mask)) for n in (7, 9)]
+        inputs = ["input_ids", "attention_mask"] if texts.has_mask else ["tokens"]
+    else:
+        if options.size and options.size[0] != pretrained.preprocessing.size:
+            pretrained = pretrained.resized(options.size[0])
+        interface, side = Interface.of_model(pretrained), pretrained.preprocessing.size
+        examples, inputs = [Batch([np.zeros((2, 3, side, side), np.float32)])], ["images"]
+    has_head = pretrained.gives != "features"
+    network = sources.exported(
+        pretrained.model() if has_head else pretrained.encoder(),
+        examples,
+        input_names=inputs,
+        output_names=["logits" if has_head else "embeddings"],
     )
-
-
-def _tokens(inputs: int) -> list[Batch]:
-    """Of two lengths, so that the length is dynamic."""
-    return [Batch([np.ones((2, length), np.int64)] * inputs) for length in (7, 9)]
-
-
-def _exported(model: Module, examples: list[Batch], interface: Interface, **names: Any) -> Subject:
-    network = sources.exported(model, examples, output_names=["logits"], **names)
     size = network.unpacked()[0].ByteSize() + sum(x.nbytes for x in network.constants.values())
     return Subject(network.module(), lambda _: network, interface, size)
 
@@ -100,13 +108,6 @@ def _published(home: str, interface: Interface, has_tokens: bool) -> Interface:
         with suppress(FileError):  # arrays need none, and sentences get a message
             interface = replace(interface, tokenizer=read_tokenizer(home))
     return replace(interface, label_names=interface.label_names or _label_names(home))
-
-
-def _folder_with_config(path: Path) -> str:
-    """The hub's models keep their exports in a folder `onnx`, and all else beside that."""
-    folder = Path(os.path.abspath(path)).parent
-    is_nested = folder.name == "onnx" and not (folder / "config.json").exists()
-    return str(folder.parent if is_nested else folder)
 
 
 def _label_names(source: str) -> list[str] | None:

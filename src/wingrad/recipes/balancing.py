@@ -1,0 +1,55 @@
+"""Training in which a rare class counts as much as a common one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from wingrad.core.op import Array
+from wingrad.core.tensor import Tensor
+from wingrad.data import Subset
+from wingrad.nn import Module, functional
+from wingrad.ops.creation import tensor
+from wingrad.recipes.task import Task
+
+_EVEN_ENOUGH = 1.25  # the largest class over the smallest
+_MOST_REPEATS = 10
+
+
+def balanced(task: Task) -> Task:
+    """Rare samples are repeated to close a part of the gap, and the loss closes the rest."""
+    if task.targets is None:
+        return task
+    counts = np.bincount(task.targets, minlength=len(task.classes)).clip(1)
+    if counts.max() <= _EVEN_ENOUGH * counts.min():
+        return task
+    repeats = np.sqrt(counts.max() / counts).round().astype(int).clip(max=_MOST_REPEATS)
+    indices = np.repeat(task.training.indices, repeats[np.asarray(task.targets)]).tolist()
+    note = (
+        f"the classes have {counts.min():,} to {counts.max():,} samples, and are balanced; "
+        "--no-balance lets the common ones count for more"
+    )
+    return replace(
+        task,
+        training=Subset(task.training.dataset, indices),
+        loss=LogitAdjustedLoss(counts * repeats),
+        notes=[*task.notes, note],
+    )
+
+
+class LogitAdjustedLoss(Module):
+    """Cross-entropy after adding the log of each class's frequency (Menon et al., 2021).
+
+    The added term explains how common a class is, so the logits are left to learn what it looks
+    like. Unlike weights on the classes, it lets no single rare sample dominate a step.
+    """
+
+    log_prior: Tensor
+
+    def __init__(self, counts: Array) -> None:
+        super().__init__()
+        self.register_buffer("log_prior", tensor(np.log(counts / counts.sum())).float())
+
+    def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return functional.cross_entropy(logits + self.log_prior.to(logits.device), targets)
