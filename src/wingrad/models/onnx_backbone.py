@@ -53,7 +53,7 @@ class OnnxBackbone(Pretrained):
         source = Path(tokenizer or "")
         is_file = (
             source.name == "tokenizer.json" and source.is_file()
-        )  # with its settings beside it
+        )  # its settings lie beside it
         other._tokenizer_source = source.parent if is_file else tokenizer or self._tokenizer_source
         return other
 
