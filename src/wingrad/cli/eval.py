@@ -57,6 +57,15 @@ def evaluate(
     text_column: Annotated[str | None, _for_tables("Its header.", "text")] = None,
     label_column: Annotated[str | None, _for_tables("Its header.", "label")] = None,
     encoding: Annotated[str | None, _for_tables("Such as cp1252.", "utf-8")] = None,
+    void: Annotated[
+        str | None,
+        typer.Option(
+            metavar="N",
+            help="The value that is not judged, or none.",
+            show_default="as in training",
+            rich_help_panel="For masks",
+        ),
+    ] = None,
     device: Device = "cpu",
     as_json: Json = False,
     threads: Threads = None,
@@ -72,9 +81,11 @@ def evaluate(
             raise ArgumentError(f"-o writes a page, so must end in .html, unlike {out}; see --json")
         evaluating.require_page(out)
     use_threads(threads)
-    table = Settings(text_column=text_column, label_column=label_column, encoding=encoding)
+    reading = Settings(
+        text_column=text_column, label_column=label_column, encoding=encoding, void=void
+    )
     names = None if labels is None else read_lines(labels)
-    options = evaluating.Options(table, names, run, include_trained, device)
+    options = evaluating.Options(reading, names, run, include_trained, device)
     evaluation, history = evaluating.evaluate(
         model, data, options, lambda text: say(text, stderr=True), _track
     )

@@ -53,7 +53,7 @@ class Pair(NamedTuple):
     turn: str | None = None  # for a mask that was drawn over the photo before that was turned
 
 
-def layout_of(folder: str | os.PathLike[str]) -> Layout | None:
+def layout_of(folder: str | os.PathLike[str], prefers_test: bool = False) -> Layout | None:
     """For `images` and `masks`, for `train/images` and the like, and for `images/train`."""
     if (both := _folders_in(folder)) is not None:
         (images, loose), masks = listed(both.images), listed(both.masks)[0]
@@ -70,7 +70,8 @@ def layout_of(folder: str | os.PathLike[str]) -> Layout | None:
         parts = {path: each for path, each in found.items() if each is not None}
     if training is None or training not in parts:
         return None
-    validation = next((each for each in held_out if each in parts), None)
+    preferred = reversed(held_out) if prefers_test else held_out
+    validation = next((each for each in preferred if each in parts), None)
     unused = [each for each in held_out if each != validation]
     return Layout(parts[training], None if validation is None else parts[validation], unused)
 

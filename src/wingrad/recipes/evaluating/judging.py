@@ -91,17 +91,15 @@ def _judge_masks(
 ) -> Evaluation:
     pairs, indices, rows = Pairs(), list[int](), list[Array]()
     for index, target, predicted in judged:
-        if target.shape != predicted.shape:
-            sizes = (f"{each.shape[1]}x{each.shape[0]}" for each in (target, predicted))
-            error = "the mask of {} is {}, and the photo {}".format(examples.inputs[index], *sizes)
-            unreadable.append(Unreadable(examples.inputs[index], error))
-        elif own := _pixel_pairs(target, predicted, len(examples.classes)):
+        if own := _pixel_pairs(target, predicted, len(examples.classes)):
             pairs.update(own)
             indices.append(index)
             rows.append(np.array(_class_counts(own, len(examples.classes)), np.int32))
+        else:
+            path = examples.inputs[index]
+            unreadable.append(Unreadable(path, f"the mask of {path} is void throughout"))
     if not rows:
-        cause = unreadable[0].error if unreadable else "all pixels are void; check the void value"
-        raise FileError(f"no mask can be judged: {cause}")
+        raise FileError("all pixels of the masks are void, so none can be judged; check --void")
     right, predicted, support = np.stack(rows, axis=1)  # each is (images, classes)
     unions = support + predicted - right
     present = np.flatnonzero(unions.any(0))

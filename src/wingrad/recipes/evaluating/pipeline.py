@@ -24,7 +24,7 @@ from wingrad.recipes.task import Settings
 
 
 class Options(NamedTuple):
-    table: Settings = Settings()  # of which only those for reading a table count
+    reading: Settings = Settings()  # of which only the columns, the encoding and the void count
     labels: list[str] | None = None  # in place of the model's names of its classes
     run: str | None = None  # the folder that the model comes from
     include_trained: bool = False
@@ -43,7 +43,7 @@ def evaluate(
     run = _run_of(model, options.run)
     predictor = open_predictor(model, options.device)
     classes = _classes(model, predictor, options.labels)
-    examples, place, notes = reading.read(data, predictor, classes, options.table)
+    examples, place, notes = reading.read(data, predictor, classes, options.reading)
     if place != data:
         announce(f"{data} has splits; judging {place}")
     exposure = None
@@ -58,7 +58,7 @@ def evaluate(
     evaluation = replace(
         judge(predictor, examples, track),
         model=name_of(model),
-        data=name_of(data) + place[len(data.rstrip(os.sep)) :] * (place != data),
+        data=str(Path(name_of(data), os.path.relpath(place, data))),
         exposure=exposure,
         notes=notes,
     )

@@ -4,17 +4,27 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from wingrad.data import ImageFolder, TextTable
 from wingrad.data.folders import class_folders
 from wingrad.data.labels import listing
+from wingrad.data.masks.coding import VOID, MaskCoding
+from wingrad.data.masks.folder import Masks, on_threads
+from wingrad.data.masks.names import class_names
+from wingrad.data.masks.pairs import Pair, layout_of
+from wingrad.data.masks.survey import survey, understand
 from wingrad.data.scanning import is_photo, listed, looks_like_photo, may_be_sample
 from wingrad.data.splits import named_as_splits, named_splits, shared_subfolders
 from wingrad.errors import ArgumentError, FileError
 from wingrad.models.predicting import Predictor
+from wingrad.models.predicting.masks import MaskPredictor
 from wingrad.recipes.evaluating.evaluation import Examples
 from wingrad.recipes.evaluating.matching import match_classes
+from wingrad.recipes.masks import judged
 from wingrad.recipes.task import Settings
 
 _FOR_TABLES = ("text_column", "label_column", "encoding")
@@ -28,6 +38,8 @@ class Reading(NamedTuple):
 
 
 def read(data: str, predictor: Predictor, classes: list[str], settings: Settings) -> Reading:
+    if predictor.gives != "masks":
+        settings.refuse("a model that gives no masks", "void")
     if predictor.takes == "texts":
         if os.path.isdir(data):
             raise ArgumentError(
@@ -42,6 +54,8 @@ def read(data: str, predictor: Predictor, classes: list[str], settings: Settings
             "laid out as for wingrad train"
         )
     settings.refuse("photos", *_FOR_TABLES)
+    if isinstance(predictor, MaskPredictor):
+        return _masks(data, predictor.coding, classes, settings.void)
     return _photos(data, classes)
 
 
@@ -50,6 +64,11 @@ def _photos(folder: str, classes: list[str]) -> Reading:
     try:
         match_classes(class_folders(folder), classes)  # a model may tell a train from a test
     except ArgumentError:
+        if layout_of(folder):
+            raise ArgumentError(
+                f"{folder} has images and masks, but the model gives one class for a whole photo; "
+                "give a folder of class folders, or a model that was trained on masks"
+            ) from None
         if splits := named_splits(folders):
             folder = splits.test or splits.training
         elif named_as_splits(folders) or shared_subfolders(folders):
@@ -72,6 +91,33 @@ def _photos(folder: str, classes: list[str]) -> Reading:
         raise FileError(f"the class folders of {folder} have no photos; add some, such as JPEG")
     paths, targets = zip(*(each for each in photos.samples if each[1] in present), strict=True)
     return _matched(paths, targets, photos.classes, classes, folder)
+
+
+def _masks(folder: str, coding: MaskCoding, classes: list[str], void: str | None) -> Reading:
+    """Values mean what they did in training, unless the data names them otherwise."""
+    masks, layout = judged(folder, coding, void), layout_of(folder, prefers_test=True)
+    assert layout is not None
+    images, directory = layout.validation or layout.training
+    place = folder if images == os.path.join(folder, os.path.basename(images)) else images
+    homes, unnamed = [folder, os.path.dirname(directory), directory], class_names(coding, [])
+    with suppress(FileError):  # its list of names does not fit the model's values
+        if classes == unnamed or class_names(coding, homes) in (classes, unnamed):
+            return Reading(Examples(masks.photos, masks, classes), place, [])
+    surveys = list(on_threads(survey, [pair.mask for pair in masks.pairs]))
+    own, *_ = understand(surveys, None if void is None else masks.coding.void)
+    match = match_classes(class_names(own, homes), classes)
+    return Reading(
+        Examples(masks.photos, _Renumbered(masks.pairs, own, match.labels), classes), place, []
+    )
+
+
+class _Renumbered(Masks):
+    def __init__(self, pairs: Sequence[Pair], coding: MaskCoding, labels: list[int]) -> None:
+        super().__init__(pairs, coding)
+        self._labels = np.array([*labels, VOID], np.int16)  # which is -1, and so the last
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._labels[super().__getitem__(index)]
 
 
 def _matched(

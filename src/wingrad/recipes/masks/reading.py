@@ -82,10 +82,10 @@ def identify(samples: Samples[SurveyedMasks]) -> list[bytes]:
 
 
 def judged(folder: str | os.PathLike[str], coding: MaskCoding, void: str | None = None) -> Masks:
-    """Those to judge a model on, read as it learnt them. Of splits, that is the one held out."""
+    """Those to judge a model on, read as it learnt them. Of splits, that is the test set."""
     if void is not None:
         coding = replace(coding, void=parsed_void(void))
-    layout = _layout(folder)
+    layout = _layout(folder, prefers_test=True)
     return Masks(pairs_in(layout.validation or layout.training), coding)
 
 
@@ -103,8 +103,8 @@ def earlier_model(settings: Settings) -> TrainedUNet | None:
     return pretrained
 
 
-def _layout(folder: str | os.PathLike[str]) -> Layout:
-    if (layout := layout_of(folder) if os.path.isdir(folder) else None) is None:
+def _layout(folder: str | os.PathLike[str], prefers_test: bool = False) -> Layout:
+    if (layout := layout_of(folder, prefers_test) if os.path.isdir(folder) else None) is None:
         raise FileError(
             f"{folder} has no folders `images` and `masks`; give one that has, with files such as "
             "images/1.jpg and masks/1.png"
