@@ -87,7 +87,7 @@ def load(model: str, inputs: list[str] | None, batch: int | None, size: str | No
     if pretrained.takes == "texts":
         return _for_texts(pretrained, batch or 1, sides)
     side = pretrained.preprocessing.size
-    if sides and sides[0] == sides[1] != side and pretrained.architecture not in ("onnx", "unet"):
+    if sides and sides[0] == sides[1] != side and pretrained.gives != "masks":
         pretrained = pretrained.resized(sides[0])  # which interpolates a ViT's positions
     return _for_photos(model, _network(pretrained), side, batch or 1, sides)
 

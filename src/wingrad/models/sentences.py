@@ -7,11 +7,7 @@ from typing import Any, overload
 
 from wingrad.core.device import DeviceLike
 from wingrad.models.classifier import Classifying, Prediction
-from wingrad.models.hub import Source, read_config
-
-
-def is_for_sentences(source: Source) -> bool:
-    return read_config(source).get("architecture") == "textcnn"
+from wingrad.models.hub import Source
 
 
 class SentenceClassifier(Classifying):

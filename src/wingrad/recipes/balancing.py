@@ -12,9 +12,11 @@ from wingrad.data import Subset
 from wingrad.nn import Module, functional
 from wingrad.ops.creation import tensor
 from wingrad.recipes.task import Task
+from wingrad.train import Metric
 
 _EVEN_ENOUGH = 1.25  # the largest class over the smallest
 _MOST_REPEATS = 10
+_ENOUGH_TO_COUNT = 10  # samples of a class to validate on
 
 
 def balanced(task: Task) -> Task:
@@ -30,12 +32,28 @@ def balanced(task: Task) -> Task:
         f"the classes have {counts.min():,} to {counts.max():,} samples, and are balanced; "
         "--no-balance lets the common ones count for more"
     )
+    held_out = np.bincount(task.judged[1]) if task.judged else np.zeros(0)
+    is_noisy = ((held_out > 0) & (held_out < _ENOUGH_TO_COUNT)).any()
     return replace(
         task,
         training=Subset(task.training.dataset, indices),
         loss=LogitAdjustedLoss(counts * repeats),
+        metrics=(*task.metrics, *[Metric(_chances, soft_accuracy)] * bool(is_noisy)),
         notes=[*task.notes, note],
     )
+
+
+def _chances(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    is_of_class = functional.one_hot(targets, logits.shape[1])
+    return (logits.softmax(1) * is_of_class).sum(0), is_of_class.sum(0)
+
+
+def soft_accuracy(chances: Array, samples: Array) -> float:
+    """Balanced accuracy, with each sample counted by the probability given to its class.
+
+    Where a class has one sample, a lucky guess of an early epoch would win any count of hits.
+    """
+    return float((chances[samples > 0] / samples[samples > 0]).mean())
 
 
 class LogitAdjustedLoss(Module):

@@ -173,7 +173,7 @@ def _train(
 ) -> Report:
     training, validation = loaders_for(task, workers)
     trainer = trainer_for(task, task.epochs * len(training), strategy)
-    monitor = f"val_{task.metrics[-1]}"
+    monitor = f"val_{list(trainer.metrics)[-1]}"
     best = SaveBest(out / folder.WEIGHTS, monitor, restore=True)
     callbacks: list[Callback] = [] if validation is None else [best]
     if patience is not None:

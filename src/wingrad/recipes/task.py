@@ -11,6 +11,7 @@ from wingrad.data import Subset
 from wingrad.errors import ArgumentError
 from wingrad.models.pretrained import Tuning
 from wingrad.nn import Module
+from wingrad.train import Metric
 from wingrad.train.losses import Loss
 
 Labelled = TypeVar("Labelled", bound=Sized)
@@ -99,7 +100,7 @@ class Task:
     judged: tuple[Sequence[Any], Sequence[Any]] | None
     targets: Sequence[int] | None  # the class of each sample of `training`, if it has just one
     loss: Loss | None = None  # by default a cross-entropy, which balances the `targets`
-    metrics: tuple[str, ...] = ("accuracy", "balanced_accuracy")  # the last picks the best epoch
+    metrics: tuple[str | Metric, ...] = ("accuracy", "balanced_accuracy")  # the last picks an epoch
     # Makes the batches of indices of `training` or `validation`, given whether to shuffle.
     batches: Callable[[Subset[Any], bool], Iterable[list[int]]] | None = None
     collate: Callable[[Any], Any] | None = None

@@ -23,7 +23,7 @@ from wingrad.models.text.inputs import TextInputs
 if TYPE_CHECKING:
     from wingrad.models.interface import Interface
 
-_NAME_OF_FEATURES = re.compile(r"(embed\w*|features?|poole[rd]\w*)$", re.IGNORECASE)
+NAME_OF_FEATURES = re.compile(r"(embed\w*|features?|poole[rd]\w*)$", re.IGNORECASE)
 _BLANKS = {"photos": np.zeros((224, 224), np.uint8), "texts": "a"}
 
 
@@ -65,7 +65,7 @@ def of_onnx(network: OnnxNetwork, interface: Interface) -> Predictor:
     names, width = interface.label_names, _width_of_row(predictor, network)
     if width is None:
         network.take_one_at_a_time()  # nothing says which axis of its outputs is the batch
-    elif not names and _NAME_OF_FEATURES.search(network.output_names[0]):
+    elif not names and NAME_OF_FEATURES.search(network.output_names[0]):
         predictor.gives = "features"
     elif names and len(names) != width:
         raise ArgumentError(

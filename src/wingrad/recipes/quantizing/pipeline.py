@@ -16,6 +16,7 @@ from wingrad.atomic import atomic_write, require_writable
 from wingrad.core.op import Array
 from wingrad.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from wingrad.models.interface import PRODUCER, QUANTIZED, Interface
+from wingrad.models.predicting.opening import NAME_OF_FEATURES
 from wingrad.onnx.assembly import MOST_BYTES
 from wingrad.quantization.batches import Batch, Progress, fixed_batch, silently
 from wingrad.quantization.judging import Model, choose_metric, classes_of, compiled
@@ -60,6 +61,9 @@ def quantize(
             f"the model cannot take the {given.noun} of {data}; {remedy or 'check their shape'} "
             f"({error})"
         ) from None
+    names_features = NAME_OF_FEATURES.search(subject.module.outputs[0].name)
+    if names_features and not interface.label_names and options.metric is None:
+        options, classes = replace(options, metric="similarity"), None
     names, labels = _checked_names(interface, classes, options), None
     if classes and options.metric in (None, "accuracy"):
         labels, names = parts.labels_of(given, names, classes)

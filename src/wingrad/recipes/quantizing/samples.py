@@ -17,6 +17,7 @@ from wingrad.data import ImageFolder, TextTable
 from wingrad.data.fingerprints import file_digest
 from wingrad.data.folders import class_folders
 from wingrad.data.labels import listing
+from wingrad.data.masks.pairs import layout_of
 from wingrad.data.scanning import files_under, holds_photos, is_photo, listed
 from wingrad.data.splits import named_splits
 from wingrad.data.tables import read_texts
@@ -75,7 +76,10 @@ def _photos(folder: str, ports: Sequence[Port], interface: Interface) -> Samples
     read, notes = interface.photo_reader(ports), []
     if isinstance(read, PhotoInput):
         notes.append(f"photos are read as {read}; --size, --pixels and --bgr change that")
-    if splits := named_splits(listed(folder)[0]):
+    if layout := interface.masks and layout_of(folder):
+        folder = (layout.validation or layout.training).images
+        notes.append(f"the photos are those of {folder}")
+    elif splits := named_splits(listed(folder)[0]):
         folder = splits.validation or splits.training
         notes.append(f"the photos are those of {folder}")
     folders, loose = listed(folder)

@@ -64,7 +64,7 @@ def _found(model: str, options: Options) -> Subject:
 def _is_told_by_export(pretrained: Pretrained, config: dict[str, Any]) -> bool:
     """Such as a head that tags tokens, which our network would leave out."""
     has_other_head = not pretrained.num_classes and "For" in str(config.get("architectures"))
-    return has_other_head or pretrained.architecture == "onnx"
+    return has_other_head or pretrained.architecture in ("onnx", "unet")
 
 
 def _export_of(model: str) -> Path | None:
