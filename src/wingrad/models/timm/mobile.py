@@ -31,7 +31,8 @@ class Block(NamedTuple):
     stride: int = 1  # which only the first block of a stage takes
     se: bool = False  # squeeze-and-excite
     relu: bool = False  # in place of the network's activation
-    is_edge_entry: bool = False  # it has no shortcut, and `expansion` multiplies its own channels
+    shortcut: bool = True  # where it keeps the shape
+    expands_outputs: bool = False  # `expansion` multiplies its own channels, not its input's
 
 
 @dataclass(frozen=True)
@@ -104,9 +105,9 @@ class MobileBlock(nn.Sequential):
     def __init__(self, design: MobileDesign, block: Block, inputs: int) -> None:
         super().__init__()
         kind, kernel, expansion, outputs, stride, *_ = block
-        self.has_shortcut = stride == 1 and inputs == outputs and not block.is_edge_entry
+        self.has_shortcut = block.shortcut and stride == 1 and inputs == outputs
         act = ACTIVATIONS["relu" if block.relu else design.act_layer]
-        wide = rounded((outputs if block.is_edge_entry else inputs) * expansion)
+        wide = rounded((outputs if block.expands_outputs else inputs) * expansion)
         match kind:
             case "plain":
                 convs = {"conv": design.conv(inputs, outputs, kernel, stride)}

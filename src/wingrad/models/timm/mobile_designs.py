@@ -30,7 +30,7 @@ _MOBILENET_V3_SMALL = (
     [_excited(5, 4, 40, 2), _excited(5, 6, 40), _excited(5, 6, 40)],
     [_excited(5, 3, 48)] * 2,
     [_excited(5, 6, 96, 2)] * 3,
-    [_plain(1, 1, 576)],
+    [_plain(1, 1, 576, shortcut=False)],
 )
 _MOBILENET_V3_LARGE = (
     [_separable(3, 1, 16, relu=True)],
@@ -39,7 +39,7 @@ _MOBILENET_V3_LARGE = (
     [_inverted(3, expansion, 80, 2) for expansion in (6, 2.5, 2.3, 2.3)],
     [_excited(3, 6, 112)] * 2,
     [_excited(5, 6, 160, 2)] * 3,
-    [_plain(1, 1, 960)],
+    [_plain(1, 1, 960, shortcut=False)],
 )
 _MNASNET = (
     [_separable(3, 1, 16)],
@@ -69,7 +69,7 @@ _EFFICIENTNET = (
     [_excited(3, 6, 320)],
 )
 _EDGE = (
-    [_fused(3, 4, 24, is_edge_entry=True)],
+    [_fused(3, 4, 24, shortcut=False, expands_outputs=True)],
     [_fused(3, 8, 32, 2)] * 2,
     [_fused(3, 8, 48, 2)] * 4,
     [_inverted(5, 8, 96, 2)] * 5,
@@ -188,6 +188,7 @@ DESIGNS = {
     "mobilenetv3_large_150d": MobileDesign(
         _scaled(_MOBILENET_V3_LARGE, 1.5, 1.2), 24, 1280, "hard_swish", is_v3=True
     ),
+    **{f"efficientnet_{n}_pruned": _IN_BOTH[f"efficientnet_{n}"] for n in ("es", "el")},
     "efficientnetv2_rw_t": _grown(_v2("s"), 0.8, 0.9, stem=24),
     "efficientnetv2_rw_s": _grown(_v2("rw"), stem=24, features=1792),
     "efficientnetv2_rw_m": _grown(_v2("rw"), 1.2, [1.2] * 4 + [1.6] * 2, stem=24, features=1792),

@@ -86,6 +86,16 @@ _KINDS: list[tuple[dict[str, Any], str]] = [
         vit_so400m_patch16_siglip_256/384/512""",
     ),
     (
+        _SIGLIP | _AVERAGED | {"fc_norm": False},
+        """vit_base_patch16_siglip_gap_224/256/384/512 vit_large_patch16_siglip_gap_256/384
+        vit_so400m_patch14_siglip_gap_224/378/384/448/896""",
+    ),
+    (
+        _SIGLIP | _AVERAGED | {"fc_norm": False, "act_layer": "gelu_tanh"},
+        """vit_base_patch32_siglip_gap_256 vit_large_patch16_siglip_gap_512
+        vit_so400m_patch16_siglip_gap_256/384/512""",
+    ),
+    (
         _AVERAGED | {"qkv_bias": False, "init_values": 1e-6, "fc_norm": False},
         "vit_medium_patch16_gap_240/256/384 vit_betwixt_patch16_gap_256",
     ),
