@@ -34,6 +34,7 @@ from wingrad.recipes.task import (
 )
 
 _TEXTCNN_LENGTH = 128  # words
+_MANY_TEXTS = 4000  # from which an encoder needs fewer passes, and larger batches serve
 _MOST_TOKENS = 4096  # in an encoder's default batch, whose activations are kept for the gradient
 
 
@@ -127,9 +128,8 @@ def _encoder(
     sets = [list(zip(inputs.encode(x.texts), x.targets, strict=True)) for x in samples.sets]
     training = split.training(sets[0])
     longest = max(len(encoded.ids) for encoded, _ in sets[0])
-    usual_size = min(
-        16 if len(training) < 4000 else 32, len(training) // 8, _MOST_TOKENS // longest
-    )
+    usual_size, usual_epochs = (16, 3) if len(training) < _MANY_TEXTS else (32, 2)
+    usual_size = min(usual_size, len(training) // 8, _MOST_TOKENS // longest)
     batch_size = settings.batch_size or max(4, usual_size)
 
     def batches(part: Subset[Any], shuffle: bool) -> LengthBatchSampler:
@@ -146,7 +146,7 @@ def _encoder(
         training=training,
         validation=split.validation(sets[0], sets[1] if samples.validation else None),
         model=model,
-        epochs=settings.epochs or epochs_for(len(training), batch_size, usual=3),
+        epochs=settings.epochs or epochs_for(len(training), batch_size, usual_epochs),
         batch_size=batch_size,
         tuning=settings.tuning(pretrained.tuning),
         files=files,
