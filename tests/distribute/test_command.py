@@ -3,7 +3,9 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from models import tiny_transformers
 
 import wingrad as wg
 from wingrad.backends.cpu import runtime
@@ -46,6 +48,20 @@ def test_wingrad_train_runs_on_ranks(start, tmp_path, wingrad):
     again = start(2, *command).finish()
     assert again.status == 2
     assert again.err.count("go on with --resume") == 1
+
+
+@pytest.mark.slow
+def test_an_encoder_learns_the_same_on_two_ranks_as_on_one(start, tmp_path, wingrad):
+    """The last batch has one text, so a rank has none."""
+    calm = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
+    encoder = tiny_transformers.write(tmp_path / "bert", "bert", **calm)
+    rows = [f"{'c ' * n}{'ab'[n % 2]},{n % 2}" for n in range(21)]
+    (table := tmp_path / "t.csv").write_text("\n".join(["text,label", *rows]))
+    options = "--model", encoder, "--epochs", 2, "--batch", 4, "--validation-split", 0.2, "--json"
+    two = json.loads(start(2, "wingrad", "train", table, "-o", "two", *options).succeed().out)
+    one = json.loads(wingrad("train", table, "-o", tmp_path / "one", *options)[1])
+    for name in ("loss", "val_loss"):
+        np.testing.assert_allclose(two["history"][name], one["history"][name], rtol=1e-4)
 
 
 @pytest.mark.parametrize(

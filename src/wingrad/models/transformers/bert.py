@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from wingrad import nn
+from wingrad.core.dim import is_assuming, known
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
 from wingrad.models.pretrained import Tuning
@@ -239,7 +240,7 @@ class TextEncoder(Parts, TakesTokens):
 
     def _embedded(self, tokens: Tensor, types: Tensor | None) -> Any:
         config, length = self.config, tokens.shape[1]
-        if isinstance(length, int) and length > config.max_length:
+        if (known(length) or is_assuming()) and length > config.max_length:  # not in an export
             raise ShapeError(
                 f"the model takes at most {config.max_length} tokens, not {length}; cut the texts"
             )
