@@ -40,11 +40,15 @@ def fine_tuning(options: argparse.Namespace) -> tuple[float, float]:
     def in_turns() -> Iterator[Any]:
         nonlocal theirs
         for turn in in_batches(iter(batches), _TURN, drop_last=False):
-            yield from turn
             start = perf_counter()
+            yield from turn
+            middle = perf_counter()
             for batch in turn:
                 their_step(*(each.numpy() for each in batch))
-            theirs += perf_counter() - start
+            theirs += (seconds := perf_counter() - middle)
+            print(
+                f"{len(turn)} steps: Wingrad {middle - start:.2f} s, transformers {seconds:.2f} s"
+            )
 
     print(f"{steps} steps of {task.batch_size} texts")
     start = perf_counter()

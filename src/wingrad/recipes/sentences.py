@@ -122,7 +122,8 @@ def _encoder(
     task: partial[Task], samples: Samples[TextTable], split: Split, settings: Settings
 ) -> Task:
     pretrained, classes = backbone_for("texts", settings), samples.data.classes
-    inputs, files = pretrained.tokenizer(), pretrained.tuned_files(classes)
+    files = pretrained.tuned_files(classes)
+    inputs = TextInputs(files["tokenizer.json"])  # the folder's, which has no encoder's prompt
     model = pretrained.model(num_classes=len(classes))
 
     sets = [list(zip(inputs.encode(x.texts), x.targets, strict=True)) for x in samples.sets]
