@@ -8,7 +8,7 @@ from sklearn import metrics as sk
 import wingrad as wg
 import wingrad.nn.functional as F
 from wingrad import nn, optim
-from wingrad.train import EarlyStopping, Metric, SaveBest, totals
+from wingrad.train import EarlyStopping, Metric, SaveBest, checkpoint, totals
 from wingrad.train.class_counts import ClassCounts
 
 pytestmark = pytest.mark.filterwarnings("ignore:::sklearn")
@@ -116,6 +116,20 @@ def test_several_labels_of_which_one_never_occurs(shape):
     assert_reports(trainer_of(nn.BCEWithLogitsLoss()), batches(4, logits, targets), expected)
 
 
+@pytest.mark.parametrize("name", ["f1", "auc"])
+def test_several_labels_under_a_loss_of_ones_own_are_not_taken_for_one_class(name):
+    class Focal(nn.BCEWithLogitsLoss):
+        def forward(self, outputs, targets):
+            return (outputs.sigmoid() - targets).square().mean()
+
+    targets = wg.tensor([[1.0, 1, 0], [0, 0, 1]])
+    data = [(targets - 0.5, targets)]
+    for loss in (Focal(), nn.MultiLabelSoftMarginLoss()):
+        assert trainer_of(loss, name).evaluate(data)[name] == 1
+    with pytest.raises(wg.ArgumentError, match=r"several labels.*subclass of nn.BCEWithLogitsLoss"):
+        trainer_of(Focal().forward, name).evaluate(data)
+
+
 def test_the_scores_of_each_class():
     true, predicted = np.random.default_rng(0).integers([[4], [3]], size=(2, 50))
     settings = {"labels": range(5), "zero_division": np.nan}
@@ -180,6 +194,26 @@ def test_an_epoch_that_is_resumed_midway_has_the_same_bits(tmp_path, step):
     with pytest.raises(KeyError):
         fit(callbacks=Crash(), checkpoint=tmp_path / "run", checkpoint_steps=1)
     assert fit(checkpoint=tmp_path / "run", resume=True) == fit()
+
+
+def test_a_checkpoint_that_holds_accuracy_as_a_mean_resumes(tmp_path):
+    class Crash(wg.train.Callback):
+        def on_batch_end(self, trainer, logs):
+            if trainer.step == 3:
+                raise KeyError
+
+    def fit(**options):
+        trainer = trainer_of(nn.CrossEntropyLoss(ignore_index=255), {"right": "accuracy"})
+        return trainer.fit(batches(5, *classified(0, 2)), verbose=False, **options)
+
+    with pytest.raises(KeyError):
+        fit(callbacks=Crash(), checkpoint=(path := tmp_path / "run"), checkpoint_steps=1)
+    state = checkpoint.read(path)
+    saved = state["position"]["totals"]
+    right, counted = map(float, saved.pop("statistics")["right"])
+    saved["means"]["sums"]["right"], saved["means"]["weights"]["right"] = right, counted
+    checkpoint.write(state, path)
+    assert fit(checkpoint=path, resume=True) == fit()
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -184,7 +184,7 @@ def test_the_plot_takes_any_class_names(tmp_path):
         (lambda t: t.fit(loader(), resume=True), "checkpoint="),
         (lambda t: t.fit(loader(), checkpoint="no/such/folder/x"), "there is no folder"),
         (lambda t: t.fit(loader(), callbacks=[EarlyStopping()]), "validation_data"),
-        (lambda t: EarlyStopping("val_f1"), "mode="),
+        (lambda t: EarlyStopping("val_score"), "mode="),
         (lambda t: wg.Trainer(t.model, t.optimizer, nn.MSELoss), "must be like"),
         (lambda t: trainer_of(metrics=["f2"]), "accuracy"),
     ],

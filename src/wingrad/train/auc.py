@@ -20,6 +20,7 @@ def scores_and_truth(batch: Outcome) -> tuple[list[Array], list[Array]]:
     scores = batch.by_label(array_from(batch.outputs))
     if batch.is_binary:
         return [scores], [batch.by_label(np.where(counted, true, np.int8(_IGNORED)))]
+    batch.require_one_class_each()
     return [scores[counted]], [true[counted].astype(np.int32)]
 
 

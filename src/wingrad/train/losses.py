@@ -65,7 +65,8 @@ def binary_threshold(loss: object) -> float | None:
     function = _function_of(loss)
     if function is functional.binary_cross_entropy:
         return 0.5
-    return 0.0 if function is functional.binary_cross_entropy_with_logits else None
+    of_logits = functional.binary_cross_entropy_with_logits, functional.multilabel_soft_margin_loss
+    return 0.0 if function in of_logits else None
 
 
 def is_separable(loss: object) -> bool:

@@ -13,7 +13,7 @@ from wingrad.core.op import Array
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ArgumentError, ShapeError
 from wingrad.train.class_counts import ClassCounts
-from wingrad.train.losses import binary_threshold
+from wingrad.train.losses import binary_threshold, classifies
 
 
 class Decisions(NamedTuple):
@@ -87,6 +87,7 @@ class Outcome:
         """(classes,), or for binary outputs (labels, 2): each label has the classes no and yes."""
         predicted, true, counted = self.decisions
         if not self.is_binary:
+            self.require_one_class_each()
             return ClassCounts.of(*self.classes, self.width)
         cells = [
             np.count_nonzero(self.by_label(counted & (true == row) & (predicted == column)), axis=0)
@@ -94,6 +95,15 @@ class Outcome:
             for column in (False, True)
         ]
         return ClassCounts.of_confusion(np.stack(cells, -1).reshape(-1, 2, 2))
+
+    def require_one_class_each(self) -> None:
+        """Under a loss of one's own, several labels would be mistaken for a soft target."""
+        is_unknown = not classifies(self.loss) and self.targets.shape == self.outputs.shape
+        if is_unknown and bool(((self.targets > 0.5).sum(1) > 1).any()):
+            raise ArgumentError(
+                "a target has several labels, but the loss does not tell how to read the outputs; "
+                "make it a subclass of nn.BCEWithLogitsLoss, or of nn.BCELoss for probabilities"
+            )
 
     def by_label(self, values: Array) -> Array:
         """One value for each output, as a row for each sample or pixel: (rows, width)."""

@@ -26,8 +26,8 @@ _SUFFIXES = {
     "JSON": _JSON,
     "a Parquet table": _PARQUET,
     "an Excel workbook": _WORKBOOKS,
-    "an old Excel or Word file": (".xls",),
-    "an OpenDocument spreadsheet": (".ods",),
+    "an old Excel or Word file": (".xls", *_WORKBOOKS),
+    "an OpenDocument spreadsheet": (".ods", *_WORKBOOKS),
 }
 
 
@@ -63,17 +63,23 @@ def other_formats_named(path: str) -> Iterator[None]:
     try:
         yield
     except FileError:
-        found, suffix = format_of(path), _suffix(path)
-        is_packed = found == "a gzip archive" and path.lower().endswith(".gz")
-        if found is None or found == UTF16 or suffix in _SUFFIXES.get(found, ()):
-            raise
-        if is_packed and suffix not in (*_PARQUET, *_WORKBOOKS):
+        found = format_of(path)
+        if found is None or _may_be_called(found, path):
             raise
         if found in _SUFFIXES:
             remedy = f"end its name in {_SUFFIXES[found][0]}"
         else:
             remedy = "unpack it" if "archive" in found else "save the table as CSV in UTF-8"
         raise FileError(f"{path} is {found}; {remedy}") from None
+
+
+def _may_be_called(found: str, path: str) -> bool:
+    suffix = _suffix(path)
+    if path.lower().endswith(".gz"):
+        return suffix not in (*_PARQUET, *_WORKBOOKS)
+    if found == "a ZIP archive":  # as a workbook is, whose first bytes may not tell more
+        return suffix in _WORKBOOKS
+    return found == UTF16 or suffix in _SUFFIXES.get(found, ())
 
 
 def _suffix(path: str | os.PathLike[str]) -> str:
