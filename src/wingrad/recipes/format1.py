@@ -89,7 +89,8 @@ class _TextTable(TextTable):
 
     def _open(self, columns: Columns, encoding: str) -> Delimited:
         lines = list(Lines(self.path, encoding, keeps_later_boms=True))
-        return _Delimited(self.path, _Columns(*columns.wanted.values()), lines)
+        text, label = columns.wanted.values()
+        return _Delimited(self.path, _Columns(text, label), lines)
 
     def _require_labels(self, *_: object) -> None:
         pass

@@ -76,17 +76,20 @@ def _added(total: Any, part: Any) -> Any:
 
 
 def whole(statistics: Statistics) -> list[Array]:
-    """With the kept rows joined. They stay so, which frees the pieces."""
-    for part in statistics:
-        if isinstance(part, list) and len(part) != 1:
-            part[:] = [np.concatenate(part or [[]])]
-    return [part[0] if isinstance(part, list) else part for part in statistics]
+    """With the kept rows joined."""
+    return [(_joined(x) or [np.empty(0)])[0] if isinstance(x, list) else x for x in statistics]
 
 
 def savable(statistics: Statistics) -> tuple[Tensor | list[Tensor], ...]:
     """What `statistics_from` turns into the same again."""
-    saved = (tensor(np.asarray(each)) for each in whole(statistics))
     return tuple(
-        [each] if isinstance(part, list) else each
-        for part, each in zip(statistics, saved, strict=True)
+        [*map(tensor, _joined(part))] if isinstance(part, list) else tensor(np.asarray(part))
+        for part in statistics
     )
+
+
+def _joined(pieces: list[Array]) -> list[Array]:
+    """In place, which frees the pieces."""
+    if len(pieces) > 1:
+        pieces[:] = [np.concatenate(pieces)]
+    return pieces
