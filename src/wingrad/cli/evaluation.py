@@ -21,7 +21,7 @@ def print_evaluation(evaluation: "Evaluation") -> None:
     if len(rows) > _MOST_ROWS:
         say(f"the {_WEAKEST} weakest of {len(rows):,} classes; --json and the page have all")
         rows = rows[:_WEAKEST]
-    print_table([{"class": words.shortened(x.name)} | words.cells(evaluation, x) for x in rows])
+    print_table([{"class": words.short_class(x.name)} | words.cells(evaluation, x) for x in rows])
     say(f"on {words.extent(evaluation)}:")
     for title, score in words.titled_totals(evaluation).items():
         value, limits = words.percent(score.value), words.interval(score)

@@ -10,7 +10,7 @@ from wingrad.recipes.evaluating.evaluation import ClassScores, Evaluation
 from wingrad.recipes.evaluating.intervals import Score
 
 FEWEST = 10  # with fewer samples, even a class that is always right may have a recall under 70%
-_MOST_NAMED = 8
+_MOST_NAMED, _EXAMPLES = 15, 4  # a longer list is of no use in a sentence
 _LONGEST_NAME = 40
 
 
@@ -135,17 +135,23 @@ def interval(score: Score | None) -> str:
     return "-" if score is None else f"{percent(score.low)} to {percent(score.high)}"
 
 
-def shortened(text: str, most: int = _LONGEST_NAME) -> str:
+def shortened(text: str, most: int) -> str:
     """Without its middle, as long names often differ only at the end."""
     end = most // 3
     return text if len(text) <= most else f"{text[: most - end - 1]}…{text[-end:]}"
+
+
+def short_class(name: str, most: int = _LONGEST_NAME) -> str:
+    """A long list of synonyms, as ImageNet has, keeps its first."""
+    first, comma, _ = name.partition(", ")
+    return shortened(f"{first}, …" if comma and len(name) > most else name, most)
 
 
 def short_name(evaluation: Evaluation, sample: Any) -> str:
     """A text, or a photo's folder and file: the rest of its path is not for others to see."""
     if evaluation.kind == "texts":
         return str(sample)
-    folder, name = os.path.split(sample)
+    folder, name = os.path.split(str(sample))
     return os.path.join(os.path.basename(folder), name)
 
 
@@ -154,6 +160,7 @@ def _these(count: int, evaluation: Evaluation) -> str:
 
 
 def _naming(opening: str, names: Sequence[str]) -> list[str]:
-    parts = [part for name in names[:_MOST_NAMED] for part in (", ", f"'{shortened(name)}'")]
-    more = [f" and {len(names) - _MOST_NAMED:,} more"] * (len(names) > _MOST_NAMED)
+    shown = names if len(names) <= _MOST_NAMED else names[:_EXAMPLES]
+    parts = [part for name in shown for part in (", ", f"'{short_class(name)}'")]
+    more = [f" and {len(names) - len(shown):,} more"] * (len(shown) < len(names))
     return [opening, *parts[1:], *more]
