@@ -136,6 +136,19 @@ def test_a_file_that_takes_its_scale_from_the_batch_gets_one_sample_at_a_time(tm
     np.testing.assert_array_equal(list(predictor.stream(photos)), alone)
 
 
+def test_a_file_that_only_claims_an_open_batch_still_answers(tmp_path):
+    path = onnx_file(
+        tmp_path / "m.onnx",
+        "(float[n, 3, 8, 8] x) => (float[n, 3] y)",
+        """means = GlobalAveragePool(x)  shape = Constant<value_ints = [1, 3]>()
+        y = Reshape(means, shape)""",
+    )
+    photos = [each[:8, :8] for each in PIXELS]
+    predictor = of_onnx(OnnxNetwork(path, None), Interface(pixels="raw"))
+    expected = np.mean(photos, (1, 2))
+    np.testing.assert_allclose(list(predictor.stream(photos, 3)), expected, rtol=1e-5)
+
+
 def test_probabilities_get_no_second_softmax_and_logits_that_sum_to_one_get_theirs(tmp_path):
     head, example = nn.Linear(3, 2), wg.zeros(1, 3, 8, 8)
     head.load_state_dict({"weight": wg.zeros(2, 3), "bias": wg.tensor([0.25, 0.75])})

@@ -48,7 +48,7 @@ class Network:
     def each(self, *inputs: Array) -> list[Outputs]:
         """For each sample of the batch, what a batch of that sample alone would give."""
         count = len(inputs[0])
-        size = self.batch_size or count
+        size = max(self.batch_size or 0, count)
         if count < size:
             inputs = tuple(x[np.arange(size) % count] for x in inputs)
         outputs = self(*inputs)
@@ -85,6 +85,19 @@ class OnnxNetwork(Network):
 
     def take_one_at_a_time(self) -> None:
         self.batch_size = self.batch_size or 1
+
+    def each(self, *inputs: Array) -> list[Outputs]:
+        """A file may leave its batch open, and yet have a batch of one written into a reshape."""
+        count = len(inputs[0])
+        if self.batch_size != 1:
+            try:
+                return super().each(*inputs)
+            except ShapeError:
+                if self.batch_size or count == 1:
+                    raise
+        outputs = [self(*(x[[row]] for x in inputs)) for row in range(count)]
+        self.take_one_at_a_time()
+        return outputs
 
     def logits(self, scores: Array) -> Array:
         """Many files end in a softmax, which each exporter spells in a way of its own."""

@@ -89,13 +89,11 @@ def _width_of_row(predictor: Predictor, network: OnnxNetwork) -> int | None:
             return None
         (output,) = result.outputs.values()
         shape = (None, *output.shape[1:]) if output.shape[:1] == (1,) else ()
-    is_row = len(shape) > 1 and shape[1] != 1 and all(size == 1 for size in shape[2:])
-    if not is_row or (shape[0] not in (1, network.batch_size) and isinstance(shape[0], int)):
-        return None
-    if shape[0] == 1:
-        network.take_one_at_a_time()
-    assert isinstance(shape[1], int)
-    return shape[1]
+    match shape:
+        case (rows, int(width), *rest):
+            is_batch = not isinstance(rows, int) or rows in (1, network.batch_size)
+            return width if is_batch and width > 1 and set(rest) <= {1} else None
+    return None
 
 
 def _class_names(pretrained: Pretrained) -> list[str]:
