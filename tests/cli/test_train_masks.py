@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 import wingrad as wg
 from wingrad import recipes
@@ -86,8 +87,6 @@ def test_no_photo_true_mask_or_corrected_mask_is_replaced(trained, wingrad, tmp_
     data, out = shutil.copytree(trained[0], tmp_path / "data"), trained[1]
     assert wingrad("run", out, data / "images/0.png", "-o", tmp_path / "fixed")[0] == 0
     with Image.open(tmp_path / "fixed/0.png") as mask:
-        from PIL.PngImagePlugin import PngInfo
-
         notes = PngInfo()
         notes.add_text(*next(iter(mask.text.items())))
         mask.putpixel((0, 0), 2)

@@ -12,6 +12,7 @@ from wingrad.models import UNet, unet
 from wingrad.models.predicting import masks as predicting
 from wingrad.models.trained.unet import mask_fields, unet_config
 from wingrad.recipes.masks.loss import cross_entropy_and_dice
+from wingrad.recipes.masks.muon import Muon
 from wingrad.recipes.masks.preparing import export
 
 WIDTHS = (8, 4, 4, 4, 4)
@@ -115,3 +116,30 @@ def test_the_loss_agrees_with_pytorchs_parts_and_leaves_void_out():
     assert loss.item() == pytest.approx(expected.item(), abs=1e-5)
     np.testing.assert_allclose(ours.grad, theirs.grad, atol=1e-6)
     assert cross_entropy_and_dice(ours, wg.full((2, 5, 6), -1)).item() == 0
+
+
+def test_muon_steps_as_pytorchs_does_eagerly_and_traced():
+    """PyTorch's takes matrices, and orthogonalises in bfloat16."""
+    torch = pytest.importorskip("torch", "2.9")
+    start, *gradients = np.random.default_rng(0).normal(size=(4, 6, 5, 3, 3)).astype(np.float32)
+    theirs = torch.tensor(start.reshape(6, -1), requires_grad=True)
+    optimizer = torch.optim.Muon([theirs], 0.1, 0.05, 0.9, adjust_lr_fn="match_rms_adamw")
+    for gradient in gradients:
+        theirs.grad = torch.tensor(gradient.reshape(6, -1))
+        optimizer.step()
+
+    def step(muon, weight, gradient):
+        muon.zero_grad()
+        (weight * gradient).sum().backward()
+        muon.step()
+
+    for run in (step, wg.function(step)):
+        ours = wg.nn.Parameter(wg.tensor(start))
+        muon = Muon([ours], 0.1, weight_decay=0.05)
+        for gradient in gradients:
+            run(muon, ours, wg.tensor(gradient))
+        moved, expected = (
+            ours.detach().numpy() - start,
+            theirs.detach().numpy().reshape(start.shape) - start,
+        )
+        assert np.linalg.norm(moved - expected) < 0.03 * np.linalg.norm(expected)

@@ -26,7 +26,6 @@ from wingrad.errors import (
 from wingrad.models.predicting import open_predictor
 from wingrad.nn import CrossEntropyLoss, Parameter
 from wingrad.ops.generator import manual_seed
-from wingrad.optim import AdamW
 from wingrad.optim.lr_scheduler import OneCycleLR
 from wingrad.recipes import evaluating, folder, format1, masks, photos, sentences
 from wingrad.recipes.balancing import balanced
@@ -152,7 +151,7 @@ def trainer_for(task: Task, steps: int, strategy: Strategy) -> Trainer:
     for name, weight in task.model.named_parameters():
         is_new = name.startswith(tuple(f"{layer}." for layer in tuning.head))
         groups.setdefault(tuning.lr * (tuning.head_factor if is_new else 1), []).append(weight)
-    optimizer = AdamW(
+    optimizer = task.optimizer(
         [{"params": weights, "lr": lr} for lr, weights in groups.items()],
         tuning.lr,
         weight_decay=tuning.weight_decay,

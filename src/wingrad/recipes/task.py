@@ -11,6 +11,7 @@ from wingrad.data import Subset
 from wingrad.errors import ArgumentError
 from wingrad.models.pretrained import Tuning
 from wingrad.nn import Module
+from wingrad.optim import AdamW
 from wingrad.train import Metric
 from wingrad.train.losses import Loss
 
@@ -99,6 +100,7 @@ class Task:
     # The samples to validate on, as a user gives them to a model, and their targets.
     judged: tuple[Sequence[Any], Sequence[Any]] | None
     targets: Sequence[int] | None  # the class of each sample of `training`, if it has just one
+    optimizer: type[AdamW] = AdamW
     loss: Loss | None = None  # by default a cross-entropy, which balances the `targets`
     metrics: tuple[str | Metric, ...] = ("accuracy", "balanced_accuracy")  # the last picks an epoch
     # Makes the batches of indices of `training` or `validation`, given whether to shuffle.

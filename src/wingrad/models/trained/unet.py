@@ -20,7 +20,7 @@ class TrainedUNet(Pretrained):
     """`preprocessing.size` is the short side that it learnt at. It takes photos of any size."""
 
     architecture, size_step = "unet", 1
-    tuning = Tuning(lr=2e-3)
+    tuning = Tuning(lr=4e-3, weight_decay=0.05)
     widths: tuple[int, ...]
     masks: dict[str, Any]  # a coding's fields, and whether it "shrinks" larger photos
 

@@ -7,30 +7,38 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from wingrad import onnx
 from wingrad.backends.cpu.runtime import available_cores
-from wingrad.core.mode import no_grad
+from wingrad.core.op import Array
 from wingrad.data import Subset
 from wingrad.data.masks.coding import VOID, MaskCoding
 from wingrad.data.masks.files import read_header
 from wingrad.data.masks.folder import Masks, on_threads
 from wingrad.data.masks.scaling import resampled, shrunk_size
 from wingrad.data.preprocessing import Preprocessing
-from wingrad.models import UNet
 from wingrad.models.predicting.masks import MaskPredictor
 from wingrad.models.predicting.network import Network
 from wingrad.models.pretrained import Tuning
 from wingrad.models.trained.unet import TrainedUNet, mask_fields, unet_config
 from wingrad.nn import Module
-from wingrad.ops.creation import tensor, zeros
-from wingrad.ops.random import randn
+from wingrad.ops.creation import zeros
 from wingrad.recipes.masks.loss import cross_entropy_and_dice
+from wingrad.recipes.masks.muon import Muon
 from wingrad.recipes.masks.picture import draw_predictions, varied
 from wingrad.recipes.masks.reading import SurveyedMasks, earlier_model
-from wingrad.recipes.masks.windows import RandomWindows, Scenes, Shape, TiledWindows, typical_shape
+from wingrad.recipes.masks.starting import expect_shares, new_unet
+from wingrad.recipes.masks.windows import (
+    RandomWindows,
+    Scene,
+    Scenes,
+    Shape,
+    TiledWindows,
+    typical_shape,
+)
 from wingrad.recipes.splitting import Split
 from wingrad.recipes.task import Samples, Settings, Task, picked
 from wingrad.text import printable
@@ -41,8 +49,7 @@ _FAITHFUL = 0.93  # the IoU that each class must keep when masks are shrunk and 
 _PROBES = 24  # masks on which that is measured
 _WINDOW, _VALIDATION_WINDOW = 160, 384  # the longest sides
 _WIDTHS = (16, 32, 64, 128, 256)
-_UP_GAIN = 2.0
-_FROM_SCRATCH = Tuning(lr=5e-3, weight_decay=0.05)
+_FROM_SCRATCH = Tuning(lr=0.012, weight_decay=0.05)
 _WINDOWS_IN_A_RUN, _FEWEST_EPOCHS, _MOST_EPOCHS = 10_000, 10, 150
 _MOST_WINDOWS = 16  # of one photo in an epoch
 _COMMON = 0.25  # a class in a smaller share of the photos has them repeated
@@ -66,13 +73,13 @@ def prepare(samples: Samples[SurveyedMasks], split: Split, settings: Settings) -
     window = typical_shape(scenes.scenes, _WINDOW)
     training = Subset(
         RandomWindows(scenes, window, bool(settings.flip)),
-        _epoch([scene.shape for scene in scenes.scenes], window, contents),
+        _epoch(scenes.scenes, window, contents, not settings.no_balance),
     )
     tiles = judged and TiledWindows(Scenes(judged, steps), _VALIDATION_WINDOW)
 
     # Four levels see about 100 pixels across, and five see 200.
     widths = earlier.widths if earlier else _WIDTHS[: 4 + (max(window) > 112)]
-    model = _model(earlier, widths, coding, sum(contents, Counter[int]()))
+    model = _model(earlier, widths, coding, training, sum(contents, Counter[int]()))
 
     def draw(path: Path) -> None:
         masks, pixels = (
@@ -99,7 +106,8 @@ def prepare(samples: Samples[SurveyedMasks], split: Split, settings: Settings) -
         judged=(judged.photos, judged) if judged else None,
         targets=None,
         loss=cross_entropy_and_dice,
-        metrics=("iou",),
+        optimizer=Muon,
+        metrics=("accuracy", "iou"),
         pictures={"predictions.png": draw},
         notes=_understood(data, contents),
         workers=min(available_cores() // 4, 8),
@@ -127,7 +135,7 @@ def _size_for(
     sizes = [size for size in _SIZES if 1.25 * size < largest]  # less would not be worth the blur
     count = len(masks.coding.values)
 
-    def confusions(index: int) -> np.ndarray:
+    def confusions(index: int) -> Array:
         true = masks[index]
         shape, counts = true.shape[::-1], true != VOID
         found = np.zeros((len(sizes), count, count), np.int64)
@@ -149,41 +157,31 @@ def _size_for(
     return min(largest, _SIZES[-1])
 
 
-def _epoch(shapes: Sequence[Shape], window: Shape, contents: Sequence[Counter[int]]) -> list[int]:
+def _epoch(
+    scenes: Sequence[Scene], window: Shape, contents: Sequence[Counter[int]], balance: bool
+) -> list[int]:
     """Each photo comes about as often as it has room for a window, and more with a rare class."""
     photos = Counter(value for own in contents for value in own)
     indices = []
-    for index, (shape, own) in enumerate(zip(shapes, contents, strict=True)):
-        room = min(max(math.prod(shape) / math.prod(window), 1), _MOST_WINDOWS)
+    for index, (scene, own) in enumerate(zip(scenes, contents, strict=True)):
+        room = min(max(math.prod(scene.shape) / math.prod(window), 1), _MOST_WINDOWS)
         rarity = max(_COMMON * len(contents) / min(photos[value] for value in own), 1)
-        indices += [index] * round(room * math.sqrt(rarity))
+        indices += [index] * round(room * math.sqrt(rarity if balance else 1))
     return indices
 
 
 def _model(
-    earlier: TrainedUNet | None, widths: Sequence[int], coding: MaskCoding, pixels: Counter[int]
+    earlier: TrainedUNet | None,
+    widths: Sequence[int],
+    coding: MaskCoding,
+    training: Subset[Any],
+    pixels: Counter[int],
 ) -> Module:
     if earlier is not None and MaskCoding.from_json(earlier.masks).values == coding.values:
         return earlier.model()
     count = len(coding.values)
-    model = earlier.model(num_classes=count) if earlier else _new_unet(count, widths)
-    # It starts out knowing how rare each class is, which would otherwise take its first epochs.
-    shares = np.array([pixels[value] + 1 for value in coding.values]) / pixels.total()
-    with no_grad():
-        model.get_parameter("head.bias").copy_(tensor(np.log(shares.clip(1e-3))))
-    return model
-
-
-def _new_unet(classes: int, widths: Sequence[int]) -> UNet:
-    """As usually drawn, each way up is a faint checkerboard beside its skip connection.
-
-    The deep levels, which alone see shapes, then learn late. Here they start loud and smooth.
-    """
-    model = UNet(3, classes, widths)
-    with no_grad():
-        for up in model.ups:
-            wide, thin = up.weight.shape[:2]
-            up.weight.copy_(randn(wide, thin, 1, 1) * _UP_GAIN / math.sqrt(wide))
+    model = earlier.model(num_classes=count) if earlier else new_unet(count, widths, training)
+    expect_shares(model, [pixels[value] for value in coding.values])
     return model
 
 

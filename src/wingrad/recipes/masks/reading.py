@@ -20,7 +20,7 @@ from wingrad.errors import ArgumentError, FileError
 from wingrad.models.pretrained import Pretrained
 from wingrad.models.trained.unet import TrainedUNet
 from wingrad.recipes.photos import pixel_digests
-from wingrad.recipes.task import Samples, Settings
+from wingrad.recipes.task import FOR_TEXTS, Samples, Settings
 
 _LEAST_STRATUM = 5  # photos, of which a tenth is about one
 
@@ -51,7 +51,7 @@ def is_for(data: Path, settings: Settings) -> bool:
 
 
 def read(folder: Path, settings: Settings) -> Samples[SurveyedMasks]:
-    settings.refuse("masks", "text_column", "label_column", "encoding", "literal_labels")
+    settings.refuse("masks", "pixels", "bgr", *FOR_TEXTS)
     void = None if settings.void is None else parsed_void(settings.void)
     earlier_model(settings)  # a wrong one shows before all masks are read
     training, validation = _splits(folder, settings)
