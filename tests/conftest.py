@@ -1,5 +1,6 @@
 import os
 import signal
+from collections import namedtuple
 
 import pytest
 from devices import is_on_shim, make_default, why_no_gpu
@@ -26,6 +27,9 @@ def device(request, monkeypatch):
         wg.cuda.synchronize()  # or the next test would be blamed for a bad value
 
 
+Outcome = namedtuple("Outcome", "status out err")
+
+
 @pytest.fixture
 def wingrad(capsys):
     """The command, which gives its exit status, its output and its errors."""
@@ -34,7 +38,7 @@ def wingrad(capsys):
     def invoke(*arguments):
         with pytest.raises(SystemExit) as stopped:
             main(list(map(str, arguments)))
-        return stopped.value.code, *capsys.readouterr()
+        return Outcome(stopped.value.code, *capsys.readouterr())
 
     threads = wg.get_num_threads()
     yield invoke
