@@ -135,6 +135,12 @@ def test_an_encoder_is_tuned_with_the_tokenizer_beside_it(tmp_path, wingrad):
         for others in ([], ["a b c d e"])
     )
     assert alone[0]["probability"] == pytest.approx(together[0]["probability"], abs=1e-5)
+    fed = dict.fromkeys(names[:2], np.ones((3, 4), np.int64))
+    assert np.allclose(
+        onnxruntime.InferenceSession(out / "model.onnx").run(None, fed)[0],
+        wg.models.from_pretrained(out)(*fed.values()).detach().numpy(),
+        atol=1e-5,
+    )
     refused = wingrad("train", write_photos(tmp_path / "p"), "-o", tmp_path / "x", "--model", path)
     assert refused.status == 2 and "takes texts" in refused.err
 

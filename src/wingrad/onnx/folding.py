@@ -51,7 +51,7 @@ class Unknown:
 
 
 @dataclass(frozen=True)
-class _Formula:
+class Formula:
     """One element of an op's result, as a function of all the elements of its inputs."""
 
     op: Op
@@ -128,7 +128,7 @@ class Folder:
         if not known(*operands) and (simple := self._simple(node, *operands)) is not None:
             return simple
         specs = tuple(Spec((), value.spec.dtype) for value in node.inputs)
-        return self._deferred(node, _Formula(node.op, specs, (*node.attrs.items(),)), operands)
+        return self._deferred(node, Formula(node.op, specs, (*node.attrs.items(),)), operands)
 
     def _simple(self, node: Operation, *operands: Any) -> Any:
         """The result as a polynomial, where that is certain or takes a guard that seldom fails."""
@@ -170,11 +170,11 @@ class Folder:
             results = [reduce(_ARITHMETIC[_TOTALS[node.kind]], elements)]
         else:
             specs = tuple(Spec(value.spec.shape, value.spec.dtype) for value in node.inputs)
-            formula = partial(_Formula, node.op, specs, (*node.attrs.items(),))
+            formula = partial(Formula, node.op, specs, (*node.attrs.items(),))
             results = [self._deferred(node, formula(i), elements) for i in range(prod(spec.shape))]
         return np.array(results, object).reshape(spec.shape)
 
-    def _deferred(self, node: Node, formula: _Formula, operands: Sequence[Any]) -> Any:
+    def _deferred(self, node: Node, formula: Formula, operands: Sequence[Any]) -> Any:
         result = deferred(formula, *operands)
         if node.output.spec.dtype.kind is Kind.FLOAT and not known(result):
             self.fractions.add(result)

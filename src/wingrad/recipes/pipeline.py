@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from math import isfinite
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from wingrad import io
@@ -23,6 +24,7 @@ from wingrad.errors import (
     TrainingError,
     WingradError,
 )
+from wingrad.models.hub import is_onnx_file
 from wingrad.models.predicting import open_predictor
 from wingrad.nn import CrossEntropyLoss, Parameter
 from wingrad.ops.generator import manual_seed
@@ -63,6 +65,8 @@ def train(
     if settings.patience is not None and task.validation is None:
         raise ArgumentError("--patience needs samples to validate on, and there are none")
     kept = strategy.on_chief(lambda: folder.kept_files(out, task))
+    if earlier is None and settings.model and is_onnx_file(settings.model):
+        strategy.on_chief(lambda: _try_export(task))
     task.model.to(device)
     train = partial(_train, task, out, settings.patience, workers, strategy)
     if not strategy.is_chief:
@@ -195,6 +199,12 @@ def _train(
         return Report(task.classes, history, trainer.epoch, None)
     accuracy = history["val_accuracy"][best.best_epoch - 1]
     return Report(task.classes, history, best.best_epoch, accuracy)
+
+
+def _try_export(task: Task) -> None:
+    """Now, and not when the epochs have been paid for."""
+    with TemporaryDirectory() as scratch:
+        task.export(Path(scratch, folder.EXPORT))
 
 
 def write_model(task: Task, out: Path, kept: Collection[str] = ()) -> None:

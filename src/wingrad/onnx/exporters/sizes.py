@@ -9,9 +9,10 @@ from itertools import groupby
 from typing import Any
 
 from wingrad.core.dim import Dim, known, named_dim
-from wingrad.core.dtype import DType, float64, int64
+from wingrad.core.dtype import DType, bool_, float64, int64
 from wingrad.core.spec import _broadcast
-from wingrad.onnx.exporters.draft import Draft, NoOnnxForm, Wire
+from wingrad.onnx.exporters.draft import EXPORTERS, Draft, NoOnnxForm, Wire
+from wingrad.onnx.folding import Formula
 from wingrad.ops.creation import _range_length
 from wingrad.ops.joining import last_chunk_size, wrapped_shift
 from wingrad.ops.movement import diagonal_length
@@ -74,9 +75,28 @@ def _factor(g: Draft, factor: Any) -> Wire:
     elif size in g.axes:
         wire, axis = g.axes[size]
         g.sizes[size] = g.add("Gather", g.add("Shape", wire, dtype=int64), axis)
+    elif not isinstance(factor, str) and _is_of_numbers(factor.function):
+        g.sizes[size] = _imported(g, factor.function, factor.arguments)
     else:
         raise NoOnnxForm(f"with the size {size}, which no input gives")
     return g.sizes[size]
+
+
+def _is_of_numbers(step: object) -> bool:
+    if not isinstance(step, Formula):
+        return False
+    return step.op in EXPORTERS and not any(spec.shape for spec in step.specs)
+
+
+def _imported(g: Draft, formula: Formula, arguments: Sequence[Any]) -> Wire:
+    """A step of an imported model's own arithmetic on its sizes."""
+    wires = [scalar(g, x, spec.dtype) for x, spec in zip(arguments, formula.specs, strict=True)]
+    for wire in wires:
+        wire.shape = ()
+    result = EXPORTERS[formula.op](g, *wires, **dict(formula.attrs))
+    if not isinstance(result, Wire):
+        raise NoOnnxForm(f"with a size from {formula.op.name}")
+    return result.to(int64) if result.dtype is bool_ else result
 
 
 def _broadcast_size(g: Draft, *sizes: Wire) -> Wire:
