@@ -67,10 +67,11 @@ class Transformer(Architecture):
 
     def new_layer(self, inputs: int, outputs: int) -> nn.Linear:
         """A layer of a head, drawn as transformers draws it."""
-        layer: Any = nn.Linear(inputs, outputs)
+        layer = nn.Linear(inputs, outputs)
+        assert layer.bias is not None
         nn.init.normal_(layer.weight, std=self.initializer_range)
         nn.init.zeros_(layer.bias)
-        return layer  # type: ignore[no-any-return]
+        return layer
 
 
 class Block(Parts):

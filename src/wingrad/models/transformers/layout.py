@@ -59,7 +59,9 @@ class TransformersModel(Pretrained):
             )
         self._network = network = ARCHITECTURES[self.architecture].of(config)
         self.takes, self.tuning = network.takes, network.tuning
-        is_classifier = network.classifier_class in (config.get("architectures") or ())
+        # RoBERTa's relatives are often saved under each other's names.
+        alike = {x.classifier_class for x in ARCHITECTURES.values() if x.prefix == network.prefix}
+        is_classifier = not alike.isdisjoint(config.get("architectures") or ())
         self.num_classes, self._names = _labels(config) if is_classifier else (0, None)
         if isinstance(network, vit.ViT):
             self.size_step = network.patch_size

@@ -63,7 +63,7 @@ def _preprocessing(file: Mapping[str, Any], model_type: str) -> Preprocessing:
     return Preprocessing(
         size,
         crop_pct_of(size, resized),
-        _FILTERS[steps["resample"]],
+        _FILTERS[int(steps["resample"])],
         _by_channel(mean),
         _by_channel(std),
         crop_mode=mode,

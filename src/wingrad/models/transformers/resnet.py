@@ -41,7 +41,8 @@ class ResNet(Architecture):
 
     def backbone(self) -> nn.Module:
         """It maps images to their pooled features (batch, channels)."""
-        channels, stages = self.embedding_size, []
+        channels = self.embedding_size
+        stages: list[nn.Module] = []
         stem = _conv(3, channels, 7, 2, ACTIVATIONS[self.hidden_act]())
         for outputs, depth in zip(self.hidden_sizes, self.depths, strict=True):
             stride = 2 if stages or self.downsample_in_first_stage else 1
