@@ -1,7 +1,7 @@
 """Time a text encoder's fine-tuning against transformers, or its embedding against ONNX Runtime.
 
 Both sides get the same batches and threads, and take turns, so that a busy machine slows both.
-Loading a model does not count; Wingrad's tracing and compiling do.
+Loading a model does not count. In fine-tuning, Wingrad's tracing and compiling do.
 """
 
 from __future__ import annotations
@@ -77,6 +77,8 @@ def embedding(options: argparse.Namespace) -> tuple[float, float]:
     """The seconds of `Encoder`, and of ONNX Runtime with mean pooling, from texts to vectors."""
     texts, batch_size = wg.data.TextTable(options.table).texts, options.batch_size or 32
     encoder, their_encoder = wg.models.Encoder(options.model), _their_encoder(options, batch_size)
+    # ONNX Runtime packs its weights as it loads them, and Wingrad at its first call.
+    encoder(texts[:2]), their_encoder(texts[:2])
     ours = theirs = difference = 0.0
     for window in in_batches(iter(texts), _WINDOW, drop_last=False):
         start = perf_counter()

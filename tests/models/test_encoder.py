@@ -74,6 +74,25 @@ def test_one_trace_serves_all_lengths(tmp_path, monkeypatch):
             traced(wg.ones(2, 141, dtype=wg.int64), wg.ones(2, 141, dtype=wg.int64))
 
 
+@pytest.mark.parametrize("family", ["bert", "roberta", "mpnet"])
+def test_one_trace_of_a_training_step_serves_all_lengths(family, tmp_path, monkeypatch):
+    calm = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
+    folder, runs = tiny_transformers.write(tmp_path, family, **calm), []
+    run_python = Function._run_python
+    monkeypatch.setattr(Function, "_run_python", lambda *x: runs.append(1) or run_python(*x))
+    batches = [(*tiny_transformers.inputs(family, n), np.array([0, 2])) for n in (9, 5, 40, 6, 9)]
+
+    def trained(trace):
+        model = wg.models.from_pretrained(folder)
+        optimizer = wg.optim.SGD(model.parameters(), 0.1)
+        loss = wg.nn.CrossEntropyLoss()
+        wg.Trainer(model, optimizer, loss, trace=trace).fit(batches, verbose=False)
+        return wg.cat([weight.flatten() for weight in model.parameters()])
+
+    assert wg.allclose(trained(True), trained(False), atol=1e-5)
+    assert len(runs) == 1
+
+
 def dense(**changes):
     return "Dense", {"in_features": 8, "out_features": 8, "bias": True, **changes}
 

@@ -159,7 +159,7 @@ def _encoder(
 
 
 def _rounded_up(length: int) -> int:
-    """To one of a few lengths, since the step is recorded anew for each that it meets."""
+    """To one of a few lengths, since each gets a program and a plan for its memory."""
     step = max(2, 2 ** (length.bit_length() - 4))
     return -(-length // step) * step
 

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from wingrad.core.dim import Sizes
+from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor
 from wingrad.data.columns import joined, mapped, outline
 from wingrad.distribute import Strategy
@@ -15,7 +17,10 @@ from wingrad.distribute.gathering import Part, gathered
 from wingrad.errors import DistributedError, ShapeError
 from wingrad.graph import function
 from wingrad.graph.nested import flatten, unflatten
+from wingrad.graph.running.compiling import Options
 from wingrad.graph.tracing.built_in import BuiltInTest, is_wingrads
+from wingrad.graph.tracing.function import Function as TracedFunction
+from wingrad.models.text.network import TakesTokens
 from wingrad.nn import Module
 from wingrad.nn.utils import clip_grad_norm_
 from wingrad.optim import Optimizer
@@ -36,7 +41,8 @@ class TracedDescent:
     """`descend` as a graph. Its Python is skipped for as long as none of it is the user's."""
 
     def __init__(self) -> None:
-        self._recording, self._pure = function(descend), function(descend, pure=True)
+        self._recording = function(descend)
+        self._pure = TracedFunction(descend, Options(), pure=True, free_sizes=_free_length)
         self._is_own_model, self._is_own_loss = BuiltInTest(), BuiltInTest()
 
     def __call__(
@@ -51,6 +57,14 @@ class TracedDescent:
         )
         step = self._pure if is_own else self._recording
         return step(model, optimizer, loss, *others)  # type: ignore[no-any-return]
+
+
+def _free_length(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[int, Spec], Sizes]:
+    """A classifier of texts needs one trace for all lengths, as its loss does not see them."""
+    model, *_, inputs, named_inputs, targets, _ = args
+    if isinstance(model, TakesTokens) and isinstance(targets, Tensor) and targets.ndim == 1:
+        return model._free_sizes(inputs, named_inputs, fixed_batch=True)
+    return {}, Sizes()
 
 
 def forward(model: Module, inputs: tuple[Any, ...], named_inputs: dict[str, Any]) -> Any:

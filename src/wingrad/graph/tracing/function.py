@@ -39,6 +39,9 @@ _CHAINED = frozenset(
     {"cpu", "cuda", "double", "eval", "float", "half", "requires_grad_", "to", "train"}
 )
 
+# From a call's arguments to specs with Dims for some of them, by id, and the Dims' numbers.
+FreeSizes = Callable[[tuple[Any, ...], dict[str, Any]], tuple[dict[int, Spec], Sizes]]
+
 
 class _NeedsNumbersError(Exception):
     """Tracing on Dims has failed."""
@@ -51,14 +54,22 @@ class Function:
     _is_pure: bool
     _replays: Replays
     _shortcuts: Shortcuts
+    _find_free: FreeSizes | None
     _is_built_in: BuiltInTest
     _need_numbers: deque[list[Spec]]  # arguments on whose Dims the model cannot be traced
 
-    def __init__(self, function: Callable[..., Any], options: Options, pure: bool = False) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        options: Options,
+        pure: bool = False,
+        free_sizes: FreeSizes | None = None,
+    ) -> None:
+        """`free_sizes` does for a pure function what a built-in model's `_free_sizes` does."""
         update_wrapper(self, function, updated=())
         self.__wrapped__, self._caller, self._is_pure = function, Caller(Templates(options)), pure
         self._replays, self._is_built_in, self._need_numbers = {}, BuiltInTest(), deque(maxlen=16)
-        self._shortcuts = Shortcuts()
+        self._shortcuts, self._find_free = Shortcuts(), free_sizes
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
@@ -86,7 +97,8 @@ class Function:
         return MethodType(self, instance) if is_method else self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Function, (self.__wrapped__, self._caller.templates.options, self._is_pure)
+        options = self._caller.templates.options
+        return Function, (self.__wrapped__, options, self._is_pure, self._find_free)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if mode.recorder is not None:
@@ -99,8 +111,9 @@ class Function:
         if mode.journal or any(isinstance(each._data, Symbol) for each in arguments.tensors):
             return Arguments(args, kwargs, may_borrow=False).call(self.__wrapped__)
         is_built_in = is_built_in and arguments.are_plain
-        if is_built_in and hasattr(self.__wrapped__, "_free_sizes"):
-            result = self._call_on_dims(arguments)
+        own = getattr(self.__wrapped__, "_free_sizes", None) if is_built_in else None
+        if free_sizes := own or self._find_free:
+            result = self._call_on_dims(arguments, free_sizes)
         else:
             result = self._call(arguments, {}, Sizes(), is_built_in or self._is_pure)
         arguments.give_back(result)
@@ -108,9 +121,9 @@ class Function:
             warnings.warn(self._complaint(), stacklevel=2)
         return result
 
-    def _call_on_dims(self, arguments: Arguments) -> Any:
-        """An imported model says which sizes are free, and one trace serves all their values."""
-        specs, sizes = self.__wrapped__._free_sizes(arguments.args, arguments.kwargs)  # type: ignore[attr-defined]
+    def _call_on_dims(self, arguments: Arguments, free_sizes: FreeSizes) -> Any:
+        """Where a model says which sizes are free, one trace serves all their values."""
+        specs, sizes = free_sizes(arguments.args, arguments.kwargs)
         if specs and not (self._need_numbers and [*specs.values()] in self._need_numbers):
             try:
                 return self._call(arguments, specs, sizes, may_skip=True)

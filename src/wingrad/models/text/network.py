@@ -15,13 +15,15 @@ class TakesTokens(nn.Module):
     """Its inputs are each (batch, length), and `wg.function` traces it once for all such sizes."""
 
     def _free_sizes(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], fixed_batch: bool = False
     ) -> tuple[dict[int, Spec], Sizes]:
         inputs = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
         shapes = {x.shape for x in inputs}
         if len(shapes) != 1 or inputs[0].ndim != 2 or not all(map(is_anonymous, inputs)):
             return {}, Sizes()
         batch, length = shapes.pop()
-        sizes = Sizes({"batch": batch, "length": length} if batch > 1 else {"length": length})
-        shape = named_dim("batch") if batch > 1 else batch, named_dim("length")
+        sizes = Sizes({"length": length})
+        if batch > 1 and not fixed_batch:
+            sizes["batch"], batch = batch, named_dim("batch")
+        shape = batch, named_dim("length")
         return {id(x): x._spec.with_shape(shape) for x in inputs}, sizes
