@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from contextlib import nullcontext
+from typing import Any, Literal
 
 from wingrad import nn
-from wingrad.core.dim import Sizes, named_dim
+from wingrad.core.dim import Sizes, named_dim, require
+from wingrad.core.mode import mode
 from wingrad.core.spec import Spec
 from wingrad.core.tensor import Tensor
+from wingrad.errors import ShapeError
 from wingrad.graph.tracing.arguments import is_anonymous
 
 
@@ -27,3 +30,15 @@ class TakesTokens(nn.Module):
             sizes["batch"], batch = batch, named_dim("batch")
         shape = batch, named_dim("length")
         return {id(x): x._spec.with_shape(shape) for x in inputs}, sizes
+
+
+def require_positions(length: int, most: int) -> None:
+    """In a trace for all lengths, this is checked at each call."""
+    with mode.recorder.assuming() if mode.recorder else nullcontext():
+        require(_has_positions, length, most)
+
+
+def _has_positions(length: int, most: int) -> Literal[True]:
+    if length > most:
+        raise ShapeError(f"the model takes at most {most} tokens, not {length}; cut the texts")
+    return True

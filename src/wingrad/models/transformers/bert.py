@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from wingrad import nn
-from wingrad.core.dim import is_assuming, known
 from wingrad.core.tensor import Tensor
-from wingrad.errors import ArgumentError, ShapeError
+from wingrad.errors import ArgumentError
 from wingrad.models.pretrained import Tuning
-from wingrad.models.text.network import TakesTokens
+from wingrad.models.text.network import TakesTokens, require_positions
 from wingrad.models.transformers.architecture import ACTIVATIONS, Index, Probability
 from wingrad.models.transformers.blocks import Block, Parts, Transformer
 from wingrad.ops.creation import arange, tensor, zeros
@@ -240,10 +239,7 @@ class TextEncoder(Parts, TakesTokens):
 
     def _embedded(self, tokens: Tensor, types: Tensor | None) -> Any:
         config, length = self.config, tokens.shape[1]
-        if (known(length) or is_assuming()) and length > config.max_length:  # not in an export
-            raise ShapeError(
-                f"the model takes at most {config.max_length} tokens, not {length}; cut the texts"
-            )
+        require_positions(length, config.max_length)
         x = self["words"](tokens)
         if config.type_vocab_size:
             x = x + (self["types"].weight[0] if types is None else self["types"](types))
