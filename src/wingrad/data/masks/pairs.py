@@ -76,7 +76,7 @@ def layout_of(folder: str | os.PathLike[str], prefers_test: bool = False) -> Lay
     return Layout(parts[training], None if validation is None else parts[validation], unused)
 
 
-def pairs_in(folders: Folders) -> list[Pair]:
+def pairs_in(folders: Folders, keeps_damaged: bool = False) -> list[Pair]:
     """Each photo must have one mask, of its own size, and each mask one photo."""
     photos, masks = (_files(folder) for folder in folders)
     attempts = (_matched(photos, masks, folders, key) for key in (_exact, _loose, _loose_name))
@@ -101,7 +101,7 @@ def pairs_in(folders: Folders) -> list[Pair]:
                 ]
             )
         )
-    return _aligned([Pair(photo, mask_of[photo]) for photo in photos])
+    return _aligned([Pair(photo, mask_of[photo]) for photo in photos], keeps_damaged)
 
 
 def _folders_in(folder: str | os.PathLike[str]) -> Folders | None:
@@ -149,7 +149,7 @@ def _loose_name(path: PurePath) -> Hashable:
     return tuple(word.lstrip("0") for word in words if len(word) < 2 or word not in _ROLES)
 
 
-def _aligned(pairs: list[Pair]) -> list[Pair]:
+def _aligned(pairs: list[Pair], keeps_damaged: bool) -> list[Pair]:
     """Where a camera has tagged a photo as turned, some tools draw on it upright and some do not.
 
     The sizes tell which, unless it is square or upside down. Then the other photos must tell.
@@ -157,7 +157,12 @@ def _aligned(pairs: list[Pair]) -> list[Pair]:
     follows_pixels: dict[Pair, bool] = {}
     turns, misfits = dict[Pair, str](), list[str]()
     for pair in pairs:
-        photo, mask = read_header(pair.photo, "photo"), read_header(pair.mask, "mask")
+        try:
+            photo, mask = read_header(pair.photo, "photo"), read_header(pair.mask, "mask")
+        except FileError:
+            if keeps_damaged:  # whoever reads the pair meets the error again
+                continue
+            raise
         may_turn = photo.turn is not None and mask.turn is None and mask.size == photo.stored_size
         if may_turn and photo.turn is not None:
             turns[pair] = photo.turn

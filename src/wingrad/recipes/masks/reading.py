@@ -86,7 +86,7 @@ def judged(folder: str | os.PathLike[str], coding: MaskCoding, void: str | None 
     if void is not None:
         coding = replace(coding, void=parsed_void(void))
     layout = _layout(folder, prefers_test=True)
-    return Masks(pairs_in(layout.validation or layout.training), coding)
+    return Masks(pairs_in(layout.validation or layout.training, keeps_damaged=True), coding)
 
 
 def earlier_model(settings: Settings) -> TrainedUNet | None:
