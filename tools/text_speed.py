@@ -99,7 +99,7 @@ def _their_encoder(options: argparse.Namespace, batch_size: int) -> Callable[[li
     tokenizer = wg.models.Pretrained(options.model).tokenizer()
 
     def embed(texts: list[str]) -> Any:
-        encoded, vectors = tokenizer.encode(texts), {}
+        encoded, vectors = tokenizer.encode(texts), dict[int, Any]()
         order = sorted(range(len(texts)), key=lambda at: len(encoded[at].ids), reverse=True)
         for places in in_batches(iter(order), batch_size, drop_last=False):
             ids, mask = tokenizer.batch([encoded[at] for at in places])

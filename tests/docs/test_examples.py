@@ -17,14 +17,14 @@ from wingrad.recipes.photos import DEFAULT_MODEL
 
 ROOT = Path(__file__).resolve().parents[2]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
-HUB_NAME = re.compile(r'"(timm/[^"]+)"')
+HUB_NAME = re.compile(r'"((?:timm|sentence-transformers)/[^"]+)"')
 PAGES = [
     page
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
     if BLOCK.search(page.read_text(encoding="utf-8"))
 ]
 PRELUDE = "import wingrad as wg, wingrad.nn.functional as F; from wingrad import nn, optim"
-IS_SLOW = re.compile(r"import torch|timm/|solve_tsp|profiler|Mirrored|TensorBoard|quantize")
+IS_SLOW = re.compile(r"import torch|timm/|MiniLM|solve_tsp|profiler|Mirrored|TensorBoard|quantize")
 OWN_IDEAS = """
     Graph Session Trainer Variable cond conv_algorithm function grad gradients load quantize save
     set_float32_matmul_precision while_loop distribute.MirroredStrategy distribute.Strategy

@@ -76,8 +76,9 @@ def prepare(samples: Samples[TextTable], split: Split, settings: Settings) -> Ta
         Task,
         classes=table.classes,
         targets=picked(training, table.targets),
-        judged=validation
-        and (picked(validation, judged.texts), picked(validation, judged.targets)),
+        judged=None
+        if validation is None
+        else (picked(validation, judged.texts), picked(validation, judged.targets)),
     )
     recipe = _textcnn if settings.model is None else _encoder
     return recipe(task, samples, split, settings)
