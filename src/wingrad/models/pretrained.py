@@ -13,6 +13,7 @@ from wingrad.data.preprocessing import Preprocessing
 from wingrad.errors import ArgumentError, FileError
 from wingrad.models.hub import Source, is_onnx_file, read_config
 from wingrad.nn import Module
+from wingrad.nn.utils import skip_init
 
 if TYPE_CHECKING:
     from wingrad.models.text.inputs import TextInputs
@@ -100,9 +101,9 @@ class Pretrained(ABC):
 
     def model(self, *, num_classes: int | None = None) -> Module:
         """The network with its weights, in eval mode; `num_classes` gives it a new head."""
-        if num_classes is not None:
-            class_count(num_classes, least=1)
-        return self._load(num_classes).float().eval()
+        if num_classes is None:  # then every weight is loaded
+            return skip_init(self._load, None).float().eval()
+        return self._load(class_count(num_classes, least=1)).float().eval()
 
     def encoder(self) -> Module:
         """Of a model that gives features, the network that makes one vector of each input."""

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -36,6 +39,17 @@ _UNIT_GAIN = ["linear", "sigmoid"] + [
     f"{kind}{rank}d" for kind in ("conv", "conv_transpose") for rank in (1, 2, 3)
 ]
 _GAINS = dict.fromkeys(_UNIT_GAIN, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}
+_draws = ContextVar("draws", default=True)
+
+
+@contextmanager
+def _undrawn() -> Iterator[None]:
+    """For layers whose weights are about to be loaded: drawing them takes longer than that."""
+    token = _draws.set(False)
+    try:
+        yield
+    finally:
+        _draws.reset(token)
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
@@ -91,7 +105,7 @@ def uniform_(
     tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
     """Values drawn evenly from `a` to `b`."""
-    return tensor.uniform_(a, b, generator=generator)
+    return tensor.uniform_(a, b, generator=generator) if _draws.get() else tensor
 
 
 @no_grad()
@@ -99,7 +113,7 @@ def normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
     """Values drawn from a normal distribution."""
-    return tensor.normal_(mean, std, generator=generator)
+    return tensor.normal_(mean, std, generator=generator) if _draws.get() else tensor
 
 
 def trunc_normal_(

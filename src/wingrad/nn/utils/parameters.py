@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from wingrad.core.tensor import Tensor
 from wingrad.errors import ShapeError
+from wingrad.nn.init import _undrawn
 from wingrad.nn.module import Module
 from wingrad.ops.generator import default_generator
 from wingrad.ops.joining import cat
@@ -33,9 +34,10 @@ def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
 
 
 def skip_init(module_cls: Callable[..., Layer], *args: Any, **kwargs: Any) -> Layer:
-    """A layer made without advancing the random stream. Unlike in PyTorch, that saves no time."""
+    """A layer whose weights are not drawn, which saves time where they are about to be loaded."""
     state = default_generator.get_state()
     try:
-        return module_cls(*args, **kwargs)
+        with _undrawn():
+            return module_cls(*args, **kwargs)
     finally:
         default_generator.set_state(state)
