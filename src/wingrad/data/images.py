@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
 
 Photo: TypeAlias = Any  # whatever `read_image` takes
-_Path = str | os.PathLike
-_Bytes = bytes | bytearray | memoryview
+_PATH = (str, os.PathLike)
+_BYTES = (bytes, bytearray, memoryview)
 
 _CHANNELS = (1, 3, 4)
 _ORIENTED_BY = ("exif", "xmp", "XML:com.adobe.xmp", "Raw profile type exif")
@@ -49,14 +49,14 @@ def read_image(photo: Photo) -> Image:
     """
     from PIL.Image import DecompressionBombError, Image
 
-    if not isinstance(photo, Image | _Path | _Bytes) and not hasattr(photo, "read"):
+    if not isinstance(photo, (Image, *_PATH, *_BYTES)) and not hasattr(photo, "read"):
         return to_rgb(_of_pixels(photo))
     try:
         if isinstance(photo, Image):
             with _shared.lock:
                 return _upright(photo)
         with _file_of(photo) as file:
-            stored = opened(file, photo if isinstance(photo, _Path) else "")
+            stored = opened(file, photo if isinstance(photo, _PATH) else "")
             if stored is None:
                 raise ArgumentError(_why_no_photo(photo, file))
             image, has_more = _upright(stored), _has_more_frames(stored)
@@ -86,7 +86,7 @@ def read_image(photo: Photo) -> Image:
 
 def is_one_photo(given: object) -> bool:
     """As opposed to a list of them, a generator, or a column of paths."""
-    if isinstance(given, _Path | _Bytes) or hasattr(given, "read"):
+    if isinstance(given, (*_PATH, *_BYTES)) or hasattr(given, "read"):
         return True
     if hasattr(given, "dtype"):
         return getattr(given.dtype, "kind", None) not in ("O", "U")
@@ -94,7 +94,7 @@ def is_one_photo(given: object) -> bool:
 
 
 def _name_of(photo: Photo) -> str:
-    return f"the photo {os.fspath(photo)}" if isinstance(photo, _Path) else "the photo"
+    return f"the photo {os.fspath(photo)}" if isinstance(photo, _PATH) else "the photo"
 
 
 def is_image(path: str) -> bool:
@@ -109,10 +109,10 @@ def is_image(path: str) -> bool:
 @contextmanager
 def _file_of(photo: Photo) -> Iterator[IO[bytes]]:
     """One that can be read from any place, and in this thread alone."""
-    if isinstance(photo, _Path):
+    if isinstance(photo, _PATH):
         with open(photo, "rb") as file:
             yield file if file.seekable() else BytesIO(file.read())
-    elif isinstance(photo, _Bytes):
+    elif isinstance(photo, _BYTES):
         yield BytesIO(photo)
     elif isinstance(photo, TextIOBase):
         raise ArgumentError("its file is open as text; open it with the mode 'rb'")
@@ -160,7 +160,7 @@ def _of_pixels(given: Any) -> Image:
 def _why_no_photo(photo: Photo, file: IO[bytes]) -> str:
     file.seek(0)
     head = file.read(HEAD)
-    found = format_of_bytes(head, os.path.splitext(photo)[1] if isinstance(photo, _Path) else "")
+    found = format_of_bytes(head, os.path.splitext(photo)[1] if isinstance(photo, _PATH) else "")
     if found == PHOTO:
         return "it is damaged or cut off; copy it again from its source"
     found = found if head else "an empty file"

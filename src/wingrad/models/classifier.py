@@ -81,7 +81,7 @@ class Classifier(Classifying):
         return self._predictor.preprocessing
 
     @overload
-    def __call__(self, photo: _Photo, top: int = 5) -> list[Prediction]: ...
+    def __call__(self, photo: _Photo, top: int = 5) -> list[Prediction]: ...  # type: ignore[overload-overlap]
     @overload
     def __call__(self, photo: Iterable[_Photo], top: int = 5) -> list[list[Prediction]]: ...
     def __call__(self, photo: Any, top: int = 5) -> Any:

@@ -29,6 +29,7 @@ from wingrad.models.predicting.network import Outputs
 # NumPy's own header is half as long, which tells its files from ours.
 _NPY_HEADER = 256
 _NPY_START = b"\x93NUMPY\x01\x00" + struct.pack("<H", _NPY_HEADER - 10)
+_NAN = struct.pack("<f", np.nan)
 _OUR_LAST_COLUMNS = re.compile(
     r"((?:model_)*)(probability(_\d+)?|embedding_\d+|share_.*),\1error", re.DOTALL
 )
@@ -150,12 +151,12 @@ def _matrix(output: str) -> Iterator[Add]:
         nonlocal width, early
         if isinstance(each.answer, WingradError):
             early += not width
-            file.write(np.full(width, np.nan, "<f4"))
+            file.write(_NAN * width)
             return
         if not width:
             width = each.answer.size
             file.write(bytes(_NPY_HEADER))
-            file.writelines([np.full(width, np.nan, "<f4").tobytes()] * early)
+            file.writelines([_NAN * width] * early)
         file.write(each.answer.astype("<f4").tobytes())
 
     with _keeping_what_is_done(output, _MATRIX) as path, path.open("wb") as file:

@@ -49,16 +49,18 @@ def as_text(predictor: Predictor, top: int) -> Iterator[Add]:
 def as_json(predictor: Predictor, top: int, **fields: object) -> Iterator[Add]:
     """One object, with a line for each sample."""
     plural, singular = _KEYS[predictor.takes]
-    before, _, after = json.dumps({"format": 1, **fields, plural: [0]}, indent=2).rpartition("0")
+    start, _, end = json.dumps({"format": 1, **fields, plural: [0]}, indent=2).rpartition("0")
+    held = ""  # until it is known whether a comma follows, so that only whole lines are printed
 
     def add(each: Answered) -> None:
-        nonlocal before
+        nonlocal held
         entry = {singular: each.row.given, **_entry(predictor, each, top)}
-        print(before + json.dumps(entry, allow_nan=False), end="")
-        before = ",\n    "
+        if held:
+            print(f"{held},")
+        held = ("    " if held else start) + json.dumps(entry, allow_nan=False)
 
     yield add
-    print(after)
+    print(held + end)
 
 
 def _entry(predictor: Predictor, each: Answered, top: int) -> dict[str, object]:
