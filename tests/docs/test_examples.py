@@ -9,11 +9,10 @@ from pathlib import Path
 
 import pytest
 from manual.surface import surface
-from models.published import hub_file
+from models.published import RESNET18, hub_file
 
 from wingrad.cli import main
 from wingrad.core.op import OPS
-from wingrad.recipes.photos import DEFAULT_MODEL
 
 ROOT = Path(__file__).resolve().parents[2]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
@@ -51,7 +50,7 @@ def run_commands(block):
         prompt, program, *arguments = shlex.split(line)
         assert (prompt, program) == ("$", "wingrad")
         if arguments[0] == "train":
-            hub_file(DEFAULT_MODEL)
+            hub_file(RESNET18)
         with pytest.raises(SystemExit) as stopped:
             main(arguments)
         assert stopped.value.code == 0, line

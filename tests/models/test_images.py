@@ -56,9 +56,9 @@ def test_unreadable_exif_leaves_the_photo_as_it_is_stored(tmp_path, exif):
     np.testing.assert_array_equal(pixels, PIXELS)
 
 
-def test_paths_and_images_are_not_confused():
-    with pytest.raises(DTypeError, match="path of a photo, not Image"):
-        read_image(Image.fromarray(PIXELS))
+def test_a_wrong_type_is_refused_with_the_remedy():
+    with pytest.raises(DTypeError, match=r"a photo is a path.* not int"):
+        read_image(3)
     with pytest.raises(DTypeError, match=r"not str; use wg\.data\.read_image"):
         Preprocessing()("photo.jpg")
 

@@ -41,31 +41,31 @@ _TURNS = {
 _shared = ForkSafeLock()
 
 
-def read_image(photo: Photo) -> Image:
+def read_image(path: Photo) -> Image:
     """The photo as a viewer shows it: upright, in 8-bit RGB, and white where it is transparent.
 
-    It takes a path, a file's bytes, an open binary file, a Pillow image, or an array or a tensor
-    of uint8 pixels: height x width, with 1, 3 (RGB) or 4 (RGBA) channels or none.
+    In place of a path it takes a file's bytes, an open binary file, a Pillow image, or an array or
+    a tensor of uint8 pixels: height x width, with 1, 3 (RGB) or 4 (RGBA) channels or none.
     """
     from PIL.Image import DecompressionBombError, Image
 
-    if not isinstance(photo, (Image, *_PATH, *_BYTES)) and not hasattr(photo, "read"):
-        return to_rgb(_of_pixels(photo))
+    if not isinstance(path, (Image, *_PATH, *_BYTES)) and not hasattr(path, "read"):
+        return to_rgb(_of_pixels(path))
     try:
-        if isinstance(photo, Image):
+        if isinstance(path, Image):
             with _shared.lock:
-                return _upright(photo)
-        with _file_of(photo) as file:
-            stored = opened(file, photo if isinstance(photo, _PATH) else "")
+                return _upright(path)
+        with _file_of(path) as file:
+            stored = opened(file, path if isinstance(path, _PATH) else "")
             if stored is None:
-                raise ArgumentError(_why_no_photo(photo, file))
+                raise ArgumentError(_why_no_photo(path, file))
             image, has_more = _upright(stored), _has_more_frames(stored)
     except FileNotFoundError:
         problem = "there is no such file; check the path"
-        if os.path.islink(photo):
-            problem = f"it is a link to {os.readlink(photo)}, which is not there"
+        if os.path.islink(path):
+            problem = f"it is a link to {os.readlink(path)}, which is not there"
     except IsADirectoryError:
-        problem = f"it is a folder; name the photos in it, as in {os.path.join(photo, '*.jpg')}"
+        problem = f"it is a folder; name the photos in it, as in {os.path.join(path, '*.jpg')}"
     except PermissionError:
         problem = "reading it is not permitted; check the file's permissions"
     except ArgumentError as error:
@@ -78,10 +78,10 @@ def read_image(photo: Photo) -> Image:
         problem = f"{error}; copy it again from its source, or save it anew as JPEG or PNG"
     else:
         if has_more:
-            message = f"{_name_of(photo)} has several frames or pages, and only the first is read"
+            message = f"{_name_of(path)} has several frames or pages, and only the first is read"
             warnings.warn(message, stacklevel=2)
         return image
-    raise FileError(f"cannot read {_name_of(photo)}: {problem}")
+    raise FileError(f"cannot read {_name_of(path)}: {problem}")
 
 
 def is_one_photo(given: object) -> bool:
