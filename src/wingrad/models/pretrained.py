@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
@@ -55,7 +54,7 @@ def from_pretrained(source: Source, *, num_classes: int | None = None) -> Module
     return Pretrained(source).model(num_classes=num_classes)
 
 
-class Pretrained(ABC):
+class Pretrained:
     """What a published or tuned model says about itself. Only `model()` fetches the weights.
 
     `takes` is "photos", which `preprocessing` prepares, or "texts". `gives` is "classes",
@@ -134,12 +133,12 @@ class Pretrained(ABC):
         """The texts, by file name, that make a folder with the tuned weights a model like this."""
         raise ArgumentError(f"{os.fspath(self.source)} cannot be fine-tuned")
 
-    @abstractmethod
     def _read(self, config: dict[str, Any]) -> None:
         """Set the attributes. An ArgumentError refuses what cannot be built exactly."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def _load(self, num_classes: int | None) -> Module: ...
+    def _load(self, num_classes: int | None) -> Module:
+        raise NotImplementedError
 
 
 def _layout_of(config: Mapping[str, Any]) -> tuple[str, str]:
