@@ -7,9 +7,8 @@ answers and those of transformers in tiny_texts.json.
 import json
 from pathlib import Path
 
-from safetensors.numpy import save_file
-
 from models import tiny_transformers
+from safetensors.numpy import save_file
 
 RECORD = Path(__file__).with_suffix(".json")
 TEXTS = [

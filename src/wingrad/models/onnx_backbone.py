@@ -51,9 +51,7 @@ class OnnxBackbone(Pretrained):
         other = copy(self)
         other._pixels, other._bgr = pixels, bgr
         source = Path(tokenizer or "")
-        is_file = (
-            source.name == "tokenizer.json" and source.is_file()
-        )  # its settings lie beside it
+        is_file = source.name == "tokenizer.json" and source.is_file()  # its settings lie beside it
         other._tokenizer_source = source.parent if is_file else tokenizer or self._tokenizer_source
         return other
 
