@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import signal
 from importlib import import_module
 from pathlib import Path
 
@@ -48,6 +49,17 @@ def prepared(root, **settings):
 
 
 @pytest.fixture(scope="module")
+def untrained(tmp_path_factory):
+    """With the shares of the classes forgotten, it predicts all of them."""
+    root = tmp_path_factory.mktemp("masks")
+    task = prepared(write(root / "data", [(18, 22)] * 8 + [(25, 17)] * 2))
+    (root / "out").mkdir()
+    wg.save(task.model.state_dict() | {"head.bias": wg.zeros(3)}, root / "out/model.safetensors")
+    (root / "out/config.json").write_text(task.files["config.json"])
+    return root / "data", root / "out"
+
+
+@pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     root = tmp_path_factory.mktemp("masks")
     data, said = write(root / "data", [(18, 22)] * 8 + [(25, 17)] * 2), []
@@ -56,6 +68,7 @@ def trained(tmp_path_factory):
     return data, root / "out", "\n".join(said)
 
 
+@pytest.mark.slow
 def test_training_says_what_it_understood_and_draws_predictions(trained):
     _, out, said = trained
     assert "on 8 photos" in said
@@ -65,6 +78,7 @@ def test_training_says_what_it_understood_and_draws_predictions(trained):
     assert Image.open(out / "predictions.png").width > 1000
 
 
+@pytest.mark.slow
 def test_masks_are_written_in_the_users_palette_and_shares_agree(trained, wingrad, tmp_path):
     data, out, _ = trained
     for model, folder in ((out, "a"), (out, "a"), (out / "model.onnx", "b")):
@@ -83,8 +97,8 @@ def test_masks_are_written_in_the_users_palette_and_shares_agree(trained, wingra
             assert float(row[f"share_{name}"]) == pytest.approx(share, abs=1e-5)
 
 
-def test_no_photo_true_mask_or_corrected_mask_is_replaced(trained, wingrad, tmp_path):
-    data, out = shutil.copytree(trained[0], tmp_path / "data"), trained[1]
+def test_no_photo_true_mask_or_corrected_mask_is_replaced(untrained, wingrad, tmp_path):
+    data, out = shutil.copytree(untrained[0], tmp_path / "data"), untrained[1]
     assert wingrad("run", out, data / "images/0.png", "-o", tmp_path / "fixed")[0] == 0
     with Image.open(tmp_path / "fixed/0.png") as mask:
         notes = PngInfo()
@@ -98,22 +112,22 @@ def test_no_photo_true_mask_or_corrected_mask_is_replaced(trained, wingrad, tmp_
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.png")}
 
 
-def test_a_run_goes_on_past_a_damaged_photo_and_keeps_names_apart(trained, wingrad, tmp_path):
+def test_a_run_goes_on_past_a_damaged_photo_and_keeps_names_apart(untrained, wingrad, tmp_path):
     (tmp_path / "deep").mkdir()
     for name in ("a.png", "a.jpg", "deep/a.png"):
-        Image.open(trained[0] / "images/0.png").save(tmp_path / name)
+        Image.open(untrained[0] / "images/0.png").save(tmp_path / name)
     (tmp_path / "0.jpg").write_bytes(b"")
     for _ in range(2):
-        status, _, errors = wingrad("run", trained[1], tmp_path, "-o", tmp_path / "out")
+        status, _, errors = wingrad("run", untrained[1], tmp_path, "-o", tmp_path / "out")
         assert (status, "0.jpg" in errors) == (2, True)
         found = {str(x.relative_to(tmp_path / "out")) for x in (tmp_path / "out").rglob("*.png")}
         assert found == {"a.png.png", "a.jpg.png", "deep/a.png"}
 
 
-def test_eval_counts_the_pixels_as_numpy_does(trained, wingrad, tmp_path):
+def test_eval_counts_the_pixels_as_numpy_does(untrained, wingrad, tmp_path):
     data = write(tmp_path, [(30, 21), (12, 40)])
-    status, output, _ = wingrad("eval", trained[1], data, "--json")
-    segment = wg.models.Segmenter(trained[1])
+    status, output, _ = wingrad("eval", untrained[1], data, "--json")
+    segment = wg.models.Segmenter(untrained[1])
     predicted, true = (
         np.concatenate([np.asarray(read(number))[:-1].ravel() for number in range(2)])
         for read in (
@@ -129,6 +143,7 @@ def test_eval_counts_the_pixels_as_numpy_does(trained, wingrad, tmp_path):
     assert [each["iou"] for each in json.loads(output)["classes"]] == pytest.approx(ious)
 
 
+@pytest.mark.slow
 def test_a_trained_folder_is_gone_on_from_and_another_model_is_refused(trained, tmp_path):
     data, out, _ = trained
     saved = wg.load(out / "model.safetensors")
@@ -164,6 +179,24 @@ def test_validation_sees_each_pixel_once(tmp_path):
 def test_photos_are_shrunk_only_as_far_as_their_regions_allow(tmp_path, line, shrinks):
     config = json.loads(prepared(write(tmp_path, [(400, 450)] * 3, line)).files["config.json"])
     assert (config["masks"]["shrinks"], config["size"]) == (shrinks, 128 if shrinks else 400)
+
+
+@pytest.mark.slow
+def test_an_interrupted_run_ends_with_the_same_weights(trained, tmp_path, monkeypatch):
+    def interrupt(self, trainer, logs):
+        if trainer.step == 3:
+            signal.raise_signal(signal.SIGINT)
+
+    settings = Settings(epochs=3, validation_split=0.2)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(wg.train.SaveBest, "on_batch_end", interrupt)
+        recipes.train(trained[0], tmp_path, settings, workers=0)
+    recipes.train(trained[0], tmp_path, Settings(), resume=True, workers=1)
+    ours, whole = (
+        wg.load(out / "checkpoint.safetensors")["model"] for out in (tmp_path, trained[1])
+    )
+    for name, weight in whole.items():
+        np.testing.assert_allclose(ours[name], weight, atol=1e-5)
 
 
 @pytest.mark.slow

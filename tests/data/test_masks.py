@@ -262,6 +262,7 @@ def test_a_turn_that_nothing_settles_is_refused(tmp_path):
         (palette, "\ufeffbackground\r\ncat\r\n2nd dog\r\n\r\n"),
         (palette, "cat\n2nd dog"),
         (palette, "__ignore__\nbackground\ncat\n2nd dog\nunused"),
+        (palette, "id,name\n0,background\n1,cat\n2,2nd dog"),
         (grey(1, 2, 3), "background\ncat\n2nd dog"),
         (grey(0, 2, 4), "background\nant\ncat\nbee\n2nd dog"),
         (grey(0, 128, 255), "255: 2nd dog\n128, cat"),

@@ -55,6 +55,7 @@ def assert_best(classes, logits):
     assert (logits.max(0) - np.take_along_axis(logits, classes[None], 0)).max() < 1e-4
 
 
+@pytest.mark.slow
 @wg.no_grad()
 def test_any_size_gives_the_same_eagerly_traced_exported_and_in_pytorch(tmp_path):
     torch = pytest.importorskip("torch")
@@ -118,6 +119,7 @@ def test_the_loss_agrees_with_pytorchs_parts_and_leaves_void_out():
     assert cross_entropy_and_dice(ours, wg.full((2, 5, 6), -1)).item() == 0
 
 
+@pytest.mark.slow
 def test_muon_steps_as_pytorchs_does_eagerly_and_traced():
     """PyTorch's takes matrices, and orthogonalises in bfloat16."""
     torch = pytest.importorskip("torch", "2.9")

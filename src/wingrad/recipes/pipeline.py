@@ -214,7 +214,7 @@ def write_model(task: Task, out: Path, kept: Collection[str] = ()) -> None:
     writers: dict[str, Callable[[Path], object]] = {
         folder.WEIGHTS: partial(io.save, task.model.state_dict()),
         folder.EXPORT: task.export,
-        **task.pictures,
+        **{name: partial(_if_installed, draw) for name, draw in task.pictures.items()},
         **{name: partial(folder.write_new, text=text) for name, text in texts.items()},
     }
     writers[folder.CONFIG] = writers.pop(folder.CONFIG)  # last: it makes the folder a model
@@ -258,9 +258,9 @@ def _write_reports(
         _if_installed(lambda: evaluating.write_page(out / folder.REPORT, evaluation, history))
 
 
-def _if_installed(action: Callable[[], object]) -> None:
+def _if_installed(action: Callable[..., object], *arguments: object) -> None:
     """The logs, the plot and the page are worth a warning, but not the loss of the model."""
     try:
-        action()
+        action(*arguments)
     except MissingDependencyError as error:
         warnings.warn(str(error), stacklevel=2)

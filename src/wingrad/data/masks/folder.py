@@ -13,7 +13,8 @@ from wingrad.data.masks.files import read_mask
 from wingrad.data.masks.pairs import Pair
 from wingrad.errors import ArgumentError, FileError
 
-_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 _MOST_THREADS = 8
 

@@ -28,7 +28,7 @@ def class_names(coding: MaskCoding, folders: Iterable[str | os.PathLike[str]]) -
             return ["background", "object"]
         return [f"class {coding.written(value)}" for value in coding.values]
     lines = _lines(path)
-    named = _by_value(lines) or _by_place(lines, coding)
+    named = _by_value(lines) or _under_a_header(lines) or _by_place(lines, coding)
     if coding.values[0] <= 0:
         named.setdefault(coding.values[0], "background")
     if not named.keys() >= set(coding.values):
@@ -63,6 +63,10 @@ def _by_value(lines: list[str]) -> dict[int, str]:
         return {int(x[1]) << 16 | int(x[2]) << 8 | int(x[3]): x[4] for x in triples}
     singles = [match for line in lines if (match := _BY_VALUE.fullmatch(line))]
     return {parsed(x[1]): x[2] for x in singles} if len(singles) == len(lines) else {}
+
+
+def _under_a_header(lines: list[str]) -> dict[int, str]:
+    return _by_value(lines[1:]) if len(lines) > 2 else {}
 
 
 def _by_place(lines: list[str], coding: MaskCoding) -> dict[int, str]:

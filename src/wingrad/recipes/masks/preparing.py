@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from wingrad import onnx
 from wingrad.backends.cpu.runtime import available_cores
 from wingrad.core.op import Array
 from wingrad.data import Subset
+from wingrad.data.labels import listing
 from wingrad.data.masks.coding import VOID, MaskCoding
 from wingrad.data.masks.files import read_header
 from wingrad.data.masks.folder import Masks, on_threads
@@ -65,10 +67,8 @@ def prepare(samples: Samples[SurveyedMasks], split: Split, settings: Settings) -
     shorts = [min(read_header(x, "photo").size) for each in samples.sets for x in each.photos]
     size = settings.size or _size_for(trained, contents, max(shorts), earlier)
     steps = earlier.preprocessing if earlier else Preprocessing(crop_pct=1.0)
-    steps, fields = (
-        replace(steps, size=min(size, max(shorts))),
-        mask_fields(coding, size < max(shorts)),
-    )
+    steps = replace(steps, size=min(size, max(shorts)))
+    fields = mask_fields(coding, shrinks=size < max(shorts))
     scenes = Scenes(trained, steps)
     window = typical_shape(scenes.scenes, _WINDOW)
     training = Subset(
@@ -82,18 +82,16 @@ def prepare(samples: Samples[SurveyedMasks], split: Split, settings: Settings) -
     model = _model(earlier, widths, coding, training, sum(contents, Counter[int]()))
 
     def draw(path: Path) -> None:
-        masks, pixels = (
-            (judged, picked(held, source.pixels)) if held and judged else (trained, contents)
-        )
-        shown = Masks([masks.pairs[index] for index in varied(pixels)], coding)
+        pairs, pixels = (judged or trained).pairs, picked(held, source.pixels) if held else contents
+        shown = Masks([pairs[index] for index in varied(pixels)], coding)
         predictor = MaskPredictor(Network(model.eval(), "cpu"), classes, steps, fields)
         draw_predictions(path, predictor, shown, "held-out photos" if held else "training photos")
 
     epochs = min(max(round(_WINDOWS_IN_A_RUN / len(training)), _FEWEST_EPOCHS), _MOST_EPOCHS)
     scale = f", shrunk to a short side of {size}" * fields["shrinks"]
+    action = f"fine-tuning {settings.model}" if earlier else "training a U-Net"
     return Task(
-        summary=f"{f'fine-tuning {settings.model}' if earlier else 'training a U-Net'} on "
-        f"{len(trained):,} photos{scale}",
+        summary=f"{action} on {len(trained):,} photos{scale}",
         classes=classes,
         training=training,
         validation=Subset(tiles, range(len(tiles))) if tiles else None,
@@ -203,4 +201,7 @@ def _understood(data: SurveyedMasks, contents: Sequence[Counter[int]]) -> list[s
         void = "void is neither trained on nor judged; --void none makes it a class"
     else:
         void = "no value is void; --void N leaves one out"
+    if absent := [names[value] for value in coding.values if not pixels[value]]:
+        message = f"no photo to train on has {listing(absent)}, so that cannot be learnt"
+        warnings.warn(message, stacklevel=2)
     return [f"the masks are read {how[coding.kind]}{blurred}:", *rows, void]

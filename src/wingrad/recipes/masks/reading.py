@@ -115,7 +115,7 @@ def _layout(folder: str | os.PathLike[str], prefers_test: bool = False) -> Layou
 def _splits(folder: Path, settings: Settings) -> tuple[Folders, Folders | None]:
     training, validation, unused = _layout(folder)
     if validation and (settings.validation is not None or settings.validation_split is not None):
-        validation, unused = None, [validation.images, *unused]
+        unused, validation = [validation.images, *unused], None
     if settings.validation is not None:
         given = _layout(settings.validation)
         validation = given.validation or given.training

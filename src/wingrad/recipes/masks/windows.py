@@ -49,7 +49,8 @@ class Scenes:
 
         def working(index: int) -> Array:
             photo = shrunk(read_image(masks.pairs[index].photo), steps.size)
-            return np.dstack([photo, resampled(masks[index], photo.size).astype(np.uint8)])
+            classes = resampled(masks[index], photo.size)
+            return np.dstack([np.asarray(photo), classes.astype(np.uint8)])
 
         try:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
