@@ -26,21 +26,19 @@ from wingrad.ops.creation import arange, tensor, zeros
 
 # With its batch norms folded into its convolutions, nothing takes back a step that changes the
 # scale of a layer's output. So the backbone learns slowly, and only the head at the usual rate.
-_FOR_PHOTOS = Tuning(lr=1e-4, max_grad_norm=1.0, head=("head",), head_factor=10)
-_FOR_TEXTS = Tuning(lr=5e-5, max_grad_norm=1.0, head=("head",), head_factor=20)
+_TUNING = Tuning(lr=5e-5, max_grad_norm=1.0, head=("head",), head_factor=20)
 _LUMA = (0.299, 0.587, 0.114)
 
 
 class OnnxBackbone(Pretrained):
     """The file does not say how its inputs are made. The files beside it may, or else the user."""
 
-    architecture, num_classes = "onnx", 0
+    architecture, num_classes, tuning = "onnx", 0, _TUNING
 
     def _read(self, config: dict[str, Any]) -> None:
         self._file = Path(self.source)
         self._ports = load_features(self._file).inputs
         self.takes = "texts" if takes_tokens(self._ports) else "photos"
-        self.tuning = _FOR_TEXTS if self.takes == "texts" else _FOR_PHOTOS
         self._tokenizer_source: Source = home_of(self._file)
         self._pixels: str | None = None
         self._bgr = False
