@@ -39,6 +39,7 @@ def in_a_folder(tmp_path, monkeypatch):
     np.savez("pick.npz", row=2, x=X)
 
 
+@pytest.mark.slow
 def test_a_bad_file_loses_no_other_result(wingrad, tmp_path):
     write_model("SINE.ONNX", helper.make_node("Sin", ["x"], ["y"]))
     for name in ("broken.onnx", "._pick.onnx", "notes.txt"):

@@ -38,6 +38,7 @@ def reproduce(finding, *replaced):
     return subprocess.run([sys.executable, "-c", alone, script], cwd=HERE, capture_output=True)
 
 
+@pytest.mark.slow
 def test_wingrad_raises_no_alarm(check):
     report = check(*CHECKS, "--cases", 500)
     assert report["findings"] == []
@@ -95,6 +96,7 @@ def test_a_fault_is_shrunk_and_reproduced(check, tmp_path, fault, level, title, 
     assert reproduce(finding, fault, "clean").returncode == 0
 
 
+@pytest.mark.slow
 def test_duplicates_are_merged_and_a_seed_repeats_a_run(check):
     options = "--backend", "planted:gemm_beta", "-l", "unit", "--op", "Gemm", "--cases", 40
     first, second = check(*options), check(*options)
@@ -126,6 +128,7 @@ def test_an_interrupt_keeps_the_failure_at_hand(check, monkeypatch):
     assert report["findings"][0]["caveats"] == ["It is not shrunk to the end."]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backend", "kind", "words"),
     [

@@ -39,6 +39,7 @@ def test_cores_and_gpus_are_divided(monkeypatch):
     assert [each["CUDA_VISIBLE_DEVICES"] for each in (settings, other_settings)] == ["3", "7"]
 
 
+@pytest.mark.slow
 def test_wingrad_train_runs_on_ranks(start, tmp_path, wingrad):
     rows = [f"{word} film number {n},{word}" for n in range(45) for word in ("good", "bad")]
     (tmp_path / "t.csv").write_text("\n".join(["text,label", *rows]))

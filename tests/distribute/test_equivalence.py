@@ -33,7 +33,9 @@ def assert_same_on(ranks, folder, chosen):
             assert all(np.array_equal(other[name][key].numpy(), found) for other in others)
 
 
-@pytest.mark.parametrize(("ranks", "plain"), [(2, True), (3, False)])
+@pytest.mark.parametrize(
+    ("ranks", "plain"), [(2, True), pytest.param(3, False, marks=pytest.mark.slow)]
+)
 def test_ranks_give_the_results_of_one_process(start, tmp_path, ranks, plain):
     start(ranks, "workloads.py", plain=plain).succeed()
     assert len(alone(WORKLOADS["float64, traced step"])["losses"]) == 50

@@ -53,6 +53,7 @@ def test_what_would_mistrain_is_refused(start):
     start(2, "misuse.py").succeed()
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_on_other_ranks(start, tmp_path):
     start(1, "troubled.py", "none").succeed()
     unbroken = wg.load((tmp_path / "run").rename(tmp_path / "unbroken"))
@@ -73,6 +74,7 @@ def test_any_rank_can_stop_the_run_and_only_the_first_logs(start, tmp_path):
     assert len(list((tmp_path / "logs").iterdir())) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_to_the_launcher_reaches_the_ranks(start, tmp_path, number):
     job = start(2, "troubled.py", "wait")

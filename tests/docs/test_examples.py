@@ -16,7 +16,7 @@ from wingrad.core.op import OPS
 
 ROOT = Path(__file__).resolve().parents[2]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
-HUB_NAME = re.compile(r'"((?:timm|sentence-transformers)/[^"]+)"')
+HUB_NAME = re.compile(r'[" ]((?:timm|sentence-transformers)/[^" ]+)')
 PAGES = [
     page
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
@@ -51,6 +51,8 @@ def run_commands(block):
         assert (prompt, program) == ("$", "wingrad")
         if arguments[0] == "train":
             hub_file(RESNET18)
+        for name in HUB_NAME.findall(line):
+            hub_file(name)
         with pytest.raises(SystemExit) as stopped:
             main(arguments)
         assert stopped.value.code == 0, line

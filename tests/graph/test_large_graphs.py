@@ -89,6 +89,7 @@ def test_gradients_through_ten_thousand_nodes(run, build):
     np.testing.assert_equal(run(build, 10_000), (ONES, ONES))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", [in_a_session, in_a_function])
 @pytest.mark.parametrize("build", [arithmetic, convolutions, fan])
 def test_the_work_is_linear_in_the_size(run, build):

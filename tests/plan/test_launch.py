@@ -88,6 +88,7 @@ def test_a_killed_worker_and_a_killed_launcher_lose_no_finished_job(plan, wingra
     assert lines("started") == ["a:0", "b:0", "b:0", "b:0", "c:0"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_job_ends_with_all_that_it_started_and_is_not_done(plan, stop):
     escapes = "setsid sh -c 'echo $$ >> pids; exec sleep 3000' & wait"
@@ -101,6 +102,7 @@ def test_a_stopped_job_ends_with_all_that_it_started_and_is_not_done(plan, stop)
     assert launch()[1]["a"]["attempts"] == 1 and len(lines("started")) == 2
 
 
+@pytest.mark.slow
 def test_a_command_that_is_changed_back_runs_again_on_its_own_gpus(plan, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3")
     for version in "121":
@@ -109,6 +111,7 @@ def test_a_command_that_is_changed_back_runs_again_on_its_own_gpus(plan, monkeyp
     assert lines("started") == ["a:2,3"] * 3
 
 
+@pytest.mark.slow
 def test_on_a_lent_cluster_a_job_outlives_its_launcher_and_runs_once(plan):
     plan([job("a", "until [ -e go ]; do sleep 0.1; done"), job("b", after=["a"])])
     start = (

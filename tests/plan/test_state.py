@@ -41,6 +41,7 @@ def _launch_of_0_1():
     shutil.unpack_archive(Path(__file__).parents[1] / "release" / "0.1.tar.xz", filter="data")
 
 
+@pytest.mark.slow
 def test_a_plan_runs_in_each_folder_and_each_keeps_its_record(plan):
     plan([job("a", "pwd")])
     Path("other").mkdir()
@@ -93,6 +94,7 @@ def test_a_state_of_0_1_may_lie_among_other_files(journal_from):
     assert journal_from(".", "trained/results") == "results"
 
 
+@pytest.mark.slow
 def test_a_rerun_takes_the_dependants_along_and_survives_an_interruption(plan):
     Path("script.sh").write_text("true")
     plan([job("a"), job("b", ". ./script.sh", ["a"]), job("c", after=["b"]), job("d"), job("e")])
@@ -107,6 +109,7 @@ def test_a_rerun_takes_the_dependants_along_and_survives_an_interruption(plan):
     assert set(attempts().values()) == {0}
 
 
+@pytest.mark.slow
 def test_a_rerun_reaches_a_dependant_that_only_another_plan_has(plan):
     jobs = [job("a"), job("b", after=["a"])]
     plan(jobs)

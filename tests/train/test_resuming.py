@@ -45,6 +45,7 @@ def test_killed_at_random_moments(kills, tmp_path, unbroken):
     assert not [name for name in os.listdir(tmp_path) if name.startswith(".")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, -signal.SIGINT)]
 )
@@ -59,6 +60,7 @@ def test_a_signal_to_the_whole_group_loses_no_step(number, status, tmp_path, unb
     assert small_run.outcome(tmp_path) == unbroken
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [9, 10])  # the last of an epoch, and the first of the next
 def test_ctrl_c_at_the_edge_of_an_epoch(step, tmp_path, unbroken):
     class Interrupt(wg.train.Callback):

@@ -194,6 +194,7 @@ def test_mistakes_are_named(call, message):
         call(trainer_of())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads Linux's /proc")
 @pytest.mark.parametrize("device", ["cpu"])
 def test_memory_stays_flat_over_2000_steps():
