@@ -251,8 +251,8 @@ def _write_reports(
     if folder.HISTORY not in kept:
         history.save(out)
     if folder.PLOT not in kept:
-        counts = evaluation and evaluation.confusion
-        names = evaluation and [each.name for each in evaluation.classes]
+        counts = evaluation.confusion if evaluation else None
+        names = [each.name for each in evaluation.classes] if evaluation else None
         _if_installed(lambda: plots.plot(out / folder.PLOT, history.curves, counts, names))
     if folder.REPORT not in kept and evaluation is not None:
         _if_installed(lambda: evaluating.write_page(out / folder.REPORT, evaluation, history))

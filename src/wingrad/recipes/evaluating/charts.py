@@ -26,7 +26,7 @@ class Chart(NamedTuple):
 
 
 class Cell(NamedTuple):
-    count: str
+    text: str
     share: float  # of its row's class
     is_right: bool
 

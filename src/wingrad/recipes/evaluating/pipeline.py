@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from wingrad.core.device import DeviceLike
 from wingrad.data import Subset
@@ -62,7 +62,7 @@ def evaluate(
         exposure=exposure,
         notes=notes,
     )
-    return evaluation, run and History.load(run)
+    return evaluation, History.load(run) if run else None
 
 
 def name_of(source: str | os.PathLike[str]) -> str:
@@ -130,5 +130,5 @@ def _unseen(
     if keeps_all or len(others) == unreadable:
         return examples, Exposure(trained=trained, validated=validated)
     inputs = [examples.inputs[index] for index in others]
-    targets: Any = Subset(examples.targets, others)  # which leaves masks unread
+    targets: Any = Subset(cast(Any, examples.targets), others)  # which leaves masks unread
     return Examples(inputs, targets, examples.classes), Exposure(0, validated, left_out=trained)
