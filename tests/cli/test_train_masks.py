@@ -182,6 +182,14 @@ def test_photos_are_shrunk_only_as_far_as_their_regions_allow(tmp_path, line, sh
 
 
 @pytest.mark.slow
+def test_the_int8_file_gives_the_folders_masks_at_any_size(trained, wingrad, tmp_path):
+    data, int8 = write(tmp_path / "data", [(18, 22)] * 47 + [(41, 23)]), tmp_path / "int8.onnx"
+    assert wingrad("quantize", trained[1], "--data", data, "-o", int8)[0] == 0
+    ours, floats = (wg.models.Segmenter(x)(data / "images/47.png") for x in (int8, trained[1]))
+    assert np.mean(ours == floats) > 0.95
+
+
+@pytest.mark.slow
 def test_an_interrupted_run_ends_with_the_same_weights(trained, tmp_path, monkeypatch):
     def interrupt(self, trainer, logs):
         if trainer.step == 3:

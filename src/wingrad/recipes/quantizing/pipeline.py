@@ -105,6 +105,7 @@ def _check_output(out: str, model: str) -> None:
 
 def _checked_names(interface: Interface, classes: int | None, options: Options) -> list[str] | None:
     names = interface.label_names
+    classes = len(interface.masks["values"]) if interface.masks else classes
     if options.labels is not None and len(options.labels) != classes:
         raise ArgumentError(
             f"--labels has {len(options.labels)} names, but the model has {classes or 'no'} classes"
