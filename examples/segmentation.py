@@ -65,10 +65,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
 
     photos = options.photos or load_sample_images().filenames
-    own = len(photos) * 3 // 4  # validation gets other backgrounds
+    held = len(photos) // 4  # given enough photos, validation gets other backgrounds
     size = tuple(options.size)
-    write(options.folder / "train", photos[:own] or photos, options.count, size, seed=0)
-    write(options.folder / "val", photos[own:], options.count // 3, size, seed=1)
+    write(options.folder / "train", photos[: len(photos) - held], options.count, size, seed=0)
+    write(options.folder / "val", photos[-held:], options.count // 3, size, seed=1)
     print(f"wrote {options.folder}; try: wingrad train {options.folder} -o {options.folder}-model")
 
 

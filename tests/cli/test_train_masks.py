@@ -208,9 +208,10 @@ def test_an_interrupted_run_ends_with_the_same_weights(trained, tmp_path, monkey
 
 
 @pytest.mark.slow
-def test_shapes_on_photos_are_learnt(wingrad, tmp_path, monkeypatch):
+def test_shapes_on_photos_are_learnt(wingrad, tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(Path(__file__).resolve().parents[2] / "examples")
     import_module("segmentation").main([str(tmp_path / "shapes"), "--size", "50", "37"])
+    capsys.readouterr()
     status, output, _ = wingrad(
         "train", tmp_path / "shapes", "-o", tmp_path / "out", "--epochs", 12, "--json"
     )

@@ -50,7 +50,7 @@ def draw_predictions(path: Path, predictor: Predictor, masks: Masks, title: str)
     aspect = min(max(median(photo.height / photo.width for photo, *_ in columns), 0.4), 1.5)
     legend_rows = -(-len(labels) // _LEGEND_COLUMNS)
     size = _INCHES * max(len(columns), 4), 3 * _INCHES * aspect + 0.6 + 0.25 * legend_rows
-    figure = figures.Figure(size, dpi=130, layout="constrained")
+    figure = figures.Figure(size, dpi=130, layout="compressed")
     figure.suptitle(title)
     panels = figure.subplots(3, len(columns), squeeze=False)
     for column, name, pictures in zip(panels.T, masks.photos, columns, strict=True):
