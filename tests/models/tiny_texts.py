@@ -15,7 +15,7 @@ TEXTS = [
     "",
     "a B  bé, É\t",
     "ab[MASK] [mask]<mask> a <mask>b<s> NEW new",
-    "猫猫 б😀\0",
+    "猫猫 ж😀\0",
     "a b ab " * 200 + "e",
     " " * 999 + "e a",
 ]
