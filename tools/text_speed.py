@@ -20,7 +20,8 @@ import wingrad as wg
 from wingrad.data.samplers import in_batches
 from wingrad.distribute import Strategy
 from wingrad.models.hub import locate
-from wingrad.recipes.pipeline import loaders_for, task_for, trainer_for
+from wingrad.recipes.fitting import loaders_for, trainer_for
+from wingrad.recipes.preparing import task_for
 from wingrad.recipes.task import Settings, Task
 
 _TURN = 10  # steps

@@ -13,7 +13,7 @@ from PIL import Image
 import wingrad as wg
 from wingrad.distribute import Strategy
 from wingrad.recipes import Settings, folder, photos
-from wingrad.recipes.pipeline import task_for
+from wingrad.recipes.preparing import task_for
 from wingrad.recipes.splitting import choose_split
 
 

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from wingrad.recipes import Report, Settings
 
 EXAMPLE = (
-    "Example: wingrad train photos/ -o pets\n\n"
+    "Example: wingrad train photos/ -o pets --model timm/convnext_tiny.fb_in1k\n\n"
     "Example: wingrad train reviews.csv -o sentiment --text-column review --label-column stars"
 )
 _FOR_ONNX = "For an ONNX backbone"
@@ -45,7 +45,7 @@ def train(
         str,
         typer.Argument(
             metavar="DATA",
-            help="A folder with a folder of photos for each class, or a CSV or TSV file.",
+            help="A folder of class folders, a folder of images and masks, or a table of texts.",
         ),
     ],
     out: Annotated[
@@ -144,7 +144,7 @@ def train(
     as_json: Json = False,
     threads: Threads = None,
 ) -> None:
-    """Fine-tune a pretrained network on photos, or train a TextCNN on sentences.
+    """Train a classifier of photos or texts, or a U-Net on images and masks.
 
     OUT gets the weights, the labels, the preprocessing, an ONNX export, logs and a report.
     `wingrad run OUT ...` predicts from it.

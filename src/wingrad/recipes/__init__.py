@@ -1,6 +1,7 @@
-"""`wingrad train`: from a folder of photos or a table of sentences to a model to ship."""
+"""`wingrad train`: from photos, texts or masks to a model to ship."""
 
-from wingrad.recipes.pipeline import Report, train
+from wingrad.recipes.fitting import Report
+from wingrad.recipes.pipeline import train
 from wingrad.recipes.task import Settings
 
 __all__ = ["Report", "Settings", "train"]

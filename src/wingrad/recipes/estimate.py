@@ -17,7 +17,9 @@ from wingrad.backends.cpu.runtime import get_num_threads
 from wingrad.core.device import DeviceLike, as_device
 from wingrad.data import DataLoader
 from wingrad.distribute import Strategy
-from wingrad.recipes.pipeline import loaders_for, task_for, trainer_for, write_model
+from wingrad.recipes.fitting import loaders_for, trainer_for
+from wingrad.recipes.outputs import write_model
+from wingrad.recipes.preparing import task_for
 from wingrad.recipes.task import Settings
 
 _WARM_UP = 2  # steps, which trace and fill the caches
