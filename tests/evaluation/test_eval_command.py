@@ -6,7 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from cli.test_train import QUICK
 from models.published import PHOTOS, RESNET18, expected_rows, hub_file
+from models.test_onnx_backbone import TRUNK
+from models.test_onnx_backbone import write as write_backbone
 from onnx import TensorProto, helper, save
 from PIL import Image
 
@@ -153,6 +156,26 @@ def test_nothing_but_training_samples_is_no_test(report, trained):
     write_table("seen.csv", [row for at, row in enumerate(rows(range(10))) if at not in held_out])
     result = report(model, "seen.csv")
     assert result["samples"] == 16 and result["findings"][0]["kind"] == "trained_on"
+
+
+@pytest.mark.slow
+def test_a_model_that_is_tuned_again_remembers_what_it_has_learnt(wingrad, report):
+    def write_shades(root, shades):
+        write_photos(root, red=[(x, 0, 0) for x in shades], blue=[(0, 0, x) for x in shades])
+
+    def train(data, out, model, *options):
+        run = wingrad("train", data, "-o", out, "--model", model, *QUICK, *options, "--json")
+        assert run.status == 0, run.err
+        return json.loads(run.out)["evaluation"], run.err
+
+    for name, shades in {"old": (1, 2, 3), "grown": (1, 2, 3, 4), "new": (5, 6)}.items():
+        write_shades(name, shades)
+    write_backbone(Path("start.onnx"), TRUNK + "y = Gemm(flat, m, b)")
+    train("old", "first", "start.onnx", "--validation-split", 0)
+    train("new", "second", "first/model.onnx", "--validation", "grown")
+    assert report("second", "grown")["exposure"] == {"trained": 0, "validated": 2, "left_out": 6}
+    evaluation, errors = train("grown", "third", "first", "--validation-split", 0.5)
+    assert evaluation["samples"] == 2 and "was trained on 6 of these" in errors
 
 
 def test_a_folder_of_the_first_release_knows_only_its_own_data(report):

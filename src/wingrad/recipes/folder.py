@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from wingrad import io
 from wingrad.atomic import FileKind, atomic_write, remove_leftovers
 from wingrad.errors import ArgumentError, FileError
+from wingrad.models.hub import trained_folder_of
 from wingrad.recipes.splitting import Split
 from wingrad.recipes.task import Settings, Task, arguments, flag
 
@@ -33,6 +34,11 @@ class Record(NamedTuple):
     used: dict[str, Any]  # the settings, and the recipe's choices for those that were left to it
     data: str  # the fingerprint
     split: Split | None  # format 1 has none
+
+
+def of_model(model: str) -> Path | None:
+    """The folder that may have a run's files: the model itself, or that around its export."""
+    return Path(model) if os.path.isdir(model) else trained_folder_of(model)
 
 
 def write_record(out: Path, settings: Settings, task: Task, data: str, split: Split) -> None:

@@ -9,13 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from wingrad.distribute import Strategy
-from wingrad.errors import (
-    FileError,
-)
+from wingrad.errors import FileError
 from wingrad.ops.generator import manual_seed
 from wingrad.recipes import folder, format1, masks, photos, sentences
 from wingrad.recipes.balancing import balanced
-from wingrad.recipes.evaluating import Seen
+from wingrad.recipes.evaluating.seen import Seen, digest
 from wingrad.recipes.splitting import Split, choose_split
 from wingrad.recipes.task import Samples, Settings, Task
 
@@ -44,7 +42,7 @@ def task_for(
         raise FileError(f"{data} is not the data that the run began on; choose another -o")
     if earlier is None:
         split, seen = strategy.on_chief(
-            lambda: _new_split(samples, recipe.identify(samples), settings)
+            lambda: _new_split(samples, recipe.identify(samples), settings, data)
         )
     else:
         split, seen = earlier.split or format1.split(samples, settings), None
@@ -57,13 +55,35 @@ def task_for(
 
 
 def _new_split(
-    samples: Samples[Any], identities: Sequence[Hashable], settings: Settings
+    samples: Samples[Any], identities: Sequence[Hashable], settings: Settings, data: Path
 ) -> tuple[Split, Seen]:
-    split = choose_split(samples.data.targets, identities, settings)
-    if split.copies:
+    before = _seen_before(settings.model, data)
+    learnt = {each for each in identities if digest(each) in before.trained}
+    split = choose_split(samples.data.targets, identities, settings, learnt)
+    if learnt:
         warnings.warn(
-            f"{len(split.copies):,} of the {len(samples.validation or ()):,} samples to validate "
+            f"{settings.model} was trained on {sum(each in learnt for each in identities):,} of "
+            "these samples, so none of those is used for validation",
+            stacklevel=2,
+        )
+    if copies := sum(identities[len(samples.data) + at] not in learnt for at in split.copies):
+        warnings.warn(
+            f"{copies:,} of the {len(samples.validation or ()):,} samples to validate "
             "on are copies of samples to train on, and are left out of the validation",
             stacklevel=2,
         )
-    return split, Seen.of(identities, len(samples.data), split)
+    return split, Seen.of(identities, len(samples.data), split).after(before)
+
+
+def _seen_before(model: str | None, data: Path) -> Seen:
+    """By the run that the model to start from comes from, if any."""
+    if not (run := model and folder.of_model(model)):
+        return Seen()
+    seen = Seen.by(run, data)
+    if seen is None and (run / folder.RECORD).exists():
+        warnings.warn(
+            f"{run} does not list the samples that it was trained on; any of them would flatter "
+            "the new model in validation and in wingrad eval",
+            stacklevel=2,
+        )
+    return seen or Seen()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from wingrad.recipes.task import Settings
 
 class Split(NamedTuple):
     held_out: list[int]  # of the data
-    copies: list[int]  # of a validation set of the user's, which the data has too
+    copies: list[int]  # of a validation set of the user's, which the model is trained on too
 
     def training(self, data: Any) -> Subset[Any]:
         return _without(data, self.held_out)
@@ -25,17 +25,24 @@ class Split(NamedTuple):
 
 
 def choose_split(
-    targets: Sequence[int], identities: Sequence[Hashable], settings: Settings
+    targets: Sequence[int],
+    identities: Sequence[Hashable],
+    settings: Settings,
+    learnt: Set[Hashable] = frozenset(),
 ) -> Split:
-    """Copies have equal identities. Those beyond `targets` are of the user's validation set."""
+    """Copies have equal identities. Those beyond `targets` are of the user's validation set.
+
+    `learnt` are those that an earlier run has trained the model on.
+    """
     own, given = identities[: len(targets)], identities[len(targets) :]
     if given:
-        trained = set(own)
+        trained = {*own, *learnt}
         return Split([], [index for index, each in enumerate(given) if each in trained])
     share = 0.1 if settings.validation_split is None else settings.validation_split
     groups = defaultdict(list)
     for index in np.random.default_rng(settings.seed or 0).permutation(len(targets)).tolist():
-        groups[own[index]].append(index)
+        if own[index] not in learnt:
+            groups[own[index]].append(index)
     return Split(_hold_out(list(groups.values()), targets, share), [])
 
 

@@ -5,7 +5,6 @@ from wingrad.recipes.evaluating.history import History
 from wingrad.recipes.evaluating.judging import judge
 from wingrad.recipes.evaluating.page import require_page, write_page
 from wingrad.recipes.evaluating.pipeline import Options, evaluate, name_of
-from wingrad.recipes.evaluating.seen import Seen
 from wingrad.recipes.evaluating.summary import summary
 
 __all__ = [
@@ -14,7 +13,6 @@ __all__ = [
     "Exposure",
     "History",
     "Options",
-    "Seen",
     "evaluate",
     "judge",
     "name_of",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from wingrad.data import Subset
 from wingrad.errors import ArgumentError, FileError, WingradError
 from wingrad.models.hub import trained_folder_of
 from wingrad.models.predicting import Predictor, open_predictor
-from wingrad.recipes import folder, format1, photos, sentences
+from wingrad.recipes import folder, photos, sentences
 from wingrad.recipes.evaluating import reading
 from wingrad.recipes.evaluating.evaluation import Evaluation, Examples, Exposure
 from wingrad.recipes.evaluating.history import History
@@ -47,7 +46,7 @@ def evaluate(
     if place != data:
         announce(f"{data} has splits; judging {place}")
     exposure = None
-    if seen := run and (Seen.load(run) or _seen_in(Path(data), run)):
+    if seen := run and Seen.by(run, Path(data)):
         identities = _identities(predictor, examples.inputs)
         identities = track(identities, len(examples.inputs), "looking for training samples")
         examples, exposure = _unseen(examples, identities, seen, options.include_trained)
@@ -75,7 +74,7 @@ def name_of(source: str | os.PathLike[str]) -> str:
 
 def _run_of(model: str, given: str | None) -> Path | None:
     if given is None:
-        return Path(model) if os.path.isdir(model) else trained_folder_of(model)
+        return folder.of_model(model)
     if not any(os.path.isfile(os.path.join(given, x)) for x in (folder.SAMPLES, folder.RECORD)):
         raise FileError(f"{given} holds no run; --run names the folder that wingrad train wrote")
     return Path(given)
@@ -93,21 +92,6 @@ def _classes(model: str, predictor: Predictor, labels: list[str] | None) -> list
             f"{len(predictor.class_names):,} classes; write one name on each line"
         )
     return labels or predictor.class_names
-
-
-def _seen_in(data: Path, run: Path) -> Seen | None:
-    """For a folder without a list of its samples: its record knows the data only as a whole."""
-    recipe = photos if data.is_dir() else sentences
-    try:
-        record = folder.read_record(run)
-        with warnings.catch_warnings(action="ignore"):
-            samples = (recipe if record.split else format1).read(data, record.settings)
-            if samples.fingerprint != record.data:
-                return None
-            split = record.split or format1.split(samples, record.settings)
-            return Seen.of(recipe.identify(samples), len(samples.data), split)
-    except WingradError:
-        return None
 
 
 def _identities(predictor: Predictor, inputs: Sequence[Any]) -> Iterable[Hashable]:
