@@ -18,6 +18,8 @@ from safetensors.numpy import load_file
 
 import wingrad as wg
 from wingrad import data, recipes
+from wingrad.data.preprocessing import Preprocessing
+from wingrad.recipes.photos import _augmented
 
 CLASSES = ["$\\a$ :smile:", "[red]x", "猫"]
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
@@ -104,6 +106,16 @@ def test_photos_become_a_model_that_predicts_alike_everywhere(wingrad, start, tm
         results = json.loads(wingrad("run", model, *paths, "--json")[1])["photos"]
         np.testing.assert_allclose(probabilities(results), expected, atol=1e-4)
         assert sorted(each["name"] for each in results[0]["predictions"]) == CLASSES
+
+
+@pytest.mark.parametrize("mode", ["center", "squash", "border"])
+def test_training_sees_the_part_of_a_wide_photo_that_predicting_does(mode):
+    plain = Preprocessing(32, 1.0, mean=(0.0,) * 3, std=(1.0,) * 3, crop_mode=mode)
+    photo = Image.new("RGB", (160, 40), "red")
+    photo.paste("blue", (50, 0, 110, 40))
+    wg.manual_seed(0)
+    colours = wg.stack([_augmented(plain, False)(photo) for _ in range(20)]).mean((0, 2, 3))
+    np.testing.assert_allclose(colours, plain(photo).mean((1, 2)), atol=0.1)
 
 
 def test_sentences_become_a_model_that_predicts_alike_everywhere(wingrad, sentiment):

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -35,6 +36,7 @@ from wingrad.recipes.task import (
 )
 
 _MOST_DAMAGED_NAMED = 20
+_LEAST_AREA = 0.7  # of a random crop
 _CHUNK = 256  # photos that wait for a thread at once
 
 
@@ -162,10 +164,13 @@ def _size_for(photos: ImageFolder, pretrained: Pretrained) -> int:
 
 def _augmented(plain: Preprocessing, flip: bool) -> transforms.Compose:
     """Mild, and without a flip unless asked: that would turn a left arrow into a right one."""
+    # A model that is given whole photos, squashed or padded, must learn from such squares.
+    larger = replace(plain, size=round(plain.size / _LEAST_AREA**0.5))
     return transforms.Compose(
         [
+            *([] if plain.crop_mode == "center" else [larger._resized]),
             transforms.RandomResizedCrop(
-                plain.size, scale=(0.7, 1.0), ratio=(0.9, 1.1), interpolation=plain.interpolation
+                plain.size, (_LEAST_AREA, 1.0), ratio=(0.9, 1.1), interpolation=plain.interpolation
             ),
             transforms.RandomHorizontalFlip(0.5 if flip else 0.0),
             transforms.ToTensor(),
