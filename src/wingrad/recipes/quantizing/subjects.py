@@ -81,9 +81,10 @@ def _exported(pretrained: Pretrained, options: Options) -> Subject:
         examples = [Batch([np.ones((2, n), np.int64)] * (1 + texts.has_mask)) for n in (7, 9)]
         inputs = ["input_ids", "attention_mask"] if texts.has_mask else ["tokens"]
     else:
+        interface = Interface.of_model(pretrained)  # before `resized`, which drops the margin
         if options.size and options.size[0] != pretrained.preprocessing.size:
             pretrained = pretrained.resized(options.size[0])
-        interface, side = Interface.of_model(pretrained), pretrained.preprocessing.size
+        side = pretrained.preprocessing.size
         examples, inputs = [Batch([np.zeros((2, 3, side, side), np.float32)])], ["images"]
     has_head = pretrained.gives != "features"
     network = sources.exported(
