@@ -24,6 +24,8 @@ def test_a_word_counts_for_the_class_in_which_it_is_most_frequent(tmp_path, wing
         settings = ["--max-length", 1, "--epochs", 3, "--validation-split", 0, "--threads", 1]
         run = wingrad("train", table, "-o", tmp_path / name, *settings, *options)
         assert run.status == 0 and ("are balanced" in run.err) == (name == "balanced")
+        lines = [line for line in run.err.splitlines() if line.startswith("epoch")]
+        assert len(lines) == 3 and all(" loss " in x and "balanced" not in x for x in lines)
         classify = wg.models.SentenceClassifier(tmp_path / name)
         verdicts[name] = [classify(text)[0].name for text in ("odd", "plain")]
     assert verdicts == {"balanced": ["rare", "common"], "plain": ["common", "common"]}

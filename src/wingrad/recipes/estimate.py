@@ -35,11 +35,8 @@ def estimate(data: str, settings: Settings, workers: int | None, device: DeviceL
     trainer = trainer_for(task, task.epochs * len(training) + 10**6, Strategy())
     seconds = perf_counter() - start
     seconds += _passes(lambda batches: trainer.fit(batches, verbose=False), training, task.epochs)
-    if validation is not None:
-        seconds += _passes(trainer.evaluate, validation, task.epochs)
-    seconds += _passes(
-        trainer.evaluate, training if validation is None else validation, 1
-    )  # the plot
+    if validation is not None:  # after each epoch, and for the report
+        seconds += _passes(trainer.evaluate, validation, task.epochs + 1)
     start = perf_counter()
     with TemporaryDirectory() as folder:
         write_model(task, Path(folder))

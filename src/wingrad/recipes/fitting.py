@@ -9,9 +9,7 @@ from typing import Any, NamedTuple
 
 from wingrad.data import DataLoader, Subset
 from wingrad.distribute import Strategy
-from wingrad.errors import (
-    TrainingError,
-)
+from wingrad.errors import TrainingError
 from wingrad.nn import CrossEntropyLoss, Parameter
 from wingrad.optim.lr_scheduler import OneCycleLR
 from wingrad.recipes import folder
@@ -84,13 +82,15 @@ def fit(
         callbacks=callbacks,
         checkpoint=out / folder.CHECKPOINT,
         resume=True,
+        verbose=["loss", "accuracy", "iou"]
+        if validation is None
+        else ["loss", "val_loss", monitor],
     )
 
     if validation is None:  # then nothing has yet tried the weights that the last step left
         with closing(iter(training)) as batches:
             if not isfinite(loss := trainer.evaluate([next(batches)])["loss"]):
                 raise TrainingError(f"training has diverged: the last step left a loss of {loss}.")
-    if validation is None:
         return Report(task.classes, history, trainer.epoch, None)
     accuracy = history["val_accuracy"][best.best_epoch - 1]
     return Report(task.classes, history, best.best_epoch, accuracy)

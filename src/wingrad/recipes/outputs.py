@@ -11,10 +11,7 @@ from tempfile import TemporaryDirectory
 
 from wingrad import io
 from wingrad.core.device import DeviceLike
-from wingrad.errors import (
-    MissingDependencyError,
-    WingradError,
-)
+from wingrad.errors import MissingDependencyError, WingradError
 from wingrad.models.predicting import open_predictor
 from wingrad.recipes import evaluating, folder
 from wingrad.recipes.evaluating import Evaluation, Examples, Exposure, History

@@ -9,10 +9,7 @@ from pathlib import Path
 
 from wingrad.core.device import DeviceLike, as_device
 from wingrad.distribute import MultiWorkerMirroredStrategy
-from wingrad.errors import (
-    ArgumentError,
-    FileError,
-)
+from wingrad.errors import ArgumentError, FileError
 from wingrad.models.hub import is_onnx_file
 from wingrad.recipes import folder
 from wingrad.recipes.evaluating import History

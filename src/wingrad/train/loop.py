@@ -52,13 +52,13 @@ class Run:
     path: str | os.PathLike[str] | None
     every_seconds: float
     every_steps: int | None
-    verbose: bool
+    verbose: bool | Sequence[str]
 
     def __post_init__(self) -> None:
         given = {"training": self.data, "validation": self.validation_data}
         self._sets = {name: data for name, data in given.items() if data is not None}
-        is_shown = self.verbose and self.trainer.strategy.is_chief
-        self._display = Display(self.epochs, batch_count(self.data), is_shown)
+        shown = self.trainer.strategy.is_chief and self.verbose
+        self._display = Display(self.epochs, batch_count(self.data), shown)
         self._interrupts = Interrupts(enabled=self.path is not None)
         self._state: checkpoint.RunState | None = None
         self._before_validation: dict[str, Any] | None = None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from time import monotonic
 from typing import Self
@@ -16,18 +16,12 @@ _REDRAW_SECONDS = 0.2
 _REPORT_SECONDS = 60  # where there is no terminal, as in a job's log
 
 
-def described(logs: Logs) -> str:
-    return "  ".join(
-        f"{name} {value:.2%}" if name.endswith("accuracy") else f"{name} {value:.4g}"
-        for name, value in logs.items()
-    )
-
-
 class Display:
     """Writes to stderr. It draws between steps, as a thread of its own would compete with them."""
 
-    def __init__(self, epochs: int, batches: int | None, enabled: bool) -> None:
-        self._epochs, self._batches = epochs, batches
+    def __init__(self, epochs: int, batches: int | None, shown: bool | Sequence[str]) -> None:
+        self._epochs, self._batches, enabled = epochs, batches, bool(shown)
+        self._names = shown if isinstance(shown, list | tuple) else None
         self._console = Console(
             stderr=True, quiet=not enabled, markup=False, highlight=False, soft_wrap=True
         )
@@ -60,7 +54,7 @@ class Display:
         self._steps, now = self._steps + 1, monotonic()
         if now - self._shown < (_REDRAW_SECONDS if self._is_live else _REPORT_SECONDS):
             return
-        self._shown, status = now, described(logs())
+        self._shown, status = now, self._described(logs())
         if self._batches is not None:
             steps_left = (self._epochs - epoch) * self._batches - batch
             status += f"  {_duration(steps_left * (now - self._started) / self._steps)} left"
@@ -73,10 +67,17 @@ class Display:
 
     def epoch(self, epoch: int, logs: Logs) -> None:
         seconds, self._epoch_started = monotonic() - self._epoch_started, monotonic()
-        self.note(f"epoch {epoch}/{self._epochs}  {described(logs)}  in {_duration(seconds)}")
+        self.note(f"epoch {epoch}/{self._epochs}  {self._described(logs)}  in {_duration(seconds)}")
 
     def note(self, text: str) -> None:
         self._console.print(text)
+
+    def _described(self, logs: Logs) -> str:
+        return "  ".join(
+            f"{name} {value:.2%}" if name.endswith("accuracy") else f"{name} {value:.4g}"
+            for name, value in logs.items()
+            if self._names is None or name in self._names
+        )
 
 
 def _duration(seconds: float) -> timedelta:

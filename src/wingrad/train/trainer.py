@@ -125,12 +125,13 @@ class Trainer:
         checkpoint_seconds: float = 60,
         checkpoint_steps: int | None = None,
         resume: bool = False,
-        verbose: bool = True,
+        verbose: bool | Sequence[str] = True,
     ) -> dict[str, list[float]]:
         """Train on batches of (inputs, targets). Returns each epoch's loss and metrics, by name.
 
         The file `checkpoint` is written after each epoch, every so many seconds or steps, and on
-        Ctrl-C or SIGTERM. With `resume`, the run goes on from that file if it exists.
+        Ctrl-C or SIGTERM. With `resume`, the run goes on from that file if it exists. `verbose` may
+        list the names to show, such as ["loss", "val_f1"].
         """
         require_batches(data)  # first, as Keras's fit(x, y) puts the targets where the epochs are
         if not isinstance(epochs, Integral) or epochs < 0:
