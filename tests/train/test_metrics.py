@@ -86,7 +86,7 @@ def test_auc_is_one_against_the_rest_and_soft_targets_count_as_their_likeliest_c
     assert_reports(trainer_of(F.cross_entropy, "auc"), data, {"auc": expected})
 
 
-@pytest.mark.parametrize("shape", [(23,), (23, 1), (23, 1, 3, 2)])
+@pytest.mark.parametrize("shape", [(23,), (23, 1), (23, 3, 2), (23, 1, 3, 2)])
 @pytest.mark.parametrize(("loss", "middle"), [(nn.BCEWithLogitsLoss(), 0), (nn.BCELoss(), 0.5)])
 def test_one_output_is_judged_by_its_yes(shape, loss, middle):
     random = np.random.default_rng(0)
@@ -97,6 +97,29 @@ def test_one_output_is_judged_by_its_yes(shape, loss, middle):
     values = [*(f(true, predicted) for f in functions), sk.roc_auc_score(true, scores.ravel())]
     expected = dict(zip(NAMES, values, strict=True))
     assert_reports(trainer_of(loss), batches(4, scores, targets), expected)
+
+
+@pytest.mark.parametrize("missing", [-1, np.nan, 255])
+def test_a_missing_label_is_not_a_no(missing):
+    class Masked(nn.BCEWithLogitsLoss):
+        def forward(self, outputs, targets):
+            known = (targets == 0) | (targets == 1)
+            return super().forward(outputs[known], targets[known])
+
+    data = [(wg.tensor([[1.0, 2], [-1, 1], [2, -1]]), wg.tensor([[1, missing], [0, 1], [1, 0.0]]))]
+    assert_reports(trainer_of(Masked()), data, dict.fromkeys(NAMES, 1))
+
+
+def test_minus_one_is_the_no_of_a_margin_loss():
+    data = [(wg.tensor([1.0, 1, -1, -1]), wg.tensor([1.0, -1, -1, -1]))]
+    assert trainer_of(nn.SoftMarginLoss()).evaluate(data)["accuracy"] == 0.75
+
+
+def test_a_soft_target_of_zeros_is_left_out():
+    logits, true = classified(0, 3, (4,))
+    one_hot = np.float32(true[:, None] == np.arange(3)[:, None])
+    expected = of_classes(rows_of(logits)[true.ravel() != 255], true[true != 255])
+    assert_reports(trainer_of(F.cross_entropy), batches(5, logits, one_hot), expected)
 
 
 @pytest.mark.parametrize("shape", [(23, 4), (23, 4, 3, 2)])
@@ -214,6 +237,11 @@ def test_a_checkpoint_that_holds_accuracy_as_a_mean_resumes(tmp_path):
     saved["means"]["sums"]["right"], saved["means"]["weights"]["right"] = right, counted
     checkpoint.write(state, path)
     assert fit(checkpoint=path, resume=True) == fit()
+
+
+def test_a_loss_that_is_named_after_a_score_needs_a_mode():
+    with pytest.raises(wg.ArgumentError, match="is a lower"):
+        EarlyStopping("val_loss_iou")
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -76,12 +76,13 @@ class _Monitor(Callback):
     """Follows the best value so far of one entry of the logs."""
 
     def __init__(self, monitor: str, mode: str | None, min_delta: float = 0.0) -> None:
-        if mode is None and not monitor.endswith(("loss", "error", *NAMED)):
+        is_score = monitor.endswith("accuracy" if "loss" in monitor else (*NAMED,))
+        if mode is None and not (is_score or monitor.endswith(("loss", "error"))):
             raise ArgumentError(f'is a lower {monitor!r} better? Give mode="min" or mode="max"')
         if mode not in (None, "min", "max"):
             raise ArgumentError(f'mode must be "min" or "max", not {mode!r}')
         self.monitor, self._min_delta = monitor, min_delta
-        self._sign = -1 if mode == "max" or (not mode and monitor.endswith((*NAMED,))) else 1
+        self._sign = -1 if mode == "max" or (not mode and is_score) else 1
         self.best, self.best_epoch = self._sign * inf, 0
 
     def on_train_begin(self, trainer: Trainer) -> None:

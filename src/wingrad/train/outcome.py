@@ -40,7 +40,9 @@ class Outcome:
 
     @property
     def width(self) -> int:
-        return int(self.outputs.shape[1]) if self.outputs.ndim > 1 else 1
+        """Binary outputs with three axes are masks of one label, whose rows are no labels."""
+        are_masks = self.outputs.ndim == 3 and binary_threshold(self.loss) is not None
+        return int(self.outputs.shape[1]) if self.outputs.ndim > 1 and not are_masks else 1
 
     @property
     def class_count(self) -> int:
@@ -54,14 +56,16 @@ class Outcome:
                 "accuracy and the other named metrics need one tensor of outputs and one of targets"
             )
         if self.is_binary:
-            predicted = _flat(outputs > (binary_threshold(self.loss) or 0))
-            given, true = _flat(targets.long()), _flat(targets > 0.5)
-            counted = given <= 1
+            threshold, given = binary_threshold(self.loss), _flat(targets.float())
+            predicted, true = _flat(outputs > (threshold or 0)), given > 0.5
+            # -1 is the no of a hinge loss, but a missing label under a cross-entropy, as NaN is.
+            counted = (given >= (-1 if threshold is None else 0)) & (given < 2)
+        elif targets.shape == outputs.shape:
+            predicted, given = _flat(outputs.argmax(1)), _flat(targets.argmax(1))
+            true, counted = given, _flat((targets != 0).any(1))  # void is all zeros
         else:
             predicted = _flat(outputs.argmax(1))
-            given = true = _flat(
-                targets.argmax(1) if targets.shape == outputs.shape else targets.long()
-            )
+            given = true = _flat(targets.long())
             # A target that is no class, and that the loss has not refused, is one that it skips.
             counted = (true >= 0) & (true < self.width)
         if predicted.shape != true.shape:
@@ -71,7 +75,7 @@ class Outcome:
                 f"{targets.shape}"
             )
         for each in self.ignored:
-            counted &= given != each
+            counted = counted & (given != each)
         return Decisions(predicted, true, counted)
 
     @cached_property
