@@ -75,6 +75,7 @@ def assert_right(data, classes=3):
         (grey(0, 1, 2), (0, 1, 2)),
         (grey(1, 2, 3), (1, 2, 3)),
         (grey(0, 128, 255), (0, 128, 255)),
+        (lambda labels: grey(0, 128, 255)(labels).convert("P"), (0, 128, 255)),
         (grey(0, 300, 65535, dtype="<u2"), (0, 300, 65535)),
         (lambda labels: grey(0, 7, 9)(labels).convert("RGB"), (0, 7, 9)),
         (lambda labels: grey(0, 7, 9)(labels).convert("RGBA"), (0, 7, 9)),
@@ -137,6 +138,36 @@ def test_palettes_that_differ_are_read_by_colour(tmp_path):
 def test_void(tmp_path, levels, void, expected):
     data = read(write(tmp_path, grey(*levels)), void=void)
     np.testing.assert_array_equal(data[1], np.array(expected)[truth(1)])
+
+
+@pytest.mark.parametrize(
+    ("save", "void"),
+    [
+        (palette, "#005AFF"),
+        (grey(0, 128, 255), "#ffffff"),
+        (lambda labels: Image.fromarray(np.uint8([[0] * 3, [9, 0, 0], [255] * 3])[labels]), "255"),
+    ],
+)
+def test_void_goes_by_number_or_by_colour(tmp_path, save, void):
+    expected = np.array([0, 1, -1])[truth(1)]
+    np.testing.assert_array_equal(read(write(tmp_path, save), void=void)[1], expected)
+    np.testing.assert_array_equal(masks.judged(tmp_path, read(tmp_path).coding, void)[1], expected)
+
+
+def test_a_void_that_no_mask_has_is_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match="the 25 of --void; they have 0, 1, 255"):
+        read(write(tmp_path, grey(0, 1, 255)), void="25")
+
+
+def test_a_class_is_left_out_of_a_judgement_beside_the_void_of_training(tmp_path):
+    judged = masks.judged(tmp_path, read(write(tmp_path, grey(0, 1, 255))).coding, void="0")
+    np.testing.assert_array_equal(judged[1], np.array([-1, 1, -1])[truth(1)])
+
+
+def test_class_numbers_with_void_are_not_taken_for_blurred_white_on_black(tmp_path):
+    judged = masks.judged(write(tmp_path, grey(0, 1, 255)), MaskCoding("grey", (0, 255)))
+    with pytest.raises(wg.WingradError, match=r"1\.png: it has 1,"):
+        judged[1]
 
 
 def test_two_spellings_of_the_object_are_not_taken_for_void(tmp_path):
@@ -263,6 +294,7 @@ def test_a_turn_that_nothing_settles_is_refused(tmp_path):
         (palette, "cat\n2nd dog"),
         (palette, "__ignore__\nbackground\ncat\n2nd dog\nunused"),
         (palette, "id,name\n0,background\n1,cat\n2,2nd dog"),
+        (palette, "0 90 255 2nd dog\n200 0 0 cat\n1 2 3 unused"),
         (grey(1, 2, 3), "background\ncat\n2nd dog"),
         (grey(0, 2, 4), "background\nant\ncat\nbee\n2nd dog"),
         (grey(0, 128, 255), "255: 2nd dog\n128, cat"),

@@ -61,7 +61,7 @@ def evaluate(
         str | None,
         typer.Option(
             metavar="N",
-            help="The value that is not judged, or none.",
+            help="A further value that is not judged, or none.",
             show_default="as in training",
             rich_help_panel="For masks",
         ),

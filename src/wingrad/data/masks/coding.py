@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from wingrad.core.op import Array
-from wingrad.data.masks.files import GREY, TRANSPARENT, Kind, StoredMask, tally
+from wingrad.data.masks.files import GREY, NO_PIXELS, TRANSPARENT, Kind, StoredMask, tally
 from wingrad.errors import ArgumentError
 
 VOID = -1  # among classes: a pixel that is neither trained on nor judged
@@ -68,15 +68,23 @@ class MaskCoding:
             return colour
         return colour // GREY if colour % GREY == 0 else None
 
+    def value_meant(self, word: str) -> int | None:
+        """By a user, who may know a palette's index by its colour, or the colour white as 255."""
+        kind: Kind = "grey" if word[-1].isdigit() and word[0] != "#" else "colour"
+        return self.value_of(parsed(word), StoredMask(kind, NO_PIXELS))
+
+    def values_meant(self, words: Iterable[str]) -> tuple[int, ...]:
+        return tuple(sorted({x for x in map(self.value_meant, words) if x is not None}))
+
     def classes_of(self, mask: StoredMask) -> Array:
         """The (height, width) class numbers, with `VOID`."""
-        classes = dict.fromkeys(self.void, VOID) | {x: n for n, x in enumerate(self.values)}
+        classes = {x: n for n, x in enumerate(self.values)} | dict.fromkeys(self.void, VOID)
         meant = {stored: self.value_of(stored, mask) for stored in tally(mask.values)}
         if all(value in classes for value in meant.values()):
             table = np.array([classes[x] for x in meant.values() if x is not None], np.int16)
             return _looked_up(mask.values, list(meant), table)
         if self.kind == "grey" and self.values == BLACK_AND_WHITE and mask.is_two_tone():
-            return (mask.values >= 128).astype(np.int16)
+            return np.where(mask.values < 128, np.int16(classes[0]), np.int16(classes[255]))
         unknown = [stored for stored, value in meant.items() if value not in classes]
         raise ArgumentError(
             f"it has {MaskCoding(mask.kind, ()).listing(unknown)}, where the model's classes are "
@@ -111,13 +119,18 @@ def parsed(text: str) -> int:
     )
 
 
-def parsed_void(option: str) -> tuple[int, ...]:
+def void_words(option: str | None) -> list[str] | None:
     """Of `--void`, which is "none" or values with commas between them."""
-    words = [word.strip() for word in option.lower().split(",")]
+    if option is None:
+        return None
+    if (words := [word.strip() for word in option.lower().split(",")]) == ["none"]:
+        return []
     try:
-        return () if words == ["none"] else tuple(sorted(set(map(parsed, words))))
+        for word in words:
+            parsed(word)
     except ArgumentError as error:
         raise ArgumentError(f"--void is none, or the values that do not count; {error}") from None
+    return words
 
 
 def _colour_text(colour: int) -> str:

@@ -19,6 +19,8 @@ Kind = Literal["palette", "grey", "colour"]
 
 TRANSPARENT = -1  # any other colour is 0xRRGGBB
 GREY = 0x010101  # times a level, its colour
+SMALL = 40  # class numbers up to this may have any gaps; above it, values are spread to be seen
+NO_PIXELS = np.zeros((0, 0), np.uint8)
 _DARK, _LIGHT = 32, 224  # the noise of a JPEG stays this near to black and to white
 _PLATEAU = 5  # pixels; a blurred edge is narrower
 
@@ -35,6 +37,8 @@ class StoredMask(NamedTuple):
         levels = self.values
         if self.kind != "grey" or levels.min() < 0 or not _LIGHT <= levels.max() <= 255:
             return False
+        if not (self.is_lossy or ((levels > SMALL) & (levels < 255)).any()):
+            return False  # class numbers, with 255 for void
         inner = between = (levels >= _DARK) & (levels < _LIGHT)
         for _ in range(_PLATEAU - 1):
             inner = inner[1:, 1:] & inner[:-1, 1:] & inner[1:, :-1] & inner[:-1, :-1]
@@ -101,6 +105,8 @@ def _stored(image: Image.Image) -> StoredMask:
         colours = np.array(image.getpalette() or [], np.uint8).reshape(-1, 3)
         palette = np.resize(_packed(colours), 256)
         palette[len(colours) :] = 0
+        if np.array_equal(palette, np.arange(256) * GREY):  # levels that were saved as a palette
+            return StoredMask("grey", np.asarray(image))
         return StoredMask("palette", np.asarray(image), tuple(palette.tolist()))
     if image.mode == "1":
         return StoredMask("grey", np.asarray(image.convert("L")) // 255, is_bits=True)

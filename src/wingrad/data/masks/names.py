@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from wingrad.data.labels import canonical, listing
-from wingrad.data.masks.coding import MaskCoding, parsed
+from wingrad.data.masks.coding import VOID, MaskCoding
 from wingrad.data.masks.files import TRANSPARENT
 from wingrad.data.scanning import listed
 from wingrad.errors import FileError
@@ -28,7 +28,7 @@ def class_names(coding: MaskCoding, folders: Iterable[str | os.PathLike[str]]) -
             return ["background", "object"]
         return [f"class {coding.written(value)}" for value in coding.values]
     lines = _lines(path)
-    named = _by_value(lines) or _under_a_header(lines) or _by_place(lines, coding)
+    named = _by_value(lines, coding) or _under_a_header(lines, coding) or _by_place(lines, coding)
     if coding.values[0] <= 0:
         named.setdefault(coding.values[0], "background")
     if not named.keys() >= set(coding.values):
@@ -56,17 +56,20 @@ def _lines(path: str) -> list[str]:
     return [line for line in lines if line not in ("", "__ignore__")]  # labelme's line for void
 
 
-def _by_value(lines: list[str]) -> dict[int, str]:
+def _by_value(lines: list[str], coding: MaskCoding) -> dict[int, str]:
     """Lines such as `3 cat`, `#ff0000 cat` or `255 0 0 cat`."""
     triples = [match for line in lines if (match := _BY_CHANNELS.fullmatch(line))]
     if len(triples) == len(lines):
-        return {int(x[1]) << 16 | int(x[2]) << 8 | int(x[3]): x[4] for x in triples}
+        lines = [f"#{int(x[1]):02x}{int(x[2]):02x}{int(x[3]):02x} {x[4]}" for x in triples]
     singles = [match for line in lines if (match := _BY_VALUE.fullmatch(line))]
-    return {parsed(x[1]): x[2] for x in singles} if len(singles) == len(lines) else {}
+    if len(singles) < len(lines):
+        return {}
+    # A colour that no class has gets a key too, so that the lines are not then read by place.
+    return {VOID if (x := coding.value_meant(m[1])) is None else x: m[2] for m in singles}
 
 
-def _under_a_header(lines: list[str]) -> dict[int, str]:
-    return _by_value(lines[1:]) if len(lines) > 2 else {}
+def _under_a_header(lines: list[str], coding: MaskCoding) -> dict[int, str]:
+    return _by_value(lines[1:], coding) if len(lines) > 2 else {}
 
 
 def _by_place(lines: list[str], coding: MaskCoding) -> dict[int, str]:

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from wingrad.data.masks.coding import BLACK_AND_WHITE, MOST_CLASSES, MaskCoding
-from wingrad.data.masks.files import GREY, Kind, StoredMask, read_mask, tally
+from wingrad.data.masks.files import GREY, NO_PIXELS, SMALL, Kind, StoredMask, read_mask, tally
 from wingrad.data.scanning import some_of
 from wingrad.errors import ArgumentError, FileError
 
-_SMALL = 40  # class numbers up to this may have any gaps; above it, values are spread to be seen
 _USUAL_VOID = (-100, -1, 255, 65535)
 _VOID_COLOUR = 0xE0E0C0  # that of index 255 in Pascal VOC's palette, which most tools write
 _SHARP = "save masks as PNG, drawn and resized without smoothing (nearest neighbour)"
-_NO_PIXELS = np.zeros((0, 0), np.uint8)
 
 
 class Survey(NamedTuple):
@@ -56,18 +53,20 @@ def survey(path: str) -> Survey:
     corners = x[1:, 1:]
     is_solid = (corners == x[1:, :-1]) & (corners == x[:-1, 1:]) & (corners == x[:-1, :-1])
     is_two_tone = (len(counts) > 2 or mask.is_lossy) and mask.is_two_tone()
-    rest = mask._replace(values=_NO_PIXELS)
+    rest = mask._replace(values=NO_PIXELS)
     return Survey(path, rest, counts, tally(corners[is_solid]), is_two_tone)
 
 
-def understand(surveys: Sequence[Survey], void: tuple[int, ...] | None) -> Understood:
-    """`void` is the user's word; None leaves it to the values."""
+def understand(surveys: Sequence[Survey], words: Sequence[str] | None) -> Understood:
+    """`words` are those of `--void`; None leaves it to the values."""
     coding = _without_values(surveys)
     pixels = [each.counted(coding) for each in surveys]
     total = sum(pixels, Counter[int]())
     if _is_smoothed(surveys, coding, total):
-        return _thresholded(surveys, pixels, coding, void)
-    if void is None:
+        return _thresholded(surveys, pixels, coding, bool(words))
+    if words is not None:
+        void = _given_void(replace(coding, values=tuple(sorted(total))), words)
+    else:
         void = _usual_void(coding.kind, total.keys())
         if total.keys() == {0, 1, 255}:
             _refuse_two_spellings(surveys, pixels)
@@ -114,7 +113,7 @@ def _is_smoothed(surveys: Sequence[Survey], coding: MaskCoding, total: Counter[i
     """Smoothing leaves many values that lie only along edges."""
     if any(each.mask.is_lossy for each in surveys):
         return True
-    if coding.kind == "palette" or _are_class_numbers(total.keys() - set(_USUAL_VOID), _SMALL):
+    if coding.kind == "palette" or _are_class_numbers(total.keys() - set(_USUAL_VOID), SMALL):
         return False
     solid = sum((each.counted(coding, solid=True) for each in surveys), Counter[int]())
     thin = sum(10 * solid[value] < count for value, count in total.items())
@@ -126,7 +125,7 @@ def _thresholded(
     surveys: Sequence[Survey],
     pixels: Sequence[Counter[int]],
     coding: MaskCoding,
-    void: tuple[int, ...] | None,
+    wants_void: bool,
 ) -> Understood:
     """Only with two classes does a blurred edge still tell which of them a pixel has."""
     unclear = [
@@ -141,7 +140,7 @@ def _thresholded(
             f"the classes of {some_of([each.path for each in worst])} cannot be told, as "
             f"{'JPEG' if lossy else 'smoothing'} has blended their values; {_SHARP}"
         )
-    if void:
+    if wants_void:
         raise ArgumentError(f"--void needs exact values, which these masks have lost; {_SHARP}")
     halves = [Counter[int]() for _ in pixels]
     for half, own in zip(halves, pixels, strict=True):
@@ -150,12 +149,22 @@ def _thresholded(
     return Understood(replace(coding, values=BLACK_AND_WHITE), halves, is_thresholded=True)
 
 
+def _given_void(found: MaskCoding, words: Sequence[str]) -> tuple[int, ...]:
+    if absent := [word for word in words if found.value_meant(word) not in found.values]:
+        warnings.warn(
+            f"no mask has the {', '.join(absent)} of --void; they have "
+            f"{found.listing(found.values)}",
+            stacklevel=2,
+        )
+    return found.values_meant(words)
+
+
 def _usual_void(kind: Kind, values: Collection[int]) -> tuple[int, ...]:
     """255 is void beside class numbers, but the object in 0/255 and a class in 0/128/255."""
     if kind == "colour":
         return (_VOID_COLOUR,) if _VOID_COLOUR in values and len(values) > 2 else ()
     others = [value for value in values if value not in _USUAL_VOID]
-    are_numbers = kind == "palette" or _are_class_numbers(others, max(_SMALL, 2 * len(others)))
+    are_numbers = kind == "palette" or _are_class_numbers(others, max(SMALL, 2 * len(others)))
     has_void = len(others) > 1 and are_numbers
     return tuple(x for x in _USUAL_VOID if x in values and (has_void or x < 0))
 

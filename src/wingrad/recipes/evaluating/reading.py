@@ -12,7 +12,7 @@ import numpy as np
 from wingrad.data import ImageFolder, TextTable
 from wingrad.data.folders import class_folders
 from wingrad.data.labels import listing
-from wingrad.data.masks.coding import VOID, MaskCoding
+from wingrad.data.masks.coding import VOID, MaskCoding, void_words
 from wingrad.data.masks.folder import Masks, on_threads
 from wingrad.data.masks.names import class_names
 from wingrad.data.masks.pairs import Pair, layout_of
@@ -104,7 +104,7 @@ def _masks(folder: str, coding: MaskCoding, classes: list[str], void: str | None
         if classes == unnamed or class_names(coding, homes) in (classes, unnamed):
             return Reading(Examples(masks.photos, masks, classes), place, [])
     surveys = list(on_threads(survey, [pair.mask for pair in masks.pairs]))
-    own, *_ = understand(surveys, None if void is None else masks.coding.void)
+    own, *_ = understand(surveys, void_words(void))
     match = match_classes(class_names(own, homes), classes)
     return Reading(
         Examples(masks.photos, _Renumbered(masks.pairs, own, match.labels), classes), place, []

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from wingrad.data.fingerprints import file_digest, fingerprint
-from wingrad.data.masks.coding import MaskCoding, parsed_void
+from wingrad.data.masks.coding import MaskCoding, void_words
 from wingrad.data.masks.folder import Masks, on_threads
 from wingrad.data.masks.names import class_names
 from wingrad.data.masks.pairs import Folders, Layout, Pair, layout_of, pairs_in
@@ -52,7 +52,7 @@ def is_for(data: Path, settings: Settings) -> bool:
 
 def read(folder: Path, settings: Settings) -> Samples[SurveyedMasks]:
     settings.refuse("masks", "pixels", "bgr", *FOR_TEXTS)
-    void = None if settings.void is None else parsed_void(settings.void)
+    void = void_words(settings.void)
     earlier_model(settings)  # a wrong one shows before all masks are read
     training, validation = _splits(folder, settings)
     try:
@@ -83,8 +83,8 @@ def identify(samples: Samples[SurveyedMasks]) -> list[bytes]:
 
 def judged(folder: str | os.PathLike[str], coding: MaskCoding, void: str | None = None) -> Masks:
     """Those to judge a model on, read as it learnt them. Of splits, that is the test set."""
-    if void is not None:
-        coding = replace(coding, void=parsed_void(void))
+    if (words := void_words(void)) is not None:  # what was void in training can be no class
+        coding = replace(coding, void=(*coding.void, *coding.values_meant(words)) if words else ())
     layout = _layout(folder, prefers_test=True)
     return Masks(pairs_in(layout.validation or layout.training, keeps_damaged=True), coding)
 
