@@ -170,6 +170,18 @@ def test_class_numbers_with_void_are_not_taken_for_blurred_white_on_black(tmp_pa
         judged[1]
 
 
+def test_a_mask_that_is_void_throughout_is_left_out(tmp_path):
+    for split, count in (("train", 4), ("val", 2)):
+        write(tmp_path / split, grey(0, 1, 255), count=count)
+    Image.new("L", (30, 20), 255).save(tmp_path / "val/masks/0.png")
+    with pytest.warns(UserWarning, match=r"void throughout: \S*0\.png"):
+        (judged,) = masks.read(tmp_path, Settings()).validation
+    np.testing.assert_array_equal(judged, np.array([0, 1, -1])[truth(1)])
+    Image.new("L", (30, 20), 255).save(tmp_path / "val/masks/1.png")
+    with pytest.raises(wg.WingradError, match="void throughout"):
+        read(tmp_path)
+
+
 def test_two_spellings_of_the_object_are_not_taken_for_void(tmp_path):
     write(tmp_path, grey(0, 1), 2)
     grey(0, 255)(truth(3, 2)).save(tmp_path / "masks/3.png")

@@ -7,6 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 from wingrad.data.fingerprints import file_digest, fingerprint
@@ -37,6 +38,18 @@ class SurveyedMasks(Masks):
         super().__init__(pairs, coding)
         self.classes, self.is_thresholded = classes, is_thresholded
         self.pixels = pixels  # in each mask, by value
+
+    def labelled(self) -> SurveyedMasks:
+        """A mask that is void throughout teaches nothing, and may be all that is held out."""
+        is_blank = [own.keys().isdisjoint(self.coding.values) for own in self.pixels]
+        kept = [index for index in range(len(self)) if not is_blank[index]]
+        if blank := [pair.mask for pair in compress(self.pairs, is_blank)]:
+            message = f"these masks are void throughout: {some_of(blank)}"
+            if not kept:
+                raise FileError(f"{message}; give some that mark a class, or check --void")
+            warnings.warn(f"{message}; they are left out", stacklevel=2)
+        pairs, pixels = ([each[index] for index in kept] for each in (self.pairs, self.pixels))
+        return SurveyedMasks(pairs, self.coding, self.classes, pixels, self.is_thresholded)
 
     @property
     def targets(self) -> list[int]:
@@ -71,8 +84,8 @@ def read(folder: Path, settings: Settings) -> Samples[SurveyedMasks]:
             f"{remedy}"
         )
     classes = class_names(coding, [folder, os.path.dirname(training.masks), training.masks])
-    data = SurveyedMasks(own, coding, classes, pixels[: len(own)], is_thresholded)
-    held_out = SurveyedMasks(given, coding, classes, pixels[len(own) :], is_thresholded)
+    data = SurveyedMasks(own, coding, classes, pixels[: len(own)], is_thresholded).labelled()
+    held_out = SurveyedMasks(given, coding, classes, pixels[len(own) :], is_thresholded).labelled()
     digests = (file_digest(path) for pair in own + given for path in (pair.photo, pair.mask))
     return Samples(data, held_out or None, fingerprint([len(own), *digests]))
 
