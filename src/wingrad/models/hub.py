@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from wingrad.errors import FileError
+from wingrad.models.downloads import fetch
 
 Source = str | os.PathLike[str]
 
@@ -22,22 +23,30 @@ _NO_PICKLE = (
 )
 
 
-def locate(source: Source, filename: str) -> Path:
-    """The path of one of a model's files. A download is cached, and serves when the hub is away."""
-    folder = Path(source)
-    if os.path.isdir(source):
-        if not (folder / filename).is_file():
-            raise _missing(source, filename)
-        return folder / filename
+def locate(source: Source, filename: str, *, refresh: bool = False) -> Path:
+    """The path of one of a model's files."""
+    if os.path.exists(source) and not os.path.isdir(source):
+        raise FileError(f"{Path(source)} is a file, but {_WHAT_A_MODEL_IS}")
+    if (path := locate_optional(source, filename, refresh=refresh)) is None:
+        raise _missing(source, filename)
+    return path
+
+
+def locate_optional(source: Source, filename: str, *, refresh: bool = False) -> Path | None:
+    """None if the model is known to lack the file. One that is only out of reach is an error.
+
+    The cache answers without a call to the hub, unless it is to `refresh` the model's revision.
+    """
     if os.path.exists(source):
-        raise FileError(f"{folder} is a file, but {_WHAT_A_MODEL_IS}")
+        return Path(source, filename) if os.path.isfile(Path(source, filename)) else None
     if not isinstance(source, str) or not _HUB_NAME.fullmatch(source):
         raise FileError(f"there is no model {os.fspath(source)!r}: {_WHAT_A_MODEL_IS}")
-    return _download(source, filename)
+    return fetch(source, filename, refresh)
 
 
 def read_config(source: Source) -> dict[str, Any]:
-    path = locate(source, "config.json")
+    """A model is opened by it, so here the hub says which revision the other files belong to."""
+    path = locate(source, "config.json", refresh=True)
     try:
         config = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
@@ -75,29 +84,7 @@ def trained_folder_of(export: Source) -> Path | None:
 def _missing(source: Source, filename: str) -> FileError:
     if os.path.isfile(os.path.join(source, "run.json")):
         return FileError(f"the run in {source} has not finished; go on with wingrad train --resume")
+    if filename == "config.json" and not os.path.isdir(source):
+        return FileError(f"the Hugging Face hub has no config.json for {source}; check the name")
     remedy = _NO_PICKLE if filename.endswith(".safetensors") else f": {_WHAT_A_MODEL_IS}"
     return FileError(f"{os.fspath(source)} has no {filename}{remedy}")
-
-
-def _download(name: str, filename: str) -> Path:
-    from huggingface_hub import errors, hf_hub_download
-
-    try:
-        return Path(hf_hub_download(name, filename))
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        raise FileError(
-            f"{name} is neither a folder nor a public model on the Hugging Face hub; "
-            "check the name, or set HF_TOKEN if the model is private"
-        ) from None
-    except errors.LocalEntryNotFoundError as error:
-        cause = error.__cause__ or error
-    except errors.EntryNotFoundError:
-        raise _missing(name, filename) from None
-    except Exception as error:  # the kinds differ between the hub client's HTTP libraries
-        cause = error
-    detail = str(cause).strip().partition("\n")[0]
-    raise FileError(
-        f"{filename} of {name} is not in the cache and could not be downloaded; check the name "
-        f"and connect to the network once, or put the files of https://huggingface.co/{name} "
-        f"in a folder and give its path ({detail})"
-    ) from cause

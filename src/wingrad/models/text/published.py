@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from wingrad.errors import ArgumentError, FileError
-from wingrad.models.hub import Source, locate
+from wingrad.models.hub import Source, locate_optional
 from wingrad.models.text import vocabularies
 from wingrad.models.text.inputs import USUAL_LIMIT
 
@@ -61,11 +61,8 @@ def optional_json(source: Source, name: str) -> Any:
 
 
 def _optional_text(source: Source, name: str) -> str | None:
-    try:
-        path = locate(source, name)
-    except FileError:
-        return None
-    return _text(path)
+    path = locate_optional(source, name)
+    return None if path is None else _text(path)
 
 
 def _text(path: Path) -> str:

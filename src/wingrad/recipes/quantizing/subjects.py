@@ -13,7 +13,7 @@ import numpy as np
 
 from wingrad.errors import FileError
 from wingrad.models import Pretrained
-from wingrad.models.hub import home_of, is_onnx_file, locate, read_config
+from wingrad.models.hub import home_of, is_onnx_file, locate, locate_optional, read_config
 from wingrad.models.interface import Interface
 from wingrad.models.text.inputs import takes_tokens
 from wingrad.models.text.published import read_tokenizer
@@ -68,10 +68,7 @@ def _is_told_by_export(pretrained: Pretrained, config: dict[str, Any]) -> bool:
 
 
 def _export_of(model: str) -> Path | None:
-    for name in _EXPORTS:
-        with suppress(FileError):
-            return locate(model, name)
-    return None
+    return next(filter(None, (locate_optional(model, name) for name in _EXPORTS)), None)
 
 
 def _exported(pretrained: Pretrained, options: Options) -> Subject:
