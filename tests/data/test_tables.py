@@ -52,6 +52,13 @@ def test_ordinary_tables_read_alike(table, content):
     assert list(dataset) == [("so, so", 0), ("café", 1)] and dataset.classes == ["bad", "good"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "UTF32"])
+@pytest.mark.parametrize(("bom", "order"), [("", "le"), ("\ufeff", "le"), ("\ufeff", "be")])
+def test_wide_encodings_need_no_bom(table, encoding, bom, order):
+    content = f"{bom}text,label\r\ncafé 🙂,good".encode(f"utf-{encoding[-2:]}-{order}")
+    assert table(content, encoding=encoding).texts == ["café 🙂"]
+
+
 @pytest.mark.parametrize("delimiter", ",;\t")
 def test_quoted_cells_keep_their_breaks_and_quotes(table, delimiter):
     content = 'text,label\r\n"one\r\n\r\n""two""",a\r\nNA,None\r\n'.replace(",", delimiter)

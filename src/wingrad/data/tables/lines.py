@@ -7,6 +7,8 @@ import gzip
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from io import TextIOWrapper
+from typing import Any
 
 from wingrad.data.formats import UTF16, format_of
 from wingrad.data.tables.columns import Columns
@@ -26,8 +28,8 @@ class Lines:
         path, number = self.path, 0
         opener = gzip.open if path.lower().endswith(".gz") else open
         try:
-            with opener(path, "rt", encoding=self.encoding, newline="") as file:
-                for number, line in enumerate(file, 1):
+            with opener(path, "rb") as file, _decoded(file, self.encoding) as lines:
+                for number, line in enumerate(lines, 1):
                     if "\0" in line:
                         raise self._not_text("it has null bytes")
                     is_kept = self.keeps_later_boms and number > 1
@@ -47,8 +49,8 @@ class Lines:
             number += error.object.count(b"\n", 0, error.start) + 1
             byte = error.object[error.start]
             raise self._not_text(f"line {number} has the byte {byte:#04x}") from None
-        except UnicodeError:
-            raise self._not_text(f"it has no BOM, so it may be {self.encoding}-le") from None
+        except UnicodeError as error:
+            raise self._not_text(str(error)) from None
 
     def _not_text(self, problem: str) -> FileError:
         if format_of(self.path) == UTF16 and codecs.lookup(self.encoding).name != "utf-16":
@@ -59,6 +61,14 @@ class Lines:
             f"{self.path} is not {self.encoding} text: {problem}; save it in UTF-8, or name its "
             "encoding, as in --encoding cp1252 or --encoding utf-16 (in Python, encoding=)"
         )
+
+
+def _decoded(file: Any, encoding: str) -> TextIOWrapper:
+    """Without a BOM, UTF-16 and UTF-32 are little-endian, as for `bytes.decode`."""
+    name = codecs.lookup(encoding).name
+    if big_endian := {"utf-16": codecs.BOM_UTF16_BE, "utf-32": codecs.BOM_UTF32_BE}.get(name):
+        encoding = f"{name}-be" if file.peek(4).startswith(big_endian) else f"{name}-le"
+    return TextIOWrapper(file, encoding, newline="")
 
 
 def unreadable(path: str, error: OSError) -> FileError:
