@@ -135,8 +135,7 @@ def test_other_tasks_are_not_classifiers(tmp_path, task):
 def test_scores_are_not_shown_as_probabilities(tmp_path, problem):
     pretrained = Pretrained(write(tmp_path, "bert", problem_type=problem))
     assert_close(answer(pretrained.model(), inputs("bert")), EXPECTED["bert"]["logits"])
-    with pytest.raises(ArgumentError, match="does not choose one class"):
-        open_predictor(tmp_path, "cpu")
+    assert pretrained.gives == open_predictor(tmp_path, "cpu").gives == "scores"
     tuned = json.loads(pretrained.tuned_files(["no", "yes"])["config.json"])
     assert tuned["problem_type"] == "single_label_classification"
 

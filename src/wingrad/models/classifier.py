@@ -40,7 +40,8 @@ class Classifying:
                 "wingrad train, or from_pretrained(source, num_classes=...)"
             )
         if predictor.gives != "classes":
-            other = "wg.models.Segmenter" if predictor.gives == "masks" else "wg.onnx.load"
+            others = {"masks": "wg.models.Segmenter", "scores": "wg.models.from_pretrained"}
+            other = others.get(predictor.gives, "wg.onnx.load")
             raise ArgumentError(f"{name} gives {predictor.gives}, not classes; use {other}")
         if predictor.takes != takes:
             raise ArgumentError(f"{name} takes {predictor.takes}; use {_FOR[predictor.takes]}")

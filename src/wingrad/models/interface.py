@@ -44,18 +44,20 @@ class Interface:
     size: tuple[int, int] | None = None
     tokenizer: str | None = None  # the text of a tokenizer.json
     masks: dict[str, Any] | None = None  # that entry of a U-Net's config.json
+    scores: bool = False  # whether its outputs stand each for itself, so that no softmax fits
 
     @classmethod
     def of_model(cls, pretrained: Pretrained) -> Interface:
         names = None
         try:
-            with suppress(ArgumentError):  # it gives features or scores
+            with suppress(ArgumentError):  # it gives features, or takes pairs of texts
                 names = pretrained.class_names()
         except FileError as error:
             warnings.warn(f"the classes get numbers in place of names: {error}", stacklevel=2)
+        scores = pretrained.gives == "scores"
         if pretrained.takes == "texts":
-            return cls(names, tokenizer=pretrained.tokenizer().specification)
-        return cls(names, pretrained.preprocessing, masks=pretrained.masks)
+            return cls(names, tokenizer=pretrained.tokenizer().specification, scores=scores)
+        return cls(names, pretrained.preprocessing, masks=pretrained.masks, scores=scores)
 
     @classmethod
     def of_file(cls, path: Source) -> Interface:

@@ -31,9 +31,7 @@ class Tuning(NamedTuple):
     lr: float = 1e-3
     weight_decay: float = 0.01
     max_grad_norm: float | None = None
-    head: tuple[
-        str, ...
-    ] = ()  # the names of the new layers, which learn `head_factor` times faster
+    head: tuple[str, ...] = ()  # the new layers, which learn `head_factor` times faster
     head_factor: float = 1.0
 
 
@@ -58,7 +56,7 @@ class Pretrained:
     """What a published or tuned model says about itself. Only `model()` fetches the weights.
 
     `takes` is "photos", which `preprocessing` prepares, or "texts". `gives` is "classes",
-    "features" or "masks".
+    "features", "masks", or "scores" for a regression or a head for several labels.
     """
 
     architecture: str
@@ -94,7 +92,7 @@ class Pretrained:
         return object.__new__, (type(self),), self.__dict__  # a copy reads no files
 
     @property
-    def gives(self) -> Literal["classes", "features", "masks"]:
+    def gives(self) -> Literal["classes", "features", "masks", "scores"]:
         """What the network's output is."""
         return "classes" if self.num_classes else "features"
 
@@ -109,7 +107,7 @@ class Pretrained:
         return self.model()
 
     def class_names(self) -> list[str] | None:
-        """The names of its classes, or None if it does not say."""
+        """The names of its classes or its scores, or None if it does not say."""
         if not self.num_classes:
             raise ArgumentError(
                 f"{os.fspath(self.source)} has no head, so it gives features and no classes; train "

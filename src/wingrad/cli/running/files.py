@@ -31,7 +31,7 @@ _NPY_HEADER = 256
 _NPY_START = b"\x93NUMPY\x01\x00" + struct.pack("<H", _NPY_HEADER - 10)
 _NAN = struct.pack("<f", np.nan)
 _OUR_LAST_COLUMNS = re.compile(
-    r"((?:model_)*)(probability(_\d+)?|embedding_\d+|share_.*),\1error", re.DOTALL
+    r"((?:model_)*)(probability(_\d+)?|embedding_\d+|(?:share|score)_.*),\1error", re.DOTALL
 )
 
 
@@ -102,6 +102,8 @@ def _table(output: str, predictor: Predictor, samples: Samples, top: int) -> Ite
         ours = [f"{name}{rank}" for rank in ranks for name in ("prediction", "probability")]
         if predictor.gives == "masks":
             ours = [f"share_{name}" for name in names]
+        elif predictor.gives == "scores":
+            ours = [f"score_{name.removeprefix('score ')}" for name in names]
         columns.extend(ours if names else (f"embedding_{at}" for at in range(width)))
         writer.write([*samples.header, *_apart_from(samples.header, [*columns, "error"])])
 
@@ -119,7 +121,7 @@ def _table(output: str, predictor: Predictor, samples: Samples, top: int) -> Ite
                 add(failed)
         if predictor.gives == "masks":
             cells = [f"{share:.6g}" for share in shares(answer, names).values()]
-        elif names:
+        elif predictor.gives == "classes":
             best = likeliest(answer, names, top)
             cells = [cell for _, name, share in best for cell in (name, f"{share:.6g}")]
         else:

@@ -34,6 +34,9 @@ def as_text(predictor: Predictor, top: int) -> Iterator[Add]:
         if predictor.gives == "classes":
             best = likeliest(answer, predictor.class_names, top)
             lines = [f"{share:6.1%}  {printable(name)}" for _, name, share in best]
+        elif predictor.gives == "scores":
+            scores = zip(answer.tolist(), predictor.class_names, strict=True)
+            lines = [f"{score:8.4f}  {printable(name)} (raw)" for score, name in scores]
         elif predictor.gives == "masks":
             found = shares(answer, predictor.class_names).items()
             lines = [f"{share:7.2%}  {printable(name)}" for name, share in found if share]
@@ -69,6 +72,9 @@ def _entry(predictor: Predictor, each: Answered, top: int) -> dict[str, object]:
         return {"error": str(answer)}
     if predictor.gives == "classes":
         return {"predictions": [p._asdict() for p in likeliest(answer, predictor.class_names, top)]}
+    if predictor.gives == "scores":
+        scores = zip(predictor.class_names, answer.tolist(), strict=True)
+        return {"scores": [{"name": name, "score": score} for name, score in scores]}
     if predictor.gives == "masks":
         return {"shares": shares(answer, predictor.class_names)}
     if predictor.gives == "features":

@@ -63,7 +63,10 @@ def of_onnx(network: OnnxNetwork, interface: Interface) -> Predictor:
         predictor = TextPredictor(network, "arrays", [], tokenizer, tokenizer.has_mask)
 
     names, width = interface.label_names, _width_of_row(predictor, network)
-    if width is None:
+    if interface.scores:
+        predictor.gives = "scores"
+        predictor.class_names = names or _numbered(width or 1, "score")
+    elif width is None:
         network.take_one_at_a_time()  # nothing says which axis of its outputs is the batch
     elif not names and NAME_OF_FEATURES.search(network.output_names[0]):
         predictor.gives = "features"
@@ -102,8 +105,9 @@ def _class_names(pretrained: Pretrained) -> list[str]:
     except FileError as error:
         warnings.warn(f"the classes get numbers in place of names: {error}", stacklevel=2)
         names = None
-    return names or _numbered(pretrained.num_classes)
+    noun = "score" if pretrained.gives == "scores" else "class"
+    return names or _numbered(pretrained.num_classes, noun)
 
 
-def _numbered(count: int) -> list[str]:
-    return [f"class {label}" for label in range(count)]
+def _numbered(count: int, noun: str = "class") -> list[str]:
+    return [f"{noun} {label}" for label in range(count)]

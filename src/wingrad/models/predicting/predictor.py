@@ -14,7 +14,7 @@ from wingrad.errors import ArgumentError, FileError, WingradError
 from wingrad.models.predicting.network import Network, Outputs
 
 # "arrays" are the outputs of an ONNX file that is none of the others.
-Gives = Literal["classes", "features", "masks", "arrays"]
+Gives = Literal["classes", "features", "masks", "scores", "arrays"]
 
 
 class Result(NamedTuple):
@@ -34,7 +34,7 @@ class Predictor(ABC):
     def stream(
         self, inputs: Iterable[Any], batch_size: int | None = None
     ) -> Iterator[Array | WingradError]:
-        """For each input in order, its logits, features or mask, or else the error that it met."""
+        """For each input in order, its logits, scores, features or mask, or else its error."""
         return map(self.answer, self.results(inputs, batch_size))
 
     def results(

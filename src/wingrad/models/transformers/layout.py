@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from wingrad import nn
 from wingrad.data.preprocessing import Preprocessing
@@ -34,14 +34,9 @@ ARCHITECTURES: dict[str, type[Architecture]] = {
 }
 
 _SINGLE_LABEL = "single_label_classification"
+_OF_CROSS_ENCODERS = ("sbert_ce_default_activation_function", "sentence_transformers")
 # These describe the published head, or how it is used, and would be wrong for a new one.
-_OF_THE_OLD_HEAD = (
-    "_num_labels",
-    "finetuning_task",
-    "num_labels",
-    "sbert_ce_default_activation_function",
-    "sentence_transformers",
-)
+_OF_THE_OLD_HEAD = ("_num_labels", "finetuning_task", "num_labels", *_OF_CROSS_ENCODERS)
 
 
 class TransformersModel(Pretrained):
@@ -78,16 +73,22 @@ class TransformersModel(Pretrained):
             return super().tokenizer()
         return TextInputs(read_tokenizer(self.source, self.max_length))
 
+    @property
+    def gives(self) -> Literal["classes", "features", "masks", "scores"]:
+        """A head that does not choose one class gives scores, whose softmax would mislead."""
+        chooses = self._config.get("problem_type") in (None, _SINGLE_LABEL) and self.num_classes > 1
+        return "scores" if self.num_classes and not chooses else super().gives
+
     def class_names(self) -> list[str] | None:
-        """Refuses a head that does not choose one class, whose softmax would mislead."""
-        names, problem = super().class_names(), self._config.get("problem_type") or _SINGLE_LABEL
-        if problem == _SINGLE_LABEL and self.num_classes > 1:
-            return names
-        gives = "a score" if self.num_classes == 1 else f"scores for {problem.replace('_', ' ')}"
-        raise ArgumentError(
-            f"{os.fspath(self.source)} gives {gives}, and does not choose one class; get them "
-            "from wg.models.from_pretrained(source), or train a new head with wingrad train"
-        )
+        """Whatever shows a model's answers asks for these, and gives it one text at a time."""
+        names = super().class_names()
+        if self.gives == "scores" and not self._config.keys().isdisjoint(_OF_CROSS_ENCODERS):
+            raise ArgumentError(
+                f"{os.fspath(self.source)} is a cross-encoder, whose score means something only "
+                "for a pair of texts; give the pair's token ids, mask and token types to "
+                "wg.models.from_pretrained(source), or train a new head with wingrad train"
+            )
+        return None if self.gives == "scores" and names and names[0] == "LABEL_0" else names
 
     def _load(self, num_classes: int | None) -> nn.Module:
         network, classes = self._network, num_classes or self.num_classes

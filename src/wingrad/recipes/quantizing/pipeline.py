@@ -62,9 +62,10 @@ def quantize(
             f"({error})"
         ) from None
     names_features = NAME_OF_FEATURES.search(subject.module.outputs[0].name)
-    if names_features and not interface.label_names and options.metric is None:
-        options, classes = replace(options, metric="similarity"), None
+    are_features = names_features and not interface.label_names
     names, labels = _checked_names(interface, classes, options), None
+    if (are_features or interface.scores) and options.metric is None:
+        options, classes = replace(options, metric="similarity"), None
     if classes and options.metric in (None, "accuracy"):
         labels, names = parts.labels_of(given, names, classes)
     calibrating, guiding, judging = divided = parts.divide(given, chosen, labels, fixed)
@@ -106,6 +107,7 @@ def _check_output(out: str, model: str) -> None:
 def _checked_names(interface: Interface, classes: int | None, options: Options) -> list[str] | None:
     names = interface.label_names
     classes = len(interface.masks["values"]) if interface.masks else classes
+    classes = classes or int(interface.scores) or None  # a single score is no class, but has a name
     if options.labels is not None and len(options.labels) != classes:
         raise ArgumentError(
             f"--labels has {len(options.labels)} names, but the model has {classes or 'no'} classes"
