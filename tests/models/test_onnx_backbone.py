@@ -61,6 +61,15 @@ def test_the_features_are_what_the_last_layer_reads(tmp_path, head, features):
     np.testing.assert_allclose(found, runtime(path, features, x), atol=1e-5)
 
 
+@pytest.mark.parametrize("shape", ["2, 4", "2, -1"])
+def test_a_fixed_batch_may_be_written_into_the_last_reshape(tmp_path, shape):
+    head = f"to = Constant<value_ints=[{shape}]>()  rows = Reshape(pooled, to)  y = Gemm(rows, m)"
+    path = write(tmp_path / "m.onnx", TRUNK + head, "float[2,3,8,8] x")
+    x = np.random.default_rng(1).standard_normal((6, 3, 8, 8)).astype(np.float32)
+    expected = np.concatenate([runtime(path, "rows", pair) for pair in np.split(x, 3)])
+    np.testing.assert_allclose(load_features(path)(x).detach().numpy(), expected, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("given", "start", "pixels", "bgr", "expected"),
     [

@@ -110,10 +110,14 @@ class OnnxBackbone(Pretrained):
             with no_grad():
                 width = features(*example).shape[1]
         except (DTypeError, IndexingError, ShapeError) as error:
-            remedy = "check --tokenizer" if self.takes == "texts" else "try another --size"
+            remedy = "export it again with a dynamic batch"
+            if self.takes == "texts":
+                remedy = f"check --tokenizer, or {remedy}"
+            elif not self._layout().size:
+                remedy = f"try another --size, or {remedy}"
             raise type(error)(
                 f"{self._file} gives no features for an input of shape {example[0].shape}; "
-                f"{remedy}, or export it again with a dynamic batch ({error})"
+                f"{remedy} ({error})"
             ) from None
         return _Headed(features, width, num_classes)
 

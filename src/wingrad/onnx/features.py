@@ -79,3 +79,5 @@ def _cut_at(graph: GraphProto, name: str) -> None:
         sizes = each.type.tensor_type.shape.dim
         if each.name not in stored and sizes and sizes[0].dim_value > 1:
             sizes[0].dim_value = 1  # a model for one sample takes any batch
+            if (node := graph.node[-1]).op_type == "Reshape":  # whose shape names the batch
+                node.CopyFrom(helper.make_node("Flatten", node.input[:1], node.output, node.name))
