@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -116,6 +117,16 @@ def test_training_sees_the_part_of_a_wide_photo_that_predicting_does(mode):
     wg.manual_seed(0)
     colours = wg.stack([_augmented(plain, False)(photo) for _ in range(20)]).mean((0, 2, 3))
     np.testing.assert_allclose(colours, plain(photo).mean((1, 2)), atol=0.1)
+
+
+@pytest.mark.slow
+def test_a_model_keeps_its_crop_when_it_is_quantised_at_another_size(wingrad, tmp_path):
+    model = write_model(tmp_path, pretrained_cfg={"input_size": [3, 16, 16], "crop_pct": 0.8})
+    own, out = wg.models.Pretrained(model).preprocessing, tmp_path / "int8.onnx"
+    photos = write_photos(tmp_path / "photos", count=16)
+    options = "--size", 2 * own.size, "--metric", "similarity"
+    assert wingrad("quantize", model, "--data", photos, "-o", out, *options).status == 0
+    assert wg.models.Classifier(out).preprocessing == replace(own, size=2 * own.size)
 
 
 def test_sentences_become_a_model_that_predicts_alike_everywhere(wingrad, sentiment):

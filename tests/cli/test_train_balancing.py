@@ -24,14 +24,21 @@ def test_a_word_counts_for_the_class_in_which_it_is_most_frequent(tmp_path, wing
         settings = ["--max-length", 1, "--epochs", 3, "--validation-split", 0, "--threads", 1]
         run = wingrad("train", table, "-o", tmp_path / name, *settings, *options)
         assert run.status == 0 and ("are balanced" in run.err) == (name == "balanced")
-        lines = [line for line in run.err.splitlines() if line.startswith("epoch")]
-        assert len(lines) == 3 and all(" loss " in x and "balanced" not in x for x in lines)
         classify = wg.models.SentenceClassifier(tmp_path / name)
         verdicts[name] = [classify(text)[0].name for text in ("odd", "plain")]
     assert verdicts == {"balanced": ["rare", "common"], "plain": ["common", "common"]}
 
     changed = wingrad("train", table, "-o", tmp_path / "balanced", "--resume", "--no-balance")
     assert changed.status == 2 and "without --no-balance" in changed.err
+
+
+@pytest.mark.slow
+def test_an_epochs_line_has_the_measure_that_decides(tmp_path, wingrad):
+    rows = [f"row {n},{'rare' if n < 10 else 'common'}" for n in range(40)]
+    (table := tmp_path / "rows.csv").write_text("\n".join(["text,label", *rows]))
+    run = wingrad("train", table, "-o", tmp_path / "out", "--epochs", 1, "--threads", 1)
+    (line,) = (each for each in run.err.splitlines() if each.startswith("epoch 1/1  loss"))
+    assert line.split()[::2] == ["epoch", "loss", "val_loss", "val_soft_accuracy", "in"]
 
 
 def test_soft_accuracy_is_balanced_accuracy_for_a_model_that_is_sure():

@@ -90,7 +90,9 @@ def train(
     ] = False,
     size: Annotated[
         int | None,
-        _option("The input's side.", "224; less for thumbnails", "For photos", min=16, max=2048),
+        _option(
+            "The input's side.", "by the model; less for thumbnails", "For photos", min=16, max=2048
+        ),
     ] = None,
     flip: Annotated[
         bool, typer.Option("--flip", help="Mirror at random.", rich_help_panel="For photos")

@@ -39,7 +39,8 @@ def loaders_for(task: Task, workers: int | None) -> tuple[DataLoader[Any], DataL
         drop_last = is_training and len(samples) % task.batch_size == 1 < len(samples)
         return DataLoader(samples, task.batch_size, is_training, drop_last=drop_last, **options)
 
-    return loader(task.training, True), task.validation and loader(task.validation, False)
+    validation = None if task.validation is None else loader(task.validation, False)
+    return loader(task.training, True), validation
 
 
 def trainer_for(task: Task, steps: int, strategy: Strategy) -> Trainer:

@@ -88,8 +88,9 @@ def prepare(samples: Samples[ImageFolder], split: Split, settings: Settings) -> 
         tuning=settings.tuning(pretrained.tuning),
         files=pretrained.tuned_files(photos.classes),
         export=export,
-        judged=validation
-        and (picked(validation, _paths([judged])), picked(validation, judged.targets)),
+        judged=None
+        if validation is None
+        else (picked(validation, _paths([judged])), picked(validation, judged.targets)),
         targets=picked(training, photos.targets),
         notes=pretrained.guesses(),
         workers=min(available_cores() // 4, 8),
