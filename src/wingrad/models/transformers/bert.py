@@ -248,7 +248,7 @@ class TextEncoder(Parts, TakesTokens):
             counts = (tokens != padding).long()
             x = x + self["positions"](counts.cumsum(1) * counts + padding)
         else:
-            x = x + self["positions"].weight[:length]
+            x = x + self["positions"](arange(length, device=tokens.device))
         return self.dropout(self["norm"](x))
 
 
