@@ -93,11 +93,11 @@ def test_a_table_keeps_its_columns_and_its_rows(wingrad):
     status, out, err = wingrad("run", "bert", "in.csv", "-o", "out.csv", "--json")
     counts = {"rows": 3, "failed": 1, "cut_short": 1}
     assert json.loads(out) == {"format": 1, "model": "bert", "file": "out.csv", **counts}
-    assert status == 2 and "1 of 3 texts were cut short" in err
+    assert status == 2 and "1 of 3 texts was cut short" in err
     header, first, empty, last = rows = rows_of("out.csv")
     assert [row[:4] for row in rows] == table
     assert header[4:] == ["prediction", "probability", "error"]
-    assert empty[4:] == ["", "", "row 2 of in.csv has no text"]
+    assert empty[4:] == ["", "", "line 3 of in.csv has no text"]
     for row in (first, last):
         best = SentenceClassifier("bert")(row[1])[0]
         assert (row[4], float(row[5])) == (best.name, pytest.approx(best.probability, rel=1e-4))

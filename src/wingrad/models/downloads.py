@@ -37,9 +37,9 @@ def fetch(name: str, filename: str, refresh: bool) -> Path | None:
         return None
     detail = str(cause).strip().partition("\n")[0]
     raise FileError(
-        f"{filename} of {name} is not in the cache, and the hub could not be asked for it; check "
-        f"the name and connect to the network once, or put the files of "
-        f"https://huggingface.co/{name} in a folder and give its path ({detail})"
+        f"{filename} of {name} is not in the cache and could not be downloaded; check the name "
+        f"and connect to the network once, or put the files of https://huggingface.co/{name} "
+        f"in a folder and give its path ({detail})"
     ) from cause
 
 

@@ -66,7 +66,8 @@ def run_on_samples(
 
     if tally["cut"] and isinstance(predictor, TextPredictor):
         print_warning(
-            f"{tally['cut']:,} of {samples.total:,} texts were cut short, as the model reads "
+            f"{tally['cut']:,} of {samples.total:,} text{'s' * (samples.total > 1)} "
+            f"{'was' if tally['cut'] == 1 else 'were'} cut short, as the model reads "
             f"{predictor.tokenizer.max_length:,} tokens"
         )
     if as_json and not is_listed:

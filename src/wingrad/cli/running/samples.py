@@ -109,7 +109,7 @@ def _of_lines(lines: Callable[[], Iterable[str]]) -> Samples:
 
 
 def _of_table(table: TextRows) -> Iterator[Row]:
-    for number, cells in enumerate(table, 1):
+    for place, cells in table.placed():
         text = cells[table.text_at]
-        fault = None if text.strip() else FileError(f"row {number} of {table.path} has no text")
+        fault = None if text.strip() else FileError(f"{place} of {table.path} has no text")
         yield Row(cells, text, fault)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from wingrad.data.tables.columns import Columns
 from wingrad.data.tables.opening import open_source, other_formats_named
-from wingrad.data.tables.source import Source
+from wingrad.data.tables.source import Row, Source
 
 
 class TextRows:
@@ -29,7 +29,12 @@ class TextRows:
             self.count = sum(1 for _ in self) if source.count is None else source.count
 
     def __iter__(self) -> Iterator[list[str]]:
-        return _cells(self._source, self.text_at)
+        return (row.cells for row in _rows(self._source, self.text_at))
+
+    def placed(self) -> Iterator[tuple[str, list[str]]]:
+        """Each with its place as an editor or a spreadsheet shows it, such as "line 7"."""
+        rows = _rows(self._source, self.text_at)
+        return ((f"{self._source.unit} {number}", cells) for number, cells in rows)
 
 
 def read_texts(
@@ -43,11 +48,11 @@ def read_texts(
         if source.columns.matches(source.header.cells, "label"):
             return None
         text_at = source.place(source.header, "text")
-        return [text for cells in _cells(source, text_at) if (text := cells[text_at].strip())]
+        return [text for row in _rows(source, text_at) if (text := row.cells[text_at].strip())]
 
 
-def _cells(source: Source, text_at: int) -> Iterator[list[str]]:
+def _rows(source: Source, text_at: int) -> Iterator[Row]:
     for row in source.fitted_rows():
         source.require_plain(source.header, row, text_at, "text")
         row.cells[text_at] = row.cells[text_at].replace("\r\n", "\n")
-        yield row.cells
+        yield row

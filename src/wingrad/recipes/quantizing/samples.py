@@ -52,7 +52,7 @@ class Samples(NamedTuple):
 def read(data: str, ports: Sequence[Port], interface: Interface, options: Options) -> Samples:
     if not os.path.exists(data):
         raise FileError(
-            f"there is no {data}; give a folder of photos, a CSV, TSV or .txt file of sentences, "
+            f"there is no {data}; give a folder of photos, a table or a .txt of sentences, "
             "or an .npy or .npz file"
         )
     if os.path.isdir(data):
@@ -70,8 +70,7 @@ def read(data: str, ports: Sequence[Port], interface: Interface, options: Option
 def _photos(folder: str, ports: Sequence[Port], interface: Interface) -> Samples:
     if takes_tokens(ports):
         raise ArgumentError(
-            f"the model takes tokens, and {folder} is a folder; give a CSV, TSV or .txt file of "
-            "sentences"
+            f"the model takes tokens, and {folder} is a folder; give a table or a .txt of sentences"
         )
     read, notes = interface.photo_reader(ports), []
     if isinstance(read, PhotoInput):
