@@ -301,7 +301,8 @@ def test_a_pipe_is_read_once():
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".jsonl", ".parquet"])
 def test_rows_take_little_of_the_memory_of_their_file(suffix):
     pick = random.Random(0)
-    path = saved(suffix, [(pick.randbytes(500).hex(), "a") for _ in range(12_000)])
+    count = 30_000 if suffix == ".parquet" else 12_000  # pyarrow holds 7 MB of any file
+    path = saved(suffix, [(pick.randbytes(500).hex(), "a") for _ in range(count)])
     before = pa.total_allocated_bytes()
     tracemalloc.start()
     try:
