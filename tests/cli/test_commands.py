@@ -157,7 +157,7 @@ def test_graph_draws(wingrad, tmp_path):
     [
         (["resnet19"], "The built-in models are resnet18"),
         (["unet", "--size", "0"], "--size must be like 224"),
-        (["unet", "--size", "100"], "try --size 256"),
+        (["vgg16", "--size", "8"], "try --size 224"),
         (["unet", "-o", "graph.gif"], "must end in one of .svg"),
     ],
 )

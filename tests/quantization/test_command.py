@@ -218,7 +218,7 @@ def test_sentences_without_labels(name, content):
         ("float.onnx --data x.npy -o other.onnx", "will not replace other.onnx"),
         ("float.onnx --data x.npy -o x.npy", "must end in .onnx"),
         ("absent.onnx --data x.npy", "cannot quantise absent.onnx: No such file"),
-        (". --data x.npy", "mobilenetv3, which is not built in"),
+        (". --data x.npy", "it describes a mobilenetv3, and"),
     ],
 )
 def test_bad_input_gets_a_remedy_and_changes_nothing(wingrad, tmp_path, arguments, message):
