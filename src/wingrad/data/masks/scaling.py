@@ -26,7 +26,8 @@ def resampled(classes: Array, size: tuple[int, int]) -> Array:
         ((np.arange(new) + 0.5) * old / new).astype(int)
         for new, old in zip(size[::-1], classes.shape, strict=True)
     )
-    return classes.take(rows, 0).take(columns, 1)
+    scaled: Array = classes.take(rows, 0).take(columns, 1)
+    return scaled
 
 
 def normalised(pixels: Array, steps: Preprocessing) -> Array:

@@ -48,7 +48,7 @@ class SurveyedMasks(Masks):
             if not kept:
                 raise FileError(f"{message}; give some that mark a class, or check --void")
             warnings.warn(f"{message}; they are left out", stacklevel=2)
-        pairs, pixels = ([each[index] for index in kept] for each in (self.pairs, self.pixels))
+        pairs, pixels = [self.pairs[at] for at in kept], [self.pixels[at] for at in kept]
         return SurveyedMasks(pairs, self.coding, self.classes, pixels, self.is_thresholded)
 
     @property
