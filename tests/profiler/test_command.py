@@ -68,7 +68,7 @@ def test_a_folder(wingrad, tmp_path):
         (["missing.onnx"], "missing.onnx"),
         (["resnet18", "--input", "x.npy"], "--input is for ONNX files"),
         (["resnet18", "--size", "99999", "--batch", "65536"], "smaller --batch"),
-        (["unet", "--size", "3"], "try --size 256"),
+        (["vgg16", "--size", "8"], "try --size 224"),
         (["relu.onnx", "--train"], "no weights to train"),
     ],
 )
