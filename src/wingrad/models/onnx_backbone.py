@@ -15,7 +15,7 @@ from wingrad.data.preprocessing import Preprocessing
 from wingrad.errors import ArgumentError, DTypeError, FileError, IndexingError, ShapeError
 from wingrad.models.hub import Source, home_of, trained_folder_of
 from wingrad.models.pretrained import Pretrained, Tuning, config_text
-from wingrad.models.text.inputs import TextInputs, role_of, takes_tokens
+from wingrad.models.text.inputs import TextInputs, fixed_length, role_of, takes_tokens
 from wingrad.models.text.published import tokenizer_files
 from wingrad.models.transformers import processor
 from wingrad.nn import functional as F
@@ -142,7 +142,7 @@ class OnnxBackbone(Pretrained):
                 f"{self._file} takes no attention mask, so padding would change its answers; "
                 "export it with one"
             )
-        limits = filter(None, (self.max_length, _fixed_length(self._ports)))
+        limits = filter(None, (self.max_length, fixed_length(self._ports)))
         return tokenizer_files(self._tokenizer_source, min(limits, default=None))
 
 
@@ -184,7 +184,7 @@ class _TextFeatures(nn.Module):
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         ids, mask, ports = input_ids, attention_mask, self.graph.inputs
-        if length := _fixed_length(ports):
+        if length := fixed_length(ports):
             ids, mask = (F.pad(x, (0, length - x.shape[1])) for x in (ids, mask))
         positions = arange(ids.shape[1], device=ids.device).expand_as(ids)
         inputs = {"tokens": ids, "mask": mask, "types": ids * 0, "positions": positions}
@@ -193,10 +193,6 @@ class _TextFeatures(nn.Module):
             return features.flatten(1)
         weights = mask[..., None].float()
         return (features * weights).sum(1) / weights.sum(1).clamp(min=1)
-
-
-def _fixed_length(ports: Sequence[Any]) -> int | None:
-    return next((port.shape[1] for port in ports if isinstance(port.shape[1], int)), None)
 
 
 class _Headed(nn.Module):

@@ -11,7 +11,7 @@ import numpy as np
 
 from wingrad.core.device import DeviceLike
 from wingrad.errors import ArgumentError, FileError, WingradError
-from wingrad.models.hub import Source
+from wingrad.models.hub import Source, is_onnx_file
 from wingrad.models.predicting.masks import MaskPredictor
 from wingrad.models.predicting.network import Network, OnnxNetwork
 from wingrad.models.predicting.photos import PhotoPredictor
@@ -30,7 +30,7 @@ _BLANKS = {"photos": np.zeros((224, 224), np.uint8), "texts": "a"}
 def open_predictor(model: Source, device: DeviceLike = None) -> Predictor:
     """For a folder, a hub name, or an ONNX file such as an export or an int8 file."""
     path = os.fspath(model)
-    if path.lower().endswith(".onnx") and not os.path.isdir(path):
+    if is_onnx_file(path):
         from wingrad.models.interface import Interface
 
         return of_onnx(OnnxNetwork(path, device), Interface.of_file(path))

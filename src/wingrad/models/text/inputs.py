@@ -63,8 +63,7 @@ class TextInputs:
         self._fixed_length: int | None = None
         if ports is not None:
             self._inputs = [(role_of(port), port.dtype.numpy) for port in ports if port.dtype]
-            lengths = [port.shape[1] for port in ports if port.shape]
-            self._fixed_length = next((each for each in lengths if isinstance(each, int)), None)
+            self._fixed_length = fixed_length(ports)
             self._length_step = 1
         self.has_mask = any(role == "mask" for role, _ in self._inputs)
         limits = filter(None, (truncation.get("max_length"), self._fixed_length))
@@ -164,6 +163,11 @@ def takes_tokens(ports: Sequence[Port]) -> bool:
     are_matrices = all(port.dtype and port.shape and len(port.shape) == 2 for port in ports)
     tokens = [port.dtype for port in ports if role_of(port) == "tokens"]
     return are_matrices and [x is not None and x.numpy.kind in "iu" for x in tokens] == [True]
+
+
+def fixed_length(ports: Sequence[Port]) -> int | None:
+    lengths = (port.shape[1] for port in ports if port.shape)
+    return next((each for each in lengths if isinstance(each, int)), None)
 
 
 def role_of(port: Port) -> str:

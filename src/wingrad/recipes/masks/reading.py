@@ -18,6 +18,7 @@ from wingrad.data.masks.pairs import Folders, Layout, Pair, layout_of, pairs_in
 from wingrad.data.masks.survey import survey, understand
 from wingrad.data.scanning import some_of
 from wingrad.errors import ArgumentError, FileError
+from wingrad.models.hub import is_onnx_file
 from wingrad.models.pretrained import Pretrained
 from wingrad.models.trained.unet import TrainedUNet
 from wingrad.recipes.photos import pixel_digests
@@ -106,7 +107,7 @@ def earlier_model(settings: Settings) -> TrainedUNet | None:
     if settings.model is None:
         return None
     remedy = "leave --model out, or give a folder that wingrad train has trained on masks"
-    if settings.model.lower().endswith(".onnx") and not os.path.isdir(settings.model):
+    if is_onnx_file(settings.model):
         raise ArgumentError(f"masks are learnt by a U-Net, not from an ONNX file; {remedy}")
     if not isinstance(pretrained := Pretrained(settings.model), TrainedUNet):
         raise ArgumentError(
